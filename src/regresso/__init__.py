@@ -1,0 +1,23 @@
+"""From a table to a tuned, validated, readable regression model; fast and exact regressors."""
+
+from importlib import import_module
+
+__version__ = "0.1.0"
+
+# Each name loads its module on first use, so that `import regresso` costs nothing.
+_HOMES = {
+    "DataError": "errors",
+    "RegressoError": "errors",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'regresso' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"regresso.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
