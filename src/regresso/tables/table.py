@@ -1,12 +1,48 @@
 """Typed columns: what every reader produces and every model consumes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
+from regresso.errors import DataError
+
 Kind = Literal["number", "date", "text"]
+DECIMAL_MARKS = (".", ",")
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    """What a model remembers of a column, so that a file of one row reads as the training file did.
+
+    `ColumnType(**json.loads(json.dumps(asdict(column_type))))` gives it back. `decimal` and `date_order`
+    count only where a new file cannot tell. `digits` is the width of zero-padded codes, and
+    `keeps_na` says that `NA` is a level, as it is among country codes.
+    """
+
+    kind: Kind
+    decimal: str | None = None
+    date_order: str | None = None
+    unit: str = ""
+    digits: int = 0
+    keeps_na: bool = False
+    missing: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not (
+            self.kind in ("number", "date", "text")
+            and self.decimal in (None, *DECIMAL_MARKS)
+            and self.date_order in (None, *DATE_ORDERS)
+            and type(self.digits) is int
+            and 0 <= self.digits < 100
+            and isinstance(self.keeps_na, bool)
+            and isinstance(self.missing, list | tuple)
+            and all(isinstance(text, str) for text in (self.unit, *self.missing))
+        ):
+            raise DataError("A column's type holds a value that regresso does not know.")
+        object.__setattr__(self, "missing", tuple(self.missing))
 
 
 @dataclass(frozen=True)
@@ -29,7 +65,7 @@ class Column:
         return replace(self, values=self.values[rows])
 
 
-def _row_number(row: int) -> str:
+def row_number(row: int) -> str:
     return f"row {row + 1}"
 
 
@@ -41,9 +77,12 @@ class Table:
     n_rows: int
     source: str = "the table"
     notes: tuple[str, ...] = ()
-    locate: Callable[[int], str] = _row_number
+    locate: Callable[[int], str] = row_number
+    types: dict[str, ColumnType] = field(default_factory=dict)
 
     def take(self, rows: np.ndarray) -> "Table":
         """The rows at the given positions."""
         columns = {name: column.take(rows) for name, column in self.columns.items()}
-        return replace(self, columns=columns, n_rows=len(rows), locate=lambda row: self.locate(int(rows[row])))
+        return replace(
+            self, columns=columns, n_rows=len(rows), locate=lambda row: self.locate(int(rows[row]))
+        )

@@ -1,0 +1,77 @@
+"""One column's cells, from any source, to a typed column. Numeric arrays never touch Polars."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from regresso.errors import DataError
+from regresso.tables.request import Request
+from regresso.tables.table import Column, ColumnType
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A NumPy array of numbers or of datetime64, or a Polars series of strings.
+
+    `labels` marks strings that their source holds as categories; `finite` numbers known to hold no
+    infinity; `decimal` the mark with which numbers were written in a text file.
+    """
+
+    values: Any
+    labels: bool = False
+    finite: bool = False
+    decimal: str | None = None
+
+    def as_text(self) -> "pl.Series":
+        import polars as pl
+
+        if not isinstance(self.values, np.ndarray):
+            return self.values
+        if self.values.dtype.kind == "M":
+            text = pl.Series(self.values.astype("datetime64[us]")).cast(pl.String)
+            return text.str.replace(r"( 00:00:00)?\.0+$", "")
+        return pl.Series(self.values, nan_to_null=True).cast(pl.String)
+
+
+def _without_markers(values: np.ndarray, request: Request) -> np.ndarray:
+    """Numbers with those that the user calls missing, such as -999, made NaN."""
+    markers = [float(text) for text in request.missing if re.fullmatch(r"[-+]?([0-9]*\.?[0-9]+|inf)", text)]
+    return np.where(np.isin(values, markers), np.nan, values) if markers else values
+
+
+def _typed(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
+    values = cells.values
+    if isinstance(values, np.ndarray):
+        if values.dtype.kind == "M" and request.kind in (None, "date"):
+            days = (values.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+            return Column(request.name, "date", days), ColumnType("date")
+        if values.dtype.kind != "M" and request.kind in (None, "number"):
+            values = _without_markers(values, request)
+            if not cells.finite and (infinite := np.isinf(values)).any():
+                raise request.infinite(int(infinite.argmax()), values[infinite][0])
+            return Column(request.name, "number", values), ColumnType("number", decimal=cells.decimal)
+        # The text made here has a decimal point, whatever the rest of the source has.
+        options = replace(request.origin.options, decimal=".")
+        request = replace(request, origin=replace(request.origin, options=options))
+    elif cells.labels and not request.kind:
+        request = replace(request, kind="text")
+    from regresso.tables.inference import infer
+
+    column, column_type = infer(cells.as_text(), request)
+    if column.kind == "number":
+        column = replace(column, values=_without_markers(column.values, request))
+    return column, column_type
+
+
+def typed_column(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
+    column, column_type = _typed(cells, request)
+    return column, replace(column_type, missing=request.missing)
+
+
+def unusable(name: str, dtype: object) -> DataError:
+    return DataError(f"Column `{name}` holds {dtype} values, not numbers, dates or text. Convert or drop it.")

@@ -1,0 +1,150 @@
+"""Dates and times as people write them, to days since 1970."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from regresso.tables.distinct import Distinct
+from regresso.tables.request import Request
+
+_MICROSECONDS_A_DAY = 86_400e6
+_EXCEL_1970 = 25_569
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = rf"({'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
+_DAY = r"([0-9]{1,2})(?:st|nd|rd|th|\.)?"
+_YEAR = r"([0-9]{4}|[0-9]{2})"
+_CENTURY_YEAR = r"((?:1[7-9]|20)[0-9]{2})"
+_TIME = (
+    r"(?:t|,? )(?P<hour>[01]?[0-9]|2[0-3]):(?P<minute>[0-5][0-9])(?::(?P<second>[0-5][0-9](?:[.,][0-9]+)?))?"
+    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<ahead>[-+][0-9]{2}):?(?P<ahead_minutes>[0-9]{2})?)?$"
+)
+# Forms whose order is not in doubt, rewritten as year|month|day.
+_PLAIN_FORMS = (
+    (r"^([0-9]{4})[-/.年] ?([0-9]{1,2})[-/.月] ?([0-9]{1,2})[.日]?$", "${1}|${2}|${3}"),
+    (rf"^{_DAY}[-/ ]?{_MONTH},?[-/ ]?{_YEAR}$", "${3}|${2}|${1}"),
+    (rf"^{_MONTH}[-/ ]{_DAY},?[-/ ]{_YEAR}$", "${3}|${1}|${2}"),
+    (rf"^([0-9]{{4}})[-/ ]{_MONTH}[-/ ]{_DAY}$", "${1}|${2}|${3}"),
+    (rf"^{_MONTH},?[-/ ]{_CENTURY_YEAR}$", "${2}|${1}|1"),
+    (rf"^{_CENTURY_YEAR}(?:[-/]|m)([0-9]{{2}})$", "${1}|${2}|1"),
+    (rf"^([0-9]{{1,2}})/{_CENTURY_YEAR}$", "${2}|${1}|1"),
+)
+# A short year needs slashes or padding, or version 1.2.10 would be a date.
+_ORDERED = r"^(?:[0-9]{1,2}[-/.] ?[0-9]{1,2}[-/.] ?[0-9]{4}|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2}|(?:[0-9]{2}[-.]){2}[0-9]{2})$"
+_ORDERS = {"dmy": "${3}|${2}|${1}", "mdy": "${3}|${1}|${2}", "ymd": "${1}|${2}|${3}"}
+_ISO_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.fZ")
+
+
+@dataclass(frozen=True)
+class Dates:
+    """`values` is NaN where a text is no date. `doubt` is one that another order would change."""
+
+    values: np.ndarray
+    order: str | None = None
+    doubt: int | None = None
+
+
+def _microseconds(moments: pl.Series) -> np.ndarray:
+    return moments.dt.epoch("us").cast(pl.Float64).to_numpy()
+
+
+def iso_days(cells: pl.Series) -> np.ndarray | None:
+    """The quick way, for a column wholly in one ISO form."""
+    if not cells.drop_nulls().head(20).str.contains("^[0-9]{4}-[0-9]{2}-[0-9]{2}").all():
+        return None
+    for form in _ISO_FORMATS:
+        if cells.drop_nulls().head(1).str.to_datetime(form, strict=False).null_count() == 0:
+            moments = cells.str.to_datetime(form, time_unit="us", strict=False)
+            # The parser would also take 23-01-02 as a date in the year 23.
+            if moments.null_count() == cells.null_count() and (moments.dt.year() >= 1000).all():
+                return _microseconds(moments) / _MICROSECONDS_A_DAY
+    return None
+
+
+def _midnights(dates: pl.Series) -> np.ndarray:
+    """Microseconds since 1970 of texts in the form year|month|day."""
+    dates = dates.str.replace(r"^(69|[7-9][0-9])\|", "19${1}|").str.replace(r"^([0-9]{2})\|", "20${1}|")
+    dates = dates.str.replace_many(list(_MONTHS), [str(number) for number in range(1, 13)])
+    return _microseconds(dates.str.extract(r"^[0-9]{4}\|.*", 0).str.to_date("%Y|%m|%d", strict=False))
+
+
+def _clock(texts: pl.Series) -> np.ndarray:
+    """Microseconds after midnight, in UTC where an offset is given."""
+
+    def part(name: str) -> pl.Expr:
+        return pl.col(name).str.replace(",", ".").cast(pl.Float64).fill_null(0)
+
+    half = pl.col("half")
+    hour = pl.when(half.is_null()).then(part("hour")).otherwise(part("hour") % 12 + 12 * (half == "pm"))
+    sign = pl.when(pl.col("ahead").str.starts_with("-")).then(-1).otherwise(1)
+    minutes = 60 * (hour - part("ahead")) + part("minute") - sign * part("ahead_minutes")
+    parts = texts.str.extract_groups(_TIME).struct.unnest()
+    return parts.select(((60 * minutes + part("second")) * 1e6).round()).to_series().to_numpy()
+
+
+def _calendar_part(texts: pl.Series) -> pl.Series:
+    return texts.str.replace(_TIME, "").str.replace(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ", "")
+
+
+def _readings(dates: pl.Series) -> dict[str, np.ndarray]:
+    """What each order makes of the dates that are three numbers with the year last."""
+    parts = dates.str.extract(_ORDERED, 0)
+    three = r"^([0-9]+)[^0-9]+([0-9]+)[^0-9]+([0-9]+)$"
+    return {order: _midnights(parts.str.replace(three, form)) for order, form in _ORDERS.items()}
+
+
+def _best_orders(readings: dict[str, np.ndarray]) -> list[str]:
+    valid = {order: np.count_nonzero(~np.isnan(days)) for order, days in readings.items()}
+    best = [order for order in valid if valid[order] == max(valid.values())]
+    return best if best == ["ymd"] else [order for order in best if order != "ymd"]
+
+
+def _outside_order(request: Request, cell: str) -> str | None:
+    """The order of a column that reads both ways: the file's, the only one used with dots, or training's."""
+    sample = pl.Series(request.origin.sample(), dtype=pl.String).str.strip_chars().str.to_lowercase()
+    readings = _readings(_calendar_part(sample))
+    day_first, month_first = (~np.isnan(readings[order]) for order in ("dmy", "mdy"))
+    if (day_first > month_first).any() != (month_first > day_first).any():
+        return "dmy" if (day_first > month_first).any() else "mdy"
+    return "dmy" if "." in cell else request.known and request.known.date_order
+
+
+def parse_dates(cells: Distinct, request: Request) -> Dates:
+    texts = cells.texts.str.to_lowercase()
+    dates = plain = _calendar_part(texts)
+    for form, rewritten in _PLAIN_FORMS:
+        plain = plain.str.replace(form, rewritten)
+    midnights = _midnights(plain)
+    order = doubt = None
+    if dates.str.contains(_ORDERED).any():
+        readings = _readings(dates)
+        best = _best_orders(readings)
+        order = request.origin.options.date_order or (best[0] if len(best) == 1 else None)
+        # Dates such as 03/01/23 may also be year first, which only training or the option can say.
+        remembered = request.known and request.known.date_order
+        if remembered == "ymd" and not (request.origin.options.date_order or np.isnan(readings["ymd"]).any()):
+            order = "ymd"
+        differs = np.abs(readings["dmy"] - readings["mdy"]) > 0
+        if order is None and differs.any():
+            position = int(differs.argmax())
+            order = _outside_order(request, dates[position])
+            doubt = None if order else position
+            if order:
+                request.notes.append(f"Read the dates in `{request.name}` as {order}; --date-order sets it.")
+        midnights = np.where(np.isnan(midnights), readings[order or "dmy"], midnights)
+    if texts.str.contains(":", literal=True).any() and not np.isnan(midnights).all():
+        midnights = midnights + _clock(texts)
+    return Dates(midnights / _MICROSECONDS_A_DAY, order, doubt)
+
+
+def numbered_days(numbers: np.ndarray, *, declared: bool) -> np.ndarray:
+    """Excel serials and YYYYMMDD numbers. Undeclared serials must fall in 1927 to 2119, unlike a bare year."""
+    low, high = (1, 2_958_466) if declared else (10_000, 80_000)
+    # Excel counts a 29 February 1900 that never was.
+    serials = np.where((numbers >= low) & (numbers < high), numbers - _EXCEL_1970 + (numbers < 60), np.nan)
+    packed = (
+        pl.Series(numbers)
+        .cast(pl.String)
+        .str.replace(r"^([12][0-9]{3})([0-9]{2})([0-9]{2})\.0$", "${1}|${2}|${3}")
+    )
+    return np.where(np.isnan(serials), _midnights(packed) / _MICROSECONDS_A_DAY, serials)

@@ -1,0 +1,246 @@
+"""CSV and its relatives. Polars reads a regular file; the csv module reads the rest, or says what is wrong."""
+
+import csv
+import io
+import mmap
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from statistics import mode
+
+import numpy as np
+import polars as pl
+
+from regresso.errors import DataError, counted
+from regresso.tables.columns import Cells
+from regresso.tables.layout import data_rows, find_layout, keep
+from regresso.tables.numbers import EITHER_WAY
+from regresso.tables.options import ReadOptions
+from regresso.tables.source import SAMPLE_ROWS, Source, check_width
+
+Content = bytes | mmap.mmap
+
+_MAX_CELL = 10_000_000
+_SAMPLE_BYTES = 1 << 16
+_DELIMITERS = "\t;|,"
+_QUOTED = r'"[^"]*"'
+_PLAIN_DECIMAL = re.compile(r"[-+]?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?")
+
+
+def _decode(content: Content, label: str, encoding: str | None) -> tuple[Content, list[str]]:
+    """The content as UTF-8, and a note if it was not Unicode."""
+    if encoding:
+        try:
+            return str(content, encoding).encode(), []
+        except (LookupError, UnicodeError) as error:
+            raise DataError(f"Cannot read {label} with --encoding {encoding}: {error}.") from error
+    if np.frombuffer(content, np.uint8).max(initial=0) < 128:  # ASCII is UTF-8 already.
+        return content, []
+    from charset_normalizer import from_bytes
+
+    match = from_bytes(bytes(content), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if match is None:
+        raise DataError(
+            f"Cannot read {label} as text. Name its encoding with --encoding, or save it as UTF-8."
+        )
+    note = f"Read {label} as {match.encoding}, since it is not Unicode; --encoding names another."
+    return content if match.encoding == "utf_8" else str(match).encode(), [note] * (
+        match.encoding[:3] != "utf"
+    )
+
+
+def _sniff(head: str) -> str:
+    """The delimiter. Quoted text and lines that hold no candidate would only mislead the sniffer."""
+    lines = [re.sub(f"[^{_DELIMITERS}]", "", line) for line in re.sub(_QUOTED, "", head).split("\n")]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
+    try:
+        return sniffer.sniff("\n".join(filter(None, lines[:-1] or lines)), _DELIMITERS).delimiter
+    except csv.Error:
+        return ","
+
+
+@dataclass(frozen=True)
+class _Body:
+    """All records under the header, and the positions of those that are data."""
+
+    grid: pl.DataFrame
+    rows: np.ndarray
+    notes: list[str]
+
+
+class DelimitedSource(Source):
+    """`path` is given when `content` is that file as it stands, so that Polars can map it too."""
+
+    delimiter: str
+
+    def __init__(self, content: Content, path: Path | None, label: str, options: ReadOptions) -> None:
+        self.label = label
+        text, self._decoding_notes = _decode(content, label, options.encoding)
+        if re.search(b"\r[^\r\n]", text[:_SAMPLE_BYTES]):
+            text = bytes(text).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if text[:_SAMPLE_BYTES].count(0) > len(text[:_SAMPLE_BYTES]) / 4:
+            raise DataError(f"Cannot read {label} as text. If it is text, name its encoding with --encoding.")
+        self._content = text
+        self._scanned = path if path and text is content else bytes(text)
+        head = text[:_SAMPLE_BYTES].decode("utf-8-sig", "ignore")
+        declared = re.match(r'(?i)"?sep=([\t -~])"?[,;\t]*\r?\n', head)
+        self.delimiter = options.delimiter or (declared[1] if declared else _sniff(head))
+        self._top = 1 if declared else 0
+
+        lines, rows = [], []
+        for line, row in islice(self._records(self._top), SAMPLE_ROWS):
+            check_width(len(row), label)
+            lines.append(line)
+            rows.append(row)
+        if not any(cell.strip() for row in rows for cell in row):
+            raise DataError(f"There are no columns and no rows in {label}: it is empty.")
+        self._layout = layout = find_layout(rows, lambda row: f"line {lines[row]}")
+        super().__init__(label, layout.names, options, f", line {lines[layout.header]}")
+        self._head = [row for row in rows[layout.first :] if "".join(row).strip()]
+        self._first_line = lines[layout.first] if layout.first < len(lines) else None
+        # A row may end in empty cells if the header or most rows do.
+        self._needed = layout.positions[-1] + 1
+        self._width = max(self._needed, mode(map(len, self._head))) if self._head else self._needed
+        self._allowed = max(self._width, len(rows[layout.header]))
+        self._body: _Body | None = None
+
+    def _lines(self) -> Iterator[str]:
+        for number, line in enumerate(re.finditer(b"[^\n]*\n|[^\n]+", self._content)):
+            yield line[0].decode("utf-8" if number else "utf-8-sig")
+
+    def _records(self, skip: int) -> Iterator[tuple[int, list[str]]]:
+        """Each record after the first `skip` lines, with the line on which it starts."""
+        csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL))
+        spaced = self.delimiter == " "
+        lines = (line.strip(" \r\n") + "\n" if spaced else line for line in islice(self._lines(), skip, None))
+        padded = spaced or f'{self.delimiter} "'.encode() in self._content[:_SAMPLE_BYTES]
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=padded, strict=True)
+        line = skip + 1
+        try:
+            for row in reader:
+                yield line, row
+                line = skip + reader.line_num + 1
+        except csv.Error as error:
+            problem = (
+                "a quote is not closed, or text follows it. Close it, and double any quote inside a cell"
+            )
+            if "new-line" in str(error):
+                problem = "a carriage return stands inside the line. Remove it, or put its cell in quotes"
+            raise DataError(f"In {self.label}, line {line}: {problem}.") from error
+
+    def _line(self, grid: pl.DataFrame, record: int) -> str:
+        above = (column.head(record) for column in grid if column.dtype == pl.String)
+        breaks = sum(int(cells.str.count_matches("\n", literal=True).sum()) for cells in above)
+        return f"line {(self._first_line or 0) + record + breaks}"
+
+    def _find_data(self, grid: pl.DataFrame) -> _Body:
+        return _Body(grid, *data_rows(grid, partial(self._line, grid)))
+
+    def _read_quickly(self, floats: set[int]) -> _Body | None:
+        """None unless every row is regular. All columns are parsed, or Polars would pass over a long row."""
+        if self._first_line is None or self.delimiter == " ":
+            return None
+        schema = {str(index): pl.Float64 if index in floats else pl.String for index in range(self._width)}
+        try:
+            grid = pl.scan_csv(
+                self._scanned,
+                has_header=False,
+                separator=self.delimiter,
+                skip_lines=self._first_line - 1,
+                schema=schema,
+                missing_columns="insert",
+                glob=False,
+            ).collect()
+        except pl.exceptions.PolarsError:
+            return self._read_quickly(set()) if floats else None
+        if any(column.null_count() < grid.height for column in grid[:, self._needed :]):
+            return None
+        body = self._find_data(grid)
+        last = grid.to_series(self._needed - 1)
+        if last.null_count() and self._needed > 1:  # Polars fills a short row without a word.
+            suspects = body.rows[last.is_null().to_numpy()[body.rows]]
+            if len(suspects):
+                lines = pl.scan_lines(self._scanned, glob=False).collect().to_series()[self._first_line - 1 :]
+                if len(lines) != grid.height:
+                    return None
+                gaps = (
+                    lines.gather(suspects)
+                    .str.replace_all(_QUOTED, "")
+                    .str.count_matches(self.delimiter, literal=True)
+                )
+                if (gaps < self._needed - 1).any():
+                    return None
+        return body
+
+    def _read_carefully(self) -> _Body:
+        records = self._records(self._first_line - 1) if self._first_line else iter(())
+        schema = dict.fromkeys(map(str, range(self._needed)), pl.String)
+        parts, sizes = [pl.DataFrame(schema=schema)], []
+        while batch := [row for _, row in islice(records, 10_000)]:
+            for row in batch:
+                spare = len(row) <= self._allowed and not "".join(row[self._needed :]).strip()
+                sizes.append(min(len(row), self._needed) if spare else len(row))
+            cells = [[cell or None for cell in (row + [""] * self._needed)[: self._needed]] for row in batch]
+            parts.append(pl.DataFrame(cells, schema=schema, orient="row"))
+        body = self._find_data(pl.concat(parts))
+        for record in body.rows:
+            if sizes[record] != self._needed and (sizes[record] or self._needed > 1):
+                raise DataError(
+                    f"In {self.label}, {self._line(body.grid, record)}: the row has {counted(sizes[record], 'field')}, "
+                    f"but the header has {self._needed}. Correct the row and put quotes around any cell that "
+                    f"holds {self.delimiter!r}, or give the right separator with --delimiter."
+                )
+        return body
+
+    def _load(self, floats: set[int]) -> pl.DataFrame:
+        """The data rows, with no column but `floats` already parsed."""
+        parsed = self._body and {
+            index for index, dtype in enumerate(self._body.grid.dtypes) if dtype != pl.String
+        }
+        if self._body is None or (parsed and not parsed <= floats):
+            padded = f'{self.delimiter} "'.encode() in self._content[:_SAMPLE_BYTES]
+            self._body = (None if padded else self._read_quickly(floats)) or self._read_carefully()
+        return keep(self._body.grid, self._body.rows)
+
+    def _holds_decimals(self, position: int) -> bool:
+        """Whether the first rows show plain decimals, so that no spelling further down can matter."""
+        cells = [row[position] for row in self._head if position < len(row) and row[position]]
+        decimals = list(filter(_PLAIN_DECIMAL.fullmatch, cells))
+        return (
+            self.options.decimal != ","
+            and any(float(cell) % 1 and not re.match(EITHER_WAY, cell) for cell in decimals)
+            and all(_PLAIN_DECIMAL.fullmatch(cell) or cell.lstrip("-").isdecimal() for cell in cells)
+        )
+
+    def _cells(self, names: list[str], as_text: set[str]) -> tuple[list[Cells], int]:
+        positions = {name: self._layout.positions[self._positions[name]] for name in names}
+        large = len(self._content) > _SAMPLE_BYTES
+        floats = {
+            at for name, at in positions.items() if large and name not in as_text and self._holds_decimals(at)
+        }
+        grid = self._load(floats)
+        columns = (grid.to_series(positions[name]) for name in names)
+        return [
+            Cells(column) if column.dtype == pl.String else Cells(column.to_numpy(), decimal=".")
+            for column in columns
+        ], grid.height
+
+    def _unchanged(self) -> pl.DataFrame:
+        grid = self._load(set())
+        return pl.DataFrame(
+            {name: grid.to_series(at) for name, at in zip(self.names, self._layout.positions)}
+        )
+
+    def _locate(self, row: int) -> str:
+        assert self._body
+        return self._line(self._body.grid, int(self._body.rows[row]))
+
+    def _notes(self) -> list[str]:
+        return [*self._decoding_notes, *self._layout.notes, *(self._body.notes if self._body else ())]
+
+    def _sample(self, columns: list[Cells]) -> list[str]:
+        return [cell for row in self._head for cell in row]

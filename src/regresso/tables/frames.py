@@ -1,0 +1,64 @@
+"""Tables that Polars holds or scans with their types: its own frames, Arrow tables and Parquet files."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import polars as pl
+
+from regresso.errors import DataError
+from regresso.tables.columns import Cells, unusable
+from regresso.tables.options import ReadOptions
+from regresso.tables.source import Source
+
+
+def series_cells(series: pl.Series) -> Cells:
+    dtype = series.dtype
+    if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
+        raise unusable(series.name, dtype)
+    if dtype in (pl.Date, pl.Datetime):
+        return Cells(series.to_numpy())
+    if dtype == pl.Duration:
+        return Cells(series.dt.total_microseconds().to_numpy() / 86_400e6)
+    if dtype.is_decimal():  # By way of text, which is rounded only once.
+        return Cells(series.cast(pl.String).cast(pl.Float64).to_numpy())
+    if dtype.is_numeric():
+        exact = dtype in (pl.Float32, pl.Int64, pl.UInt64)
+        return Cells((series if exact else series.cast(pl.Float64)).to_numpy())
+    return Cells(series.cast(pl.String), labels=dtype in (pl.Categorical, pl.Enum))
+
+
+@contextmanager
+def _reading(label: str) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise DataError(f"Cannot read {label}: {str(error).splitlines()[0]}") from error
+
+
+class FrameSource(Source):
+    """A lazy frame is asked only for the columns that are read."""
+
+    def __init__(self, frame: pl.DataFrame | pl.LazyFrame, label: str, options: ReadOptions) -> None:
+        self._frame = frame
+        with _reading(label):
+            super().__init__(label, frame.collect_schema().names(), options)
+
+    def _collect(self, names: list[str]) -> pl.DataFrame:
+        if isinstance(self._frame, pl.DataFrame):
+            return self._frame
+        # By position, since Polars takes names such as `*` and `^a$` for patterns.
+        with _reading(self.label):
+            return self._frame.select(pl.nth(sorted({self._positions[name] for name in names}))).collect()
+
+    def _cells(self, names: list[str], as_text: set[str]) -> tuple[list[Cells], int]:
+        frame = self._collect(names or self.names[:1])
+        return [series_cells(frame.get_column(name)) for name in names], frame.height
+
+    def _unchanged(self) -> pl.DataFrame:
+        def written(series: pl.Series) -> pl.Series:
+            if series.dtype.is_nested() or series.dtype in (pl.Binary, pl.Object, pl.Duration):
+                texts = [None if value is None else str(value) for value in series.to_list()]
+                return pl.Series(series.name, texts, dtype=pl.String)
+            return series
+
+        return pl.DataFrame([written(series) for series in self._collect(self.names)])

@@ -1,0 +1,173 @@
+"""What a column of text cells means: numbers, dates or levels, and which cells are mistakes."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from regresso.errors import counted
+from regresso.tables.dates import iso_days, numbered_days, parse_dates
+from regresso.tables.distinct import Distinct
+from regresso.tables.labels import MISSING, NOT_A_VALUE, shown
+from regresso.tables.levels import ZERO_PADDED, text_column
+from regresso.tables.numbers import EITHER_WAY, Numbers, parse_numbers
+from regresso.tables.request import Request
+from regresso.tables.table import Column, ColumnType
+
+Typed = tuple[Column, ColumnType]
+
+# Up to this many distinct values could as well be labels.
+_FEW = 20
+
+
+def _whole(values: np.ndarray) -> bool:
+    return not any((np.floor(part) < part).any() for part in (values[:100], values))
+
+
+def _plain_numbers(cells: pl.Series, request: Request) -> Typed | None:
+    """The quick way, for a column of numbers as programs write them."""
+    if request.origin.options.decimal == "," or request.missing:
+        return None
+    if cells.head(50).cast(pl.Float64, strict=False).null_count() > 45 and len(cells) > 50:
+        return None
+    numbers = cells.cast(pl.Float64, strict=False)
+    if numbers.null_count() > cells.null_count():
+        if not cells.filter(numbers.is_null()).drop_nulls().str.to_lowercase().is_in(list(MISSING)).all():
+            return None
+    values = numbers.to_numpy()
+    if np.isinf(values).any() or numbers.null_count() == len(cells):
+        return None
+    whole = _whole(values)
+    if whole and not request.kind and cells.str.contains(ZERO_PADDED).any():
+        return None
+    pointed = cells.filter(cells.str.contains(".", literal=True))
+    if len(pointed) and all(part.str.contains(EITHER_WAY).all() for part in (pointed.head(100), pointed)):
+        return None
+    return Column(request.name, "number", values), ColumnType("number", decimal="." if len(pointed) else None)
+
+
+def _are_numbers(cells: Distinct, numbers: Numbers) -> bool:
+    """Whether this is a column of numbers, so that any other cell in it is a mistake and not a label."""
+    good = ~np.isnan(numbers.values)
+    if not good.any():
+        return False
+    measured = not _whole(numbers.values) or bool(numbers.unit and not numbers.in_words)
+    others = cells.texts.filter(~good)
+    if not measured:
+        if cells.texts.str.contains(ZERO_PADDED).any():
+            return False
+        if len(good) <= _FEW and (numbers.in_words or others.str.contains(r"^[0-9]+ ?\+$").any()):
+            return False
+        if others.str.contains(r"^[A-Za-z]+[-_]?[0-9]{3,}$|^[0-9]{4,}-?[A-Z]$").sum() >= 3:
+            return False
+    rows, bad_rows = cells.counts.sum(), cells.counts[~good].sum()
+    if len(others) <= 2 and good.sum() > _FEW:
+        return True
+    if numbers.unit and others.str.contains("^[^0-9]{0,4}[0-9][0-9.,' ]*[^0-9]{0,6}$").all() and measured:
+        return True
+    return 2 * bad_rows <= rows and (
+        measured or bad_rows <= max(2, rows / 10) or cells.counts[~good].max() == 1 and len(others) <= _FEW
+    )
+
+
+def _number_column(cells: Distinct, numbers: Numbers, request: Request) -> Typed:
+    bad = ~np.isfinite(numbers.values)
+    if bad.any():
+        row, cell = cells.first(bad)
+        if np.isinf(numbers.values[bad][0]) or re.fullmatch(r"(?i)[-+]?(inf|infinity|∞)", cell):
+            raise request.infinite(row, cell)
+        detail = f" in {shown(numbers.unit)}" if numbers.unit else ""
+        if numbers.decimal and re.fullmatch("[-+0-9.,]*[.,][0-9]+", cell):
+            detail += f" with `{numbers.decimal}` as the decimal mark (see --decimal)"
+        raise request.bad_cell(row, cell, "number", detail)
+    if numbers.doubt is not None:
+        raise cells.error(
+            request,
+            np.arange(len(bad)) == numbers.doubt,
+            "may have a decimal mark or a thousands mark. Say which with --decimal . or --decimal ,",
+        )
+    if numbers.unit == "%" and not request.known:
+        request.notes.append(f"Read the percentages in `{request.name}` as fractions: 12% is 0.12.")
+    elif numbers.in_words and not request.known:
+        request.notes.append(f"Read `{request.name}` as numbers in {shown(numbers.unit)}.")
+    column = Column(request.name, "number", cells.spread(numbers.values, np.nan))
+    return column, ColumnType("number", decimal=numbers.decimal, unit=numbers.unit)
+
+
+def _date_column(cells: Distinct, numbers: Numbers, request: Request) -> Typed | None:
+    dates = parse_dates(cells, request)
+    days = dates.values
+    if request.kind == "date" and not numbers.unit:
+        serials = numbered_days(numbers.values, declared=request.name in request.origin.options.dates)
+        days = np.where(np.isnan(days), serials, days)
+    bad = np.isnan(days)
+    if not request.kind and cells.counts[bad].sum() > cells.counts[~bad].sum():
+        return None
+    if bad.any():
+        row, cell = cells.first(bad)
+        detail = (
+            f" in the order {dates.order} (see --date-order)" if dates.order and cell[0].isdigit() else ""
+        )
+        if not request.kind and not np.isnan(numbers.values[bad][0]):
+            detail = " (--dates reads Excel serials)"
+        raise request.bad_cell(row, cell, "date", detail)
+    if dates.doubt is not None:
+        raise cells.error(
+            request,
+            np.arange(len(bad)) == dates.doubt,
+            "is ambiguous: no date in the column shows whether the day or the month comes first. "
+            "Say which with --date-order dmy or --date-order mdy.",
+        )
+    return Column(request.name, "date", cells.spread(days, np.nan)), ColumnType(
+        "date", date_order=dates.order
+    )
+
+
+def _quantities(found: Distinct, request: Request) -> Typed | None:
+    """Numbers or dates, or None for a column of labels."""
+    texts = found.texts.str.normalize("NFKC").str.replace_all(r"[\p{Cf}\x00]", "").str.strip_chars()
+    lower = texts.str.to_lowercase()
+    if request.kind == "number":
+        texts = texts.zip_with(
+            ~lower.is_in(["true", "false"]), (lower == "true").cast(pl.Int8).cast(pl.String)
+        )
+    # Accounting formats show zero as a currency sign and a dash.
+    texts = texts.str.replace(r"^(\p{Sc}) *-$|^- *(\p{Sc})$", "${1}0${2}")
+    absent = lower.is_in([*NOT_A_VALUE, *request.missing]).to_numpy()
+    cells = replace(found, texts=texts).without(absent)
+    if not len(cells.texts):
+        if not request.kind and not lower.is_in([*MISSING, *request.missing]).all():
+            return None
+        kind = request.kind or "number"
+        return Column(request.name, kind, np.full(len(found.codes), np.nan)), ColumnType(kind)
+    if not request.kind and not cells.texts.str.contains("[0-9]").any():
+        return None
+
+    numbers = parse_numbers(cells, request)
+    if request.kind == "number" or (not request.kind and _are_numbers(cells, numbers)):
+        typed: Typed | None = _number_column(cells, numbers, request)
+    else:
+        request.notes.clear()
+        typed = _date_column(cells, numbers, request)
+    unusual = absent & ~lower.is_in([*MISSING, *request.missing]).to_numpy()
+    words = np.isnan(numbers.values)
+    if typed and unusual.any():
+        count, example = counted(found.counts[unusual].sum(), "cell"), shown(found.first(unusual)[1])
+        request.notes.append(f"Read {count} such as {example} in `{request.name}` as missing.")
+    elif not typed and words.any() and cells.counts[words].sum() < cells.counts[~words].sum():
+        row, cell = cells.first(words)
+        place = request.origin.locate(row)
+        request.notes.append(f"Read `{request.name}` as labels, as it holds {shown(cell)} ({place}).")
+    return typed
+
+
+def infer(cells: pl.Series, request: Request) -> Typed:
+    """Type a column of strings."""
+    if request.kind in (None, "number") and (plain := _plain_numbers(cells, request)):
+        return plain
+    if request.kind in (None, "date") and not request.missing and (days := iso_days(cells)) is not None:
+        return Column(request.name, "date", days), ColumnType("date")
+    found = Distinct.of(cells)
+    typed = None if request.kind == "text" else _quantities(found, request)
+    return typed or text_column(found, request)

@@ -1,0 +1,43 @@
+"""How labels are spelled, compared and shown, and which of them mean that a cell is missing."""
+
+import re
+import unicodedata
+
+# Missing in a column of any kind. All are in lower case, and compared so.
+MISSING = frozenset(
+    ("", "na", "n/a", "nan", "null", "<na>", "\\n", "?", "#n/a", "#nv", "#div/0!", "#value!", "#ref!")
+    + ("#name?", "#num!", "#null!", "#spill!", "#calc!")
+)
+# Missing among numbers and dates; among words each is a level.
+NOT_A_VALUE = MISSING | frozenset(
+    ("none", "nil", "nat", "-nan", "n.a.", "n.a", "n/d", "missing", "unknown", "not available")
+    + ("-", "--", "---", "–", "—", ".", "..", "...")
+)
+
+_INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+_DECIMAL = re.compile(r"(-?[0-9]+)(?:\.0+|,00?|,([0-9]{1,2}))")
+
+
+def tidy(text: str) -> str:
+    """Text without invisible marks or stray spaces, its accents composed."""
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
+
+
+def spelling(label: str) -> str:
+    """A level as it is shown: `1.0` is `1`, `2,5` is `2.5` and `TRUE` is `true`, as in other formats."""
+    label = tidy(label)
+    if number := _DECIMAL.fullmatch(label):
+        return f"{number[1]}.{number[2]}" if number[2] else number[1]
+    return label.lower() if label.lower() in ("true", "false") else label
+
+
+def level_key(label: str) -> str:
+    """Labels with the same key are one level: case, spaces and Unicode form do not count."""
+    return spelling(unicodedata.normalize("NFKC", label).casefold()).replace("’", "'")
+
+
+def shown(cell: object) -> str:
+    """A cell as a message quotes it: short, on one line, and harmless to a terminal."""
+    text = str(cell).strip()
+    escaped = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:40])
+    return f"`{escaped}{'...' if len(text) > 40 else ''}`"

@@ -1,0 +1,128 @@
+"""Tables that are already in memory: NumPy arrays, dictionaries of columns and pandas frames."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from regresso.errors import DataError
+from regresso.tables.columns import Cells, unusable
+from regresso.tables.options import ReadOptions
+from regresso.tables.source import Source, check_width
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_BLOCK_CELLS = 1 << 16
+
+
+def _strings(values: list[Any]) -> "pl.Series":
+    import polars as pl
+
+    texts = [value.decode(errors="replace") if isinstance(value, bytes) else value for value in values]
+    return pl.Series([None if text is None else str(text) for text in texts], dtype=pl.String)
+
+
+def _array_cells(name: str, values: np.ndarray) -> Cells:
+    kind = values.dtype.kind
+    if kind in "cV":
+        raise unusable(name, values.dtype)
+    if kind == "m":
+        return Cells(np.asarray(values / np.timedelta64(1, "D")))
+    if kind not in "iufM":
+        return Cells(_strings(values.tolist()))
+    if np.ma.is_masked(values):
+        values = np.where(np.ma.getmaskarray(values), np.datetime64("NaT") if kind == "M" else np.nan, values)
+    if kind == "f" and values.itemsize not in (4, 8):
+        values = values.astype(np.float64)
+    return Cells(np.asarray(values, dtype=values.dtype.newbyteorder("=")), finite=kind != "f")
+
+
+def _pandas_cells(name: str, series: Any) -> Cells:
+    dtype = series.dtype
+    if dtype.kind == "M":
+        aware = getattr(series.dt, "tz", None) is not None if not str(dtype).startswith("date32") else False
+        return Cells((series.dt.tz_convert(None) if aware else series).astype("datetime64[us]").to_numpy())
+    if isinstance(dtype, np.dtype) and dtype.kind in "iufmc":
+        return _array_cells(name, series.to_numpy())
+    if dtype.kind in "iuf":
+        return Cells(series.to_numpy(np.float64, na_value=np.nan))
+    import polars as pl
+
+    try:
+        codes, distinct = series.factorize()
+    except (TypeError, NotImplementedError) as error:
+        raise unusable(name, "nested") from error
+    positions = pl.Series(codes).replace(-1, None)
+    return Cells(_strings(distinct.tolist()).gather(positions), labels=dtype.name == "category")
+
+
+class MemorySource(Source):
+    """Columns of equal length, each a NumPy array, a list, or a pandas, Polars or Arrow series."""
+
+    def __init__(
+        self, columns: list[tuple[object, Any]], options: ReadOptions, *, finite: bool = False
+    ) -> None:
+        super().__init__("the table", [str(name) for name, _ in columns], options)
+        self._columns = [values for _, values in columns]
+        self._finite = finite
+        for name, values in columns:
+            if isinstance(values, str | bytes | Mapping | set) or getattr(values, "ndim", 1) != 1:
+                raise DataError(f"Column `{name}` must be a list or an array of one dimension.")
+            if not hasattr(values, "__len__"):
+                raise DataError(f"Column `{name}` is a single value. Put it in a list, as in [{values!r}].")
+            if len(values) != len(self._columns[0]):
+                raise DataError(
+                    f"Columns must be of one length, but `{name}` has length {len(values):,} "
+                    f"and `{self.names[0]}` has length {len(self._columns[0]):,}."
+                )
+
+    @classmethod
+    def of_array(cls, array: np.ndarray, options: ReadOptions) -> "MemorySource":
+        if array.dtype.names:
+            return cls([(name, array[name]) for name in array.dtype.names], options)
+        if array.ndim != 2:
+            raise DataError(f"A table needs rows and columns, but this array has shape {array.shape}.")
+        check_width(array.shape[1], "the table")
+        array = np.asarray(array) if isinstance(array, np.matrix) else array
+        # One pass in memory order costs less than a strided pass for each column.
+        lines = array.T if array.flags.f_contiguous else array
+        step = max(1, _BLOCK_CELLS // max(1, lines.shape[1]))
+        finite = array.dtype.kind == "f" and not any(
+            np.isinf(lines[start : start + step]).any() for start in range(0, len(lines), step)
+        )
+        return cls([(f"x{index}", column) for index, column in enumerate(array.T)], options, finite=finite)
+
+    def _column(self, name: str) -> Cells:
+        values = self._columns[self._positions[name]]
+        if hasattr(values, "iloc"):
+            return _pandas_cells(name, values)
+        if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
+            import polars as pl
+
+            from regresso.tables.frames import series_cells
+
+            return series_cells(pl.Series(name, values))
+        if not isinstance(values, np.ndarray):
+            if any(isinstance(value, list | tuple | dict | np.ndarray) for value in values):
+                raise unusable(name, "nested")
+            numbers = all(
+                isinstance(value, int | float | np.number) and type(value) is not bool for value in values
+            )
+            values = np.array(values, dtype=None if numbers else object)
+        cells = _array_cells(name, values)
+        return Cells(cells.values, finite=True) if self._finite else cells
+
+    def _cells(self, names: list[str], as_text: set[str]) -> tuple[list[Cells], int]:
+        return [self._column(name) for name in names], len(self._columns[0])
+
+    def _unchanged(self) -> "pl.DataFrame":
+        import polars as pl
+
+        def written(name: str, values: Any) -> "pl.Series":
+            try:
+                return self._column(name).as_text()
+            except DataError:
+                return _strings(list(values))
+
+        return pl.DataFrame({name: written(name, values) for name, values in zip(self.names, self._columns)})

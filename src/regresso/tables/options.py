@@ -1,0 +1,45 @@
+"""What a user can say about a file that the file does not say itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from regresso.errors import DataError, listing
+from regresso.tables.table import DATE_ORDERS, DECIMAL_MARKS
+
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """`categorical` and `dates` name columns; `missing` lists further spellings of a missing cell.
+
+    `sheet` is a name, or a position counted from 1.
+    """
+
+    sheet: str | int | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    categorical: Sequence[str] = ()
+    dates: Sequence[str] = ()
+    missing: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("categorical", "dates", "missing"):
+            given = getattr(self, name)
+            entries = () if given is None else [given] if isinstance(given, str | int | float) else given
+            object.__setattr__(self, name, tuple(map(str, entries)))
+        if self.delimiter is not None:
+            delimiter = _DELIMITER_NAMES.get(self.delimiter, self.delimiter)
+            if len(delimiter.encode()) != 1 or delimiter in '"\r\n':
+                raise DataError(f"--delimiter takes one ASCII character or `tab`, not `{delimiter}`.")
+            object.__setattr__(self, "delimiter", delimiter)
+        for flag, value, choices in (
+            ("--decimal", self.decimal, DECIMAL_MARKS),
+            ("--date-order", self.date_order, DATE_ORDERS),
+        ):
+            if value not in (None, *choices):
+                raise DataError(f"{flag} takes one of {listing(choices)}, not `{value}`.")
+        if both := sorted(set(self.categorical) & set(self.dates)):
+            raise DataError(f"Both --categorical and --dates name {listing(both)}. Choose one.")
