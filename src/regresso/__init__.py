@@ -7,7 +7,12 @@ __version__ = "0.1.0"
 # Each name loads its module on first use, so that `import regresso` costs nothing.
 _HOMES = {
     "DataError": "errors",
+    "FormulaError": "errors",
+    "ModelFileError": "errors",
     "RegressoError": "errors",
+    "LinearRegression": "estimators.least_squares",
+    "Ridge": "estimators.least_squares",
+    "RidgeCV": "estimators.ridge_cv",
 }
 __all__ = sorted(_HOMES)
 

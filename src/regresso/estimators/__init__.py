@@ -1,0 +1,1 @@
+"""scikit-learn classes: thin covers over the solvers, and the only importers of scikit-learn."""

@@ -1,0 +1,1 @@
+"""Designs, moments and factors: the rows are read here, and reduced to something small."""

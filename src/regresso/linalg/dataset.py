@@ -1,0 +1,171 @@
+"""A design with its targets and weights, and the blocked, threaded passes over them."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from regresso.errors import DataError
+from regresso.linalg.design import DenseDesign, Rows, as_design, pilot_shift
+from regresso.linalg.moments import Moments, total
+from regresso.linalg.threads import parallel_map, pieces, spans
+
+Result = TypeVar("Result")
+
+PILOT_ROWS = 64
+# A pass is repeated about the true means if centring its products would cancel more than this factor.
+MOST_CANCELLATION = 64.0
+
+
+def check_weights(weights: Any, n_rows: int, name: str = "sample_weight") -> np.ndarray | None:
+    """Float64 weights that are finite, not negative and not all zero."""
+    if weights is None:
+        return None
+    values = np.asarray(weights, dtype=np.float64)
+    if values.ndim == 0:
+        values = np.full(n_rows, values)
+    if values.shape != (n_rows,):
+        raise DataError(f"{name} has shape {values.shape}, but one weight per row, ({n_rows},), is needed.")
+    least, most = values.min(), values.max()
+    if not np.isfinite(least + most):
+        DenseDesign(values[:, None]).require_finite(name)
+    if least < 0:
+        row = int(np.argmax(values < 0))
+        raise DataError(
+            f"{name} has a negative weight ({values[row]:g} at row {row}); weights must be 0 or more."
+        )
+    if most == 0:
+        raise DataError(f"Every weight in {name} is zero; at least one must be positive.")
+    return values
+
+
+class Dataset:
+    """Rows of weight zero are never read, so they act as if deleted whatever they hold."""
+
+    def __init__(self, X: Any, y: np.ndarray, weights: np.ndarray | None = None) -> None:
+        self.design = as_design(X)
+        self.targets = y[:, None] if y.ndim == 1 else y
+        self.weights = weights
+        self.n_rows, self.n_features = self.design.shape
+        self.n_targets = self.targets.shape[1]
+        self.count = self.n_rows if weights is None else int(np.count_nonzero(weights))
+
+    def restricted(self, rows: np.ndarray) -> "Dataset":
+        """The same storage with only `rows` counting; a row that is listed twice counts twice."""
+        times = np.bincount(rows, minlength=self.n_rows).astype(np.float64)
+        weights = times if self.weights is None else times * self.weights
+        return Dataset(self.design, self.targets, check_weights(weights, self.n_rows, "a training fold"))
+
+    def used_rows(self) -> Rows:
+        return slice(0, self.n_rows) if self.weights is None else np.flatnonzero(self.weights)
+
+    def root_weights(self, rows: Rows) -> np.ndarray | None:
+        return None if self.weights is None else np.sqrt(self.weights[rows])
+
+    def require_finite(self) -> None:
+        self.design.require_finite("X")
+        DenseDesign(self.targets).require_finite("y")
+
+    def _blocks(self, span: slice, size: int, chosen: np.ndarray | None = None) -> Iterator[Rows]:
+        """The rows of `span` that count, and are `chosen`, in blocks; slices where they are adjacent."""
+        if self.weights is not None and self.count < self.n_rows:
+            positive = self.weights[span] > 0
+            chosen = positive if chosen is None else chosen & positive
+        if chosen is None:
+            yield from pieces(span, size)
+            return
+        stride = size * max(1, len(chosen) // max(int(np.count_nonzero(chosen)), 1))
+        for piece in pieces(slice(0, len(chosen)), stride):
+            found = np.flatnonzero(chosen[piece]) + (span.start + piece.start)
+            for rows in (found[part] for part in pieces(slice(0, len(found)), size)):
+                yield slice(int(rows[0]), int(rows[-1]) + 1) if rows[-1] - rows[0] < len(rows) else rows
+
+    def _block_rows(self) -> int:
+        size = min(self.design.block_rows, max(1024, 2**20 // (self.n_targets + 1)))
+        return max(64, size - size % 64)
+
+    def _spans(self) -> list[slice]:
+        return spans(self.n_rows, self.design.cells_per_row + self.n_targets)
+
+    def map_blocks(self, work: Callable[[Iterator[Rows]], Result], size: int | None = None) -> list[Result]:
+        """Give each thread's `work` its share of the blocks, and return one result per thread."""
+        return parallel_map(lambda span: work(self._blocks(span, size or self._block_rows())), self._spans())
+
+    def sum_blocks(self, work: Callable[[Rows], np.ndarray], size: int | None = None) -> np.ndarray:
+        """The sum of `work` over all blocks."""
+        return np.asarray(sum(self.map_blocks(lambda blocks: sum(map(work, blocks)), size)))
+
+    @cached_property
+    def pilot(self) -> np.ndarray:
+        """A shift near the mean of each column of `[X, y]`."""
+        stride = (self.n_rows // PILOT_ROWS) | 1
+        rows: Rows = slice(0, self.n_rows, stride)
+        if self.weights is not None and self.count < self.n_rows:
+            firsts = [
+                at + int(self.weights[at : at + stride].argmax()) for at in range(0, self.n_rows, stride)
+            ]
+            rows = np.array(firsts)[self.weights[firsts] > 0]
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.concatenate(
+                [self.design.pilot(rows), pilot_shift(self.targets[rows].astype(np.float64))]
+            )
+
+    def moments(self) -> Moments:
+        return self.fold_moments(None, 1)[0]
+
+    def fold_moments(self, labels: np.ndarray | None, n_folds: int) -> list[Moments]:
+        """The moments of each fold in one pass; `labels` gives each row's fold."""
+        folds = self._moments_about(self.pilot, labels, n_folds)
+        with np.errstate(invalid="ignore", over="ignore"):
+            whole = total(folds)
+            squares = whole.cross.diagonal()
+            drifted = whole.weight * whole.offset**2 > MOST_CANCELLATION * squares
+        if not np.isfinite(squares).all():
+            self.require_finite()
+        elif drifted.any():
+            return self._moments_about(np.where(drifted, whole.mean, whole.shift), labels, n_folds)
+        return folds
+
+    def _moments_about(self, shift: np.ndarray, labels: np.ndarray | None, n_folds: int) -> list[Moments]:
+        def of_span(span: slice) -> list[Moments]:
+            choices = [None] if labels is None else (labels[span] == fold for fold in range(n_folds))
+            return [self._reduce(self._blocks(span, self._block_rows(), chosen), shift) for chosen in choices]
+
+        by_span = parallel_map(of_span, self._spans())
+        with np.errstate(invalid="ignore", over="ignore"):
+            return [total(list(parts)) for parts in zip(*by_span)]
+
+    def x_shift(self, shift: np.ndarray) -> np.ndarray | None:
+        """The features' part of `shift`, or None if it is all zero and blocks need no copy."""
+        return shift[: self.n_features] if shift[: self.n_features].any() else None
+
+    def side(self, rows: Rows, shift: np.ndarray, scale: np.ndarray | None) -> np.ndarray:
+        """The rows `[y - shift, 1].T`, each column times its `scale`."""
+        targets = self.targets[rows]
+        side = np.empty((self.n_targets + 1, len(targets)))
+        np.subtract(targets.T, shift[self.n_features :, None], out=side[:-1])
+        side[-1] = 1.0
+        if scale is not None:
+            side *= scale
+        return side
+
+    def _reduce(self, blocks: Iterator[Rows], shift: np.ndarray) -> Moments:
+        p, x_shift = self.n_features, self.x_shift(shift)
+        sums = np.zeros((len(shift) + 1, len(shift) + 1))
+        count = 0
+        with np.errstate(invalid="ignore", over="ignore"):
+            for rows in blocks:
+                scale = self.root_weights(rows)
+                side = self.side(rows, shift, scale)
+                square, mixed = self.design.cross_products(rows, x_shift, scale, side)
+                sums[:p, :p] += square
+                sums[p:, :p] += mixed
+                sums[p:-1, p:-1] += side[:-1] @ side[:-1].T
+                sums[-1, p:] += side @ side[-1]
+                count += side.shape[1]
+            sums[:p, p:] = sums[p:, :p].T
+            weight = float(sums[-1, -1])
+            offset = sums[-1, :-1] / (weight or 1.0)
+            spread = offset * weight**0.5
+            return Moments(count, weight, shift, offset, sums[:-1, :-1] - spread[:, None] * spread, p)

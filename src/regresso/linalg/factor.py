@@ -1,0 +1,240 @@
+"""A rank-revealing triangular factor of the centred design, by the cheapest route that can be trusted.
+
+Rank is judged against each column's own rounding, so units and offsets do not change it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from regresso.linalg.dataset import Dataset
+from regresso.linalg.design import Rows, densify
+from regresso.linalg.minimum_norm import MinimumNorm
+from regresso.linalg.moments import Moments
+
+EPS = float(np.finfo(np.float64).eps)
+# Past this condition of the scaled cross products, Cholesky leaves too few digits to refine quickly.
+CHOLESKY_CONDITION = 1e11
+# Squares of values outside 1e-140..1e140 lose digits to underflow or overflow.
+SMALLEST = 1e-140
+
+
+@dataclass(frozen=True)
+class Factor:
+    """With `Xc = sqrt(w) * (X - centre)`: `Xc[:, basis] = Q @ R`, and `qty = Q.T @ yc`.
+
+    `Xc[:, dependent] = Xc[:, basis] @ combinations`; columns in neither are constant. `shift + offset`
+    is the centre of `[X, y]` (zero without an intercept) and `norms` the centred columns' lengths.
+    """
+
+    method: str
+    centred: bool
+    weight: float
+    shift: np.ndarray
+    offset: np.ndarray
+    norms: np.ndarray
+    basis: np.ndarray
+    R: np.ndarray
+    qty: np.ndarray
+    condition: float
+    dependent: np.ndarray
+    combinations: np.ndarray
+
+    @property
+    def rank(self) -> int:
+        return len(self.basis)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.norms) - self.qty.shape[1]
+
+    @cached_property
+    def minimum_norm(self) -> MinimumNorm:
+        return MinimumNorm(self.n_features, self.basis, self.dependent, self.combinations, self.norms)
+
+    def root(self) -> np.ndarray:
+        """`Q.T @ Xc`, over all columns."""
+        root = np.zeros((self.rank, self.n_features))
+        root[:, self.basis] = self.R
+        root[:, self.dependent] = self.R @ self.combinations
+        return root
+
+
+def solve_upper(R: np.ndarray, right: np.ndarray, transposed: bool = False) -> np.ndarray:
+    return lapack.dtrtrs(R, right, trans=int(transposed))[0] if R.size and right.size else right.copy()
+
+
+def invert_upper(R: np.ndarray) -> np.ndarray:
+    return lapack.dtrtri(R)[0] if R.size else R
+
+
+def column_norms(matrix: np.ndarray) -> np.ndarray:
+    """Lengths that neither overflow nor underflow."""
+    largest = np.abs(matrix).max(axis=0, initial=0.0)
+    largest[largest == 0] = 1.0
+    return largest * np.linalg.norm(matrix / largest, axis=0)
+
+
+def triangular_condition(R: np.ndarray) -> float:
+    """An estimate of the condition of `R` once its columns have length 1."""
+    return 1 / max(lapack.dtrcon(R / column_norms(R))[0], EPS**2) if R.size else 1.0
+
+
+def scaled_cholesky(gram: np.ndarray) -> tuple[np.ndarray, float]:
+    """`R` with `R.T @ R = gram`, and the condition of `gram` scaled to a unit diagonal (inf on failure)."""
+    if not gram.size:
+        return gram, 1.0
+    norms = np.sqrt(gram.diagonal())
+    scaled = gram / norms
+    scaled /= norms[:, None]
+    size = lapack.dlange("1", scaled.T)
+    R, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
+    reciprocal = 0.0 if failed else lapack.dpocon(R, size)[0]
+    R *= norms
+    return R, 1 / reciprocal if reciprocal > 0 else np.inf
+
+
+def _rounding(norms: np.ndarray, mean: np.ndarray, weight: float) -> np.ndarray:
+    """The length of the error in each column: a few roundings of its stored values, and our own."""
+    return (256 * EPS) * norms + (2 * EPS * weight**0.5) * np.abs(mean)
+
+
+def factorise(data: Dataset, centred: bool, moments: Moments | None = None) -> Factor:
+    """Cholesky of the moments where they decide the rank, and otherwise QR of the rows."""
+    if data.count > data.n_features:
+        moments = moments or data.moments()
+        if factor := factorise_moments(data, moments, centred):
+            return factor
+    return _factorise_rows(data, centred, data.pilot if moments is None else moments.shift)
+
+
+def factorise_moments(data: Dataset, moments: Moments, centred: bool, ridge: float = 0.0) -> Factor | None:
+    """The factor of `Xc.T @ Xc + ridge * I`, or None if the moments have lost what decides it."""
+    if not _in_range(data, moments):
+        return None
+    moments = moments if centred else moments.about_zero()
+    p = data.n_features
+    norms = np.sqrt(np.maximum(moments.cross.diagonal(), 0))
+    rounding = _rounding(norms[:p], moments.mean[:p], moments.weight)
+    varying = (norms[:p] > rounding).nonzero()[0]
+    gram = moments.xx if len(varying) == p else moments.xx[np.ix_(varying, varying)]
+    R, condition = scaled_cholesky(gram + np.diag(np.full(len(gram), ridge)) if ridge else gram)
+    basis, dependent = varying, varying[:0]
+    if condition > CHOLESKY_CONDITION and not ridge:
+        _, order, rank, _ = lapack.dpstrf(gram / np.outer(norms[varying], norms[varying]), tol=1e-10)
+        basis, dependent = np.sort(varying[order[:rank] - 1]), np.sort(varying[order[rank:] - 1])
+        R, condition = scaled_cholesky(moments.xx[np.ix_(basis, basis)])
+    if condition > CHOLESKY_CONDITION:
+        return None
+    if not ridge and condition * (rounding[basis] / norms[basis]).max(initial=0.0) ** 2 > 0.1:
+        return None  # The weakest direction may be no more than the rounding of a large offset.
+    factor = Factor(
+        "cholesky", centred, moments.weight, moments.shift, moments.offset, norms, basis, R,
+        solve_upper(R, moments.xy[basis], transposed=True), condition**0.5, dependent, np.empty((len(basis), 0)),
+    )  # fmt: skip
+    return _confirm_dependence(data, moments, factor, rounding) if len(dependent) else factor
+
+
+def _in_range(data: Dataset, moments: Moments) -> bool:
+    squares = moments.cross.diagonal()
+    if not squares.max() + moments.weight * min(np.abs(moments.shift).max(), 1e150) ** 2 < SMALLEST**-2:
+        return False
+    if squares.min() > SMALLEST**2:
+        return True
+    faint = (squares <= SMALLEST**2) & (np.abs(moments.shift) < SMALLEST / EPS)
+    sizes = [np.abs(data.targets[:, faint[data.n_features :]]).max(axis=0)]
+    if (columns := faint[: data.n_features].nonzero()[0]).size:
+        sizes.append(data.design.largest(columns))
+    return not any(((size > 0) & (size < SMALLEST / EPS)).any() for size in sizes)
+
+
+def _confirm_dependence(
+    data: Dataset, moments: Moments, factor: Factor, rounding: np.ndarray
+) -> Factor | None:
+    """Check on the rows that the columns left out are combinations of the rest: far cheaper than QR."""
+    basis, dependent, p = factor.basis, factor.dependent, data.n_features
+    null = np.zeros((p, len(dependent)))
+    null[dependent, np.arange(len(dependent))] = 1.0
+    x_shift = data.x_shift(moments.shift)
+
+    def products(rows: Rows) -> np.ndarray:
+        scale = data.root_weights(rows)
+        block = data.design.block(rows, x_shift, scale)
+        ones = np.ones(block.shape[0]) if scale is None else scale
+        left_over = block @ null - np.outer(ones, moments.offset[:p] @ null)
+        overlap = block.T @ left_over - np.outer(moments.offset[:p], ones @ left_over)
+        return np.vstack([overlap, np.einsum("ij,ij->j", left_over, left_over)])
+
+    overlap = moments.xx[:, dependent]
+    for _ in range(2):
+        null[basis] -= solve_upper(factor.R, solve_upper(factor.R, overlap[basis], transposed=True))
+        sums = data.sum_blocks(products, min(data.design.block_rows, max(256, 2**21 // len(dependent))))
+        overlap, squares = sums[:-1], sums[-1]
+        if (squares <= (rounding @ np.abs(null)) ** 2).all():
+            return _with_combinations(factor, -null[basis], rounding)
+    return None
+
+
+def _with_combinations(factor: Factor, combinations: np.ndarray, rounding: np.ndarray) -> Factor:
+    """Zero the entries that are only rounding: a tiny column's huge coefficient would leak through them."""
+    R = factor.R
+    noise = rounding[factor.dependent] + rounding[factor.basis] @ np.abs(combinations)
+    real = np.abs(combinations) > np.outer(column_norms(invert_upper(R).T), noise)
+    cleaned = combinations * real
+    for column in (column_norms(R @ (combinations - cleaned)) > noise).nonzero()[0]:
+        kept, wanted = real[:, column], R @ combinations[:, column]
+        Q, upper = np.linalg.qr(R[:, kept])
+        cleaned[kept, column] = solve_upper(upper, Q.T @ wanted)
+        if linalg.norm(R @ cleaned[:, column] - wanted) > 4 * noise[column]:
+            cleaned[:, column] = combinations[:, column]
+    return replace(factor, combinations=cleaned)
+
+
+def _factorise_rows(data: Dataset, centred: bool, shift: np.ndarray) -> Factor:
+    """Fold blocks of `[1, X, y]` into one triangle by Householder QR, then pivot it to find the rank."""
+    p = data.n_features
+    shift = shift if centred else np.zeros_like(shift)
+    x_shift, lead = data.x_shift(shift), int(centred)
+
+    def fold(blocks: Iterator[Rows]) -> np.ndarray:
+        upper = np.empty((0, lead + len(shift)))
+        for rows in blocks:
+            scale = data.root_weights(rows)
+            with np.errstate(invalid="ignore"):
+                side, block = data.side(rows, shift, scale), densify(data.design.block(rows, x_shift, scale))
+            stacked = np.block([[upper], [side[-1:].T[:, :lead], block, side[:-1].T]])
+            upper = np.linalg.qr(stacked, mode="r")
+        return upper
+
+    parts = data.map_blocks(fold, max(4 * len(shift), 32_768 // len(shift)))
+    upper = parts[0] if len(parts) == 1 else np.linalg.qr(np.vstack(parts), mode="r")
+    if not np.isfinite(upper).all():
+        data.require_finite()
+    weight = float(data.count if data.weights is None else data.weights.sum())
+    offset = upper[0, 1:] / upper[0, 0] if centred else np.zeros_like(shift)
+    upper = upper[lead:, lead:]
+    norms = column_norms(upper)
+    rounding = _rounding(norms + np.abs(offset) * weight**0.5, shift + offset, weight)[:p]
+    varying = (norms[:p] > rounding).nonzero()[0]
+    qty, R, order = upper[:0, p:], np.empty((0, 0)), varying
+    if len(varying):
+        turned, R, pivots = linalg.qr_multiply(
+            upper[:, varying] / rounding[varying], upper[:, p:].T, pivoting=True
+        )
+        rank, order = int(np.count_nonzero(np.abs(R.diagonal()) > 1)), varying[pivots]
+        qty, R = turned.T[:rank], R[:rank] * rounding[order]
+    rank = len(R)
+    square = np.asfortranarray(R[:, :rank])
+    factor = Factor(
+        "qr", centred, weight, shift, offset, norms, order[:rank], square, qty,
+        triangular_condition(square), order[rank:], np.empty((rank, 0)),
+    )  # fmt: skip
+    return (
+        _with_combinations(factor, solve_upper(square, R[:, rank:]), rounding)
+        if rank < len(order)
+        else factor
+    )

@@ -1,0 +1,91 @@
+"""Moments: count, means and centred cross products. They add, so folds and chunks are sums."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Weighted moments of `[X, y]`, the `n_features` columns of X first.
+
+    A mean is `shift + offset`, held apart so that a timestamp's mean keeps the digits of its spread.
+    """
+
+    count: int
+    weight: float
+    shift: np.ndarray
+    offset: np.ndarray
+    cross: np.ndarray
+    n_features: int
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.shift + self.offset
+
+    @property
+    def xx(self) -> np.ndarray:
+        return self.cross[: self.n_features, : self.n_features]
+
+    @property
+    def xy(self) -> np.ndarray:
+        return self.cross[: self.n_features, self.n_features :]
+
+    @property
+    def yy(self) -> np.ndarray:
+        return self.cross[self.n_features :, self.n_features :]
+
+    def __add__(self, other: "Moments") -> "Moments":
+        """The moments of both sets of rows (Chan, Golub and LeVeque 1983)."""
+        if not (self.count and other.count):
+            return self if self.count else other
+        weight = self.weight + other.weight
+        gap = (other.shift - self.shift) + (other.offset - self.offset)
+        spread = gap * np.sqrt(self.weight * (other.weight / weight))
+        cross = np.outer(spread, spread)
+        cross += self.cross
+        cross += other.cross
+        offset = self.offset + gap * (other.weight / weight)
+        return Moments(self.count + other.count, weight, self.shift, offset, cross, self.n_features)
+
+    def about_zero(self) -> "Moments":
+        """Uncentred cross products, for a model without an intercept."""
+        zero = np.zeros_like(self.shift)
+        return replace(
+            self, shift=zero, offset=zero, cross=self.cross + self.weight * np.outer(self.mean, self.mean)
+        )
+
+    def select(self, features: np.ndarray) -> "Moments":
+        """The moments of some of the features, with all targets."""
+        kept = np.concatenate([features, np.arange(self.n_features, len(self.shift))])
+        cross = self.cross[np.ix_(kept, kept)]
+        return Moments(self.count, self.weight, self.shift[kept], self.offset[kept], cross, len(features))
+
+    def squared_error(self, coef: np.ndarray, trained_on: "Moments | None", target: int = 0) -> np.ndarray:
+        """The weighted squared error on these rows of each column of `coef`.
+
+        The fit passes through the means of `trained_on`, or the origin. The result is good to about
+        1e-16 of the target's own sum of squares.
+        """
+        p, y = self.n_features, self.n_features + target
+        gap = (
+            self.mean
+            if trained_on is None
+            else (self.shift - trained_on.shift) + (self.offset - trained_on.offset)
+        )
+        spread = self.cross[y, y] + np.sum(coef * (self.xx @ coef), axis=0) - 2 * self.cross[y, :p] @ coef
+        return np.maximum(spread, 0) + self.weight * (gap[y] - gap[:p] @ coef) ** 2
+
+
+def total(parts: list[Moments]) -> Moments:
+    return reduce(Moments.__add__, parts)
+
+
+def complements(folds: list[Moments]) -> list[Moments]:
+    """For each fold, the sum of the others: added up, as subtracting it from the total would cancel."""
+    before, after = [folds[0]], [folds[-1]]
+    for left, right in zip(folds[1:-1], folds[-2:0:-1]):
+        before.append(before[-1] + left)
+        after.append(after[-1] + right)
+    return [after[-1], *(a + b for a, b in zip(before, after[-2::-1])), before[-1]]

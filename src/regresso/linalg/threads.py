@@ -1,0 +1,141 @@
+"""One thread pool for the whole package, with BLAS held to one thread while it works."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Below this many array cells, waking a thread costs more than it saves.
+CELLS_PER_THREAD = 200_000
+
+
+class _State:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.local = threading.local()
+        self.pool = ThreadPoolExecutor(os.cpu_count(), "regresso", initializer=self.mark_worker)
+        self.holders = 0
+        self.blas_threads: list[tuple[Any, int]] = []
+
+    def mark_worker(self) -> None:
+        self.local.is_worker = True
+
+
+_state = _State()
+
+
+def _restart_in_child() -> None:
+    global _state
+    if _state.holders:
+        _restore_blas()
+    _state = _State()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_restart_in_child)
+
+
+@lru_cache(maxsize=1)
+def _find_blas(with_scipy: bool) -> list[Any]:
+    """SciPy brings a second BLAS, so look again once it is loaded."""
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _blas_threads() -> list[tuple[Any, int]]:
+    if _state.holders:
+        return _state.blas_threads
+    return [(blas, blas.num_threads) for blas in _find_blas("scipy.linalg" in sys.modules)]
+
+
+def _restore_blas() -> None:
+    for blas, count in _state.blas_threads:
+        blas.set_num_threads(count)
+
+
+def worker_count() -> int:
+    """As many threads as BLAS may use, so that OMP_NUM_THREADS, threadpoolctl and joblib limit us too."""
+    if getattr(_state.local, "is_worker", False):
+        return 1
+    with _state.lock:
+        return min((count for _, count in _blas_threads()), default=os.cpu_count() or 1)
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread. The limit is process-wide, so the last holder to leave lifts it."""
+    with _state.lock:
+        if not _state.holders:
+            _state.blas_threads = _blas_threads()
+            for blas, _ in _state.blas_threads:
+                blas.set_num_threads(1)
+        _state.holders += 1
+    try:
+        yield
+    finally:
+        with _state.lock:
+            _state.holders -= 1
+            if not _state.holders:
+                _restore_blas()
+
+
+def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`[work(item) for item in items]` on the pool. A call from inside a worker runs serially."""
+    tasks = list(items)
+    if len(tasks) < 2 or (workers := worker_count()) == 1:
+        return [work(task) for task in tasks]
+    results: list[Any] = [None] * len(tasks)
+    waiting = list(enumerate(tasks))[::-1]
+
+    def drain() -> None:
+        while True:
+            try:
+                position, task = waiting.pop()
+            except IndexError:
+                return
+            try:
+                results[position] = work(task)
+            except BaseException:
+                waiting.clear()
+                raise
+
+    with serial_blas():
+        futures = [_state.pool.submit(drain) for _ in range(min(workers, len(tasks)))]
+        try:
+            wait(futures)
+        finally:
+            waiting.clear()  # On Ctrl-C, start nothing more.
+    for future in futures:
+        future.result()
+    return results
+
+
+def spans(length: int, cells_per_item: float) -> list[slice]:
+    """Split `range(length)` into one slice per thread that the work is worth."""
+    worth = min(length, int(length * cells_per_item / CELLS_PER_THREAD))
+    count = min(worth, worker_count()) if worth > 1 else 1
+    return [slice(*ends) for ends in pairwise(length * i // count for i in range(count + 1))]
+
+
+def pieces(span: slice, size: int) -> Iterator[slice]:
+    """`span` in consecutive slices of at most `size`."""
+    return (slice(start, min(start + size, span.stop)) for start in range(span.start, span.stop, size))
+
+
+def map_pieces(
+    work: Callable[[slice], Result], length: int, size: int, cells_per_item: float
+) -> list[Result]:
+    """`work` on every piece of `range(length)`, in order, threaded where that pays."""
+    parts = parallel_map(
+        lambda span: [work(piece) for piece in pieces(span, size)], spans(length, cells_per_item)
+    )
+    return [result for part in parts for result in part]

@@ -1,0 +1,192 @@
+"""Least squares and ridge by factorisation: `sum(w * (y - b - X @ coef)**2) + alpha * sum(coef**2)`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from regresso.errors import DataError
+from regresso.linalg.dataset import Dataset
+from regresso.linalg.dual import Dual
+from regresso.linalg.factor import (
+    EPS,
+    SMALLEST,
+    Factor,
+    column_norms,
+    factorise,
+    factorise_moments,
+    scaled_cholesky,
+    solve_upper,
+    triangular_condition,
+)
+from regresso.linalg.moments import Moments
+from regresso.linalg.refine import refine, solve_error
+from regresso.linear.solution import Evidence, Solution, intercepts
+
+# Up to this many cells, refinement takes a fraction of a millisecond, so every fit gets its last digits.
+ALWAYS_REFINE_CELLS = 8192
+TOLERATED_ERROR = 1e-10
+# The dual cannot rescale columns, so it is trusted only this far; beyond, QR of the rows takes over.
+DUAL_CONDITION = 1e9
+# A factor of this order takes 3.2 GB.
+LARGEST_FACTOR = 20_000
+
+
+def least_squares(
+    data: Dataset,
+    alpha: float = 0.0,
+    *,
+    intercept: bool = True,
+    positive: bool = False,
+    moments: Moments | None = None,
+    factor: Factor | None = None,
+) -> Solution:
+    """The minimiser, and of several the shortest. Pass `moments` or an unpenalised `factor` if at hand."""
+    require_factorable(data)
+    if positive:
+        return _non_negative(data, factor or factorise(data, intercept, moments), alpha)
+    if factor is None and data.n_features >= data.count:
+        if solution := solve_dual(Dual(data, intercept), alpha):
+            return solution
+    elif factor is None and alpha:
+        moments = moments or data.moments()
+        if penalised := factorise_moments(data, moments, intercept, alpha):
+            solution = _solve(data, penalised, alpha)
+            return replace(solution, evidence=replace(solution.evidence, rank=None))
+    factor = factor or factorise(data, intercept, moments)
+    if not alpha:
+        return replace(_solve(data, factor, 0.0), factor=factor)
+    root = alpha**0.5 * factor.minimum_norm.whiten(np.eye(factor.rank))
+    return _solve(data, _refactored(factor, factor.R, root), root.T @ root)
+
+
+def require_factorable(data: Dataset) -> None:
+    if min(data.count, data.n_features) > LARGEST_FACTOR:
+        raise DataError(
+            f"{data.count:,} rows by {data.n_features:,} columns is past the limit for a direct solver, "
+            f"which needs one of the two to be at most {LARGEST_FACTOR:,}."
+        )
+
+
+def _refactored(factor: Factor, columns: np.ndarray, penalty_root: np.ndarray) -> Factor:
+    """The factor for other `columns` in the same row space, with penalty rows beneath them."""
+    rank, k = columns.shape[1], factor.qty.shape[1]
+    stacked = np.block([[columns, factor.qty], [penalty_root, np.zeros((len(penalty_root), k))]])
+    upper = np.linalg.qr(stacked, mode="r")[:rank]
+    R = np.asfortranarray(upper[:, :rank])
+    return replace(factor, R=R, qty=upper[:, rank:], condition=triangular_condition(R))
+
+
+def _solve(data: Dataset, factor: Factor, penalty: np.ndarray | float) -> Solution:
+    """Back-substitute, refine where that is cheap or needed, and share among collinear columns."""
+    b, norms, p = solve_upper(factor.R, factor.qty), factor.norms, data.n_features
+    cheap = data.count * (p + data.n_targets) <= ALWAYS_REFINE_CELLS
+    error, steps, exact, gradient = solve_error(factor), 0, None, None
+    in_range = norms.max() < SMALLEST**-1 and (
+        factor.method != "qr" or not ((norms > 0) & (norms < SMALLEST)).any()
+    )
+    if (cheap or EPS * factor.condition**2 > TOLERATED_ERROR) and in_range:
+        exact = refine(data, factor, b, penalty, EPS / 4096 if cheap else TOLERATED_ERROR / 100)
+        b, error, steps, gradient = exact.coef[0], exact.error, exact.steps, exact.gradient
+    shared = factor.minimum_norm
+    coef, low = shared.expand(shared.whiten(b)), None
+    if exact is None or len(factor.dependent):
+        constants = intercepts(factor.shift, factor.offset, coef)
+    else:
+        constants, low = exact.intercept[0], np.vstack([exact.intercept[1], shared.expand(exact.coef[1])])
+    unit = factor.R / norms[factor.basis]
+    gradient = (
+        unit.T @ (factor.qty - factor.R @ b) if gradient is None else gradient / norms[factor.basis, None]
+    )
+    slope = np.abs(gradient).max(initial=0.0) / np.abs(unit.T @ factor.qty).max(initial=1e-300)
+    reason = "the scaled condition is about {:.2g}" if factor.method == "cholesky" else _QR_REASON
+    solver = factor.method + (" with refinement" if steps else "")
+    evidence = Evidence(
+        solver, reason.format(factor.condition), factor.rank, factor.condition, error, slope, iterations=steps
+    )
+    return Solution(coef, constants + 0.0, evidence, shared.groups, low=low)
+
+
+_QR_REASON = "the cross products could not decide the rank; the scaled condition is about {:.2g}"
+
+
+def solve_dual(dual: Dual, alpha: float) -> Solution | None:
+    """`coef = A.T @ inv(A @ A.T + alpha * I) @ y`, or None if that system is too ill-conditioned."""
+    n, diagonal = len(dual.gram), dual.gram.diagonal()
+    if not SMALLEST**2 < diagonal.min() <= diagonal.max() < SMALLEST**-2:
+        return None
+    # The intercept's direction is null and unused; filling it in makes the system definite.
+    system = dual.gram + np.outer(dual.ones, dual.ones * (diagonal.mean() * dual.centred))
+    system.flat[:: n + 1] += alpha
+    R, condition = scaled_cholesky(system)
+    if condition > DUAL_CONDITION:
+        return None
+    multipliers, coef, residuals = np.zeros_like(dual.targets), 0.0, dual.targets
+    steps = int(EPS * condition > TOLERATED_ERROR / 100)
+    for step in range(steps + 1):
+        change = solve_upper(R, solve_upper(R, residuals, transposed=True))
+        multipliers += change
+        coef = coef + dual.coefficients(change)
+        residuals = (
+            residuals - system @ change
+            if step == steps
+            else dual.targets - dual.fitted(coef) - alpha * multipliers
+        )
+    evidence = Evidence(
+        "dual cholesky" + " with refinement" * steps, "there are no more rows than columns",
+        None if alpha else n - dual.centred, condition**0.5, EPS * condition ** (0.5 if steps else 1),
+        float(np.abs(residuals).max() / np.abs(dual.targets).max(initial=1e-300)), iterations=steps,
+    )  # fmt: skip
+    coef = np.asarray(coef)
+    constants = intercepts(dual.shift, dual.offset, coef)
+    if alpha:
+        return Solution(coef, constants, evidence)
+    varying = dual.varies.nonzero()[0]
+    return Solution(
+        coef,
+        constants,
+        evidence,
+        [varying] if len(varying) > n - dual.centred else [],
+        root=dual.project(R.T),
+    )
+
+
+def _non_negative(data: Dataset, factor: Factor, alpha: float) -> Solution:
+    """Find the support by Lawson and Hanson's method on the factor, then solve exactly on it."""
+    from scipy.optimize import nnls
+
+    usable = np.concatenate([factor.basis, factor.dependent])
+    root = factor.root()[:, usable]
+    matrix = np.vstack([root, alpha**0.5 * np.eye(len(usable))]) if alpha else root
+    lengths, solutions = column_norms(matrix), []
+    for target in range(data.n_targets):
+        right = np.append(factor.qty[:, target], np.zeros(len(matrix) - factor.rank))
+        size = np.abs(right).max(initial=0.0)
+        found = (
+            nnls(matrix / lengths, right / size, maxiter=30 * len(usable))[0]
+            if size
+            else np.zeros(len(usable))
+        )
+        support = found > 64 * EPS
+        kept = np.append(np.arange(data.n_features), data.n_features + target)
+        single = replace(
+            factor, qty=factor.qty[:, [target]], shift=factor.shift[kept], offset=factor.offset[kept],
+            norms=factor.norms[kept], dependent=usable[:0],
+        )  # fmt: skip
+        one = Dataset(data.design, data.targets[:, target], data.weights)
+        while True:
+            count = int(support.sum())
+            chosen = replace(single, basis=usable[support], combinations=np.empty((count, 0)))
+            solution = _solve(one, _refactored(chosen, root[:, support], alpha**0.5 * np.eye(count)), alpha)
+            if (solution.coef >= 0).all():
+                break
+            support &= solution.coef[usable, 0] > 0
+        solutions.append(solution)
+    worst = max((solution.evidence for solution in solutions), key=lambda evidence: evidence.error or 0.0)
+    evidence = replace(
+        worst,
+        solver=f"active set, then {worst.solver}",
+        reason="coefficients must not be negative",
+        rank=factor.rank,
+    )
+    coef, constants = np.hstack([s.coef for s in solutions]), np.concatenate([s.intercept for s in solutions])
+    return Solution(coef, constants, evidence, factor.minimum_norm.groups, factor)

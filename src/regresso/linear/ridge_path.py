@@ -1,0 +1,264 @@
+"""Every ridge penalty from one decomposition, with exact leave-one-out and GCV scores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from regresso.linalg.dataset import Dataset
+from regresso.linalg.design import Rows
+from regresso.linalg.dual import Dual
+from regresso.linalg.factor import EPS, Factor, column_norms, factorise, solve_upper
+from regresso.linalg.moments import Moments
+from regresso.linear.direct import least_squares, require_factorable, solve_dual
+from regresso.linear.solution import Solution
+
+# An ordinary SVD is good to EPS times this ratio of the largest singular value to the smallest.
+SINGULAR_SPREAD = 1e6
+# Below this, `1 - leverage` has lost too many digits to cancellation, and is found another way.
+LEAST_SLACK = 1e-5
+
+
+class RidgePath(ABC):
+    """`Xc = U @ diag(sqrt(squares)) @ V.T` and `projected = U.T @ yc`.
+
+    Results have the axes (rows or features, penalties, targets).
+    """
+
+    data: Dataset
+    centred: bool
+    shift: np.ndarray
+    offset: np.ndarray
+    squares: np.ndarray
+    projected: np.ndarray
+    factor: Factor | None = None
+
+    @abstractmethod
+    def coefficients(self, alphas: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def solve(self, alpha: float) -> Solution:
+        """The fit at one penalty, to full accuracy."""
+
+    @abstractmethod
+    def _each_block(
+        self, visit: Callable[[Rows, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """Sum `visit(rows, U, residuals, slack)`: those of least squares, with `slack = 1 - leverage`."""
+
+    def degrees_of_freedom(self, alphas: np.ndarray) -> np.ndarray:
+        return self.centred + (self.squares / (self.squares + alphas[:, None])).sum(axis=1)
+
+    def _shrinkage(self, alphas: np.ndarray) -> np.ndarray:
+        return alphas / (self.squares[:, None] + alphas)
+
+    def leave_one_out(self, alphas: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """Weighted sums of squared leave-one-out errors. `out` receives each row's error.
+
+        Residual and slack are each the least-squares value plus what the penalty gives back, so neither
+        is a difference of near-equal numbers, even at leverage 1.
+        """
+        shrinkage = self._shrinkage(alphas)
+        given_back = (shrinkage[:, :, None] * self.projected[:, None, :]).reshape(
+            len(shrinkage), len(alphas) * self.data.n_targets
+        )
+
+        def visit(rows: Rows, U: np.ndarray, residuals: np.ndarray, slack: np.ndarray) -> np.ndarray:
+            errors = (U @ given_back).reshape(len(U), len(alphas), -1)
+            errors += residuals[:, None, :]
+            slacks = np.square(U) @ shrinkage
+            slacks += slack[:, None]
+            with np.errstate(invalid="ignore", divide="ignore"):  # A single row has no others to learn from.
+                errors /= slacks[:, :, None]
+            if out is not None:
+                scale = self.data.root_weights(rows)
+                out[rows] = errors if scale is None else errors / scale[:, None, None]
+            flat = errors.reshape(len(U), -1)
+            return np.einsum("ij,ij->j", flat, flat).reshape(errors.shape[1:])
+
+        return self._each_block(visit)
+
+    def generalised_cross_validation(self, alphas: np.ndarray) -> np.ndarray:
+        """`RSS / (1 - df / n)**2`, on the scale of `leave_one_out`."""
+        shrinkage, n = self._shrinkage(alphas), self.data.count
+        least = self._each_block(lambda rows, U, residuals, slack: np.square(residuals).sum(axis=0))
+        left = n - self.centred - len(self.squares) + shrinkage.sum(axis=0)
+        return (least + np.square(shrinkage.T) @ np.square(self.projected)) * (n / left[:, None]) ** 2
+
+    def errors(self, coef: np.ndarray, rows: Rows) -> np.ndarray:
+        """`y - prediction` on any rows of the design, for `coef` from `coefficients`."""
+        p = self.data.n_features
+        flat = coef.reshape(p, -1)
+        fitted = self.data.design.block(rows, self.data.x_shift(self.shift)) @ flat - self.offset[:p] @ flat
+        targets = (self.data.targets[rows] - self.shift[p:]) - self.offset[p:]
+        return targets[:, None, :] - fitted.reshape(-1, *coef.shape[1:])
+
+
+def ridge_path(data: Dataset, intercept: bool = True, moments: Moments | None = None) -> RidgePath:
+    require_factorable(data)
+    if data.n_features >= data.count and (path := _DualPath.of(data, intercept)):
+        return path
+    return _PrimalPath(data, factorise(data, intercept, moments))
+
+
+def _graded_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`U, s, V` of a square matrix, with small singular values right even if its columns differ in scale."""
+    if not matrix.size:
+        return matrix, np.empty(0), matrix
+    if np.ptp(np.log10(column_norms(matrix))) < 3:
+        U, s, Vt = linalg.svd(matrix, check_finite=False)
+        if s[0] < SINGULAR_SPREAD * s[-1]:
+            return U, s, Vt.T
+    s, U, V, work, _, _ = lapack.dgejsv(
+        matrix, joba=2, jobr=0, jobp=0
+    )  # One-sided Jacobi (Drmač and Veselić 2008).
+    return U, s * (work[0] / work[1]), V
+
+
+class _PrimalPath(RidgePath):
+    factor: Factor
+
+    def __init__(self, data: Dataset, factor: Factor) -> None:
+        self.data, self.factor, self.centred = data, factor, factor.centred
+        self.shift, self.offset = factor.shift, factor.offset
+        matrix = (
+            factor.R @ factor.minimum_norm.unwhiten(np.eye(factor.rank))
+            if len(factor.dependent)
+            else factor.R
+        )
+        self._left, self._singular, self._right = _graded_svd(matrix)
+        self.squares, self.projected = self._singular**2, self._left.T @ factor.qty
+
+    def coefficients(self, alphas: np.ndarray) -> np.ndarray:
+        gains = self._singular[:, None] / (self.squares[:, None] + alphas)
+        shape = (len(alphas), self.data.n_targets)
+        z = self._right @ (gains[:, :, None] * self.projected[:, None, :]).reshape(
+            len(gains), shape[0] * shape[1]
+        )
+        return self.factor.minimum_norm.expand(z).reshape(-1, *shape)
+
+    def solve(self, alpha: float) -> Solution:
+        return least_squares(self.data, alpha, intercept=self.centred, factor=self.factor)
+
+    @cached_property
+    def _to_left(self) -> np.ndarray:
+        """`U = Xc @ _to_left`."""
+        transform = np.zeros((self.data.n_features, self.factor.rank))
+        transform[self.factor.basis] = solve_upper(self.factor.R, self._left)
+        return transform
+
+    def _rows(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For a block: `U`, the intercept's unit column, and the least-squares residuals."""
+        data, p = self.data, self.data.n_features
+        U = data.design.block(rows, data.x_shift(self.shift)) @ self._to_left
+        U -= self.offset[:p] @ self._to_left
+        residuals = (data.targets[rows] - self.shift[p:]) - self.offset[p:] - U @ self.projected
+        ones = np.full(len(U), self.centred / self.factor.weight**0.5)
+        if (scale := data.root_weights(rows)) is not None:
+            U *= scale[:, None]
+            return U, ones * scale, residuals * scale[:, None]
+        return U, ones, residuals
+
+    def _each_block(
+        self, visit: Callable[[Rows, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        interpolates = self.factor.rank + self.centred >= self.data.count
+        least = max(
+            LEAST_SLACK, 1e4 * EPS * self.factor.condition ** (1 if self.factor.method == "qr" else 2)
+        )
+        tight: list[np.ndarray] = []
+
+        def of_block(rows: Rows) -> np.ndarray:
+            U, ones, residuals = self._rows(rows)
+            if interpolates:
+                return visit(rows, U, np.zeros_like(residuals), np.zeros(len(U)))
+            slack = 1 - ones**2 - np.einsum("ij,ij->i", U, U)
+            if (loose := slack > least).all():
+                return visit(rows, U, residuals, slack)
+            rows = _positions(rows)
+            tight.append(rows[~loose])
+            return (
+                visit(rows[loose], U[loose], residuals[loose], slack[loose]) if loose.any() else np.zeros(())
+            )
+
+        self._to_left  # noqa: B018 (computed once, before the threads share it)
+        sums = self.data.sum_blocks(of_block, max(512, 32_768 // (self.factor.rank + 1)))
+        return sums + visit(*self._tight_rows(np.sort(np.concatenate(tight)))) if tight else sums
+
+    def _tight_rows(self, tight: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Slack and residual of rows whose leverage is nearly 1, from the other rows alone.
+
+        The hat matrix has `H @ H = H` and `H @ r = 0`, so `1 - H[i, i] = sum(H[j, i]**2) / H[i, i]` and
+        `r[i] = -sum(H[j, i] * r[j]) / H[i, i]`, both over `j != i`.
+        """
+        own, own_ones, _ = self._rows(tight)
+        own = np.column_stack([own, own_ones])
+
+        def hats(
+            blocks: Iterator[Rows], right: np.ndarray
+        ) -> Iterator[tuple[Rows, np.ndarray, np.ndarray, np.ndarray]]:
+            for rows in blocks:
+                U, ones, residuals = self._rows(rows)
+                U = np.column_stack([U, ones])
+                yield rows, U, U @ right, residuals
+
+        # U is orthonormal only to the factor's accuracy; one correction removes that from H.
+        overlap = sum(
+            self.data.map_blocks(lambda blocks: sum(U.T @ hat for _, U, hat, _ in hats(blocks, own.T)))
+        )
+        right = 2 * own.T - overlap
+
+        def sums_of(blocks: Iterator[Rows]) -> np.ndarray:
+            sums = np.zeros((len(tight), 1 + self.data.n_targets))
+            for rows, _, hat, residuals in hats(blocks, right):
+                hat[_positions(rows)[:, None] == tight] = 0.0
+                sums += np.column_stack([np.square(hat).sum(axis=0), hat.T @ residuals])
+            return sums
+
+        sums = sum(self.data.map_blocks(sums_of)) / np.square(own).sum(axis=1, keepdims=True)
+        sums[sums[:, 0] < (64 * EPS * self.factor.condition) ** 2] = 0.0
+        return tight, own[:, :-1], -sums[:, 1:], sums[:, 0]
+
+
+def _positions(rows: Rows) -> np.ndarray:
+    return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+
+
+class _DualPath(RidgePath):
+    def __init__(self, data: Dataset, dual: Dual, squares: np.ndarray, left: np.ndarray) -> None:
+        self.data, self._dual, self.centred = data, dual, dual.centred
+        self.shift, self.offset = dual.shift, dual.offset
+        self.squares, self._left, self.projected = squares, left, left.T @ dual.targets
+
+    @classmethod
+    def of(cls, data: Dataset, intercept: bool) -> "_DualPath | None":
+        """None if the rows' cross products have lost the small directions."""
+        dual = Dual(data, intercept)
+        if data.count <= intercept or not np.isfinite(dual.gram).all():
+            return None
+        squares, left = linalg.eigh(dual.gram, driver="evd", check_finite=False)
+        squares, left = squares[int(intercept) :], left[:, int(intercept) :]
+        if not squares[0] > EPS * squares[-1]:
+            return None
+        # A leave-one-out error divides by the inverse's diagonal, which bears the rounding of the whole.
+        least = (np.square(left) @ (squares[0] / squares)).min()
+        return cls(data, dual, squares, left) if EPS * squares[-1] / squares[0] < 1e-8 * least else None
+
+    def coefficients(self, alphas: np.ndarray) -> np.ndarray:
+        gains = self.projected[:, None, :] / (self.squares[:, None] + alphas)[:, :, None]
+        return self._dual.coefficients(self._left @ gains.reshape(len(gains), -1)).reshape(
+            -1, *gains.shape[1:]
+        )
+
+    def solve(self, alpha: float) -> Solution:
+        return solve_dual(self._dual, alpha) or least_squares(self.data, alpha, intercept=self.centred)
+
+    def _each_block(
+        self, visit: Callable[[Rows, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        return visit(
+            self.data.used_rows(), self._left, np.zeros_like(self._dual.targets), np.zeros(len(self._left))
+        )

@@ -1,0 +1,88 @@
+"""Choosing a ridge penalty: K-fold scores along a path, and a grid that grows to hold the best one."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from regresso.linalg.dataset import Dataset
+from regresso.linalg.moments import Moments, complements
+from regresso.linalg.threads import map_pieces
+from regresso.linear.ridge_path import RidgePath, ridge_path
+
+Split = tuple[np.ndarray, np.ndarray]
+
+STEPS_PER_DECADE = 4
+# This many decades beyond the spectrum, a penalty no longer changes the fit.
+MARGIN_DECADES = 6
+
+
+def training_moments(data: Dataset, splits: Sequence[Split]) -> list[Moments] | None:
+    """Each training set's moments from one pass, if each is the rest of a partition into test sets."""
+    labels = np.full(data.n_rows, -1, dtype=np.int32)
+    for fold, (_, test) in enumerate(splits):
+        labels[test] = fold
+    if len(splits) < 2 or labels.min() < 0 or sum(len(test) for _, test in splits) != data.n_rows:
+        return None
+    for fold, (train, _) in enumerate(splits):
+        if not np.array_equal(np.bincount(train, minlength=data.n_rows), labels != fold):
+            return None
+    return complements(data.fold_moments(labels, len(splits)))
+
+
+def fold_paths(data: Dataset, splits: Sequence[Split], intercept: bool) -> list[RidgePath]:
+    """The path of each split's training rows."""
+    small = len(splits) * data.n_features**2 < 2**25 and data.count > data.n_features
+    moments = training_moments(data, splits) if small else None
+    return [
+        ridge_path(data.restricted(train), intercept, moments[fold] if moments else None)
+        for fold, (train, _) in enumerate(splits)
+    ]
+
+
+def held_out_squares(
+    path: RidgePath, coef: np.ndarray, test: np.ndarray, weights: np.ndarray | None
+) -> np.ndarray:
+    """Weighted sums of squared errors on the rows `test`, by penalty and target."""
+
+    def of_piece(piece: slice) -> np.ndarray:
+        squares = np.square(path.errors(coef, test[piece]))
+        return squares.sum(axis=0) if weights is None else np.tensordot(weights[test[piece]], squares, 1)
+
+    design = path.data.design
+    return sum(
+        map_pieces(of_piece, len(test), min(design.block_rows, 2048), design.cells_per_row),
+        np.zeros(coef.shape[1:]),
+    )
+
+
+def grow_grid(
+    losses: Callable[[np.ndarray], np.ndarray], squares: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Penalties and their `losses` (a row each), extended until every column's best is inside or settled.
+
+    The grid starts across the design's squared singular values, where penalties take effect, whatever the units.
+    """
+    if not len(squares):
+        return np.ones(1), losses(np.ones(1))
+    ends = (
+        np.clip(np.log10(np.clip([squares.min(), squares.max()], 1e-290, None)), -290, 290) * STEPS_PER_DECADE
+    )
+    low, high = int(np.floor(ends[0] + 0.01)), int(np.ceil(ends[1] - 0.01))
+    # Tall data wants a penalty far below its spectrum, so the first look reaches further that way.
+    steps = np.arange(low - 5 * STEPS_PER_DECADE, high + STEPS_PER_DECADE + 1)
+    floor, ceiling = low - 2 * MARGIN_DECADES * STEPS_PER_DECADE, high + MARGIN_DECADES * STEPS_PER_DECADE
+    found = losses(10.0 ** (steps / STEPS_PER_DECADE))
+    more = np.arange(1, 3 * STEPS_PER_DECADE + 1)
+    while True:
+        best = found.argmin(axis=0)
+        if (best == 0).any() and steps[0] > floor:
+            added = steps[0] - more
+        elif (best == len(steps) - 1).any() and steps[-1] < ceiling:
+            added = steps[-1] + more
+        else:
+            return 10.0 ** (steps / STEPS_PER_DECADE), found
+        steps, found = (
+            np.append(steps, added),
+            np.concatenate([found, losses(10.0 ** (added / STEPS_PER_DECADE))]),
+        )
+        steps, found = np.sort(steps), found[np.argsort(steps)]

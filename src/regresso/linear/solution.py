@@ -1,0 +1,59 @@
+"""What a linear solver returns: the coefficients, and the evidence that they are right."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from regresso.errors import listing
+from regresso.linalg.factor import Factor
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """How a fit was found. A figure that the solver does not have is None.
+
+    `condition` is that of the centred columns scaled to length 1, `error` the estimated normwise relative
+    error of the scaled coefficients, and `gradient_norm` is relative to the gradient at zero.
+    """
+
+    solver: str
+    reason: str
+    rank: int | None = None
+    condition: float | None = None
+    error: float | None = None
+    gradient_norm: float | None = None
+    duality_gap: float | None = None
+    iterations: int = 0
+    converged: bool = True
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`coef` has a row per feature and a column per target.
+
+    `groups` holds the sets of columns that depend on each other. `root` has the singular values of the
+    centred design. `low` is what rounding took from `[intercept; coef]`, where refinement found it.
+    """
+
+    coef: np.ndarray
+    intercept: np.ndarray
+    evidence: Evidence
+    groups: list[np.ndarray] = field(default_factory=list)
+    factor: Factor | None = None
+    root: np.ndarray | None = None
+    low: np.ndarray | None = None
+
+    def dependence(self, names: Sequence[str]) -> list[str]:
+        """One sentence for each set of collinear columns."""
+        return [
+            f"{listing(dict.fromkeys(names[column] for column in group))} depend on each other, "
+            "so they share their effect by minimum norm."
+            for group in self.groups
+        ]
+
+
+def intercepts(shift: np.ndarray, offset: np.ndarray, coef: np.ndarray) -> np.ndarray:
+    """Those that put each fit through the centre, `shift + offset`, of `[X, y]`."""
+    p = len(coef)
+    return (shift[p:] - shift[:p] @ coef) + (offset[p:] - offset[:p] @ coef)
