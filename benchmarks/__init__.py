@@ -1,0 +1,1 @@
+"""Time regresso beside the installed peers: `python -m benchmarks --help`."""
