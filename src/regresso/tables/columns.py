@@ -14,12 +14,15 @@ if TYPE_CHECKING:
     import polars as pl
 
 
+_DATE_NAME = re.compile(r"(?i:(?<![a-z])(?<!to[-_ ])(?:date|datum|fecha)(?![a-z]))|(?<!To)Date(?![a-z])")
+
+
 @dataclass(frozen=True)
 class Cells:
     """A NumPy array of numbers or of datetime64, or a Polars series of strings.
 
-    `labels` marks strings that their source holds as categories; `finite` numbers known to hold no
-    infinity; `decimal` the mark with which numbers were written in a text file.
+    `labels` marks strings that their source holds as categories; `finite` numbers that are known to hold
+    no infinity and are to be used in their own dtype; `decimal` is the mark that a text file gave them.
     """
 
     values: Any
@@ -52,8 +55,10 @@ def _typed(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
             return Column(request.name, "date", days), ColumnType("date")
         if values.dtype.kind != "M" and request.kind in (None, "number"):
             values = _without_markers(values, request)
-            if not cells.finite and (infinite := np.isinf(values)).any():
-                raise request.infinite(int(infinite.argmax()), values[infinite][0])
+            if not cells.finite:
+                values = values if values.dtype.kind == "f" else values.astype(np.float64)
+                if (infinite := np.isinf(values)).any():
+                    raise request.infinite(int(infinite.argmax()), values[infinite][0])
             return Column(request.name, "number", values), ColumnType("number", decimal=cells.decimal)
         # The text made here has a decimal point, whatever the rest of the source has.
         options = replace(request.origin.options, decimal=".")
@@ -70,6 +75,15 @@ def _typed(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
 
 def typed_column(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
     column, column_type = _typed(cells, request)
+    if column.kind == "number" and not request.kind and _DATE_NAME.search(request.name):
+        from regresso.tables.dates import numbered_days
+
+        days = numbered_days(column.values, declared=False)
+        if np.array_equal(np.isnan(days), column.missing()) and not np.isnan(days).all():
+            request.notes.append(
+                f"Read the numbers in `{request.name}` as dates (Excel serials or YYYYMMDD)."
+            )
+            column, column_type = Column(request.name, "date", days), ColumnType("date")
     return column, replace(column_type, missing=request.missing)
 
 

@@ -1,6 +1,6 @@
 """Dates and times as people write them, to days since 1970."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -30,8 +30,12 @@ _PLAIN_FORMS = (
     (rf"^([0-9]{{1,2}})/{_CENTURY_YEAR}$", "${2}|${1}|1"),
 )
 # A short year needs slashes or padding, or version 1.2.10 would be a date.
-_ORDERED = r"^(?:[0-9]{1,2}[-/.] ?[0-9]{1,2}[-/.] ?[0-9]{4}|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2}|(?:[0-9]{2}[-.]){2}[0-9]{2})$"
+_ORDERED = (
+    r"^(?:[0-9]{1,2}[-/.] ?[0-9]{1,2}[-/.] ?[0-9]{4}"
+    r"|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2}|(?:[0-9]{2}[-.]){2}[0-9]{2})$"
+)
 _ORDERS = {"dmy": "${3}|${2}|${1}", "mdy": "${3}|${1}|${2}", "ymd": "${1}|${2}|${3}"}
+_PACKED = r"^([12][0-9]{3})([0-9]{2})([0-9]{2})\.0$"
 _ISO_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.fZ")
 
 
@@ -40,8 +44,9 @@ class Dates:
     """`values` is NaN where a text is no date. `doubt` is one that another order would change."""
 
     values: np.ndarray
-    order: str | None = None
-    doubt: int | None = None
+    order: str | None
+    dotted: bool
+    doubt: int | None
 
 
 def _microseconds(moments: pl.Series) -> np.ndarray:
@@ -50,10 +55,11 @@ def _microseconds(moments: pl.Series) -> np.ndarray:
 
 def iso_days(cells: pl.Series) -> np.ndarray | None:
     """The quick way, for a column wholly in one ISO form."""
-    if not cells.drop_nulls().head(20).str.contains("^[0-9]{4}-[0-9]{2}-[0-9]{2}").all():
+    first = cells.drop_nulls().head(1)
+    if not first.str.contains("^[0-9]{4}-[0-9]{2}-[0-9]{2}").any():
         return None
     for form in _ISO_FORMATS:
-        if cells.drop_nulls().head(1).str.to_datetime(form, strict=False).null_count() == 0:
+        if first.str.to_datetime(form, strict=False).null_count() == 0:
             moments = cells.str.to_datetime(form, time_unit="us", strict=False)
             # The parser would also take 23-01-02 as a date in the year 23.
             if moments.null_count() == cells.null_count() and (moments.dt.year() >= 1000).all():
@@ -93,58 +99,80 @@ def _readings(dates: pl.Series) -> dict[str, np.ndarray]:
     return {order: _midnights(parts.str.replace(three, form)) for order, form in _ORDERS.items()}
 
 
-def _best_orders(readings: dict[str, np.ndarray]) -> list[str]:
-    valid = {order: np.count_nonzero(~np.isnan(days)) for order, days in readings.items()}
-    best = [order for order in valid if valid[order] == max(valid.values())]
-    return best if best == ["ymd"] else [order for order in best if order != "ymd"]
+def _possible_orders(readings: dict[str, np.ndarray]) -> list[str]:
+    """The orders that read most cells."""
+    valid = {order: days[~np.isnan(days)] for order, days in readings.items()}
+    most = max(map(len, valid.values()))
+    best = [order for order in valid if len(valid[order]) == most]
+    # Most short dates can be read year first. That is a rival only if it brings them much closer together.
+    if len(best) > 1 and "ymd" in best and not (most and 2 * np.ptp(valid["ymd"]) < np.ptp(valid[best[0]])):
+        best.remove("ymd")
+    return best
 
 
-def _outside_order(request: Request, cell: str) -> str | None:
-    """The order of a column that reads both ways: the file's, the only one used with dots, or training's."""
+def _outside_order(request: Request, dotted: bool) -> str | None:
+    """The order of a column that reads both ways: the file's, training's, or the one used with dots."""
     sample = pl.Series(request.origin.sample(), dtype=pl.String).str.strip_chars().str.to_lowercase()
     readings = _readings(_calendar_part(sample))
     day_first, month_first = (~np.isnan(readings[order]) for order in ("dmy", "mdy"))
     if (day_first > month_first).any() != (month_first > day_first).any():
         return "dmy" if (day_first > month_first).any() else "mdy"
-    return "dmy" if "." in cell else request.known and request.known.date_order
+    known = request.known
+    if known and known.date_order and (known.dotted or not dotted):
+        return known.date_order
+    return "dmy" if dotted else None
+
+
+def _ordered(dates: pl.Series, request: Request) -> Dates:
+    """Dates that are three numbers whose order must be found, in microseconds."""
+    readings = _readings(dates)
+    dotted = "." in dates.filter(dates.str.contains(_ORDERED))[0]
+    best = _possible_orders(readings)
+    order = request.origin.options.date_order
+    trained = request.known.date_order if request.known else None
+    if not order and trained == "ymd" and not np.isnan(readings["ymd"]).all():
+        order = trained
+    differs = np.any([np.abs(readings[other] - readings[best[0]]) > 0 for other in best], axis=0)
+    if not order and differs.any():
+        order = (trained if trained in best else None) if "ymd" in best else _outside_order(request, dotted)
+        if order not in best:
+            return Dates(readings[best[0]], None, dotted, int(differs.argmax()))
+        request.notes.append(f"Read the dates in `{request.name}` as {order}; --date-order sets the order.")
+    order = order or (best[0] if len(best) == 1 else None)
+    return Dates(readings[order or best[0]], order, dotted, None)
+
+
+def _unordered(dates: pl.Series) -> np.ndarray:
+    for form, rewritten in _PLAIN_FORMS:
+        dates = dates.str.replace(form, rewritten)
+    return _midnights(dates)
+
+
+def any_date(texts: pl.Series) -> bool:
+    dates = _calendar_part(texts.str.to_lowercase())
+    return dates.str.contains(_ORDERED).any() or not np.isnan(_unordered(dates)).all()
 
 
 def parse_dates(cells: Distinct, request: Request) -> Dates:
     texts = cells.texts.str.to_lowercase()
-    dates = plain = _calendar_part(texts)
-    for form, rewritten in _PLAIN_FORMS:
-        plain = plain.str.replace(form, rewritten)
-    midnights = _midnights(plain)
-    order = doubt = None
+    dates = _calendar_part(texts)
+    found = Dates(_unordered(dates), None, False, None)
+    moments = found.values
     if dates.str.contains(_ORDERED).any():
-        readings = _readings(dates)
-        best = _best_orders(readings)
-        order = request.origin.options.date_order or (best[0] if len(best) == 1 else None)
-        # Dates such as 03/01/23 may also be year first, which only training or the option can say.
-        remembered = request.known and request.known.date_order
-        if remembered == "ymd" and not (request.origin.options.date_order or np.isnan(readings["ymd"]).any()):
-            order = "ymd"
-        differs = np.abs(readings["dmy"] - readings["mdy"]) > 0
-        if order is None and differs.any():
-            position = int(differs.argmax())
-            order = _outside_order(request, dates[position])
-            doubt = None if order else position
-            if order:
-                request.notes.append(f"Read the dates in `{request.name}` as {order}; --date-order sets it.")
-        midnights = np.where(np.isnan(midnights), readings[order or "dmy"], midnights)
-    if texts.str.contains(":", literal=True).any() and not np.isnan(midnights).all():
-        midnights = midnights + _clock(texts)
-    return Dates(midnights / _MICROSECONDS_A_DAY, order, doubt)
+        found = _ordered(dates, request)
+        moments = np.where(np.isnan(moments), found.values, moments)
+    if texts.str.contains(":", literal=True).any() and not np.isnan(moments).all():
+        moments = moments + _clock(texts)
+    return replace(found, values=moments / _MICROSECONDS_A_DAY)
 
 
 def numbered_days(numbers: np.ndarray, *, declared: bool) -> np.ndarray:
-    """Excel serials and YYYYMMDD numbers. Undeclared serials must fall in 1927 to 2119, unlike a bare year."""
+    """Excel serials and YYYYMMDD numbers. Undeclared serials must fall in 1927 to 2119, as no year does."""
+    numbers = numbers.astype(np.float64)
     low, high = (1, 2_958_466) if declared else (10_000, 80_000)
     # Excel counts a 29 February 1900 that never was.
     serials = np.where((numbers >= low) & (numbers < high), numbers - _EXCEL_1970 + (numbers < 60), np.nan)
-    packed = (
-        pl.Series(numbers)
-        .cast(pl.String)
-        .str.replace(r"^([12][0-9]{3})([0-9]{2})([0-9]{2})\.0$", "${1}|${2}|${3}")
-    )
+    if not (numbers >= 1e7).any():
+        return serials
+    packed = pl.Series(numbers).cast(pl.String).str.replace(_PACKED, "${1}|${2}|${3}")
     return np.where(np.isnan(serials), _midnights(packed) / _MICROSECONDS_A_DAY, serials)

@@ -1,10 +1,9 @@
-"""CSV and its relatives. Polars reads a regular file; the csv module reads the rest, or says what is wrong."""
+"""CSV and its relatives. Polars reads a regular file; the csv module reads the rest, or finds the fault."""
 
 import csv
-import io
 import mmap
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -16,17 +15,19 @@ import polars as pl
 
 from regresso.errors import DataError, counted
 from regresso.tables.columns import Cells
-from regresso.tables.layout import data_rows, find_layout, keep
+from regresso.tables.layout import find_layout
 from regresso.tables.numbers import EITHER_WAY
 from regresso.tables.options import ReadOptions
 from regresso.tables.source import SAMPLE_ROWS, Source, check_width
+from regresso.tables.totals import data_rows, keep
 
 Content = bytes | mmap.mmap
 
 _MAX_CELL = 10_000_000
 _SAMPLE_BYTES = 1 << 16
 _DELIMITERS = "\t;|,"
-_QUOTED = r'"[^"]*"'
+_SAMPLE_CELLS = 100_000
+_QUOTED = r'(^|[\t\n;|, ])(?:"[^"]*")+'
 _PLAIN_DECIMAL = re.compile(r"[-+]?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?")
 
 
@@ -41,7 +42,9 @@ def _decode(content: Content, label: str, encoding: str | None) -> tuple[Content
         return content, []
     from charset_normalizer import from_bytes
 
-    match = from_bytes(bytes(content), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    # A few rows of symbols look like noise in any encoding, so only validity counts, and UTF-8 comes first.
+    matches = from_bytes(bytes(content), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=np.inf)
+    match = min(matches, key=lambda match: "utf_8" not in match.could_be_from_charset, default=None)
     if match is None:
         raise DataError(
             f"Cannot read {label} as text. Name its encoding with --encoding, or save it as UTF-8."
@@ -54,7 +57,9 @@ def _decode(content: Content, label: str, encoding: str | None) -> tuple[Content
 
 def _sniff(head: str) -> str:
     """The delimiter. Quoted text and lines that hold no candidate would only mislead the sniffer."""
-    lines = [re.sub(f"[^{_DELIMITERS}]", "", line) for line in re.sub(_QUOTED, "", head).split("\n")]
+    if re.fullmatch(f"[^\n{_DELIMITERS}]+" + r"(\n(-?[0-9.]+(,[0-9]*)?)?\r?)+", head) and "," in head:
+        return ";"  # One name over numbers: their commas are decimal marks.
+    lines = [re.sub(f"[^{_DELIMITERS}]", "", line) for line in re.sub(_QUOTED, r"\1", head).split("\n")]
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_DELIMITERS)
     try:
@@ -89,13 +94,16 @@ class DelimitedSource(Source):
         head = text[:_SAMPLE_BYTES].decode("utf-8-sig", "ignore")
         declared = re.match(r'(?i)"?sep=([\t -~])"?[,;\t]*\r?\n', head)
         self.delimiter = options.delimiter or (declared[1] if declared else _sniff(head))
-        self._top = 1 if declared else 0
+        # Polars takes no notice of a quote that follows a space.
+        self._padded = self.delimiter == " " or f'{self.delimiter} "' in re.sub(r'(?<! )"[^"]*"', "", head)
 
         lines, rows = [], []
-        for line, row in islice(self._records(self._top), SAMPLE_ROWS):
+        for line, row in islice(self._records(1 if declared else 0), SAMPLE_ROWS):
             check_width(len(row), label)
             lines.append(line)
             rows.append(row)
+            if len(rows) >= 20 and len(rows) * len(row) > _SAMPLE_CELLS:
+                break
         if not any(cell.strip() for row in rows for cell in row):
             raise DataError(f"There are no columns and no rows in {label}: it is empty.")
         self._layout = layout = find_layout(rows, lambda row: f"line {lines[row]}")
@@ -117,8 +125,7 @@ class DelimitedSource(Source):
         csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL))
         spaced = self.delimiter == " "
         lines = (line.strip(" \r\n") + "\n" if spaced else line for line in islice(self._lines(), skip, None))
-        padded = spaced or f'{self.delimiter} "'.encode() in self._content[:_SAMPLE_BYTES]
-        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=padded, strict=True)
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self._padded, strict=True)
         line = skip + 1
         try:
             for row in reader:
@@ -142,7 +149,7 @@ class DelimitedSource(Source):
 
     def _read_quickly(self, floats: set[int]) -> _Body | None:
         """None unless every row is regular. All columns are parsed, or Polars would pass over a long row."""
-        if self._first_line is None or self.delimiter == " ":
+        if self._first_line is None or self._padded:
             return None
         schema = {str(index): pl.Float64 if index in floats else pl.String for index in range(self._width)}
         try:
@@ -160,21 +167,18 @@ class DelimitedSource(Source):
         if any(column.null_count() < grid.height for column in grid[:, self._needed :]):
             return None
         body = self._find_data(grid)
+        # Polars fills a short row without a word, so a row that ends in a null must have its fields counted.
         last = grid.to_series(self._needed - 1)
-        if last.null_count() and self._needed > 1:  # Polars fills a short row without a word.
-            suspects = body.rows[last.is_null().to_numpy()[body.rows]]
-            if len(suspects):
-                lines = pl.scan_lines(self._scanned, glob=False).collect().to_series()[self._first_line - 1 :]
-                if len(lines) != grid.height:
-                    return None
-                gaps = (
-                    lines.gather(suspects)
-                    .str.replace_all(_QUOTED, "")
-                    .str.count_matches(self.delimiter, literal=True)
-                )
-                if (gaps < self._needed - 1).any():
-                    return None
-        return body
+        suspects = body.rows[last.is_null().to_numpy()[body.rows]] if last.null_count() else body.rows[:0]
+        if not len(suspects):
+            return body
+        lines = pl.scan_lines(self._scanned, glob=False).collect().to_series()[self._first_line - 1 :]
+        if len(lines) != grid.height:
+            return None
+        bare = lines.gather(suspects).str.replace_all(_QUOTED, "${1}")
+        return (
+            body if (bare.str.count_matches(self.delimiter, literal=True) >= self._needed - 1).all() else None
+        )
 
     def _read_carefully(self) -> _Body:
         records = self._records(self._first_line - 1) if self._first_line else iter(())
@@ -190,20 +194,16 @@ class DelimitedSource(Source):
         for record in body.rows:
             if sizes[record] != self._needed and (sizes[record] or self._needed > 1):
                 raise DataError(
-                    f"In {self.label}, {self._line(body.grid, record)}: the row has {counted(sizes[record], 'field')}, "
-                    f"but the header has {self._needed}. Correct the row and put quotes around any cell that "
-                    f"holds {self.delimiter!r}, or give the right separator with --delimiter."
+                    f"In {self.label}, {self._line(body.grid, record)}: the row has "
+                    f"{counted(sizes[record], 'field')}, but the header has {self._needed}. Correct the row, "
+                    f"put quotes around any cell that holds {self.delimiter!r}, or give --delimiter."
                 )
         return body
 
-    def _load(self, floats: set[int]) -> pl.DataFrame:
-        """The data rows, with no column but `floats` already parsed."""
-        parsed = self._body and {
-            index for index, dtype in enumerate(self._body.grid.dtypes) if dtype != pl.String
-        }
-        if self._body is None or (parsed and not parsed <= floats):
-            padded = f'{self.delimiter} "'.encode() in self._content[:_SAMPLE_BYTES]
-            self._body = (None if padded else self._read_quickly(floats)) or self._read_carefully()
+    def _load(self, texts: Iterable[int], floats: set[int]) -> pl.DataFrame:
+        """The data rows. Columns at `texts` are strings; those at `floats` are parsed, if they can be."""
+        if self._body is None or any(self._body.grid.to_series(at).dtype != pl.String for at in texts):
+            self._body = self._read_quickly(floats) or self._read_carefully()
         return keep(self._body.grid, self._body.rows)
 
     def _holds_decimals(self, position: int) -> bool:
@@ -222,7 +222,7 @@ class DelimitedSource(Source):
         floats = {
             at for name, at in positions.items() if large and name not in as_text and self._holds_decimals(at)
         }
-        grid = self._load(floats)
+        grid = self._load(set(positions.values()) - floats, floats)
         columns = (grid.to_series(positions[name]) for name in names)
         return [
             Cells(column) if column.dtype == pl.String else Cells(column.to_numpy(), decimal=".")
@@ -230,7 +230,7 @@ class DelimitedSource(Source):
         ], grid.height
 
     def _unchanged(self) -> pl.DataFrame:
-        grid = self._load(set())
+        grid = self._load(self._layout.positions, set())
         return pl.DataFrame(
             {name: grid.to_series(at) for name, at in zip(self.names, self._layout.positions)}
         )

@@ -20,6 +20,8 @@ class Distinct:
     @classmethod
     def of(cls, cells: pl.Series) -> "Distinct":
         texts = cells.drop_nulls().unique(maintain_order=True)
+        if len(texts) == len(cells):
+            return cls(texts, np.ones(len(texts), np.int64), np.arange(len(texts), dtype=np.int32))
         positions = pl.int_range(len(texts), dtype=pl.Int32, eager=True)
         codes = cells.replace_strict(texts, positions, default=-1, return_dtype=pl.Int32).to_numpy()
         return cls(texts, np.bincount(codes + 1, minlength=len(texts) + 1)[1:], codes)

@@ -15,6 +15,7 @@ def series_cells(series: pl.Series) -> Cells:
     dtype = series.dtype
     if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
         raise unusable(series.name, dtype)
+    series = series.alias("")  # Some methods take a name such as `^a$` for a pattern.
     if dtype in (pl.Date, pl.Datetime):
         return Cells(series.to_numpy())
     if dtype == pl.Duration:

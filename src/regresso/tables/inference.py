@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from regresso.errors import counted
-from regresso.tables.dates import iso_days, numbered_days, parse_dates
+from regresso.tables.dates import any_date, iso_days, numbered_days, parse_dates
 from regresso.tables.distinct import Distinct
 from regresso.tables.labels import MISSING, NOT_A_VALUE, shown
 from regresso.tables.levels import ZERO_PADDED, text_column
-from regresso.tables.numbers import EITHER_WAY, Numbers, parse_numbers
+from regresso.tables.numbers import EITHER_WAY, Numbers, any_number, parse_numbers
 from regresso.tables.request import Request
 from regresso.tables.table import Column, ColumnType
 
@@ -19,6 +19,9 @@ Typed = tuple[Column, ColumnType]
 
 # Up to this many distinct values could as well be labels.
 _FEW = 20
+_SCREENED = 1_000
+_IDENTIFIER = r"^(?:[A-Za-z]+[-_]?[0-9]{3,}|[0-9]{4,}-?[A-Z]|(?:[0-9]+\.){3}[0-9]+)$"
+_WITH_ANY_UNIT = "^[^0-9]{0,4}[0-9][0-9.,' ]*[^0-9]{0,6}$"
 
 
 def _whole(values: np.ndarray) -> bool:
@@ -27,24 +30,26 @@ def _whole(values: np.ndarray) -> bool:
 
 def _plain_numbers(cells: pl.Series, request: Request) -> Typed | None:
     """The quick way, for a column of numbers as programs write them."""
-    if request.origin.options.decimal == "," or request.missing:
+    head = cells.head(50)
+    if request.origin.options.decimal == "," or head.cast(pl.Float64, strict=False).null_count() == len(head):
         return None
-    if cells.head(50).cast(pl.Float64, strict=False).null_count() > 45 and len(cells) > 50:
-        return None
-    numbers = cells.cast(pl.Float64, strict=False)
+    pointed = head.str.contains(".", literal=True).any()
+    numbers = cells.cast(pl.Float64 if pointed else pl.Int64, strict=False)
     if numbers.null_count() > cells.null_count():
-        if not cells.filter(numbers.is_null()).drop_nulls().str.to_lowercase().is_in(list(MISSING)).all():
+        others = cells.filter(numbers.is_null()).drop_nulls()
+        if not others.str.to_lowercase().is_in([*MISSING, *request.missing]).all():
             return None
-    values = numbers.to_numpy()
-    if np.isinf(values).any() or numbers.null_count() == len(cells):
-        return None
-    whole = _whole(values)
-    if whole and not request.kind and cells.str.contains(ZERO_PADDED).any():
-        return None
-    pointed = cells.filter(cells.str.contains(".", literal=True))
-    if len(pointed) and all(part.str.contains(EITHER_WAY).all() for part in (pointed.head(100), pointed)):
-        return None
-    return Column(request.name, "number", values), ColumnType("number", decimal="." if len(pointed) else None)
+    values = numbers.cast(pl.Float64).to_numpy()
+    if pointed:
+        decimals = (part.filter(part.str.contains(".", literal=True)) for part in (head, cells))
+        if np.isinf(values).any() or all(part.str.contains(EITHER_WAY).all() for part in decimals):
+            return None
+    if not request.kind and (not pointed or _whole(values)):
+        # Comparing is several times quicker than matching.
+        zeros = cells.filter(cells.str.starts_with("0") & (cells != "0"))
+        if len(zeros) and zeros.str.contains(ZERO_PADDED).any():
+            return None
+    return Column(request.name, "number", values), ColumnType("number", decimal="." if pointed else None)
 
 
 def _are_numbers(cells: Distinct, numbers: Numbers) -> bool:
@@ -52,23 +57,22 @@ def _are_numbers(cells: Distinct, numbers: Numbers) -> bool:
     good = ~np.isnan(numbers.values)
     if not good.any():
         return False
-    measured = not _whole(numbers.values) or bool(numbers.unit and not numbers.in_words)
     others = cells.texts.filter(~good)
-    if not measured:
-        if cells.texts.str.contains(ZERO_PADDED).any():
-            return False
-        if len(good) <= _FEW and (numbers.in_words or others.str.contains(r"^[0-9]+ ?\+$").any()):
-            return False
-        if others.str.contains(r"^[A-Za-z]+[-_]?[0-9]{3,}$|^[0-9]{4,}-?[A-Z]$").sum() >= 3:
-            return False
+    measured = not _whole(numbers.values) or bool(numbers.unit and not numbers.in_words)
+    if not measured and (
+        cells.texts.str.contains(ZERO_PADDED).any()
+        or others.str.contains(_IDENTIFIER).sum() >= 3
+        or (len(good) <= _FEW and (numbers.in_words or others.str.contains(r"^[0-9]+ ?\+$").any()))
+    ):
+        return False
+    if len(others) <= 2 and good.sum() > _FEW:  # One word for no value, however common.
+        return True
+    if measured and numbers.unit and others.str.contains(_WITH_ANY_UNIT).all():
+        return True
+    # Labels recur, while mistakes are few or each different.
     rows, bad_rows = cells.counts.sum(), cells.counts[~good].sum()
-    if len(others) <= 2 and good.sum() > _FEW:
-        return True
-    if numbers.unit and others.str.contains("^[^0-9]{0,4}[0-9][0-9.,' ]*[^0-9]{0,6}$").all() and measured:
-        return True
-    return 2 * bad_rows <= rows and (
-        measured or bad_rows <= max(2, rows / 10) or cells.counts[~good].max() == 1 and len(others) <= _FEW
-    )
+    stray = bad_rows <= max(2, rows / 10) or bad_rows == len(others) <= _FEW
+    return 2 * bad_rows <= rows and (measured or stray)
 
 
 def _number_column(cells: Distinct, numbers: Numbers, request: Request) -> Typed:
@@ -116,17 +120,31 @@ def _date_column(cells: Distinct, numbers: Numbers, request: Request) -> Typed |
         raise cells.error(
             request,
             np.arange(len(bad)) == dates.doubt,
-            "is ambiguous: no date in the column shows whether the day or the month comes first. "
-            "Say which with --date-order dmy or --date-order mdy.",
+            "is ambiguous: no date in the column shows the order of day, month and year. "
+            "Give it with --date-order dmy, mdy or ymd.",
         )
     return Column(request.name, "date", cells.spread(days, np.nan)), ColumnType(
-        "date", date_order=dates.order
+        "date", date_order=dates.order, dotted=dates.dotted
     )
+
+
+def _could_be_quantities(found: Distinct) -> bool:
+    """Spares identifiers and free text a close reading of every cell."""
+    texts = (
+        found.texts.gather_every(len(found.texts) // _SCREENED + 1).str.normalize("NFKC").str.strip_chars()
+    )
+    if not texts.str.contains("[0-9]").any():
+        return texts.str.to_lowercase().is_in(list(MISSING)).all()
+    return len(found.texts) < _SCREENED or any_number(texts) or any_date(texts)
 
 
 def _quantities(found: Distinct, request: Request) -> Typed | None:
     """Numbers or dates, or None for a column of labels."""
-    texts = found.texts.str.normalize("NFKC").str.replace_all(r"[\p{Cf}\x00]", "").str.strip_chars()
+    if not request.kind and not _could_be_quantities(found):
+        return None
+    # The caret keeps a power or a footnote mark from becoming one more digit.
+    texts = found.texts.str.replace("([0-9])([¹²³⁰-⁹])", "${1}^${2}").str.normalize("NFKC")
+    texts = texts.str.replace_all(r"[\p{Cf}\x00]", "").str.strip_chars()
     lower = texts.str.to_lowercase()
     if request.kind == "number":
         texts = texts.zip_with(
@@ -137,12 +155,8 @@ def _quantities(found: Distinct, request: Request) -> Typed | None:
     absent = lower.is_in([*NOT_A_VALUE, *request.missing]).to_numpy()
     cells = replace(found, texts=texts).without(absent)
     if not len(cells.texts):
-        if not request.kind and not lower.is_in([*MISSING, *request.missing]).all():
-            return None
         kind = request.kind or "number"
         return Column(request.name, kind, np.full(len(found.codes), np.nan)), ColumnType(kind)
-    if not request.kind and not cells.texts.str.contains("[0-9]").any():
-        return None
 
     numbers = parse_numbers(cells, request)
     if request.kind == "number" or (not request.kind and _are_numbers(cells, numbers)):

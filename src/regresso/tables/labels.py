@@ -3,16 +3,14 @@
 import re
 import unicodedata
 
+_EXCEL_ERRORS = ("#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!")
+_DASHES = ("-", "--", "---", "–", "—", ".", "..", "...")
+_NO_ANSWER = ("none", "nil", "nat", "-nan", "n.a.", "n.a", "n/d", "missing", "unknown", "not available")
+
 # Missing in a column of any kind. All are in lower case, and compared so.
-MISSING = frozenset(
-    ("", "na", "n/a", "nan", "null", "<na>", "\\n", "?", "#n/a", "#nv", "#div/0!", "#value!", "#ref!")
-    + ("#name?", "#num!", "#null!", "#spill!", "#calc!")
-)
+MISSING = frozenset(("", "na", "n/a", "nan", "null", "<na>", "\\n", "?", *_EXCEL_ERRORS))
 # Missing among numbers and dates; among words each is a level.
-NOT_A_VALUE = MISSING | frozenset(
-    ("none", "nil", "nat", "-nan", "n.a.", "n.a", "n/d", "missing", "unknown", "not available")
-    + ("-", "--", "---", "–", "—", ".", "..", "...")
-)
+NOT_A_VALUE = MISSING | {*_DASHES, *_NO_ANSWER}
 
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _DECIMAL = re.compile(r"(-?[0-9]+)(?:\.0+|,00?|,([0-9]{1,2}))")

@@ -14,7 +14,7 @@ ZERO_PADDED = "^0[0-9]+$"
 
 
 def _mapped(texts: pl.Series, plain: pl.Series, function: Callable[[str], str]) -> pl.Series:
-    """`function` of each text, given its result `plain` for ordinary ASCII: identifiers come by the million."""
+    """`function` of each text; `plain` is its result for ordinary ASCII, which may come by the million."""
     odd = texts.str.contains(r"[^ -~]|^ | $|  |^-?[0-9]+[.,][0-9]+$|^(?i:true|false)$").arg_true()
     return plain.clone().scatter(odd, [function(text) for text in texts[odd]]) if len(odd) else plain
 

@@ -1,6 +1,7 @@
 """Tables that are already in memory: NumPy arrays, dictionaries of columns and pandas frames."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,13 +36,23 @@ def _array_cells(name: str, values: np.ndarray) -> Cells:
         values = np.where(np.ma.getmaskarray(values), np.datetime64("NaT") if kind == "M" else np.nan, values)
     if kind == "f" and values.itemsize not in (4, 8):
         values = values.astype(np.float64)
-    return Cells(np.asarray(values, dtype=values.dtype.newbyteorder("=")), finite=kind != "f")
+    return Cells(np.asarray(values, dtype=values.dtype.newbyteorder("=")))
+
+
+def _list_cells(name: str, values: list[Any]) -> Cells:
+    types = set(map(type, values)) - {type(None)}
+    if any(issubclass(found, list | tuple | dict | np.ndarray) for found in types):
+        raise unusable(name, "nested")
+    if all(issubclass(found, float | np.floating) for found in types):
+        return Cells(np.array(values, dtype=np.float64))
+    return Cells(_strings(values))
 
 
 def _pandas_cells(name: str, series: Any) -> Cells:
+    series = series.infer_objects() if series.dtype == object else series
     dtype = series.dtype
     if dtype.kind == "M":
-        aware = getattr(series.dt, "tz", None) is not None if not str(dtype).startswith("date32") else False
+        aware = getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
         return Cells((series.dt.tz_convert(None) if aware else series).astype("datetime64[us]").to_numpy())
     if isinstance(dtype, np.dtype) and dtype.kind in "iufmc":
         return _array_cells(name, series.to_numpy())
@@ -54,7 +65,10 @@ def _pandas_cells(name: str, series: Any) -> Cells:
     except (TypeError, NotImplementedError) as error:
         raise unusable(name, "nested") from error
     positions = pl.Series(codes).replace(-1, None)
-    return Cells(_strings(distinct.tolist()).gather(positions), labels=dtype.name == "category")
+    return Cells(
+        _strings(distinct.tolist()).gather(positions),
+        labels=dtype.name.startswith(("category", "dictionary")),
+    )
 
 
 class MemorySource(Source):
@@ -104,14 +118,9 @@ class MemorySource(Source):
 
             return series_cells(pl.Series(name, values))
         if not isinstance(values, np.ndarray):
-            if any(isinstance(value, list | tuple | dict | np.ndarray) for value in values):
-                raise unusable(name, "nested")
-            numbers = all(
-                isinstance(value, int | float | np.number) and type(value) is not bool for value in values
-            )
-            values = np.array(values, dtype=None if numbers else object)
+            return _list_cells(name, list(values))
         cells = _array_cells(name, values)
-        return Cells(cells.values, finite=True) if self._finite else cells
+        return replace(cells, finite=self._finite or values.dtype.kind in "iu")
 
     def _cells(self, names: list[str], as_text: set[str]) -> tuple[list[Cells], int]:
         return [self._column(name) for name in names], len(self._columns[0])

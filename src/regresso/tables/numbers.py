@@ -20,14 +20,16 @@ _AFTER = rf"([0-9)])( ?(?:{_UNIT})| (?:sq\.? )?[\pL°][\pL/]*[23.]?)(\)?)$"
 _CURRENCY_SIGNS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "INR": "₹"}
 
 
-def _grammar(mark: str) -> str:
-    gap = "[,' ]" if mark == "." else "[.' ]"
-    # The second grouping is the Indian one, 12,34,567.
-    whole = rf"[0-9]+|[1-9][0-9]{{0,2}}(?:{gap}[0-9]{{3}})+|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}}"
+def _grammar(mark: str, other: str) -> str:
+    # The last grouping is the Indian one, 12,34,567.
+    whole = (
+        rf"[0-9]+|[1-9][0-9]{{0,2}}(?:[{other}' ][0-9]{{3}})+"
+        rf"|[1-9][0-9]?(?:[{other}][0-9]{{2}})+[{other}][0-9]{{3}}"
+    )
     return rf"^[-+]?(?:(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?$"
 
 
-_GRAMMARS = {".": _grammar("."), ",": _grammar(",").replace("(?:,[0-9]{2})+,", r"(?:\.[0-9]{2})+\.")}
+_GRAMMARS = (_grammar(".", ","), _grammar(",", "."))
 # A number with a decimal mark, or a whole number with a thousands mark.
 EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 
@@ -54,20 +56,31 @@ def _split(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
 
 
 def _fits(digits: pl.Series) -> tuple[np.ndarray, np.ndarray]:
-    point, comma = (digits.str.contains(grammar).to_numpy() for grammar in _GRAMMARS.values())
+    point, comma = (digits.str.contains(grammar).to_numpy() for grammar in _GRAMMARS)
     return point, comma
 
 
+def any_number(texts: pl.Series) -> bool:
+    return bool(np.any(_fits(_split(texts)[0])))
+
+
+def any_unit(texts: list[str]) -> bool:
+    return pl.Series(texts, dtype=pl.String).str.normalize("NFKC").str.contains(f"^(?:{_UNIT}|m|s|h)$").any()
+
+
 def _outside_mark(request: Request, cell: str) -> str | None:
-    """The decimal mark of a column that reads both ways: the file's, the training file's, or the usual."""
+    """The decimal mark of a column that reads both ways: the file's, its dialect's, or training's."""
     point, comma = _fits(_split(pl.Series(request.origin.sample(), dtype=pl.String).str.strip_chars())[0])
     if (point > comma).any() != (comma > point).any():
         return "." if (point > comma).any() else ","
-    delimiter = request.origin.delimiter
-    # Only a file with semicolons is likely to use a point for thousands without showing a decimal comma.
-    plain = "," not in cell and delimiter != ";"
-    mark = (request.known and request.known.decimal) or ("." if plain or delimiter == "," else None)
-    if mark and not (plain and mark == "."):
+    written, delimiter = "," if "," in cell else ".", request.origin.delimiter
+    trained = request.known.decimal if request.known else None
+    mark: str | None
+    if (delimiter, written) in ((",", "."), (";", ",")):
+        mark = written
+    else:
+        mark = trained or ("." if delimiter == "," or (written == "." and delimiter != ";") else None)
+    if mark and (delimiter == ";" or "," in (mark, written)):
         request.notes.append(
             f"Read {shown(cell)} in `{request.name}` with `{mark}` as the decimal mark; --decimal sets it."
         )

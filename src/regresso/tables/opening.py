@@ -78,24 +78,25 @@ def _open_file(name: str, options: ReadOptions) -> Source:
 
 def open_table(data: Any, options: ReadOptions = ReadOptions()) -> Source:  # noqa: B008 (it is frozen)
     """Open a local file (`-` is standard input), a frame, an Arrow table, a dictionary or an array."""
-    if isinstance(data, Source):
-        return data
     if isinstance(data, str | os.PathLike):
         return _open_file(os.fsdecode(data), options)
     if isinstance(data, np.ndarray):
         return MemorySource.of_array(data, options)
     if isinstance(data, Mapping):
         return MemorySource(list(data.items()), options)
+    if isinstance(data, list) and data and all(isinstance(record, Mapping) for record in data):
+        names = dict.fromkeys(name for record in data for name in record)
+        return MemorySource([(name, [record.get(name) for record in data]) for name in names], options)
     if hasattr(data, "iloc") and data.ndim == 2:
         check_width(data.shape[1], "the table")
         return MemorySource(list(data.items()), options)
+    if hasattr(data, "column_names") and hasattr(data, "columns"):
+        return MemorySource(list(zip(data.column_names, data.columns)), options)
     if hasattr(data, "collect_schema") or (hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema")):
         import polars as pl
 
         from regresso.tables.frames import FrameSource
 
-        if hasattr(data, "column_names"):
-            return MemorySource(list(zip(data.column_names, data.columns)), options)
         return FrameSource(
             data if isinstance(data, pl.LazyFrame) else pl.DataFrame(data), "the table", options
         )

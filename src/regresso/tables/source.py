@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 MAX_COLUMNS = 100_000
 SAMPLE_ROWS = 200
 _THREADED_ROWS = 20_000
-_WRITTEN_CELLS = 1_000_000
+_WRITTEN_CELLS = 4_000_000
 
 
 def check_width(width: int, label: str) -> None:
@@ -133,7 +133,7 @@ class Source(ABC):
         )
 
     def write_csv(self, stream: BinaryIO, extra: Mapping[str, np.ndarray | Sequence[str]]) -> None:
-        """Write the rows as UTF-8 CSV, followed by `extra`. An input column of the same name gains `_input`."""
+        """Write the rows as UTF-8 CSV, then `extra`. An input column of the same name gains `_input`."""
         import polars as pl
 
         frame = self._unchanged()

@@ -18,13 +18,15 @@ class ColumnType:
     """What a model remembers of a column, so that a file of one row reads as the training file did.
 
     `ColumnType(**json.loads(json.dumps(asdict(column_type))))` gives it back. `decimal` and `date_order`
-    count only where a new file cannot tell. `digits` is the width of zero-padded codes, and
-    `keeps_na` says that `NA` is a level, as it is among country codes.
+    count only where a new file cannot tell, and `dotted` dates are those like 31.01.2024. `digits` is the
+    width of zero-padded codes; `keeps_na` says that `NA` is a level, as it is among country codes;
+    `missing` holds the user's own spellings of a missing cell.
     """
 
     kind: Kind
     decimal: str | None = None
     date_order: str | None = None
+    dotted: bool = False
     unit: str = ""
     digits: int = 0
     keeps_na: bool = False
@@ -37,6 +39,7 @@ class ColumnType:
             and self.date_order in (None, *DATE_ORDERS)
             and type(self.digits) is int
             and 0 <= self.digits < 100
+            and isinstance(self.dotted, bool)
             and isinstance(self.keeps_na, bool)
             and isinstance(self.missing, list | tuple)
             and all(isinstance(text, str) for text in (self.unit, *self.missing))

@@ -8,16 +8,28 @@ import polars as pl
 
 from regresso.errors import DataError, listing, suggest
 from regresso.tables.columns import Cells
-from regresso.tables.layout import data_rows, find_layout, keep
+from regresso.tables.layout import find_layout
 from regresso.tables.options import ReadOptions
 from regresso.tables.source import SAMPLE_ROWS, Source
+from regresso.tables.totals import data_rows, keep
+
+
+def _first_table(book: fastexcel.ExcelReader) -> str:
+    """The first visible sheet of several rows and columns, which passes over a cover or notes."""
+    occupied = []
+    for name in book.sheet_names:
+        sheet = book.load_sheet(name, header_row=None, dtypes="string")
+        if sheet.visible == "visible" and sheet.width:
+            if sheet.width > 1 and sheet.height > 1:
+                return name
+            occupied.append(name)
+    return (occupied or book.sheet_names)[0]
 
 
 def _choose_sheet(book: fastexcel.ExcelReader, wanted: str | int | None, label: str) -> str:
     names = book.sheet_names
     if wanted is None:
-        sheets = (book.load_sheet(name, header_row=None, n_rows=1, dtypes="string") for name in names)
-        return next((sheet.name for sheet in sheets if sheet.width and sheet.visible == "visible"), names[0])
+        return names[0] if len(names) == 1 else _first_table(book)
     if str(wanted) in names:
         return str(wanted)
     if str(wanted).isdecimal() and 1 <= int(wanted) <= len(names):
@@ -51,11 +63,13 @@ class WorkbookSource(Source):
             texts, numbers = _load(book, sheet)
         except fastexcel.FastExcelError as error:
             raise DataError(
-                f"Cannot read {label} as a workbook: {str(error).splitlines()[0]}. Save it again as xlsx or CSV."
+                f"Cannot read {label}: it is damaged, locked or not a workbook. Save it again as xlsx or CSV."
             ) from error
+        if len(book.sheet_names) > 1:
+            label = f"{label}, sheet `{sheet}`"
         head = [[cell or "" for cell in row] for row in texts.head(SAMPLE_ROWS).rows()]
         if not any(cell.strip() for row in head for cell in row):
-            raise DataError(f"There are no rows on sheet `{sheet}` of {label}. Choose another with --sheet.")
+            raise DataError(f"There are no columns and no rows in {label}: the sheet is empty.")
         layout = find_layout(head, lambda row: f"row {row + 1}")
         super().__init__(label, layout.names, options, f", row {layout.header + 1}")
         texts, numbers = (grid[layout.first :, layout.positions] for grid in (texts, numbers))
@@ -71,12 +85,13 @@ class WorkbookSource(Source):
         text, number = (grid.to_series(self._positions[name]) for grid in (self._texts, self._numbers))
         if number.null_count() == text.null_count():
             return Cells(number.to_numpy())
-        if self.options.decimal == ",":
-            return Cells(text.zip_with(number.is_null(), text.str.replace(".", ",", literal=True)))
-        # A true number among texts must not read as thousands, so 1.234 becomes 1.2340.
-        return Cells(
-            text.zip_with(number.is_null(), text.str.replace(r"^(-?[1-9][0-9]{0,2}\.[0-9]{3})$", "${1}0"))
-        )
+        # A true number among texts takes their decimal mark; 1.234 gains a zero so as not to be thousands.
+        written = text.str.replace(r"^(-?[1-9][0-9]{0,2}\.[0-9]{3})$", "${1}0")
+        commas = text.filter(number.is_null()).str.contains(r"^[^,]*[0-9],[0-9]{1,2}[^0-9]*$").any()
+        if (self.options.decimal or ("," if commas else ".")) == ",":
+            written = written.str.replace(".", ",", literal=True)
+        numeric = 2 * number.count() >= text.count() or commas or self.options.decimal
+        return Cells(text.zip_with(number.is_null(), written) if numeric else text)
 
     def _cells(self, names: list[str], as_text: set[str]) -> tuple[list[Cells], int]:
         return [

@@ -1,0 +1,222 @@
+"""Text files: dialects, layout, faults and their lines."""
+
+import contextlib
+import csv
+import gzip
+import io
+import json
+import sys
+
+import numpy as np
+import pytest
+
+from regresso.errors import DataError
+from regresso.tables import MAX_COLUMNS, open_table
+from tests.tables.contents import MESSY, cells, contents, days
+
+EXPECTED = json.loads((MESSY / "expected.json").read_text())
+CLEAN = (MESSY / "clean.csv").read_text(encoding="utf-8")
+HEADER, BODY = CLEAN.split("\n", 1)
+LONG = "a,b,c\n" + "1.5,x,2.25\n" * 10_000
+
+
+def read_path(path):
+    source = open_table(path)
+    return source.read(source.names)
+
+
+def test_the_clean_file_as_the_csv_module_reads_it():
+    sold, area, town, price = zip(*csv.reader(io.StringIO(BODY)))
+    assert contents(read_path(MESSY / "clean.csv")) == {
+        "sold": ("date", (), list(map(days, sold))),
+        "area": ("number", (), list(map(float, area))),
+        "town": ("text", ("Genève", "Köln", "Logroño", "None"), list(town)),
+        "price": ("number", (), list(map(float, price))),
+    }
+
+
+@pytest.mark.parametrize("name", [name for name in EXPECTED if "same_as" in EXPECTED[name]])
+def test_messy_files(name):
+    assert contents(read_path(MESSY / name)) == contents(read_path(MESSY / EXPECTED[name]["same_as"]))
+
+
+@pytest.mark.parametrize("name", [name for name in EXPECTED if "refuse" in EXPECTED[name]])
+def test_refused_files(name):
+    with pytest.raises(DataError) as error:
+        read_path(MESSY / name)
+    assert all(word in str(error.value).replace(str(MESSY / name), "") for word in EXPECTED[name]["refuse"])
+
+
+FORMS = {
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "padded": CLEAN.replace(",", ", "),
+    "padded quotes": CLEAN.replace(",Köln", ', "Köln"'),
+    "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "trailing delimiter in the header": f"{HEADER},\n{BODY}",
+    "trailing delimiter in the rows": HEADER + "\n" + BODY.replace("\n", ",\n"),
+    "empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
+    "export details": f"Exported,2024-01-01\nBy,Ann\n\n{CLEAN}",
+    "comments": f"# one\n# two, three\n{CLEAN}# end\n",
+    "group names": f"When,House,,Sale\n{CLEAN}",
+    "units": f"{HEADER}\n,m2,,EUR\n{BODY}",
+    "one unit": f"{HEADER}\n,-,,$\n{BODY}",
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "footnotes": f"{CLEAN}\nPrices are in euros\nSource: the registry\n",
+    "total and mean": f"{CLEAN}Total,7130.4,,19085640.51\nAverage,118.84,,318094.01\n",
+    "total in the text column": f"{CLEAN},,Grand Total,19085640.51\n",
+    "bare sums": f"{CLEAN},7130.4,,19085640.51\n",
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_other_forms_of_the_clean_file(read, form):
+    assert contents(read(FORMS[form])) == contents(read(CLEAN))
+
+
+def test_notes_say_what_was_skipped_and_lines_count_it():
+    table = read_path(MESSY / "title_and_blank_rows.csv")
+    assert "House sales" in table.notes[0]
+    assert [table.locate(row) for row in (0, 18, 19)] == ["line 4", "line 22", "line 25"]
+    assert "line 62" in read_path(MESSY / "total_row.csv").notes[0]
+    assert "not Unicode" in read_path(MESSY / "german_excel.csv").notes[0]
+    assert read_path(MESSY / "clean.csv").notes == ()
+
+
+def test_subtotals(read):
+    table = read("area,who,y\nN,a,1\nN,b,2\nN Total,,3\nS,a,4\nS,b,5\nS Total,,9\nGrand Total,,12\n")
+    assert cells(table.columns["y"]) == [1, 2, 4, 5]
+    assert "3 rows" in table.notes[0]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "brand,y\nShell,1\nEsso,2\nTotal,7\n",
+        "sex,y\nMen,1\nWomen,2\nTotal,3\nMen,2\nWomen,2\nTotal,4\n",
+        "grade,y\nLow,1\nHigh,3\nAverage,2\n",
+        "town,y\nBern,1\nZug,2\nNew York,\n",
+        "country,2019,2020\nCH,1,2\nDE,3,4\n",
+        ",x\n0,1.5\n1,2.5\n",
+        "a,b,c,d\n1,,,\n2,,,\n3,4,5,6\n",
+        "a,b\nx,y\nz,w\n",
+        'size;y\n5" pipe;1\n6" pipe;2\n7" pipe;3\n',
+        "x\n1\n\n3\n",
+        "x\n1,5\n2,25\n",
+    ],
+)
+def test_rows_of_data_are_all_kept(read, content):
+    table = read(content)
+    assert (table.n_rows, table.notes) == (content.count("\n") - 1, ())
+
+
+@pytest.mark.parametrize("start", ["a,b,c\n1.5,x,2.25\n", LONG, 'a,b,c\n1,"two\nlines",\n\n'], ids=len)
+@pytest.mark.parametrize("after", ["", "1,x,2\n" * 3], ids=len)
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("1,x,2,3", "4 fields"),
+        ("1,x", "2 fields"),
+        ('1,"x,y"', "2 fields"),
+        ("1", "1 field"),
+        ('1,"x,2', "quote is not closed"),
+        ("1..5,x,2", "`1..5` is not a number"),
+        ("inf,x,2", "infinite"),
+    ],
+)
+def test_faults_are_placed_even_when_other_columns_are_not_read(opened, start, after, row, message):
+    with pytest.raises(DataError, match=rf"line {start.count(chr(10)) + 1}\b.*{message}"):
+        opened(f"{start}{row}\n{after}").read(["a"])
+
+
+def test_a_bad_cell_in_an_unread_column_is_no_error():
+    assert list(open_table(MESSY / "typo_in_number.csv").read(["price", "town"]).columns) == ["price", "town"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a,b,a\n1,2,3\n", "line 1: the column name `a` is a duplicate"),
+        ("", "no rows"),
+        ("\n,,\n", "no rows"),
+        ("a,b\n,\n", "no rows"),
+        (gzip.compress(CLEAN.encode())[:-20], "gzip"),
+        (b"PK\x03\x04 not a workbook", "workbook"),
+        (b"PAR1 not Parquet PAR1", "Cannot read"),
+        (np.random.default_rng(0).bytes(999), "--encoding"),
+        ("a," * MAX_COLUMNS + "a\n", "limit"),
+    ],
+    ids=range(9),
+)
+def test_unusable_files(read, content, message):
+    with pytest.raises(DataError, match=message):
+        read(content)
+
+
+def test_paths_and_names_that_are_not_there(tmp_path):
+    with pytest.raises(DataError, match=r"no such file. Did you mean `clean\.csv`"):
+        open_table(MESSY / "claen.csv")
+    with pytest.raises(DataError, match="Cannot read"):
+        open_table(tmp_path)
+    with pytest.raises(DataError, match="only local files"):
+        open_table((MESSY / "clean.csv").as_uri())
+    with pytest.raises(DataError, match=r"no column `Price`.*Did you mean `price`"):
+        open_table(MESSY / "clean.csv").read(["Price"])
+
+
+def test_options_name_the_dialect(read):
+    assert cells(read("a,b\nŁódź,1\n".encode("cp1250"), encoding="cp1250").columns["a"]) == ["Łódź"]
+    assert cells(read("  a   b\n  1  2.5\n", delimiter="space").columns["b"]) == [2.5]
+    with pytest.raises(DataError, match="--encoding"):
+        read(CLEAN, encoding="klingon")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("text", ["€3€", "é", "°±§¶", "Ñ—Å", "Genève"])
+def test_one_short_row_is_decoded(read, text, encoding):
+    assert cells(read(f"a,b\n{text},1\n".encode(encoding)).columns["a"]) == [text]
+
+
+def test_standard_input(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(FORMS["gzip"])))
+    assert contents(read_path("-")) == contents(read_path(MESSY / "clean.csv"))
+
+
+def test_a_file_large_enough_to_be_mapped(tmp_path):
+    path = tmp_path / "sales [2024].csv"
+    path.write_bytes("\ufeffa,b\r\n".encode() + ("0.125," + "é" * 1000 + "\r\n").encode() * 9_000 + b"2,\r\n")
+    table = read_path(path)
+    assert (table.columns["a"].values.sum(), cells(table.columns["b"])[-2:]) == (1127, ["é" * 1000, None])
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_what_the_csv_module_writes_passes_through(opened, seed):
+    rng = np.random.default_rng(seed)
+    pieces = ["a", "é", "1", " ", '"', ",", ";", "\t", "\n", "'", "|"]
+    rows = [
+        [f"r{row}", *("".join(rng.choice(pieces, rng.integers(4))) for _ in range(2))]
+        for row in range(rng.integers(1, 30))
+    ]
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=",;\t"[seed % 3], lineterminator=["\n", "\r\n"][seed % 2])
+    writer.writerows([["id", "b", "c"], *rows])
+    output = io.BytesIO()
+    opened(text.getvalue(), delimiter=writer.dialect.delimiter).write_csv(output, {})
+    assert list(csv.reader(io.StringIO(output.getvalue().decode()))) == [["id", "b", "c"], *rows]
+
+
+def test_damage_gives_a_table_or_our_error(opened):
+    rng = np.random.default_rng(0)
+    pieces = [b'"', b",", b"\n", b"\r", b";", b"\0", b"\xff", b"Total", b"-", b"e999", b"/", b"%", b" ", b""]
+    tables = 0
+    for _ in range(250):
+        content = bytearray(CLEAN.encode()[: rng.integers(1, 300)].rsplit(b"\n", 1)[0])
+        for at in rng.integers(len(content), size=rng.integers(4)):
+            content[at : at + rng.integers(3)] = pieces[rng.integers(len(pieces))]
+        with contextlib.suppress(DataError):
+            source = opened(bytes(content))
+            table = source.read(source.names)
+            source.write_csv(io.BytesIO(), {"prediction": np.zeros(table.n_rows)})
+            tables += 1
+    assert 25 < tables < 225
