@@ -77,6 +77,7 @@ def test_a_typo_is_refused_with_column_line_and_cell(read, others, typo):
         (["abc", "1.5", "2.5", "3.5"], "line 2, .*`abc`"),
         (["$1.50", "$2", "€3"], "line 4, .*`€3` is not a number in `\\$`"),
         (["1.5 kg", "2 kg", "3 lb", "4 oz", "5 g"], "line 4, .*`3 lb`"),
+        (["1.2M", "3.4K", "5K"], "line 2, .*`1.2M` is not a number in `K`"),
         (["1.5", "2.5", "3,5"], "line 4, .*--decimal"),
         (["1.5", "-Infinity", "2"], "line 3, .*infinite"),
         (["1.5", "1e999"], "line 3, .*infinite"),
@@ -171,6 +172,8 @@ def test_date_forms(read, form):
         ("March 3rd, 2024", "2024-03-03"),
         ("2024-02", "2024-02-01"),
         ("Feb 2024", "2024-02-01"),
+        ("2024Q3", "2024-07-01"),
+        ("Q4 2024", "2024-10-01"),
         ("03.04.2024", "2024-04-03"),
     ],
 )

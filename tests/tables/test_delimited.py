@@ -84,6 +84,11 @@ def test_notes_say_what_was_skipped_and_lines_count_it():
     assert read_path(MESSY / "clean.csv").notes == ()
 
 
+@pytest.mark.parametrize("content", ["Sales, 2023\n\na;b\n1,5;2\n", "Sales\nBy: Ann, Bo\n\na\tb\n1.5\t2\n"])
+def test_a_title_does_not_decide_the_delimiter(read, content):
+    assert [cells(column) for column in read(content).columns.values()] == [[1.5], [2]]
+
+
 def test_subtotals(read):
     table = read("area,who,y\nN,a,1\nN,b,2\nN Total,,3\nS,a,4\nS,b,5\nS Total,,9\nGrand Total,,12\n")
     assert cells(table.columns["y"]) == [1, 2, 4, 5]
@@ -102,6 +107,7 @@ def test_subtotals(read):
         "a,b,c,d\n1,,,\n2,,,\n3,4,5,6\n",
         "a,b\nx,y\nz,w\n",
         'size;y\n5" pipe;1\n6" pipe;2\n7" pipe;3\n',
+        "y,x\n" + "1,0\n" * 6 + "2,1\n,1\n",
         "x\n1\n\n3\n",
         "x\n1,5\n2,25\n",
     ],
@@ -138,6 +144,7 @@ def test_a_bad_cell_in_an_unread_column_is_no_error():
     ("content", "message"),
     [
         ("a,b,a\n1,2,3\n", "line 1: the column name `a` is a duplicate"),
+        ("a;b\n1,5;2,5\n3;4;5\n6,5;7\n", "line 3: the row has 3 fields, but the header has 2"),
         ("", "no rows"),
         ("\n,,\n", "no rows"),
         ("a,b\n,\n", "no rows"),
@@ -147,7 +154,7 @@ def test_a_bad_cell_in_an_unread_column_is_no_error():
         (np.random.default_rng(0).bytes(999), "--encoding"),
         ("a," * MAX_COLUMNS + "a\n", "limit"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_unusable_files(read, content, message):
     with pytest.raises(DataError, match=message):
@@ -175,7 +182,7 @@ def test_options_name_the_dialect(read):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("text", ["€3€", "é", "°±§¶", "Ñ—Å", "Genève"])
 def test_one_short_row_is_decoded(read, text, encoding):
-    assert cells(read(f"a,b\n{text},1\n".encode(encoding)).columns["a"]) == [text]
+    assert cells(read(f"a,b\n{text},1\n".encode(encoding), categorical="a").columns["a"]) == [text]
 
 
 def test_standard_input(monkeypatch):

@@ -8,7 +8,7 @@ import numpy as np
 
 from regresso.errors import DataError
 from regresso.tables.request import Request
-from regresso.tables.table import Column, ColumnType
+from regresso.tables.table import EXCEL_1970, LIKELY_SERIALS, Column, ColumnType
 
 if TYPE_CHECKING:
     import polars as pl
@@ -73,17 +73,34 @@ def _typed(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
     return column, column_type
 
 
-def typed_column(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
-    column, column_type = _typed(cells, request)
-    if column.kind == "number" and not request.kind and _DATE_NAME.search(request.name):
-        from regresso.tables.dates import numbered_days
+def _could_be_serials(values: np.ndarray) -> bool:
+    low, high = LIKELY_SERIALS
+    return not any(((part < low) | (part >= high)).any() for part in (values[:100], values))
 
-        days = numbered_days(column.values, declared=False)
-        if np.array_equal(np.isnan(days), column.missing()) and not np.isnan(days).all():
-            request.notes.append(
-                f"Read the numbers in `{request.name}` as dates (Excel serials or YYYYMMDD)."
-            )
-            column, column_type = Column(request.name, "date", days), ColumnType("date")
+
+def _as_serials(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
+    """A model fitted on what were really Excel serials may be given the dates themselves."""
+    try:
+        return _typed(cells, request)
+    except DataError as error:
+        try:
+            dates, _ = _typed(cells, replace(request, kind="date"))
+        except DataError:
+            raise error from None
+    return Column(request.name, "number", dates.values + EXCEL_1970), ColumnType("number")
+
+
+def typed_column(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
+    column, column_type = (_as_serials if request.known and request.known.serials else _typed)(cells, request)
+    if column.kind == "number" and not request.kind:
+        column_type = replace(column_type, serials=_could_be_serials(column.values))
+        if _DATE_NAME.search(request.name):
+            from regresso.tables.dates import numbered_days
+
+            days = numbered_days(column.values, declared=False)
+            if np.array_equal(np.isnan(days), column.missing()) and not np.isnan(days).all():
+                request.notes.append(f"Read `{request.name}` as dates written as Excel serials or YYYYMMDD.")
+                column, column_type = Column(request.name, "date", days), ColumnType("date")
     return column, replace(column_type, missing=request.missing)
 
 

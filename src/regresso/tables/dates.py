@@ -7,9 +7,9 @@ import polars as pl
 
 from regresso.tables.distinct import Distinct
 from regresso.tables.request import Request
+from regresso.tables.table import EXCEL_1970, LIKELY_SERIALS
 
 _MICROSECONDS_A_DAY = 86_400e6
-_EXCEL_1970 = 25_569
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = rf"({'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
 _DAY = r"([0-9]{1,2})(?:st|nd|rd|th|\.)?"
@@ -28,6 +28,7 @@ _PLAIN_FORMS = (
     (rf"^{_MONTH},?[-/ ]{_CENTURY_YEAR}$", "${2}|${1}|1"),
     (rf"^{_CENTURY_YEAR}(?:[-/]|m)([0-9]{{2}})$", "${1}|${2}|1"),
     (rf"^([0-9]{{1,2}})/{_CENTURY_YEAR}$", "${2}|${1}|1"),
+    (rf"^{_CENTURY_YEAR}[- ]?(q[1-4])$|^(q[1-4])[- ]{_CENTURY_YEAR}$", "${1}${4}|${2}${3}|1"),
 )
 # A short year needs slashes or padding, or version 1.2.10 would be a date.
 _ORDERED = (
@@ -70,7 +71,9 @@ def iso_days(cells: pl.Series) -> np.ndarray | None:
 def _midnights(dates: pl.Series) -> np.ndarray:
     """Microseconds since 1970 of texts in the form year|month|day."""
     dates = dates.str.replace(r"^(69|[7-9][0-9])\|", "19${1}|").str.replace(r"^([0-9]{2})\|", "20${1}|")
-    dates = dates.str.replace_many(list(_MONTHS), [str(number) for number in range(1, 13)])
+    dates = dates.str.replace_many(
+        [*_MONTHS, "q1", "q2", "q3", "q4"], list(map(str, [*range(1, 13), 1, 4, 7, 10]))
+    )
     return _microseconds(dates.str.extract(r"^[0-9]{4}\|.*", 0).str.to_date("%Y|%m|%d", strict=False))
 
 
@@ -167,11 +170,11 @@ def parse_dates(cells: Distinct, request: Request) -> Dates:
 
 
 def numbered_days(numbers: np.ndarray, *, declared: bool) -> np.ndarray:
-    """Excel serials and YYYYMMDD numbers. Undeclared serials must fall in 1927 to 2119, as no year does."""
+    """Excel serials and YYYYMMDD numbers. Unless `declared`, a serial must be a likely one."""
     numbers = numbers.astype(np.float64)
-    low, high = (1, 2_958_466) if declared else (10_000, 80_000)
+    low, high = (1, 2_958_466) if declared else LIKELY_SERIALS
     # Excel counts a 29 February 1900 that never was.
-    serials = np.where((numbers >= low) & (numbers < high), numbers - _EXCEL_1970 + (numbers < 60), np.nan)
+    serials = np.where((numbers >= low) & (numbers < high), numbers - EXCEL_1970 + (numbers < 60), np.nan)
     if not (numbers >= 1e7).any():
         return serials
     packed = pl.Series(numbers).cast(pl.String).str.replace(_PACKED, "${1}|${2}|${3}")

@@ -56,15 +56,17 @@ def _decode(content: Content, label: str, encoding: str | None) -> tuple[Content
 
 
 def _sniff(head: str) -> str:
-    """The delimiter. Quoted text and lines that hold no candidate would only mislead the sniffer."""
+    """The delimiter. Titles, quoted text and ragged rows would mislead the sniffer, so it sees none."""
     if re.fullmatch(f"[^\n{_DELIMITERS}]+" + r"(\n(-?[0-9.]+(,[0-9]*)?)?\r?)+", head) and "," in head:
         return ";"  # One name over numbers: their commas are decimal marks.
-    lines = [re.sub(f"[^{_DELIMITERS}]", "", line) for line in re.sub(_QUOTED, r"\1", head).split("\n")]
+    blocks = re.split(r"\n\r?\n", re.sub(_QUOTED, r"\1", head))
+    lines = max(blocks, key=lambda block: min(block.count("\n"), 10)).split("\n")
+    marks = ("".join(mark for mark in _DELIMITERS if mark in line) for line in lines)
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_DELIMITERS)
     try:
-        return sniffer.sniff("\n".join(filter(None, lines[:-1] or lines)), _DELIMITERS).delimiter
-    except csv.Error:
+        return sniffer.sniff("\n".join(filter(None, marks)), _DELIMITERS).delimiter
+    except csv.Error:  # A single column has no delimiter.
         return ","
 
 
@@ -176,8 +178,16 @@ class DelimitedSource(Source):
         if len(lines) != grid.height:
             return None
         bare = lines.gather(suspects).str.replace_all(_QUOTED, "${1}")
-        return (
-            body if (bare.str.count_matches(self.delimiter, literal=True) >= self._needed - 1).all() else None
+        sizes = bare.str.count_matches(self.delimiter, literal=True) + 1
+        if len(short := (sizes < self._needed).arg_true()):
+            raise self._ragged(grid, suspects[short[0]], sizes[short[0]])
+        return body
+
+    def _ragged(self, grid: pl.DataFrame, record: int, size: int) -> DataError:
+        return DataError(
+            f"In {self.label}, {self._line(grid, record)}: the row has {counted(size, 'field')}, but the "
+            f"header has {self._needed}. Correct the row, put quotes around any cell that holds "
+            f"{self.delimiter!r}, or give --delimiter."
         )
 
     def _read_carefully(self) -> _Body:
@@ -190,14 +200,12 @@ class DelimitedSource(Source):
                 sizes.append(min(len(row), self._needed) if spare else len(row))
             cells = [[cell or None for cell in (row + [""] * self._needed)[: self._needed]] for row in batch]
             parts.append(pl.DataFrame(cells, schema=schema, orient="row"))
+            if max(sizes[-2 * len(batch) : -len(batch)], default=0) > self._needed:
+                break  # A long row so far from the end is no footnote.
         body = self._find_data(pl.concat(parts))
         for record in body.rows:
             if sizes[record] != self._needed and (sizes[record] or self._needed > 1):
-                raise DataError(
-                    f"In {self.label}, {self._line(body.grid, record)}: the row has "
-                    f"{counted(sizes[record], 'field')}, but the header has {self._needed}. Correct the row, "
-                    f"put quotes around any cell that holds {self.delimiter!r}, or give --delimiter."
-                )
+                raise self._ragged(body.grid, record, sizes[record])
         return body
 
     def _load(self, texts: Iterable[int], floats: set[int]) -> pl.DataFrame:

@@ -14,7 +14,10 @@ _CURRENCY = (
     r"|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR"
 )
 # Any word is a unit after a space. Without one only these are, since `1st` and `4WD` are labels.
-_UNIT = rf"{_CURRENCY}|%|°[CF]?|[kmμ]?g|lbs?|oz|[kcm]m|m[23]|ml|cc|ft|sqft|mph|km/h|kWh?|hp|ms|min|[KMGT]B"
+_UNIT = (
+    rf"{_CURRENCY}|%|°[CF]?|[kmμ]?g|lbs?|oz|[kcm]m|m[23]|ml|cc|ft|sqft|mph|km/h|kWh?|hp|ms|min"
+    r"|[KMGT]B|[kKMB]"
+)
 _BEFORE = rf"^([-+(]? ?)({_CURRENCY}) ?"
 _AFTER = rf"([0-9)])( ?(?:{_UNIT})| (?:sq\.? )?[\pL°][\pL/]*[23.]?)(\)?)$"
 _CURRENCY_SIGNS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "INR": "₹"}

@@ -9,6 +9,9 @@ import numpy as np
 from regresso.errors import DataError
 
 Kind = Literal["number", "date", "text"]
+# Excel's number for 1970-01-01, and its numbers for 1927 to 2119, among which no year falls.
+EXCEL_1970 = 25_569
+LIKELY_SERIALS = (10_000, 80_000)
 DECIMAL_MARKS = (".", ",")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 
@@ -20,7 +23,8 @@ class ColumnType:
     `ColumnType(**json.loads(json.dumps(asdict(column_type))))` gives it back. `decimal` and `date_order`
     count only where a new file cannot tell, and `dotted` dates are those like 31.01.2024. `digits` is the
     width of zero-padded codes; `keeps_na` says that `NA` is a level, as it is among country codes;
-    `missing` holds the user's own spellings of a missing cell.
+    `serials` marks numbers that could all be Excel dates; `missing` holds the user's own spellings
+    of a missing cell.
     """
 
     kind: Kind
@@ -30,6 +34,7 @@ class ColumnType:
     unit: str = ""
     digits: int = 0
     keeps_na: bool = False
+    serials: bool = False
     missing: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -39,8 +44,7 @@ class ColumnType:
             and self.date_order in (None, *DATE_ORDERS)
             and type(self.digits) is int
             and 0 <= self.digits < 100
-            and isinstance(self.dotted, bool)
-            and isinstance(self.keeps_na, bool)
+            and all(isinstance(flag, bool) for flag in (self.dotted, self.keeps_na, self.serials))
             and isinstance(self.missing, list | tuple)
             and all(isinstance(text, str) for text in (self.unit, *self.missing))
         ):

@@ -32,13 +32,15 @@ def _filled(grid: pl.DataFrame, row: int) -> dict[int, str]:
     return {index: text for index, cell in cells if cell is not None and (text := str(cell).strip())}
 
 
-def _adds_up(column: pl.Series, above: np.ndarray, row: int, *, mean: bool) -> bool:
+def _adds_up(column: pl.Series, above: np.ndarray, row: int, *, mean: bool, bare: bool) -> bool:
     """Whether the row's cell is the sum or mean of those above, up to rounding, by either decimal mark."""
     cells = column.gather(np.append(above, row))
     for mark in ".,":
         digits = cells.cast(pl.String).str.replace_all(f"[^-+0-9eE{mark}]", "").str.replace(",", ".")
         values = digits.cast(pl.Float64, strict=False).to_numpy()
         stated, parts = values[-1], values[:-1][np.isfinite(values[:-1])]
+        if bare and ((parts > 0).sum() < 5 or (parts < 0).any()):  # A match could then be chance.
+            continue
         if len(parts) and stated and np.isclose(parts.mean() if mean else parts.sum(), stated, 1e-3, 0):
             return True
     return False
@@ -52,7 +54,7 @@ def _is_summary(grid: pl.DataFrame, above: np.ndarray, row: int, *, last: bool) 
         (at for at, text in filled.items() if re.search(_TOTAL, text) or re.match(_MEAN, text)), None
     )
     mean = label is not None and not re.search(_TOTAL, filled[label])
-    sums = (_adds_up(grid.to_series(index), above, row, mean=mean) for index in numeric)
+    sums = (_adds_up(grid.to_series(index), above, row, mean=mean, bare=label is None) for index in numeric)
     if label is None:  # Bare sums, under a first column of labels or dates.
         bare = len(above) >= 5 and len(numeric) == len(filled) and 0 not in filled
         return bare and 0 in _filled(grid, above[-1]) and all(sums)
