@@ -13,6 +13,16 @@ _HOMES = {
     "LinearRegression": "estimators.least_squares",
     "Ridge": "estimators.least_squares",
     "RidgeCV": "estimators.ridge_cv",
+    "Lasso": "estimators.lasso",
+    "ElasticNet": "estimators.lasso",
+    "lasso_path": "estimators.lasso",
+    "enet_path": "estimators.lasso",
+    "LassoCV": "estimators.lasso_cv",
+    "ElasticNetCV": "estimators.lasso_cv",
+    "plot_path": "estimators.lasso_plots",
+    "ConstrainedRegression": "estimators.constrained",
+    "HuberRegressor": "estimators.robust",
+    "QuantileRegressor": "estimators.robust",
 }
 __all__ = sorted(_HOMES)
 

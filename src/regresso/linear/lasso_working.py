@@ -1,0 +1,143 @@
+"""A working set: a growing copy of the columns that may enter the fit, with the solver that suits them."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from regresso.linalg.dataset import Dataset
+from regresso.linalg.design import densify
+from regresso.linear.lasso_columns import take_columns
+from regresso.linear.lasso_gram import GramSolver
+from regresso.linear.lasso_problem import Point, Subproblem, require_in_range
+
+# Past these many active columns, dense factors cost more than iterating. A ridge needs one per penalty.
+MOST_ACTIVE = {"dense": 2000, "dense with ridge": 700, "sparse": 100}
+# Cross products of this many columns take 0.5 GB.
+MOST_COLUMNS = 8000
+# Iteration that needs more rounds than this has met ill-conditioned columns, and factors take over.
+PATIENCE = 25
+
+
+class WorkingSet:
+    """Rows carry the root of their share of the weight, and those of weight zero are left out."""
+
+    def __init__(self, data: Dataset, factors: np.ndarray, intercept: bool, positive: bool) -> None:
+        self._design, self._factors, self._intercept = data.design, factors, intercept
+        self.rows = slice(None) if data.count == data.n_rows else data.used_rows()
+        weights = np.ones(data.count) if data.weights is None else data.weights[self.rows]
+        self.roots = np.sqrt(weights / weights.sum())
+        targets = data.targets[self.rows, :1].T.astype(np.float64)
+        self.y_mean, self.targets = float(self._centre(targets)[0]), targets[0]
+        self.columns = np.empty(0, dtype=np.int64)
+        self.holds = np.zeros(data.n_features, dtype=bool)
+        self.means, self._along, self._squares = np.empty(0), np.empty(0), np.empty(0)
+        self._store: Any = (sparse.csr_array if data.design.is_sparse else np.empty)((0, data.count))
+        self._stalled = False
+        self.solver: Subproblem = GramSolver(
+            np.empty((0, 0)), np.empty(0), float(self.targets @ self.targets), positive
+        )
+
+    @property
+    def _held(self) -> Any:
+        return self._store if self._design.is_sparse else self._store[: len(self.columns)]
+
+    def _centre(self, block: np.ndarray) -> np.ndarray:
+        """Centre and weight each row of `block` in place, and return the means."""
+        means = np.zeros(len(block))
+        if self._intercept:
+            # First by one of its own values, which makes a constant column exactly zero.
+            means += block[:, self.roots.argmax()]
+            block -= means[:, None]
+            block -= (rest := block @ self.roots**2)[:, None]
+            means += rest
+        block *= self.roots
+        return means
+
+    def _centre_sparse(self, block: Any) -> tuple[Any, np.ndarray, np.ndarray]:
+        """Centre only the mostly full columns: in the others, a mean cannot dwarf the spread."""
+        if not self._intercept:
+            block.data *= self.roots[block.indices]
+            return block, np.zeros(block.shape[0]), np.zeros(block.shape[0])
+        full = np.flatnonzero(np.diff(block.indptr) > block.shape[1] / 2)
+        dense, means = block[full].toarray(), block @ self.roots**2
+        block.data *= self.roots[block.indices]
+        along = means.copy()
+        if len(full):
+            means[full], along[full] = self._centre(dense), 0.0
+            order = np.arange(block.shape[0])
+            order[full] = block.shape[0] + np.arange(len(full))
+            block = sparse.vstack([block, sparse.csr_array(dense)], format="csr")[order]
+        return block, means, along
+
+    def add(self, columns: np.ndarray) -> None:
+        columns = np.sort(columns[~self.holds[columns]])
+        if not len(columns):
+            return
+        block, old = take_columns(self._design, columns, self.rows), len(self.columns)
+        if self._design.is_sparse:
+            block, means, along = self._centre_sparse(block)
+            squares = block.power(2).sum(axis=1) - along**2
+            self._store = sparse.vstack([self._store, block], format="csr")
+        else:
+            means, along, size = self._centre(block), np.zeros(len(columns)), old + len(columns)
+            squares = np.einsum("ij,ij->i", block, block)
+            if size > len(self._store):
+                held, self._store = self._held, np.empty((min(2 * size, len(self.holds)), block.shape[1]))
+                self._store[:old] = held
+            self._store[old:size] = block
+        xy = block @ self.targets
+        require_in_range(squares, xy)
+        self.holds[columns] = True
+        self.columns, self.means = np.append(self.columns, columns), np.append(self.means, means)
+        self._along, self._squares = np.append(self._along, along), np.append(self._squares, squares)
+        if isinstance(self.solver, GramSolver) and len(self.columns) <= MOST_COLUMNS:
+            self.solver.extend(self._products(block, along), xy)
+        else:
+            self._iterate()
+
+    def _products(self, block: Any, along: np.ndarray) -> np.ndarray:
+        products = densify(block @ self._held.T)
+        return products - np.outer(along, self._along) if along.any() else products
+
+    def _iterate(self) -> None:
+        from regresso.linear.lasso_descent import DescentSolver
+
+        self._use(DescentSolver(self._held, self._along, self._squares, self.targets, self.solver.positive))
+
+    def _use(self, solver: Subproblem) -> None:
+        coef, self.solver = self.solver.coef, solver
+        self.restart(coef)
+
+    def restart(self, coef: np.ndarray) -> None:
+        """Continue from `coef`, which covers the first so many columns."""
+        self.solver.restart(np.append(coef, np.zeros(len(self.columns) - len(coef))))
+
+    def solve(self, alpha: float, l1_ratio: float, budget: int) -> Point:
+        factors, solver = self._factors[self.columns], self.solver
+        kind = "sparse" if self._design.is_sparse else "dense" if l1_ratio == 1 else "dense with ridge"
+        if isinstance(solver, GramSolver):
+            if self._stalled or np.count_nonzero(solver.coef) <= MOST_ACTIVE[kind]:
+                return solver.solve(factors, alpha, l1_ratio, budget)
+            self._iterate()
+        if len(self.columns) > MOST_COLUMNS or budget <= PATIENCE:
+            return self.solver.solve(factors, alpha, l1_ratio, budget)
+        if (point := self.solver.solve(factors, alpha, l1_ratio, PATIENCE)).converged:
+            return point
+        self._stalled = True
+        gram = self._products(self._held, self._along)
+        self._use(GramSolver(gram, self.solver.xy, solver.yy, solver.positive))
+        return self.solver.solve(factors, alpha, l1_ratio, budget)
+
+    def residuals(self, coef: np.ndarray) -> np.ndarray:
+        """A row of residuals for each row of `coef`."""
+        fitted = np.ascontiguousarray(coef @ self._held)
+        if self._along.any():
+            fitted -= np.outer(coef @ self._along, self.roots)
+        return np.subtract(self.targets, fitted, out=fitted)
+
+    def refine(self) -> bool:
+        if not (isinstance(self.solver, GramSolver) and self.solver.is_doubtful()):
+            return False
+        self.solver.correct(self._held @ self.residuals(self.solver.coef[None])[0])
+        return True
