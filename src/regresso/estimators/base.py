@@ -1,13 +1,14 @@
 """What the estimators share: checking arguments and arrays without copying them, and linear prediction."""
 
 import math
+import warnings
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from regresso.errors import DataError, RegressoError
@@ -123,7 +124,14 @@ class LinearRegressor(Regressor):
         """Set `coef_`, `intercept_` and `evidence_` in scikit-learn's shapes."""
         self.coef_ = solution.coef[:, 0] if solution.coef.shape[1] == 1 else solution.coef.T
         self.intercept_ = solution.intercept[0] if y.ndim == 1 else solution.intercept
-        self.evidence_ = solution.evidence
+        self.evidence_ = evidence = solution.evidence
+        if not evidence.converged:
+            warnings.warn(
+                f"{type(self).__name__} did not converge: {evidence.solver} stopped after "
+                f"{evidence.iterations:,} iterations. See `evidence_`; a larger penalty or budget may help.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
 
     def predict(self, X: Any) -> np.ndarray:
         if "coef_" not in vars(self):

@@ -29,6 +29,8 @@ TOLERATED_ERROR = 1e-10
 DUAL_CONDITION = 1e9
 # A factor of this order takes 3.2 GB.
 LARGEST_FACTOR = 20_000
+# Up to this order a factor takes about a tenth of a second, and it brings the rank and standard errors.
+ALWAYS_FACTOR = 1500
 
 
 def least_squares(
@@ -41,6 +43,9 @@ def least_squares(
     factor: Factor | None = None,
 ) -> Solution:
     """The minimiser, and of several the shortest. Pass `moments` or an unpenalised `factor` if at hand."""
+    unreduced = moments is None and factor is None
+    if unreduced and not positive and (solution := _matrix_free(data, alpha, intercept)):
+        return solution
     require_factorable(data)
     if positive:
         return _non_negative(data, factor or factorise(data, intercept, moments), alpha)
@@ -57,6 +62,24 @@ def least_squares(
         return replace(_solve(data, factor, 0.0), factor=factor)
     root = alpha**0.5 * factor.minimum_norm.whiten(np.eye(factor.rank))
     return _solve(data, _refactored(factor, factor.R, root), root.T @ root)
+
+
+def _matrix_free(data: Dataset, alpha: float, intercept: bool) -> Solution | None:
+    """An iterative solution where no factor fits in memory, or where it is as exact and comes sooner."""
+    order = min(data.count, data.n_features)
+    if order <= ALWAYS_FACTOR:
+        return None
+    from regresso.linear.iterative import iterations_worth_trying, iterative_least_squares
+
+    if order > LARGEST_FACTOR:
+        reason = f"a factor of order {order:,} would be too large"
+        return iterative_least_squares(data, alpha, intercept=intercept, reason=reason)
+    if not (budget := iterations_worth_trying(data)):
+        return None
+    reason = f"X is sparse, and a factor of order {order:,} would take longer"
+    solution = iterative_least_squares(data, alpha, intercept=intercept, max_iter=budget, reason=reason)
+    exact = solution.evidence.converged and (solution.evidence.error or 0.0) < 10 * TOLERATED_ERROR
+    return solution if exact else None
 
 
 def require_factorable(data: Dataset) -> None:
