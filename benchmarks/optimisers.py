@@ -1,0 +1,118 @@
+"""Stochastic gradient, `minimize`, and matrix-free ridge."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+from scipy import optimize, sparse, special
+from sklearn import linear_model
+from sklearn.exceptions import ConvergenceWarning
+
+import regresso
+from benchmarks.harness import OURS, Race, correlated
+from regresso.optimize import minimize
+
+
+def sgd(n, p, rng, order="C"):
+    X, y = correlated(rng, n, p)
+    X = np.asarray(X, order=order)
+
+    def five_epochs(**options):
+        with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
+            return linear_model.SGDRegressor(max_iter=5, tol=None, random_state=0, **options).fit(X, y)
+
+    contenders = {
+        OURS: lambda: regresso.SGDRegressor(random_state=0).fit(X, y),
+        "scikit-learn, 5 epochs": five_epochs,
+    }
+    return Race(
+        f"SGD, {n:,} x {p:,}, order {order}",
+        contenders,
+        lambda model: np.mean((y - model.predict(X)) ** 2) / 2 + 1e-4 / 2 * model.coef_ @ model.coef_,
+        {"fastest": 3},
+    )
+
+
+def sparse_ridge(n, p, per_row, rng, words=False):
+    """With `words`, columns follow Zipf's law as in text. The loss is the gradient, relative to that at zero."""
+    columns = p ** rng.random(n * per_row) - 1 if words else rng.integers(p, size=n * per_row)
+    starts = np.arange(n + 1, dtype=np.int32) * per_row
+    X = sparse.csr_array((rng.random(n * per_row), columns.astype(np.int32), starts), shape=(n, p))
+    X.sum_duplicates()
+    signal = X @ rng.standard_normal(p)
+    y = signal + rng.standard_normal(n) * signal.std() / 3
+
+    def gradient(model):
+        return np.linalg.norm(X.T @ (y - model.predict(X)) - model.coef_) / np.linalg.norm(
+            X.T @ (y - y.mean())
+        )
+
+    contenders = {OURS: lambda: regresso.Ridge().fit(X, y)}
+    for solver in ("sparse_cg",) if words else ("sparse_cg", "lsqr"):
+        peer = linear_model.Ridge(solver=solver, tol=1e-12, max_iter=100_000)
+        contenders[f"scikit-learn {solver}, tol 1e-12"] = partial(peer.fit, X, y)
+    floors = {"scikit-learn default, tol 1e-4": lambda: linear_model.Ridge().fit(X, y)}
+    title = f"Sparse ridge, {n:,} x {p:,}, {per_row} per row" + ", word frequencies" * words
+    return Race(title, contenders, gradient, {"fastest": 2}, floors)
+
+
+def rosenbrock(n, rng):
+    start = rng.uniform(0, 1, n)
+    return optimize.rosen, optimize.rosen_der, optimize.rosen_hess, optimize.rosen_hess_prod, start
+
+
+def logistic(n, p, rng):
+    X, score = correlated(rng, n, p)
+    X *= np.sign(score)[:, None]
+
+    def bends(w):
+        return special.expit(margins := X @ w) * special.expit(-margins) / n
+
+    return (
+        lambda w: np.logaddexp(0, -(X @ w)).mean() + 1e-3 / 2 * w @ w,
+        lambda w: 1e-3 * w - special.expit(-(X @ w)) @ X / n,
+        lambda w: (X.T * bends(w)) @ X + 1e-3 * np.eye(p),
+        lambda w, v: (bends(w) * (X @ v)) @ X + 1e-3 * v,
+        np.zeros(p),
+    )
+
+
+# SciPy's matching methods, each told to stop on the same gradient where it can be.
+GRADIENT = 1e-7
+MATCHES = {
+    "cg": {"CG": {"gtol": GRADIENT, "maxiter": 100_000}},
+    "lbfgs": {"L-BFGS-B": {"gtol": GRADIENT, "ftol": 0, "maxiter": 100_000, "maxfun": 100_000}},
+    "newton": {"trust-exact": {"gtol": GRADIENT}},
+    "hessian-free": {"Newton-CG": {"xtol": GRADIENT}, "trust-ncg": {"gtol": GRADIENT}},
+}
+FUNCTIONS = {
+    "rosenbrock-2": partial(rosenbrock, 2),
+    "rosenbrock-100": partial(rosenbrock, 100),
+    "logistic-2000x200": partial(logistic, 2000, 200),
+}
+
+
+def minimising(method, function, rng):
+    fun, grad, hess, hessp, start = FUNCTIONS[function](rng)
+    second = {"newton": {"hess": hess}, "hessian-free": {"hessp": hessp}}.get(method, {})
+    contenders = {OURS: partial(minimize, fun, start, grad, method=method, tol=GRADIENT, **second)}
+    for name, options in MATCHES[method].items():
+        contenders[f"SciPy {name}"] = partial(
+            optimize.minimize, fun, start, jac=grad, method=name, options=options, **second
+        )
+    title = f"minimize by {method}, {function}; the loss is the gradient, where above {GRADIENT:g}"
+    return Race(title, contenders, lambda found: max(np.abs(grad(found.x)).max(), GRADIENT), {"fastest": 1})
+
+
+RACES = {
+    "sgd-long": partial(sgd, 1_000_000, 50),
+    "sgd-fortran": partial(sgd, 400_000, 120, order="F"),
+    "sparse-ridge-wide": partial(sparse_ridge, 200_000, 1_000_000, 25),
+    "sparse-ridge-tall": partial(sparse_ridge, 500_000, 50_000, 10),
+    "sparse-ridge-words": partial(sparse_ridge, 50_000, 200_000, 40, words=True),
+    **{
+        f"minimize-{method}-{function}": partial(minimising, method, function)
+        for method in MATCHES
+        for function in FUNCTIONS
+    },
+}

@@ -1,0 +1,194 @@
+"""One mini-batch step of a linear model, in a metric that takes out the columns' units and offsets."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from regresso.errors import DataError
+from regresso.linalg.dataset import Dataset
+from regresso.linalg.design import Rows
+from regresso.linalg.factor import EPS
+from regresso.linear.centred import Centred
+from regresso.objectives import L1, ElasticNet, Loss, Penalty
+
+# Up to this many columns their correlations cost less than an epoch, and taking them out saves many.
+MOST_WHITENED = 200
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The columns' centre, `shift + offset`, and cross products about it: all, or only the diagonal."""
+
+    weight: float
+    shift: np.ndarray
+    offset: np.ndarray
+    cross: np.ndarray
+
+    @classmethod
+    def of(cls, data: Dataset, centred: bool) -> "Spread":
+        if data.n_features > MOST_WHITENED:
+            design = Centred(data, centred)
+            return cls(design.weight, design.shift, design.offset, design.norms**2)
+        moments = data.moments()
+        if not np.isfinite(moments.cross).all():
+            raise DataError("X or y holds values too large to square (past 1e150); rescale them.")
+        moments = moments if centred else moments.about_zero()
+        return cls(moments.weight, moments.shift[:-1], moments.offset[:-1], moments.xx)
+
+    def gap_to(self, other: "Spread") -> np.ndarray:
+        return (other.shift - self.shift) + (other.offset - self.offset)
+
+    def __add__(self, other: "Spread") -> "Spread":
+        gap, share = self.gap_to(other), other.weight / (self.weight + other.weight)
+        between = (np.outer(gap, gap) if self.cross.ndim == 2 else gap * gap) * (self.weight * share)
+        return Spread(
+            self.weight + other.weight,
+            self.shift,
+            self.offset + gap * share,
+            self.cross + other.cross + between,
+        )
+
+    @property
+    def variances(self) -> np.ndarray:
+        """Zero for a column that varies only by rounding."""
+        variances = (self.cross.diagonal() if self.cross.ndim == 2 else self.cross) / self.weight
+        return variances * (variances > 256 * EPS * self.offset**2 + (2 * EPS * self.shift) ** 2)
+
+
+class Stepper:
+    """Works on `x = [level, *coef]`, where `level` is the prediction at the columns' centre."""
+
+    def __init__(self, data: Dataset, spread: Spread, loss: Loss, penalty: Penalty, intercept: bool) -> None:
+        self.data, self.spread, self.loss, self.penalty = data, spread, loss, penalty
+        self._shift = spread.shift if spread.shift.any() else None
+        self._variances, self._stiffness = spread.variances, penalty.stiffness(data.n_features)
+        self._moves = np.append(intercept, self._variances > 0)
+        self.mean_weight = 1.0 if data.weights is None else float(data.weights.sum()) / data.count
+        self.is_whitened = spread.cross.ndim == 2 and penalty.smooth
+        self._bend = 0.0
+        self._signs: np.ndarray | None = None
+
+    def rescale(self, bend: float) -> None:
+        """Set the metric for a loss whose typical curvature is `bend`."""
+        if bend == self._bend:
+            return
+        self._bend, diagonal = bend, bend * self._variances + self._stiffness
+        steps = 1 / np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)
+        self._steps: Any = steps if self.penalty.smooth else self.penalty.shared_steps(steps)
+        if self.is_whitened:
+            self._whiten(True)
+
+    def _whiten(self, columns: Any) -> None:
+        roots = np.sqrt(self._steps)
+        scale = roots * (self._moves[1:] & columns)
+        unit = self.spread.cross * np.outer(scale, scale * (self._bend / self.spread.weight))
+        np.fill_diagonal(unit, 1 + 1e-10)  # The excess keeps collinear columns invertible.
+        self._inverse = np.linalg.inv(unit) * np.outer(roots, roots)
+
+    def hold_signs(self, survey: "Survey | None") -> bool:
+        """A lasso is smooth in the coefficients that will keep their signs, so those can be whitened."""
+        self._signs = None
+        if (
+            survey
+            and type(self.penalty) in (L1, ElasticNet)
+            and not self.penalty.smooth
+            and self.spread.cross.ndim == 2
+        ):
+            signs = np.sign(survey.x[1:])
+            signs *= signs == np.sign(self._move(survey.x, survey.gradient, 1.0)[0][1:])
+            if signs.any():
+                self._whiten(signs != 0)
+                self._signs = signs
+        return self._signs is not None
+
+    def _fitted(self, block: Any, x: np.ndarray) -> np.ndarray:
+        return block @ x[1:] + (x[0] - self.spread.offset @ x[1:])
+
+    def _gradient(self, block: Any, slopes: np.ndarray) -> np.ndarray:
+        gradient = np.empty(len(self._moves))
+        gradient[0] = total = -slopes.sum()
+        gradient[1:] = -total * self.spread.offset - slopes @ block
+        return gradient * self._moves
+
+    def _weighted(self, values: np.ndarray, rows: Rows) -> np.ndarray:
+        return values * ((1.0 if self.data.weights is None else self.data.weights[rows]) / self.mean_weight)
+
+    def survey(self, x: np.ndarray) -> "Survey":
+        """One threaded pass over all rows."""
+        data, residuals = self.data, np.zeros(self.data.n_rows)
+
+        def sums(blocks: Iterator[Rows]) -> np.ndarray:
+            total = np.zeros(len(x) + 1)
+            with np.errstate(all="ignore"):
+                for rows in blocks:
+                    block = data.design.block(rows, self._shift)
+                    residuals[rows] = r = data.targets[rows, 0] - self._fitted(block, x)
+                    total[0] += self._weighted(self.loss.value(r), rows).sum()
+                    total[1:] += self._gradient(block, self._weighted(self.loss.slope(r), rows))
+            return total
+
+        size = None if not data.design.is_sparse else max(data.design.block_rows, data.n_rows // 8)
+        total = np.sum(data.map_blocks(sums, size), axis=0) / data.count
+        return Survey(x, float(total[0]), float(total[0]) + self.penalty.value(x[1:]), total[1:], residuals)
+
+    def _move(self, x: np.ndarray, gradient: np.ndarray, rate: float) -> tuple[np.ndarray, float]:
+        """Where a step of `rate` leads, and the square of its length in the metric."""
+        new, coef, pull = np.empty_like(x), x[1:], gradient[1:]
+        new[0] = x[0] - rate * gradient[0] / self._bend
+        if self.penalty.smooth:
+            pull = pull + self.penalty.gradient(coef)
+            direction = self._inverse @ pull if self.is_whitened else self._steps * pull
+            new[1:], square = coef - rate * direction, rate**2 * (direction @ pull)
+        else:
+            new[1:] = self.penalty.prox(coef - rate * self._steps * pull, rate * self._steps)
+            squares = (new[1:] - coef) ** 2 / self._steps
+            if self._signs is not None:
+                assert isinstance(self.penalty, ElasticNet)
+                held, pull = self._signs != 0, pull + self.penalty.l1 * np.sign(coef) + self.penalty.l2 * coef
+                direction = rate * (self._inverse @ pull)
+                new[1:][held], squares[held] = (coef - direction)[held], (rate * direction * pull)[held]
+            square = squares.sum()
+        return new, float(square + self._bend * (new[0] - x[0]) ** 2)
+
+    def within_reach(self, survey: "Survey") -> float:
+        """About how far the objective is above its minimum, if the metric is near the Hessian."""
+        return self._move(survey.x, survey.gradient, 1.0)[1] / 2
+
+    def step(self, x: np.ndarray, rows: np.ndarray, rate: float, anchor: "Survey | None") -> np.ndarray:
+        """An `anchor` cancels the batch's noise (SVRG; Johnson and Zhang 2013).
+
+        The step is cut to where the batch's own objective would turn up, so no rate can diverge.
+        """
+        block = self.data.design.block(rows, self._shift)
+        slopes = self.loss.slope(self.data.targets[rows, 0] - self._fitted(block, x))
+        if anchor is not None:
+            slopes = slopes - self.loss.slope(anchor.residuals[rows])
+        gradient = self._gradient(block, self._weighted(slopes, rows) / len(rows))
+        if anchor is not None:
+            gradient += anchor.gradient
+        for _ in range(3):
+            new, square = self._move(x, gradient, rate)
+            move = new - x
+            change = self._fitted(block, move)
+            rise = self._bend * (self._weighted(change, rows) @ change) / len(rows)
+            if self.penalty.smooth:
+                rise += (self.penalty.gradient(new[1:]) - self.penalty.gradient(x[1:])) @ move[1:]
+            if not rate * rise > square > 0:
+                break
+            if self.penalty.smooth:
+                return x + move * (square / (rate * rise))
+            rate = 0.8 * square / rise
+        return new
+
+
+@dataclass(frozen=True)
+class Survey:
+    """At `x`: the mean loss, the whole objective, the mean loss's gradient, and every row's residual."""
+
+    x: np.ndarray
+    loss: float
+    objective: float
+    gradient: np.ndarray
+    residuals: np.ndarray

@@ -1,0 +1,150 @@
+"""Which way to go. Each function makes the state of one run."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy.linalg import lapack
+
+from regresso.optimize.problem import Point, Problem
+from regresso.optimize.steps import StepRule
+
+# From a point: a direction downhill, and whether a step of 1 is its natural length.
+Pointer = Callable[[Point], tuple[np.ndarray, bool]]
+Direction = Callable[[Problem], Pointer]
+
+MEMORY = 10
+
+
+def descend(problem: Problem, point: Point, direction: Direction, rule: StepRule) -> Iterator[Point]:
+    """Successive points, until not even a fresh start straight downhill finds a lower one."""
+    pointer, step = direction(problem), rule.start(problem)
+    while True:
+        found = step(point, *pointer(point))
+        if found is None:
+            pointer, step = direction(problem), rule.start(problem)
+            if (found := step(point, -point.g, False)) is None:
+                return
+        yield (point := found)
+
+
+def steepest(problem: Problem) -> Pointer:
+    return lambda point: (-point.g, False)
+
+
+def conjugate(problem: Problem) -> Pointer:
+    """Polak and Ribière's direction, begun afresh where it would not lead downhill."""
+    last: tuple[np.ndarray, np.ndarray, float] | None = None
+
+    def pointer(point: Point) -> tuple[np.ndarray, bool]:
+        nonlocal last
+        g, direction = point.g, None
+        square = float(g.dot(g))
+        if last is not None and last[2] > 0:
+            direction = max(0.0, (square - g.dot(last[0])) / last[2]) * last[1] - g
+        if direction is None or not direction.dot(g) < -1e-3 * square:
+            direction = -g
+        last = g, direction, square
+        return direction, False
+
+    return pointer
+
+
+def newton(problem: Problem) -> Pointer:
+    def pointer(point: Point) -> tuple[np.ndarray, bool]:
+        hessian = problem.hessian(point.x)
+        factor, failed = lapack.dpotrf(hessian, clean=False)
+        if not failed and (factor.diagonal() ** 2 > 1e-14 * hessian.diagonal()).all():
+            return -lapack.dpotrs(factor, point.g)[0], True
+        if not (np.isfinite(hessian).all() and hessian.any()):
+            return -point.g, False
+        # Turn negative curvature over and lift what is flat, so that the step leads down and is finite.
+        scale = equilibration(hessian)
+        values, vectors = np.linalg.eigh(hessian * np.outer(scale, scale))
+        slopes, least = scale * point.g @ vectors, 1e-10 * np.abs(values).max()
+        slopes[(np.abs(values) < least) & (np.abs(slopes) < 1e-7 * np.abs(slopes).max())] = 0.0  # Rounding.
+        return -scale * (vectors @ (slopes / np.maximum(np.abs(values), least))), True
+
+    return pointer
+
+
+def equilibration(hessian: np.ndarray) -> np.ndarray:
+    """Scales that take the variables' units out of a Hessian. The signs of its eigenvalues stay."""
+    sizes, scale = np.abs(hessian), np.ones(len(hessian))
+    for _ in range(4):
+        largest = (sizes * scale).max(axis=1) * scale
+        scale /= np.sqrt(np.where(largest > 0, largest, 1.0))
+    return scale
+
+
+def hessian_free(problem: Problem) -> Pointer:
+    """Newton's step by conjugate gradients: loosely at first, and only up to any negative curvature."""
+    first = 0.0
+
+    def pointer(point: Point) -> tuple[np.ndarray, bool]:
+        nonlocal first
+        product, residual = problem.hessian_product(point), -point.g
+        square = float(residual.dot(residual))
+        first = first or square
+        goal = min(0.01, math.sqrt(square / (first or 1.0))) * square
+        step, direction = np.zeros_like(residual), residual
+        for turn in range(2 * len(step) + 10):
+            image = product(direction)
+            curvature = float(direction.dot(image))
+            if not curvature > 0:
+                return (step, True) if turn else (direction, False)
+            size = square / curvature
+            step += size * direction
+            residual = residual - size * image
+            previous, square = square, float(residual.dot(residual))
+            if square <= goal:
+                break
+            direction = residual + square / previous * direction
+        return step, True
+
+    return pointer
+
+
+class LimitedMemory:
+    """L-BFGS in the compact form of Byrd, Nocedal and Schnabel (1994): a few matrix products a step.
+
+    The moves `S` and changes of gradient `Y` sit in a ring. `R` is the triangle of `S @ Y.T` in order of age.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self._last: Point | None = None
+        self._count, self._gamma = 0, 0.0
+        self._inverse_r, self._yy = np.zeros((2, MEMORY, MEMORY))
+        self._sy = np.zeros(MEMORY)
+
+    def __call__(self, point: Point) -> tuple[np.ndarray, bool]:
+        if self._last is None:
+            self._pairs = np.zeros((2 * MEMORY, len(point.x)))
+        else:
+            self._remember(point.x - self._last.x, point.g - self._last.g)
+        self._last, gamma = point, self._gamma
+        if not self._count:
+            return -point.g, False
+        products = self._pairs.dot(point.g)
+        u = self._inverse_r.dot(products[:MEMORY])
+        products[:MEMORY] = (gamma * (products[MEMORY:] - self._yy.dot(u)) - self._sy * u).dot(
+            self._inverse_r
+        )
+        products[MEMORY:] = gamma * u
+        direction = products.dot(self._pairs)
+        direction -= gamma * point.g
+        return direction, True
+
+    def _remember(self, s: np.ndarray, y: np.ndarray) -> None:
+        sy, yy = float(s.dot(y)), float(y.dot(y))
+        if not (sy > 0 and 0 < yy < math.inf):
+            return
+        slot, inverse = self._count % MEMORY, self._inverse_r
+        self._pairs[slot], self._pairs[MEMORY + slot] = s, y
+        products = self._pairs.dot(y)
+        inverse[slot] = inverse[:, slot] = 0.0  # The oldest pair leaves the inverse with its row and column.
+        inverse[:, slot] = inverse.dot(products[:MEMORY]) / -sy
+        inverse[slot, slot] = 1 / sy
+        self._yy[slot] = self._yy[:, slot] = products[MEMORY:]
+        self._sy[slot], self._gamma = sy, sy / yy
+        self._count += 1

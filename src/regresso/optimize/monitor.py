@@ -1,0 +1,153 @@
+"""Following a run, and deciding when and how it has ended."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from regresso.errors import counted
+from regresso.optimize.differences import EPS
+from regresso.optimize.problem import Point, Problem
+from regresso.optimize.result import Trace
+
+DEFAULT_TOL = 1e-8
+DIVERGENT_RISE = 1e12
+UNBOUNDED_FALL = 1e30
+# Past this size a variable's slope counts for more, or -log(x) would seem to level off.
+FAR = 1e3
+
+Ending = tuple[str, str]  # A status and its message.
+
+
+@dataclass(frozen=True)
+class Limits:
+    tol: float | None
+    max_iter: int
+    max_evaluations: float
+    max_seconds: float
+    ftol: float
+    patience: int
+    callback: Callable[[np.ndarray], Any] | None
+
+
+class Monitor:
+    """`best` is the point to report: the one that met the tolerance, or else the lowest."""
+
+    def __init__(self, problem: Problem, start: Point, limits: Limits) -> None:
+        self._problem, self._limits, self._start = problem, limits, start
+        self._began, self._spent = perf_counter(), problem.evaluations - 1
+        self.trace, self.best = Trace(), start
+        self.notes: list[str] = []
+        self._first_norm = float(np.abs(start.g).max())
+        self._size = max(abs(start.f), self._first_norm)
+        self.tol = DEFAULT_TOL * min(1.0, self._size) if limits.tol is None else limits.tol
+
+    @property
+    def evaluations(self) -> int:
+        return self._problem.evaluations - self._spent
+
+    def follow(self, points: Iterator[Point]) -> Ending | None:
+        """Record `points` until one ends the run. None means that progress ceased."""
+        limits, trace = self._limits, self.trace
+        ceiling, floor = self._start.f + DIVERGENT_RISE * self._size, -UNBOUNDED_FALL * max(1.0, self._size)
+        level, least_norm, idle = math.inf, math.inf, 0
+        for point in points:
+            x, f, g = point
+            norm, seconds = float(np.abs(g).max()), perf_counter() - self._began
+            trace.add(x, f, norm, self.evaluations, seconds)
+            if not (floor < f <= ceiling and math.isfinite(norm)):
+                return self._failure(f, floor)
+            if f <= self.best.f:
+                self.best = point
+            if norm <= self.tol and self._is_level(point):
+                if f > self._start.f + 1e-9 * self._size:
+                    return self._failure(f, floor)
+                self.best = point
+                return "gradient", f"Converged: the gradient is {norm:.2g}, within the tolerance."
+            idle += 1
+            if f < level - max(limits.ftol, 4 * EPS) * abs(f):
+                level, idle = f, 0
+            if norm < least_norm and not limits.ftol:
+                least_norm, idle = norm, 0
+            if limits.callback is not None and len(trace) > 1 and limits.callback(x.copy()) is True:
+                return "budget", "Stopped by the callback."
+            if idle >= limits.patience:
+                break
+            if len(trace) > limits.max_iter:
+                return self._spent_on(counted(limits.max_iter, "iteration"), "max_iter", f)
+            if trace.evaluations[-1] >= limits.max_evaluations:
+                return self._spent_on(counted(self.evaluations, "evaluation"), "max_evaluations", f)
+            if seconds >= limits.max_seconds:
+                return self._spent_on(f"{seconds:.3g} s", "max_seconds", f)
+        return self._failure(f, floor) if self._is_rising() else None
+
+    def _is_level(self, point: Point) -> bool:
+        return bool(np.abs(point.g * point.x).max() <= FAR * self.tol)
+
+    def _is_rising(self) -> bool:
+        recent = self.trace.fun[-4:]
+        return len(recent) > 1 and min(recent[1:]) > self._start.f + 1e-9 * self._size
+
+    def _spent_on(self, amount: str, name: str, f: float) -> Ending:
+        if self._is_rising():
+            return self._failure(f, -math.inf)
+        gradient = self.trace.grad_norm[-1]
+        return "budget", (
+            f"Not converged after {amount}: the gradient is still {gradient:.2g}. "
+            f"Raise `{name}` or try another method; if the objective keeps falling, it may be unbounded."
+        )
+
+    def _failure(self, f: float, floor: float) -> Ending:
+        if f <= floor:
+            return (
+                "unbounded",
+                f"The objective is unbounded below: it fell to {f:.3g}. Check its sign, or add bounds.",
+            )
+        if f > self._start.f or self._is_rising():
+            return "diverged", (
+                f"Diverged: the objective rose from {self._start.f:.3g} to {f:.3g}. "
+                "Use a smaller step, or a line search."
+            )
+        return "nan", (
+            f"The objective or its gradient became NaN or infinite at iteration {len(self.trace) - 1}. "
+            "Use a line search or bounds to stay where both are defined."
+        )
+
+    def after_stall(self, slope_at: Callable[[np.ndarray], np.ndarray]) -> Ending:
+        norm = float(np.abs(self.best.g).max())
+        # Where the gradient is already down to its rounding, it need only turn round close by.
+        share = 0.5 if norm <= 1e-6 * min(self._size, max(1.0, abs(self.best.f))) else 1e-6
+        if slopes_cancel(slope_at, self.best, share):
+            return "settled", "Converged: no step makes progress, and the slopes around this point cancel."
+        return "stalled", (
+            f"Not converged: progress ceased with the gradient at {norm:.2g}. Check the gradient with "
+            '`check_gradient`, rescale the variables, or use `step="decaying"` if the function has kinks.'
+        )
+
+
+def slopes_cancel(slope_at: Callable[[np.ndarray], np.ndarray], point: Point, share: float) -> bool:
+    """Whether an average of the gradients close to `point` is under `share` of the gradient there.
+
+    That is Goldstein's (1977) stationarity, which holds at a kink too. Each gradient is taken a little way
+    down the shortest average so far.
+    """
+    from scipy.optimize import nnls
+
+    radius, size = 1e-6 * np.maximum(1.0, np.abs(point.x)), float(np.linalg.norm(point.g))
+    slopes, shortest = [point.g], point.g
+    for _ in range(min(4 * len(point.x) + 4, 60)):
+        if not (length := float(np.linalg.norm(shortest))) > share * size:
+            break
+        slopes.append(slope_at(point.x - radius * shortest / length))
+        if not np.isfinite(slopes[-1]).all():
+            return False
+        lengths = np.maximum(np.linalg.norm(slopes, axis=1), 1e-150)
+        system = np.vstack([np.transpose(slopes) / lengths, np.ones(len(slopes))])
+        weights = (
+            nnls(system, np.append(np.zeros_like(shortest), 1.0), maxiter=100 * len(slopes))[0] / lengths
+        )
+        shortest = weights @ slopes / weights.sum()
+    return bool(np.linalg.norm(shortest) <= share * size)

@@ -1,0 +1,93 @@
+"""A function with its derivatives, given or differenced, and a count of the calls."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from regresso.errors import RegressoError
+from regresso.optimize.arguments import as_shape, as_value
+from regresso.optimize.differences import EPS, RELATIVE_STEP, partials
+
+
+class Point(NamedTuple):
+    """A position, and the value and gradient there."""
+
+    x: np.ndarray
+    f: float
+    g: np.ndarray
+
+
+class Problem:
+    """`grad=True` means that `fun` returns the value and the gradient together."""
+
+    def __init__(
+        self, fun: Callable[..., Any], grad: Any = None, hess: Any = None, hessp: Any = None
+    ) -> None:
+        for name, given in {
+            "fun": fun,
+            "grad": None if grad is True else grad,
+            "hess": hess,
+            "hessp": hessp,
+        }.items():
+            if not callable(given) and (given is not None or name == "fun"):
+                raise RegressoError(f"`{name}` must be a function; got {type(given).__name__}.")
+        self._fun, self._grad, self._hess, self._hessp = fun, grad, hess, hessp
+        self.evaluations = 0
+        self.has_gradient, self.has_hessian = grad is not None, hess is not None
+        # Differences of a gradient that is itself differenced need a longer step.
+        self._step = RELATIVE_STEP if self.has_gradient else EPS**0.25
+        self._latest: tuple[Any, Any] = (None, None)
+
+    def value(self, x: np.ndarray) -> float:
+        self.evaluations += 1
+        try:
+            value = self._fun(x)
+        except (OverflowError, ZeroDivisionError):
+            return math.nan
+        if self._grad is True:
+            value, gradient = value
+            self._latest = x, gradient
+        return as_value(value)
+
+    def gradient(self, x: np.ndarray) -> np.ndarray:
+        if self._grad is None:
+            return partials(self.value, x)
+        if self._grad is not True:
+            return as_shape(self._grad(x), x.shape, "grad")
+        if self._latest[0] is not x:
+            self.value(x)
+        return as_shape(self._latest[1], x.shape, "fun")
+
+    def point(self, x: np.ndarray, value: float | None = None) -> Point:
+        """Outside the function's domain, the gradient is NaN and is not asked for."""
+        value = self.value(x) if value is None else value
+        return Point(x, value, self.gradient(x) if math.isfinite(value) else np.full_like(x, np.nan))
+
+    def hessian(self, x: np.ndarray, stretch: float = 1.0) -> np.ndarray:
+        """`stretch` lengthens the step, where differences are needed."""
+        if self._hess is not None:
+            matrix = self._hess(x)
+            return as_shape(matrix.toarray() if hasattr(matrix, "toarray") else matrix, x.shape * 2, "hess")
+        if self._hessp is not None:
+            matrix = np.array([as_shape(self._hessp(x, axis), x.shape, "hessp") for axis in np.eye(len(x))])
+        else:
+            matrix = partials(self.gradient, x, stretch * self._step)
+        return (matrix + matrix.T) / 2
+
+    def hessian_product(self, point: Point) -> Callable[[np.ndarray], np.ndarray]:
+        """The function `v -> H @ v` at `point`."""
+        x = point.x
+        if self._hessp is not None:
+            return lambda v: as_shape(self._hessp(x, v), x.shape, "hessp")
+        if self._hess is not None:
+            matrix = self._hess(x)
+            return (matrix if hasattr(matrix, "toarray") else as_shape(matrix, x.shape * 2, "hess")).dot
+        reach = self._step**1.5 * (1 + math.sqrt(x @ x))
+
+        def differenced(v: np.ndarray) -> np.ndarray:
+            step = reach / (math.sqrt(v @ v) or 1.0)
+            return (self.gradient(x + step * v) - point.g) / step
+
+        return differenced
