@@ -5,7 +5,6 @@ from typing import Any, Self
 
 from regresso.estimators.base import check_choice, check_number
 from regresso.estimators.lasso import SparseRegressor
-from regresso.estimators.lasso_budget import warn_if_unfinished
 from regresso.estimators.lasso_cv import folds_of
 from regresso.linear.constrained import cross_validated_l1, cross_validated_l2, within_l1, within_l2
 
@@ -57,5 +56,4 @@ class ConstrainedRegression(SparseRegressor):
         self._keep(fit.solution, y)
         self.radius_, self.alpha_, self.radii_, self.mse_path_ = fit.radius, fit.alpha, fit.radii, fit.errors
         self.n_iter_ = max(1, self.evidence_.iterations)
-        warn_if_unfinished(type(self).__name__, self.evidence_.converged, self.max_iter)
         return self

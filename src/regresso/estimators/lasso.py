@@ -1,15 +1,16 @@
 """`Lasso`, `ElasticNet` and their paths."""
 
+import warnings
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 
 from regresso.errors import DataError, RegressoError
 from regresso.estimators.base import LinearRegressor, check_choice, check_number
-from regresso.estimators.lasso_budget import warn_if_unfinished
 from regresso.linalg.dataset import Dataset
 from regresso.linear.lasso import elastic_net, lasso_problem, penalty_grid
 from regresso.linear.lasso_columns import ColumnMajorDesign
@@ -71,7 +72,7 @@ def enet_path(
     """`ElasticNet` at many penalties: `alphas` in descending order, `coefs` (a column each) and duality gaps.
 
     As in scikit-learn there is no intercept, unless `fit_intercept=True`; the intercepts then come fourth.
-    `precompute`, `Xy`, `copy_X`, `verbose`, `tol`, `check_input`, `selection` and `random_state` are accepted.
+    scikit-learn's other arguments are accepted and not needed.
     """
     known = {"precompute", "Xy", "copy_X", "verbose", "tol", "check_input", "selection", "random_state"}
     if unknown := sorted(unneeded.keys() - known):
@@ -89,7 +90,11 @@ def enet_path(
     if coef_init is not None:
         problem.restart(_starts(coef_init, data)[0])
     path = problem.path(grid, l1_ratio, max_iter)
-    warn_if_unfinished("The path", bool(path.converged.all()), max_iter)
+    if unfinished := np.count_nonzero(~path.converged):
+        message = (
+            f"The path did not converge at {unfinished} of its penalties; raise `max_iter` ({max_iter})."
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
     extras: list[Any] = [path.intercepts] * bool(fit_intercept) + [path.iterations.tolist()] * return_n_iter
     return grid, path.coefficients(), path.gaps, *extras
 
@@ -120,6 +125,8 @@ class ElasticNet(SparseRegressor):
 
     _multi_output = True
     path = staticmethod(enet_path)
+    dual_gap_: Any
+    n_iter_: Any
 
     def __init__(
         self,
@@ -156,13 +163,14 @@ class ElasticNet(SparseRegressor):
         self._check_options()
         data, y = self._dataset(X, y, sample_weight)
         warm = self.warm_start and "coef_" in vars(self)
+        starts = _starts(self.coef_, data) if warm else [None] * data.n_targets
         fits = [
             elastic_net(
                 Dataset(data.design, targets, data.weights), self.alpha, self.l1_ratio,
                 factors=self.penalty_factor, intercept=self.fit_intercept, positive=self.positive,
                 start=start, max_iter=self.max_iter,
             )
-            for targets, start in zip(data.targets.T, _starts(self.coef_, data) if warm else [None] * data.n_targets)
+            for targets, start in zip(data.targets.T, starts)
         ]  # fmt: skip
         worst = min(fits, key=lambda fit: fit.evidence.converged)
         coef, constants = np.hstack([fit.coef for fit in fits]), np.concatenate([f.intercept for f in fits])
@@ -172,17 +180,13 @@ class ElasticNet(SparseRegressor):
             [max(1, f.evidence.iterations) for f in fits],
         )
         self.dual_gap_, self.n_iter_ = (gaps[0], steps[0]) if len(fits) == 1 else (np.array(gaps), steps)
-        warn_if_unfinished(type(self).__name__, worst.evidence.converged, self.max_iter)
         return self
 
 
 class Lasso(ElasticNet):
-    """Minimises `sum(w * (y - intercept - X @ coef)**2) / (2 * sum(w)) + alpha * sum(penalty_factor * abs(coef))`.
+    """`ElasticNet` with `l1_ratio=1`, so that the penalty is `alpha * sum(penalty_factor * abs(coef))`."""
 
-    It is `ElasticNet` with `l1_ratio=1`.
-    """
-
-    path = staticmethod(lasso_path)  # type: ignore[assignment]
+    path = staticmethod(lasso_path)
 
     def __init__(
         self,

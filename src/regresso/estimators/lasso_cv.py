@@ -10,7 +10,6 @@ from sklearn.utils.validation import check_is_fitted
 from regresso.errors import DataError, RegressoError
 from regresso.estimators.base import check_number
 from regresso.estimators.lasso import SparseRegressor, check_alphas, enet_path, lasso_path
-from regresso.estimators.lasso_budget import warn_if_unfinished
 from regresso.estimators.lasso_plots import plot_curve, plot_path
 from regresso.linear.lasso_search import cross_validated_lasso
 from regresso.linear.ridge_search import Split
@@ -98,7 +97,6 @@ class ElasticNetCV(SparseRegressor):
         self.alphas_ = search.alphas if len(ratios) > 1 and isinstance(alphas, int) else search.alphas[0]
         self.mse_path_ = np.squeeze(search.errors)
         self.dual_gap_, self.n_iter_ = self.evidence_.duality_gap, max(1, self.evidence_.iterations)
-        warn_if_unfinished(type(self).__name__, search.converged, self.max_iter)
         return self
 
     @property
@@ -121,7 +119,7 @@ class ElasticNetCV(SparseRegressor):
 class LassoCV(ElasticNetCV):
     """`Lasso` with `alpha` chosen by cross-validation: `ElasticNetCV` with `l1_ratio=1`."""
 
-    path = staticmethod(lasso_path)  # type: ignore[assignment]
+    path = staticmethod(lasso_path)
 
     def __init__(
         self,

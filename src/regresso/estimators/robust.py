@@ -5,7 +5,6 @@ from typing import Any, Self
 import numpy as np
 
 from regresso.estimators.base import LinearRegressor, check_choice, check_number
-from regresso.estimators.lasso_budget import warn_if_unfinished
 from regresso.linear.huber import huber
 from regresso.linear.quantile_wide import quantile_lasso
 from regresso.linear.robust_fit import RobustFit
@@ -14,12 +13,11 @@ SCIKIT_LEARN_SOLVERS = ("highs", "highs-ds", "highs-ipm", "interior-point", "rev
 
 
 class _RobustRegressor(LinearRegressor):
-    def _keep_fit(self, fit: RobustFit, y: np.ndarray, max_iter: int) -> None:
+    def _keep_fit(self, fit: RobustFit, y: np.ndarray) -> None:
         self._keep(fit.solution, y)
         self.n_iter_ = max(1, self.evidence_.iterations)
         self.covariance_, self.intercept_stderr_, self.stderr_ = fit.covariance, fit.stderr[0], fit.stderr[1:]
         self.noise_scale_, self.outlier_rows_ = fit.scale, fit.outliers
-        warn_if_unfinished(type(self).__name__, self.evidence_.converged, max_iter)
 
 
 class HuberRegressor(_RobustRegressor):
@@ -57,7 +55,7 @@ class HuberRegressor(_RobustRegressor):
         check_choice("fit_intercept", self.fit_intercept, (True, False))
         data, y = self._dataset(X, y, sample_weight)
         fit = huber(data, self.epsilon, self.alpha, intercept=self.fit_intercept, max_iter=self.max_iter)
-        self._keep_fit(fit, y, self.max_iter)
+        self._keep_fit(fit, y)
         self.scale_ = fit.huber_scale
         residuals = fit.residuals
         if data.count < data.n_rows:
@@ -85,7 +83,7 @@ class QuantileRegressor(_RobustRegressor):
         fit_intercept: bool = True,
         solver: str = "highs",
         solver_options: dict[str, Any] | None = None,
-        max_iter: int = 200,
+        max_iter: int = 500,
     ) -> None:
         self.quantile = quantile
         self.alpha = alpha
@@ -104,7 +102,7 @@ class QuantileRegressor(_RobustRegressor):
         data, y = self._dataset(X, y, sample_weight)
         l1 = self.alpha * (data.count if data.weights is None else data.weights.sum())
         fit = quantile_lasso(data, self.quantile, l1, intercept=self.fit_intercept, max_iter=max_iter)
-        self._keep_fit(fit, y, max_iter)
+        self._keep_fit(fit, y)
         self.outliers_ = np.zeros(data.n_rows, dtype=bool)
         self.outliers_[fit.outliers] = True
         return self

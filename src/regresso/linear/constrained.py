@@ -101,9 +101,7 @@ def cross_validated_l1(
 ) -> BallFit:
     """The radius of the lasso whose penalty has the least held-out error."""
     search = cross_validated_lasso(data, folds, intercept=intercept, max_iter=max_iter)
-    solution = replace(
-        search.solution, evidence=replace(search.solution.evidence, converged=search.converged)
-    )
+    solution = search.solution
     radii = np.abs(search.path.values).sum(axis=0)
     return BallFit(solution, float(np.abs(solution.coef).sum()), search.alpha, radii, search.errors[0])
 

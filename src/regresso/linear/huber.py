@@ -17,7 +17,8 @@ from regresso.linalg.design import Rows
 from regresso.linalg.factor import EPS
 from regresso.linalg.threads import serial_blas
 from regresso.linear.robust_fit import RobustFit, sandwich, scale_and_outliers, unknown_covariance
-from regresso.linear.robust_rows import Held, Matrix, Space, row_terms, solver_of, whitened_space
+from regresso.linear.robust_newton import share_of_step, solver_of
+from regresso.linear.robust_rows import Held, Matrix, Space, row_terms, whitened_space
 from regresso.linear.solution import Evidence
 
 # The fit has converged when a Newton step moves it by this share of the scale.
@@ -62,7 +63,7 @@ class _Newton:
             psi = self._psi(self.residuals, self.scale)
             weighted = self.weights * psi
             # Near the end few rows change zone, so on many rows the last Hessian still serves.
-            if moved > 2e-3 or isinstance(self.matrix, Held) or self.steps % 4 == 0:
+            if moved > 1e-2 or isinstance(self.matrix, Held) or self.steps % 6 == 0:
                 pull, solve, coupling, along, stiffness = self._curvature(psi, weighted)
             else:
                 pull = self.matrix.gather(weighted)
@@ -74,8 +75,10 @@ class _Newton:
             clipped, change = change < least, min(max(change, least), 9 * self.scale)
             step = step - change * along
             gain = max(float(pull @ step + push * change), 0.0)
-            self.slope = moved = (gain / self.weight / self.scale) ** 0.5
+            self.slope = moved = float(gain / self.weight / self.scale) ** 0.5
             done = moved <= max(tolerance, 16 * EPS * magnitude / self.scale) and change > -self.scale / 2
+            if done and not isinstance(self.matrix, Held):
+                return True
             fitted = self.matrix.fitted(step)
             share = self._search(step, change, fitted, gain)
             self.z, self.scale = self.z + share * step, self.scale + share * change
@@ -100,8 +103,10 @@ class _Newton:
         bend = np.maximum(np.abs(self.residuals), self.epsilon * self.scale)
         outside = bend > self.epsilon * self.scale
         np.divide(self.epsilon * self.weights, bend, out=bend)
-        bend *= 1 - outside * (1 - self.damping) if self.damping > 1e-8 else ~outside + self.damping
-        both = np.array([weighted, bend * psi])
+        bend *= ~outside + self.damping * outside
+        both = np.empty((2, len(psi)))
+        both[0] = weighted
+        np.multiply(bend, psi, out=both[1])
         pull, coupling = self.matrix.gather(both)
         if self.space.factor:
             solve = solver_of(self.matrix.gram(bend) + self.space.penalty)
@@ -111,7 +116,6 @@ class _Newton:
         return pull, solve, coupling, along, max(own - coupling @ along, 1e-13 * own, 1e-30 / self.scale)
 
     def _search(self, step: np.ndarray, change: float, fitted: np.ndarray, gain: float) -> float:
-        """The share of the step to take, from slopes alone: a gross outlier would drown the values."""
         bent = self.space.penalty @ step
 
         def slope(share: float) -> float:
@@ -120,16 +124,7 @@ class _Newton:
             ridge = bent @ (self.z + share * step)
             return float(ridge - weighted @ fitted + change * (self.weight - weighted @ psi) / 2)
 
-        if (at_end := slope(1.0)) <= 0 or at_end + slope(0.5) <= 0:
-            return 1.0
-        low, high = 0.0, 1.0
-        for _ in range(50):
-            middle = (low + high) / 2 if low else high / 4
-            if (found := slope(middle)) > 0:
-                high = middle
-            elif (low := middle) and found > -0.01 * gain:
-                break
-        return low
+        return share_of_step(slope, gain)
 
 
 def _iterative_solver(matrix: Matrix, bend: np.ndarray, penalty: Any) -> Callable[[np.ndarray], np.ndarray]:
@@ -203,7 +198,7 @@ def huber(
 
 def _start(search: _Newton) -> None:
     """Begin from the fit to a sample if rows are many, and otherwise with a step of reweighted least squares."""
-    space, count = search.space, max(10_000, 100 * search.space.size)
+    space, count = search.space, max(20_000, 100 * search.space.size)
     search.damping = 1.0
     if search.matrix.count > 4 * count:
         positions, weights = space.sample(count)
@@ -212,7 +207,7 @@ def _start(search: _Newton) -> None:
             search.z, search.scale, 1.0,
         )  # fmt: skip
         if pilot.run(1e-3, 30):
-            search.z, search.scale, search.damping = pilot.z, pilot.scale, 1e-3
+            search.z, search.scale, search.damping = pilot.z, pilot.scale, 1e-4
 
 
 def _covariance(search: _Newton) -> np.ndarray:
@@ -227,7 +222,5 @@ def _covariance(search: _Newton) -> np.ndarray:
     scores = weights * np.clip(search.residuals / search.scale, -search.epsilon, search.epsilon)
     variance = scores @ scores / (weights @ weights) * n / (n - space.size)
     correction = 1 + space.size / n * (1 - inside) / inside
-    gram = search.matrix.gram(weights)
-    meat = gram if space.data.weights is None else search.matrix.gram(weights**2)
-    bread = inside * gram + search.scale * space.penalty
-    return sandwich(space, bread, meat * variance) * (correction * search.scale) * (correction * search.scale)
+    bread, unit = inside * space.gram() + search.scale * space.penalty, correction * search.scale
+    return sandwich(space, bread, space.squared_gram() * variance) * unit * unit

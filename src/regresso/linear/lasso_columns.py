@@ -1,13 +1,13 @@
 """A design read by columns: taking some of them out, and multiplying all of them by several residuals."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from regresso.linalg.design import DenseDesign, Design, Rows, SparseDesign
-from regresso.linalg.threads import map_pieces, parallel_map, spans
+from regresso.linalg.threads import map_pieces, parallel_map, pieces, spans
 
 # Residuals that one pass over a sparse matrix serves: a row of them fills a cache line.
 LANES = 8
@@ -21,7 +21,7 @@ class ColumnMajorDesign(SparseDesign):
         self._fill = matrix.nnz / max(self.shape[0] * self.shape[1], 1)
 
     @cached_property
-    def matrix(self) -> Any:  # type: ignore[override]
+    def matrix(self) -> Any:
         return sparse.csr_array(self._given)
 
     @cached_property
@@ -41,8 +41,15 @@ def take_columns(design: Design, columns: np.ndarray, rows: Rows) -> Any:
         taken = taken if isinstance(rows, slice) else taken[:, rows]
         taken.sum_duplicates()
     elif isinstance(design, DenseDesign):
-        array = design.array
-        taken = (array.take(columns, axis=1).T if array.flags.c_contiguous else array.T[columns])[:, rows]
+        if not design.array.flags.c_contiguous:
+            return np.ascontiguousarray(design.array.T[columns][:, rows], dtype=np.float64)
+        chosen = np.arange(design.shape[0])[rows]
+        taken = np.empty((len(columns), len(chosen)))
+
+        def fill(piece: slice) -> None:
+            taken[:, piece] = design.array.ravel().take(chosen[piece, None] * design.shape[1] + columns).T
+
+        map_pieces(fill, len(chosen), max(64, 2**15 // len(columns)), 8 * len(columns))
     else:
         chosen = np.arange(design.shape[0])[rows]
         parts = map_pieces(
@@ -57,29 +64,26 @@ def take_columns(design: Design, columns: np.ndarray, rows: Rows) -> Any:
 
 def products(design: Design, vectors: np.ndarray) -> np.ndarray:
     """`vectors @ X`."""
-    if isinstance(design, DenseDesign) and design.array.dtype == np.float64 and design.array.flags.forc:
-        return vectors @ design.array
     n_rows, width = design.shape
     out = np.empty((len(vectors), width))
     if isinstance(design, DenseDesign):
 
         def fill(columns: slice) -> None:
-            out[:, columns] = vectors @ design.column_block(slice(None), columns)
+            np.matmul(vectors, design.column_block(slice(None), columns), out=out[:, columns])
 
-        map_pieces(fill, width, max(64, 2**17 // n_rows), n_rows)
+        copies = design.array.dtype != np.float64 or not design.array.flags.forc
+        map_pieces(fill, width, max(64, 2**17 // n_rows) if copies else width, n_rows)
         return out
     if not isinstance(design, ColumnMajorDesign):
         return design.rmatvec(vectors.T).T
     from regresso.linear.lasso_lanes import multiply
 
     matrix = design.transposed
-    for first in range(0, len(vectors), LANES):
-        lanes, part = np.zeros((n_rows, LANES)), out[first : first + LANES]
-        lanes[:, : len(part)] = vectors[first : first + LANES].T
-        parallel_map(
-            lambda span, lanes=lanes, part=part: multiply(  # type: ignore[misc]
-                matrix.data, matrix.indices, matrix.indptr, span.start, span.stop, lanes, part
-            ),
-            spans(width, matrix.nnz / width),
-        )
+    spare = np.zeros((n_rows + 1) * LANES)
+    aligned = -spare.ctypes.data // 8 % LANES
+    lanes = spare[aligned : aligned + n_rows * LANES].reshape(n_rows, LANES)
+    for part in pieces(slice(0, len(vectors)), LANES):
+        lanes[:, : part.stop - part.start] = vectors[part].T
+        work = partial(multiply, matrix.data, matrix.indices, matrix.indptr, lanes, out[part])
+        parallel_map(work, [(span.start, span.stop) for span in spans(width, matrix.nnz / width)])
     return out

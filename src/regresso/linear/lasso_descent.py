@@ -11,13 +11,16 @@ import numpy as np
 
 from regresso.linalg.factor import EPS
 from regresso.linalg.jit import kernel
+from regresso.linalg.threads import parallel_map, spans
 from regresso.linear.lasso_problem import Subproblem
 
 # The gradient of a unit column must be right to this share of the target's length and of its own penalty.
-OF_TARGET, OF_PENALTY = 1e-10, 1e-7
+OF_TARGET, OF_PENALTY = 1e-9, 1e-6
 STEPS_PER_ROUND = 40
 
 vectorised = kernel(fastmath={"reassoc", "contract"})
+# A call that is not inlined counts references to each array, which costs as much as a sparse column.
+inlined = kernel(fastmath={"reassoc", "contract"}, forceinline=True)
 Stored = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -35,8 +38,8 @@ class DescentSolver(Subproblem):
             values, rows, starts = columns.data, columns.indices.astype(np.uint32), columns.indptr
         self._stored = (values, rows, starts.astype(np.int64), along)
         self._squares, self._targets, self.positive = squares, targets, positive
-        self._all = np.arange(len(along))
-        self.xy, self.yy = _correlate(self._stored, self._all, targets, 0.0), float(targets @ targets)
+        self._cells = len(values) / len(along)
+        self.xy, self.yy = self._correlate(np.arange(len(along)), targets, 0.0), float(targets @ targets)
         self.coef, self.gradient = np.zeros(len(along)), self.xy.copy()
         self._residuals = targets.copy()
 
@@ -47,9 +50,23 @@ class DescentSolver(Subproblem):
 
     def _combine(self, chosen: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, float]:
         """`X[:, chosen] @ times`, and its part along the intercept."""
-        out = np.zeros(len(self._targets))
-        _combine(self._stored, chosen, times, out)
-        return out, float(self._stored[3][chosen] @ times)
+
+        def of_span(span: slice) -> np.ndarray:
+            out = np.zeros(len(self._targets))
+            _combine(self._stored, chosen[span], times[span], out)
+            return out
+
+        parts = parallel_map(of_span, spans(len(chosen), self._cells))
+        return sum(parts[1:], parts[0]), float(self._stored[3][chosen] @ times)
+
+    def _correlate(self, chosen: np.ndarray, vector: np.ndarray, along: float) -> np.ndarray:
+        """`X[:, chosen].T @ vector`, given the vector's part along the intercept."""
+        out = np.empty(len(chosen))
+        parallel_map(
+            lambda span: _correlate(self._stored, chosen[span], vector, out[span]),
+            spans(len(chosen), self._cells),
+        )
+        return out - self._stored[3][chosen] * along
 
     def minimise(self, l1: np.ndarray, ridge: np.ndarray, budget: int) -> tuple[int, bool]:
         norms, length = np.sqrt(self._squares), self.yy**0.5
@@ -69,7 +86,7 @@ class DescentSolver(Subproblem):
         coef, l1, ridge, bound = self.coef[active], l1[active], ridge[active], bound[active]
         signs, signed, diagonal = np.sign(coef), (l1 > 0) | self.positive, self._squares[active] + ridge
         along = -float(self._stored[3] @ self.coef)
-        slope = _correlate(self._stored, active, self._residuals, along) - ridge * coef - l1 * signs
+        slope = self._correlate(active, self._residuals, along) - ridge * coef - l1 * signs
         step, direction, left, last = np.zeros(len(active)), np.zeros(len(active)), slope.copy(), np.inf
         first = slope @ (slope / diagonal)
         for _ in range(STEPS_PER_ROUND):
@@ -80,7 +97,7 @@ class DescentSolver(Subproblem):
             ):
                 break
             direction, last = left / diagonal + direction * (size / last), size
-            bent = _correlate(self._stored, active, *self._combine(active, direction)) + ridge * direction
+            bent = self._correlate(active, *self._combine(active, direction)) + ridge * direction
             share = size / max(direction @ bent, 1e-14 * (direction * diagonal) @ direction)
             step += share * direction
             left -= share * bent
@@ -99,7 +116,7 @@ class DescentSolver(Subproblem):
             share = max(share / 4, nearest) if share > 1e-12 else nearest
 
 
-@vectorised
+@inlined
 def _dot(stored: Stored, j: int, vector: np.ndarray) -> float:
     values, rows, starts, _ = stored
     total, start, stop = 0.0, np.uint64(starts[j]), np.uint64(starts[j + 1])
@@ -112,7 +129,7 @@ def _dot(stored: Stored, j: int, vector: np.ndarray) -> float:
     return total
 
 
-@vectorised
+@inlined
 def _add(stored: Stored, j: int, times: float, vector: np.ndarray) -> None:
     values, rows, starts, _ = stored
     start, stop = np.uint64(starts[j]), np.uint64(starts[j + 1])
@@ -131,11 +148,9 @@ def _combine(stored: Stored, chosen: np.ndarray, times: np.ndarray, out: np.ndar
 
 
 @vectorised
-def _correlate(stored: Stored, chosen: np.ndarray, vector: np.ndarray, along: float) -> np.ndarray:
-    out = np.empty(len(chosen))
+def _correlate(stored: Stored, chosen: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(chosen)):
-        out[i] = _dot(stored, chosen[i], vector) - stored[3][chosen[i]] * along
-    return out
+        out[i] = _dot(stored, chosen[i], vector)
 
 
 @vectorised

@@ -5,22 +5,28 @@ minimum unless a coefficient meets zero on the way and leaves (Osborne, Presnell
 `R.T @ R` is the Hessian of the active columns, in the order `order`, and is updated as they come and go.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg import lapack
 
 from regresso.linalg.factor import EPS, triangular_condition
 from regresso.linalg.jit import kernel
+from regresso.linalg.threads import map_pieces
 from regresso.linear.lasso_problem import Subproblem
 
 # A gradient below this share of the terms that were summed for it is rounding.
-ROUNDING = 256 * EPS
+ROUNDING = 32 * EPS
 # A dependent column gets this pivot. Its Newton step is then a long stride along the null direction,
 # which ends where another coefficient meets zero: the exchange that a saturated fit needs.
 LEAST_PIVOT = 1e-14
 # Cross products of columns with this condition still give ten digits.
 TRUSTED_CONDITION = 1e3
+# Memory costs nothing until it is written, whereas growing means copying.
+FIRST_ROOM = 2000
 
 vectorised = kernel(fastmath={"reassoc", "contract"})
+inlined = kernel(fastmath={"reassoc", "contract"}, forceinline=True)
 
 
 class GramSolver(Subproblem):
@@ -40,15 +46,22 @@ class GramSolver(Subproblem):
         self._R[:count, :count], self._order[:count] = R[:count, :count], order[:count]
         self._scratch = np.empty((6, room))
 
-    def extend(self, products: np.ndarray, xy: np.ndarray) -> None:
-        """Take more columns, whose `products` are with the old columns and then with each other."""
-        old, size = len(self.xy), products.shape[1]
+    def extend(self, products: Callable[[slice], np.ndarray], xy: np.ndarray, cost: float, most: int) -> None:
+        """Take more columns, of `most` in all. `products` gives theirs with a range of columns, at `cost` each."""
+        old, size = len(self.xy), len(self.xy) + len(xy)
         if size > len(self.gram):
-            gram, self.gram = self.gram, np.empty((2 * size + 1, 2 * size + 1))
+            room = min(max(3 * size // 2, FIRST_ROOM), most) | 1  # An odd stride spreads over the cache.
+            gram, self.gram = self.gram, np.empty((room, room))
             self.gram[:old, :old] = gram[:old, :old]
             self._make_room()
-        self.gram[old:size, :size], self.gram[:old, old:size] = products, products[:, :old].T
-        self.gradient = np.append(self.gradient, xy - products[:, :old] @ self.coef)
+
+        def fill(part: slice) -> None:
+            self.gram[old:size, part] = found = products(part)
+            earlier = found[:, : max(old - part.start, 0)].T
+            self.gram[part.start : part.start + len(earlier), old:size] = earlier
+
+        map_pieces(fill, size, 512, cost)
+        self.gradient = np.append(self.gradient, xy - self.gram[old:size, :old] @ self.coef)
         self.xy, self.coef = np.append(self.xy, xy), np.append(self.coef, np.zeros(len(xy)))
 
     def restart(self, coef: np.ndarray) -> None:
@@ -93,13 +106,22 @@ class GramSolver(Subproblem):
         self.gradient = gradient.copy()
 
 
-@vectorised
+@inlined
 def _subtract(times: float, x: np.ndarray, y: np.ndarray) -> None:
     for i in range(len(y)):
         y[i] -= times * x[i]
 
 
-@vectorised
+@inlined
+def _subtract_four(
+    a: float, b: float, c: float, d: float,
+    u: np.ndarray, v: np.ndarray, w: np.ndarray, x: np.ndarray, y: np.ndarray,
+) -> None:  # fmt: skip
+    for i in range(len(y)):
+        y[i] -= a * u[i] + b * v[i] + c * w[i] + d * x[i]
+
+
+@inlined
 def _dot(x: np.ndarray, y: np.ndarray) -> float:
     total = 0.0
     for i in range(len(y)):
@@ -110,9 +132,17 @@ def _dot(x: np.ndarray, y: np.ndarray) -> float:
 @vectorised
 def _forward(R: np.ndarray, count: int, x: np.ndarray) -> None:
     """`x = inv(R.T) @ x`."""
-    for i in range(count):
-        x[i] /= R[i, i]
-        _subtract(x[i], R[i, i + 1 : count], x[i + 1 : count])
+    for first in range(0, count, 4):
+        end = min(first + 4, count)
+        for i in range(first, end):
+            x[i] /= R[i, i]
+            for t in range(i + 1, end):
+                x[t] -= x[i] * R[i, t]
+        if end < count:
+            a, b, c, d = first, first + 1, first + 2, first + 3
+            _subtract_four(
+                x[a], x[b], x[c], x[d], R[a, end:], R[b, end:], R[c, end:], R[d, end:], x[end:count]
+            )
 
 
 @vectorised
@@ -139,12 +169,13 @@ def _admit(
     R: np.ndarray,
     order: np.ndarray,
     count: int,
+    noise: float,
     scratch: np.ndarray,
 ) -> int:
     """Append columns by their `excess`, passing over those that the ones before them already satisfy."""
     signs, slopes, step, column, excess = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
-    first, refused = count, 0
-    while refused < 4 + count - first:
+    norms, first, refused = scratch[5], count, 0
+    while count == first or refused < 4 + count - first:
         j = 0
         for other in range(len(l1)):
             if excess[other] > excess[j]:
@@ -165,7 +196,16 @@ def _admit(
             continue
         for i in range(count):
             R[i, count] = column[i]
-        R[count, count] = np.sqrt(max(pivot, LEAST_PIVOT * square))
+        if dependent:
+            # Its pivot and its slope carry the rounding of every column in the combination that mimics it.
+            mimic = norms[j]
+            for i in range(count - 1, -1, -1):
+                column[i] = (column[i] - _dot(R[i, i + 1 : count], column[i + 1 : count])) / R[i, i]
+                mimic += abs(column[i]) * norms[order[i]]
+            if abs(left) <= noise * mimic:
+                continue
+            pivot = max(pivot, LEAST_PIVOT * square, 4 * EPS * mimic * mimic)
+        R[count, count] = np.sqrt(pivot)
         order[count], signs[count], slopes[count], step[count] = j, sign, slope, left / R[count, count]
         count += 1
         if dependent:
@@ -246,16 +286,22 @@ def _minimise(
             j = order[i]
             signs[i] = 1.0 if coef[j] > 0 else -1.0
             step[i] = slopes[i] = gradient[j] - ridge[j] * coef[j] - l1[j] * signs[i]
-            settled &= abs(slopes[i]) <= noise * norms[j]
+            settled &= abs(slopes[i]) <= 16 * noise * norms[j]
         # Always one round: on ill-conditioned columns even a gradient this small is worth a step.
         if done == budget or (done > 0 and settled and optimal):
             return count, done, settled and optimal
+        before = count
         _forward(R, count, step)
         if not optimal and (settled or done > 0):
-            count = _admit(gram, l1, ridge, gradient, R, order, count, scratch)
+            count = _admit(gram, l1, ridge, gradient, R, order, count, noise, scratch)
+            if settled and done > 0 and count == before:  # Every excess was only rounding.
+                return count, done, True
         count = _advance(l1, positive, coef, R, order, count, scratch)
         for j in range(size):
             gradient[j] = xy[j]
-        for i in range(count):
+        for i in range(count % 4):
             _subtract(coef[order[i]], gram[order[i]], gradient)
+        for i in range(count % 4, count, 4):  # Four streams from memory arrive faster than one.
+            a, b, c, d = order[i], order[i + 1], order[i + 2], order[i + 3]
+            _subtract_four(coef[a], coef[b], coef[c], coef[d], gram[a], gram[b], gram[c], gram[d], gradient)
     return count, budget, False

@@ -10,13 +10,12 @@ def multiply(
     values: np.ndarray,
     rows: np.ndarray,
     starts: np.ndarray,
-    first: int,
-    last: int,
     lanes: np.ndarray,
     out: np.ndarray,
+    span: tuple[int, int],
 ) -> None:
-    """`out[:, first:last] = (lanes.T @ X[:, first:last])[: len(out)]` for CSC arrays of X."""
-    for column in range(first, last):
+    """Fill a `span` of the columns of `out` from `lanes.T @ X`, given the CSC arrays of X."""
+    for column in range(span[0], span[1]):
         # Named sums stay in registers; a loop over the lanes would go through memory.
         a = b = c = d = e = f = g = h = 0.0
         for at in range(np.uint64(starts[column]), np.uint64(starts[column + 1])):

@@ -116,7 +116,12 @@ def _duality_gap(
     excess = float((pull(slope, positive)[bounded] / l1[bounded]).max(initial=1.0))
     along = float(slope @ coef)
     squares = max(yy - float(xy @ coef) - along, 0.0)
-    return max((1 - 1 / excess) ** 2 * squares / 2 + float(l1 @ np.abs(coef)) - along / excess, 0.0)
+    size = float(l1 @ np.abs(coef))
+    gap = (1 - 1 / excess) ** 2 * squares / 2 + size - along / excess
+    if len(curved := ridge.nonzero()[0]):  # Under a ridge the residuals themselves are feasible too.
+        beyond = np.maximum(pull(gradient, positive) - l1, 0)[curved]
+        gap = min(gap, size - along + float(beyond @ (beyond / ridge[curved]) - ridge @ coef**2) / 2)
+    return max(gap, 0.0)
 
 
 def pull(gradient: np.ndarray, positive: bool) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Choosing the lasso's penalty by cross-validation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,8 @@ THREADED_COLUMNS = 200
 class LassoSearch:
     """`errors` holds held-out mean squared errors by L1 ratio, penalty and fold; `alphas` the first two.
 
-    `best` indexes both. `path` is that of all rows at the best L1 ratio, and `solution` its best point.
+    `best` indexes both. `path` is that of all rows at the best L1 ratio, and `solution` its best point;
+    the solution counts as converged only if every fold did.
     """
 
     l1_ratios: np.ndarray
@@ -35,7 +36,6 @@ class LassoSearch:
     best: tuple[int, int]
     path: Path
     solution: Solution
-    converged: bool
 
     @property
     def alpha(self) -> float:
@@ -113,9 +113,9 @@ def cross_validated_lasso(
     tall = suits_moments(data)
     data = data if tall else Dataset(by_columns(data.design), data.targets, data.weights)
     parts: list[Moments] = []
-    if tall and (labels := _labels(folds, data.n_rows)) is not None:
-        if (count := int(labels.max()) + 1) * data.n_features**2 < MOST_CELLS:
-            parts = [part for part in data.fold_moments(labels, count) if part.count]
+    labels = _labels(folds, data.n_rows) if tall else None
+    if labels is not None and (count := int(labels.max()) + 1) * data.n_features**2 < MOST_CELLS:
+        parts = [part for part in data.fold_moments(labels, count) if part.count]
     problem = lasso_problem(data, factors, moments=total(parts) if parts else None, **options)
     if isinstance(alphas, np.ndarray):
         grids = np.tile(np.sort(alphas)[::-1].astype(np.float64), (len(l1_ratios), 1))
@@ -128,7 +128,8 @@ def cross_validated_lasso(
         by_moments = isinstance(train, Moments)
         rows = data if by_moments else data.restricted(train)
         part = lasso_problem(rows, factors, moments=train if by_moments else None, **options)
-        errors, converged = [], True
+        errors: list[np.ndarray] = []
+        converged = True
         for ratio, grid in zip(l1_ratios, grids):
             if errors:
                 part.restart(np.zeros(data.n_features))
@@ -149,4 +150,5 @@ def cross_validated_lasso(
     problem.restart(path.coefficients()[:, column])
     solution = solve_at(problem, grids[row, column], l1_ratios[row], max_iter)
     converged = solution.evidence.converged and all(done for _, done in scored)
-    return LassoSearch(np.array(l1_ratios), grids, errors, (row, column), path, solution, converged)
+    solution = replace(solution, evidence=replace(solution.evidence, converged=converged))
+    return LassoSearch(np.array(l1_ratios), grids, errors, (row, column), path, solution)

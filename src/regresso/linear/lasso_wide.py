@@ -10,6 +10,7 @@ import numpy as np
 
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.factor import EPS
+from regresso.linalg.threads import serial_blas
 from regresso.linear.lasso_columns import LANES, by_columns, products
 from regresso.linear.lasso_problem import MAX_ITER, Path, Point, Problem, pull
 from regresso.linear.lasso_working import WorkingSet
@@ -17,7 +18,7 @@ from regresso.linear.lasso_working import WorkingSet
 # A batch reaches down to this share of the last penalty; further off, the forecast is poor.
 REACH = 0.6
 # A column joins the working set once its forecast gradient is this share of its penalty.
-NEAR = 0.9
+NEAR = 0.93
 # Penalties further apart than this ratio get stepping stones between them, up to the number below.
 WIDEST_STEP, MOST_STONES = 2.0, 16
 
@@ -25,6 +26,7 @@ WIDEST_STEP, MOST_STONES = 2.0, 16
 class WideProblem(Problem):
     reason = "there are too many columns for all their cross products"
 
+    @serial_blas()
     def __init__(self, data: Dataset, factors: np.ndarray, intercept: bool, positive: bool) -> None:
         self.factors, self.positive = factors, positive
         self._data = Dataset(by_columns(data.design), data.targets, data.weights)
@@ -55,6 +57,7 @@ class WideProblem(Problem):
     def largest_alpha(self) -> float:
         return self._largest
 
+    @serial_blas()
     def restart(self, coef: np.ndarray) -> None:
         self._set.add(coef.nonzero()[0])
         self._set.restart(coef[self._set.columns])
@@ -85,6 +88,7 @@ class WideProblem(Problem):
             gradient = gradient + (gradient - earlier) * np.clip((last - level) / (before - last), -1, 3)
         return pull(gradient, self.positive) * self._inverse
 
+    @serial_blas()
     def path(self, alphas: np.ndarray, l1_ratio: float = 1.0, max_iter: int = MAX_ITER) -> Path:
         steps, wanted = _with_stones(alphas, self._known[-1][0] / l1_ratio if l1_ratio else 0.0)
         points: list[Point] = []

@@ -34,6 +34,7 @@ class WorkingSet:
         self.means, self._along, self._squares = np.empty(0), np.empty(0), np.empty(0)
         self._store: Any = (sparse.csr_array if data.design.is_sparse else np.empty)((0, data.count))
         self._stalled = False
+        self._recent: list[tuple[float, np.ndarray]] = []
         self.solver: Subproblem = GramSolver(
             np.empty((0, 0)), np.empty(0), float(self.targets @ self.targets), positive
         )
@@ -92,13 +93,18 @@ class WorkingSet:
         self.columns, self.means = np.append(self.columns, columns), np.append(self.means, means)
         self._along, self._squares = np.append(self._along, along), np.append(self._squares, squares)
         if isinstance(self.solver, GramSolver) and len(self.columns) <= MOST_COLUMNS:
-            self.solver.extend(self._products(block, along), xy)
+            self._extend(self.solver, block, along, xy)
         else:
             self._iterate()
 
-    def _products(self, block: Any, along: np.ndarray) -> np.ndarray:
-        products = densify(block @ self._held.T)
-        return products - np.outer(along, self._along) if along.any() else products
+    def _extend(self, solver: GramSolver, block: Any, along: np.ndarray, xy: np.ndarray) -> None:
+        held, is_sparse = self._held, self._design.is_sparse
+
+        def products(part: slice) -> np.ndarray:
+            found = densify(block @ held[part].T)
+            return found - np.outer(along, self._along[part]) if along.any() else found
+
+        solver.extend(products, xy, (block.nnz if is_sparse else block.size) / 64, len(self.holds))
 
     def _iterate(self) -> None:
         from regresso.linear.lasso_descent import DescentSolver
@@ -114,6 +120,21 @@ class WorkingSet:
         self.solver.restart(np.append(coef, np.zeros(len(self.columns) - len(coef))))
 
     def solve(self, alpha: float, l1_ratio: float, budget: int) -> Point:
+        if len(self._recent) == 2 and not isinstance(self.solver, GramSolver):
+            self._extrapolate(alpha)
+        point = self._solve(alpha, l1_ratio, budget)
+        self._recent = [*self._recent[-1:], (alpha, point.coef)]
+        return point
+
+    def _extrapolate(self, alpha: float) -> None:
+        """Start iterating from the line through the last two fits, which is the path until a column enters."""
+        (before, earlier), (last, coef) = self._recent
+        if 0 < last - alpha < 2 * (before - last):
+            change = coef - np.append(earlier, np.zeros(len(coef) - len(earlier)))
+            guess = coef + change * ((last - alpha) / (before - last))
+            self.restart(np.where(guess * coef > 0, guess, 0.0))
+
+    def _solve(self, alpha: float, l1_ratio: float, budget: int) -> Point:
         factors, solver = self._factors[self.columns], self.solver
         kind = "sparse" if self._design.is_sparse else "dense" if l1_ratio == 1 else "dense with ridge"
         if isinstance(solver, GramSolver):
@@ -125,8 +146,9 @@ class WorkingSet:
         if (point := self.solver.solve(factors, alpha, l1_ratio, PATIENCE)).converged:
             return point
         self._stalled = True
-        gram = self._products(self._held, self._along)
-        self._use(GramSolver(gram, self.solver.xy, solver.yy, solver.positive))
+        exact = GramSolver(np.empty((0, 0)), np.empty(0), solver.yy, solver.positive)
+        self._extend(exact, self._held, self._along, self.solver.xy)
+        self._use(exact)
         return self.solver.solve(factors, alpha, l1_ratio, budget)
 
     def residuals(self, coef: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from regresso.errors import RegressoError
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.factor import EPS
 from regresso.linalg.threads import serial_blas
-from regresso.linear.quantile_interior import Minimum, Programme, minimise, onto_vertex
+from regresso.linear.quantile_interior import Minimum, Programme, loss_change, minimise, onto_vertex
 from regresso.linear.robust_fit import (
     RobustFit,
     sandwich,
@@ -22,13 +22,14 @@ from regresso.linear.robust_fit import (
     unknown_covariance,
     weighted_quantile,
 )
+from regresso.linear.robust_newton import solver_of
 from regresso.linear.robust_rows import Held, Space, Streamed, whitened_space
 from regresso.linear.solution import Evidence
 
 TOLERANCE, SAMPLE_TOLERANCE = 1e-11, 1e-3
 # Fewer rows than this are solved all at once.
 MANY_ROWS = 5000
-MAX_ITER = 200
+MAX_ITER = 500
 
 
 @dataclass(frozen=True)
@@ -73,19 +74,38 @@ class _Search:
         space, n = self.space, self.matrix.count
         z = np.zeros(space.size)
         rarer = min(self.quantile, 1 - self.quantile)
-        count = int(max((space.size * n) ** (2 / 3) / 2, 10 * space.size / rarer))
-        if n > max(MANY_ROWS, 4 * count):
+        count = int(max((space.size * n) ** (2 / 3) / 4, 10 * space.size / rarer))
+        if n > max(MANY_ROWS, 6 * count):
             z = self.solve(self.programme(*space.sample(count)), z, SAMPLE_TOLERANCE).z
-            if found := self._on_band(z, 3 * count // 2):
+            if found := self._on_band(*self._nearer(z, 3 * count)):
                 self.solver += " on the rows near the fit"
                 return found
         return self.solve(self.programme(), z)
 
-    def _on_band(self, z: np.ndarray, count: int) -> Minimum | None:
+    def _nearer(self, z: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, int]:
+        """Newton steps on all rows, whose loss is nearly smooth: the fit, its residuals and the rows in doubt."""
+        space, rows, weights = self.space, self.l1_rows, self.space.weights
+        residuals = space.targets - self.matrix.fitted(z)
+        near = np.argpartition(np.abs(residuals), count // 2)[: count // 2]
+        if (width := np.abs(residuals[near]).max()) <= 1e-6 * space.magnitude(z):
+            return z, residuals, count
+        solve = solver_of(space.matrix(near).gram(weights[near]) / (2 * width) + 2 * space.penalty)
+        for _ in range(3):
+            pull = self.matrix.gather(weights * (self.quantile - (residuals < 0))) - 2 * space.penalty @ z
+            step = solve(pull - (self._l1_weights / 2 * np.sign(rows @ z)) @ rows)
+            change = -self.matrix.fitted(step)
+            rise = loss_change(residuals, change, weights, self.quantile) + step @ space.penalty @ (
+                2 * z + step
+            )
+            if rise + self._l1_weights / 2 @ (np.abs(rows @ (z + step)) - np.abs(rows @ z)) >= 0:
+                break
+            z, residuals, count = z + step, residuals + change, count * 5 // 8
+        return z, residuals, count
+
+    def _on_band(self, z: np.ndarray, residuals: np.ndarray, count: int) -> Minimum | None:
         """The minimum from the `count` or more rows whose side of the fit is in doubt, or None if most are."""
         space, n = self.space, self.matrix.count
-        residuals = space.targets - self.matrix.fitted(z)
-        above, distances = residuals > 0, np.abs(residuals) / (self.matrix.lengths() + 1e-300)
+        above, distances = residuals > 0, np.abs(residuals) / (self.matrix.lengths() + EPS)
         band = np.zeros(n, dtype=bool)
         band[np.argpartition(distances, count)[:count]] = True
         while len(positions := band.nonzero()[0]) < n / 2:
@@ -136,6 +156,7 @@ def quantile_regression(
             slopes = np.zeros(data.count) if space.size else space.weights * (quantile - (space.targets < 0))
             found = Minimum(np.zeros(space.size), np.ones(len(l1), dtype=bool), slopes, 0.0, 0, True)
         at_zero = found.exact[len(found.exact) - len(search.l1_rows) :] & found.converged
+        at_zero &= np.abs(search.l1_rows @ found.z) <= 1e-10 * space.magnitude(found.z)
         z, residuals = found.z.copy(), space.targets - search.matrix.fitted(found.z)
         if intercept:
             z[0] += (middle := _middle(residuals, space, quantile, z))
@@ -179,10 +200,10 @@ def _covariance(search: _Search, z: np.ndarray, residuals: np.ndarray, free: np.
     distances = np.abs(residuals)
     uneven = None if space.data.weights is None else weights
     width = weighted_quantile(distances, uneven, min(2 * share, 0.6) * (1 - fitted / n) + (fitted + 1) / n)
-    if width <= 1e-12 * space.magnitude(z):  # So many rows are tied with the fit that it cannot move.
+    if not width > 1e-12 * space.magnitude(z):  # So many rows are tied with the fit that it cannot move.
         return np.zeros_like(unknown_covariance(space))
     near = np.flatnonzero(distances <= width)
     kernel = weights[near] * max(1 - fitted / len(near), 1 / len(near)) / 2
     bread = space.matrix(near).gram(kernel) + 2 * width * space.penalty
-    meat = quantile * (1 - quantile) * search.matrix.gram(weights**2)
+    meat = quantile * (1 - quantile) * space.squared_gram()
     return sandwich(space, bread, meat, free) * width * width

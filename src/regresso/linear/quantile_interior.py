@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 
 from regresso.linalg.factor import EPS
-from regresso.linear.robust_rows import Held, Matrix, Space, solver_of
+from regresso.linear.robust_newton import share_of_step, solver_of
+from regresso.linear.robust_rows import Held, Matrix, Space
 
 # A step stops this share of the way to the nearest bound.
-INSIDE = 0.9995
+INSIDE = 0.99
+# After this many short steps in a row, the search is creeping along the bounds and is centred afresh.
+MOST_BLOCKED, SHORT_STEP = 3, 0.3
 
 
 class Stacked(Matrix):
@@ -80,50 +83,117 @@ def _reach(*pairs: tuple[np.ndarray, np.ndarray]) -> float:
     return INSIDE / max(steepest, INSIDE)
 
 
-def minimise(programme: Programme, z: np.ndarray, tolerance: float, budget: int) -> Minimum:
-    """Go on until each row's share of the duality gap is `tolerance` of a typical residual."""
-    matrix, weights, n, data = programme.matrix, programme.weights, programme.matrix.count, programme.n_data
-    space, hessian = programme.space, 2 * programme.space.penalty
-    coupled, top = bool(hessian.any()), weights * programme.quantiles
-    residuals = programme.targets - matrix.fitted(z)
-    usual_weight = float(np.median(weights[:data]))
-    # Start each row on the central path, so that rows of any size are equally far from their bounds.
-    level = max(float(weights[:data] @ np.abs(residuals[:data])) / data, 1e-6 * space.spread * usual_weight)
-    far = np.abs(residuals) * weights / level
-    near = weights * (2 / (2 + far + np.hypot(far, 2)))
-    up, down = np.where(residuals > 0, near, weights - near), np.where(residuals > 0, weights - near, near)
-    over, under = level / up, level / down
-    steps, infeasible, typical = 0, 1.0, np.inf
-    while True:
-        gap = float(over @ up + under @ down)
-        if infeasible < tolerance**0.5 or steps == budget:
-            typical = max(float(np.median(np.abs(residuals[:data]))), 1e-4 * space.magnitude(z))
-        converged = infeasible <= 100 * tolerance and gap <= tolerance * n * usual_weight * typical
-        if converged or steps == budget:
-            break
-        steps += 1
+def _on_path(residuals: np.ndarray, weights: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+    """`up` and `down` on the central path, where `over * up = under * down = level`."""
+    far = np.abs(residuals) * (weights / level)
+    near = weights * (2 / (2 + far + np.sqrt(far * far + 4)))
+    return np.where(residuals > 0, near, weights - near), np.where(residuals > 0, weights - near, near)
+
+
+def _centre(programme: Programme, z: np.ndarray, level: float, budget: int) -> tuple[np.ndarray, int]:
+    """Find the central path by Newton's method with every row held on it, so that no row can block a step."""
+    matrix, weights, hessian = programme.matrix, programme.weights, 2 * programme.space.penalty
+    top = weights * programme.quantiles
+
+    def slope(share: float) -> float:
+        up, _ = _on_path(residuals - share * fitted, weights, level)
+        return float(step @ hessian @ (z + share * step) - (top - up) @ fitted)
+
+    for steps in range(1, budget + 1):
+        residuals = programme.targets - matrix.fitted(z)
+        up, down = _on_path(residuals, weights, level)
+        pull = matrix.gather(top - up) - hessian @ z
+        step = solver_of(matrix.gram(1 / (level / up**2 + level / down**2)) + hessian)(pull)
+        fitted, gain = matrix.fitted(step), float(pull @ step)
+        z = z + (share := share_of_step(slope, gain)) * step
+        if gain < level or not share:
+            return z, steps
+    return z, budget
+
+
+@dataclass
+class _Iterate:
+    """`infeasible` is the share that is left of the multipliers' imbalance at the `first` level."""
+
+    programme: Programme
+    z: np.ndarray
+    first: float
+
+    def __post_init__(self) -> None:
+        self.residuals = self.programme.targets - self.programme.matrix.fitted(self.z)
+        self.up, self.down = _on_path(self.residuals, self.programme.weights, self.first)
+        self.over, self.under, self.infeasible = self.first / self.up, self.first / self.down, 1.0
+        self.top = self.programme.weights * self.programme.quantiles
+
+    @property
+    def gap(self) -> float:
+        return float(self.over @ self.up + self.under @ self.down)
+
+    def advance(self) -> float:
+        """Take a step, and return the share of it that the bounds allowed."""
+        matrix, hessian = self.programme.matrix, 2 * self.programme.space.penalty
+        over, under, up, down, gap = self.over, self.under, self.up, self.down, self.gap
         over_rate, under_rate = over / up, under / down
         spring = 1 / (over_rate + under_rate)
-        solve, slopes, restoring = solver_of(matrix.gram(spring) + hessian), top - up, hessian @ z
-        wanted, over_aim, under_aim = residuals, -over, -under
+        solve, slopes, restoring = solver_of(matrix.gram(spring) + hessian), self.top - up, hessian @ self.z
+        wanted, over_aim, under_aim = self.residuals, -over, -under
         for is_predictor in (True, False):
             step = solve(matrix.gather(slopes + spring * wanted) - restoring)
             rise = spring * (wanted - matrix.fitted(step))
             d_over, d_under = over_aim + over_rate * rise, under_aim - under_rate * rise
             dual, primal = _reach((up, -rise), (down, rise)), _reach((over, d_over), (under, d_under))
-            if coupled:
+            if hessian.any():
                 dual = primal = min(dual, primal)
             if is_predictor:
                 moved = dual * rise
                 left = (over + primal * d_over) @ (up - moved) + (under + primal * d_under) @ (down + moved)
-                level = min(left / gap, 1.0) ** 3 * gap / (2 * n)
-                upper, lower = (level + d_over * rise) / up, (level - d_under * rise) / down
-                wanted, over_aim, under_aim = residuals - upper + lower, upper - over, lower - under
-        z, over, under = z + primal * step, over + primal * d_over, under + primal * d_under
-        up, down, infeasible = up - dual * rise, down + dual * rise, infeasible * (1 - dual)
-        residuals = programme.targets - matrix.fitted(z)
-    exact = (over + under) * weights < typical * np.minimum(up, down)
-    return Minimum(z, exact, top - up, gap, steps, converged)
+                level = min(left / gap, 1.0) ** 3 * gap / (2 * matrix.count)
+                # A gap that closed before the multipliers balance would leave no room to balance them.
+                level = max(level, 1e-2 * self.first * self.infeasible * (1 - dual))
+                bend = min(primal, dual) * rise  # After a short step, the whole second-order term misleads.
+                upper, lower = (level + d_over * bend) / up, (level - d_under * bend) / down
+                wanted, over_aim, under_aim = self.residuals - upper + lower, upper - over, lower - under
+        self.z, self.over, self.under = (
+            self.z + primal * step,
+            over + primal * d_over,
+            under + primal * d_under,
+        )
+        self.up, self.down = up - dual * rise, down + dual * rise
+        self.infeasible *= 1 - dual
+        self.residuals = self.programme.targets - matrix.fitted(self.z)
+        return min(primal, dual)
+
+
+def minimise(programme: Programme, z: np.ndarray, tolerance: float, budget: int) -> Minimum:
+    """Go on until each row's share of the duality gap is `tolerance` of a typical residual."""
+    space, n, data = programme.space, programme.matrix.count, slice(programme.n_data)
+    usual_weight = float(np.median(programme.weights[data]))
+    sizes = np.abs(programme.targets - programme.matrix.fitted(z))[data]
+    at = _Iterate(
+        programme, z, max(np.mean(programme.weights[data] * sizes), space.spread * usual_weight / 10)
+    )
+    steps, blocked, typical = 0, 0, np.inf
+    allowed = tolerance * n * max(programme.weights.min(), 1e-3 * usual_weight)  # Light rows settle last.
+    while True:
+        if steps == budget or at.gap <= allowed * typical:
+            typical = max(float(np.median(np.abs(at.residuals[data]))), 1e-4 * space.magnitude(at.z))
+        converged = at.infeasible <= 100 * tolerance and at.gap <= allowed * typical
+        if converged or steps == budget:
+            break
+        if blocked < MOST_BLOCKED:
+            blocked, steps = blocked + 1 if at.advance() < SHORT_STEP else 0, steps + 1
+        else:
+            level = at.gap / (2 * n) / 10
+            z, taken = _centre(programme, at.z, level, min(budget - steps, 30))
+            at, blocked, steps = _Iterate(programme, z, level), 0, steps + taken
+    exact = (at.over + at.under) * programme.weights < typical * np.minimum(at.up, at.down)
+    return Minimum(at.z, exact, at.top - at.up, at.gap, steps, bool(converged))
+
+
+def loss_change(residuals: np.ndarray, change: np.ndarray, weights: np.ndarray, quantiles: Any) -> float:
+    """Summed row by row, as a gross outlier would drown the difference of two totals."""
+    below = residuals + change < 0
+    return float(weights @ (change * (quantiles - below) - np.abs(residuals) * (below != (residuals < 0))))
 
 
 def onto_vertex(programme: Programme, minimum: Minimum) -> np.ndarray:
@@ -133,10 +203,7 @@ def onto_vertex(programme: Programme, minimum: Minimum) -> np.ndarray:
     values, vectors = np.linalg.eigh(matrix.gram(minimum.exact.astype(np.float64)))
     kept = values > 1e-12 * values.max(initial=0.0)
     step = vectors[:, kept] @ (matrix.gather(before * minimum.exact) @ vectors[:, kept] / values[kept])
-    change = -matrix.fitted(step)
-    after = before + change
-    # Summed from the changes, as a gross outlier would drown the difference of two objectives.
-    rises = change * (programme.quantiles - (after < 0)) + np.abs(before) * ((after < 0) != (before < 0))
-    rise = programme.weights @ rises + step @ programme.space.penalty @ (2 * z + step)
+    rise = loss_change(before, -matrix.fitted(step), programme.weights, programme.quantiles)
+    rise += step @ programme.space.penalty @ (2 * z + step)
     noise = 16 * EPS * programme.space.magnitude(z) * (programme.weights @ minimum.exact)
     return z + step if rise <= minimum.gap + noise else z

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import special
 
 from regresso.linalg.factor import EPS
-from regresso.linear.robust_rows import Space, solver_of
+from regresso.linear.robust_newton import solver_of
+from regresso.linear.robust_rows import Space
 from regresso.linear.solution import Solution
 
 # The chance that Gaussian noise alone makes any row of a table an outlier.

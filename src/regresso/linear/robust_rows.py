@@ -113,7 +113,7 @@ class Streamed(Matrix):
             return sums
 
         # One sum for each thread, as a matrix for each block would outgrow the design.
-        sums = sum(
+        sums: Any = sum(
             parallel_map(
                 lambda span: sum(of_block(self._at(piece), piece) for piece in pieces(span, size)),
                 spans(self.count, self._design.cells_per_row),
@@ -160,6 +160,19 @@ class Space:
         """Some rows to find a start from, the same on every run, with weights that stand for all rows."""
         positions = np.sort(np.random.default_rng(0).choice(len(self.targets), count, replace=False))
         return positions, self.weights[positions] * (self.weights.sum() / self.weights[positions].sum())
+
+    def gram(self) -> np.ndarray:
+        """`Z.T @ diag(weights) @ Z`, from the factor and not the rows."""
+        assert self.factor is not None
+        root = self.factor.root() @ self.transform[1:]
+        gram = root.T @ root
+        if self.intercept:
+            gram[0, 0] = self.factor.weight
+        return gram
+
+    def squared_gram(self) -> np.ndarray:
+        """The same with each weight squared."""
+        return self.gram() if self.data.weights is None else self.matrix().gram(self.weights**2)
 
     def magnitude(self, z: np.ndarray) -> float:
         """The size of what cancels in a residual."""
@@ -231,7 +244,7 @@ def whitened_space(data: Dataset, intercept: bool, ridge: Any = 0.0, l1: np.ndar
     shared, R = basis.minimum_norm, basis.R
     shortest = shared.expand(shared.whiten(np.eye(basis.rank)))
     if plain and ridge and basis.rank:
-        R = np.linalg.qr(np.vstack([R, footing * ridge**0.5 * shortest]), mode="r")
+        R = np.asarray(np.linalg.qr(np.vstack([R, footing * ridge**0.5 * shortest]), mode="r"))
     slopes = shortest @ invert_upper(R) * factor.weight**0.5
     transform = np.vstack([-factor.offset[:p] @ slopes if intercept else np.zeros(basis.rank), slopes])
     if intercept:
@@ -242,15 +255,3 @@ def whitened_space(data: Dataset, intercept: bool, ridge: Any = 0.0, l1: np.ndar
         data, intercept, shift, y_shift, targets, weights, spread, transform, rooted.T @ rooted,
         triangular_condition(R), factor,
     )  # fmt: skip
-
-
-def solver_of(hessian: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Solves with a positive semi-definite matrix, nudged along its diagonal until it has a factor."""
-    from scipy.linalg import lapack
-
-    diagonal = np.maximum(hessian.diagonal(), 1e-30 * hessian.diagonal().max(initial=1e-270))
-    for nudge in 10.0 ** np.arange(-14, 1, 2):
-        R, failed = lapack.dpotrf(hessian + np.diag(nudge * diagonal))
-        if not failed:
-            break
-    return lambda right: lapack.dpotrs(R, right)[0] if R.size else right
