@@ -34,7 +34,7 @@ def sgd(n, p, rng, order="C"):
 
 
 def sparse_ridge(n, p, per_row, rng, words=False):
-    """With `words`, columns follow Zipf's law as in text. The loss is the gradient, relative to that at zero."""
+    """With `words`, columns follow Zipf's law, as in text. Peers must reach our relative gradient."""
     columns = p ** rng.random(n * per_row) - 1 if words else rng.integers(p, size=n * per_row)
     starts = np.arange(n + 1, dtype=np.int32) * per_row
     X = sparse.csr_array((rng.random(n * per_row), columns.astype(np.int32), starts), shape=(n, p))
@@ -48,16 +48,20 @@ def sparse_ridge(n, p, per_row, rng, words=False):
         )
 
     contenders = {OURS: lambda: regresso.Ridge().fit(X, y)}
+    reached = gradient(contenders[OURS]())
     for solver in ("sparse_cg",) if words else ("sparse_cg", "lsqr"):
-        peer = linear_model.Ridge(solver=solver, tol=1e-12, max_iter=100_000)
-        contenders[f"scikit-learn {solver}, tol 1e-12"] = partial(peer.fit, X, y)
+        peer = linear_model.Ridge(solver=solver, tol=reached, max_iter=100_000)
+        contenders[f"scikit-learn {solver}, tol {reached:.0e}"] = partial(peer.fit, X, y)
     floors = {"scikit-learn default, tol 1e-4": lambda: linear_model.Ridge().fit(X, y)}
     title = f"Sparse ridge, {n:,} x {p:,}, {per_row} per row" + ", word frequencies" * words
-    return Race(title, contenders, gradient, {"fastest": 2}, floors)
+    return Race(title, contenders, lambda model: max(gradient(model), 1e-11), {"fastest": 2}, floors)
+
+
+STARTS = 5  # One path can be lucky, so each contender runs from several.
 
 
 def rosenbrock(n, rng):
-    start = rng.uniform(0, 1, n)
+    start = rng.uniform(0, 1, (STARTS, n))
     return optimize.rosen, optimize.rosen_der, optimize.rosen_hess, optimize.rosen_hess_prod, start
 
 
@@ -73,7 +77,7 @@ def logistic(n, p, rng):
         lambda w: 1e-3 * w - special.expit(-(X @ w)) @ X / n,
         lambda w: (X.T * bends(w)) @ X + 1e-3 * np.eye(p),
         lambda w, v: (bends(w) * (X @ v)) @ X + 1e-3 * v,
-        np.zeros(p),
+        0.1 * rng.standard_normal((STARTS, p)),
     )
 
 
@@ -93,15 +97,23 @@ FUNCTIONS = {
 
 
 def minimising(method, function, rng):
-    fun, grad, hess, hessp, start = FUNCTIONS[function](rng)
+    fun, grad, hess, hessp, starts = FUNCTIONS[function](rng)
     second = {"newton": {"hess": hess}, "hessian-free": {"hessp": hessp}}.get(method, {})
-    contenders = {OURS: partial(minimize, fun, start, grad, method=method, tol=GRADIENT, **second)}
+
+    def from_each_start(solve, **options):
+        return lambda: [solve(fun, start, **options, **second).x for start in starts]
+
+    contenders = {OURS: from_each_start(minimize, grad=grad, method=method, tol=GRADIENT)}
     for name, options in MATCHES[method].items():
-        contenders[f"SciPy {name}"] = partial(
-            optimize.minimize, fun, start, jac=grad, method=name, options=options, **second
+        contenders[f"SciPy {name}"] = from_each_start(
+            optimize.minimize, jac=grad, method=name, options=options
         )
-    title = f"minimize by {method}, {function}; the loss is the gradient, where above {GRADIENT:g}"
-    return Race(title, contenders, lambda found: max(np.abs(grad(found.x)).max(), GRADIENT), {"fastest": 1})
+    return Race(
+        f"minimize by {method}, {function}; the loss is the gradient, where above {GRADIENT:g}",
+        contenders,
+        lambda found: max(GRADIENT, *(np.abs(grad(x)).max() for x in found)),
+        {"fastest": 1},
+    )
 
 
 RACES = {

@@ -87,6 +87,13 @@ def test_without_an_intercept_it_is_the_pseudoinverse(name, storage):
     assert not found.intercept.any()
 
 
+def test_an_operator_keeps_its_offset_column():
+    X, y, weights = problem("tall, raw columns")
+    found = iterative_least_squares(Dataset(OperatorDesign(aslinearoperator(X)), y, weights), 1.0)
+    np.testing.assert_allclose(found.coef, direct.least_squares(Dataset(X, y, weights), 1.0).coef, atol=1e-6)
+    assert found.coef[-4].all() and not found.coef[-1].any()
+
+
 def test_many_collinear_columns_share_by_minimum_norm(monkeypatch):
     monkeypatch.setattr(iterative, "MOST_FACTORISED", 0)
     X, y, weights = problem("levels")

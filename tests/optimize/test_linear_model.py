@@ -133,6 +133,17 @@ def test_units_change_nothing(loss, unit):
     np.testing.assert_allclose(found / unit, expected, atol=1e-6)
 
 
+def test_group_lasso_on_raw_columns_meets_its_optimality_conditions():
+    X, y, _ = table(raw=True)
+    model = LinearModel(penalty=o.GroupLasso([0, 0, 1, 1, 2], 0.05)).fit(X, y)
+    pull = (X - X.mean(axis=0)).T @ (y - model.predict(X)) / len(y)
+    lengths = np.repeat(
+        [np.hypot(*model.coef_[:2]), np.hypot(*model.coef_[2:4]), abs(model.coef_[4])], [2, 2, 1]
+    )
+    assert model.evidence_.converged
+    np.testing.assert_allclose((pull - 0.05 * model.coef_ / lengths) / X.std(axis=0), 0, atol=1e-7)
+
+
 def test_a_huber_loss_far_narrower_than_the_noise():
     X, y, _ = table()
     narrow, median = LinearModel("huber").fit(X, 1e8 * y), LinearModel("absolute").fit(X, 1e8 * y)

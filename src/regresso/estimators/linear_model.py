@@ -6,8 +6,9 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from regresso import objectives
+from regresso.checks import check_choice, check_number
 from regresso.errors import DataError, RegressoError, suggest
-from regresso.estimators.base import LinearRegressor, check_choice, check_number
+from regresso.estimators.base import LinearRegressor
 from regresso.linear.centred import OperatorDesign
 from regresso.linear.general import SOLVERS, fit_linear
 from regresso.objectives import Loss, Penalty
@@ -52,8 +53,8 @@ def as_penalty(penalty: Any, alpha: float, l1_ratio: float) -> Penalty:
     ratios = {None: 0.0, "l2": 0.0, "l1": 1.0, "elasticnet": l1_ratio}
     if not (penalty is None or isinstance(penalty, str)) or penalty not in ratios:
         raise RegressoError(
-            '`penalty` must be None, "l2", "l1", "elasticnet" or an instance of `regresso.objectives.Penalty`; '
-            f"got {penalty!r}."
+            '`penalty` must be None, "l2", "l1", "elasticnet" or an instance of '
+            f"`regresso.objectives.Penalty`; got {penalty!r}."
         )
     check_number("alpha", alpha)
     return objectives.ElasticNet(0.0 if penalty is None else alpha, ratios[penalty])

@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
+from regresso.checks import check_choice, check_number
 from regresso.errors import DataError, RegressoError
-from regresso.estimators.base import LinearRegressor, check_choice, check_number
+from regresso.estimators.base import LinearRegressor
 from regresso.estimators.linear_model import as_loss, as_penalty
 from regresso.linalg.dataset import Dataset, check_weights
 from regresso.linear.solution import Evidence, Solution

@@ -67,8 +67,11 @@ class Centred:
         self._y_offset = self.root @ targets * (centred / self.weight)
         self.targets = targets - np.outer(self.root, self._y_offset)
         self.offset = sums * (centred / self.weight)
-        spread = squares - sums * self.offset
-        rounding = 256 * EPS * squares + (4 * EPS**2 * self.weight) * self.shift**2
+        if isinstance(data.design, OperatorDesign):  # Its probes were centred already.
+            spread, rounding = squares, (64 * EPS) ** 2 * sums * self.offset
+        else:
+            spread = squares - sums * self.offset
+            rounding = 256 * EPS * squares + (4 * EPS**2 * self.weight) * self.shift**2
         self.norms = np.sqrt(spread * (spread > rounding))
         self._transposed = self.matrix.T
 
@@ -101,9 +104,7 @@ class Centred:
 
         rng, sums = np.random.default_rng(0), adjoint(self.root)
         probes = (self.project(rng.standard_normal(self.data.count)) for _ in range(PROBES))
-        squares = sum(adjoint(probe) ** 2 for probe in probes) / PROBES + sums**2 * (
-            self.centred / self.weight
-        )
+        squares = np.asarray(sum(adjoint(probe) ** 2 for probe in probes)) / PROBES
         return self._operator(lambda coef: self.root * design.matvec(coef)[self.rows], adjoint), sums, squares
 
     def _of_blocks(self) -> tuple[Any, np.ndarray, np.ndarray]:

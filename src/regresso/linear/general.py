@@ -68,20 +68,30 @@ class _Task:
         is_net, is_squared = type(self.penalty) in (L1, L2, ElasticNet), type(self.loss) is Squared
         rules = (
             (
-                ("direct", "matrix-free"), is_squared and is_net and self.penalty.smooth,
+                ("direct", "matrix-free"),
+                is_squared and is_net and self.penalty.smooth,
                 "needs the squared loss, with an L2 penalty or none",
             ),
-            (("active-set",), is_squared and is_net, "needs the squared loss, with an L1 or elastic-net penalty"),
+            (("active-set",), is_squared and is_net, "needs the squared loss with an elastic-net penalty"),
             (
-                ("interior-point",), type(self.loss) in (Absolute, Quantile) and is_net,
+                ("interior-point",),
+                type(self.loss) in (Absolute, Quantile) and is_net,
                 "needs the absolute or quantile loss, with an L1, L2 or elastic-net penalty or none",
             ),
             (METHODS, self.loss.smooth, "needs a smooth loss"),
             (("cg", "newton", "lbfgs", "hessian-free"), self.penalty.smooth, "needs a smooth penalty"),
-            (("newton",), self.data.n_features <= LARGEST_FACTOR, f"takes at most {LARGEST_FACTOR:,} columns"),
+            (
+                ("newton",),
+                self.data.n_features <= LARGEST_FACTOR,
+                f"needs {LARGEST_FACTOR:,} columns or fewer",
+            ),
             (("multipliers",), self.loss.smooth or self.loss.convex, "needs a loss that is smooth or convex"),
-            (("direct", "active-set", "interior-point", "sgd"), self._has_rows, "needs a matrix, not an operator"),
-        )  # fmt: skip
+            (
+                ("direct", "active-set", "interior-point", "sgd"),
+                self._has_rows,
+                "needs a matrix, not an operator",
+            ),
+        )
         return next((why for solvers, holds, why in rules if solver in solvers and not holds), None)
 
     @property

@@ -69,7 +69,7 @@ def by_multipliers(problem: ScaledProblem, z: np.ndarray, tol: float, max_iter: 
     method = "newton" if len(z) <= MOST_NEWTON_COLUMNS + 1 else "hessian-free"
     steps = problem.penalty.shared_steps(problem.scale[1:] ** 2 / problem.size)
     row_slopes, coef_slopes = np.zeros_like(problem.targets), np.zeros(len(z) - 1)
-    width, gap, spent = 0.3, 1.0, 0
+    width, gap, spent, failures = 0.3, 1.0, 0, 0
     for _ in range(MOST_ROUNDS):
         loss = LossEnvelope(problem.loss, width * problem.spread**2 / problem.size, row_slopes)
         penalty = PenaltyEnvelope(problem.penalty, width * steps, coef_slopes)
@@ -88,7 +88,8 @@ def by_multipliers(problem: ScaledProblem, z: np.ndarray, tol: float, max_iter: 
             gap = max(gap, float(np.abs((coef - found.coef) / problem.scale[1:]).max()))
         error = max(gap, found.gradient_norm)
         done = gap <= tol and found.gradient_norm <= 100 * tol
-        if done or spent >= max_iter:
+        failures = 0 if found.converged else failures + 1
+        if done or spent >= max_iter or failures == 3:
             break
         width = max(width / 4, NARROWEST) if found.converged and gap > tol else width
     return Descent(z, coef, error, spent, done)

@@ -6,13 +6,18 @@ import numpy as np
 from scipy import linalg, sparse
 
 from regresso.linear.centred import Centred
-from regresso.linear.krylov import Run, conjugate_gradients
+from regresso.linear.krylov import GOAL, Run, conjugate_gradients
 from regresso.linear.sparse_products import column_sums, columns_as_rows, gram_product
 
 MOST_HEAVY = 1000
 # The residual that conjugate gradients carry drifts from the true one, so a run is checked and repeated.
 ROUNDS = 4
-CHECKED_GOAL = 1e-13
+
+
+def _goal(alpha: float, scale: np.ndarray) -> float:
+    """A penalty bounds the least eigenvalue, and so the error: eleven proven digits need no more steps."""
+    least = alpha * float(scale.min(where=scale > 0, initial=1e150)) ** 2
+    return min(max(1e-11 * least, GOAL), 1e-12)
 
 
 def _joined(earlier: Run | None, latest: Run) -> Run:
@@ -31,6 +36,7 @@ class ColumnSystem:
         self._design, self._alpha = design, alpha
         varies = design.norms > 0
         self.scale = varies / np.sqrt(design.norms**2 + alpha + ~varies)
+        self._goal = _goal(alpha, self.scale)
         self._gram = gram_product(design.matrix) if design.is_sparse else None
 
     def product(self, scaled: np.ndarray) -> np.ndarray:
@@ -53,12 +59,12 @@ class ColumnSystem:
         # Where X explains little of y, the gradient's rounding is set by y and not by the gradient.
         size, run, left = max(linalg.norm(right), linalg.norm(y) / 16) or 1.0, None, np.inf
         for _ in range(ROUNDS):
-            latest = conjugate_gradients(self.product, right, size, budget)
+            latest = conjugate_gradients(self.product, right, size, budget, goal=self._goal)
             run, budget = _joined(run, latest), budget - latest.iterations
             coef += self.scale * latest.x
             right = self.gradient(y, coef)
             before, left = left, linalg.norm(right) / max(size, linalg.norm(coef * self._design.norms))
-            if left < CHECKED_GOAL or left > before / 4 or not budget:
+            if left < 10 * self._goal or left > before / 4 or not budget:
                 break
         assert run is not None
         return replace(run, x=coef, residual=left)
@@ -93,6 +99,7 @@ class RowSystem:
         diagonal = column_sums(self._rows_of_light, np.zeros(len(light)))[1] + alpha
         filled = diagonal[diagonal > 0]
         self._scale = np.maximum(diagonal, 1e-4 * np.median(filled) if len(filled) else 1.0) ** -0.5
+        self._goal = _goal(alpha, self._scale)
         k, lead = len(self.heavy), int(design.centred)
         heavy = design.matrix[:, self.heavy] if k else sparse.csr_array((len(diagonal), 0))
         top = sparse.hstack([heavy, sparse.csr_array(design.root[:, None][:, :lead])], format="csr")
@@ -132,9 +139,9 @@ class RowSystem:
                 right, border_coef = right - self._border.dot(change), border_coef + change
             size = size or max(float(linalg.norm(right)), 1e-12 * whole)
             before, left = left, linalg.norm(right) / size
-            if run and (left < CHECKED_GOAL or left > before / 4 or not budget or attempt == ROUNDS):
+            if run and (left < 10 * self._goal or left > before / 4 or not budget or attempt == ROUNDS):
                 break
-            latest = conjugate_gradients(self._product, right, size, budget, self._project)
+            latest = conjugate_gradients(self._product, right, size, budget, self._project, self._goal)
             run, budget = _joined(run, latest), budget - latest.iterations
             unknowns += latest.x
             right = right - self._product(latest.x)

@@ -25,16 +25,21 @@ class Run:
 
 
 def conjugate_gradients(
-    product: Product, right: np.ndarray, size: float, budget: int, project: Product | None = None
+    product: Product,
+    right: np.ndarray,
+    size: float,
+    budget: int,
+    project: Product | None = None,
+    goal: float = GOAL,
 ) -> Run:
-    """Solve `product(x) = right`, within the range of `project`, to a residual of `GOAL * size`."""
+    """Solve `product(x) = right`, within the range of `project`, to a residual of `goal * size`."""
     x, residual, direction = np.zeros_like(right), right.copy(), right.copy()
     square = least = float(residual @ residual)
     best, kept = x, 0
     steps: list[float] = []
     ratios: list[float] = []
     near = (NEAR_FLOOR * size) ** 2
-    while square > (GOAL * size) ** 2 and len(steps) < budget:
+    while square > (goal * size) ** 2 and len(steps) < budget:
         image = product(direction)
         curvature = float(direction @ image)
         # A residual rises at most by the root of the condition, so a steep rise means there is no solution.

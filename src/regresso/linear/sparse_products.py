@@ -1,5 +1,6 @@
 """Threaded products with a CSR matrix. A small one stays with SciPy, and does not wait for Numba to load."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
@@ -19,9 +20,13 @@ def _arrays(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _shares(matrix: Any) -> list[tuple[int, int]]:
-    """A range of rows for each thread, with about as many non-zeros in each."""
-    firsts = np.searchsorted(matrix.indptr, [span.start for span in spans(matrix.nnz, 2)])
-    return list(pairwise([*firsts.tolist(), matrix.shape[0]]))
+    """A range of rows for each thread, with about as much work in each; a row costs two entries."""
+    n = matrix.shape[0]
+    firsts = [
+        bisect_left(range(n), span.start, key=lambda row: int(matrix.indptr[row]) + 2 * row)
+        for span in spans(int(matrix.nnz) + 2 * n, 2)
+    ]
+    return list(pairwise([*firsts, n]))
 
 
 def column_sums(matrix: Any, weights: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.threads import serial_blas
 from regresso.linear.solution import Evidence, Solution
-from regresso.linear.stochastic_steps import Spread, Stepper, Survey
+from regresso.linear.stochastic_steps import Batch, Spread, Stepper, Survey
 from regresso.objectives import Loss, Penalty
 from regresso.optimize.stochastic import mini_batches, run_epoch
 
@@ -111,11 +111,11 @@ def stochastic_fit(
     judge = None if held_out is None else Stepper(held_out, progress.spread, loss, penalty, intercept)
     used, seen, damping, streak, may_hold = data.used_rows(), 0, 1.0, 0, True
 
-    def step(x: np.ndarray, rows: np.ndarray, anchor: Survey | None) -> np.ndarray:
+    def step(x: np.ndarray, batch: Batch, anchor: Survey | None) -> np.ndarray:
         nonlocal seen
-        seen += len(rows)
-        rate = 0.5 if settings.schedule is None else settings.schedule(seen) * len(rows)
-        return stepper.step(x, rows, damping * rate, anchor)
+        seen += len(batch.rows)
+        rate = 0.5 if settings.schedule is None else settings.schedule(seen) * len(batch.rows)
+        return stepper.step(x, batch, damping * rate, anchor)
 
     with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
         best = stepper.survey(progress.x)
@@ -127,11 +127,8 @@ def stochastic_fit(
             # Without whitening, momentum between epochs makes up for correlated columns.
             lead = 0.0 if stepper.is_whitened or held else max(streak - 1, 0) / (streak + 2)
             anchor = None if epoch == 1 and start is None else best
-            ends = run_epoch(
-                best.x + lead * (best.x - previous),
-                _batches(stepper, settings, rng),
-                partial(step, anchor=anchor),
-            )
+            origin, batches = best.x + lead * (best.x - previous), _batches(stepper, settings, rng)
+            ends = run_epoch(origin, stepper.read(batches), len(batches), partial(step, anchor=anchor))
             trial = stepper.survey(_mean_or_last(*ends, stepper, settings))
             if trial.objective < best.objective:
                 previous, best, streak = best.x, trial, streak + 1
@@ -204,15 +201,15 @@ def stochastic_update(
         share = 1.0 if not seen else data.count / (data.count + 20)
         bend = progress.bend ** (1 - share) * loss.typical_curvature(residuals) ** share
         stepper.rescale(bend)
-        for rows in _batches(stepper, settings, rng):
-            seen += len(rows)
+        for batch in stepper.read(_batches(stepper, settings, rng)):
+            seen += len(batch.rows)
             if settings.schedule is None:
                 # A batch of b rows counts for about b / seen of the answer; steps stay longer, to forget.
-                rate = min(1.0, len(rows) * (0.5 * seen**-0.5 + 2 / seen))
+                rate = min(1.0, len(batch.rows) * (0.5 * seen**-0.5 + 2 / seen))
             else:
-                rate = len(rows) * settings.schedule(seen)
-            x = stepper.step(x, rows, rate, None)
-            mean = mean + (x - mean) * min(1.0, 4 * len(rows) / seen)
+                rate = len(batch.rows) * settings.schedule(seen)
+            x = stepper.step(x, batch, rate, None)
+            mean = mean + (x - mean) * min(1.0, 4 * len(batch.rows) / seen)
     return Progress(
         progress.spread, x, mean if settings.average else x, seen, bend, progress.rows + data.count
     )

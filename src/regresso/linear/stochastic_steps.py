@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from regresso.errors import DataError
 from regresso.linalg.dataset import Dataset
-from regresso.linalg.design import Rows
+from regresso.linalg.design import Block, Rows
 from regresso.linalg.factor import EPS
+from regresso.linalg.threads import map_pieces
 from regresso.linear.centred import Centred
 from regresso.objectives import L1, ElasticNet, Loss, Penalty
 
 # Up to this many columns their correlations cost less than an epoch, and taking them out saves many.
 MOST_WHITENED = 200
+READ_AHEAD_CELLS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,11 @@ class Spread:
         """Zero for a column that varies only by rounding."""
         variances = (self.cross.diagonal() if self.cross.ndim == 2 else self.cross) / self.weight
         return variances * (variances > 256 * EPS * self.offset**2 + (2 * EPS * self.shift) ** 2)
+
+
+class Batch(NamedTuple):
+    rows: np.ndarray
+    block: Block
 
 
 class Stepper:
@@ -102,6 +110,19 @@ class Stepper:
                 self._whiten(signs != 0)
                 self._signs = signs
         return self._signs is not None
+
+    def read(self, batches: list[np.ndarray]) -> Iterator[Batch]:
+        """Steps are serial, but fetching scattered rows is most of their cost, and threads share that."""
+        design = self.data.design
+        cells = len(batches[0]) * design.cells_per_row
+        count = max(2, int(READ_AHEAD_CELLS / cells))
+        for first in range(0, len(batches), count):
+            group = batches[first : first + count]
+            blocks = map_pieces(partial(self._read, group), len(group), 1, cells)
+            yield from map(Batch, group, blocks)
+
+    def _read(self, group: list[np.ndarray], at: slice) -> Block:
+        return self.data.design.block(group[at.start], self._shift)
 
     def _fitted(self, block: Any, x: np.ndarray) -> np.ndarray:
         return block @ x[1:] + (x[0] - self.spread.offset @ x[1:])
@@ -156,12 +177,12 @@ class Stepper:
         """About how far the objective is above its minimum, if the metric is near the Hessian."""
         return self._move(survey.x, survey.gradient, 1.0)[1] / 2
 
-    def step(self, x: np.ndarray, rows: np.ndarray, rate: float, anchor: "Survey | None") -> np.ndarray:
+    def step(self, x: np.ndarray, batch: Batch, rate: float, anchor: "Survey | None") -> np.ndarray:
         """An `anchor` cancels the batch's noise (SVRG; Johnson and Zhang 2013).
 
         The step is cut to where the batch's own objective would turn up, so no rate can diverge.
         """
-        block = self.data.design.block(rows, self._shift)
+        rows, block = batch
         slopes = self.loss.slope(self.data.targets[rows, 0] - self._fitted(block, x))
         if anchor is not None:
             slopes = slopes - self.loss.slope(anchor.residuals[rows])

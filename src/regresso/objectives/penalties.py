@@ -139,13 +139,22 @@ class GroupLasso(Penalty):
         return float(self.alpha * self._lengths(coef).sum())
 
     def prox(self, v: np.ndarray, step: Any) -> np.ndarray:
-        lengths = self._lengths(v)[self._codes]
-        return v * (np.maximum(lengths - self.alpha * step, 0) / np.where(lengths > 0, lengths, 1.0))
+        """It is `v * t / (t + alpha * step)`, where a group's length `t` solves a secular equation."""
+        codes, reach = self._codes, self.alpha * step + 1e-300
+        lengths = np.zeros(codes.max() + 1)
+        np.maximum.at(lengths, codes, np.abs(v) - reach)
+        for _ in range(100):  # Newton's method, which climbs to the root from this lower bound.
+            spans = lengths[codes] + reach
+            squares = (v / spans) ** 2
+            total = np.bincount(codes, squares)
+            change = total * np.maximum(total**0.5 - 1, 0) / (np.bincount(codes, squares / spans) + 1e-300)
+            lengths += change
+            if (total <= 1 + 1e-14).all():
+                break
+        return v * (lengths[codes] / (lengths[codes] + reach))
 
     def shared_steps(self, steps: np.ndarray) -> np.ndarray:
-        least = np.full(len(steps), np.inf)
-        np.minimum.at(least, self._codes, steps)
-        return least[self._codes]
+        return steps
 
 
 class Box(Penalty):

@@ -28,7 +28,7 @@ def as_value(value: Any) -> float:
 
 def as_shape(values: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
     """A copy, as the caller's function may hand back its argument or reuse a buffer."""
-    array = np.array(values, dtype=np.float64)
+    array = np.array(values, float)
     if array.shape == shape:
         return array
     if array.size != math.prod(shape):

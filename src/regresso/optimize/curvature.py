@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from regresso.errors import RegressoError
 from regresso.optimize.arguments import as_point
@@ -15,7 +16,6 @@ from regresso.optimize.problem import Point, Problem
 
 # An eigenvalue of the scaled Hessian under this share of the largest may be rounding.
 FLAT = 1e-9
-LANCZOS_STEPS = 12
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,17 @@ def classify(
         if not np.isfinite(point.g).all():
             raise RegressoError("The function or its gradient is not finite at `x`; choose another point.")
         return examine(problem, point, tol)
+
+
+def is_clear_minimum(problem: Problem, point: Point) -> bool:
+    """A quick test that settles most runs: the curvature is well above zero, and Newton's steps collapse."""
+    hessian = problem.hessian(point.x)
+    factor, step, failed = lapack.dposv(hessian, point.g)
+    hessian.flat[:: len(hessian) + 1] -= 1e-6 * max(1.0, *hessian.diagonal().tolist())
+    if failed or lapack.dpotrf(hessian)[1]:
+        return False
+    following = lapack.dpotrs(factor, problem.gradient(point.x - step))[0]
+    return bool(following.dot(following) <= 0.1**2 * step.dot(step))
 
 
 def examine(problem: Problem, point: Point, tol: float = math.inf) -> Curvature:
@@ -88,9 +99,9 @@ def _persists(
     return np.abs(np.sum(vectors * (other @ vectors), axis=0) - values) < np.abs(values) / 2
 
 
-def negative_curvature(problem: Problem, point: Point) -> np.ndarray | None:
+def negative_curvature(problem: Problem, point: Point, most_steps: int) -> np.ndarray | None:
     """A direction of negative curvature, if a few Lanczos steps find one."""
-    product, steps = problem.hessian_product(point), min(LANCZOS_STEPS, len(point.x))
+    product, steps = problem.hessian_product(point), min(most_steps, len(point.x))
     basis, images = np.zeros((2, steps, len(point.x)))
     vector = np.random.default_rng(0).standard_normal(len(point.x))
     for turn in range(steps):

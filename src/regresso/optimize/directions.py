@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.linalg.blas import dgemv
 
 from regresso.optimize.problem import Point, Problem
 from regresso.optimize.steps import StepRule
@@ -12,8 +13,6 @@ from regresso.optimize.steps import StepRule
 # From a point: a direction downhill, and whether a step of 1 is its natural length.
 Pointer = Callable[[Point], tuple[np.ndarray, bool]]
 Direction = Callable[[Problem], Pointer]
-
-MEMORY = 10
 
 
 def descend(problem: Problem, point: Point, direction: Direction, rule: StepRule) -> Iterator[Point]:
@@ -114,37 +113,42 @@ class LimitedMemory:
     def __init__(self, problem: Problem) -> None:
         self._last: Point | None = None
         self._count, self._gamma = 0, 0.0
-        self._inverse_r, self._yy = np.zeros((2, MEMORY, MEMORY))
-        self._sy = np.zeros(MEMORY)
+
+    def _allocate(self, n: int) -> None:
+        # More pairs save iterations, and on few variables they cost no more time.
+        self._memory = m = 20 if n <= 1000 else 10
+        self._pairs, self._products, self._sy = np.zeros((2 * m, n)), np.zeros(2 * m), np.zeros(m)
+        self._inverse_r, self._yy = np.zeros((m, m), order="F"), np.zeros((m, m), order="F")
+        self._by_s, self._by_y = self._products[:m], self._products[m:]
 
     def __call__(self, point: Point) -> tuple[np.ndarray, bool]:
+        x, _, g = point
         if self._last is None:
-            self._pairs = np.zeros((2 * MEMORY, len(point.x)))
+            self._allocate(len(x))
         else:
-            self._remember(point.x - self._last.x, point.g - self._last.g)
+            self._remember(x - self._last.x, g - self._last.g)
         self._last, gamma = point, self._gamma
         if not self._count:
-            return -point.g, False
-        products = self._pairs.dot(point.g)
-        u = self._inverse_r.dot(products[:MEMORY])
-        products[:MEMORY] = (gamma * (products[MEMORY:] - self._yy.dot(u)) - self._sy * u).dot(
-            self._inverse_r
-        )
-        products[MEMORY:] = gamma * u
-        direction = products.dot(self._pairs)
-        direction -= gamma * point.g
+            return -g, False
+        self._pairs.dot(g, self._products)
+        u = self._inverse_r.dot(self._by_s)
+        inner = dgemv(-gamma, self._yy, u, gamma, self._by_y)
+        inner -= self._sy * u
+        inner.dot(self._inverse_r, self._by_s)
+        np.multiply(u, gamma, self._by_y)
+        direction = self._products.dot(self._pairs)
+        direction -= gamma * g
         return direction, True
 
     def _remember(self, s: np.ndarray, y: np.ndarray) -> None:
-        sy, yy = float(s.dot(y)), float(y.dot(y))
-        if not (sy > 0 and 0 < yy < math.inf):
+        if not (sy := float(s.dot(y))) > 1e-290:
             return
-        slot, inverse = self._count % MEMORY, self._inverse_r
-        self._pairs[slot], self._pairs[MEMORY + slot] = s, y
-        products = self._pairs.dot(y)
-        inverse[slot] = inverse[:, slot] = 0.0  # The oldest pair leaves the inverse with its row and column.
-        inverse[:, slot] = inverse.dot(products[:MEMORY]) / -sy
+        slot, inverse = self._count % self._memory, self._inverse_r
+        self._pairs[slot], self._pairs[self._memory + slot] = s, y
+        self._pairs.dot(y, self._products)
+        inverse[slot] = 0.0  # The oldest pair leaves with its row; its column holds nothing else.
+        inverse[:, slot] = dgemv(-1 / sy, inverse, self._by_s)
         inverse[slot, slot] = 1 / sy
-        self._yy[slot] = self._yy[:, slot] = products[MEMORY:]
-        self._sy[slot], self._gamma = sy, sy / yy
+        self._yy[slot] = self._yy[:, slot] = self._by_y
+        self._sy[slot], self._gamma = sy, float(sy / self._by_y[slot])
         self._count += 1

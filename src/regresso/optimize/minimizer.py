@@ -13,7 +13,7 @@ from regresso.checks import check_number
 from regresso.errors import RegressoError, suggest
 from regresso.optimize import directions
 from regresso.optimize.arguments import as_point
-from regresso.optimize.curvature import examine, lower_along, negative_curvature
+from regresso.optimize.curvature import examine, is_clear_minimum, lower_along, negative_curvature
 from regresso.optimize.monitor import Ending, Limits, Monitor
 from regresso.optimize.problem import Point, Problem
 from regresso.optimize.proximal import Projection, Proximable, proximal_gradient
@@ -70,7 +70,7 @@ def minimize(
         step: A `StepRule`, a constant, or "armijo", "wolfe", "barzilai-borwein" or "decaying".
         penalty, project, bounds: One of: an object with `value(x)` and `prox(v, step)`; a function that
             returns the nearest point of a convex set; `(lower, upper)`, each a number, an array or None.
-        escape: At a saddle or maximum, True goes on downhill and False stops and says so. None skips the test.
+        escape: At a saddle or maximum, True goes on downhill, False stops and says so, None never looks.
         restarts, spread, seed: Also start from so many `random_starts`, and return the best result.
         ftol, patience: Stop when `patience` iterations gain less than the share `ftol` of the value.
         callback: Called with each iterate; return True to stop.
@@ -84,8 +84,9 @@ def minimize(
     if method not in METHODS:
         raise RegressoError(f"There is no method `{method}`. {suggest(str(method), METHODS)}")
     if term is not None and method not in ("gd", "accelerated"):
-        raise RegressoError(f'`{method}` takes no penalty or constraint; use method "accelerated" or "gd".')
-    if (term is not None or method == "accelerated") and not isinstance(rule, Constant | Armijo | None):
+        raise RegressoError(f'`{method}` takes no penalty or constraint; use "accelerated" or "gd".')
+    is_proximal = term is not None or method == "accelerated"
+    if is_proximal and not isinstance(rule, Constant | Armijo | None):
         raise RegressoError('Accelerated and proximal steps are constant or "armijo"; leave `step` out.')
     counts = {
         "max_iter": max_iter,
@@ -97,7 +98,8 @@ def minimize(
         if value is not None:
             check_number(name, value, int(name == "patience"), whole=name in counts)
     limits = Limits(
-        tol, 20_000 if max_iter is None else max_iter, math.inf if max_evaluations is None else max_evaluations,
+        tol, 20_000 if max_iter is None else max_iter,
+        math.inf if max_evaluations is None else max_evaluations,
         math.inf if max_seconds is None else max_seconds, ftol, patience, callback,
     )  # fmt: skip
     search = _Search(problem, method, rule, term, limits, escape)
@@ -107,7 +109,7 @@ def minimize(
 
 
 def random_starts(x0: Any, count: int, spread: Any = None, seed: Any = 0) -> np.ndarray:
-    """`count` normal draws about `x0`, one to a row. `spread` defaults to each entry's size, and at least 1."""
+    """`count` normal draws about `x0`, one to a row. `spread` defaults to `max(1, abs(x0))`."""
     centre = as_point(x0)
     spread = np.maximum(1.0, np.abs(centre)) if spread is None else spread
     return centre + spread * np.random.default_rng(seed).standard_normal((count, len(centre)))
@@ -171,7 +173,7 @@ class _Search:
             status, message = ending or self._after_stall(monitor)
             if status not in ("gradient", "settled") or self.escape is None or self.term is not None:
                 break
-            kind, lower = self._examine(monitor.best)
+            kind, lower = self._examine(monitor.best, len(monitor.trace) - 1)
             if lower is None:
                 break
             name = f"a {kind}" if kind in ("saddle", "maximum") else "a stationary point that is no minimum"
@@ -208,12 +210,16 @@ class _Search:
 
         return monitor.after_stall(slope_at)
 
-    def _examine(self, point: Point) -> tuple[str | None, Point | None]:
+    def _examine(self, point: Point, iterations: int) -> tuple[str | None, Point | None]:
         """The kind of point, where that is cheap to know, and a lower one if it is no minimum."""
         kind, direction = None, None
         if len(point.x) <= MOST_EXAMINED:
+            if is_clear_minimum(self.problem, point):
+                return "minimum", None
             curvature = examine(self.problem, point)
             kind, direction = curvature.kind, None if curvature.kind == "minimum" else curvature.direction
         else:
-            direction = negative_curvature(self.problem, point)
+            # A run that barely moved may have begun on a saddle; otherwise keep to a share of its cost.
+            steps = 30 if iterations < 3 else min(max(iterations // 25, 4), 30)
+            direction = negative_curvature(self.problem, point, steps)
         return kind, None if direction is None else lower_along(self.problem, point, direction)

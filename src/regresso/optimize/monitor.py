@@ -51,13 +51,13 @@ class Monitor:
 
     def follow(self, points: Iterator[Point]) -> Ending | None:
         """Record `points` until one ends the run. None means that progress ceased."""
-        limits, trace = self._limits, self.trace
+        limits, trace, ftol = self._limits, self.trace, max(self._limits.ftol, 4 * EPS)
         ceiling, floor = self._start.f + DIVERGENT_RISE * self._size, -UNBOUNDED_FALL * max(1.0, self._size)
         level, least_norm, idle = math.inf, math.inf, 0
         for point in points:
             x, f, g = point
-            norm, seconds = float(np.abs(g).max()), perf_counter() - self._began
-            trace.add(x, f, norm, self.evaluations, seconds)
+            norm, seconds = float((sizes := np.abs(g))[sizes.argmax()]), perf_counter() - self._began
+            trace.add(x, f, norm, self._problem.evaluations - self._spent, seconds)
             if not (floor < f <= ceiling and math.isfinite(norm)):
                 return self._failure(f, floor)
             if f <= self.best.f:
@@ -68,7 +68,7 @@ class Monitor:
                 self.best = point
                 return "gradient", f"Converged: the gradient is {norm:.2g}, within the tolerance."
             idle += 1
-            if f < level - max(limits.ftol, 4 * EPS) * abs(f):
+            if f < level - ftol * abs(f):
                 level, idle = f, 0
             if norm < least_norm and not limits.ftol:
                 least_norm, idle = norm, 0
@@ -76,7 +76,7 @@ class Monitor:
                 return "budget", "Stopped by the callback."
             if idle >= limits.patience:
                 break
-            if len(trace) > limits.max_iter:
+            if len(trace.fun) > limits.max_iter:
                 return self._spent_on(counted(limits.max_iter, "iteration"), "max_iter", f)
             if trace.evaluations[-1] >= limits.max_evaluations:
                 return self._spent_on(counted(self.evaluations, "evaluation"), "max_evaluations", f)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
+from scipy.linalg.blas import dnrm2
 
 from regresso.checks import check_number
 from regresso.optimize.problem import Point, Problem
@@ -27,7 +28,7 @@ class StepRule(ABC):
 
 def unit_step(direction: np.ndarray) -> float:
     """The step that moves a distance of 1: a first guess that does not depend on the function's units."""
-    return 1 / (float(np.abs(direction).max()) or 1.0)
+    return 1 / (float(dnrm2(direction)) or 1.0)
 
 
 @dataclass(frozen=True)
@@ -191,7 +192,7 @@ class Wolfe(StepRule):
         noise, best = VALUE_NOISE * abs(point.f), None
         low, high = (0.0, point.f, slope), None  # Each is a step with its value and slope.
         for _ in range(MOST_TRIALS):
-            trial = problem.point(point.x + size * direction)
+            trial = problem.point(point.x + (direction if size == 1 else size * direction))
             if trial.f == -math.inf:
                 return trial, size
             latest = size, trial.f, float(trial.g.dot(direction))

@@ -1,7 +1,7 @@
 """Stochastic gradient descent for any objective that is a mean over rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from time import perf_counter
 from typing import Any
 
@@ -29,12 +29,12 @@ def mini_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
 
 
 def run_epoch(
-    x: np.ndarray, batches: list[np.ndarray], update: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    x: np.ndarray, batches: Iterable[Any], count: int, update: Callable[[np.ndarray, Any], np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The last iterate, and the mean of those after the first quarter (Polyak and Juditsky 1992)."""
-    mean, skipped = x, len(batches) // 4
-    for turn, rows in enumerate(batches):
-        x = update(x, rows)
+    mean, skipped = x, count // 4
+    for turn, batch in enumerate(batches):
+        x = update(x, batch)
         mean = x if turn <= skipped else mean + (x - mean) / (turn - skipped + 1)
     return x, mean
 
@@ -56,7 +56,7 @@ def minimize_stochastic(
     max_epochs: int = 1000,
     seed: Any = 0,
 ) -> Result:
-    """Minimise a mean over `n_rows` rows. `fun(x, rows)` and `grad(x, rows)` give the means over some of them.
+    """Minimise a mean over `n_rows` rows, given `fun(x, rows)` and `grad(x, rows)`: means over some.
 
     Args:
         step, schedule: The first step, and a name in `SCHEDULES` or a function from epochs to its multiple.
@@ -65,9 +65,8 @@ def minimize_stochastic(
         validation, patience: Stop, at its best point, once `validation(x)` has not fallen for so many epochs.
         tol: Stop when every entry of the whole gradient is under this share of its own sampling error.
     """
-    for name, count in dict(
-        n_rows=n_rows, batch_size=batch_size, patience=patience, max_epochs=max_epochs
-    ).items():
+    counts = {"n_rows": n_rows, "batch_size": batch_size, "patience": patience, "max_epochs": max_epochs}
+    for name, count in counts.items():
         check_number(name, count, 1, whole=True)
     check_number("step", step, strict=True)
     check_number("tol", tol)
@@ -103,7 +102,8 @@ def minimize_stochastic(
             if schedule == "plateau" and epoch and value >= trace.fun[-2]:
                 stepper.size /= 2
             if epoch < max_epochs:
-                x, mean = run_epoch(x, mini_batches(order, batch_size), stepper)
+                batches = mini_batches(order, batch_size)
+                x, mean = run_epoch(x, batches, len(batches), stepper)
                 judged = mean if average else x
     if ending[0] == "budget" and not -UNBOUNDED_FALL * size <= value <= trace.fun[0]:
         ending = (
