@@ -73,7 +73,7 @@ def objective(X, y, alphas, coefs):
     return np.mean(residuals.var(axis=0) / 2 + alphas * np.abs(coefs[used]).sum(axis=0))
 
 
-def path_race(title, X, y, targets):
+def path_race(title, X, y, targets, celer=False):
     options = {"eps": 0.01, "fit_intercept": True}
     alphas = regresso.lasso_path(X, y, **options)[0]
     contenders = {
@@ -81,7 +81,7 @@ def path_race(title, X, y, targets):
         "adelie": lambda: with_adelie(X, y, alphas),
         "glmnet": lambda: with_glmnet(X, y, alphas),
     }
-    if sparse.issparse(X):  # On the dense, correlated columns these two take minutes.
+    if celer:  # It takes minutes on paths that keep many columns.
         contenders["celer"] = lambda: with_celer(X, y, alphas)
     return Race(title + ", 100 penalties down to 1%", contenders, partial(objective, X, y, alphas), targets)
 
@@ -97,7 +97,11 @@ def sparse_path(n, p, fill, true, rng):
     signal = X[:, :true] @ rng.standard_normal(true)
     y = signal + rng.standard_normal(n) * signal.std() / 3
     return path_race(
-        f"Sparse lasso path, {n:,} x {p:,}, {fill:.1%} filled, {true:,} true", X, y, {"fastest": 2}
+        f"Sparse lasso path, {n:,} x {p:,}, {fill:.1%} filled, {true:,} true",
+        X,
+        y,
+        {"fastest": 2},
+        celer=true <= 100,
     )
 
 

@@ -117,7 +117,7 @@ class _Search:
             residuals = space.targets - self.matrix.fitted(found.z)
             crossed = (np.where(above, -residuals, residuals) > 64 * EPS * space.magnitude(found.z)) & ~band
             if not (wrong := np.count_nonzero(crossed)) or not found.converged:
-                slopes = space.weights * (self.quantile - ~above)
+                slopes = (found.slopes[len(positions) :][: len(totals)] / totals) @ shares
                 slopes[positions] = found.slopes[: len(positions)]
                 return replace(found, slopes=slopes)
             if wrong < len(positions) / 4:
@@ -156,7 +156,7 @@ def quantile_regression(
             slopes = np.zeros(data.count) if space.size else space.weights * (quantile - (space.targets < 0))
             found = Minimum(np.zeros(space.size), np.ones(len(l1), dtype=bool), slopes, 0.0, 0, True)
         at_zero = found.exact[len(found.exact) - len(search.l1_rows) :] & found.converged
-        at_zero &= np.abs(search.l1_rows @ found.z) <= 1e-10 * space.magnitude(found.z)
+        at_zero &= space.effects(found.z)[l1 > 0] <= 1e-10 * space.magnitude(found.z)
         z, residuals = found.z.copy(), space.targets - search.matrix.fitted(found.z)
         if intercept:
             z[0] += (middle := _middle(residuals, space, quantile, z))
@@ -199,7 +199,7 @@ def _covariance(search: _Search, z: np.ndarray, residuals: np.ndarray, free: np.
     # The window holds that share of the rows on each side, beside those that the fit passes through.
     distances = np.abs(residuals)
     uneven = None if space.data.weights is None else weights
-    width = weighted_quantile(distances, uneven, min(2 * share, 0.6) * (1 - fitted / n) + (fitted + 1) / n)
+    width = weighted_quantile(distances, uneven, min(2 * share, 0.45) * (1 - fitted / n) + (fitted + 0.5) / n)
     if not width > 1e-12 * space.magnitude(z):  # So many rows are tied with the fit that it cannot move.
         return np.zeros_like(unknown_covariance(space))
     near = np.flatnonzero(distances <= width)

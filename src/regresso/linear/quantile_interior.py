@@ -124,6 +124,12 @@ class _Iterate:
         self.up, self.down = _on_path(self.residuals, self.programme.weights, self.first)
         self.over, self.under, self.infeasible = self.first / self.up, self.first / self.down, 1.0
         self.top = self.programme.weights * self.programme.quantiles
+        self._before = self.over, self.under, self.up, self.down
+
+    def exact(self) -> np.ndarray:
+        """The rows whose residual is vanishing faster than its multiplier nears a bound (Tapia's indicator)."""
+        over, under, up, down = self._before
+        return (self.over + self.under) / (over + under) < np.minimum(self.up / up, self.down / down)
 
     @property
     def gap(self) -> float:
@@ -160,7 +166,11 @@ class _Iterate:
         )
         self.up, self.down = up - dual * rise, down + dual * rise
         self.infeasible *= 1 - dual
-        self.residuals = self.programme.targets - matrix.fitted(self.z)
+        self._before = over, under, up, down
+        # Fresh residuals undo drift, but near the end their rounding would be larger than the slacks.
+        fresh, kept = self.programme.targets - matrix.fitted(self.z), self.over - self.under
+        noise = 64 * EPS * (np.abs(self.programme.targets) + self.programme.space.magnitude(self.z))
+        self.residuals = np.where(np.abs(fresh - kept) > noise, fresh, kept)
         return min(primal, dual)
 
 
@@ -172,22 +182,24 @@ def minimise(programme: Programme, z: np.ndarray, tolerance: float, budget: int)
     at = _Iterate(
         programme, z, max(np.mean(programme.weights[data] * sizes), space.spread * usual_weight / 10)
     )
-    steps, blocked, typical = 0, 0, np.inf
+    steps, blocked, typical, share = 0, 0, np.inf, 1.0
     allowed = tolerance * n * max(programme.weights.min(), 1e-3 * usual_weight)  # Light rows settle last.
     while True:
         if steps == budget or at.gap <= allowed * typical:
             typical = max(float(np.median(np.abs(at.residuals[data]))), 1e-4 * space.magnitude(at.z))
-        converged = at.infeasible <= 100 * tolerance and at.gap <= allowed * typical
+        # When many rows lie on the fit, their residuals are rounding, and steps shorten before that is met.
+        rounding = 16 * EPS * space.magnitude(at.z) * programme.weights[data].sum() if share < 0.8 else 0.0
+        converged = at.infeasible <= 100 * tolerance and at.gap <= max(allowed * typical, rounding)
         if converged or steps == budget:
             break
         if blocked < MOST_BLOCKED:
-            blocked, steps = blocked + 1 if at.advance() < SHORT_STEP else 0, steps + 1
+            share, steps = at.advance(), steps + 1
+            blocked = blocked + 1 if share < SHORT_STEP else 0
         else:
             level = at.gap / (2 * n) / 10
             z, taken = _centre(programme, at.z, level, min(budget - steps, 30))
             at, blocked, steps = _Iterate(programme, z, level), 0, steps + taken
-    exact = (at.over + at.under) * programme.weights < typical * np.minimum(at.up, at.down)
-    return Minimum(at.z, exact, at.top - at.up, at.gap, steps, bool(converged))
+    return Minimum(at.z, at.exact(), at.top - at.up, at.gap, steps, bool(converged))
 
 
 def loss_change(residuals: np.ndarray, change: np.ndarray, weights: np.ndarray, quantiles: Any) -> float:

@@ -170,6 +170,11 @@ class Space:
             gram[0, 0] = self.factor.weight
         return gram
 
+    def effects(self, z: np.ndarray) -> np.ndarray:
+        """The root mean square of each column's part in the fitted values."""
+        assert self.factor is not None
+        return np.abs(self.transform[1:] @ z) * self.factor.norms[:-1] / self.factor.weight**0.5
+
     def squared_gram(self) -> np.ndarray:
         """The same with each weight squared."""
         return self.gram() if self.data.weights is None else self.matrix().gram(self.weights**2)
