@@ -1,6 +1,7 @@
 """From a table to a tuned, validated, readable regression model; fast and exact regressors."""
 
 from importlib import import_module
+from typing import Any
 
 __version__ = "0.1.0"
 
@@ -11,6 +12,17 @@ _HOMES = {
     "ModelFileError": "errors",
     "RegressoError": "errors",
     "LinearModel": "estimators.linear_model",
+    "fit": "model.fitting",
+    "load": "model.model",
+    "Model": "model.model",
+    "learning_curve": "model.studies",
+    "split": "model.studies",
+    "validation_curve": "model.studies",
+    "AdditiveRegressor": "estimators.additive",
+    "FourierBasis": "estimators.bases",
+    "PolynomialBasis": "estimators.bases",
+    "RadialBasis": "estimators.bases",
+    "SplineBasis": "estimators.bases",
     "LinearRegression": "estimators.least_squares",
     "Ridge": "estimators.least_squares",
     "RidgeCV": "estimators.ridge_cv",
@@ -29,7 +41,9 @@ _HOMES = {
 __all__ = sorted(_HOMES)
 
 
-def __getattr__(name: str) -> object:
+def __getattr__(name: str) -> Any:
+    if name in ("objectives", "optimize"):
+        return import_module(f"regresso.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'regresso' has no attribute {name!r}")
     globals()[name] = value = getattr(import_module(f"regresso.{_HOMES[name]}"), name)

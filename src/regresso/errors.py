@@ -1,5 +1,6 @@
 """The errors that regresso raises on purpose. Each message names the cause and the remedy."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -34,6 +35,11 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     quoted = [f"`{name}`" for name in names]
     rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a name from a file cannot drive the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
 def counted(count: int, noun: str) -> str:

@@ -3,7 +3,7 @@
 import math
 from typing import Any, Self
 
-from regresso.estimators.base import check_choice, check_number
+from regresso.checks import check_choice, check_number
 from regresso.estimators.lasso import SparseRegressor
 from regresso.estimators.lasso_cv import folds_of
 from regresso.linear.constrained import cross_validated_l1, cross_validated_l2, within_l1, within_l2

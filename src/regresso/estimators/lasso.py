@@ -9,8 +9,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
+from regresso.checks import check_choice, check_number
 from regresso.errors import DataError, RegressoError
-from regresso.estimators.base import LinearRegressor, check_choice, check_number
+from regresso.estimators.base import LinearRegressor
 from regresso.linalg.dataset import Dataset
 from regresso.linear.lasso import elastic_net, lasso_problem, penalty_grid
 from regresso.linear.lasso_columns import ColumnMajorDesign

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted
 
+from regresso.checks import check_number
 from regresso.errors import DataError, RegressoError
-from regresso.estimators.base import check_number
 from regresso.estimators.lasso import SparseRegressor, check_alphas, enet_path, lasso_path
 from regresso.estimators.lasso_plots import plot_curve, plot_path
 from regresso.linear.lasso_search import cross_validated_lasso

@@ -5,8 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from regresso.checks import check_choice, check_number
 from regresso.errors import RegressoError
-from regresso.estimators.base import LinearRegressor, check_choice, check_number
+from regresso.estimators.base import LinearRegressor
 from regresso.linalg.dataset import Dataset
 from regresso.linear.direct import least_squares
 from regresso.linear.solution import Solution

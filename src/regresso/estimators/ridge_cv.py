@@ -8,8 +8,9 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 
+from regresso.checks import check_choice, check_number
 from regresso.errors import DataError, RegressoError
-from regresso.estimators.base import LinearRegressor, check_choice, check_number
+from regresso.estimators.base import LinearRegressor
 from regresso.estimators.least_squares import ridge_per_target
 from regresso.linalg.dataset import Dataset
 from regresso.linear.direct import least_squares

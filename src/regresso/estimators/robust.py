@@ -4,7 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from regresso.estimators.base import LinearRegressor, check_choice, check_number
+from regresso.checks import check_choice, check_number
+from regresso.estimators.base import LinearRegressor
 from regresso.linear.huber import huber
 from regresso.linear.quantile_wide import quantile_lasso
 from regresso.linear.robust_fit import RobustFit

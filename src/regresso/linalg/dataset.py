@@ -121,6 +121,7 @@ class Dataset:
             whole = total(folds)
             squares = whole.cross.diagonal()
             drifted = whole.weight * whole.offset**2 > MOST_CANCELLATION * squares
+            drifted[: self.n_features] &= self.design.shiftable
         if not np.isfinite(squares).all():
             self.require_finite()
         elif drifted.any():

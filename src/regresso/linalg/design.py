@@ -24,6 +24,7 @@ class Design(ABC):
     """`shape[0]` rows by `shape[1]` columns. No method changes or copies the whole input."""
 
     shape: tuple[int, int]
+    shiftable: np.ndarray | bool = True  # The columns that `cross_products` may be asked to shift.
 
     @abstractmethod
     def block(self, rows: Rows, shift: np.ndarray | None = None, scale: np.ndarray | None = None) -> Block:

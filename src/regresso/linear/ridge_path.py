@@ -81,12 +81,16 @@ class RidgePath(ABC):
 
         return self._each_block(visit)
 
+    def squared_errors(self, alphas: np.ndarray) -> np.ndarray:
+        """Weighted residual sums of squares on the training rows."""
+        least = self._each_block(lambda rows, U, residuals, slack: np.square(residuals).sum(axis=0))
+        return least + np.square(self._shrinkage(alphas).T) @ np.square(self.projected)
+
     def generalised_cross_validation(self, alphas: np.ndarray) -> np.ndarray:
         """`RSS / (1 - df / n)**2`, on the scale of `leave_one_out`."""
         shrinkage, n = self._shrinkage(alphas), self.data.count
-        least = self._each_block(lambda rows, U, residuals, slack: np.square(residuals).sum(axis=0))
         left = n - self.centred - len(self.squares) + shrinkage.sum(axis=0)
-        return (least + np.square(shrinkage.T) @ np.square(self.projected)) * (n / left[:, None]) ** 2
+        return self.squared_errors(alphas) * (n / left[:, None]) ** 2
 
     def errors(self, coef: np.ndarray, rows: Rows) -> np.ndarray:
         """`y - prediction` on any rows of the design, for `coef` from `coefficients`."""

@@ -1,7 +1,8 @@
 """What a user can say about a file that the file does not say itself."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from regresso.errors import DataError, listing
 from regresso.tables.table import DATE_ORDERS, DECIMAL_MARKS
@@ -24,6 +25,16 @@ class ReadOptions:
     categorical: Sequence[str] = ()
     dates: Sequence[str] = ()
     missing: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "ReadOptions":
+        """From the keywords that a function did not take for itself."""
+        for name in keywords:
+            if name not in cls.__dataclass_fields__:
+                raise TypeError(
+                    f"There is no option `{name}`. Those for reading are {listing(cls.__dataclass_fields__)}."
+                )
+        return cls(**keywords)
 
     def __post_init__(self) -> None:
         for name in ("categorical", "dates", "missing"):

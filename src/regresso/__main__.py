@@ -1,0 +1,3 @@
+from regresso.cli import main
+
+main()

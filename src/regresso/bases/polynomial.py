@@ -1,0 +1,143 @@
+"""Polynomials, computed in an orthogonal basis and converted exactly to ordinary powers."""
+
+import math
+from collections import Counter
+from fractions import Fraction
+from functools import cached_property, reduce
+from itertools import combinations_with_replacement, product
+
+import numpy as np
+
+from regresso.linalg import extended
+from regresso.linalg.term_design import Values
+from regresso.records import Record, require
+
+MOST_DEGREE = 30
+
+
+def count_monomials(arity: int, degree: int) -> int:
+    return math.comb(arity + degree, degree) - 1
+
+
+class Polynomial(Record, frozen=True, tag="polynomial"):
+    """Products, up to a total degree, of each input's polynomials `p[k + 1] = ((x - a) * p[k] - b * p[k - 1]) * c`.
+
+    `recurrence` holds `(a, b, c)` by input and `k`. Columns come in order of degree, so that a lower degree is a
+    leading block.
+    """
+
+    recurrence: np.ndarray
+
+    def __post_init__(self) -> None:
+        require(
+            self.recurrence.ndim == 3 and self.recurrence.shape[2] == 3, "a polynomial has the wrong shape"
+        )
+        require(self.arity and 0 < self.degree <= MOST_DEGREE, "a polynomial's degree is out of range")
+
+    @classmethod
+    def orthogonal(cls, columns: list[np.ndarray], degree: int) -> "Polynomial":
+        """Each input's polynomials are orthogonal on its values, by Stieltjes' procedure."""
+        return cls(np.array([_stieltjes(x[:: len(x) // 50_000 + 1], degree) for x in columns]))
+
+    @classmethod
+    def powers(cls, columns: list[np.ndarray], degree: int, centred: bool) -> "Polynomial":
+        """Powers of each input scaled into -1..1. Uncentred, they bring no constant into a term that must have none."""
+        centres = [float(x.min() + x.max()) / 2 * centred for x in columns]
+        steps = [
+            (centre, 0.0, 1 / (float(np.abs(x - centre).max()) or 1.0)) for x, centre in zip(columns, centres)
+        ]
+        return cls(np.repeat(np.array(steps)[:, None], degree, axis=1))
+
+    @property
+    def arity(self) -> int:
+        return len(self.recurrence)
+
+    @property
+    def degree(self) -> int:
+        return self.recurrence.shape[1]
+
+    @property
+    def size(self) -> int:
+        return count_monomials(self.arity, self.degree)
+
+    width = size
+
+    @cached_property
+    def monomials(self) -> list[dict[int, int]]:
+        """For each column, the power of each input that it uses."""
+        degrees = range(1, self.degree + 1)
+        return [
+            Counter(inputs) for d in degrees for inputs in combinations_with_replacement(range(self.arity), d)
+        ]
+
+    def labels(self, *names: str) -> list[str]:
+        return [
+            ":".join(names[i] + (f"^{k}" if k > 1 else "") for i, k in powers.items())
+            for powers in self.monomials
+        ]
+
+    def evaluate(self, *columns: np.ndarray) -> Values:
+        ladders = []
+        for x, steps in zip(columns, self.recurrence):
+            ladder = [np.zeros(1), np.ones(1)]
+            for a, b, c in steps:
+                ladder.append(((x - a) * ladder[-1] - b * ladder[-2]) * c)
+            ladders.append(ladder[1:])
+        return Values(
+            np.array([reduce(np.multiply, (ladders[i][k] for i, k in m.items())) for m in self.monomials])
+        )
+
+    def rounding(self, *columns: np.ndarray) -> np.ndarray:
+        """The exact values less those of `evaluate`."""
+        ladders = []
+        for x, steps in zip(columns, self.recurrence):
+            ladder: list[extended.Pair] = [(0.0, 0.0), (1.0, 0.0)]
+            for a, b, c in steps:
+                ahead = extended.multiply(extended.two_sum(x, -a), ladder[-1])
+                ladder.append(
+                    extended.multiply(extended.add(ahead, extended.multiply((-b, 0.0), ladder[-2])), (c, 0.0))
+                )
+            ladders.append(ladder[1:])
+        exact = np.array(
+            [reduce(extended.multiply, (ladders[i][k] for i, k in m.items())) for m in self.monomials]
+        )
+        return (exact[:, 0] - self.evaluate(*columns).value) + exact[:, 1]
+
+    def in_powers(self) -> list[dict[int, Fraction]]:
+        """Each column as an exact sum of monomials, keyed by their position; -1 is the constant."""
+        ladders = []
+        for steps in self.recurrence.tolist():
+            ladder = [[], [Fraction(1)]]
+            for a, b, c in (map(Fraction, step) for step in steps):
+                raised, same, earlier = [0, *ladder[-1]], [*ladder[-1], 0], [*ladder[-2], 0, 0]
+                ladder.append([(r - a * s - b * e) * c for r, s, e in zip(raised, same, earlier)])
+            ladders.append(ladder[1:])
+        places = {tuple(powers.items()): at for at, powers in enumerate(self.monomials)} | {(): -1}
+        return [
+            {
+                places[tuple((i, k) for i, k in zip(powers, lower) if k)]: math.prod(
+                    (ladders[i][top][k] for (i, top), k in zip(powers.items(), lower)), start=Fraction(1)
+                )
+                for lower in product(*(range(top + 1) for top in powers.values()))
+            }
+            for powers in self.monomials
+        ]
+
+
+def _stieltjes(x: np.ndarray, degree: int) -> list[tuple[float, float, float]]:
+    centre = float(np.median(x))
+    reach = float(np.abs(x - centre).max()) or 1.0
+    t, earlier, current, length, steps = (x - centre) / reach, np.zeros_like(x), np.ones_like(x), 0.0, []
+    for _ in range(degree):
+        a = float(np.mean(t * current**2))
+        ahead = (t - a) * current - length * earlier
+        new_length = float(np.mean(ahead**2)) ** 0.5
+        if new_length < 1e-7:
+            # Too few distinct values for this degree. Raising the last column makes a dependence that
+            # least squares reports, where a column of rounding errors would be fitted.
+            steps.append((centre + (a + 1) * reach, 0.0, 1 / reach))
+            earlier, current, length = current, np.zeros_like(x), 0.0
+            continue
+        steps.append((centre + a * reach, length * reach, 1 / (new_length * reach)))
+        earlier, current, length = current, ahead / new_length, new_length
+    return steps

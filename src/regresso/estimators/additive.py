@@ -1,0 +1,88 @@
+"""`AdditiveRegressor`."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from regresso.estimators.base import Regressor
+from regresso.linalg.dataset import check_weights
+from regresso.linalg.design import DenseDesign
+from regresso.model.auto.learn import learn_auto
+from regresso.model.duplicates import merge_copies
+from regresso.model.options import Options
+from regresso.model.rows import Rows
+from regresso.model.schema import Known, inputs_of
+from regresso.tables import Table, open_table
+
+
+class AdditiveRegressor(Regressor):
+    """The model of `regresso fit`: a smooth curve or a set of levels per column, plus selected interactions.
+
+    X is an array, or a frame that may hold text, categories and dates; NaN is a missing value. `interactions`
+    is "auto" or the most pairs to use. `random_state` picks the sample on which terms are chosen when there
+    are very many rows. Only the ratios of `sample_weight` matter.
+
+    Attributes: `terms_`, the terms' names; `transform_`, the scale on which they add up; `intercept_`.
+    """
+
+    _accepts_sparse = False
+
+    def __init__(self, interactions: int | str = "auto", *, random_state: int = 0) -> None:
+        self.interactions = interactions
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _table(self, X: Any, known: list[Known] | None) -> Table:
+        """Columns are matched by position, as everywhere in scikit-learn."""
+        if hasattr(X, "columns") and X.shape[0] and X.shape[1]:
+            validate_data(self, X, reset=known is None, skip_check_array=True)
+        else:
+            X = self._features(X, reset=known is None)
+        source = open_table(X)
+        if known is None:
+            return source.read(source.names)
+        table = source.read(
+            source.names, known={name: column.type for name, column in zip(source.names, known)}
+        )
+        return Table({column.name: read for column, read in zip(known, table.columns.values())}, table.n_rows)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        options = Options(interactions=self.interactions, seed=self.random_state or 0)
+        table = self._table(X, None)
+        y = self._targets(y, table.n_rows).astype(np.float64, copy=False)
+        DenseDesign(y[:, None]).require_finite("y")
+        weights = check_weights(sample_weight, table.n_rows)
+        if weights is not None and not weights.all():
+            table, y, weights = table.take(weights.nonzero()[0]), y[weights > 0], weights[weights > 0]
+        self._known = [Known.of(column, table.types[name]) for name, column in table.columns.items()]
+        rows = Rows(
+            inputs_of(self._known, table),
+            y,
+            None if weights is None else weights / weights.mean(),
+            options.seed,
+        )
+        self._predictor = learn_auto(
+            {column.name: column for column in self._known}, options, merge_copies(rows)
+        ).predictor
+        self.terms_, self.intercept_ = list(self._predictor.named), self._predictor.intercept
+        self.transform_ = self._predictor.link.describe("y")
+        return self
+
+    def _inputs(self, X: Any) -> tuple[dict[str, np.ndarray], int]:
+        check_is_fitted(self, "terms_")
+        table = self._table(X, self._known)
+        return inputs_of(self._known, table), table.n_rows
+
+    def predict(self, X: Any) -> np.ndarray:
+        inputs, n_rows = self._inputs(X)
+        return self._predictor.predict(inputs, n_rows)
+
+    def explain(self, X: Any) -> tuple[float, dict[str, np.ndarray]]:
+        """A baseline and each term's contribution, which sum to the prediction."""
+        inputs, n_rows = self._inputs(X)
+        return self._predictor.explain(inputs, n_rows)

@@ -1,0 +1,76 @@
+"""Grades of detail: how many coefficients a curve or an interaction gets, and the term that makes."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+from regresso.model.auto.variables import Variable
+from regresso.model.penalised import Part
+from regresso.model.rows import Rows
+from regresso.terms.term import Term
+
+Group = tuple[Variable, ...]
+
+# The last grade is a second layer, of independent coefficients, that is too large to factorise.
+FINE = 3
+# By the number of variables: the coefficients at each grade, and the cells in which to look for that much detail.
+SIZES = {1: (1, 20, 64, 1024), 2: (49, 144, 400, 10_000), 3: (100, 340, 0, 0)}
+CELLS = {1: (0, 6, 40, 1024), 2: (16, 100, 360, 4000), 3: (40, 250, 0, 2500)}
+
+
+def share_out(group: Group, rows: Rows, budget: int) -> list[int]:
+    """Sizes whose product is near `budget`: equal, but for variables that need more or can use fewer."""
+    return _shared(tuple((variable.kind != "levels", variable.distinct(rows)) for variable in group), budget)
+
+
+@lru_cache(maxsize=4096)
+def _shared(margins: tuple[tuple[bool, int], ...], budget: int) -> list[int]:
+    sizes, left = [distinct for _, distinct in margins], float(budget)
+    for done, at in enumerate(sorted(range(len(margins)), key=margins.__getitem__)):
+        if margins[at][0]:
+            sizes[at] = min(sizes[at], max(2, round(left ** (1 / (len(margins) - done)))))
+        left /= sizes[at]
+    return sizes
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Some variables at one grade of detail."""
+
+    group: Group
+    grade: int
+
+    @property
+    def slot(self) -> tuple[Group, bool]:
+        """A model holds one choice for each slot."""
+        return self.group, self.grade == FINE
+
+    @property
+    def budget(self) -> int:
+        return SIZES[len(self.group)][self.grade]
+
+    def size(self, rows: Rows) -> int:
+        return math.prod(share_out(self.group, rows, self.budget)) if self.budget > 1 else self.budget
+
+    def grid(self, rows: Rows) -> list[tuple[Variable, int]]:
+        return list(zip(self.group, share_out(self.group, rows, CELLS[len(self.group)][self.grade])))
+
+    def part(self, rows: Rows, like: Part | None = None) -> Part:
+        """The term on these rows, starting from the smoothness of `like`."""
+        if self.budget == 1:
+            factors = [self.group[0].line(rows)]
+        else:
+            degree = 3 if len(self.group) == 1 and self.grade < FINE else 1
+            factors = [
+                v.factor(rows, size, degree)
+                for v, size in zip(self.group, share_out(self.group, rows, self.budget))
+            ]
+        term = Term(" × ".join(str(variable.expression) for variable in self.group), tuple(factors))
+        if self.grade == FINE:
+            return Part(term, None, like.variance, like.settled, like.freedom) if like else Part(term, None)
+        part = Part.smooth(term, rows)
+        if like and like.prior and part.prior:
+            part.prior.variances = {
+                name: v for name, v in like.prior.variances.items() if name in part.prior.components
+            }
+        return part

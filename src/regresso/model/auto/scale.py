@@ -1,0 +1,95 @@
+"""Choosing the target's transform, and correcting for it so that predictions are means."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from regresso.bases import Spline
+from regresso.model.link import Link
+from regresso.model.options import Loss
+from regresso.model.penalised import Part, PenalisedFit
+from regresso.model.rows import Rows
+from regresso.terms.expression import column
+from regresso.terms.term import Factor, Term
+from regresso.validation.scores import root_mean_square
+
+LEAST_ROWS = 15
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A link, and whether rows count by the size of their prediction, as counts do on a log scale."""
+
+    link: Link
+    tilted: bool = False
+
+    def weights(self, rows: Rows, total: np.ndarray | None) -> np.ndarray | None:
+        if not self.tilted or total is None:
+            return rows.weights
+        size = self.link.slope(np.minimum(total, self.link.forward(rows.target).max()))
+        weights = (size / np.average(size, weights=rows.weights) + 0.1) * rows.shares()
+        return weights / weights.mean()
+
+
+def links_for(rows: Rows) -> list[Link]:
+    """A transform is tried only where the target is never negative and varies enough for it to matter."""
+    y = rows.target
+    if rows.count < LEAST_ROWS or y.min() < 0 or y.max() < 1.5 * y.min() or len(np.unique(y[:5000])) < 3:
+        return [Link()]
+    positive = y[y > 0]
+    shift = 0.0 if len(positive) == len(y) else float(np.quantile(positive, 0.02, method="lower"))
+    return [Link(), Link("sqrt"), Link("log", shift)]
+
+
+def corrected(link: Link, rows: Rows, total: np.ndarray, curved: bool) -> Link:
+    """Fit the link's correction to totals that were predicted without each row's own target.
+
+    With `curved` it may bend, which also catches a target that saturates or is capped.
+    """
+    left = link.forward(rows.target) - total
+    link = replace(link, noise=root_mean_square(left, rows.weights) ** 2)
+    slope = link.slope(total)
+    gaps = (rows.target - link.predict(total)) / slope
+    # Weights in proportion to the slope make the errors sum to zero in the target's own units.
+    weights = np.minimum(slope, np.quantile(slope, 0.98)) * rows.shares()
+    # With little signal, leaving a row out moves its total against its target, and a curve would learn that.
+    if curved and rows.count >= 200 and link.noise < 0.7 * np.var(total + left):
+        points = Rows({"total": total}, gaps, weights / weights.mean())
+        spline: Spline = points.distribution(column("total")).spline(12, 1)
+        part = Part.smooth(Term("total", (Factor((column("total"),), spline),)), points)
+        fit = PenalisedFit(points, [part], gaps, points.weights).tune(6)
+        if not fit.smoother.weakest([0], lambda dropped: np.array([4])):
+            return replace(link, spline=spline, correction=part.coef + fit.intercept)
+    return (
+        link
+        if link.transform == "identity"
+        else replace(link, correction=np.array([np.average(gaps, weights=weights)]))
+    )
+
+
+def badness(scale: Scale, fit: PenalisedFit, loss: Loss) -> float:
+    """The log of the leave-one-out error in the target's units, less a little credit for well-behaved residuals."""
+    rows, link = fit.rows.sample(20_000), scale.link
+    chosen = fit.rows.positions(20_000)
+    total = fit.target[chosen] - (fit.target - fit.fitted)[chosen] / (1 - fit.leverage(20_000))
+    total = np.clip(total, fit.fitted.min(), fit.fitted.max())
+    if loss.name != "squared":
+        errors = rows.target - link.backward(total)
+        error = float(
+            np.average(np.maximum(loss.quantile * errors, (loss.quantile - 1) * errors), weights=rows.weights)
+        )
+    else:
+        error = root_mean_square(
+            rows.target - corrected(link, rows, total, curved=True).predict(total), rows.weights
+        )
+    return float(np.log(error + 1e-7 * np.ptp(rows.target) + 1e-300))
+
+
+def misfit(scale: Scale, fit: PenalisedFit) -> float:
+    """Box and Cox's criterion, per row: lower where the residuals are nearer to equal normal noise."""
+    link, rows = scale.link, fit.rows
+    z = link.forward(rows.target)
+    slope = replace(link, noise=1e-3 * float(z.var())).slope(z)
+    spread = root_mean_square(z - fit.fitted, rows.weights) + 1e-7 * np.ptp(z) + 1e-300
+    return float(2 * np.log(spread) + 2 * np.average(np.log(slope), weights=rows.weights))

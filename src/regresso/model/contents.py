@@ -1,0 +1,148 @@
+"""Everything that a model knows, and its file: versioned JSON with no training rows."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from regresso.bases import Levels, Line, Spline
+from regresso.errors import ModelFileError
+from regresso.files import replacing
+from regresso.inference.coefficients import Coefficients
+from regresso.linear.solution import Evidence
+from regresso.model.additive import Additive, Effect
+from regresso.model.intervals import CENTRE, Calibrated
+from regresso.model.learned import Exact, TermSummary
+from regresso.model.schema import Known
+from regresso.model.validate import Validation
+from regresso.records import Record, require
+from regresso.validation.curves import Curve
+
+FORMAT = "regresso-model"
+VERSION = 1
+MOST_BYTES = 256 * 2**20
+
+
+class Statistics(Record, frozen=True):
+    """Of the training rows, on the link's scale. A figure that is undefined is None."""
+
+    rows: int
+    skipped_rows: int
+    dof: float
+    r2: float | None
+    adjusted_r2: float | None
+    residual_sd: float | None
+
+
+class Contents(Record, frozen=True):
+    target: Known
+    columns: tuple[Known, ...]
+    family: str
+    formula: str | None
+    loss: str
+    weights: str | None
+    predictor: Additive
+    intervals: Calibrated | Exact | None
+    coefficients: Coefficients
+    terms: tuple[TermSummary, ...]
+    statistics: Statistics
+    validation: Validation | None
+    curves: tuple[Curve, ...]
+    evidence: Evidence
+    outliers: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        known, needed = {column.name: column for column in self.columns}, set(self.predictor.columns())
+        if isinstance(self.intervals, Exact):
+            size = sum(effect.term.size for effect in self.predictor.effects)
+            require(len(self.intervals.centre) == size, "the intervals do not match the terms")
+        elif self.intervals:
+            needed |= set(self.intervals.spread.columns() if self.intervals.spread else ()) - {CENTRE}
+            needed |= {self.intervals.horizon.column} if self.intervals.horizon else set()
+        require(needed <= set(known), "a term uses a column that is not described")
+        require(
+            {term.name for term in self.terms} == set(self.predictor.named),
+            "the summaries do not match the terms",
+        )
+        for factor in (factor for effect in self.predictor.effects for factor in effect.term.factors):
+            column = known.get(factor.arguments[0].name)
+            if isinstance(factor.basis, Levels) and column and column.levels:
+                require(
+                    np.isin(factor.basis.values, np.arange(len(column.levels))).all(), "a level has no label"
+                )
+
+
+def shape_of(effects: list[Effect]) -> str:
+    """A term's kind, in a word or two."""
+    bases = [factor.basis for factor in effects[0].term.factors]
+    if len(bases) > 1 or bases[0].arity > 1:
+        return "interaction"
+    if isinstance(bases[0], Levels):
+        return f"{len(bases[0].values) + bases[0].missing:,} levels"
+    if len(effects) == 1 and (
+        isinstance(bases[0], Line) or (isinstance(bases[0], Spline) and bases[0].functions == 2)
+    ):
+        return "line"
+    return "cycle" if getattr(bases[0], "cyclic", False) or hasattr(bases[0], "period") else "curve"
+
+
+class _Header(msgspec.Struct):
+    format: str
+    version: int
+
+
+class _File(_Header):
+    written_by: str
+    model: Contents
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    raise NotImplementedError(type(value))
+
+
+def _array(kind: type, value: Any) -> np.ndarray:
+    array = np.array(value)
+    require(isinstance(value, list) and array.dtype.kind in "fi", "expected an array of numbers")
+    return array.astype(np.float64)
+
+
+def save(contents: Contents, path: str | os.PathLike[str]) -> None:
+    from regresso import __version__
+
+    encoded = msgspec.json.encode(
+        _File(FORMAT, VERSION, f"regresso {__version__}", contents), enc_hook=_plain
+    )
+    _decode(encoded, "the new model")  # Never replace a good file with one that cannot be read back.
+    with replacing(path) as stream:
+        stream.write(encoded + b"\n")
+
+
+def read(path: str | os.PathLike[str]) -> Contents:
+    try:
+        with Path(path).expanduser().open("rb") as stream:
+            return _decode(stream.read(MOST_BYTES + 1), str(path))
+    except OSError as error:
+        raise ModelFileError(f"Cannot read the model file {path}: {error.strerror or error}.") from error
+
+
+def _decode(encoded: bytes, label: str) -> Contents:
+    if len(encoded) > MOST_BYTES:
+        raise ModelFileError(f"{label} is larger than the limit for a model file, {MOST_BYTES // 2**20} MB.")
+    try:
+        encoded = encoded.decode("utf-8-sig").encode()
+        header = msgspec.json.decode(encoded, type=_Header)
+        require(header.format == FORMAT and header.version >= 1, "its format is unknown")
+        if header.version <= VERSION:
+            return msgspec.json.decode(encoded, type=_File, dec_hook=_array).model
+    except (ValueError, RecursionError, OverflowError) as error:
+        raise ModelFileError(
+            f"{label} is damaged, or is not a regresso model ({error}). Fit and save it again."
+        ) from error
+    raise ModelFileError(
+        f"{label} has format version {header.version}, which is newer than this release reads ({VERSION}). Upgrade regresso."
+    )

@@ -1,0 +1,49 @@
+"""Which rows a model is not entitled to be sure about, and why."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from regresso.bases import Levels
+from regresso.model.contents import Contents
+from regresso.terms.expression import Inputs
+
+
+def flag_masks(contents: Contents, inputs: Inputs) -> dict[str, np.ndarray]:
+    """Each flag that some row raises, with the rows that raise it."""
+    masks: dict[str, np.ndarray] = {}
+    for flag, mask in _candidates(contents, inputs):
+        if mask.any():
+            masks[flag] = masks.get(flag, False) | mask
+    return masks
+
+
+def _candidates(contents: Contents, inputs: Inputs) -> Iterator[tuple[str, np.ndarray]]:
+    factors = [factor for effect in contents.predictor.effects for factor in effect.term.factors]
+    categories = {factor.arguments[0]: factor.basis for factor in factors if isinstance(factor.basis, Levels)}
+    numeric = {
+        name for f in factors if not isinstance(f.basis, Levels) for a in f.arguments for name in a.columns()
+    }
+    for column in contents.columns:
+        x = inputs[column.name]
+        if not column.gaps:
+            yield f"missing {column.name}", np.isnan(x)
+        if column.range and column.name in numeric:
+            # A float32 copy of the training extreme is not out of range.
+            slack = 1e-7 * max(map(abs, column.range)) * (x.dtype == np.float32)
+            yield f"{column.name} below training range", x < np.float64(column.range[0] - slack)
+            yield f"{column.name} above training range", x > np.float64(column.range[1] + slack)
+    for argument, levels in categories.items():
+        x = argument.evaluate(inputs)
+        yield f"unseen level in {argument}", (levels.positions(x) < 0) & ~np.isnan(x)
+    for argument in {
+        argument: None for factor in factors for argument in factor.arguments if argument.arguments
+    }:
+        yield f"{argument} undefined", argument.undefined(inputs)
+
+
+def flag_texts(masks: dict[str, np.ndarray], n_rows: int) -> list[str]:
+    texts = np.full(n_rows, "", dtype=object)
+    for flag, mask in masks.items():
+        texts[mask] += np.where(texts[mask] == "", flag, f"; {flag}").astype(object)
+    return texts.tolist()

@@ -1,0 +1,181 @@
+"""From a parsed formula to terms, with knots, levels and scales taken from the rows."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from regresso.bases import Fourier, Levels, Line, Polynomial, Radial
+from regresso.bases.polynomial import count_monomials
+from regresso.errors import DataError, FormulaError, counted
+from regresso.model.prepare import Prepared
+from regresso.model.rows import Rows
+from regresso.model.schema import Known
+from regresso.terms.expression import CALENDAR, Expression, column
+from regresso.terms.formula import PENALISED, Formula, Piece, Product
+from regresso.terms.term import Factor, Term
+
+MOST_COLUMNS = 10_000
+MOST_PENALISED_COLUMNS = 6_000
+DEFAULT_SIZES = {"s": 20, "te": 8, "rbf": 50}
+
+
+def check_columns(formula: Formula, prepared: Prepared) -> None:
+    """Refuse arithmetic on text, and functions that are undefined on some row."""
+    kinds, rows = {known.name: known.type.kind for known in prepared.known}, prepared.rows
+    for piece in formula.pieces:
+        for argument in piece.arguments:
+            plain = argument.operation == "column"
+            for name in argument.columns():
+                if kinds[name] == "text" and not (plain and piece.basis in ("", "C", "s")):
+                    raise FormulaError(
+                        f"`{piece}` needs numbers, but `{name}` holds text. Use it as `{name}` alone."
+                    )
+                if argument.operation in CALENDAR and kinds[name] != "date":
+                    raise FormulaError(
+                        f"`{argument}` needs dates, but `{name}` holds numbers. Name it in --dates."
+                    )
+            if not plain and (undefined := argument.undefined(rows.inputs)).any():
+                first = prepared.table.locate(int(undefined.argmax()))
+                raise DataError(
+                    f"`{argument}` is undefined or infinite in {counted(int(undefined.sum()), 'row')} of "
+                    f"{prepared.table.source} (first at {first}). Change the term, or drop those rows."
+                )
+
+
+def is_open(piece: Piece) -> bool:
+    """Is it a polynomial whose degree is left to cross-validation?"""
+    return piece.basis == "poly" and not piece.option("degree", 0)
+
+
+@dataclass
+class Builder:
+    """`shrunk` terms are for ridge and the lasso: scaled alike, and with a column for every level."""
+
+    formula: Formula
+    known: Mapping[str, Known]
+    rows: Rows
+    shrunk: bool = False
+
+    def _is_levels(self, piece: Piece) -> bool:
+        name = piece.arguments[0].name
+        return piece.basis == "C" or (bool(name) and self.known[name].type.kind == "text")
+
+    def products(self) -> list[Product]:
+        """A smooth holds no constant and a surface no main effect, so each brings its lower terms along."""
+        found: dict[frozenset[Piece], Product] = {}
+
+        def add(product: Product) -> None:
+            for at, piece in enumerate(product):
+                others = product[:at] + product[at + 1 :]
+                if piece.basis == "te":
+                    for gone in reversed(range(len(piece.arguments))):
+                        left = piece.arguments[:gone] + piece.arguments[gone + 1 :]
+                        add(
+                            (*others, Piece("te", left, piece.options) if len(left) > 1 else Piece("s", left))
+                        )
+                elif piece.basis == "s" and others:
+                    add(others)
+            found.setdefault(frozenset(product), product)
+
+        for product in self.formula.products:
+            if sum(len(piece.arguments) for piece in product if piece.basis in ("s", "te")) > 3:
+                raise FormulaError(
+                    f"`{':'.join(map(str, product))}` smooths over more than three columns; use `rbf`."
+                )
+            add(product)
+        return list(found.values())
+
+    def terms(self, degrees: Mapping[Piece, int]) -> list[tuple[Product, Term]]:
+        products = self.products()
+        self._require_room(products, degrees)
+        spanned = {frozenset(product) for product in products} | (
+            {frozenset()} if self.formula.intercept else set()
+        )
+        terms = []
+        for product in products:
+            factors = []
+            for piece in product:
+                # A factor may leave out its constant only if the rest of the term is in the model without it.
+                covered = (rest := frozenset(product) - {piece}) in spanned
+                smooth = any(other.basis in PENALISED for other in product)
+                factors += self._factors(
+                    piece, degrees, covered and not smooth, covered and len(product) == 1
+                )
+                if self._is_levels(piece):
+                    spanned.add(rest)
+            terms.append((product, Term(":".join(map(str, product)), tuple(factors))))
+        # Missing numbers are filled with the mean; an indicator lets those rows differ.
+        numbers = (a for piece in self.formula.pieces if not self._is_levels(piece) for a in piece.arguments)
+        for name in dict.fromkeys(name for argument in numbers for name in argument.columns()):
+            if self.known[name].gaps:
+                gap = Expression("missing", (column(name),))
+                terms.append(((Piece("", (gap,)),), Term(str(gap), (Factor((gap,), Line()),))))
+        return terms
+
+    def _size(self, piece: Piece, degrees: Mapping[Piece, int]) -> int:
+        if self._is_levels(piece):
+            return len(self.rows.distribution(piece.arguments[0], every_value=True).values)
+        if piece.basis == "poly":
+            return count_monomials(len(piece.arguments), degrees.get(piece) or int(piece.option("degree", 1)))
+        if piece.basis == "fourier":
+            return 2 * int(piece.option("order", 3))
+        size = int(piece.option("k", DEFAULT_SIZES.get(piece.basis, 1)))
+        return size ** len(piece.arguments) if piece.basis == "te" else size
+
+    def _require_room(self, products: list[Product], degrees: Mapping[Piece, int]) -> None:
+        sizes = [math.prod(self._size(piece, degrees) for piece in product) for product in products]
+        most = MOST_PENALISED_COLUMNS if self.formula.penalised else MOST_COLUMNS
+        if sum(sizes) > most:
+            largest = ":".join(map(str, products[sizes.index(max(sizes))]))
+            raise FormulaError(
+                f"The model would have {sum(sizes):,} columns, {max(sizes):,} of them from `{largest}`, and the limit "
+                f"is {most:,}. Make it smaller, or use the automatic model, which takes any number of levels."
+            )
+
+    def _factors(
+        self, piece: Piece, degrees: Mapping[Piece, int], reference: bool, centred: bool
+    ) -> list[Factor]:
+        arguments, rows = piece.arguments, self.rows
+        if self._is_levels(piece):
+            spread = rows.distribution(arguments[0], every_value=True)
+            values = spread.values if len(spread.values) else np.zeros(1)
+            return [Factor(arguments, Levels(values, spread.missing, reference and not self.shrunk))]
+        spreads = [rows.distribution(argument) for argument in arguments]
+        fills, size = (
+            tuple(spread.mean for spread in spreads),
+            int(piece.option("k", DEFAULT_SIZES.get(piece.basis, 1))),
+        )
+        if piece.basis in ("s", "te"):
+            return [
+                Factor(
+                    (argument,),
+                    spread.spline(size, gaps=False) if len(spread.values) > 1 else Line(fill),
+                    (fill,),
+                )
+                for argument, spread, fill in zip(arguments, spreads, fills)
+            ]
+        if piece.basis == "fourier":
+            return [
+                Factor(arguments, Fourier(piece.option("period", 1), int(piece.option("order", 3))), fills)
+            ]
+        if not piece.basis:
+            return [Factor(arguments, Line(scale=(self.shrunk and spreads[0].deviation) or 1.0), fills)]
+        sample = rows.sample(50_000).inputs
+        columns = [
+            np.nan_to_num(argument.evaluate(sample), nan=fill) for argument, fill in zip(arguments, fills)
+        ]
+        if piece.basis == "rbf":
+            return [Factor(arguments, Radial.of(columns, size, piece.option("width", 1)), fills)]
+        degree = degrees.get(piece) or int(piece.option("degree", 1))
+        orthogonal = centred and not self.shrunk
+        return [
+            Factor(
+                arguments,
+                Polynomial.orthogonal(columns, degree)
+                if orthogonal
+                else Polynomial.powers(columns, degree, centred),
+                fills,
+            )
+        ]

@@ -1,0 +1,284 @@
+"""Learning the model that a formula describes. `--model linear`, `ridge` and `lasso` are formulas too."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from regresso.errors import FormulaError
+from regresso.inference.coefficients import Coefficients
+from regresso.inference.covariance import Influence, matrix_root
+from regresso.linalg.dataset import Dataset
+from regresso.linalg.factor import Factor, factorise
+from regresso.linalg.term_design import TermDesign
+from regresso.linear.direct import least_squares
+from regresso.linear.solution import Evidence, Solution
+from regresso.model.additive import Additive, Effect
+from regresso.model.formula_terms import Builder
+from regresso.model.learned import Details, Exact, Learned
+from regresso.model.link import Link
+from regresso.model.options import Options
+from regresso.model.rows import Rows
+from regresso.model.schema import Known
+from regresso.model.tuning import tune_degrees, tuned_lasso, tuned_ridge
+from regresso.model.units import reported, units_of
+from regresso.terms.formula import PENALISED, Formula
+from regresso.terms.term import Term
+from regresso.validation.curves import Curve
+from regresso.validation.scores import root_mean_square
+
+# Past this many columns the factor behind exact intervals would swell the model file.
+MOST_EXACT_COLUMNS = 600
+
+
+def learn_formula(formula: Formula, known: Mapping[str, Known], options: Options, rows: Rows) -> Learned:
+    link = Link.named(formula.transform)
+    target = link.forward(rows.target)
+    builder = Builder(formula, known, rows, shrunk=options.model in ("ridge", "lasso"))
+    if formula.penalised and options.model != "auto":
+        raise FormulaError(
+            f"`s`, `te` and `rbf` choose their own penalties, so they cannot go with the {options.model} model."
+        )
+    tuned = tune_degrees(builder, target, options)
+    terms = builder.terms(tuned.degrees)
+    notes = [
+        f"Cross-validation chose degree {degree} for `{piece}`." for piece, degree in tuned.degrees.items()
+    ]
+    if formula.penalised:
+        from regresso.model.smooth_formula import learn_smooth
+
+        penalised = [any(piece.basis in PENALISED for piece in product) for product, _ in terms]
+        return learn_smooth(
+            [term for _, term in terms],
+            penalised,
+            rows,
+            link,
+            formula.intercept,
+            known,
+            options.loss,
+            notes,
+            tuned.curves,
+        )
+    fit = LinearFit(
+        [term for _, term in terms], rows, link, formula.intercept, options, known, notes, tuned.curves
+    )
+    fit.solve(tuned.penalty)
+    chose = bool(tuned.degrees) or builder.shrunk or options.loss.name != "squared"
+    return Learned(fit.predictor(), fit.details, left_out=None if chose else fit.left_out)
+
+
+@dataclass
+class LinearFit:
+    terms: list[Term]
+    rows: Rows
+    link: Link
+    intercept: bool
+    options: Options
+    known: Mapping[str, Known]
+    notes: list[str]
+    curves: list[Curve]
+    outliers: np.ndarray | None = field(default=None, init=False)
+
+    def solve(self, penalty: float | None) -> None:
+        options, intercept = self.options, self.intercept
+        self.design: TermDesign = self.rows.design(self.terms)
+        self.data = data = Dataset(self.design, self.link.forward(self.rows.target), self.rows.weights)
+        self._robust_root: np.ndarray | None = None
+        if options.loss.name != "squared":
+            self.solution = self._robust()
+        elif options.model in ("ridge", "lasso") and self.terms:
+            self.solution = self._shrunk(penalty)
+        else:
+            self.solution = least_squares(data, intercept=intercept, factor=factorise(data, intercept))
+
+    def _shrunk(self, penalty: float | None) -> Solution:
+        data, intercept, is_ridge = self.data, self.intercept, self.options.model == "ridge"
+        if penalty is None:
+            solution, curve = (tuned_ridge if is_ridge else tuned_lasso)(
+                data, self.rows, self.options, intercept
+            )
+            self.curves += [curve] if curve else []
+            penalty = curve.chosen if curve else None
+        elif is_ridge:
+            solution = least_squares(data, penalty, intercept=intercept)
+        else:
+            from regresso.linear.lasso import elastic_net
+
+            solution = elastic_net(data, penalty, intercept=intercept)
+        self.penalty = penalty
+        return solution
+
+    def _robust(self) -> Solution:
+        from regresso.linear.huber import huber
+        from regresso.linear.quantile import quantile_regression
+
+        loss = self.options.loss
+        fit = (
+            huber(self.data, intercept=self.intercept)
+            if loss.name == "huber"
+            else quantile_regression(self.data, loss.quantile, intercept=self.intercept)
+        )
+        self.outliers = fit.outliers
+        if fit.covariance is not None and np.isfinite(fit.covariance).all():
+            self._robust_root = matrix_root(fit.covariance)
+        return fit.solution
+
+    @property
+    def is_plain(self) -> bool:
+        return self.options.loss.name == "squared" and not (
+            self.options.model in ("ridge", "lasso") and self.terms
+        )
+
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        coef, rows = self.solution.coef[:, 0], slice(0, 1)
+        if not self.intercept:
+            return self.data.targets[:, 0] - self.design.matvec(coef)
+        # About a pilot and its own mean, so that a large intercept cancels nothing.
+        shift = self.data.pilot[:-1]
+        left = self.data.targets[:, 0] - self.data.pilot[-1] - self.design.matvec_about(shift, coef)
+        if self.options.loss.name == "squared":
+            return left - np.average(left, weights=self.rows.weights)
+        return (
+            left
+            - left[0]
+            + (self.data.targets[0, 0] - self.solution.intercept[0] - (self.design.block(rows) @ coef)[0])
+        )
+
+    def predictor(self) -> Additive:
+        coef, link = self.solution.coef[:, 0], self.link
+        sample = self.rows.sample(100_000)
+        means = sample.design(self.terms).rmatvec(sample.shares())
+        effects = (
+            Effect(term, coef[at], float(means[at] @ coef[at]))
+            for term, at in zip(self.terms, self.design.columns)
+        )
+        if link.transform != "identity" and self.options.loss.name == "squared":
+            link = link.smeared(self.residuals, self.rows.weights)
+        return Additive(float(self.solution.intercept[0]), tuple(effects), link)
+
+    @cached_property
+    def influence(self) -> Influence:
+        assert self.solution.factor is not None
+        return Influence(self.data, self.solution.factor)
+
+    def left_out(self, chosen: np.ndarray) -> np.ndarray | None:
+        slack = 1 - self.influence.leverage(chosen)
+        return self.data.targets[chosen, 0] - self.residuals[chosen] / slack if slack.min() > 1e-6 else None
+
+    def details(self) -> Details:
+        solution, p = self.solution, self.design.shape[1]
+        units = [units_of(term, self.known) for term in self.terms]
+        notes = self.notes + solution.dependence([term.name for term in self.terms for _ in range(term.size)])
+        used, exact, inflation = self._freedom(), None, None
+        root, method, dof = (
+            self._robust_root,
+            f"{self.options.loss.name} sandwich",
+            max(self.rows.count - used, 0),
+        )
+        if self.is_plain:
+            assert solution.factor is not None
+            sigma = (
+                root_mean_square(self.residuals, self.rows.weights) * (self.rows.count / dof) ** 0.5
+                if dof
+                else np.nan
+            )
+            root, method, dof = self._plain_root(sigma, dof)
+            if root is None or not np.isfinite(sigma):
+                notes.append(
+                    f"{method.capitalize()} standard errors are undefined: too few rows or groups, or a row decides a coefficient alone."
+                )
+            if np.isfinite(sigma) and p <= MOST_EXACT_COLUMNS:
+                exact = Exact(
+                    sigma,
+                    int(self.rows.count - used),
+                    self.influence.level,
+                    self.influence.centre,
+                    self.influence.slopes,
+                )
+            inflation = self._inflation(solution.factor, units)
+            undefined = _undefined(solution.factor, solution.groups)
+        else:
+            undefined = np.isin(np.arange(-1, p), np.concatenate([np.empty(0, dtype=int), *solution.groups]))
+        if self.options.model in ("ridge", "lasso") and self.terms:
+            method = "none"
+            notes.append(
+                f"The {self.options.model} penalty is {self.penalty or 0:.4g}, on standardised columns. Shrunken coefficients have no standard errors."
+            )
+        root = np.full((p + 1, 1), np.nan) if root is None else np.where(undefined[:, None], np.nan, root)
+        high = np.append(solution.intercept, solution.coef)
+        low = np.zeros_like(high) if solution.low is None else solution.low[:, 0]
+        labels, estimates, stderrs = reported(units, self.design.columns, high, low, root)
+        shown = slice(0 if self.intercept else 1, None)
+        coefficients = Coefficients.of(
+            labels[shown],
+            estimates[shown],
+            stderrs[shown],
+            dof,
+            method,
+            None if inflation is None else inflation[shown],
+        )
+        if not solution.evidence.converged:
+            notes.append("The solver ran out of iterations, so the coefficients are approximate.")
+        evidence: Evidence = solution.evidence
+        return Details(
+            coefficients,
+            used,
+            evidence,
+            curves=self.curves,
+            notes=notes,
+            outliers=self.outliers,
+            exact=exact,
+            residuals=self.residuals,
+        )
+
+    def _freedom(self) -> float:
+        if self.options.model == "lasso" and self.terms:
+            return int(np.count_nonzero(self.solution.coef)) + self.intercept
+        if self.options.model == "ridge" and self.terms:
+            from regresso.linear.ridge_path import ridge_path
+
+            return float(
+                ridge_path(self.data, self.intercept).degrees_of_freedom(np.array([self.penalty]))[0]
+            )
+        rank = self.solution.evidence.rank
+        return (self.design.shape[1] if rank is None else rank) + self.intercept
+
+    def _plain_root(self, sigma: float, dof: float) -> tuple[np.ndarray | None, str, float]:
+        method = self.options.stderr or ("classical" if self.rows.groups is None else "cluster")
+        if method == "classical":
+            return sigma * self.influence.root, method, dof
+        weighted = (
+            self.residuals if self.rows.weights is None else self.residuals * np.sqrt(self.rows.weights)
+        )
+        if method == "hc3":
+            return self.influence.hc3_root(weighted), method, dof
+        assert self.rows.groups is not None
+        clusters = np.unique(self.rows.groups, return_inverse=True)[1]
+        return self.influence.cluster_root(weighted, clusters), method, int(clusters.max())
+
+    def _inflation(self, factor: Factor, units: list) -> np.ndarray:
+        """Each reported coefficient's variance, over what it would be were its column unrelated to the others."""
+        root, slopes, found = factor.root(), self.influence.slopes, [np.array([np.nan])]
+        slopes = np.where(_undefined(factor, self.solution.groups)[1:, None], np.nan, slopes)
+        for own, at in zip(units, self.design.columns):
+            matrix = own.matrix.astype(np.float64)
+            columns = root[:, at] / matrix if matrix.ndim == 1 else root[:, at] @ np.linalg.inv(matrix)
+            lengths = np.hypot.reduce(columns, axis=0, initial=0.0) * np.hypot.reduce(
+                own.convert(slopes[at])[0], axis=1, initial=0.0
+            )
+            found.append(lengths**2)
+        return np.concatenate(found)
+
+
+def _undefined(factor: Factor, groups: list[np.ndarray]) -> np.ndarray:
+    """Which of `[intercept, coef]` the data do not determine."""
+    undefined = np.ones(factor.n_features + 1, dtype=bool)
+    undefined[1 + factor.basis] = False
+    for group in groups:
+        undefined[1 + group] = True
+    centre = factor.shift + factor.offset
+    constants = centre[factor.dependent] - centre[factor.basis] @ factor.combinations
+    undefined[0] = (np.abs(constants) > 1e-9 * factor.norms[factor.dependent] / factor.weight**0.5).any()
+    return undefined

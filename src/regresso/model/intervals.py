@@ -1,0 +1,209 @@
+"""Prediction intervals calibrated on held-out errors, whose width follows the local noise and the horizon."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, ndtri, stdtrit
+
+from regresso.model.additive import Additive, Effect
+from regresso.model.learned import Exact
+from regresso.model.link import Link
+from regresso.model.rows import Rows
+from regresso.records import Record, require
+from regresso.terms.expression import Inputs, column
+from regresso.terms.term import BoundTerm
+from regresso.validation.scores import root_mean_square
+
+# The spread model's name for the prediction itself. No column can have it: readers strip such names.
+CENTRE = " prediction "
+SCORES = np.linspace(-4, 4, 81)
+SPREAD_VARIABLES = 8
+FORECAST_WORTH = 15
+
+
+class Horizon(Record, frozen=True):
+    """A forecast `h` past `last` has the extra variance `linear * h + square * h**2`, with `h` in `unit`s."""
+
+    column: str
+    last: float
+    unit: float
+    linear: float
+    square: float
+
+    def __post_init__(self) -> None:
+        require(self.unit > 0 and min(self.linear, self.square) >= 0, "the horizon's growth is out of range")
+
+    def variance(self, ahead: np.ndarray) -> np.ndarray:
+        h = np.maximum(np.nan_to_num(ahead), 0) / self.unit
+        return h * (self.linear + self.square * h)
+
+
+class Calibrated(Record, frozen=True, tag="calibrated"):
+    """On the link's scale an error is `quantile * sqrt(base + extra variance) * max(spread, floor)**2`.
+
+    `quantiles` are at the normal scores -4, -3.9 ... 4.
+    """
+
+    quantiles: np.ndarray
+    base: float
+    spread: Additive | None = None
+    floor: float = 0.0
+    horizon: Horizon | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            self.quantiles.shape == SCORES.shape and self.base >= 0, "the intervals' quantiles are damaged"
+        )
+
+    def scale(self, inputs: Inputs, centre: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        if self.horizon:
+            extra = extra + self.horizon.variance(inputs[self.horizon.column] - self.horizon.last)
+        local = (
+            np.maximum(self.spread.total({**inputs, CENTRE: centre}, len(centre)), self.floor)
+            if self.spread
+            else 1.0
+        )
+        return np.sqrt(self.base + extra) * local**2
+
+    def reach(self, level: float) -> np.ndarray:
+        score = -ndtri((1 - level) / 2)
+        return np.interp([-score, score], SCORES, self.quantiles) * max(1.0, score / SCORES[-1])
+
+
+@dataclass
+class HeldOut:
+    """Predictions made without the rows that they are for. `ahead` is each one's distance from its training data."""
+
+    rows: np.ndarray
+    predictions: np.ndarray
+    extra: np.ndarray
+    ahead: np.ndarray
+
+
+def bounds(
+    intervals: Calibrated | Exact, predictor: Additive, inputs: Inputs, total: np.ndarray, level: float
+) -> tuple[np.ndarray, np.ndarray]:
+    link, n = predictor.link, len(total)
+    if isinstance(intervals, Exact):
+        centre, scale = total, intervals.sigma * np.sqrt(1 + _leverage(intervals, predictor, inputs, n))
+        reach = stdtrit(intervals.dof, (1 + level) / 2) * np.array([-1, 1])
+    else:
+        centre = link.forward(link.predict(total))
+        scale, reach = (
+            intervals.scale(inputs, centre, predictor.extra_variance(inputs, n)),
+            intervals.reach(level),
+        )
+    lower, upper = (link.backward(centre + scale * end) for end in reach)
+    return (np.maximum(lower, 0.0) if link.transform == "log" and link.ceiling is not None else lower), upper
+
+
+def _leverage(exact: Exact, predictor: Additive, inputs: Inputs, n: int) -> np.ndarray:
+    from regresso.linalg.term_design import TermDesign
+    from regresso.linalg.threads import map_pieces
+
+    design = TermDesign([BoundTerm(effect.term, inputs) for effect in predictor.effects], n)
+    shift = np.where(design.shiftable, exact.centre, 0.0)
+
+    def of_piece(rows: slice) -> np.ndarray:
+        U = design.block(rows, shift) @ exact.slopes - (exact.centre - shift) @ exact.slopes
+        return np.einsum("ij,ij->i", U, U)
+
+    return exact.level**2 + np.concatenate(map_pieces(of_piece, n, 4096, design.cells_per_row))
+
+
+def calibrate(
+    held: HeldOut, rows: Rows, link: Link, leading: dict[str, str], time: str | None, improvement: float
+) -> Calibrated:
+    """`leading` gives the kinds of the columns that matter most. The final model, with more rows to learn from,
+    errs by `improvement` times what the validated ones did."""
+    centre = link.forward(held.predictions)
+    errors = link.forward(rows.target[held.rows]) - centre
+    whole = root_mean_square(errors) ** 2
+    base, extra, horizon = (
+        max(whole - float(np.minimum(held.extra, whole).mean()), 0.1 * whole),
+        held.extra,
+        None,
+    )
+    if not whole:
+        return Calibrated(np.zeros_like(SCORES), 0.0)
+    if time and rows.times is not None:
+        base, horizon = _growth(errors, held, time, float(rows.times.max()))
+        extra = extra + horizon.variance(held.ahead)
+    errors = errors / np.sqrt(base + extra)
+    inputs = {name: rows.inputs[name][held.rows] for name in leading if name != time}
+    distinct = len(np.unique(held.rows))
+    spread, floor = (
+        _spread(inputs | ({} if time else {CENTRE: centre}), leading, errors, held.rows)
+        if distinct >= 80
+        else (None, 0.0)
+    )
+    if spread:
+        errors = errors / np.maximum(spread.total({**inputs, CENTRE: centre}, len(errors)), floor) ** 2
+    # Forecasts from neighbouring origins share their errors, so they are worth few independent ones.
+    return Calibrated(
+        _quantiles(errors, min(distinct, FORECAST_WORTH) if time else distinct) * improvement,
+        base,
+        spread,
+        floor,
+        horizon,
+    )
+
+
+def _growth(errors: np.ndarray, held: HeldOut, time: str, last: float) -> tuple[float, Horizon]:
+    """The most likely of a grid of laws for the variance against the horizon."""
+    unit = float(held.ahead.max())
+    h, squares = held.ahead / unit, errors**2
+    h, squares = h[:: len(h) // 5000 + 1], squares[:: len(h) // 5000 + 1]
+    laws = [
+        (size * share, size * (1 - share)) for size in 2.0 ** np.arange(-2, 13) for share in (1.0, 0.5, 0.0)
+    ]
+    shapes = [1 + h * (linear + square * h) for linear, square in laws]
+    best = int(
+        np.argmin([np.log(shape).mean() + np.log((squares / shape).mean() + 1e-300) for shape in shapes])
+    )
+    base = float((squares / shapes[best]).mean()) + 1e-300
+    return base, Horizon(time, last, unit, base * laws[best][0], base * laws[best][1])
+
+
+def _spread(
+    inputs: dict[str, np.ndarray], kinds: dict[str, str], errors: np.ndarray, which: np.ndarray
+) -> tuple[Additive | None, float]:
+    """An additive model of `sqrt(|error|)`, which is near normal where the error itself has long tails."""
+    from regresso.model.auto.variables import Variable
+    from regresso.model.penalised import Part, PenalisedFit
+    from regresso.terms.term import Term
+
+    once = np.unique(which, return_index=True)[1]
+    sizes = np.sqrt(np.abs(errors[once]))
+    rows = Rows({name: x[once] for name, x in inputs.items()}, sizes).sample(30_000)
+    variables = [
+        Variable(column(name), "levels" if kinds.get(name) == "text" else "curve") for name in inputs
+    ]
+    usable = [v for v in variables if v.distinct(rows) > 1 and (v.kind == "curve" or v.distinct(rows) <= 100)]
+    parts = [Part.smooth(Term(v.expression.name, (v.factor(rows, 10, 1),)), rows) for v in usable]
+    if not parts or not np.ptp(rows.target):
+        return None, 0.0
+    fit = PenalisedFit(rows, parts, rows.target, None).tune(6)
+    if not (fit.smoother.explained_evidence() > 3):
+        return None, 0.0
+    effects = tuple(
+        Effect(part.term, part.coef.copy()) for part, used in fit.degrees_of_freedom().items() if used > 0.1
+    )
+    return Additive(fit.intercept, effects, Link()), float(
+        max(np.quantile(fit.fitted, 0.01), 0.15 * sizes.mean())
+    )
+
+
+def _quantiles(errors: np.ndarray, worth: int) -> np.ndarray:
+    """Conformal quantiles, drawn towards Student's where `worth`, the number of independent errors, is small."""
+    n, levels = len(errors), ndtr(SCORES)
+    student = stdtrit(max(worth - 1, 1), levels) * root_mean_square(errors)
+    inner = np.clip(levels, min(0.5, 2 / (n + 1)), max(0.5, 1 - 2 / (n + 1)))
+    # The extreme errors are not used: they would be two training rows, and unstable.
+    empirical = (
+        np.quantile(errors, inner, method="weibull")
+        + student
+        - stdtrit(max(worth - 1, 1), inner) * root_mean_square(errors)
+    )
+    trust = worth / (worth + 100)
+    return trust * empirical + (1 - trust) * student

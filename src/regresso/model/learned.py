@@ -1,0 +1,84 @@
+"""What every way of learning from rows gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from regresso.inference.coefficients import Coefficients
+from regresso.linear.solution import Evidence
+from regresso.model.additive import Additive
+from regresso.model.rows import Rows
+from regresso.records import Record, require
+from regresso.validation.curves import Curve
+
+
+class Band(Record, frozen=True):
+    """The standard error of a term of one variable, at the values `at`."""
+
+    at: np.ndarray
+    stderr: np.ndarray
+
+    def __post_init__(self) -> None:
+        require(self.at.ndim == 1 and self.at.shape == self.stderr.shape, "a band is ragged")
+
+
+class TermSummary(Record, frozen=True):
+    """`importance` is the standard deviation of the term's contribution to predictions, in the target's units."""
+
+    name: str
+    shape: str
+    importance: float
+    dof: float | None = None
+    band: Band | None = None
+
+
+class Exact(Record, frozen=True, tag="exact"):
+    """What the t interval of plain least squares needs: `level**2 + |(x - centre) @ slopes|**2` is a leverage."""
+
+    sigma: float
+    dof: int
+    level: float
+    centre: np.ndarray
+    slopes: np.ndarray
+
+    def __post_init__(self) -> None:
+        require(
+            self.slopes.ndim == 2 and self.centre.shape == self.slopes.shape[:1],
+            "the interval's factor is ragged",
+        )
+        require(self.dof > 0 and self.sigma >= 0, "the interval's spread is out of range")
+
+
+@dataclass
+class Details:
+    """The part of a fit that only the final model needs. `freedom` and `bands` are by term name."""
+
+    coefficients: Coefficients
+    dof: float
+    evidence: Evidence
+    freedom: dict[str, float] = field(default_factory=dict)
+    bands: dict[str, Band] = field(default_factory=dict)
+    curves: list[Curve] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    outliers: np.ndarray | None = None
+    exact: Exact | None = None
+    residuals: np.ndarray | None = None
+
+
+@dataclass
+class Learned:
+    """`expected_error` is the fit's own guess, on the link's scale, used only to compare sizes of training set.
+
+    `resume` learns from more rows, starting from this fit's choices. `left_out` gives the exact leave-one-out
+    totals of the chosen rows, or None.
+    """
+
+    predictor: Additive
+    details: Callable[[], Details]
+    expected_error: float = 1.0
+    resume: "Learner | None" = None
+    left_out: Callable[[np.ndarray], np.ndarray | None] | None = None
+
+
+Learner = Callable[[Rows], Learned]

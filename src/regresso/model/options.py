@@ -1,0 +1,92 @@
+"""The choices that `fit` takes, checked once."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Literal
+
+from regresso.errors import RegressoError, suggest
+
+MODELS = ("auto", "linear", "ridge", "lasso")
+STDERRS = ("classical", "hc3", "cluster")
+
+
+@dataclass(frozen=True)
+class Loss:
+    name: Literal["squared", "huber", "quantile"] = "squared"
+    quantile: float = 0.5
+
+    @classmethod
+    def parse(cls, text: str) -> "Loss":
+        name, _, level = str(text).partition(":")
+        if name == "quantile":
+            try:
+                quantile = float(level)
+            except ValueError:
+                quantile = -1.0
+            if not 0 < quantile < 1:
+                raise RegressoError(
+                    f"The loss `{text}` needs a quantile between 0 and 1, as in `quantile:0.9`."
+                )
+            return cls("quantile", quantile)
+        known = {"squared": cls(), "huber": cls("huber"), "absolute": cls("quantile")}
+        if text not in known:
+            raise RegressoError(f"There is no loss `{text}`. {suggest(str(text), [*known, 'quantile:0.9'])}")
+        return known[text]
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `regresso.fit`."""
+
+    model: str = "auto"
+    loss: Loss = Loss()
+    interactions: int | str = "auto"
+    penalty: float | None = None
+    folds: int | str | None = None
+    one_se: bool = False
+    stderr: str | None = None
+    weights: str | None = None
+    time: str | None = None
+    group: str | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.model not in MODELS:
+            raise RegressoError(f"There is no model `{self.model}`. {suggest(str(self.model), MODELS)}")
+        if self.stderr not in (None, *STDERRS):
+            raise RegressoError(
+                f"There are no `{self.stderr}` standard errors. {suggest(str(self.stderr), STDERRS)}"
+            )
+        penalised = self.model in ("ridge", "lasso")
+        for wrong, message in [
+            (
+                self.interactions != "auto" and not _whole(self.interactions, 0),
+                "`interactions` is `auto` or a count, 0 or more",
+            ),
+            (
+                self.folds not in (None, "loo") and not _whole(self.folds, 2),
+                "`folds` is `loo` or a count, 2 or more",
+            ),
+            (not _whole(self.seed, 0), "`seed` is a whole number, 0 or more"),
+            (
+                self.penalty is not None
+                and not (isinstance(self.penalty, Real) and 0 <= float(self.penalty) < 1e300),
+                "`penalty` is a number, 0 or more",
+            ),
+            (self.penalty is not None and not penalised, "`penalty` goes with the ridge or lasso model"),
+            (self.stderr == "cluster" and not self.group, "Clustered standard errors need a `group` column"),
+            (
+                self.folds == "loo" and self.time,
+                "Leave-one-out would train on the future, so it cannot go with `time`",
+            ),
+            (
+                penalised and self.loss.name != "squared",
+                "A robust loss goes with the automatic or linear model, or a formula",
+            ),
+        ]:
+            if wrong:
+                raise RegressoError(f"{message}.")
+
+
+def _whole(value: object, least: int) -> bool:
+    return isinstance(value, Integral) and int(value) >= least

@@ -1,0 +1,152 @@
+"""From a table to the rows that a model learns from, with a note for everything left out."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from regresso.errors import DataError, counted, listing
+from regresso.model.link import Link
+from regresso.model.options import Options
+from regresso.model.rows import Rows
+from regresso.model.schema import Known, inputs_of
+from regresso.tables import Column, Table
+
+_ID_WORDS = {
+    "id",
+    "uid",
+    "uuid",
+    "guid",
+    "key",
+    "index",
+    "idx",
+    "row",
+    "rownames",
+    "unnamed",
+    "serial",
+    "no",
+    "nr",
+}
+_TIME_WORDS = {
+    "t", "x", "time", "date", "year", "yr", "quarter", "month", "week", "day", "hour", "minute", "second", "period",
+    "step", "tick", "trend", "epoch", "cycle", "season", "age", "timestamp",
+}  # fmt: skip
+
+
+@dataclass
+class Prepared:
+    """`table` holds the same rows as `rows`."""
+
+    table: Table
+    rows: Rows
+    known: list[Known]
+    notes: list[str]
+    skipped: int
+
+
+def _refuse(table: Table, name: str, wrong: np.ndarray, problem: str) -> None:
+    if wrong.any():
+        first = table.locate(int(wrong.argmax()))
+        raise DataError(
+            f"In {table.source}, column `{name}`, {counted(int(wrong.sum()), 'row')} (first at {first}): {problem}"
+        )
+
+
+def usable_rows(table: Table, target: str, weights: str | None) -> tuple[Table, np.ndarray, list[str]]:
+    """The rows that have a target and a weight above zero, a mask of them, and notes on the rest."""
+    usable, notes = ~table.columns[target].missing(), []
+    if not usable.any():
+        raise DataError(f"There are no rows with a value of `{target}` in {table.source}.")
+    if not usable.all():
+        notes.append(f"Skipped {counted(int((~usable).sum()), 'row')} without `{target}`.")
+    if weights:
+        values = table.columns[weights].values
+        _refuse(
+            table,
+            weights,
+            usable & np.isnan(values),
+            "the weight is missing. Fill it in, or use 0 to skip the row.",
+        )
+        _refuse(table, weights, usable & (values < 0), "the weight is negative. Weights must be 0 or more.")
+        if zeros := int((usable & (values == 0)).sum()):
+            notes.append(f"Skipped {counted(zeros, 'row')} of weight zero.")
+        usable &= values > 0
+        if not usable.any():
+            raise DataError(f"Every weight in `{weights}` is zero; at least one must be positive.")
+    return table if usable.all() else table.take(usable.nonzero()[0]), usable, notes
+
+
+def prepare(
+    table: Table, target: str, predictors: list[str], options: Options, link: Link, choose: bool
+) -> Prepared:
+    """With `choose`, predictors that cannot help are left out."""
+    total, notes = table.n_rows, list(table.notes)
+    table, _, skipping = usable_rows(table, target, options.weights)
+    notes += skipping
+    y = table.columns[target].values.astype(np.float64, copy=False)
+    if link.transform != "identity":
+        wrong = y < 0 if link.transform == "sqrt" else y + link.shift <= 0
+        _refuse(
+            table,
+            target,
+            wrong,
+            f"{link.describe(target)} is undefined. Fit `{target}` itself, or drop those rows.",
+        )
+    if options.time and table.columns[options.time].kind == "text":
+        raise DataError(f"The time column `{options.time}` holds text; it must hold dates or numbers.")
+    keys = {}
+    for role, name in [("groups", options.group), ("times", options.time)]:
+        if name:
+            _refuse(
+                table,
+                name,
+                table.columns[name].missing(),
+                f"a value is missing, and {role} cannot be. Fill it in.",
+            )
+            keys[role] = table.columns[name].values
+    known = [Known.of(table.columns[name], table.types[name]) for name in predictors]
+    if choose:
+        reasons: dict[str, list[str]] = {}
+        for column in known:
+            if reason := column.name != options.time and _useless(
+                table.columns[column.name], column, len(known) == 1
+            ):
+                reasons.setdefault(reason, []).append(column.name)
+        notes += [f"Left out {listing(names)}: {reason}." for reason, names in reasons.items()]
+        left_out = {name for names in reasons.values() for name in names}
+        known = [column for column in known if column.name not in left_out]
+    weights = None
+    if options.weights:
+        weights = table.columns[options.weights].values.astype(np.float64)
+        weights /= weights.mean()
+    rows = Rows(inputs_of(known, table), y, weights, options.seed, **keys)
+    return Prepared(table, rows, known, notes, total - table.n_rows)
+
+
+def _useless(column: Column, known: Known, alone: bool) -> str | None:
+    """Why a column says nothing about new rows, if that is so."""
+    if not known.levels and not known.range:
+        return "empty"
+    if not known.gaps and (len(known.levels) == 1 or (known.range and known.range[0] == known.range[1])):
+        return "constant"
+    if column.kind == "text":
+        present = int((column.values >= 0).sum())
+        sample = known.levels[:: len(known.levels) // 500 + 1]
+        words = sum(len(level.split()) for level in sample) / len(sample)
+        if len(known.levels) > max(2, (0.5 if words >= 2.5 else 0.9) * present):
+            return "free text" if words >= 2.5 else "an identifier, different in nearly every row"
+        return None
+    name = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.name).lower()))
+    head = column.values[:1000]
+    if (
+        column.kind == "date"
+        or alone
+        or {word.removesuffix("s") for word in name} & _TIME_WORDS
+        or (head % 1 != 0).any()
+    ):
+        return None
+    named = name & _ID_WORDS or name <= {"column"} or column.name.lower().endswith("id")
+    numbered = len(head) >= 20 and head[0] in (0, 1) and (np.diff(head) == 1).all()
+    if (named or numbered) and len(np.unique(column.values)) == len(column.values):
+        return "an identifier, different in every row"
+    return None

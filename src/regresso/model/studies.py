@@ -1,0 +1,136 @@
+"""Splitting a table, and curves of error against rows, degree or penalty."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from regresso.errors import DataError, RegressoError
+from regresso.model.fitting import Job, open_job
+from regresso.model.options import Loss, Options
+from regresso.tables import ReadOptions, open_table
+from regresso.validation.curves import Curve, pooled
+from regresso.validation.folds import split_rows
+
+if TYPE_CHECKING:
+    import polars as pl
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class ErrorCurve:
+    """Training and validation error along one setting."""
+
+    curve: Curve
+
+    @property
+    def table(self) -> "pl.DataFrame":
+        import polars as pl
+
+        return pl.DataFrame(self.curve.columns())
+
+    @property
+    def chosen(self) -> float | None:
+        return self.curve.chosen
+
+    def plot(self) -> "Figure":
+        from regresso.model.plots import plot_curves
+
+        return plot_curves([self.curve])
+
+    def __repr__(self) -> str:
+        return repr(self.table)
+
+
+def split(
+    data: Any,
+    shares: Sequence[float] = (0.6, 0.2, 0.2),
+    *,
+    group: str | None = None,
+    time: str | None = None,
+    seed: int = 0,
+    **reading: Any,
+) -> list[np.ndarray]:
+    """The row numbers of each share: by default training, validation and test.
+
+    A `group` stays whole, and with `time` earlier shares come first.
+    """
+    table = open_table(data, ReadOptions.of(reading)).read(dict.fromkeys(filter(None, [group, time])))
+    for name, column in table.columns.items():
+        if column.missing().any() or (name == time and column.kind == "text"):
+            raise DataError(
+                f"To split by `{name}`, every row needs a value there, and a time must be a date or number."
+            )
+    groups, times = (table.columns[name].values if name else None for name in (group, time))
+    return split_rows(table.n_rows, shares, seed, groups, times)
+
+
+def _job(
+    data: Any,
+    target: str | None,
+    formula: str | None = None,
+    drop: Iterable[str] = (),
+    loss: str = "squared",
+    **rest: Any,
+) -> Job:
+    chosen = {name: rest.pop(name) for name in Options.__dataclass_fields__ if name in rest}
+    return open_job(data, target, formula, drop, Options(loss=Loss.parse(loss), **chosen), rest)
+
+
+def validation_curve(
+    data: Any, target: str | None = None, *, over: str | None = None, **options: Any
+) -> ErrorCurve:
+    """Error against the `"degree"` of a `poly(x)`, or the `"penalty"` of ridge or the lasso. `options` are `fit`'s."""
+    job = _job(data, target, **options)
+    curves = job.learn(job.rows).details().curves if job.formula else []
+    for curve in curves:
+        if curve.over.startswith(over or ""):
+            return ErrorCurve(curve)
+    raise RegressoError(
+        f"This model has no {over or 'degree or penalty'} to vary. Use `poly(x)` without a degree, or the ridge or lasso model."
+    )
+
+
+def learning_curve(
+    data: Any, target: str | None = None, *, sizes: int | Sequence[int] = 6, **options: Any
+) -> ErrorCurve:
+    """Error against the number of training rows, every choice being made anew. `options` are `fit`'s.
+
+    `sizes` is a list of row counts, or how many to spread out. Under `time` the latest rows are used.
+    """
+    job = _job(data, target, **options)
+    rows, folds = job.rows, job.options.folds
+    splits = list(rows.folds(folds if isinstance(folds, int) else 5))
+    splits = splits if folds or rows.count < 5000 else splits[-2:]
+    most = min(len(train) for train, _ in splits)
+    counts = (
+        np.geomspace(max(min(10, most), most / 32), most, sizes)
+        if isinstance(sizes, int)
+        else np.array(sizes)
+    )
+    counts = np.unique(np.rint(counts).astype(int))
+    if not len(counts) or counts[0] < 1 or counts[-1] > most:
+        raise RegressoError(
+            f"The sizes of a learning curve must be from 1 to {most:,}, the rows in a training fold."
+        )
+    squares, weights = np.zeros((2, 2, len(splits), len(counts)))
+    for fold, (train, test) in enumerate(splits):
+        order = (
+            np.random.default_rng(rows.seed).permutation(train)
+            if rows.times is None
+            else train[np.argsort(-rows.times[train])]
+        )
+        for at, count in enumerate(counts):
+            known = rows.take(np.sort(order[:count]))
+            predictor = job.learn(known).predictor
+            for side, part in enumerate((known, rows.take(test))):
+                errors = part.target - predictor.predict(part.inputs, part.count)
+                squares[side, fold, at], weights[side, fold, at] = (
+                    part.count * part.shares() @ errors**2,
+                    part.count,
+                )
+    trained = np.sqrt(squares[0].sum(axis=0) / weights[0].sum(axis=0))
+    return ErrorCurve(
+        Curve("rows", counts.astype(np.float64), trained, *pooled(squares[1], weights[1, :, 0]))
+    )

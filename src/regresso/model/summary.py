@@ -1,0 +1,98 @@
+"""A model in a screenful of plain text."""
+
+import math
+
+from regresso.errors import counted, printable
+from regresso.model.contents import Contents
+
+MOST_LINES = 15
+TITLES = {
+    "auto": "Automatic model",
+    "linear": "Linear model",
+    "ridge": "Ridge model",
+    "lasso": "Lasso model",
+    "formula": "Model",
+}
+
+
+class Summary(str):
+    """Text that shows as itself at a prompt."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    if value is None or math.isnan(value):
+        return "undefined"
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value + 0.0:.{digits}g}"
+
+
+def _table(header: list[str], rows: list[list[str]], align: str, noun: str) -> list[str]:
+    cells = [header, *([cell.replace("\n", "\\n") for cell in row] for row in rows[:MOST_LINES])]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    lines = [
+        "  " + "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths)).rstrip()
+        for row in cells
+    ]
+    return lines + [f"  ... and {counted(len(rows) - MOST_LINES, noun)}"] * (len(rows) > MOST_LINES)
+
+
+def _errors(contents: Contents) -> list[str]:
+    if not (found := contents.validation):
+        return []
+    scores = found.scores
+    return [
+        f"Validated by {found.method} ({counted(scores.rows, 'row')})",
+        f"  RMSE {number(scores.rmse)} ± {number(scores.rmse_stderr, 2)}, against {number(found.baseline_rmse)} for predicting the mean",
+        f"  MAE {number(scores.mae)}, R² {'undefined' if scores.r2 is None else f'{scores.r2:.4f}'}",
+    ]
+
+
+def _terms(contents: Contents) -> list[str]:
+    terms = [term for term in contents.terms if term.importance > 0]
+    bars = ["#" * round(20 * term.importance / terms[0].importance) for term in terms]
+    rows = [[term.name, term.shape, number(term.importance, 3), bar] for term, bar in zip(terms, bars)]
+    return _table(["term", "shape", "importance", ""], rows, "<<><", "smaller term") if rows else []
+
+
+def _coefficients(contents: Contents) -> list[str]:
+    found = contents.coefficients
+    if contents.family == "auto":
+        return []
+    if found.method == "none":
+        rows = [[term, number(value, 6)] for term, value in zip(found.terms, found.estimates) if value]
+        return _table(["coefficient", "estimate"], rows, "<>", "other")
+    columns = zip(found.terms, found.estimates, found.stderrs, found.columns()["p_value"])
+    rows = [
+        [term, number(value, 6), number(error), "<1e-16" if p < 1e-16 else number(p, 2)]
+        for term, value, error, p in columns
+    ]
+    return _table(["coefficient", "estimate", f"stderr ({found.method})", "p"], rows, "<>>>", "other")
+
+
+def summarise(contents: Contents) -> Summary:
+    target, link = contents.target.name, contents.predictor.link
+    title = (
+        f"{TITLES.get(contents.family, 'Model')} of {target}, from {counted(contents.statistics.rows, 'row')}"
+    )
+    heading = [title + (f", under {contents.loss} loss" if contents.loss != "squared" else "")]
+    heading += [f"  {contents.formula}"] if contents.formula else []
+    if link.transform != "identity":
+        heading.append(
+            f"  Terms add up on the scale of {link.describe(target)}; predictions are in the units of {target}."
+        )
+    notes = [f"- {note}" for note in contents.notes]
+    if contents.loss != "squared":
+        places = ", ".join(contents.outliers[:MOST_LINES]) + ", ..." * (len(contents.outliers) > MOST_LINES)
+        notes.insert(
+            0, f"- Treated {counted(len(contents.outliers), 'row')} as outliers{': ' * bool(places)}{places}."
+        )
+    sections = [
+        heading,
+        _errors(contents),
+        _terms(contents),
+        _coefficients(contents),
+        ["Notes", *notes] if notes else [],
+    ]
+    return Summary(printable("\n\n".join("\n".join(lines) for lines in sections if lines)))

@@ -1,0 +1,1 @@
+"""Formulas, and the terms that they and the automatic model build over named columns."""

@@ -1,0 +1,290 @@
+"""Parsing a formula into the terms that it asks for. Nothing in it is ever run as Python."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from regresso.bases.polynomial import MOST_DEGREE
+from regresso.errors import suggest
+from regresso.terms.expression import CALENDAR, FUNCTIONS, Expression, column
+from regresso.terms.tokens import Token, Tokens
+
+MOST_TERMS = 10_000
+MOST_DEPTH = 40
+RESPONSES = ("log", "log2", "log10", "log1p", "sqrt")
+PENALISED = ("s", "te", "rbf")
+
+
+@dataclass(frozen=True)
+class Signature:
+    """How many columns a basis takes, and its options with their ranges. Whole bounds mean a whole option."""
+
+    least: int
+    most: int
+    options: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+
+BASES = {
+    "C": Signature(1, 1),
+    "poly": Signature(1, 1000, {"degree": (1, MOST_DEGREE)}),
+    "s": Signature(1, 1, {"k": (4, 1000)}),
+    "te": Signature(2, 3, {"k": (4, 50)}),
+    "fourier": Signature(1, 1, {"period": (1e-300, 1e300), "order": (1, 1000)}),
+    "rbf": Signature(1, 1000, {"k": (1, 2000), "width": (1e-3, 1e3)}),
+}
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One factor as written: a name from `BASES`, or "" for an expression as it stands."""
+
+    basis: str
+    arguments: tuple[Expression, ...]
+    options: tuple[tuple[str, float], ...] = ()
+
+    def option(self, name: str, default: float) -> float:
+        return dict(self.options).get(name, default)
+
+    def __str__(self) -> str:
+        names = ", ".join(map(str, self.arguments))
+        return f"{self.basis}({names})" if self.basis else names
+
+
+Product = tuple[Piece, ...]
+
+
+@dataclass(frozen=True)
+class Formula:
+    target: str
+    transform: str | None
+    products: tuple[Product, ...]
+    intercept: bool = True
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return list(dict.fromkeys(piece for product in self.products for piece in product))
+
+    @property
+    def penalised(self) -> bool:
+        return any(piece.basis in PENALISED for piece in self.pieces)
+
+    def columns(self) -> list[str]:
+        arguments = (argument for piece in self.pieces for argument in piece.arguments)
+        return list(dict.fromkeys(name for argument in arguments for name in argument.columns()))
+
+    @classmethod
+    def linear(cls, target: str, names: Sequence[str]) -> "Formula":
+        return cls(target, None, tuple((Piece("", (column(name),)),) for name in names))
+
+
+def parse(text: str, names: Sequence[str], reserved: Sequence[str] = ()) -> Formula:
+    """`names` are the table's columns. `.` stands for all of them but the target and the `reserved`."""
+    return _Parser(Tokens(text), names, reserved).formula()
+
+
+class _Parser:
+    """Recursive descent. Between terms `+ - * :` are set operations; inside a call they are arithmetic."""
+
+    def __init__(self, tokens: Tokens, names: Sequence[str], reserved: Sequence[str]) -> None:
+        self.tokens, self.names, self.reserved = tokens, dict.fromkeys(names), set(reserved)
+        self.target, self.intercept, self.depth = "", True, 0
+
+    def formula(self) -> Formula:
+        tokens, first = self.tokens, self.tokens.peek()
+        if tokens.sees("~") or first.kind == "end":
+            tokens.fail(first, "the target is missing. Write it first, as in `y ~ x`.")
+        response = self.arithmetic()
+        transform = None if response.operation == "column" else response.operation
+        if transform and (transform not in RESPONSES or response.arguments[0].operation != "column"):
+            tokens.fail(first, f"the target must be a column, alone or inside one of {', '.join(RESPONSES)}.")
+        self.target = response.columns()[0]
+        tokens.expect("~", "expected `~` between the target and the terms, as in `y ~ x`.")
+        products = self.terms()
+        if tokens.peek().kind != "end":
+            hint = " Put backticks around a name that has spaces or symbols." * (not tokens.sees(")", "~"))
+            tokens.fail(tokens.peek(), f"did not expect `{tokens.peek().text}` here.{hint}")
+        if not products and not self.intercept:
+            tokens.fail(tokens.peek(), "nothing is left to fit. `y ~ 1` fits the mean.")
+        return Formula(self.target, transform, tuple(products), self.intercept)
+
+    def terms(self) -> list[Product]:
+        tokens = self.tokens
+        found: dict[frozenset[Piece], Product] = {}
+        sign: str | None = tokens.take("+", "-") or "+"
+        while sign:
+            token = tokens.peek()
+            if (
+                token.kind == "number"
+                and token.text in ("0", "1")
+                and not tokens.sees("*", ":", "/", ahead=1)
+            ):
+                self.intercept = (tokens.next().text == "1") == (sign == "+")
+            else:
+                for product in self.crossed():
+                    if sign == "+":
+                        found.setdefault(frozenset(product), product)
+                    elif found.pop(frozenset(product), None) is None and len(product) == 1:
+                        tokens.fail(
+                            token,
+                            f"`{product[0]}` is not among the terms, so cannot be removed. For a difference write `I(a - b)`.",
+                        )
+                self.limit(len(found), token)
+            sign = tokens.take("+", "-")
+        return list(found.values())
+
+    def limit(self, count: int, token: Token) -> None:
+        if count > MOST_TERMS:
+            self.tokens.fail(token, f"this expands to {count:,} terms, and the limit is {MOST_TERMS:,}.")
+
+    def joined(self, symbol: str, operand: Callable[[], list[Product]]) -> list[Product]:
+        left = operand()
+        while self.tokens.take(symbol):
+            token, right = self.tokens.peek(), operand()
+            self.limit(len(left) * len(right), token)
+            if any(a == b for a in left for b in right) and len(left) == len(right) == 1:
+                self.tokens.fail(token, "a term is crossed with itself. For a square write `x^2`.")
+            products = [tuple(dict.fromkeys(a + b)) for a in left for b in right]
+            left = list({frozenset(p): p for p in (left + right) * (symbol == "*") + products}.values())
+        return left
+
+    def crossed(self) -> list[Product]:
+        return self.joined("*", lambda: self.joined(":", self.operand))
+
+    def nested(self, token: Token) -> None:
+        self.depth += 1
+        if self.depth > MOST_DEPTH:
+            self.tokens.fail(token, f"this is nested more than {MOST_DEPTH} deep.")
+
+    def close(self) -> None:
+        self.depth -= 1
+        self.tokens.expect(")", "expected `)` here.")
+
+    def operand(self) -> list[Product]:
+        tokens, token = self.tokens, self.tokens.peek()
+        products: list[Product]
+        if tokens.take("("):
+            self.nested(token)
+            products = self.terms()
+            self.close()
+        elif tokens.take("."):
+            others = [name for name in self.names if name != self.target and name not in self.reserved]
+            products = list(Formula.linear(self.target, others).products)
+        elif token.kind == "name" and token.text in BASES and tokens.sees("(", ahead=1):
+            products = [(self.basis(),)]
+        else:
+            products = [(Piece("", (self.using_a_column(token, self.power()),)),)]
+        if tokens.sees("^"):
+            tokens.fail(
+                tokens.peek(),
+                "this power is ambiguous. Write `a*b` for interactions, `poly(a, b, degree=2)` for a polynomial, or `I((a + b)^2)` for arithmetic.",
+            )
+        if tokens.sees("/"):
+            tokens.fail(tokens.peek(), "for a ratio write `I(a / b)`.")
+        return products
+
+    def using_a_column(self, token: Token, expression: Expression) -> Expression:
+        if not expression.columns():
+            self.tokens.fail(
+                token,
+                "a term needs a column. Put arithmetic inside I(), and backticks around a name that starts with a digit.",
+            )
+        return expression
+
+    def basis(self) -> Piece:
+        tokens, call = self.tokens, self.tokens.next()
+        signature, arguments = BASES[call.text], []
+        options: dict[str, float] = {}
+        self.nested(tokens.next())
+        while True:
+            token, name = tokens.peek(), None
+            if token.kind == "name" and tokens.sees("=", ahead=1):
+                name = tokens.next().text
+                tokens.next()
+            value = self.arithmetic()
+            if name is None and (value.columns() or not arguments):
+                arguments.append(self.using_a_column(token, value))
+            else:
+                name = name or next((known for known in signature.options if known not in options), "")
+                options[name] = self.option(call, token, name, value, options)
+            if not tokens.take(","):
+                break
+        self.close()
+        if not signature.least <= len(arguments) <= signature.most:
+            wanted = "one column" if signature.most == 1 else f"{signature.least} to {signature.most} columns"
+            tokens.fail(
+                call,
+                f"`{call.text}` takes {wanted}." + " For a surface write `te(a, b)`." * (call.text == "s"),
+            )
+        if call.text == "fourier" and "period" not in options:
+            tokens.fail(call, "`fourier` needs a period, as in `fourier(t, period=365.25)`.")
+        return Piece(call.text, tuple(arguments), tuple(sorted(options.items())))
+
+    def option(
+        self, call: Token, token: Token, name: str, value: Expression, given: dict[str, float]
+    ) -> float:
+        known = BASES[call.text].options
+        if name not in known or name in given:
+            takes = f"takes {' and '.join(known)}, once each" if known else "takes no options"
+            self.tokens.fail(token, f"`{call.text}` {takes}.")
+        least, most = known[name]
+        number, whole = math.nan if value.columns() else float(value.evaluate({})), isinstance(least, int)
+        if not least <= number <= most or (whole and number % 1):
+            self.tokens.fail(
+                token, f"`{name}` must be a {'whole ' * whole}number from {least:g} to {most:g}."
+            )
+        return number
+
+    def chain(self, symbols: str, operand: Callable[[], Expression]) -> Expression:
+        depth, left = self.depth, operand()
+        while self.tokens.sees(*symbols):
+            self.nested(self.tokens.peek())
+            left = Expression(self.tokens.next().text, (left, operand()))
+        self.depth = depth
+        return left
+
+    def arithmetic(self) -> Expression:
+        return self.chain("+-", lambda: self.chain("*/", self.power))
+
+    def power(self) -> Expression:
+        depth, token = self.depth, self.tokens.peek()
+        self.nested(token)
+        if self.tokens.take("-"):
+            result = Expression("negative", (self.power(),))
+        else:
+            result = self.atom()
+            if self.tokens.take("^"):
+                result = Expression("^", (result, self.power()))
+        self.depth = depth
+        return result
+
+    def atom(self) -> Expression:
+        tokens, token = self.tokens, self.tokens.next()
+        if token.kind == "number" and math.isfinite(float(token.text)):
+            return Expression("number", value=float(token.text))
+        is_call = token.kind == "name" and tokens.take("(")
+        if is_call or (token.kind, token.text) == ("symbol", "("):
+            known = [*FUNCTIONS, *CALENDAR, "I"]
+            if is_call and token.text not in known:
+                advice = (
+                    "It cannot stand inside another call."
+                    if token.text in BASES
+                    else suggest(token.text, [*known, *BASES])
+                )
+                tokens.fail(token, f"there is no function `{token.text}` here. {advice}")
+            self.nested(token)
+            inner = self.arithmetic()
+            self.close()
+            return Expression(token.text, (inner,)) if is_call and token.text != "I" else inner
+        if token.kind not in ("name", "quoted"):
+            tokens.fail(
+                token, "this backtick is not closed." if token.text == "`" else "expected a column here."
+            )
+        if token.text not in self.names:
+            if token.text == "pi":
+                return Expression("number", value=math.pi)
+            spaced = any(name.startswith(token.text) and not name.isidentifier() for name in self.names)
+            hint = " Put backticks around a name that has spaces or symbols." * spaced
+            tokens.fail(token, f"there is no column `{token.text}`. {suggest(token.text, self.names)}{hint}")
+        if token.text == self.target:
+            tokens.fail(token, f"`{token.text}` is the target, so it cannot also be a predictor.")
+        return column(token.text)

@@ -1,0 +1,108 @@
+"""A term is a product of factors, and a factor is a basis applied to expressions."""
+
+import math
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from regresso.bases import Basis, Levels, Polynomial
+from regresso.linalg import extended
+from regresso.linalg.design import Rows
+from regresso.linalg.term_design import Values
+from regresso.records import Record, require
+from regresso.terms.expression import Expression, Inputs
+
+
+class Factor(Record, frozen=True):
+    """`fills` stand in for missing arguments, for a basis that has no place of its own for them."""
+
+    arguments: tuple[Expression, ...]
+    basis: Basis
+    fills: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        require(len(self.arguments) == self.basis.arity, "a basis has the wrong number of arguments")
+        require(len(self.fills) in (0, len(self.arguments)), "a basis has the wrong number of fills")
+        require(all(argument.columns() for argument in self.arguments), "an argument uses no column")
+
+    def inputs(self, inputs: Inputs, rows: Rows = slice(None)) -> list[np.ndarray]:
+        columns = [argument.evaluate(inputs, rows) for argument in self.arguments]
+        for at, fill in enumerate(self.fills):
+            if (gaps := np.isnan(columns[at])).any():
+                columns[at] = np.where(gaps, fill, columns[at])
+        return columns
+
+    def values(self, inputs: Inputs, rows: Rows = slice(None)) -> Values:
+        return self.basis.evaluate(*self.inputs(inputs, rows))
+
+    def rounding(self, inputs: Inputs, rows: Rows) -> np.ndarray | None:
+        if isinstance(self.basis, Polynomial):
+            return self.basis.rounding(*self.inputs(inputs, rows))
+        exact = self.arguments[0].rounding(inputs, rows) if getattr(self.basis, "scale", None) == 1 else None
+        return None if exact is None else exact[None]
+
+
+class Term(Record, frozen=True):
+    """Its columns are all products of one column from each factor, the last factor's running fastest."""
+
+    name: str
+    factors: tuple[Factor, ...]
+
+    def __post_init__(self) -> None:
+        require(self.factors, "a term has no factors")
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(factor.basis.size for factor in self.factors)
+
+    @cached_property
+    def width(self) -> int:
+        return math.prod(factor.basis.width for factor in self.factors)
+
+    @cached_property
+    def arguments(self) -> list[Expression]:
+        return [argument for factor in self.factors for argument in factor.arguments]
+
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(name for argument in self.arguments for name in argument.columns()))
+
+    def values(self, inputs: Inputs, rows: Rows = slice(None)) -> Values:
+        return self.at([x for factor in self.factors for x in factor.inputs(inputs, rows)])
+
+    def at(self, arguments: list[np.ndarray]) -> Values:
+        """The columns at these values of the arguments."""
+        waiting = iter(arguments)
+        values, *others = (
+            factor.basis.evaluate(*islice(waiting, factor.basis.arity)) for factor in self.factors
+        )
+        for other, factor in zip(others, self.factors[1:]):
+            values = values.times(other, factor.basis.size)
+        return values
+
+    @cached_property
+    def has_levels(self) -> bool:
+        return any(isinstance(factor.basis, Levels) for factor in self.factors)
+
+    def unseen(self, inputs: Inputs, rows: Rows = slice(None)) -> np.ndarray | bool:
+        """The rows that hold a level which this term has not met."""
+        levels = [(f.basis, f.inputs(inputs, rows)[0]) for f in self.factors if isinstance(f.basis, Levels)]
+        return np.any([basis.positions(x) < 0 for basis, x in levels], axis=0) if levels else False
+
+
+class BoundTerm:
+    """A term on particular rows, as a design wants it. `keep` stores its values for repeated passes."""
+
+    def __init__(self, term: Term, inputs: Inputs, keep: bool = False) -> None:
+        self.term, self.inputs, self.size, self.width = term, inputs, term.size, term.width
+        self._kept = term.values(inputs) if keep else None
+
+    def values(self, rows: Rows) -> Values:
+        return self.term.values(self.inputs, rows) if self._kept is None else self._kept.take(rows)
+
+    def rounding(self, rows: Rows) -> np.ndarray | None:
+        factors = self.term.factors
+        if len(factors) == 2 and self.size == 1:
+            left, right = (factor.values(self.inputs, rows).value for factor in factors)
+            return extended.two_product(left, right)[1]
+        return factors[0].rounding(self.inputs, rows) if len(factors) == 1 else None

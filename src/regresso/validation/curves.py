@@ -1,0 +1,85 @@
+"""Training and validation error along a setting, and choosing from it."""
+
+import numpy as np
+
+from regresso.linalg.moments import Moments
+from regresso.records import Record, require
+
+
+class Curve(Record, frozen=True):
+    """Root mean squared errors at each of `values`, with the length of the fitted coefficients."""
+
+    over: str
+    values: np.ndarray
+    train_rmse: np.ndarray
+    validation_rmse: np.ndarray
+    validation_stderr: np.ndarray
+    coefficient_norm: np.ndarray | None = None
+    chosen: float | None = None
+
+    def __post_init__(self) -> None:
+        columns = self.train_rmse, self.validation_rmse, self.validation_stderr, self.coefficient_norm
+        require(
+            self.values.ndim == 1 and all(c is None or c.shape == self.values.shape for c in columns),
+            "a curve is ragged",
+        )
+
+    @classmethod
+    def of(cls, over: str, values: np.ndarray, errors: np.ndarray, best: int) -> "Curve":
+        """From the four rows that `fold_errors` gives."""
+        return cls(
+            over, values.astype(np.float64), errors[0], errors[1], errors[2], errors[3], float(values[best])
+        )
+
+    def columns(self) -> dict[str, np.ndarray]:
+        names = ("train_rmse", "validation_rmse", "validation_stderr", "coefficient_norm")
+        return {self.over.split()[0]: self.values} | {
+            n: getattr(self, n) for n in names if getattr(self, n) is not None
+        }
+
+
+def pooled(squares: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The RMSE over all folds and its standard error, from each fold's (axis 0) sum of squares and weight."""
+    shares = (weights / weights.sum()).reshape(-1, *[1] * (squares.ndim - 1))
+    means = squares / (shares * weights.sum())
+    mean = (shares * means).sum(axis=0)
+    stderr = np.sqrt((shares * (means - mean) ** 2).sum(axis=0) / max(len(weights) - 1, 1))
+    return np.sqrt(mean), stderr / (2 * np.sqrt(mean) + 1e-300)
+
+
+def choose(rmse: np.ndarray, stderr: np.ndarray, one_se: bool, floor: float = 0.0) -> int:
+    """The best of settings that are listed simplest first or, by `one_se`, the first within a standard error of it.
+
+    Errors that differ by less than `floor` are ties.
+    """
+    best = int(np.argmin(rmse))
+    return int(np.argmax(rmse <= rmse[best] + one_se * stderr[best] + floor))
+
+
+def ridge_from_moments(train: Moments, alphas: np.ndarray) -> np.ndarray:
+    """Coefficients by penalty, good enough to rank settings; the chosen one is refitted in full precision."""
+    scale = np.ones(train.n_features) if alphas.any() else np.sqrt(np.maximum(train.xx.diagonal(), 1e-300))
+    squares, vectors = np.linalg.eigh(train.xx / np.outer(scale, scale))
+    kept = squares > 1e-13 * squares.max(initial=0.0)
+    squares, vectors = squares[kept], vectors[:, kept] / scale[:, None]
+    return vectors @ (vectors.T @ train.xy / (squares[:, None] + alphas))
+
+
+def fold_errors(
+    splits: list[tuple[Moments, Moments]], columns: np.ndarray, alphas: np.ndarray, intercept: bool
+) -> np.ndarray:
+    """Training RMSE, validation RMSE, its standard error and the coefficients' norm (axis 0), by penalty."""
+    found = []
+    for train, test in ((a.select(columns), b.select(columns)) for a, b in splits):
+        coef = ridge_from_moments(train if intercept else train.about_zero(), alphas)
+        centre = train if intercept else None
+        found.append(
+            [
+                train.squared_error(coef, centre),
+                test.squared_error(coef, centre),
+                np.linalg.norm(coef, axis=0),
+            ]
+        )
+    trained, tested, norms = np.array(found).transpose(1, 0, 2)
+    train_weights, test_weights = np.array([[a.weight, b.weight] for a, b in splits]).T
+    return np.array([pooled(trained, train_weights)[0], *pooled(tested, test_weights), norms.mean(axis=0)])
