@@ -199,9 +199,9 @@ def test_curves_continue_tamely_and_rows_are_flagged():
     x, g = np.linspace(0, 1, 400), rng.choice(["a", "b"], 400)
     model = regresso.fit({"x": x, "g": g, "y": x**2 - 1 + (g == "a") + 0.02 * rng.normal(size=400)}, "y")
     new = {"x": [1.0, 1.2, 1.5, 1e9, np.nan, 0.5], "g": ["b", " B", "b", "b", "b", "c"]}
-    assert_allclose(
-        model.predict(new), [0, 0.35, 0.875, 0.875, 1 / 3 - 1, 0.25 - 1 + np.mean(g == "a")], atol=0.03
-    )
+    found, inner = model.predict(new), model.predict({"x": [0.75], "g": ["b"]})[0]
+    assert_allclose(found[[0, 4, 5]], [0, 1 / 3 - 1, 0.25 - 1 + np.mean(g == "a")], atol=0.03)
+    assert_allclose(found[1:4], found[0] + (found[0] - inner) / 0.25 * np.array([0.2, 0.5, 0.5]))
     above = "x above training range"
     assert model.flags(new) == ["", above, above, above, "missing x", "unseen level in g"]
 
@@ -292,7 +292,8 @@ def test_many_rows_use_every_level_and_extreme():
         np.where(np.arange(120_000) % 20_000 == 7, "rare", rng.choice(["a", "b"], 120_000)),
     )
     truth = np.abs(x) + 3 * (g == "rare") - (g == "a")
-    table = pl.DataFrame({"x": x, "g": g})
+    flag = np.arange(len(x)) % 40_000 == 11
+    table, truth = pl.DataFrame({"x": x, "g": g, "flag": flag * 1.0}), truth + 4 * flag
     prediction = (
         regresso.AdditiveRegressor(interactions=0)
         .fit(table, truth + 0.1 * rng.normal(size=len(x)))

@@ -5,6 +5,7 @@ from collections import Counter
 from fractions import Fraction
 from functools import cached_property, reduce
 from itertools import combinations_with_replacement, product
+from typing import Any
 
 import numpy as np
 
@@ -107,7 +108,7 @@ class Polynomial(Record, frozen=True, tag="polynomial"):
         """Each column as an exact sum of monomials, keyed by their position; -1 is the constant."""
         ladders = []
         for steps in self.recurrence.tolist():
-            ladder = [[], [Fraction(1)]]
+            ladder: list[list[Any]] = [[], [Fraction(1)]]
             for a, b, c in (map(Fraction, step) for step in steps):
                 raised, same, earlier = [0, *ladder[-1]], [*ladder[-1], 0], [*ladder[-2], 0, 0]
                 ladder.append([(r - a * s - b * e) * c for r, s, e in zip(raised, same, earlier)])

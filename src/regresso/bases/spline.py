@@ -127,10 +127,8 @@ class Distribution:
         rank = np.cumsum(shares) - shares / 2
         low, middle, high = np.interp([0.1, 0.5, 0.9], rank / shares.sum(), self.values)
         distance = np.arcsinh((self.values - middle) / ((high - low) or 1.0))
-        return sum(
-            share * (u - u[0]) / (u[-1] - u[0])
-            for share, u in [(1 - EVEN_SHARE, rank), (EVEN_SHARE, distance)]
-        )
+        by_rank, by_distance = ((u - u[0]) / (u[-1] - u[0]) for u in (rank, distance))
+        return (1 - EVEN_SHARE) * by_rank + EVEN_SHARE * by_distance
 
     def knots(self, count: int) -> np.ndarray:
         """At most `count` of the values, the least and the greatest among them."""

@@ -67,7 +67,7 @@ def _check_output(out: str | None, *inputs: str) -> None:
             if given == "-"
             else source.exists() and path.samefile(source)
         ):
-            raise RegressoError(f"--out {out} would overwrite the input {given}. Choose another name.")
+            raise RegressoError(f"Writing {out} would overwrite the input {given}. Choose another name.")
     if path.is_dir() or not path.parent.is_dir():
         raise RegressoError(
             f"Cannot write {out}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}."
@@ -123,6 +123,7 @@ def fit(
     stderr: Annotated[str | None, option("Standard errors: classical, hc3 or cluster.", "KIND")] = None,
     seed: Annotated[int, option("Decides the folds and samples.", "N")] = 0,
     out: Annotated[str | None, option("Save the model here.", "MODEL.json")] = None,
+    report: Annotated[str | None, option("Write a page about the model here.", "REPORT.html")] = None,
     as_json: AsJson = False,
     categorical: Annotated[
         list[str] | None, option("Columns of codes, to be read as categories.", "A,B")
@@ -139,6 +140,9 @@ def fit(
 ) -> None:
     """Fit, tune and validate a model, and print a summary."""
     _check_output(out, data)
+    _check_output(report, data)
+    if out and report and Path(out).expanduser().resolve() == Path(report).expanduser().resolve():
+        raise RegressoError("--out and --report name the same file. Choose two names.")
     with _working("Fitting"):
         from regresso.model import fitting
 
@@ -147,11 +151,15 @@ def fit(
             group=group, interactions=_count(interactions), penalty=penalty, folds=_count(folds), one_se=one_se,
             stderr=stderr, seed=seed, **_reading(context),
         )  # fmt: skip
-    if out:
-        fitted.save(out)
+        if out:
+            fitted.save(out)
+        if report:
+            fitted.report(report)
     print(json.dumps(fitted.describe(), indent=2) if as_json else fitted.summary())
     if out:
         notice(f"Saved the model to {out}.")
+    if report:
+        notice(f"Wrote the report to {report}.")
 
 
 @app.command()
@@ -222,3 +230,18 @@ def evaluate(
     )
     print(f"rows      {found['rows']:,}\nRMSE      {number(found['rmse'])}\nMAE       {number(found['mae'])}")
     print(f"R²        {number(found['r2'])}\ncoverage  {coverage}")
+
+
+@app.command()
+def export(
+    model: ModelFile,
+    to: Annotated[str, option("sql, python or excel.", "FORM")],
+    table: Annotated[str, option("The table that the SQL reads.", "NAME")] = "data",
+    out: Annotated[str | None, option("Write here instead of to standard output.", "FILE")] = None,
+) -> None:
+    """Write a model as a query, a Python function or a workbook."""
+    from regresso.model.model import load
+
+    _check_output(out, model)
+    if text := load(model).export(to, out, table):
+        sys.stdout.buffer.write(text.encode())

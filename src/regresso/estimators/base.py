@@ -111,7 +111,8 @@ class LinearRegressor(Regressor):
     def predict(self, X: Any) -> np.ndarray:
         if "coef_" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call `fit` first.")
-        vars(self).setdefault("n_features_in_", np.shape(self.coef_)[-1])  # People set `coef_` by hand.
+        if "n_features_in_" not in vars(self):  # People set `coef_` by hand.
+            self.n_features_in_ = np.shape(self.coef_)[-1]
         X = self._features(X, reset=False)
         coef = np.asarray(self.coef_, dtype=np.float64).T
         with np.errstate(invalid="ignore"):

@@ -81,7 +81,7 @@ class PolynomialBasis(_Expansion):
         groups = [columns] if self.interactions else [[x] for x in columns]
         if (size := count_monomials(len(groups[0]), int(self.degree))) > MOST_COLUMNS:
             raise RegressoError(
-                f"Degree {self.degree} in {len(columns)} columns makes {size:,} columns, and the limit is {MOST_COLUMNS:,}."
+                f"Degree {self.degree} makes {size:,} columns, and the limit is {MOST_COLUMNS:,}."
             )
         if self.orthogonal:
             return [Polynomial.orthogonal(group, self.degree) for group in groups]

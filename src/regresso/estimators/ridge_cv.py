@@ -40,6 +40,8 @@ class RidgeCV(LinearRegressor):
     """
 
     _multi_output = True
+    alpha_: Any
+    best_score_: Any
 
     def __init__(
         self,

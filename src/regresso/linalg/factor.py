@@ -68,6 +68,11 @@ def solve_upper(R: np.ndarray, right: np.ndarray, transposed: bool = False) -> n
     return lapack.dtrtrs(R, right, trans=int(transposed))[0] if R.size and right.size else right.copy()
 
 
+def triangle(matrix: np.ndarray) -> np.ndarray:
+    """`R` of the QR factorisation."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def invert_upper(R: np.ndarray) -> np.ndarray:
     return lapack.dtrtri(R)[0] if R.size else R
 
@@ -201,17 +206,17 @@ def _factorise_rows(data: Dataset, centred: bool, shift: np.ndarray) -> Factor:
     x_shift, lead = data.x_shift(shift), int(centred)
 
     def fold(blocks: Iterator[Rows]) -> np.ndarray:
-        upper = np.empty((0, lead + len(shift)))
+        upper: np.ndarray = np.empty((0, lead + len(shift)))
         for rows in blocks:
             scale = data.root_weights(rows)
             with np.errstate(invalid="ignore"):
                 side, block = data.side(rows, shift, scale), densify(data.design.block(rows, x_shift, scale))
             stacked = np.block([[upper], [side[-1:].T[:, :lead], block, side[:-1].T]])
-            upper = np.linalg.qr(stacked, mode="r")
+            upper = triangle(stacked)
         return upper
 
     parts = data.map_blocks(fold, max(4 * len(shift), 32_768 // len(shift)))
-    upper = parts[0] if len(parts) == 1 else np.linalg.qr(np.vstack(parts), mode="r")
+    upper = parts[0] if len(parts) == 1 else triangle(np.vstack(parts))
     if not np.isfinite(upper).all():
         data.require_finite()
     weight = float(data.count if data.weights is None else data.weights.sum())

@@ -25,6 +25,7 @@ class Refined:
     steps: int
     error: float
     gradient: np.ndarray
+    squares: np.ndarray  # The weighted residual sums of squares, if there is no penalty.
 
 
 def solve_error(factor: Factor) -> float:
@@ -52,13 +53,15 @@ def refine(
     size = np.maximum(np.abs(coef * norms[:rank, None]).max(axis=0, initial=1e-300), EPS * norms[rank:])
     steps, error, contraction = 0, math.inf, min(solve_error(factor), 0.5)
     while error > goal and steps < MOST_STEPS:
-        products = _residual_products(data, factor.basis, origin, (high.T, low.T))
+        sums = _residual_products(data, factor.basis, origin, (high.T, low.T))
+        products = sums[:-1]
         gradient = products[:rank] - np.dot(penalty, high[:rank])
         if factor.centred:
             gradient -= gap[:rank, None] * products[-1]
         change[:rank] = solve_upper(factor.R, solve_upper(factor.R, gradient, transposed=True))
         if factor.centred:
             change[-1] = products[-1] / factor.weight - gap[:rank] @ change[:rank]
+        squares = np.maximum(sums[-1] - (change * products).sum(axis=0), 0.0)
         moved = float((np.abs(change[:rank] * norms[:rank, None]) / size).max(initial=0.0))
         if factor.method == "qr":  # There the contraction holds for the fitted values, not the coefficients.
             moved = factor.condition * float((np.abs(factor.R @ change[:rank]) / size).max(initial=0.0))
@@ -67,7 +70,7 @@ def refine(
         high, low = extended.two_sum(high, low + change)
         steps, error = steps + 1, moved * contraction
     intercept = _intercept(np.append(-origin, 1.0)[:, None], high, low)
-    return Refined((high[:rank], low[:rank]), intercept, steps, max(error, EPS / 2), gradient)
+    return Refined((high[:rank], low[:rank]), intercept, steps, max(error, EPS / 2), gradient, squares)
 
 
 def _intercept(factors: np.ndarray, high: np.ndarray, low: np.ndarray) -> Pair:
@@ -79,7 +82,7 @@ def _intercept(factors: np.ndarray, high: np.ndarray, low: np.ndarray) -> Pair:
 
 
 def _residual_products(data: Dataset, basis: np.ndarray, origin: np.ndarray, coef: Pair) -> np.ndarray:
-    """`Z.T @ (w * residuals)` for `Z = [X[:, basis] - origin, y - origin, 1]`."""
+    """`Z.T @ (w * residuals)` for `Z = [X[:, basis] - origin, y - origin, 1]`, then `w @ residuals**2`."""
     rank, width = len(basis), len(origin) + 1
     origin = np.append(origin, 0.0)[:, None]
     chosen = slice(None) if rank == data.n_features and (basis[1:] > basis[:-1]).all() else basis
@@ -106,12 +109,14 @@ def _residual_products(data: Dataset, basis: np.ndarray, origin: np.ndarray, coe
         # A column that does not vary in this block must not set the scale of the coefficients' slices.
         units = np.where(reach > 0, -grid, 0.0).T
         residuals = extended.sliced_product((coef[0] * units, coef[1] * units), slices, bits)
+        plain = residuals[0]
         if data.weights is not None:
             weights = data.weights[rows]
             weighted, error = extended.two_product(residuals[0], weights)
             residuals = weighted, error + residuals[1] * weights
         high, low = extended.sliced_product(residuals, slices.transpose(0, 2, 1), bits)
-        return high.T * grid, low.T * grid
+        squares = np.einsum("ij,ij->i", plain, residuals[0])[None]
+        return np.concatenate([high.T * grid, squares]), np.concatenate([low.T * grid, 0 * squares])
 
     def of_blocks(blocks: Iterator[Rows]) -> list[Pair]:
         parts = map(of_block, blocks)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -82,7 +83,7 @@ class TermDesign(Design):
         """`keep` stores the dense columns, if they are few, for a design that is passed over many times."""
         self.terms = list(terms)
         ends = np.cumsum([0, *(term.size for term in terms)]).tolist()
-        self.columns = [slice(*pair) for pair in zip(ends, ends[1:])]
+        self.columns = [slice(*pair) for pair in pairwise(ends)]
         self.shape = (n_rows, ends[-1])
         small = _dense_size(terms)
         is_dense = [term.size <= max(term.width, small) for term in terms]

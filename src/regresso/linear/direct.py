@@ -16,6 +16,7 @@ from regresso.linalg.factor import (
     factorise_moments,
     scaled_cholesky,
     solve_upper,
+    triangle,
     triangular_condition,
 )
 from regresso.linalg.moments import Moments
@@ -94,7 +95,7 @@ def _refactored(factor: Factor, columns: np.ndarray, penalty_root: np.ndarray) -
     """The factor for other `columns` in the same row space, with penalty rows beneath them."""
     rank, k = columns.shape[1], factor.qty.shape[1]
     stacked = np.block([[columns, factor.qty], [penalty_root, np.zeros((len(penalty_root), k))]])
-    upper = np.linalg.qr(stacked, mode="r")[:rank]
+    upper = triangle(stacked)[:rank]
     R = np.asfortranarray(upper[:, :rank])
     return replace(factor, R=R, qty=upper[:, rank:], condition=triangular_condition(R))
 
@@ -121,12 +122,13 @@ def _solve(data: Dataset, factor: Factor, penalty: np.ndarray | float) -> Soluti
         unit.T @ (factor.qty - factor.R @ b) if gradient is None else gradient / norms[factor.basis, None]
     )
     slope = np.abs(gradient).max(initial=0.0) / np.abs(unit.T @ factor.qty).max(initial=1e-300)
+    squares = None if exact is None or np.any(penalty) else exact.squares
     reason = "the scaled condition is about {:.2g}" if factor.method == "cholesky" else _QR_REASON
     solver = factor.method + (" with refinement" if steps else "")
     evidence = Evidence(
         solver, reason.format(factor.condition), factor.rank, factor.condition, error, slope, iterations=steps
     )
-    return Solution(coef, constants + 0.0, evidence, shared.groups, low=low)
+    return Solution(coef, constants + 0.0, evidence, shared.groups, low=low, squares=squares)
 
 
 _QR_REASON = "the cross products could not decide the rank; the scaled condition is about {:.2g}"
@@ -143,12 +145,13 @@ def solve_dual(dual: Dual, alpha: float) -> Solution | None:
     R, condition = scaled_cholesky(system)
     if condition > DUAL_CONDITION:
         return None
-    multipliers, coef, residuals = np.zeros_like(dual.targets), 0.0, dual.targets
+    multipliers, residuals = np.zeros_like(dual.targets), dual.targets
+    coef = np.zeros((len(dual.varies), residuals.shape[1]))
     steps = int(EPS * condition > TOLERATED_ERROR / 100)
     for step in range(steps + 1):
         change = solve_upper(R, solve_upper(R, residuals, transposed=True))
         multipliers += change
-        coef = coef + dual.coefficients(change)
+        coef += dual.coefficients(change)
         residuals = (
             residuals - system @ change
             if step == steps
@@ -159,7 +162,6 @@ def solve_dual(dual: Dual, alpha: float) -> Solution | None:
         None if alpha else n - dual.centred, condition**0.5, EPS * condition ** (0.5 if steps else 1),
         float(np.abs(residuals).max() / np.abs(dual.targets).max(initial=1e-300)), iterations=steps,
     )  # fmt: skip
-    coef = np.asarray(coef)
     constants = intercepts(dual.shift, dual.offset, coef)
     if alpha:
         return Solution(coef, constants, evidence)

@@ -120,7 +120,7 @@ class Smoother:
             return
         self._solved, v = self.variances, self._mode_variances(self.variances)
         self._active = ((v * self._diagonal > NEGLIGIBLE) | self._always).nonzero()[0]
-        failed = True
+        failed = 1
         while failed:
             self._v, self._deviation = v, np.sqrt(v[self._active])
             system = self.gram.take(self._active, axis=0).take(self._active, axis=1)

@@ -27,7 +27,7 @@ class Tail(Record, frozen=True):
     doubt: float = 0.5
 
     def extra(self, x: np.ndarray) -> np.ndarray:
-        beyond = np.nan_to_num(np.clip(x, *sorted((self.edge, self.limit))) - self.edge)
+        beyond = np.nan_to_num(np.clip(x, min(self.edge, self.limit), max(self.edge, self.limit)) - self.edge)
         return self.slope * beyond + self.step * (beyond != 0)
 
 

@@ -13,8 +13,9 @@ from regresso.files import replacing
 from regresso.inference.coefficients import Coefficients
 from regresso.linear.solution import Evidence
 from regresso.model.additive import Additive, Effect
-from regresso.model.intervals import CENTRE, Calibrated
+from regresso.model.intervals import Calibrated
 from regresso.model.learned import Exact, TermSummary
+from regresso.model.portrait import Portrait
 from regresso.model.schema import Known
 from regresso.model.validate import Validation
 from regresso.records import Record, require
@@ -53,6 +54,8 @@ class Contents(Record, frozen=True):
     evidence: Evidence
     outliers: tuple[str, ...]
     notes: tuple[str, ...]
+    portrait: Portrait
+    learning: Curve | None = None
 
     def __post_init__(self) -> None:
         known, needed = {column.name: column for column in self.columns}, set(self.predictor.columns())
@@ -60,8 +63,7 @@ class Contents(Record, frozen=True):
             size = sum(effect.term.size for effect in self.predictor.effects)
             require(len(self.intervals.centre) == size, "the intervals do not match the terms")
         elif self.intervals:
-            needed |= set(self.intervals.spread.columns() if self.intervals.spread else ()) - {CENTRE}
-            needed |= {self.intervals.horizon.column} if self.intervals.horizon else set()
+            needed |= set(self.intervals.columns())
         require(needed <= set(known), "a term uses a column that is not described")
         require(
             {term.name for term in self.terms} == set(self.predictor.named),
@@ -144,5 +146,6 @@ def _decode(encoded: bytes, label: str) -> Contents:
             f"{label} is damaged, or is not a regresso model ({error}). Fit and save it again."
         ) from error
     raise ModelFileError(
-        f"{label} has format version {header.version}, which is newer than this release reads ({VERSION}). Upgrade regresso."
+        f"{label} has format version {header.version}, which is newer than this release reads ({VERSION}). "
+        "Upgrade regresso."
     )

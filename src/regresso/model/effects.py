@@ -86,7 +86,8 @@ def _band(part: Part, root: np.ndarray, fit: PenalisedFit) -> Band | None:
             np.linspace(0, 1, BAND_POINTS), np.linspace(0, 1, len(factor.basis.knots)), factor.basis.knots
         )
     else:
-        at = np.linspace(*fit.rows.distribution(factor.arguments[0]).values[[0, -1]], BAND_POINTS)
+        values = fit.rows.distribution(factor.arguments[0]).values
+        at = np.linspace(values[0], values[-1], BAND_POINTS)
     return Band(
         at,
         np.linalg.norm((factor.basis.evaluate(at).dense(part.term.size).T - fit.means(part)) @ root, axis=1),

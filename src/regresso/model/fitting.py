@@ -12,12 +12,14 @@ from regresso.model.contents import Contents, Statistics, shape_of
 from regresso.model.duplicates import merge_copies
 from regresso.model.formula_terms import check_columns
 from regresso.model.from_formula import learn_formula
-from regresso.model.intervals import SPREAD_VARIABLES, Calibrated, calibrate
+from regresso.model.intervals import Calibrated, calibrate
 from regresso.model.leaks import leak_notes
 from regresso.model.learned import Details, Exact, Learned, Learner, TermSummary
+from regresso.model.learning import learning
 from regresso.model.link import Link
 from regresso.model.model import Model
 from regresso.model.options import Loss, Options
+from regresso.model.portrait import portray
 from regresso.model.prepare import Prepared, prepare
 from regresso.model.rows import Rows
 from regresso.model.schema import Known
@@ -25,6 +27,9 @@ from regresso.model.validate import Validated, validate
 from regresso.tables import ReadOptions, open_table
 from regresso.terms.formula import Formula, parse
 from regresso.validation.scores import root_mean_square, score
+
+LEARNING_ROWS = 20_000
+LEARNING_CELLS = 2_000_000
 
 
 def fit(
@@ -61,7 +66,12 @@ def fit(
     )
     job = open_job(data, target, formula, drop, options, reading)
     first = job.learn(job.rows) if job.formula else None
-    return Model(_contents(job, validate(job.learn, job.rows, options, first), formula, loss))
+    contents = _contents(job, validate(job.learn, job.rows, options, first), formula, loss)
+    if contents.validation is None:
+        return Model(contents)
+    # A copy of some rows waits in memory, never in the file, in case a report asks for the learning curve.
+    most = int(np.clip(LEARNING_CELLS // (1 + len(job.rows.inputs)), 1000, LEARNING_ROWS))
+    return Model(contents, partial(learning, job.learn, job.rows.take(job.rows.positions(most))))
 
 
 @dataclass
@@ -111,7 +121,12 @@ def open_job(
         dict.fromkeys([target, *predictors, *roles]), numeric=filter(None, [target, options.weights])
     )
     prepared = prepare(
-        table, target, predictors, options, Link.named(formula and formula.transform), choose=formula is None
+        table,
+        target,
+        predictors,
+        options,
+        Link.named(formula.transform if formula else None),
+        choose=formula is None,
     )
     known, rows = {column.name: column for column in prepared.known}, prepared.rows
     if options.stderr and (
@@ -142,9 +157,7 @@ def _contents(job: Job, validated: Validated, formula: str | None, loss: str) ->
     terms = term_summaries(validated.final, details, job.rows)
     kinds: dict[str, str] = {column.name: column.type.kind for column in prepared.known}
     intervals = _intervals(job, validated, details, terms, kinds)
-    needed = set(predictor.columns())
-    if isinstance(intervals, Calibrated) and intervals.horizon:
-        needed.add(intervals.horizon.column)
+    needed = {*predictor.columns(), *(intervals.columns() if isinstance(intervals, Calibrated) else ())}
     notes = prepared.notes + details.notes
     if formula is None:
         notes += leak_notes(job.rows, kinds, terms, validated.validation, job.options.time)
@@ -168,6 +181,7 @@ def _contents(job: Job, validated: Validated, formula: str | None, loss: str) ->
         evidence=details.evidence,
         outliers=tuple(prepared.table.locate(row) for row in outliers),
         notes=tuple(notes),
+        portrait=portray(job.rows, prepared.known, predictor, validated.held, intervals),
     )
 
 
@@ -200,21 +214,11 @@ def _intervals(
         return details.exact
     if validated.held is None:
         return None
-    names = dict.fromkeys(
-        name
-        for term in terms
-        for name in predictor.named[term.name][0].term.columns()
-        if name != options.group
-    )
-    leading = {name: kinds[name] for name in list(names)[:SPREAD_VARIABLES]}
-    return calibrate(
-        validated.held,
-        job.rows,
-        predictor.link,
-        leading,
-        options.time if options.time in kinds else None,
-        validated.improvement,
-    )
+    used = [name for term in terms for name in predictor.named[term.name][0].term.columns()]
+    ranked = {name: kinds[name] for name in (*used, *kinds) if name != options.group}
+    time = options.time if options.time in kinds else None
+    within = validated.final.expected_error if options.group and job.formula is None else None
+    return calibrate(validated.held, job.rows, predictor.link, ranked, time, validated.improvement, within)
 
 
 def _statistics(job: Job, learned: Learned, details: Details) -> Statistics:

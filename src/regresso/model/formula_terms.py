@@ -90,7 +90,7 @@ class Builder:
     def terms(self, degrees: Mapping[Piece, int]) -> list[tuple[Product, Term]]:
         products = self.products()
         self._require_room(products, degrees)
-        spanned = {frozenset(product) for product in products} | (
+        spanned: set[frozenset[Piece]] = {frozenset(product) for product in products} | (
             {frozenset()} if self.formula.intercept else set()
         )
         terms = []

@@ -179,15 +179,12 @@ class LinearFit:
         )
         if self.is_plain:
             assert solution.factor is not None
-            sigma = (
-                root_mean_square(self.residuals, self.rows.weights) * (self.rows.count / dof) ** 0.5
-                if dof
-                else np.nan
-            )
+            sigma = self._typical_residual() * (self.rows.count / dof) ** 0.5 if dof else np.nan
             root, method, dof = self._plain_root(sigma, dof)
             if root is None or not np.isfinite(sigma):
                 notes.append(
-                    f"{method.capitalize()} standard errors are undefined: too few rows or groups, or a row decides a coefficient alone."
+                    f"{method.capitalize()} standard errors are undefined: "
+                    "too few rows or groups, or a row decides a coefficient alone."
                 )
             if np.isfinite(sigma) and p <= MOST_EXACT_COLUMNS:
                 exact = Exact(
@@ -204,7 +201,8 @@ class LinearFit:
         if self.options.model in ("ridge", "lasso") and self.terms:
             method = "none"
             notes.append(
-                f"The {self.options.model} penalty is {self.penalty or 0:.4g}, on standardised columns. Shrunken coefficients have no standard errors."
+                f"The {self.options.model} penalty is {self.penalty or 0:.4g}, on standardised columns. "
+                "Shrunken coefficients have no standard errors."
             )
         root = np.full((p + 1, 1), np.nan) if root is None else np.where(undefined[:, None], np.nan, root)
         high = np.append(solution.intercept, solution.coef)
@@ -232,6 +230,11 @@ class LinearFit:
             exact=exact,
             residuals=self.residuals,
         )
+
+    def _typical_residual(self) -> float:
+        if self.solution.squares is None:
+            return root_mean_square(self.residuals, self.rows.weights)
+        return float(self.solution.squares[0] / self.rows.count) ** 0.5
 
     def _freedom(self) -> float:
         if self.options.model == "lasso" and self.terms:

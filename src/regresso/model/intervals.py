@@ -39,7 +39,7 @@ class Horizon(Record, frozen=True):
 
 
 class Calibrated(Record, frozen=True, tag="calibrated"):
-    """On the link's scale an error is `quantile * sqrt(base + extra variance) * max(spread, floor)**2`.
+    """On the link's scale an error is `quantile * sqrt(base + doubt * extra variance) * max(spread, floor)**2`.
 
     `quantiles` are at the normal scores -4, -3.9 ... 4.
     """
@@ -49,13 +49,16 @@ class Calibrated(Record, frozen=True, tag="calibrated"):
     spread: Additive | None = None
     floor: float = 0.0
     horizon: Horizon | None = None
+    doubt: float = 1.0
 
     def __post_init__(self) -> None:
         require(
-            self.quantiles.shape == SCORES.shape and self.base >= 0, "the intervals' quantiles are damaged"
+            self.quantiles.shape == SCORES.shape and min(self.base, self.doubt) >= 0,
+            "the intervals' quantiles are damaged",
         )
 
     def scale(self, inputs: Inputs, centre: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        extra = self.doubt * extra
         if self.horizon:
             extra = extra + self.horizon.variance(inputs[self.horizon.column] - self.horizon.last)
         local = (
@@ -64,6 +67,12 @@ class Calibrated(Record, frozen=True, tag="calibrated"):
             else 1.0
         )
         return np.sqrt(self.base + extra) * local**2
+
+    def columns(self) -> list[str]:
+        names = (self.spread.columns() if self.spread else []) + (
+            [self.horizon.column] if self.horizon else []
+        )
+        return [name for name in names if name != CENTRE]
 
     def reach(self, level: float) -> np.ndarray:
         score = -ndtri((1 - level) / 2)
@@ -112,10 +121,19 @@ def _leverage(exact: Exact, predictor: Additive, inputs: Inputs, n: int) -> np.n
 
 
 def calibrate(
-    held: HeldOut, rows: Rows, link: Link, leading: dict[str, str], time: str | None, improvement: float
+    held: HeldOut,
+    rows: Rows,
+    link: Link,
+    kinds: dict[str, str],
+    time: str | None,
+    improvement: float,
+    within: float | None,
 ) -> Calibrated:
-    """`leading` gives the kinds of the columns that matter most. The final model, with more rows to learn from,
-    errs by `improvement` times what the validated ones did."""
+    """`kinds` lists the columns that the width may follow, the most important first.
+
+    The final model, with more rows to learn from, errs by `improvement` times what the validated ones did.
+    Where whole groups were held out, `within` is the error to expect in a group that the model knows.
+    """
     centre = link.forward(held.predictions)
     errors = link.forward(rows.target[held.rows]) - centre
     whole = root_mean_square(errors) ** 2
@@ -126,14 +144,18 @@ def calibrate(
     )
     if not whole:
         return Calibrated(np.zeros_like(SCORES), 0.0)
+    doubt = 1.0
+    if within and within**2 < whole and held.extra.all():
+        base, doubt = within**2, (whole - within**2) / float(held.extra.mean())
+        extra = doubt * extra
     if time and rows.times is not None:
         base, horizon = _growth(errors, held, time, float(rows.times.max()))
         extra = extra + horizon.variance(held.ahead)
     errors = errors / np.sqrt(base + extra)
-    inputs = {name: rows.inputs[name][held.rows] for name in leading if name != time}
+    inputs = _spread_inputs({name: rows.inputs[name][held.rows] for name in kinds if name != time}, errors)
     distinct = len(np.unique(held.rows))
     spread, floor = (
-        _spread(inputs | ({} if time else {CENTRE: centre}), leading, errors, held.rows)
+        _spread(inputs | ({} if time else {CENTRE: centre}), kinds, errors, held.rows)
         if distinct >= 80
         else (None, 0.0)
     )
@@ -146,6 +168,7 @@ def calibrate(
         spread,
         floor,
         horizon,
+        doubt,
     )
 
 
@@ -163,6 +186,22 @@ def _growth(errors: np.ndarray, held: HeldOut, time: str, last: float) -> tuple[
     )
     base = float((squares / shapes[best]).mean()) + 1e-300
     return base, Horizon(time, last, unit, base * laws[best][0], base * laws[best][1])
+
+
+def _spread_inputs(inputs: dict[str, np.ndarray], errors: np.ndarray) -> dict[str, np.ndarray]:
+    """The leading columns, and any other whose thirds clearly differ in the size of their errors."""
+    step = len(errors) // 5000 + 1
+    sizes = np.sqrt(np.abs(errors[::step]))
+
+    def contrast(name: str) -> float:
+        thirds = np.array_split(sizes[np.argsort(inputs[name][::step], kind="stable")], 3)
+        return sum(len(third) * (third.mean() - sizes.mean()) ** 2 for third in thirds if len(third)) / (
+            sizes.var() or 1.0
+        )
+
+    leading, others = list(inputs)[:SPREAD_VARIABLES], sorted(list(inputs)[SPREAD_VARIABLES:], key=contrast)
+    telling = [name for name in others[-3:] if contrast(name) > 2 * np.log(100 * len(others))]
+    return {name: inputs[name] for name in leading + telling}
 
 
 def _spread(
@@ -184,10 +223,10 @@ def _spread(
     if not parts or not np.ptp(rows.target):
         return None, 0.0
     fit = PenalisedFit(rows, parts, rows.target, None).tune(6)
-    if not (fit.smoother.explained_evidence() > 3):
+    if fit.smoother.explained_evidence() < 2 + np.log(len(parts)):
         return None, 0.0
     effects = tuple(
-        Effect(part.term, part.coef.copy()) for part, used in fit.degrees_of_freedom().items() if used > 0.1
+        Effect(part.term, part.coef.copy()) for part, used in fit.degrees_of_freedom().items() if used > 0.5
     )
     return Additive(fit.intercept, effects, Link()), float(
         max(np.quantile(fit.fitted, 0.01), 0.15 * sizes.mean())

@@ -50,6 +50,11 @@ class Link(Record, frozen=True):
         base = "" if self.unit == 1 else round(math.exp(self.unit))
         return f"{self.transform}{base}({target}{f' + {self.shift:g}' if self.shift else ''})"
 
+    def admits(self, y: np.ndarray) -> np.ndarray:
+        if self.transform == "identity":
+            return np.ones(len(y), dtype=bool)
+        return y >= 0 if self.transform == "sqrt" else y + self.shift > 0
+
     def forward(self, y: np.ndarray) -> np.ndarray:
         if self.transform == "identity":
             return y

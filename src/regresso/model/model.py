@@ -1,6 +1,7 @@
 """A fitted model, as users hold it."""
 
 import os
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from regresso.model.rows import Rows
 from regresso.model.schema import inputs_of
 from regresso.model.summary import Summary, summarise
 from regresso.tables import ReadOptions, Source, open_table
+from regresso.validation.curves import Curve
 from regresso.validation.scores import score
 
 if TYPE_CHECKING:
@@ -76,8 +78,11 @@ class Model:
     frames that come back, null stands for a figure that is undefined.
     """
 
-    def __init__(self, contents: Contents) -> None:
-        self.contents = contents
+    def __init__(self, contents: Contents, learning: Callable[[], Curve] | None = None) -> None:
+        self.contents, self._learning = contents, learning
+
+    def __reduce__(self) -> tuple[type["Model"], tuple[Contents]]:
+        return Model, (self.contents,)
 
     def scoring(self, source: Source) -> Scoring:
         """Read an opened table for prediction."""
@@ -93,11 +98,8 @@ class Model:
         source, contents = open_table(data, ReadOptions.of(reading)), self.contents
         weights = contents.weights if contents.weights in source.names else None
         known = {column.name: column.type for column in (contents.target, *contents.columns)}
-        whole = source.read(
-            [*known, *[weights] * (weights not in (None, *known))],
-            numeric=[weights] if weights else [],
-            known=known,
-        )  # type: ignore[list-item]
+        numeric = [weights] if weights else []
+        whole = source.read(dict.fromkeys([*known, *numeric]), numeric=numeric, known=known)
         table, kept, _ = usable_rows(whole, contents.target.name, weights)
         target = table.columns[contents.target.name].values.astype(np.float64)
         scaled = (
@@ -238,6 +240,28 @@ class Model:
     def summary(self) -> Summary:
         """A short account of the model, as text."""
         return summarise(self.contents)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page. The first call after fitting also computes the learning curve."""
+        from regresso.report import write_report
+
+        if self._learning:
+            self.contents, self._learning = (
+                msgspec.structs.replace(self.contents, learning=self._learning()),
+                None,
+            )
+        write_report(self.contents, path)
+
+    def export(self, to: str, path: str | os.PathLike[str] | None = None, table: str = "data") -> str | None:
+        """The model as `"sql"`, `"python"` or `"excel"`: written to `path`, or without one returned as text."""
+        from regresso.export import export
+
+        return export(self.contents, to, path, table)
+
+    def _repr_html_(self) -> str:
+        from regresso.report import notebook_html
+
+        return notebook_html(self.contents)
 
     def describe(self) -> dict[str, Any]:
         """The summary as plain data, ready for JSON."""

@@ -21,7 +21,8 @@ class Part:
     """A term with its prior.
 
     A term without one is *fine*: it has too many coefficients to factorise, so they are independent, with
-    one `variance` (in units of the noise), and are found by conjugate gradients.
+    one `variance` (in units of the noise), and are found by conjugate gradients. `settled` says that this
+    variance has been tuned, and `freedom` is the part's estimated degrees of freedom.
     """
 
     term: Term
@@ -34,6 +35,9 @@ class Part:
     @classmethod
     def free(cls, term: Term) -> "Part":
         return cls(term, Prior(np.eye(term.size), {}))
+
+    def values(self, rows: Rows) -> np.ndarray:
+        return self.term.values(rows.inputs).combine(self.coef)
 
     def fresh(self) -> "Part":
         return Part(self.term, self.prior and Prior(self.prior.matrix, self.prior.components))
@@ -112,7 +116,7 @@ class PenalisedFit:
                 self._solve_fine()
                 if moved < 0.002 * self.rows.count:
                     break
-        self.smoother.tune(steps, tolerance) if steps else self.smoother.solve()
+        self.smoother.tune(steps, tolerance)
         if self.fine and steps:
             self._solve_fine()
         coef = self.smoother.coefficients()
@@ -131,6 +135,12 @@ class PenalisedFit:
     def fitted(self) -> np.ndarray:
         fitted = self.intercept + self.design.matvec(self._coef)
         return fitted + self._fine_design.matvec(self._fine_coef) if self.fine else fitted
+
+    def total(self, rows: Rows) -> np.ndarray:
+        """`fitted`, for any rows."""
+        if rows is self.rows:
+            return self.fitted.copy()
+        return sum((part.values(rows) for part in self.parts), np.full(rows.count, self.intercept))
 
     def _fine_precision(self) -> np.ndarray:
         return np.repeat([1 / part.variance for part in self.fine], [part.term.size for part in self.fine])

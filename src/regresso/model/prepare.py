@@ -84,14 +84,8 @@ def prepare(
     table, _, skipping = usable_rows(table, target, options.weights)
     notes += skipping
     y = table.columns[target].values.astype(np.float64, copy=False)
-    if link.transform != "identity":
-        wrong = y < 0 if link.transform == "sqrt" else y + link.shift <= 0
-        _refuse(
-            table,
-            target,
-            wrong,
-            f"{link.describe(target)} is undefined. Fit `{target}` itself, or drop those rows.",
-        )
+    problem = f"{link.describe(target)} is undefined. Fit `{target}` itself, or drop those rows."
+    _refuse(table, target, ~link.admits(y), problem)
     if options.time and table.columns[options.time].kind == "text":
         raise DataError(f"The time column `{options.time}` holds text; it must hold dates or numbers.")
     keys = {}

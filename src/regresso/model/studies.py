@@ -8,9 +8,10 @@ import numpy as np
 
 from regresso.errors import DataError, RegressoError
 from regresso.model.fitting import Job, open_job
+from regresso.model.learning import learning
 from regresso.model.options import Loss, Options
 from regresso.tables import ReadOptions, open_table
-from regresso.validation.curves import Curve, pooled
+from regresso.validation.curves import Curve
 from regresso.validation.folds import split_rows
 
 if TYPE_CHECKING:
@@ -88,7 +89,8 @@ def validation_curve(
         if curve.over.startswith(over or ""):
             return ErrorCurve(curve)
     raise RegressoError(
-        f"This model has no {over or 'degree or penalty'} to vary. Use `poly(x)` without a degree, or the ridge or lasso model."
+        f"This model has no {over or 'degree or penalty'} to vary. "
+        "Use `poly(x)` without a degree, or the ridge or lasso model."
     )
 
 
@@ -100,37 +102,4 @@ def learning_curve(
     `sizes` is a list of row counts, or how many to spread out. Under `time` the latest rows are used.
     """
     job = _job(data, target, **options)
-    rows, folds = job.rows, job.options.folds
-    splits = list(rows.folds(folds if isinstance(folds, int) else 5))
-    splits = splits if folds or rows.count < 5000 else splits[-2:]
-    most = min(len(train) for train, _ in splits)
-    counts = (
-        np.geomspace(max(min(10, most), most / 32), most, sizes)
-        if isinstance(sizes, int)
-        else np.array(sizes)
-    )
-    counts = np.unique(np.rint(counts).astype(int))
-    if not len(counts) or counts[0] < 1 or counts[-1] > most:
-        raise RegressoError(
-            f"The sizes of a learning curve must be from 1 to {most:,}, the rows in a training fold."
-        )
-    squares, weights = np.zeros((2, 2, len(splits), len(counts)))
-    for fold, (train, test) in enumerate(splits):
-        order = (
-            np.random.default_rng(rows.seed).permutation(train)
-            if rows.times is None
-            else train[np.argsort(-rows.times[train])]
-        )
-        for at, count in enumerate(counts):
-            known = rows.take(np.sort(order[:count]))
-            predictor = job.learn(known).predictor
-            for side, part in enumerate((known, rows.take(test))):
-                errors = part.target - predictor.predict(part.inputs, part.count)
-                squares[side, fold, at], weights[side, fold, at] = (
-                    part.count * part.shares() @ errors**2,
-                    part.count,
-                )
-    trained = np.sqrt(squares[0].sum(axis=0) / weights[0].sum(axis=0))
-    return ErrorCurve(
-        Curve("rows", counts.astype(np.float64), trained, *pooled(squares[1], weights[1, :, 0]))
-    )
+    return ErrorCurve(learning(job.learn, job.rows, sizes, job.options.folds))

@@ -44,7 +44,8 @@ def _errors(contents: Contents) -> list[str]:
     scores = found.scores
     return [
         f"Validated by {found.method} ({counted(scores.rows, 'row')})",
-        f"  RMSE {number(scores.rmse)} ± {number(scores.rmse_stderr, 2)}, against {number(found.baseline_rmse)} for predicting the mean",
+        f"  RMSE {number(scores.rmse)} ± {number(scores.rmse_stderr, 2)}, "
+        f"against {number(found.baseline_rmse)} for predicting the mean",
         f"  MAE {number(scores.mae)}, R² {'undefined' if scores.r2 is None else f'{scores.r2:.4f}'}",
     ]
 

@@ -85,9 +85,9 @@ def tune_degrees(builder: Builder, target: np.ndarray, options: Options) -> Tune
         tuned.curves = [curve for curve in tuned.curves if curve.over != f"degree of {piece}"]
         tuned.curves.append(Curve.of(f"degree of {piece}", degrees, along, best))
     if open_penalty:
-        at = choose(errors[best][1], errors[best][2], options.one_se)
-        tuned.penalty = float(alphas[at])
-        tuned.curves.append(Curve.of("penalty", alphas, errors[best], at))
+        chosen = choose(errors[best][1], errors[best][2], options.one_se)
+        tuned.penalty = float(alphas[chosen])
+        tuned.curves.append(Curve.of("penalty", alphas, errors[best], chosen))
     return tuned
 
 

@@ -31,7 +31,9 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "/": np.divide,
     "^": np.power,
 }
-_UNARY = FUNCTIONS | CALENDAR | {"negative": np.negative, "missing": lambda x: np.isnan(x).astype(np.float64)}
+_UNARY: dict[str, Callable[..., Any]] = (
+    FUNCTIONS | CALENDAR | {"negative": np.negative, "missing": lambda x: np.isnan(x).astype(np.float64)}
+)
 _BINDING = {"+": 1, "-": 1, "*": 2, "/": 2, "negative": 3, "^": 4}
 
 

@@ -126,7 +126,8 @@ class _Parser:
                     elif found.pop(frozenset(product), None) is None and len(product) == 1:
                         tokens.fail(
                             token,
-                            f"`{product[0]}` is not among the terms, so cannot be removed. For a difference write `I(a - b)`.",
+                            f"`{product[0]}` is not among the terms, so cannot be removed. "
+                            "For a difference write `I(a - b)`.",
                         )
                 self.limit(len(found), token)
             sign = tokens.take("+", "-")
@@ -176,7 +177,8 @@ class _Parser:
         if tokens.sees("^"):
             tokens.fail(
                 tokens.peek(),
-                "this power is ambiguous. Write `a*b` for interactions, `poly(a, b, degree=2)` for a polynomial, or `I((a + b)^2)` for arithmetic.",
+                "this power is ambiguous. Write `a*b` for interactions, "
+                "`poly(a, b, degree=2)` for a polynomial, or `I((a + b)^2)` for arithmetic.",
             )
         if tokens.sees("/"):
             tokens.fail(tokens.peek(), "for a ratio write `I(a / b)`.")
@@ -186,13 +188,15 @@ class _Parser:
         if not expression.columns():
             self.tokens.fail(
                 token,
-                "a term needs a column. Put arithmetic inside I(), and backticks around a name that starts with a digit.",
+                "a term needs a column. Put arithmetic inside I(), "
+                "and backticks around a name that starts with a digit.",
             )
         return expression
 
     def basis(self) -> Piece:
         tokens, call = self.tokens, self.tokens.next()
-        signature, arguments = BASES[call.text], []
+        signature = BASES[call.text]
+        arguments: list[Expression] = []
         options: dict[str, float] = {}
         self.nested(tokens.next())
         while True:

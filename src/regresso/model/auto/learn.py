@@ -1,7 +1,7 @@
 """The automatic model, from rows to a predictor."""
 
+import dataclasses
 from collections.abc import Mapping
-from dataclasses import replace as changed
 from functools import partial
 
 import numpy as np
@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from regresso.errors import DataError, listing
 from regresso.model.additive import Additive, Effect
 from regresso.model.auto.forecast import forecast_tail
-from regresso.model.auto.scale import Scale, badness, corrected, links_for, misfit
+from regresso.model.auto.scale import Scale, badness, corrected, is_noisier_when_small, links_for, misfit
 from regresso.model.auto.search import Search
-from regresso.model.auto.variables import Variable, variables_of
+from regresso.model.auto.variables import variables_of
 from regresso.model.effects import describe, effects_of
 from regresso.model.learned import Details, Learned
 from regresso.model.link import Link
@@ -23,101 +23,80 @@ from regresso.model.schema import Known
 MOST_VARIABLES = 5000
 # Without interactions there is little to find, and fewer rows find it.
 ADDITIVE_ROWS = 30_000
+# A transform must lower the error by this share to be worth explaining.
+TRANSFORM_COST = 0.002
 
 
 def learn_auto(
     known: Mapping[str, Known], options: Options, rows: Rows, earlier: Search | None = None
 ) -> Learned:
-    """Terms and smoothness are chosen on a sample of many rows; the coefficients always come from all."""
+    """Terms are chosen on a sample of many rows, or taken from an `earlier` search; all rows are then fitted."""
     if len(known) > MOST_VARIABLES:
         raise DataError(
-            f"The automatic model takes up to {MOST_VARIABLES:,} columns, not {len(known):,}. Use the ridge or lasso model."
+            f"The automatic model takes up to {MOST_VARIABLES:,} columns. Use the ridge or lasso model."
         )
-    if not 1e-100 < (np.abs(rows.target).max() or 1.0) < 1e100:
+    if not 1e-100 < (max(rows.target.max(), -rows.target.min()) or 1.0) < 1e100:
         raise DataError(
             "The automatic model needs a target between 1e-100 and 1e100 in size. Change its units."
         )
-    most_pairs = None if options.interactions == "auto" else int(options.interactions)
-    sample = rows.sample(ADDITIVE_ROWS if most_pairs == 0 else KEPT_ROWS)
-    if (
-        earlier is None
-        or earlier.scale.link.transform not in [link.transform for link in links_for(rows)]
-        or rows.target.min() + earlier.scale.link.shift <= 0 < (earlier.scale.link.transform == "log")
-    ):
-        variables = variables_of(known, sample, options.time, options.group)
-        search = _best_start(sample, rows, variables, options, most_pairs)
-        search.explore()
-        if sample is not rows:
-            search = search.moved_to(rows)
+    if earlier and earlier.scale.link.admits(rows.target).all():
+        search = earlier
     else:
-        search = earlier.moved_to(rows)
-    fit, link = search.fit, search.scale.link
-    effects = effects_of(fit)
-    if options.time:
-        effects = [
-            _with_forecast(effect, search) if effect.term.name == options.time else effect
-            for effect in effects
-        ]
-    checked = rows.sample(ADDITIVE_ROWS)
-    total = Additive(fit.intercept, tuple(effects), link).total(checked.inputs, checked.count)
-    left = link.forward(checked.target) - total
-    share = min(sum(fit.degrees_of_freedom().values()) + 1, 0.8 * rows.count) / rows.count
-    if options.loss.name == "squared":
-        link = corrected(link, checked, total - left * share / (1 - share), curved=not options.time)
-    if link.transform != "identity" and not options.time:
-        link = replace(link, ceiling=float(rows.target.max() + np.ptp(rows.target) / 2))
-    predictor = Additive(fit.intercept, tuple(effects), link)
+        search = _best_start(known, options, rows)
+        search.explore()
+    if search.rows is not rows:
+        search = search.moved_to(rows, variables_of(known, rows, options.time, options.group))
+    fit = search.fit
+    effects = tuple(_with_forecast(e, search) if e.term.name == options.time else e for e in effects_of(fit))
+    predictor = Additive(fit.intercept, effects, _final_link(search, options))
 
     def details() -> Details:
-        robust = None if options.loss.name == "squared" else link.forward(rows.target) - fit.fitted
-        found = describe(fit, known, robust)
-        unused = [name for name in known if name not in predictor.columns()]
-        return changed(found, notes=[f"Dropped {listing(unused)}: no sign of an effect."] * bool(unused))
+        robust = None if options.loss.name == "squared" else predictor.link.forward(rows.target) - fit.fitted
+        unused = set(known) - set(predictor.columns())
+        note = f"Dropped {listing(name for name in known if name in unused)}: no sign of an effect on the prediction."
+        return dataclasses.replace(describe(fit, known, robust), notes=[note] if unused else [])
 
     return Learned(
         predictor, details, fit.expected_error(), partial(learn_auto, known, options, earlier=search)
     )
 
 
-def _best_start(
-    sample: Rows, rows: Rows, variables: list[Variable], options: Options, most_pairs: int | None
-) -> Search:
+def _best_start(known: Mapping[str, Known], options: Options, rows: Rows) -> Search:
     """The additive model on each candidate scale; the one that predicts the target's own values best goes on."""
-    first = Search(sample, variables, Scale(Link()), options.loss, most_pairs)
-    scales = [Scale(link) for link in links_for(rows)[1:]]
-    searches = [first.start(), *(first.rescaled(scale).start() for scale in scales)]
-    if not scales:
+    most_pairs = None if options.interactions == "auto" else int(options.interactions)
+    sample = rows.sample(ADDITIVE_ROWS if most_pairs == 0 else KEPT_ROWS)
+    variables = variables_of(known, sample, options.time, options.group)
+    first = Search(sample, variables, Scale(Link()), options.loss, most_pairs).start()
+    others = [dataclasses.replace(first, scale=Scale(link)).start(first) for link in links_for(rows)[1:]]
+    if not others:
         return first
+    logged, searches = others[-1], [first, *others]
+    misfits = [misfit(search.scale, search.fit) for search in searches]
+    if options.loss.name == "squared" and is_noisier_when_small(logged.fit):
+        tilted = Scale(logged.scale.link, tilted=True)
+        searches.append(dataclasses.replace(logged, scale=tilted, total=logged.fit.fitted).start(first))
+        misfits.append(misfits[-1])
     scores = np.array(
-        [
-            badness(search.scale, search.fit, options.loss) + 0.002 * (search is not first)
-            for search in searches
-        ]
+        [badness(s.scale, s.fit, options.loss) + TRANSFORM_COST * (s is not first) for s in searches]
     )
     if rows.target.min() > 0:
         # Errors alone are a noisy judge of near ties. A pile of zeros would fool this one.
-        misfits = np.array([misfit(search.scale, search.fit) for search in searches])
-        scores += 0.02 * np.clip(misfits - misfits[0], -1, 1)
-    logged = searches[-1]
-    sizes = np.abs(logged.fit.target - logged.fit.fitted)
-    if (
-        options.loss.name == "squared"
-        and sizes.std()
-        and logged.fit.fitted.std()
-        and np.corrcoef(sizes, logged.fit.fitted)[0, 1] < -0.12
-    ):
-        tilted = logged.rescaled(Scale(logged.scale.link, tilted=True)).start()
-        scores[-1], searches[-1] = min(
-            (scores[-1], logged),
-            (
-                scores[-1]
-                + badness(tilted.scale, tilted.fit, options.loss)
-                - badness(logged.scale, logged.fit, options.loss),
-                tilted,
-            ),
-            key=lambda pair: pair[0],
-        )
+        scores += 0.02 * np.clip(np.array(misfits) - misfits[0], -1, 1)
     return searches[int(scores.argmin())]
+
+
+def _final_link(search: Search, options: Options) -> Link:
+    rows, fit, link = search.rows, search.fit, search.scale.link
+    if options.loss.name == "squared":
+        sample = rows.sample(ADDITIVE_ROWS)
+        total = fit.total(sample)
+        # Leaving a row out would move its total away from its target by about this much.
+        leverage = min(sum(fit.degrees_of_freedom().values()) + 1, 0.8 * rows.count) / rows.count
+        total -= (link.forward(sample.target) - total) * leverage / (1 - leverage)
+        link = corrected(link, sample, total, curved=not options.time)
+    if link.transform == "identity" or options.time:
+        return link
+    return replace(link, ceiling=float(rows.target.max() + np.ptp(rows.target) / 2))
 
 
 def _with_forecast(trend: Effect, search: Search) -> Effect:

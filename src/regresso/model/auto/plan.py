@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 
 from regresso.model.auto.variables import Variable
 from regresso.model.penalised import Part
@@ -10,12 +11,15 @@ from regresso.model.rows import Rows
 from regresso.terms.term import Term
 
 Group = tuple[Variable, ...]
+Slot = tuple[Group, bool]  # A model holds one choice for each group, and one more that is fine.
 
 # The last grade is a second layer, of independent coefficients, that is too large to factorise.
 FINE = 3
+MOST_DENSE_LEVELS = 300
+DENSE_LEVELS_IN_ALL = 1500
 # By the number of variables: the coefficients at each grade, and the cells in which to look for that much detail.
 SIZES = {1: (1, 20, 64, 1024), 2: (49, 144, 400, 10_000), 3: (100, 340, 0, 0)}
-CELLS = {1: (0, 6, 40, 1024), 2: (16, 100, 360, 4000), 3: (40, 250, 0, 2500)}
+CELLS = {1: (0, 6, 40, 1024), 2: (16, 100, 360, 4000), 3: (40, 250, 0, 0)}
 
 
 def share_out(group: Group, rows: Rows, budget: int) -> list[int]:
@@ -41,8 +45,7 @@ class Choice:
     grade: int
 
     @property
-    def slot(self) -> tuple[Group, bool]:
-        """A model holds one choice for each slot."""
+    def slot(self) -> Slot:
         return self.group, self.grade == FINE
 
     @property
@@ -74,3 +77,18 @@ class Choice:
                 name: v for name, v in like.prior.variances.items() if name in part.prior.components
             }
         return part
+
+
+def opening_choices(variables: list[Variable], rows: Rows, room: int) -> list[Choice]:
+    """A curve or a set of levels for each variable. A wide table starts from lines, and earns its curves."""
+    wide = sum(v.can_bend(rows) for v in variables) * SIZES[1][1] > min(room, 1000)
+    counts = sorted(v.distinct(rows) for v in variables if v.kind == "levels")
+    fitting = [n for n, total in zip(counts, accumulate(counts)) if total < DENSE_LEVELS_IN_ALL]
+    most_levels = min(MOST_DENSE_LEVELS, max([8, *fitting]))
+
+    def grade(variable: Variable) -> int:
+        if variable.kind == "levels":
+            return FINE if variable.distinct(rows) > most_levels else 1
+        return 0 if variable.kind == "curve" and (wide or not variable.can_bend(rows)) else 1
+
+    return [Choice((variable,), grade(variable)) for variable in variables]

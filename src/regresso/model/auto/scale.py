@@ -93,3 +93,9 @@ def misfit(scale: Scale, fit: PenalisedFit) -> float:
     slope = replace(link, noise=1e-3 * float(z.var())).slope(z)
     spread = root_mean_square(z - fit.fitted, rows.weights) + 1e-7 * np.ptp(z) + 1e-300
     return float(2 * np.log(spread) + 2 * np.average(np.log(slope), weights=rows.weights))
+
+
+def is_noisier_when_small(fit: PenalisedFit) -> bool:
+    """Do the residuals shrink as the fit grows, as those of counts do on a log scale?"""
+    sizes = np.abs(fit.target - fit.fitted)
+    return bool(sizes.std() and fit.fitted.std() and np.corrcoef(sizes, fit.fitted)[0, 1] < -0.12)

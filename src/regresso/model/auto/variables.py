@@ -47,6 +47,15 @@ class Variable:
     def distinct(self, rows: Rows) -> int:
         return self.spread(rows).count
 
+    def is_rare(self, rows: Rows) -> bool:
+        """Do too few of many rows differ from the usual value to show an effect?"""
+        spread = self.spread(rows)
+        return (
+            rows.count > 2000
+            and (1 - spread.shares.max(initial=0.0)) * rows.count < 30
+            and not spread.missing
+        )
+
     def can_bend(self, rows: Rows) -> bool:
         return self.kind == "curve" and len(self.spread(rows).values) > 2
 
