@@ -100,6 +100,14 @@ def test_huber_on_very_many_sparse_columns():
     assert_huber_optimal(X, y, np.ones(9000), model.coef_, model.intercept_, model.scale_, model.coef_)
 
 
+def test_huber_on_very_wide_data():
+    X, y, rng = problem(3, 40, 3100)
+    weights = rng.integers(0, 4, 40).astype(float)
+    model = HuberRegressor(alpha=1e5).fit(X + 5, y, weights)
+    assert_huber_optimal(X + 5, y, weights, model.coef_, model.intercept_, model.scale_, 1e5 * model.coef_)
+    np.testing.assert_allclose(HuberRegressor().fit(X, y).predict(X), y, atol=1e-8)
+
+
 @pytest.mark.parametrize("intercept", [True, False])
 def test_huber_matches_scikit_learn_on_tame_data(intercept):
     X, y, _ = problem(4, 150, 4)

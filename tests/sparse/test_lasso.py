@@ -117,7 +117,7 @@ def test_storage_does_not_matter(n, p, fill):
     for form in forms:
         np.testing.assert_allclose(Lasso(0.02).fit(form, y).coef_, expected, atol=1e-6)
     np.testing.assert_allclose(elastic_net(Dataset(PlainDesign(X), y), 0.02).coef[:, 0], expected, atol=1e-9)
-    assert (X == kept).all()
+    assert (kept == X).all()
 
 
 @pytest.mark.parametrize(("n", "p", "fill"), SHAPES)

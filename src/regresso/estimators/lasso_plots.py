@@ -35,7 +35,7 @@ def plot_path(
     if chosen is not None:
         ax.axvline(chosen, color="black", linestyle="--", linewidth=1, label="chosen penalty")
     if len(used) or chosen is not None:
-        ax.legend(fontsize="small")
+        ax.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return ax
 
 

@@ -23,7 +23,7 @@ STRIDE, MOST_STRIDES = 4.0, 60
 
 @dataclass(frozen=True)
 class BallFit:
-    """`alpha` gives the same fit as the lasso's (L1) or the ridge's (L2) penalty; 0 if the ball does not bind.
+    """`alpha` is the lasso (L1) or ridge (L2) penalty with the same fit, or 0 if the ball does not bind.
 
     After cross-validation, `errors` holds the held-out mean squared error of each of `radii` by fold.
     """

@@ -5,7 +5,7 @@ up to `epsilon` and `2 * epsilon * abs(t) - epsilon**2` beyond.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,13 @@ from scipy import sparse
 from regresso.errors import RegressoError
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.design import Rows
+from regresso.linalg.dual import Dual
 from regresso.linalg.factor import EPS
 from regresso.linalg.threads import serial_blas
 from regresso.linear.robust_fit import RobustFit, sandwich, scale_and_outliers, unknown_covariance
 from regresso.linear.robust_newton import share_of_step, solver_of
 from regresso.linear.robust_rows import Held, Matrix, Space, row_terms, whitened_space
-from regresso.linear.solution import Evidence
+from regresso.linear.solution import Evidence, Solution
 
 # The fit has converged when a Newton step moves it by this share of the scale.
 TOLERANCE = 1e-8
@@ -177,6 +178,9 @@ def huber(
     if not 1 <= epsilon < np.inf:
         raise RegressoError(f"Huber's `epsilon` must be at least 1; got {epsilon!r}.")
     many = data.n_features > MOST_FACTORED and np.ndim(ridge) < 2
+    wide = many and np.ndim(ridge) == 0 and 1 < data.count <= MOST_FACTORED
+    if wide and (fit := _in_row_space(Dual(data, bool(intercept)), data, epsilon, ridge, max_iter)):
+        return fit
     space = (_scaled_space if many else whitened_space)(data, bool(intercept), ridge)
     with serial_blas():
         search = _Newton(
@@ -192,12 +196,32 @@ def huber(
         )  # fmt: skip
         return HuberFit(
             space.solution(search.z, evidence), None if many else _covariance(search),
-            *scale_and_outliers(space, search.z, search.residuals, space.size), search.residuals, search.scale,
+            *scale_and_outliers(space, search.z, search.residuals, space.size),
+            search.residuals, search.scale,
         )  # fmt: skip
 
 
+def _in_row_space(dual: Dual, data: Dataset, epsilon: float, ridge: float, max_iter: int) -> HuberFit | None:
+    """The ridge keeps `coef` among the rows' combinations. None if their cross products have lost some."""
+    if not np.isfinite(dual.gram).all():
+        return None
+    squares, left = np.linalg.eigh(dual.gram)
+    kept = squares > 1e-9 * squares[-1]
+    lost = dual.coefficients(left[:, ~kept].sum(axis=1, keepdims=True))
+    if np.linalg.norm(lost) > 1e-11 * squares[-1] ** 0.5:
+        return None
+    lengths, used = np.sqrt(squares[kept]), data.used_rows()
+    columns, roots = np.zeros((data.n_rows, len(lengths))), data.root_weights(used)
+    columns[used] = left[:, kept] * lengths / (1.0 if roots is None else roots[:, None])
+    reduced = Dataset(columns, data.targets, data.weights)
+    fit = huber(reduced, epsilon, ridge, intercept=dual.centred, max_iter=max_iter)
+    coef = dual.coefficients(left[:, kept] @ (fit.solution.coef / lengths[:, None]))
+    constant = fit.solution.intercept - (dual.shift + dual.offset)[: len(coef)] @ coef
+    return replace(fit, solution=Solution(coef, constant, fit.solution.evidence), covariance=None)
+
+
 def _start(search: _Newton) -> None:
-    """Begin from the fit to a sample if rows are many, and otherwise with a step of reweighted least squares."""
+    """Begin from the fit to a sample if rows are many, or else with a step of reweighted least squares."""
     space, count = search.space, max(20_000, 100 * search.space.size)
     search.damping = 1.0
     if search.matrix.count > 4 * count:

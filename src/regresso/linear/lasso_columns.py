@@ -42,7 +42,8 @@ def take_columns(design: Design, columns: np.ndarray, rows: Rows) -> Any:
         taken.sum_duplicates()
     elif isinstance(design, DenseDesign):
         if not design.array.flags.c_contiguous:
-            return np.ascontiguousarray(design.array.T[columns][:, rows], dtype=np.float64)
+            index = (columns, rows) if isinstance(rows, slice) else np.ix_(columns, rows)
+            return np.ascontiguousarray(design.array.T[index], dtype=np.float64)
         chosen = np.arange(design.shape[0])[rows]
         taken = np.empty((len(columns), len(chosen)))
 

@@ -47,7 +47,7 @@ class GramSolver(Subproblem):
         self._scratch = np.empty((6, room))
 
     def extend(self, products: Callable[[slice], np.ndarray], xy: np.ndarray, cost: float, most: int) -> None:
-        """Take more columns, of `most` in all. `products` gives theirs with a range of columns, at `cost` each."""
+        """Take more columns, of `most` in all. `products` gives theirs with others, at `cost` each."""
         old, size = len(self.xy), len(self.xy) + len(xy)
         if size > len(self.gram):
             room = min(max(3 * size // 2, FIRST_ROOM), most) | 1  # An odd stride spreads over the cache.

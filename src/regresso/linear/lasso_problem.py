@@ -88,7 +88,7 @@ class Subproblem(ABC):
 
     @abstractmethod
     def minimise(self, l1: np.ndarray, ridge: np.ndarray, budget: int) -> tuple[int, bool]:
-        """Move `coef` to the minimum for these penalties. Return the rounds taken and whether it got there."""
+        """Move `coef` to the minimum for these penalties. Return the rounds taken, and if they sufficed."""
 
     def solve(self, factors: np.ndarray, alpha: float, l1_ratio: float, budget: int) -> Point:
         l1, ridge = factors * (alpha * l1_ratio), factors * (alpha * (1 - l1_ratio))

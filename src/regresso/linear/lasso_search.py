@@ -9,7 +9,7 @@ import numpy as np
 from regresso.errors import DataError
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.moments import Moments, complements, total
-from regresso.linalg.threads import parallel_map
+from regresso.linalg.threads import parallel_map, pieces
 from regresso.linear.lasso import lasso_problem, penalty_grid, solve_at, suits_moments
 from regresso.linear.lasso_columns import by_columns, take_columns
 from regresso.linear.lasso_problem import MAX_ITER, Path
@@ -86,10 +86,13 @@ def _labels(folds: np.ndarray | Sequence[Split], n_rows: int) -> np.ndarray | No
 
 def _held_out_error(data: Dataset, path: Path, test: np.ndarray) -> np.ndarray:
     weights = np.ones(len(test)) if data.weights is None else data.weights[test]
-    errors = data.targets[test] - path.intercepts
-    if len(path.columns):
-        errors -= take_columns(data.design, path.columns, test).T @ path.values
-    return weights @ np.square(errors) / weights.sum()
+    squares = np.zeros(len(path.alphas))
+    for piece in pieces(slice(0, len(test)), 8192):
+        errors = data.targets[test[piece]] - path.intercepts
+        if len(path.columns):
+            errors -= take_columns(data.design, path.columns, test[piece]).T @ path.values
+        squares += weights[piece] @ np.square(errors)
+    return squares / weights.sum()
 
 
 def cross_validated_lasso(

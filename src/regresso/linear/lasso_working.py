@@ -127,7 +127,7 @@ class WorkingSet:
         return point
 
     def _extrapolate(self, alpha: float) -> None:
-        """Start iterating from the line through the last two fits, which is the path until a column enters."""
+        """Start from the line through the last two fits, which is the path until a column enters."""
         (before, earlier), (last, coef) = self._recent
         if 0 < last - alpha < 2 * (before - last):
             change = coef - np.append(earlier, np.zeros(len(coef) - len(earlier)))

@@ -83,7 +83,7 @@ class _Search:
         return self.solve(self.programme(), z)
 
     def _nearer(self, z: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, int]:
-        """Newton steps on all rows, whose loss is nearly smooth: the fit, its residuals and the rows in doubt."""
+        """Newton steps on all rows, whose loss is nearly smooth. Each leaves fewer than `count` in doubt."""
         space, rows, weights = self.space, self.l1_rows, self.space.weights
         residuals = space.targets - self.matrix.fitted(z)
         near = np.argpartition(np.abs(residuals), count // 2)[: count // 2]
@@ -103,7 +103,7 @@ class _Search:
         return z, residuals, count
 
     def _on_band(self, z: np.ndarray, residuals: np.ndarray, count: int) -> Minimum | None:
-        """The minimum from the `count` or more rows whose side of the fit is in doubt, or None if most are."""
+        """The minimum from the `count` or more rows whose side is in doubt, or None if most are."""
         space, n = self.space, self.matrix.count
         above, distances = residuals > 0, np.abs(residuals) / (self.matrix.lengths() + EPS)
         band = np.zeros(n, dtype=bool)

@@ -127,7 +127,7 @@ class _Iterate:
         self._before = self.over, self.under, self.up, self.down
 
     def exact(self) -> np.ndarray:
-        """The rows whose residual is vanishing faster than its multiplier nears a bound (Tapia's indicator)."""
+        """Rows whose residual vanishes faster than its multiplier nears a bound (Tapia's indicator)."""
         over, under, up, down = self._before
         return (self.over + self.under) / (over + under) < np.minimum(self.up / up, self.down / down)
 

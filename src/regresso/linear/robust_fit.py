@@ -52,7 +52,7 @@ def scale_and_outliers(
 ) -> tuple[float, np.ndarray]:
     """A trimmed deviation about the median residual, and the rows beyond its Bonferroni bound.
 
-    A fit with `fitted` parameters can zero as many residuals, so the first estimate is the median of the rest.
+    A fit with `fitted` parameters can zero as many residuals, so it starts from the median of the rest.
     """
     n, weights = len(residuals), None if space.data.weights is None else space.weights
     if n <= fitted:
@@ -72,7 +72,7 @@ def scale_and_outliers(
 
 
 def sandwich(space: Space, bread: np.ndarray, meat: np.ndarray, free: np.ndarray | None = None) -> np.ndarray:
-    """The covariance of `[intercept, coef]` when `z`, kept in the span of `free`, has this Hessian and score."""
+    """The covariance of `[intercept, coef]` from the Hessian and score of `z`, kept in the span of `free`."""
     transform = space.uncentred()
     if free is not None:
         transform, bread, meat = transform @ free, free.T @ bread @ free, free.T @ meat @ free
