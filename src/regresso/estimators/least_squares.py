@@ -19,7 +19,8 @@ class LinearRegression(LinearRegressor):
     """Least squares: the shortest `coef` that minimises `sum(w * (y - intercept - X @ coef)**2)`.
 
     The rank and the fitted values do not depend on the columns' units or offsets. `copy_X`, `tol` and
-    `n_jobs` are accepted for scikit-learn's sake: X is never changed and the solution is exact.
+    `n_jobs` are accepted for scikit-learn's sake: X is never changed, and even the matrix-free solver
+    for large sparse X runs to full accuracy.
 
     Attributes beyond scikit-learn's: `dependent_columns_`, a list of names for each set of collinear
     columns, and `evidence_`, which holds the solver, the condition and the estimated error.

@@ -129,9 +129,15 @@ class Dataset:
         return folds
 
     def _moments_about(self, shift: np.ndarray, labels: np.ndarray | None, n_folds: int) -> list[Moments]:
+        # Blocks that are only views cost no memory, and long ones spare passes over a large product.
+        views = (
+            self.design.is_native and labels is None and self.weights is None and self.x_shift(shift) is None
+        )
+        size = self._block_rows() * (8 if views and self.n_features > 256 else 1)
+
         def of_span(span: slice) -> list[Moments]:
             choices = [None] if labels is None else (labels[span] == fold for fold in range(n_folds))
-            return [self._reduce(self._blocks(span, self._block_rows(), chosen), shift) for chosen in choices]
+            return [self._reduce(self._blocks(span, size, chosen), shift) for chosen in choices]
 
         by_span = parallel_map(of_span, self._spans())
         with np.errstate(invalid="ignore", over="ignore"):

@@ -24,6 +24,7 @@ class Design(ABC):
     """`shape[0]` rows by `shape[1]` columns. No method changes or copies the whole input."""
 
     shape: tuple[int, int]
+    is_native = False  # Can BLAS read it where it lies?
     shiftable: np.ndarray | bool = True  # The columns that `cross_products` may be asked to shift.
 
     @abstractmethod
@@ -120,6 +121,7 @@ class DenseDesign(Design):
     def __init__(self, array: np.ndarray) -> None:
         self.array = array
         self.shape = (array.shape[0], array.shape[1])
+        self.is_native = array.dtype == np.float64 and array.flags.forc
 
     def block(
         self, rows: Rows, shift: np.ndarray | None = None, scale: np.ndarray | None = None
@@ -138,14 +140,11 @@ class DenseDesign(Design):
     def column_block(self, rows: Rows, columns: slice) -> np.ndarray:
         return self.array[:, columns][rows].astype(np.float64, copy=False)
 
-    def _is_native(self) -> bool:
-        return self.array.dtype == np.float64 and self.array.flags.forc
-
     def matvec(self, coef: np.ndarray) -> np.ndarray:
-        return self.array @ coef if self._is_native() else super().matvec(coef)
+        return self.array @ coef if self.is_native else super().matvec(coef)
 
     def rmatvec(self, values: np.ndarray) -> np.ndarray:
-        return self.array.T @ values if self._is_native() else super().rmatvec(values)
+        return self.array.T @ values if self.is_native else super().rmatvec(values)
 
 
 def shifted(block: np.ndarray, shift: np.ndarray | None, scale: np.ndarray | None) -> np.ndarray:

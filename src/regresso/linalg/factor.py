@@ -15,6 +15,7 @@ from regresso.linalg.dataset import Dataset
 from regresso.linalg.design import Rows, densify
 from regresso.linalg.minimum_norm import MinimumNorm
 from regresso.linalg.moments import Moments
+from regresso.linalg.threads import blas_for_order
 
 EPS = float(np.finfo(np.float64).eps)
 # Past this condition of the scaled cross products, Cholesky leaves too few digits to refine quickly.
@@ -58,6 +59,8 @@ class Factor:
 
     def root(self) -> np.ndarray:
         """`Q.T @ Xc`, over all columns."""
+        if np.array_equal(self.basis, np.arange(self.n_features)):
+            return self.R
         root = np.zeros((self.rank, self.n_features))
         root[:, self.basis] = self.R
         root[:, self.dependent] = self.R @ self.combinations
@@ -97,8 +100,9 @@ def scaled_cholesky(gram: np.ndarray) -> tuple[np.ndarray, float]:
     scaled = gram / norms
     scaled /= norms[:, None]
     size = lapack.dlange("1", scaled.T)
-    R, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
-    reciprocal = 0.0 if failed else lapack.dpocon(R, size)[0]
+    with blas_for_order(len(gram)):
+        R, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
+        reciprocal = 0.0 if failed else lapack.dpocon(R, size)[0]
     R *= norms
     return R, 1 / reciprocal if reciprocal > 0 else np.inf
 

@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ Result = TypeVar("Result")
 
 # Below this many array cells, waking a thread costs more than it saves.
 CELLS_PER_THREAD = 200_000
+THREADED_ORDER = 1200
 
 
 class _State:
@@ -86,6 +87,11 @@ def serial_blas() -> Iterator[None]:
             _state.holders -= 1
             if not _state.holders:
                 _restore_blas()
+
+
+def blas_for_order(order: int) -> AbstractContextManager[None]:
+    """For work on a square matrix. Below some size threads gain little, and on a busy machine lose a lot."""
+    return serial_blas() if 64 < order <= THREADED_ORDER else nullcontext()
 
 
 def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

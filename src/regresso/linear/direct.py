@@ -21,6 +21,7 @@ from regresso.linalg.factor import (
 )
 from regresso.linalg.moments import Moments
 from regresso.linalg.refine import refine, solve_error
+from regresso.linalg.threads import blas_for_order
 from regresso.linear.solution import Evidence, Solution, intercepts
 
 # Up to this many cells, refinement takes a fraction of a millisecond, so every fit gets its last digits.
@@ -117,11 +118,7 @@ def _solve(data: Dataset, factor: Factor, penalty: np.ndarray | float) -> Soluti
         constants = intercepts(factor.shift, factor.offset, coef)
     else:
         constants, low = exact.intercept[0], np.vstack([exact.intercept[1], shared.expand(exact.coef[1])])
-    unit = factor.R / norms[factor.basis]
-    gradient = (
-        unit.T @ (factor.qty - factor.R @ b) if gradient is None else gradient / norms[factor.basis, None]
-    )
-    slope = np.abs(gradient).max(initial=0.0) / np.abs(unit.T @ factor.qty).max(initial=1e-300)
+    slope = _relative_gradient(factor, b, gradient) if in_range else None
     squares = None if exact is None or np.any(penalty) else exact.squares
     reason = "the scaled condition is about {:.2g}" if factor.method == "cholesky" else _QR_REASON
     solver = factor.method + (" with refinement" if steps else "")
@@ -129,6 +126,17 @@ def _solve(data: Dataset, factor: Factor, penalty: np.ndarray | float) -> Soluti
         solver, reason.format(factor.condition), factor.rank, factor.condition, error, slope, iterations=steps
     )
     return Solution(coef, constants + 0.0, evidence, shared.groups, low=low, squares=squares)
+
+
+def _relative_gradient(factor: Factor, b: np.ndarray, gradient: np.ndarray | None) -> float:
+    """The largest scaled gradient at `b`, over that at zero. Without the rows' own, the factor's serves."""
+    R, lengths = factor.R, factor.norms[factor.basis, None]
+    with blas_for_order(factor.rank):
+        gradient = R.T @ (factor.qty - R @ b) if gradient is None else gradient
+        return float(
+            np.abs(gradient / lengths).max(initial=0.0)
+            / np.abs(R.T @ factor.qty / lengths).max(initial=1e-300)
+        )
 
 
 _QR_REASON = "the cross products could not decide the rank; the scaled condition is about {:.2g}"

@@ -6,7 +6,6 @@ Fellner-Schall steps (Wood and Fasiolo 2017), repeated on a diagonal stand-in th
 """
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -15,7 +14,7 @@ from scipy.linalg import lapack
 
 from regresso.linalg.factor import solve_upper
 from regresso.linalg.moments import Moments
-from regresso.linalg.threads import parallel_map, serial_blas
+from regresso.linalg.threads import blas_for_order, parallel_map, serial_blas
 from regresso.linear.pooling import pooled_variances
 
 # A mode's prior may be this many times wider than its data; more would drown in the rounding of the moments.
@@ -23,7 +22,6 @@ DIFFUSE = 1e11
 # A mode that would take less than this share of a degree of freedom stays out of the factorisation.
 NEGLIGIBLE = 0.02
 INNER_STEPS = 4
-THREADED_MODES = 700
 
 
 @dataclass
@@ -127,7 +125,7 @@ class Smoother:
             system *= self._deviation
             system *= self._deviation[:, None]
             system.flat[:: len(system) + 1] += 1.0
-            with self._threads():
+            with blas_for_order(self.size):
                 self._R, failed = lapack.dpotrf(system.T, overwrite_a=True) if system.size else (system, 0)
             v = np.minimum(v, (v * self._diagonal).max(initial=0.0) / 10 / self._diagonal)
         self._inverse: np.ndarray | None = None
@@ -139,9 +137,6 @@ class Smoother:
         left = max(self._squares - self._right @ self._mean, 1e-14 * self._squares, 1e-300)
         self.noise = left / self.dof
         self.deviance = self.dof * np.log(self.noise) + 2 * np.log(self._R.diagonal()).sum()
-
-    def _threads(self) -> nullcontext:
-        return nullcontext() if len(self._active) > THREADED_MODES else serial_blas()  # type: ignore[return-value]
 
     def _posterior_mean(self, right: np.ndarray) -> np.ndarray:
         mean = np.zeros(len(self.gram))
@@ -158,7 +153,7 @@ class Smoother:
     def _root(self) -> np.ndarray:
         """`root @ root.T` is the posterior covariance of the active modes, relative to their prior's."""
         if self._inverse is None:
-            with self._threads():
+            with blas_for_order(self.size):
                 self._inverse = lapack.dtrtri(self._R)[0] if self._R.size else self._R
         return self._inverse
 
