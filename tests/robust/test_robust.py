@@ -100,6 +100,17 @@ def test_huber_on_very_many_sparse_columns():
     assert_huber_optimal(X, y, np.ones(9000), model.coef_, model.intercept_, model.scale_, model.coef_)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_huber_is_least_absolute_error_when_most_rows_fit_exactly(seed):
+    X, y, rng = problem(seed, 250, 2)
+    data = Dataset(np.column_stack([X, np.eye(300)[rng.integers(0, 300, 250)]]), y)
+    fit, least = huber(data, ridge=1e-4), quantile_regression(data, ridge=1e-4 / (4 * 1.35))
+    assert fit.solution.evidence.converged
+    # Absolute error is flat along many directions here, so the objective decides.
+    ours, best = (2.7 * np.abs(f.residuals).sum() + 1e-4 * np.sum(f.solution.coef**2) for f in (fit, least))
+    assert ours == pytest.approx(best, rel=1e-10)
+
+
 def test_huber_on_very_wide_data():
     X, y, rng = problem(3, 40, 3100)
     weights = rng.integers(0, 4, 40).astype(float)

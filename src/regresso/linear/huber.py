@@ -28,6 +28,8 @@ TOLERANCE = 1e-8
 LEAST_SCALE = 1e-12
 # Past this many columns, Newton steps come from conjugate gradients.
 MOST_FACTORED = 3000
+# The scale may shrink only once the fit is within this share of it from the best fit at that scale.
+CAUGHT_UP = 0.02
 MAX_ITER = 100
 
 
@@ -72,7 +74,9 @@ class _Newton:
             push = (weighted @ psi - self.weight) / 2
             step = solve(pull)
             change = (push - coupling @ step) / stiffness
-            least = max(shrink * self.scale, LEAST_SCALE * magnitude) - self.scale
+            # A scale that shrank before the fit had caught up would leave it among the loss's kinks.
+            behind = pull @ step > CAUGHT_UP**2 * self.weight * self.scale
+            least = max((1.0 if behind else shrink) * self.scale, LEAST_SCALE * magnitude) - self.scale
             clipped, change = change < least, min(max(change, least), 9 * self.scale)
             step = step - change * along
             gain = max(float(pull @ step + push * change), 0.0)
@@ -87,7 +91,7 @@ class _Newton:
             if done:
                 return True
             self.damping = max(self.damping / 30, 1e-10) if share > 0.7 else min(self.damping * 5, 1.0)
-            shrink = max(shrink / 3, 1e-3) if clipped and share == 1 else 0.1
+            shrink = max(shrink / 3, 1e-3) if clipped and share == 1 and not behind else 0.1
             moved = moved if share == 1 else np.inf
             if self.scale < 1e-3 * fresh_at:  # The updates' rounding is no longer small beside the scale.
                 self.residuals, fresh_at = self.targets - self.matrix.fitted(self.z), self.scale
