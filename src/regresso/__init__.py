@@ -37,6 +37,14 @@ _HOMES = {
     "ConstrainedRegression": "estimators.constrained",
     "HuberRegressor": "estimators.robust",
     "QuantileRegressor": "estimators.robust",
+    "KNeighborsRegressor": "estimators.neighbours",
+    "KernelRegressor": "estimators.local",
+    "LocalRegressor": "estimators.local",
+    "lowess": "local.lowess",
+    "TreeRegressor": "estimators.trees",
+    "ForestRegressor": "estimators.trees",
+    "GaussianMixtureRegressor": "estimators.mixture",
+    "BlendRegressor": "estimators.blend",
 }
 __all__ = sorted(_HOMES)
 

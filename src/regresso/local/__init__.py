@@ -1,0 +1,1 @@
+"""Predictions from nearby rows: neighbours, kernel smoothers, lowess and Gaussian mixtures."""

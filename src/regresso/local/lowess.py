@@ -1,0 +1,92 @@
+"""Cleveland's robust locally weighted regression, computed exactly at every point."""
+
+from typing import Any
+
+import numpy as np
+
+from regresso.checks import check_number
+from regresso.errors import DataError
+from regresso.linalg.design import DenseDesign
+from regresso.linalg.threads import map_pieces
+from regresso.local.robustness import bisquare_weights
+
+PIECE = 16_384  # Fixed, so that rounding does not depend on the number of threads.
+
+
+def _column(values: Any, name: str) -> np.ndarray:
+    try:
+        column = np.asarray(values)
+        if column.dtype.kind in "mM" and column.size:
+            column = (column - np.nanmin(column)) / np.timedelta64(1, np.datetime_data(column.dtype)[0])
+        column = np.where(
+            np.ma.getmask(values),
+            np.nan,
+            column.astype(np.float64, casting="same_kind" if column.dtype.kind == "c" else "unsafe"),
+        )
+    except (TypeError, ValueError) as error:
+        raise DataError(f"`{name}` must hold real numbers: {error}.") from error
+    if not column.size or column.shape not in ((column.size,), (column.size, 1)):
+        raise DataError(f"`{name}` must be one column of numbers; it has shape {column.shape}.")
+    DenseDesign(column.reshape(-1, 1)).require_finite(name)
+    return column.ravel()
+
+
+class _Windows:
+    """For each query, the rows of the sorted `x` that lie within the distance of its `size` nearest."""
+
+    def __init__(self, x: np.ndarray, queries: np.ndarray, size: int) -> None:
+        self.x, self.queries = x, queries
+        size = min(size, len(x))
+        self.starts = np.searchsorted(x[: len(x) - size] / 2 + x[size:] / 2, queries)
+        self.stops = self.starts + size
+        self.radii = np.maximum(queries - x[self.starts], x[self.stops - 1] - queries)
+        # Rows tied at a window's edge have no weight, unless they are the whole window.
+        tied = self.radii == 0
+        self.starts[tied], self.stops[tied] = (
+            np.searchsorted(x, queries[tied], side) for side in ("left", "right")
+        )
+
+    def smooth(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        from regresso.local.lowess_kernels import smooth
+
+        out = np.empty(len(self.queries))
+        each = self.queries, self.starts, self.stops, self.radii, out
+
+        def fill(numbers: slice) -> None:
+            smooth(
+                self.x, y, weights, *(array[numbers.start * PIECE : numbers.stop * PIECE] for array in each)
+            )
+
+        map_pieces(fill, -(-len(out) // PIECE), 1, 100 * PIECE)
+        return out
+
+
+def lowess(x: Any, y: Any, frac: float = 2 / 3, iterations: int = 3) -> np.ndarray:
+    """The smoothed values of `y`, in the order given.
+
+    Each comes from a line through the nearest share `frac` of the points, with tricube weights.
+    `iterations` robust rounds then discount the points with large residuals.
+    """
+    check_number("frac", frac, 0.0, 1.0)
+    check_number("iterations", iterations, whole=True)
+    x, y = _column(x, "x"), _column(y, "y")
+    if len(x) != len(y):
+        raise DataError(f"`x` and `y` must be equally long; they have {len(x):,} and {len(y):,} values.")
+    order = np.argsort(x)
+    x, y, level = x[order], y[order], np.median(y)
+    is_new = np.r_[True, x[1:] != x[:-1]]
+    queries, members, centred = x[is_new], np.cumsum(is_new) - 1, y - level
+    size = max(2, int(frac * len(x) + 1e-10))
+    windows = _Windows(x, queries, size)
+    fitted = windows.smooth(centred, np.ones(len(x)))
+    for _ in range(iterations):
+        weights = bisquare_weights(centred - fitted[members], y)
+        previous, fitted = fitted, windows.smooth(centred, weights)
+        if (empty := np.isnan(fitted)).any():
+            # An outlier can discredit its whole window. Reach past it, to the nearest rows that still count.
+            kept = weights > 0
+            wider = _Windows(x[kept], queries[empty], max(size, 4)).smooth(centred[kept], weights[kept])
+            fitted[empty] = np.where(np.isnan(wider), previous[empty], wider)
+    result = np.empty(len(x))
+    result[order] = fitted[members] + level
+    return result

@@ -1,0 +1,190 @@
+"""Regression on the nearest rows."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from regresso.errors import DataError
+from regresso.linalg.design import as_design
+from regresso.linalg.rows import some_rows, targets_and_weights
+from regresso.local.points import Points
+from regresso.local.search import Search, as_rows, minkowski_search
+from regresso.records import Record, require
+
+Weighting = str | Callable[[np.ndarray], np.ndarray]
+
+WEIGHTINGS = ("uniform", "distance")
+COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50, 70, 100)
+TUNING_ROWS = 4_000
+TIE = 1e-11  # Distances this close, relatively, are equal but for rounding.
+
+
+class Averager:
+    """Averages `y`, which has a column per target, over each query's nearest rows.
+
+    Rows that tie for the last place share it equally. Weights count in the average, not in the ranking.
+    """
+
+    def __init__(
+        self, X: Any, y: np.ndarray, weights: np.ndarray, search: Callable[[Any], Search] = minkowski_search
+    ) -> None:
+        self.X, self.y, self.weights, self.points = X, y, weights, Points.of(X)
+        self.search = search(self.points.X)
+        self.counts, self.masses = self.points.totals(np.ones(len(y))), self.points.totals(weights)
+        self.sums = self.points.totals(weights[:, None] * y)
+
+    def _average(
+        self,
+        distances: np.ndarray,
+        found: np.ndarray,
+        k: int,
+        weighting: Weighting,
+        left_out: np.ndarray | None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The averages, and which of them may lack a row that ties for the last place."""
+        if left_out is None and len(self.points) == len(self.y) and found.shape[1] > k:
+            is_open = distances[:, k] <= distances[:, k - 1] * (1 + TIE)
+            if found.shape[1] == k + 1 < len(self.y):  # The usual case; ties come back with more rows.
+                found, distances = found[:, :k], distances[:, :k]
+                return _mean(
+                    np.ones(found.shape), distances, self.masses[found], self.sums[found], weighting
+                ), is_open
+        counts, masses, sums = self.counts[found], self.masses[found], self.sums[found]
+        if left_out is not None:
+            queries, places = np.nonzero(found == self.points.members[left_out, None])
+            own = left_out[queries]
+            counts[queries, places] -= 1
+            masses[queries, places] -= self.weights[own]
+            sums[queries, places] -= self.weights[own, None] * self.y[own]
+        last = np.take_along_axis(distances, (counts.cumsum(axis=1) >= k).argmax(axis=1)[:, None], axis=1)
+        inside = distances < last * (1 - TIE)
+        tied = ~inside & (distances <= last * (1 + TIE))
+        share = (k - (counts * inside).sum(axis=1)) / (counts * tied).sum(axis=1)
+        shares = (inside + tied * share[:, None]) * (counts > 0)
+        return _mean(shares, distances, masses, sums, weighting), tied[:, -1] & (
+            found.shape[1] < len(self.points)
+        )
+
+    def averages(
+        self, queries: Any, settings: Sequence[tuple[int, Weighting]], left_out: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The predictions under each setting of the count and weighting; `left_out` names a row for each query."""
+        out = np.empty((len(settings), queries.shape[0], self.y.shape[1]))
+        enough = max(k for k, _ in settings) + 1 + (left_out is not None)
+
+        def fill(chosen: np.ndarray, count: int = enough) -> None:
+            distances, found = self.search.nearest(queries[chosen], min(count, len(self.points)))
+            own, unsettled = None if left_out is None else left_out[chosen], np.zeros(len(chosen), dtype=bool)
+            for at, (k, weighting) in enumerate(settings):
+                out[at, chosen], is_open = self._average(distances, found, k, weighting, own)
+                unsettled |= is_open
+            again, size = chosen[unsettled], max(1, 2**16 // count)
+            for start in range(0, len(again), size):
+                fill(again[start : start + size], 3 * count)
+
+        self.search.each(fill, queries, enough)
+        return out
+
+    def leave_one_out(self, k: int, weighting: Weighting) -> np.ndarray:
+        if len(self.y) < 2:
+            raise DataError("Leaving one row out needs two rows, and there is one.")
+        return self.averages(self.X, [(min(k, len(self.y) - 1), weighting)], np.arange(len(self.y)))[0]
+
+    def tuned(
+        self, counts: Sequence[int], weightings: Sequence[Weighting], seed: int
+    ) -> tuple[int, Weighting]:
+        """The count and weighting with the least leave-one-out error."""
+        settings = [(k, weighting) for weighting in weightings for k in counts if k < len(self.y)]
+        if not settings:
+            return len(self.y), weightings[0]
+        rows = some_rows(self.weights, TUNING_ROWS, seed)
+        errors = self.averages(self.X[rows], settings, rows) - self.y[rows]
+        errors /= np.abs(errors).max() or 1.0
+        return settings[int(((errors**2).sum(axis=2) @ self.weights[rows]).argmin())]
+
+
+def _mean(
+    shares: np.ndarray, distances: np.ndarray, masses: np.ndarray, sums: np.ndarray, weighting: Weighting
+) -> np.ndarray:
+    if callable(weighting):
+        shares = np.where(shares > 0, weighting(distances), 0.0) * shares
+    elif weighting == "distance":
+        # Relative to the nearest, weights cannot overflow; and a query that meets a row takes that row alone.
+        nearest = np.where(shares > 0, distances, np.inf).min(axis=1, keepdims=True)
+        shares = shares * np.divide(
+            nearest, distances, out=np.ones(distances.shape), where=distances > nearest
+        )
+    return np.einsum("qk,qkt->qt", shares, sums) / np.einsum("qk,qk->q", shares, masses)[:, None]
+
+
+class Neighbours(Record, frozen=True, tag="neighbours"):
+    """The mean of the `k` training rows nearest by Euclidean distance. `rows` holds them all, one after another."""
+
+    rows: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    k: int
+    weighting: str
+
+    def __post_init__(self) -> None:
+        require_rows(self.rows, self.y, self.weights)
+        require(
+            1 <= self.k <= len(self.y) and self.weighting in WEIGHTINGS, "the neighbours' settings are wrong"
+        )
+
+    @cached_property
+    def averager(self) -> Averager:
+        return Averager(self.rows.reshape(len(self.y), -1), self.y[:, None], self.weights)
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        queries = checked_queries(X, self.averager.X.shape[1])
+        return self.averager.averages(queries, [(self.k, self.weighting)])[0, :, 0]
+
+    def leave_one_out(self) -> np.ndarray:
+        """For each training row of positive weight, the prediction from all the others."""
+        return self.averager.leave_one_out(self.k, self.weighting)[:, 0]
+
+
+def require_rows(rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
+    require(
+        y.ndim == rows.ndim == 1 and len(y) and len(rows) and not len(rows) % len(y), "the rows are cut short"
+    )
+    require(weights.shape == y.shape and (weights > 0).all(), "there is not one positive weight per row")
+
+
+def checked_queries(X: Any, n_columns: int) -> Any:
+    if X.ndim != 2 or X.shape[1] != n_columns:
+        raise DataError(f"X has shape {X.shape}, but the model was fitted to {n_columns} columns.")
+    as_design(X).require_finite()
+    return as_rows(X)
+
+
+def training_rows(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, ...]:
+    """Checked float64 copies of the rows of positive weight."""
+    y, weights = targets_and_weights(X, y, weights)
+    kept = np.flatnonzero(weights)
+    return checked_queries(X, X.shape[1])[kept], y[kept], weights[kept]
+
+
+def fit_neighbours(
+    X: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray | None = None,
+    seed: int = 0,
+    *,
+    k: int | None = None,
+    weighting: str | None = None,
+) -> Neighbours:
+    """Leave-one-out chooses whichever of `k` and `weighting` is not given. Columns are taken as they are scaled."""
+    X, y, weights = training_rows(X, y, weights)
+    averager = Averager(X, y[:, None], weights)
+    if k is None or weighting is None:
+        k, chosen = averager.tuned(
+            COUNTS if k is None else [k], [weighting] if weighting else WEIGHTINGS, seed
+        )
+        weighting = str(chosen)
+    model = Neighbours(X.ravel(), y, weights, k, weighting)
+    vars(model)["averager"] = averager
+    return model

@@ -1,0 +1,55 @@
+"""Rows that coincide, merged: ties then cost nothing, and cannot depend on the order of the rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+
+def _hashes(values: np.ndarray, salts: np.ndarray) -> np.ndarray:
+    bits = (values + 0.0).view(np.uint64)  # Adding zero turns -0.0 into 0.0.
+    bits ^= bits >> np.uint64(32)
+    bits *= salts
+    bits ^= bits >> np.uint64(29)
+    return bits
+
+
+def merge_rows(X: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """A row for each distinct point, and each row's point; None if no two rows are alike."""
+    salts = np.random.default_rng(0).integers(2**63, size=X.shape[1], dtype=np.uint64) | np.uint64(1)
+    if sparse.issparse(X):
+        running = np.r_[np.uint64(0), np.cumsum(_hashes(X.data, salts[X.indices]))]
+        keys = np.diff(running[X.indptr])
+    else:
+        step = max(1, 2**15 // X.shape[1])
+        keys = np.concatenate([_hashes(X[at : at + step], salts) @ salts for at in range(0, len(X), step)])
+    if np.diff(np.sort(keys)).all():
+        return None
+    _, firsts, members = np.unique(keys, return_index=True, return_inverse=True)
+    repeats = np.flatnonzero(firsts[members] != np.arange(len(keys)))
+    collided = repeats[np.asarray((X[repeats] != X[firsts[members[repeats]]]).sum(axis=1)) > 0]
+    members[collided] = len(firsts) + np.arange(len(collided))
+    return np.r_[firsts, collided], members
+
+
+@dataclass(frozen=True)
+class Points:
+    """The distinct rows of a table, and for each training row the number of its point."""
+
+    X: Any
+    members: np.ndarray
+
+    @classmethod
+    def of(cls, X: Any) -> "Points":
+        merged = merge_rows(X)
+        return cls(X, np.arange(X.shape[0])) if merged is None else cls(X[merged[0]], merged[1])
+
+    def __len__(self) -> int:
+        return int(self.X.shape[0])
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """The sums of the rows of `values` at each point."""
+        if values.ndim == 2:
+            return np.column_stack([self.totals(column) for column in values.T])
+        return np.bincount(self.members, values, len(self))

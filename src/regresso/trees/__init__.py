@@ -1,0 +1,1 @@
+"""Regression trees, forests and boosting, grown on histograms."""

@@ -1,0 +1,46 @@
+"""What stops a tree growing, and the targets that it grows on."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from regresso.linalg.rows import centres_and_scales, targets_and_weights
+
+
+@dataclass(frozen=True)
+class Limits:
+    """`tries` columns are drawn for each split, or all. `min_gain` is a fall in the mean squared error.
+
+    `level_prior` is the number of rows' worth of the node's mean that is added to each level before ordering them.
+    """
+
+    max_depth: int | None = None
+    max_leaves: int | None = None
+    min_leaf: int = 1
+    min_split: int = 2
+    min_weight_share: float = 0.0
+    min_gain: float = 0.0
+    tries: int | None = None
+    level_prior: float = 0.0
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The target is `centre + scale * values`. The largest weight is 1, so no square overflows."""
+
+    values: np.ndarray
+    weights: np.ndarray
+    centre: float
+    scale: float
+
+    @classmethod
+    def of(cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> "Targets":
+        y, weights = targets_and_weights(X, y, weights)
+        weights /= weights.max()
+        (centre,), (scale,) = centres_and_scales(y[:, None], weights)
+        # A centre among the targets and a power of two keep round numbers round.
+        centre, scale = y[np.abs(y - centre).argmin()], 2.0 ** np.round(np.log2(scale))
+        return cls((y - centre) / scale, weights, float(centre), float(scale))
+
+    def rescaled(self, limits: Limits) -> Limits:
+        return replace(limits, min_gain=limits.min_gain / self.scale / self.scale)

@@ -1,0 +1,125 @@
+"""Fitted trees as flat arrays, which is how they are stored and how they predict."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from regresso.errors import DataError
+from regresso.linalg.threads import map_pieces
+from regresso.records import Record, require
+from regresso.trees.binning import refuse_infinity
+
+LEAF, MISSING_RIGHT, BY_LEVEL = -1, 1, 2
+LARGEST = float(np.finfo(np.float64).max)  # The threshold that parts missing values from all others.
+NO_SKIP = np.zeros((0, 0), dtype=np.uint8)
+PIECE_CELLS = 131_072
+
+
+def _are_whole(values: np.ndarray, least: float, below: float) -> bool:
+    in_range = values.ndim == 1 and (not len(values) or (least <= values.min() and values.max() < below))
+    return bool(in_range and (values.dtype.kind in "iu" or (values == np.floor(values)).all()))
+
+
+class Nodes(Record, frozen=True):
+    """Trees of `sizes` nodes each, listed breadth first: a tree's k-th split leads to its nodes 2k + 1 and 2k + 2.
+
+    `splits` holds LEAF, or 4 times a column plus the flags. `values` holds a leaf's value, or the largest number
+    that goes left, or a place in `levels`, where a count is followed by the sorted codes that go left.
+    """
+
+    n_columns: int
+    sizes: np.ndarray
+    splits: np.ndarray
+    values: np.ndarray
+    levels: np.ndarray
+
+    def __post_init__(self) -> None:
+        total = self.splits.size
+        require(0 < self.n_columns < 2**28 and 0 < total < 2**31, "the trees have an impossible size")
+        require(_are_whole(self.splits, LEAF, 4 * self.n_columns), "a split names no column")
+        require(self.values.shape == (total,), "the trees have the wrong number of values")
+        require(
+            _are_whole(self.sizes, 1, total + 1) and self.sizes.sum() == total, "the trees' sizes are wrong"
+        )
+        require(_are_whole(self.levels, 0, 2**31), "a level's code is not a whole number")
+        is_split = self.links[:, 0] >= 0
+        require(
+            (2 * np.add.reduceat(is_split, self.roots, dtype=np.int64) + 1 == self.sizes).all()
+            and (self.links[:, 1] > np.arange(total, dtype=np.int32))[is_split].all(),
+            "the nodes do not form trees",
+        )
+        places = self.values[self.by_level]
+        require(_are_whole(places, 0, len(self.levels)), "a split has no list of levels")
+        require(
+            (places + self.levels[places.astype(int)] < len(self.levels)).all(),
+            "a list of levels is cut short",
+        )
+
+    @cached_property
+    def roots(self) -> np.ndarray:
+        return (np.cumsum(self.sizes) - self.sizes).astype(np.int64)
+
+    @cached_property
+    def links(self) -> np.ndarray:
+        """Each node's split and left child."""
+        links = np.empty((len(self.splits), 2), dtype=np.int32)
+        links[:, 0] = self.splits
+        trees = np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes.astype(np.int64))
+        links[:, 1] = 2 * np.cumsum(self.splits >= 0, dtype=np.int32) - 1 + trees
+        return links
+
+    @cached_property
+    def by_level(self) -> np.ndarray:
+        return np.flatnonzero((self.links[:, 0] >= 0) & (self.links[:, 0] & BY_LEVEL > 0))
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        return self.levels.astype(np.int32)
+
+    def listed(self, node: int) -> np.ndarray:
+        """The codes that go left at a split by level."""
+        at = int(self.values[node])
+        return self.codes[at + 1 : at + 1 + self.codes[at]]
+
+    def walk(self, X: np.ndarray, in_bag: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The sum of the trees' values for each row, and its node in the last tree.
+
+        `in_bag` has a row of packed bits for each tree, which marks the rows that it leaves out of the sum.
+        """
+        from regresso.trees.walk_kernels import walk
+
+        if X.ndim != 2 or X.shape[1] != self.n_columns:
+            raise DataError(f"X has shape {X.shape}, but the trees were grown on {self.n_columns} columns.")
+        total, leaves = np.zeros(len(X)), np.empty(len(X), dtype=np.uint32)
+        trees = self.links, self.values, self.roots, self.codes
+
+        def fill(rows: slice) -> None:
+            block, skip = np.require(X[rows], np.float64, "CW"), NO_SKIP
+            if not (is_finite := bool(np.isfinite(block).all())):
+                refuse_infinity(block)
+            if in_bag is not None:
+                bits = np.unpackbits(in_bag[:, rows.start // 8 : rows.stop // 8 + 1], axis=1)
+                skip = np.ascontiguousarray(bits[:, rows.start % 8 :])
+            walk(block, *trees, skip, is_finite and not len(self.by_level), total[rows], leaves[rows])
+
+        map_pieces(fill, len(X), max(256, PIECE_CELLS // self.n_columns), 20 * len(self.sizes))
+        return total, leaves
+
+
+Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]  # The splits, values and levels of one tree.
+
+
+def join(n_columns: int, trees: Sequence[Arrays]) -> Nodes:
+    splits, values, levels = (np.concatenate(part) for part in zip(*trees))
+    sizes = np.array([len(tree[0]) for tree in trees])
+    if len(levels):
+        lengths = np.array([len(tree[2]) for tree in trees])
+        by_level = (splits >= 0) & (splits & BY_LEVEL > 0)
+        values[by_level] += np.repeat(np.cumsum(lengths) - lengths, sizes)[by_level]
+    return Nodes(n_columns, sizes, splits, values, levels)
+
+
+def shares(gains: np.ndarray) -> np.ndarray:
+    """Importances: each column's share of the squared error that the splits removed."""
+    return gains / (gains.sum() or 1.0)

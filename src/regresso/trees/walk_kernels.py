@@ -1,0 +1,68 @@
+"""The loop that takes rows down trees."""
+
+from typing import Any
+
+import numpy as np
+
+from regresso.linalg.jit import kernel
+
+U = np.uint64
+BATCH = 256
+
+
+@kernel(_nrt=False)
+def _is_listed(levels: Any, at: int, code: float) -> bool:
+    """Whether `code` is in the sorted list that follows its own length at `levels[at]`."""
+    size = levels[at]
+    at += 1
+    while size > 1:
+        half = size >> 1
+        at += half * (levels[U(at + half)] <= code)
+        size -= half
+    return size == 1 and levels[U(at)] == code
+
+
+@kernel
+def walk(
+    X: Any,
+    links: Any,
+    values: Any,
+    roots: Any,
+    levels: Any,
+    skip: Any,
+    is_plain: bool,
+    total: Any,
+    leaves: Any,
+) -> None:
+    """Add each tree's value to `total`, but for the rows that its row of `skip` marks; keep the last `leaves`.
+
+    `links` holds each node's split and left child. A batch of rows moves down a level at a time, without
+    branching, so that the processor overlaps their loads. `is_plain` promises no level and no missing value.
+    """
+    active, places = np.empty(BATCH, np.uint32), np.empty(BATCH, np.uint32)
+    for tree in range(len(roots)):
+        root, skips = roots[tree], len(skip) > 0
+        for start in range(0, len(X), BATCH):
+            count, stop = U(0), min(start + BATCH, len(X))
+            for row in range(U(start), U(stop)):
+                active[count], places[count], leaves[row] = row, root, root
+                count += U(not (skips and skip[tree, row]))
+            if links[root, 0] < 0:
+                count = U(0)
+            while count:
+                moving = U(0)
+                for i in range(count):
+                    row, node = active[i], places[i]
+                    split = links[node, 0]
+                    x = X[row, U(split >> 2)]
+                    right = x > values[node]
+                    if not is_plain:
+                        if split & 2:
+                            right = not _is_listed(levels, int(values[node]), x)
+                        right = bool(split & 1) if x != x else right
+                    child = np.uint32(links[node, 1] + right)
+                    active[moving], places[moving], leaves[row] = row, child, child
+                    moving += U(links[child, 0] >= 0)
+                count = moving
+            for row in range(U(start), U(stop)):
+                total[row] += values[leaves[row]] * (not (skips and skip[tree, row]))
