@@ -1,10 +1,57 @@
-"""A model as SQL, Python or a workbook."""
+"""A model as SQL, Python or a workbook. `recipe` describes the arithmetic once, and each form spells it out."""
 
 import os
 
-from regresso.errors import RegressoError
+import numpy as np
+
+from regresso.errors import RegressoError, suggest
+from regresso.export.recipe import recipe
+from regresso.files import replacing
+from regresso.model.additive import Additive
 from regresso.model.contents import Contents
+from regresso.model.schema import Known
+
+FORMS = ("sql", "python", "excel")
 
 
 def export(contents: Contents, to: str, path: str | os.PathLike[str] | None, table: str) -> str | None:
-    raise RegressoError(f"Export to `{to}` is not available yet.")
+    """Write the model to `path` or, without one, return it as text."""
+    predictor = contents.predictor
+    if to not in FORMS:
+        raise RegressoError(f"There is no export to `{to}`. {suggest(str(to), FORMS)}")
+    if not isinstance(predictor, Additive):
+        raise RegressoError(
+            f"The {contents.family} model is not a sum of terms, so it cannot be exported. "
+            "Fit the automatic model, a formula, or the linear, ridge or lasso model."
+        )
+    used = set(predictor.columns())
+    columns = [column for column in contents.columns if column.name in used]
+    root = recipe(predictor, {column.name: column for column in columns})
+    if to == "excel":
+        from regresso.export.excel import to_excel
+
+        if path is None:
+            raise RegressoError("A workbook needs a file. Give a path, as in `--out model.xlsx`.")
+        example = {column.name: _example(column) for column in columns}
+        expected = predictor.predict({name: np.array([value]) for name, value in example.items()}, 1)
+        written = to_excel(root, columns, list(example.values()), float(expected[0]))
+    else:
+        from regresso.export.python import to_python
+        from regresso.export.sql import to_sql
+
+        text = to_sql(root, columns, table) if to == "sql" else to_python(root, columns, contents.target.name)
+        if path is None:
+            return text
+        written = text.encode()
+    with replacing(path) as stream:
+        stream.write(written)
+    return None
+
+
+def _example(column: Known) -> float:
+    """The first level, or a round number near the middle of the range."""
+    if not column.range:
+        return 0.0 if column.levels else np.nan
+    low, high = column.range
+    digits = 0 if column.type.kind == "date" else 1 - int(np.floor(np.log10(high - low or 1.0)))
+    return round(low / 2 + high / 2, digits) + 0.0

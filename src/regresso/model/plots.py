@@ -4,21 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from regresso.errors import RegressoError
+from regresso.errors import RegressoError, printable
 from regresso.model.contents import Contents
-from regresso.model.views import axes_of, axis, effect_curve, on_grid
+from regresso.model.views import CurveView, LevelsView, MapView, as_dates, effect_scale, leading_views
 from regresso.validation.curves import Curve
 
 MOST_PANELS = 12
-MOST_LEVELS = 20
 BLUE, ORANGE = "#1f5fa8", "#d9730d"
 
 
 def _text(label: object) -> str:
     """Dollar signs would start Matplotlib's mathematics."""
-    return str(label).replace("$", r"\$")
+    return printable(str(label)).replace("$", r"\$")
 
 
 def _panels(count: int) -> tuple[Figure, list[Axes]]:
@@ -31,51 +32,51 @@ def _panels(count: int) -> tuple[Figure, list[Axes]]:
     return figure, panels
 
 
-def _draw_curve(panel: Axes, contents: Contents, name: str) -> None:
-    curve = effect_curve(contents, name, 0.95)
-    if isinstance(curve["value"], list):
-        order = np.argsort(curve["effect"])
-        order = (
-            order
-            if len(order) <= MOST_LEVELS
-            else np.append(order[: MOST_LEVELS // 2], order[-MOST_LEVELS // 2 :])
-        )
-        reach = np.nan_to_num(curve["upper"] - curve["effect"])[order]
-        panel.errorbar(
-            curve["effect"][order], np.arange(len(order)), xerr=reach, fmt="o", color=BLUE, markersize=4
-        )
-        panel.set_yticks(np.arange(len(order)), [_text(curve["value"][at][:24]) for at in order], fontsize=8)
-        panel.axvline(0, color="0.8", zorder=0)
-        return
-    panel.fill_between(curve["value"], curve["lower"], curve["upper"], color=BLUE, alpha=0.2, linewidth=0)
-    panel.plot(curve["value"], curve["effect"], color=BLUE)
+def _placed(side: Axis, values: np.ndarray, is_date: bool) -> np.ndarray:
+    if not is_date:
+        return values
+    side.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+    side.set_major_formatter(ConciseDateFormatter(locator))
+    return as_dates(values)
+
+
+def _draw_levels(panel: Axes, view: LevelsView) -> None:
+    places = np.arange(len(view.labels))
+    panel.hlines(places, view.lower, view.upper, color=BLUE)
+    panel.plot(view.effect, places, "o", color=BLUE, markersize=4)
+    panel.set_yticks(places, [_text(label[:24]) for label in view.labels], fontsize=8)
+    panel.set_ylim(len(places) - 0.5, -0.5)
+    panel.axvline(0, color="0.8", zorder=0)
+    if view.total > len(places):
+        panel.set_xlabel(f"{len(places)} of {view.total:,} levels")
+
+
+def _draw_curve(panel: Axes, view: CurveView) -> None:
+    at = _placed(panel.xaxis, view.at, view.is_date)
+    panel.fill_between(at, view.lower, view.upper, color=BLUE, alpha=0.2, linewidth=0)
+    panel.plot(at, view.effect, color=BLUE)
     panel.axhline(0, color="0.8", zorder=0)
-    if curve["value"].dtype.kind == "M":
-        panel.tick_params(axis="x", labelrotation=30)
+    if view.data and view.data.rows.any():
+        edges = _placed(panel.xaxis, view.data.bins[0].points, view.is_date)
+        heights = 0.15 * np.append(view.data.rows, 0) / view.data.rows.max()
+        foot = panel.get_xaxis_transform()
+        panel.fill_between(edges, heights, step="post", color="0.88", linewidth=0, zorder=0, transform=foot)
 
 
-def _draw_map(panel: Axes, contents: Contents, name: str) -> None:
-    """The first two arguments; any others are held at their first level or their middle."""
-    effects = contents.predictor.named[name]
-    arguments = axes_of(effects)
-    grids = [axis(contents, factor, argument, 120) for factor, argument in arguments]
-    held = [0 if isinstance(shown, list) else len(at) // 2 for at, shown in grids[2:]]
-    values = on_grid(effects, [at for at, _ in grids[:2]] + [at[[k]] for (at, _), k in zip(grids[2:], held)])
-    places = [np.arange(len(shown)) if isinstance(shown, list) else shown for _, shown in grids[:2]]
-    reach = np.quantile(np.abs(values), 0.99) or 1.0
-    mesh = panel.pcolormesh(
-        *places, values.reshape(values.shape[:2]).T, cmap="RdBu_r", vmin=-reach, vmax=reach, rasterized=True
-    )
+def _draw_map(panel: Axes, view: MapView) -> None:
+    sides = [(panel.xaxis, view.across), (panel.yaxis, view.up)]
+    edges = [_placed(line, side.edges, side.is_date and not side.labels) for line, side in sides]
+    mesh = panel.pcolormesh(*edges, view.values.T, cmap="RdBu_r", vmin=-view.reach, vmax=view.reach)
     panel.figure.colorbar(mesh, ax=panel)
-    for side, place, (_, shown), (_, argument) in zip((panel.xaxis, panel.yaxis), places, grids, arguments):
-        side.set_label_text(_text(argument))
-        if isinstance(shown, list) and len(shown) <= MOST_LEVELS:
-            side.set_ticks(place, [_text(label[:12]) for label in shown], fontsize=8)
-    if places[0].dtype.kind != "f":
-        panel.tick_params(axis="x", labelrotation=30)
-    for (_, argument), (_, shown), k in zip(arguments[2:], grids[2:], held):
-        at = f"{shown[k]:.3g}" if isinstance(shown[k], float) else shown[k]
-        panel.set_xlabel(f"{panel.get_xlabel()}, at {_text(argument)} = {_text(at)}")
+    panel.set_facecolor("0.85")
+    for line, side in sides:
+        line.set_label_text(_text(side.name))
+        if side.labels:
+            turn = 30 if side is view.across and sum(map(len, side.labels)) > 30 else 0
+            labels = [_text(label[:14]) for label in side.labels]
+            line.set_ticks(side.edges[1:] - 0.5, labels, fontsize=8, rotation=turn)
+    if view.held_at:
+        panel.set_xlabel(f"{panel.get_xlabel()}, at {_text(view.held_at[:60])}")
 
 
 def plot_model(contents: Contents, what: str) -> Figure:
@@ -87,15 +88,19 @@ def plot_model(contents: Contents, what: str) -> Figure:
         return plot_curves(contents.curves)
     if what != "effects":
         raise RegressoError(f"There is no `{what}` plot; choose `effects` or `validation`.")
-    terms = contents.terms[:MOST_PANELS]
-    figure, panels = _panels(len(terms))
-    for panel, term in zip(panels, terms):
-        is_joint = len(axes_of(contents.predictor.named[term.name])) > 1
-        (_draw_map if is_joint else _draw_curve)(panel, contents, term.name)
-        panel.set_title(_text(term.name), loc="left", fontsize=11)
-    figure.suptitle(
-        _text(f"Effects on {contents.predictor.link.describe(contents.target.name)}, with 95% bands")
-    )
+    views = leading_views(contents, MOST_PANELS)
+    figure, panels = _panels(len(views))
+    for panel, view in zip(panels, views):
+        if isinstance(view, CurveView):
+            _draw_curve(panel, view)
+        elif isinstance(view, LevelsView):
+            _draw_levels(panel, view)
+        else:
+            _draw_map(panel, view)
+        panel.set_title(_text(view.name[:48]), loc="left", fontsize=11)
+    bands = "with the middle 80% of rows" if contents.portrait.dependence else "with 95% bands"
+    is_banded = any(not isinstance(view, MapView) and np.isfinite(view.lower).any() for view in views)
+    figure.suptitle(_text(f"Effects on {effect_scale(contents)}" + f", {bands}" * is_banded))
     return figure
 
 

@@ -1,24 +1,301 @@
-"""Summaries of the training data and of the held-out errors, for the report. None of them is a training row."""
+"""Summaries of the training data and of the held-out errors, for the report. None of them is a training row.
 
-from collections.abc import Sequence
+All are taken from a sample of the rows. Bins have round edges, and are fewer where the rows are few.
+Every part is optional, so that a reader must do without any of them.
+"""
 
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from regresso.bases import Levels
 from regresso.model.additive import Additive
 from regresso.model.intervals import Calibrated, HeldOut
-from regresso.model.learned import Exact
+from regresso.model.learned import Exact, TermSummary
 from regresso.model.rows import Rows
 from regresso.model.schema import Known
-from regresso.records import Record
+from regresso.records import Record, require
+from regresso.terms.term import Term
+
+SAMPLE_ROWS = 5000
+RANKING_ROWS = 128
+MOST_TERMS = 16
+MOST_MAP_LEVELS = 12
+MOST_BINS = 256
+DEPENDENCE_ROWS, DEPENDENCE_POINTS, DEPENDENCE_COLUMNS = 200, 20, 12
+STRETCH_ROWS = 30
+ALIKE = 0.9
+
+
+def _is_finite(*arrays: np.ndarray) -> bool:
+    return all(np.isfinite(array).all() for array in arrays)
+
+
+class Bins(Record, frozen=True):
+    """`points` are the edges of bins or, for `levels`, positions among a factor's or a column's levels."""
+
+    points: np.ndarray
+    levels: bool = False
+
+    def __post_init__(self) -> None:
+        points = self.points
+        require(points.ndim == 1 and self.size > 0 and _is_finite(points), "the report's bins are damaged")
+        require((points[1:] > points[:-1]).all(), "the report's bins are out of order")
+        require(
+            (points >= 0).all() and not (points % 1).any() if self.levels else self.size <= MOST_BINS,
+            "the report's bins are out of range",
+        )
+
+    @property
+    def size(self) -> int:
+        return len(self.points) - (not self.levels)
+
+    @property
+    def centres(self) -> np.ndarray:
+        return self.points if self.levels else self.points[1:] / 2 + self.points[:-1] / 2
+
+    def places(self, x: np.ndarray) -> np.ndarray:
+        """Each value's bin, or -1."""
+        places = np.searchsorted(self.points, x, "right") - 1
+        inside = self.points[places] == x if self.levels else x <= self.points[-1]
+        return np.where(inside, np.minimum(places, self.size - 1), -1)
+
+
+class Counts(Record, frozen=True):
+    """Rows in each cell of a grid of one or two dimensions. Missing values and far outliers fall in none.
+
+    For a term with further arguments, `others` holds a usual value of each; the rows are those near the first.
+    """
+
+    bins: tuple[Bins, ...]
+    rows: np.ndarray
+    others: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        shape = tuple(bins.size for bins in self.bins)
+        require(len(shape) in (1, 2) and self.rows.shape == shape, "the report's counts are ragged")
+        require(_is_finite(self.rows) and (self.rows >= 0).all(), "the report's counts are out of range")
+
+    @classmethod
+    def of(
+        cls, bins: Sequence[Bins], columns: Sequence[np.ndarray], others: Sequence[float] = ()
+    ) -> "Counts":
+        places, shape = np.array([b.places(x) for b, x in zip(bins, columns)]), [b.size for b in bins]
+        cells = np.ravel_multi_index(tuple(places[:, (places >= 0).all(axis=0)]), shape)
+        counts = np.bincount(cells, minlength=math.prod(shape)).reshape(shape)
+        return cls(tuple(bins), counts.astype(np.float64), tuple(others))
+
+
+class Profile(Record, frozen=True):
+    """The mean of something, and its 10th and 90th percentiles, at each value of `at`."""
+
+    at: np.ndarray
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def __post_init__(self) -> None:
+        arrays = self.at, self.mean, self.low, self.high
+        require(
+            {a.shape for a in arrays} == {(self.at.size,)} and self.at.size and _is_finite(*arrays),
+            "a profile in the report is damaged",
+        )
+
+
+class Errors(Record, frozen=True):
+    """Of held-out rows, in the target's units. An error is the actual value less the prediction.
+
+    `actual` and `by_prediction` run along the prediction; `sizes` are the 50th and 90th percentiles of |error|.
+    """
+
+    actual: Counts
+    by_prediction: Counts
+    profile: Profile | None = None
+    sizes: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        grids = self.actual.bins + self.by_prediction.bins
+        require(len(grids) == 4 and not any(b.levels for b in grids), "the report's errors are damaged")
 
 
 class Portrait(Record, frozen=True):
-    pass
+    """`coverage` and `dependence` are by term, for the leading ones.
+
+    Only a model that is no sum of terms has `dependence`: how far predictions move from their average when one
+    column is set to each value. `alike` holds groups of columns so correlated that they stand in for each other.
+    """
+
+    sampled: int = 0
+    coverage: dict[str, Counts] = {}  # noqa: RUF012 (msgspec copies it)
+    dependence: dict[str, Profile] = {}  # noqa: RUF012
+    errors: Errors | None = None
+    alike: tuple[tuple[str, ...], ...] = ()
+
+
+def round_step(least: float, choices: Sequence[float] = (1, 2, 2.5, 4, 5, 10)) -> float:
+    """The smallest round number that is at least `least`."""
+    power = 10.0 ** math.floor(math.log10(least))
+    return next((choice * power for choice in choices if choice * power >= least), 10 * power)
+
+
+def even_bins(x: np.ndarray, count: int) -> Bins:
+    """About `count` bins. They stop short of a few far outliers, which would squeeze all else into one."""
+    x = np.sort(x[np.abs(x) < 1e300]).astype(np.float64)
+    if not len(x):
+        return Bins(np.array([0.0, 1.0]))
+    low, high = x[len(x) // 200], x[-1 - len(x) // 200]
+    margin = (high - low) / 4 or np.inf
+    low, high = max(x[0], low - margin), min(x[-1], high + margin)
+    step = round_step(
+        max((high - low) / count, 1e-12 * abs(high), 1e-290) if high > low else abs(high) / 9 or 1
+    )
+    shift = 0.0
+    if step < 10 and not (x[:: len(x) // 100 + 1] % 1).any() and abs(high) < 1e12:
+        step, shift = math.ceil(step), 0.5  # Whole numbers lie inside bins, the same number in each.
+    first, last = math.floor((low + shift) / step), math.floor((high + shift) / step)
+    return Bins(np.array([float(f"{k * step - shift:.15g}") for k in range(first, last + 2)]))
+
+
+def _level_bins(positions: np.ndarray, size: int, most: int) -> Bins:
+    counts = np.bincount(positions[positions >= 0], minlength=size)
+    return Bins(np.sort(np.argsort(-counts, kind="stable")[:most]).astype(np.float64), levels=True)
+
+
+def _resolution(rows: int, dimensions: int) -> int:
+    return int(np.clip(2 * rows**0.5, 6, 48) if dimensions == 1 else np.clip(1.6 * rows ** (1 / 3), 4, 28))
+
+
+def _coverage(term: Term, inputs: Mapping[str, np.ndarray]) -> Counts:
+    bins, columns = [], []
+    for factor in term.factors:
+        for x in (argument.evaluate(inputs) for argument in factor.arguments):
+            if isinstance(basis := factor.basis, Levels):
+                x, size = basis.positions(x), len(basis.values) + basis.missing
+                bins.append(_level_bins(x, size, size if len(term.arguments) == 1 else MOST_MAP_LEVELS))
+            else:
+                bins.append(even_bins(x, _resolution(len(x), len(term.arguments)) if len(bins) < 2 else 8))
+            columns.append(x)
+    usual = [int(Counts.of([b], [x]).rows.argmax()) for b, x in zip(bins[2:], columns[2:])]
+    near = bins[2].places(columns[2]) == usual[0] if usual else slice(None)
+    others = [float(b.centres[at]) for b, at in zip(bins[2:], usual)]
+    return Counts.of(bins[:2], [x[near] for x in columns[:2]], others)
+
+
+def _moved(predictor: Any, inputs: Mapping[str, np.ndarray], name: str, values: np.ndarray) -> np.ndarray:
+    """Predictions with the column replaced by each row of `values`."""
+    tiled = {other: np.tile(x, len(values)) for other, x in inputs.items()} | {name: values.ravel()}
+    return np.reshape(predictor.predict(tiled, values.size), values.shape)
+
+
+def _dependence(predictor: Any, column: Known, inputs: Mapping[str, np.ndarray]) -> tuple[Counts, Profile]:
+    x = inputs[column.name]
+    if column.levels:
+        x = np.nan_to_num(x, nan=-1).astype(np.intp)
+        bins = _level_bins(x, len(column.levels), DEPENDENCE_POINTS)
+        at = bins.points
+    else:
+        bins = even_bins(x, _resolution(len(x), 1))
+        at = np.unique(
+            np.linspace(*np.clip(bins.points[[0, -1]], *column.range or (0, 0)), DEPENDENCE_POINTS)
+        )
+    few = _thinned(inputs, DEPENDENCE_ROWS)
+    count = len(few[column.name])
+    moves = _moved(predictor, few, column.name, np.repeat(at[:, None], count, axis=1))
+    # Each row is measured from its own average over the values that the column takes.
+    nearest = np.searchsorted(at[1:] / 2 + at[:-1] / 2, x[np.isin(x, at) if column.levels else x == x])
+    moves -= np.bincount(nearest, minlength=len(at)) @ moves / max(len(nearest), 1)
+    return Counts.of([bins], [x]), _profile(at, moves)
+
+
+def _profile(at: np.ndarray, values: np.ndarray) -> Profile:
+    """`values` has a row for each of `at`."""
+    ordered, cut = np.sort(np.nan_to_num(values), axis=1), values.shape[1] // 10
+    low, high = (ordered.take([k - 1, k], 1, mode="wrap").mean(axis=1) for k in (max(cut, 1), -max(cut, 1)))
+    return Profile(at, (ordered / values.shape[1]).sum(axis=1), low, high)
+
+
+def _thinned(inputs: Mapping[str, np.ndarray], most: int) -> dict[str, np.ndarray]:
+    count = len(next(iter(inputs.values())))
+    chosen = np.arange(min(most, count)) * count // min(most, count)
+    return {name: x[chosen] for name, x in inputs.items()}
+
+
+def _leading(predictor: Any, rows: Rows, terms: Sequence[TermSummary]) -> list[str]:
+    is_additive = isinstance(predictor, Additive)
+    names = [term.name for term in terms] or list(predictor.named if is_additive else predictor.columns())
+    most = MOST_TERMS if is_additive else DEPENDENCE_COLUMNS
+    if terms or len(names) <= most:
+        return names[:most]
+    few = _thinned(rows.inputs, RANKING_ROWS)
+
+    def reach(name: str) -> float:
+        if is_additive:
+            return float(np.std(sum(effect.values(few) for effect in predictor.named[name])))
+        return float(
+            np.diff(_moved(predictor, few, name, np.array([few[name], few[name][::-1]])), axis=0).std()
+        )
+
+    return sorted(names, key=reach, reverse=True)[:most]
+
+
+def _alike(inputs: Mapping[str, np.ndarray]) -> tuple[tuple[str, ...], ...]:
+    if len(inputs) < 2 or len(next(iter(inputs.values()))) < 20:
+        return ()
+    X = np.array(list(_thinned(inputs, 500).values()), dtype=np.float64)
+    with np.errstate(all="ignore"):
+        present = ~np.isnan(X)
+        X = np.nan_to_num(X - np.nansum(X, axis=1, keepdims=True) / present.sum(axis=1, keepdims=True))
+        close = np.abs(np.corrcoef(X)) > ALIKE
+    groups, left = [], np.ones(len(X), dtype=bool)
+    for at in range(len(X)):
+        if left[at] and (members := close[at] & left).sum() > 1:
+            groups.append(tuple(name for name, member in zip(inputs, members) if member))
+            left &= ~members
+    return tuple(groups)
+
+
+def _errors(held: HeldOut, target: np.ndarray) -> Errors:
+    chosen = np.arange(len(held.rows))
+    if held.ahead.any():  # A row was forecast from several origins; the scores count the nearest.
+        chosen = np.argsort(held.ahead, kind="stable")
+        chosen = chosen[np.unique(held.rows[chosen], return_index=True)[1]]
+    chosen = chosen[:: len(chosen) // (2 * SAMPLE_ROWS) + 1]
+    predicted, actual = held.predictions[chosen], target[held.rows[chosen]]
+    errors, count = actual - predicted, int(np.clip(3 * len(chosen) ** 0.5, 10, 48))
+    shared, profile, sizes = even_bins(np.append(predicted, actual), count), None, None
+    if (stretches := min(len(chosen) // STRETCH_ROWS, 16)) > 1:
+        order = np.argsort(predicted)[: len(chosen) // stretches * stretches].reshape(stretches, -1)
+        profile = _profile(np.nan_to_num(predicted[order].mean(axis=1)), errors[order])
+    if len(chosen) >= 20:
+        half, most = (float(f"{size:.3g}") for size in np.quantile(np.nan_to_num(np.abs(errors)), [0.5, 0.9]))
+        sizes = half, most
+    return Errors(
+        Counts.of([shared, shared], [predicted, actual]),
+        Counts.of([shared, even_bins(errors, count)], [predicted, errors]),
+        profile,
+        sizes,
+    )
 
 
 def portray(
     rows: Rows,
     known: Sequence[Known],
-    predictor: Additive,
+    predictor: Any,
     held: HeldOut | None,
     intervals: Calibrated | Exact | None,
+    terms: Sequence[TermSummary] = (),
 ) -> Portrait:
-    return Portrait()
+    """`terms`, most important first, saves ranking them again."""
+    columns, names = {column.name: column for column in known}, _leading(predictor, rows, terms)
+    is_additive, chosen = isinstance(predictor, Additive), rows.positions(SAMPLE_ROWS)
+    shown = [predictor.named[name][0].term for name in names] if is_additive else []
+    used = dict.fromkeys(name for term in shown for name in term.columns()) if is_additive else names
+    # Only the columns that are drawn are gathered, as a table may have thousands.
+    inputs = {name: rows.inputs[name][chosen] for name in (used if is_additive else predictor.columns())}
+    coverage, dependence = {term.name: _coverage(term, inputs) for term in shown}, {}
+    for name in () if is_additive else names:
+        coverage[name], dependence[name] = _dependence(predictor, columns[name], inputs)
+    alike = _alike({name: inputs[name] for name in list(used)[:64] if columns[name].type.kind != "text"})
+    return Portrait(len(chosen), coverage, dependence, held and _errors(held, rows.target), alike)

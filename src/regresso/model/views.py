@@ -1,5 +1,6 @@
 """Terms evaluated on grids, for tables and plots."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -7,14 +8,76 @@ from scipy.special import stdtrit
 
 from regresso.bases import Fourier, Levels, Spline
 from regresso.errors import RegressoError, suggest
-from regresso.model.additive import Effect
+from regresso.model.additive import Additive, Effect
 from regresso.model.contents import Contents
 from regresso.model.learned import Exact
+from regresso.model.portrait import Bins, Counts, even_bins
 from regresso.model.units import level_labels
 from regresso.terms.expression import Expression
 from regresso.terms.term import Factor
 
 POINTS = 200
+MOST_LEVELS = 16
+
+
+@dataclass
+class CurveView:
+    """`data` counts the rows beneath the curve, and `if_missing` is the effect of a missing value."""
+
+    name: str
+    at: np.ndarray
+    effect: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    is_date: bool
+    data: Counts | None
+    if_missing: float | None = None
+
+
+@dataclass
+class LevelsView:
+    """The levels that are shown, of `total` in all. `shares` are of the rows."""
+
+    name: str
+    labels: list[str]
+    effect: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    shares: np.ndarray | None
+    total: int
+
+
+@dataclass
+class MapSide:
+    """Levels have `labels`, and a cell of width 1 each."""
+
+    name: str
+    edges: np.ndarray
+    labels: list[str] | None
+    is_date: bool
+
+
+@dataclass
+class MapView:
+    """`values` run along `across` and then `up`, and are NaN where there were no rows. Colours span `reach`."""
+
+    name: str
+    across: MapSide
+    up: MapSide
+    values: np.ndarray
+    reach: float
+    held_at: str
+
+
+View = CurveView | LevelsView | MapView
+
+
+def as_dates(days: np.ndarray) -> np.ndarray:
+    return np.rint(np.asarray(days) * 86_400_000).astype("datetime64[ms]")
+
+
+def _is_date(contents: Contents, name: str) -> bool:
+    return any(column.name == name and column.type.kind == "date" for column in contents.columns)
 
 
 def axes_of(effects: list[Effect]) -> list[tuple[Factor, Expression]]:
@@ -38,8 +101,7 @@ def axis(
         seen = argument.evaluate({name: np.linspace(*ends, points) for name, ends in ranges.items()})
         low, high = (np.nanmin(seen), np.nanmax(seen)) if np.isfinite(seen).any() else (0.0, 1.0)
         at = np.linspace(low, min(high, low + basis.period) if isinstance(basis, Fourier) else high, points)
-    is_date = argument.name in known and known[argument.name].type.kind == "date"
-    return at, np.rint(at * 86_400_000).astype("datetime64[ms]") if is_date else at
+    return at, as_dates(at) if _is_date(contents, argument.name) else at
 
 
 def on_grid(effects: list[Effect], grids: list[np.ndarray]) -> np.ndarray:
@@ -50,15 +112,33 @@ def on_grid(effects: list[Effect], grids: list[np.ndarray]) -> np.ndarray:
 
 
 def effect_curve(contents: Contents, name: str, level: float) -> dict[str, Any]:
+    if not isinstance(contents.predictor, Additive):
+        return _dependence(contents, name)
     named = contents.predictor.named
     if name not in named:
         raise RegressoError(f"The model has no term `{name}`. {suggest(name, named)}")
     if len(axes := axes_of(named[name])) > 1:
         raise RegressoError(f"`{name}` is an interaction, so it has no single curve; see it with `plot`.")
     at, shown = axis(contents, *axes[0])
-    effect = on_grid(named[name], [at])
+    return dict(zip(("value", "effect", "lower", "upper"), (shown, *_banded(contents, name, at, level))))
+
+
+def _banded(contents: Contents, name: str, at: np.ndarray, level: float = 0.95) -> np.ndarray:
+    effect = on_grid(contents.predictor.named[name], [at])
     reach = _stderr(contents, name, at) * stdtrit(contents.coefficients.dof, (1 + level) / 2)
-    return {"value": shown, "effect": effect, "lower": effect - reach, "upper": effect + reach}
+    return np.array([effect, effect - reach, effect + reach])
+
+
+def _dependence(contents: Contents, name: str) -> dict[str, Any]:
+    """Partial dependence. The bounds hold the middle 80% of single rows' responses, and are no confidence band."""
+    profiles, known = contents.portrait.dependence, {column.name: column for column in contents.columns}
+    if name not in profiles or name not in known:
+        raise RegressoError(f"The model keeps curves only for its leading columns. {suggest(name, profiles)}")
+    found, levels = profiles[name], known[name].levels
+    shown: Any = as_dates(found.at) if _is_date(contents, name) else found.at
+    if levels:
+        shown = [levels[int(at)] for at in np.clip(found.at, 0, len(levels) - 1)]
+    return {"value": shown, "effect": found.mean, "lower": found.low, "upper": found.high}
 
 
 def _stderr(contents: Contents, name: str, at: np.ndarray) -> np.ndarray:
@@ -72,3 +152,115 @@ def _stderr(contents: Contents, name: str, at: np.ndarray) -> np.ndarray:
             centred = effect.term.at([at]).dense(effect.term.size).T - exact.centre[own]
             return exact.sigma * np.linalg.norm(centred @ exact.slopes[own], axis=1)
     return np.full(len(at), np.nan)
+
+
+def effect_scale(contents: Contents) -> str:
+    """What the effects are effects on."""
+    predictor, target = contents.predictor, contents.target.name
+    return predictor.link.describe(target) if isinstance(predictor, Additive) else target
+
+
+def leading_views(contents: Contents, most: int) -> list[View]:
+    """The terms that matter most, ready to draw."""
+    names = [term.name for term in contents.terms if term.importance > 0]
+    if isinstance(contents.predictor, Additive):
+        return [_term_view(contents, name) for name in names[:most]]
+    return [_dependence_view(contents, name) for name in names if name in contents.portrait.dependence][:most]
+
+
+def _coverage(contents: Contents, name: str, levels: list[int]) -> Counts | None:
+    """The term's counts, if they were kept and suit its arguments, each of which has so many `levels` or 0."""
+    data = contents.portrait.coverage.get(name)
+    if not data or (len(data.bins), len(data.others)) != (len(levels[:2]), len(levels[2:])):
+        return None
+    fits = all(b.levels == bool(n) and (not n or b.points[-1] < n) for b, n in zip(data.bins, levels))
+    return data if fits and all(not n or 0 <= at < n for at, n in zip(data.others, levels[2:])) else None
+
+
+def _levels_view(
+    name: str, labels: list[str], bands: np.ndarray, shares: np.ndarray | None, total: int, in_order: bool
+) -> LevelsView:
+    """Highest first, unless the levels have an order of their own. Of many, the extremes."""
+    order = np.argsort(-bands[0], kind="stable")
+    if len(order) > MOST_LEVELS:
+        order = np.append(order[: MOST_LEVELS // 2], order[-MOST_LEVELS // 2 :])
+    order = np.sort(order) if in_order else order
+    effect, lower, upper = bands[:, order]
+    shown = None if shares is None else shares[order]
+    return LevelsView(name, [labels[at] for at in order], effect, lower, upper, shown, total)
+
+
+def _dependence_view(contents: Contents, name: str) -> View:
+    curve, sampled = _dependence(contents, name), contents.portrait.sampled or 1
+    bands = np.array([curve["effect"], curve["lower"], curve["upper"]])
+    total = next(len(column.levels) for column in contents.columns if column.name == name)
+    data, at = _coverage(contents, name, [total]), contents.portrait.dependence[name].at
+    if not total:
+        return CurveView(name, at, bands[0], bands[1], bands[2], _is_date(contents, name), data)
+    shares = data.rows / sampled if data and len(data.rows) == len(at) else None
+    return _levels_view(name, curve["value"], bands, shares, total, False)
+
+
+def _term_view(contents: Contents, name: str) -> View:
+    effects, sampled = contents.predictor.named[name], contents.portrait.sampled or 1
+    grids = [axis(contents, *found) for found in axes_of(effects)]
+    data = _coverage(contents, name, [len(shown) * isinstance(shown, list) for _, shown in grids])
+    if len(grids) > 1:
+        return _map_view(contents, name, grids, data)
+    (at, shown), (factor, argument) = grids[0], axes_of(effects)[0]
+    if argument.operation == "missing" and not isinstance(shown, list):
+        shares = data.rows[[0, -1]] / sampled if data else None
+        return _levels_view(name, ["present", "missing"], _banded(contents, name, at), shares, 2, True)
+    if isinstance(shown, list):
+        shares = data.rows / sampled if data and len(data.rows) == len(at) else None
+        is_text = any(column.name == argument.name and column.levels for column in contents.columns)
+        return _levels_view(name, shown, _banded(contents, name, at), shares, len(at), not is_text)
+    if data:
+        low, high = np.clip(data.bins[0].points[[0, -1]], at[0], at[-1])
+        at = np.union1d(at[(low < at) & (at < high)], np.linspace(low, high, POINTS // 2))
+    effect, lower, upper = _banded(contents, name, at)
+    has_place = getattr(factor.basis, "missing", False)
+    if_missing = float(on_grid(effects, [np.array([np.nan])])[0]) if has_place else None
+    return CurveView(name, at, effect, lower, upper, _is_date(contents, argument.name), data, if_missing)
+
+
+def _map_view(
+    contents: Contents, name: str, grids: list[tuple[np.ndarray, Any]], data: Counts | None
+) -> MapView:
+    """The first two arguments; any others are held at a usual value."""
+    effects = contents.predictor.named[name]
+    arguments = effects[0].term.arguments
+    if data is None:
+        bins = [
+            Bins(np.arange(min(len(at), MOST_LEVELS), dtype=np.float64), True)
+            if isinstance(shown, list)
+            else even_bins(at, 24)
+            for at, shown in grids
+        ]
+        others = tuple(float(b.centres[b.size // 2]) for b in bins[2:])
+        data = Counts(tuple(bins[:2]), np.ones([b.size for b in bins[:2]]), others)
+    sides, places, counts, held = [], [], data.rows, []
+    for along, (own, (at, shown), argument) in enumerate(zip(data.bins, grids, arguments)):
+        if own.levels:
+            chosen = own.points.astype(np.intp)[:MOST_LEVELS]
+            edges, labels = np.arange(len(chosen) + 1.0), [shown[k] for k in chosen]
+            counts = counts.take(np.arange(len(chosen)), along)
+            places.append(at[chosen])
+        else:
+            split = max(1, 48 // own.size)
+            edges, labels = np.linspace(own.points[0], own.points[-1], split * own.size + 1), None
+            counts = counts.repeat(split, along)
+            places.append(edges[1:] / 2 + edges[:-1] / 2)
+        sides.append(MapSide(str(argument), edges, labels, _is_date(contents, argument.name)))
+    for value, (at, shown), argument in zip(data.others, grids[2:], arguments[2:]):
+        is_level = isinstance(shown, list)
+        places.append(np.array([at[int(value)] if is_level else value]))
+        day = as_dates(np.array(value)).astype("datetime64[D]") if _is_date(contents, argument.name) else None
+        held.append(f"{argument} = {shown[int(value)] if is_level else day or f'{value:.6g}'}")
+    values = np.where(counts > 0, on_grid(effects, places).reshape(counts.shape), np.nan)
+    seen = np.abs(values[np.isfinite(values)])
+    reach = float(np.quantile(seen, 0.97)) if len(seen) else 0.0
+    # Labels read best down the side.
+    if sides[0].labels and len(sides[0].labels) > len(sides[1].labels or ()):
+        sides, values = sides[::-1], values.T
+    return MapView(name, sides[0], sides[1], values, reach or 1.0, ", ".join(held))

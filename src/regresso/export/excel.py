@@ -1,0 +1,141 @@
+"""A workbook whose formulas predict from the cells that a user fills in."""
+
+import io
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import xlsxwriter
+from xlsxwriter.utility import xl_col_to_name
+
+from regresso.errors import RegressoError
+from regresso.export.graph import Node, Speller, steps
+from regresso.export.spellings import absent, codes
+from regresso.model.schema import Known
+from regresso.tables.table import EXCEL_1970
+
+READY_ROWS = 100
+READY_CELLS = 30_000
+MOST_COLUMNS = 16_384
+MOST_ROWS = 1_048_576
+MILLISECONDS = 86_400_000
+# Stands for the row's number. Names and levels never enter a formula, so it cannot clash.
+ROW = "§"
+ABOUT = (
+    "Type or paste rows on the sheet Predict, under the headings. The column prediction follows at once.",
+    "The first row is an example. For more rows, copy a whole row down, as hidden columns hold the steps.",
+    "Leave a cell empty if its value is missing. A level that the model has not met counts as unseen.",
+    "The sheet Tables holds the levels, knots and coefficients. Do not sort it.",
+)
+
+
+class _Excel(Speller):
+    FORMS: ClassVar[dict[str, str]] = {
+        name: f"{name.upper()}({{}})" for name in ("exp", "sqrt", "abs", "sin", "cos", "tan", "tanh")
+    } | {
+        "log": "LN({})",
+        "floor": "INT({})",
+        "power": "POWER({},{})",
+        "if": "IF({},{},{})",
+        "=": "({}={})",
+        "or": "OR({},{})",
+        "and": "AND({},{})",
+        "missing": '({}="")',
+        "fill": 'IF({0}="",{1},{0})',
+        "window": "{}",
+    }
+
+    def __init__(self, columns: Sequence[Known]) -> None:
+        super().__init__()
+        self.cells = {column: f"${xl_col_to_name(at)}{ROW}" for at, column in enumerate(columns)}
+        self.tables: dict[tuple[Any, ...], int] = {}
+
+    def table(self, values: tuple[Any, ...]) -> str:
+        letter = xl_col_to_name(self.tables.setdefault(values, len(self.tables)))
+        return f"Tables!${letter}$1:${letter}${len(values)}"
+
+    def _matches(self, column: Known, spellings: tuple[str, ...]) -> str:
+        """MATCH would take `*` and `?` in a cell for wildcards."""
+        key = f'LOWER(TRIM(SUBSTITUTE(IFERROR({self.cells[column]}&"",""),"\u00a0"," ")))'
+        return f"EXACT({self.table(spellings)},{key})"
+
+    def spell_number(self, part: Node) -> str:
+        return super().spell_number(part).upper()
+
+    def spell_input(self, part: Node) -> str:
+        """Text that is neither a number nor a word for missing gives #VALUE!."""
+        column, cell = part.data, self.cells[part.data]
+        value = f"IF(ISNUMBER({cell}),{cell},VALUE(TRIM({cell})))"
+        if column.type.kind == "date":
+            value = f"ROUND(({value}-{EXCEL_1970})*{MILLISECONDS},0)/{MILLISECONDS}"
+        return f'IF(SUMPRODUCT(--{self._matches(column, tuple(absent(column)))})>0,"",{value})'
+
+    def spell_code(self, part: Node) -> str:
+        found = codes(part.data)
+        return f"SUMPRODUCT({self._matches(part.data, tuple(found))}*{self.table(tuple(found.values()))})"
+
+    def spell_rank(self, part: Node) -> str:
+        return f"(MATCH({self.use(part.arguments[0])},{self.table((-9e307, *part.data))},1)-1)"
+
+    def spell_item(self, part: Node) -> str:
+        window = part.arguments[0]
+        return f"INDEX({self.table(window.data[0])},{self.use(window)}+{part.data + 1})"
+
+
+def to_excel(root: Node, columns: Sequence[Known], example: Sequence[float], expected: float) -> bytes:
+    """`example` is a row as `Inputs` holds it, and `expected` its prediction, shown until Excel recalculates."""
+    speller, first = _Excel(columns), len(columns) + 1
+    plan = steps(root, lambda part, uses: uses > 1 or part.operation in ("term", "input", "code"))[:-1]
+    formulas = []
+    for at, part in enumerate(plan, first):
+        formulas.append("=" + speller.define(part).replace(" + ", "+"))
+        speller.names[part] = f"{xl_col_to_name(at)}{ROW}"
+    result = speller.define(root)
+    if columns:
+        result = f'IF(COUNTA($A{ROW}:{speller.cells[columns[-1]]})=0,"",{result})'
+    longest = max(map(len, speller.tables), default=0)
+    if max(first + len(plan), len(speller.tables)) > MOST_COLUMNS or longest > MOST_ROWS:
+        raise RegressoError(
+            f"The model does not fit in a sheet of {MOST_COLUMNS:,} columns and {MOST_ROWS:,} rows. "
+            "Export to Python, or fit a smaller model."
+        )
+    stream = io.BytesIO()
+    with xlsxwriter.Workbook(stream, {"in_memory": True}) as book:
+        sheet, tables, about = (book.add_worksheet(name) for name in ("Predict", "Tables", "About"))
+        _write_inputs(book, sheet, columns, example)
+        shaded = book.add_format({"bg_color": "#E8F0FA", "bold": True})
+        sheet.set_column(first - 1, first - 1, 16)
+        sheet.write_string(0, first - 1, "prediction", shaded)
+        for at, part in enumerate(plan, first):
+            sheet.write_string(
+                0, at, f"term {part.data}" if part.operation == "term" else f"step {at - first + 1}"
+            )
+        if plan:
+            sheet.set_column(first, first + len(plan) - 1, 12, None, {"hidden": True, "level": 1})
+        for row in range(1, 1 + max(2, min(READY_ROWS, READY_CELLS // (1 + len(plan))))):
+            shown = expected if row == 1 else ""
+            sheet.write_formula(row, first - 1, f"={result}".replace(ROW, str(row + 1)), shaded, shown)
+            for at, formula in enumerate(formulas, first):
+                sheet.write_formula(row, at, formula.replace(ROW, str(row + 1)), None, "")
+        for values, at in speller.tables.items():
+            for row, value in enumerate(values):
+                (tables.write_string if isinstance(value, str) else tables.write_number)(row, at, value)
+        about.write_column(0, 0, ABOUT)
+    return stream.getvalue()
+
+
+def _write_inputs(book: Any, sheet: Any, columns: Sequence[Known], example: Sequence[float]) -> None:
+    """Always `write_string`: plain `write` would make a formula of a name that starts with `=`."""
+    heading = book.add_format({"bold": True, "bottom": 1})
+    forms = {"text": "@", "date": "yyyy-mm-dd hh:mm", "number": "General"}
+    styles = {kind: book.add_format({"num_format": form}) for kind, form in forms.items()}
+    sheet.freeze_panes(1, 0)
+    for at, (column, value) in enumerate(zip(columns, example)):
+        kind = column.type.kind
+        sheet.set_column(
+            at, at, min(max(len(column.name) + 2, 11 if kind == "number" else 17), 40), styles[kind]
+        )
+        sheet.write_string(0, at, column.name, heading)
+        if kind == "text" and value == value:
+            sheet.write_string(1, at, column.label(value), styles[kind])
+        elif value == value:
+            sheet.write_number(1, at, value + EXCEL_1970 * (kind == "date"), styles[kind])

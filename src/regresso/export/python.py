@@ -1,0 +1,111 @@
+"""A Python module with one function, `predict`, that needs only the standard library."""
+
+import inspect
+import re
+import textwrap
+from collections.abc import Sequence
+from typing import ClassVar
+
+from regresso.export import cells
+from regresso.export.graph import Node, Speller, steps
+from regresso.export.spellings import absent
+from regresso.model.schema import Known
+from regresso.tables import labels
+
+_TEMPLATE = '''\
+"""A model exported by regresso. It needs only the standard library of Python 3.10 or later."""
+
+import math
+import re
+import unicodedata
+from bisect import bisect_right
+from datetime import date, datetime, timedelta, timezone
+from typing import Any
+
+TARGET = {target}
+COLUMNS = {columns}
+
+
+def predict(row):
+    """The prediction for one row: a mapping from each of COLUMNS to its value, with None for a missing one."""
+{body}
+
+
+{helpers}
+
+UTC = timezone.utc
+{constants}
+'''
+
+
+class _Python(Speller):
+    FORMS: ClassVar[dict[str, str]] = {
+        name: f"math.{name}({{}})" for name in ("exp", "log", "sqrt", "sin", "cos", "tan", "tanh", "floor")
+    } | {
+        "abs": "abs({})",
+        "power": "math.pow({}, {})",
+        "if": "({1} if {0} else {2})",
+        "=": "({} == {})",
+        "or": "({} or {})",
+        "and": "({} and {})",
+        "missing": "({} is None)",
+        "fill": "_fill({}, {})",
+        "window": "{}",
+    }
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.constants: dict[str, str] = {}
+        self.tables: dict[Node, str] = {}
+
+    def constant(self, kind: str, text: str) -> str:
+        return self.constants.setdefault(text, f"_{kind}_{len(self.constants) + 1}")
+
+    def table(self, values: tuple[float, ...]) -> str:
+        lines = textwrap.indent(
+            textwrap.fill(", ".join(map(repr, values)), 110, break_on_hyphens=False), "    "
+        )
+        return self.constant("TABLE", f"[\n{lines}\n]")
+
+    def _cell(self, column: Known) -> str:
+        return f"row, {column.name!a}, {self.constant('ABSENT', ascii(absent(column)))}"
+
+    def spell_input(self, part: Node) -> str:
+        return f"{'_days' if part.data.type.kind == 'date' else '_number'}({self._cell(part.data)})"
+
+    def spell_code(self, part: Node) -> str:
+        column: Known = part.data
+        lines = "".join(f"    {labels.level_key(v)!a}: {code},\n" for code, v in enumerate(column.levels, 1))
+        levels = self.constant("LEVELS", f"{{\n{lines}}}")
+        return f"_code({self._cell(column)}, {levels}, {column.type.digits})"
+
+    def spell_rank(self, part: Node) -> str:
+        return f"bisect_right({self.table(part.data)}, {self.use(part.arguments[0])})"
+
+    def spell_item(self, part: Node) -> str:
+        window = part.arguments[0]
+        if window not in self.tables:
+            self.tables[window] = self.table(window.data[0])
+        return f"{self.tables[window]}[{self.use(window)}{f' + {part.data}' if part.data else ''}]"
+
+
+def to_python(root: Node, columns: Sequence[Known], target: str) -> str:
+    """Names and levels are written only as escaped literals, in comments too."""
+    speller, body = _Python(), []
+    plan = steps(root, lambda part, uses: uses > 1 or part.operation in ("term", "input", "code"))
+    for at, part in enumerate(plan[:-1], 1):
+        remark = f"  # The term {part.data!a}" if part.operation == "term" else ""
+        body.append(f"    v{at} = {speller.define(part)}{remark}")
+        speller.names[part] = f"v{at}"
+    body.append(f"    return float({speller.define(root)})")
+    # The product's own rules for labels go along, so that the two cannot drift apart.
+    helpers = [f for _, f in inspect.getmembers(cells, inspect.isfunction)] + [labels.tidy]
+    patterns = {n: p for n, p in vars(labels).items() if isinstance(p, re.Pattern)}
+    constants = [f"{name} = re.compile({pattern.pattern!a})" for name, pattern in patterns.items()]
+    return _TEMPLATE.format(
+        target=ascii(target),
+        columns=ascii([column.name for column in columns]),
+        body="\n".join(body),
+        helpers="\n\n".join(map(inspect.getsource, helpers)),
+        constants="\n".join(constants + [f"{name} = {text}" for text, name in speller.constants.items()]),
+    )

@@ -1,0 +1,115 @@
+"""Axes: where a value is drawn, and round values to label."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from regresso.model.portrait import round_step
+from regresso.model.views import as_dates
+
+Ticks = list[tuple[float, str]]
+
+_DATE_STEPS = {
+    "s": (1, 5, 15, 30),
+    "m": (1, 5, 15, 30),
+    "h": (1, 3, 6, 12),
+    "D": (1, 2, 7, 14),
+    "M": (1, 2, 3, 6),
+    "Y": (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000),
+}
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+
+
+@dataclass
+class Scale:
+    low: float
+    high: float
+    ticks: Ticks
+    title: str = ""
+
+    def share(self, values: Any) -> np.ndarray:
+        """From 0 to 1 along the axis."""
+        return (np.asarray(values, dtype=np.float64) - self.low) / (self.high - self.low)
+
+
+def extent(*values: Any, margin: float = 0.0) -> tuple[float, float]:
+    found = np.concatenate([np.ravel(part) for part in values]).astype(np.float64)
+    found = found[np.abs(found) < 1e300]
+    low, high = (float(found.min()), float(found.max())) if len(found) else (0.0, 0.0)
+    is_flat = high - low <= max(1e-13 * abs(high), 1e-290)
+    room = (abs(high) / 10 if abs(high) > 1e-280 else 1.0) if is_flat else margin * (high - low)
+    return low - room, high + room
+
+
+def _labels(values: list[float], step: float) -> list[str]:
+    largest = max(map(abs, values), default=0.0)
+    for size, suffix in [(1e9, "bn"), (1e6, "M"), (1e3, "k")]:
+        if largest >= max(size, 1e4) and step >= size / 10 and largest < 1e13:
+            return [f"{value / size:g}{suffix}" if value else "0" for value in values]
+    digits = min(15, 2 + math.ceil(math.log10(largest / step + 1)))
+    plain = 1e-4 <= step and largest < 1e13
+    return [f"{value + 0.0:.{15 if plain else digits}g}" for value in values]
+
+
+def linear(low: float, high: float, title: str = "", count: int = 6) -> Scale:
+    step = round_step((high - low) / count, (1, 2, 5, 10))
+    values = [k * step for k in range(math.ceil(low / step), math.floor(high / step) + 1)]
+    labels = [label.replace("-", "−") for label in _labels(values, step)]
+    every = 1 + (sum(map(len, labels)) > 40)
+    return Scale(low, high, list(zip(values, labels))[::every], title)
+
+
+def ratios(low: float, high: float, unit: float, title: str = "") -> Scale:
+    """For effects on a logarithm, labelled as what they multiply the target by."""
+    first, last = (min(max(end * unit, -600), 600) for end in (low, high))
+    if last - first < 1.3:
+        factors = [value for value, _ in linear(*extent([math.exp(first), math.exp(last)]), count=5).ticks]
+    else:
+        decades = (last - first) / math.log(10)
+        steps = (1, 2, 5) if decades < 2.4 else (1, 3) if decades < 3.4 else (1,)
+        powers = range(math.floor(first / math.log(10)), math.ceil(last / math.log(10)) + 1)
+        factors = [k * 10.0**power for power in powers if power % math.ceil(decades / 7) == 0 for k in steps]
+    ticks = [(math.log(factor) / unit, f"×{factor:.8g}") for factor in factors if factor > 0]
+    return Scale(low, high, [tick for tick in ticks if low <= tick[0] <= high], title)
+
+
+def logarithmic(low: float, high: float, title: str) -> Scale:
+    """The ends, and the values to be drawn, are natural logarithms."""
+    scale = ratios(low, high, 1.0, title)
+    scale.ticks = [(at, _labels([value := float(label[1:])], value / 2)[0]) for at, label in scale.ticks]
+    return scale
+
+
+def dates(low: float, high: float, title: str = "") -> Scale:
+    """The ends are in days since 1970."""
+    for unit, steps in _DATE_STEPS.items() if -7e5 < low < high < 2e6 else ():
+        first, last = as_dates(np.array([low, high])).astype(f"datetime64[{unit}]").astype(np.int64).tolist()
+        for step in (step for step in steps if last - first <= (6 if unit == "Y" else 4) * step):
+            moments = (np.arange(first // step, last // step + 1) * step).astype(f"datetime64[{unit}]")
+            days = moments.astype("datetime64[s]").astype(np.float64) / 86_400
+            ticks = [(day, _date_label(str(moment), unit)) for day, moment in zip(days.tolist(), moments)]
+            year = "" if unit in "YM" else f", from {str(as_dates(np.array(low)))[:10]}"
+            return Scale(low, high, [tick for tick in ticks if low <= tick[0] <= high], title + year)
+    return linear(low, high, title)
+
+
+def _date_label(iso: str, unit: str) -> str:
+    if unit == "Y":
+        return iso
+    month = _MONTHS[int(iso[5:7]) - 1]
+    if unit in "MD" or iso[11:] == "00":
+        return f"{month} {iso[:4]}" if unit == "M" else f"{int(iso[8:10])} {month}"
+    return iso[11:] + ":00" * (unit == "h")
+
+
+def categories(labels: list[str], title: str = "", longest: int = 18) -> Scale:
+    """Each label has a stretch of length 1."""
+    return Scale(0, len(labels), [(at + 0.5, cut(label, longest)) for at, label in enumerate(labels)], title)
+
+
+def cut(text: str, longest: int) -> str:
+    """Shortened in the middle, as labels often differ only at the end."""
+    end = longest // 3
+    return text if len(text) <= longest else f"{text[: longest - end - 1]}…{text[-end:]}"

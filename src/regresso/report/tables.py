@@ -1,0 +1,82 @@
+"""The model written out: its equation, its terms and its coefficients."""
+
+import math
+from dataclasses import dataclass
+
+from regresso.errors import counted
+from regresso.model.additive import Additive
+from regresso.model.contents import Contents
+from regresso.model.summary import number
+from regresso.model.views import effect_scale
+
+MOST_ADDENDS = 12
+MOST_ROWS = 200
+
+
+@dataclass
+class Listing:
+    header: list[str]
+    rows: list[list[str]]
+    remark: str
+
+
+def _signed(value: float | None, digits: int = 4) -> str:
+    return "–" if value is None or math.isnan(value) else number(value, digits).replace("-", "−")
+
+
+def _rest(count: int, noun: str, attribute: str) -> str:
+    if count <= MOST_ROWS:
+        return ""
+    return f"And {counted(count - MOST_ROWS, noun)}; `model.{attribute}` has them all."
+
+
+def equation(contents: Contents) -> str:
+    """With its coefficients where they tell all, and otherwise as a sum of named effects."""
+    predictor, found = contents.predictor, contents.coefficients
+    if not isinstance(predictor, Additive):
+        return ""
+    if found.method == "bayesian" or contents.family == "auto":
+        start = _signed(predictor.intercept + sum(effect.mean for effect in predictor.effects), 6)
+        addends = [f"+ f({term.name.replace(' × ', ', ')})" for term in contents.terms if term.importance > 0]
+    else:
+        start = _signed(found.estimates[0], 6) if found.has_intercept else ""
+        pairs = list(zip(found.terms, found.estimates))[found.has_intercept :]
+        addends = [f"{'−+'[v > 0]} {_signed(abs(v), 6)} · {term}" for term, v in pairs if v]
+    more = [f"+ {counted(len(addends) - MOST_ADDENDS, 'other term')}"] * (len(addends) > MOST_ADDENDS)
+    # Lines break only between addends.
+    parts = [addend.replace(" ", "\u00a0") for addend in addends[:MOST_ADDENDS] + more]
+    return f"{effect_scale(contents)} = " + (" ".join([start, *parts]).strip().removeprefix("+\u00a0") or "0")
+
+
+def term_listing(contents: Contents) -> Listing:
+    has_freedom = any(term.dof is not None for term in contents.terms)
+    rows = [
+        [term.name, term.shape, _signed(term.importance, 3), *[_signed(term.dof, 3)] * has_freedom]
+        for term in contents.terms[:MOST_ROWS]
+    ]
+    header = ["Term", "Shape", "Importance", *["Degrees of freedom"] * has_freedom]
+    return Listing(header, rows, _rest(len(contents.terms), "smaller term", "terms"))
+
+
+def coefficient_listing(contents: Contents) -> Listing:
+    found = contents.coefficients
+    if found.method == "none":
+        rows = [[term, _signed(value, 6)] for term, value in zip(found.terms, found.estimates) if value]
+        zeros = len(found.terms) - len(rows)
+        remark = f"{counted(zeros, 'coefficient')} of zero left out. " if zeros else ""
+        return Listing(
+            ["Term", "Estimate"], rows[:MOST_ROWS], remark + _rest(len(rows), "other", "coefficients")
+        )
+    columns = (values[:MOST_ROWS] for values in found.columns().values())
+    rows = [
+        [
+            term,
+            _signed(estimate, 6),
+            _signed(error, 3),
+            "–" if math.isnan(error) else f"{_signed(lower)} to {_signed(upper)}",
+            "<0.001" if p < 0.001 else _signed(p, 2),
+        ]
+        for term, estimate, error, p, lower, upper in zip(found.terms, *columns)
+    ]
+    remark = f"Standard errors: {found.method}. {_rest(len(found.terms), 'other', 'coefficients')}"
+    return Listing(["Term", "Estimate", "Std. error", "95% interval", "p"], rows, remark)
