@@ -352,3 +352,22 @@ def test_reference_tables_beat_or_match_ridge(name):
     test = data.index.isin(np.random.default_rng(0).permutation(len(data))[::5])
     found = regresso.fit(data[~test], entry["target"], drop=entry["drop"]).evaluate(data[test])
     assert found["rmse"] < 1.03 * min(peers["ridge"]["rmse"], peers["lightgbm"]["rmse"])
+
+
+@pytest.mark.parametrize("n, p, curves", [(140_000, 3, 1), (3000, 70, 15)])
+def test_long_and_wide_tables_get_their_curves_and_pairs(n, p, curves):
+    rng = np.random.default_rng(14)
+    X = rng.normal(size=(n, p))
+    truth = np.sin(2 * X[:, :curves]).sum(axis=1) + X[:, -1] * X[:, -2]
+    model = regresso.AdditiveRegressor().fit(X, truth + rng.normal(size=n))
+    assert [term for term in model.terms_ if "×" in term] == [f"x{p - 2} × x{p - 1}"]
+    assert rmse(model.predict(X), truth) < 0.3
+
+
+def test_a_few_wild_targets_are_pointed_out():
+    rng = np.random.default_rng(15)
+    x = rng.normal(size=200)
+    y = 50 + x + rng.normal(size=200)
+    assert not regresso.fit({"x": x, "y": y}, "y").notes
+    y[7] = 4900
+    assert any("4,900" in note and "huber" in note for note in regresso.fit({"x": x, "y": y}, "y").notes)

@@ -19,6 +19,7 @@ class Influence:
         self.data, self.factor = data, factor
         shared, p = factor.minimum_norm, data.n_features
         self.slopes = shared.expand(shared.whiten(invert_upper(factor.R)))
+        self._size = min(data.design.block_rows, max(256, 2**21 // (p + 1)))
         self.centre = factor.shift[:p] + factor.offset[:p]
         self.level = factor.centred / factor.weight**0.5
         self.root = np.block(
@@ -33,7 +34,7 @@ class Influence:
         return U if scale is None else U * scale[:, None]
 
     def leverage(self, rows: np.ndarray) -> np.ndarray:
-        size = self.data.design.block_rows
+        size = self._size
         return np.concatenate(
             [np.square(self._rows(rows[at : at + size])).sum(axis=1) for at in range(0, len(rows), size)]
         )
@@ -47,7 +48,7 @@ class Influence:
             U *= (residuals[rows] / np.where(slack > 1e-10, slack, np.nan))[:, None]
             return U.T @ U
 
-        meat = self.data.sum_blocks(of_block)
+        meat = self.data.sum_blocks(of_block, self._size)
         return self.root @ matrix_root(meat) if np.isfinite(meat).all() else None
 
     def cluster_root(self, residuals: np.ndarray, clusters: np.ndarray) -> np.ndarray | None:
@@ -62,7 +63,7 @@ class Influence:
 
         if count < 2 or n <= used:
             return None
-        sums = np.sum(self.data.map_blocks(of_blocks), axis=0)
+        sums = np.sum(self.data.map_blocks(of_blocks, self._size), axis=0)
         return self.root @ matrix_root(sums.T @ sums) * (count / (count - 1) * (n - 1) / (n - used)) ** 0.5
 
 

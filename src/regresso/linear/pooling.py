@@ -3,10 +3,11 @@
 import numpy as np
 
 # The share of slopes that are large, and its prior probability. All of them, which is ridge, is the default.
-SHARES = np.array([1.0, 0.5, 0.25, 0.1, 0.03, 0.01])
-BELIEFS = np.array([0.5, 0.2, 0.12, 0.08, 0.06, 0.04])
+SHARES = np.array([1.0, 0.5, 0.25, 0.1, 0.03, 0.01, 0.003])
+BELIEFS = np.array([0.5, 0.2, 0.12, 0.07, 0.05, 0.03, 0.03])
+# The variance of the other slopes, relative to the large ones': small, or as good as nothing.
+OTHERS = np.array([1 / 300, 1e-7])
 SIZES = 25
-SMALL = 1 / 300
 
 
 def pooled_variances(precision: np.ndarray, squares: np.ndarray) -> np.ndarray:
@@ -15,19 +16,19 @@ def pooled_variances(precision: np.ndarray, squares: np.ndarray) -> np.ndarray:
     Slope `j` is measured with the given precision, and `squares[j]` is its squared z statistic.
     """
     least = 0.3 / np.median(precision) / len(precision) ** 0.5
-    sizes = np.geomspace(
-        least, max(100 * least, 3 * (squares / precision)[squares > 4].max(initial=0.0)), SIZES
-    )
-    signal = np.multiply.outer(np.outer([1.0, SMALL], sizes), precision)
-    kept = signal / (1 + signal)
-    logs = (squares * kept - np.log1p(signal)) / 2
-    peak = logs.max(axis=0)
-    large, small = np.exp(logs - peak)
-    large = SHARES[:, None, None] * large + 1e-300
-    either = large + (1 - SHARES[:, None, None]) * small
-    evidence = (np.log(either) + peak).sum(axis=2) + np.log(BELIEFS)[:, None]
-    belief = np.exp(evidence - evidence.max())[:, :, None]
-    chance = large / either
+    most = max(100 * least, 3 * (squares / precision)[squares > 4].max(initial=0.0))
+    signal = np.multiply.outer(np.outer([1.0, *OTHERS], np.geomspace(least, most, SIZES)), precision)
     lost = 1 / (1 + signal)
-    shrinkage = (belief * (chance * lost[0] + (1 - chance) * lost[1])).sum(axis=(0, 1)) / belief.sum()
-    return np.maximum(1 - shrinkage, 1e-12) / (shrinkage * precision)
+    logs = (squares * (1 - lost) - np.log1p(signal)) / 2
+    peak = logs.max(axis=0)
+    likelihoods = np.exp(logs - peak)
+    # From here the axes are: share, variance of the others, size of the large, slope.
+    shares = SHARES[:, None, None, None]
+    large = shares * likelihoods[0] + 1e-300
+    either = large + (1 - shares) * likelihoods[1:]
+    evidence = np.log(either).sum(axis=3) + peak.sum(axis=1) + np.log(BELIEFS)[:, None, None]
+    belief = np.exp(evidence - evidence.max())
+    shrinkage = (
+        np.einsum("abc,abcj->j", belief, lost[1:] + large / either * (lost[0] - lost[1:])) / belief.sum()
+    )
+    return np.maximum(1 - shrinkage, 1e-12) / (np.maximum(shrinkage, 1e-15) * precision)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +17,7 @@ from regresso.linalg.moments import Moments
 from regresso.linear.direct import least_squares, require_factorable, solve_dual
 from regresso.linear.solution import Solution
 
-# An ordinary SVD is good to EPS times this ratio of the largest singular value to the smallest.
+# An ordinary decomposition is good to EPS times the ratio of its largest value to its smallest: at most this.
 SINGULAR_SPREAD = 1e6
 # Below this, `1 - leverage` has lost too many digits to cancellation, and is found another way.
 LEAST_SLACK = 1e-5
@@ -113,9 +114,13 @@ def _graded_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     if not matrix.size:
         return matrix, np.empty(0), matrix
     if np.ptp(np.log10(column_norms(matrix))) < 3:
-        U, s, Vt = linalg.svd(matrix, check_finite=False)
-        if s[0] < SINGULAR_SPREAD * s[-1]:
-            return U, s, Vt.T
+        squares, V = linalg.eigh(matrix.T @ matrix, driver="evd", check_finite=False)
+        if 0 < squares[-1] < SINGULAR_SPREAD * squares[0]:  # Several times faster, and then as good.
+            return matrix @ V / np.sqrt(squares), np.sqrt(squares), V
+        with suppress(linalg.LinAlgError):  # Divide and conquer can fail on clusters of equal values.
+            U, s, Vt = linalg.svd(matrix, check_finite=False)
+            if s[0] < SINGULAR_SPREAD * s[-1]:
+                return U, s, Vt.T
     s, U, V, work, _, _ = lapack.dgejsv(
         matrix, joba=2, jobr=0, jobp=0
     )  # One-sided Jacobi (Drmač and Veselić 2008).
@@ -145,7 +150,9 @@ class _PrimalPath(RidgePath):
         return self.factor.minimum_norm.expand(z).reshape(-1, *shape)
 
     def solve(self, alpha: float) -> Solution:
-        return least_squares(self.data, alpha, intercept=self.centred, factor=self.factor)
+        # Adding a penalty to a large factor takes a QR, which costs more than another pass and Cholesky.
+        reuse = self.factor.rank < 500 or self.factor.method == "qr" or not alpha
+        return least_squares(self.data, alpha, intercept=self.centred, factor=self.factor if reuse else None)
 
     @cached_property
     def _to_left(self) -> np.ndarray:

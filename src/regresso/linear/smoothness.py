@@ -215,6 +215,11 @@ class Smoother:
         used = 1 - self._retained()
         return np.array([used[self._active_of(term)].sum() for term in range(len(self.priors))])
 
+    def shares_of_noise(self) -> list[float]:
+        """Each term's variance over the rows, as a share of the noise's."""
+        scale = self.moments.weight * self.noise
+        return [float(self._mean[at] @ self.gram[at, at] @ self._mean[at] / scale) for at in self.modes]
+
     def weakest(self, terms: list[int], bar: Callable[[list[int]], np.ndarray]) -> list[int]:
         """Those of `terms` whose curvature or interaction the data do not support, weakest first.
 

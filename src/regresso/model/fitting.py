@@ -9,11 +9,11 @@ import numpy as np
 
 from regresso.errors import DataError, RegressoError, counted, suggest
 from regresso.model.contents import Contents, Statistics, shape_of
+from regresso.model.doubts import leak_notes, wild_row_notes
 from regresso.model.duplicates import merge_copies
 from regresso.model.formula_terms import check_columns
 from regresso.model.from_formula import learn_formula
 from regresso.model.intervals import Calibrated, calibrate
-from regresso.model.leaks import leak_notes
 from regresso.model.learned import Details, Exact, Learned, Learner, TermSummary
 from regresso.model.learning import learning
 from regresso.model.link import Link
@@ -161,6 +161,8 @@ def _contents(job: Job, validated: Validated, formula: str | None, loss: str) ->
     notes = prepared.notes + details.notes
     if formula is None:
         notes += leak_notes(job.rows, kinds, terms, validated.validation, job.options.time)
+    if job.options.loss.name == "squared":
+        notes += wild_row_notes(job.rows, validated.held)
     if validated.validation is None:
         notes.append("There are too few rows to validate the model.")
     outliers = [] if details.outliers is None else details.outliers.tolist()

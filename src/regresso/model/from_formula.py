@@ -13,6 +13,7 @@ from regresso.linalg.dataset import Dataset
 from regresso.linalg.factor import Factor, factorise
 from regresso.linalg.term_design import TermDesign
 from regresso.linear.direct import least_squares
+from regresso.linear.ridge_path import RidgePath, ridge_path
 from regresso.linear.solution import Evidence, Solution
 from regresso.model.additive import Additive, Effect
 from regresso.model.formula_terms import Builder
@@ -93,21 +94,24 @@ class LinearFit:
             self.solution = least_squares(data, intercept=intercept, factor=factorise(data, intercept))
 
     def _shrunk(self, penalty: float | None) -> Solution:
-        data, intercept, is_ridge = self.data, self.intercept, self.options.model == "ridge"
-        if penalty is None:
-            solution, curve = (tuned_ridge if is_ridge else tuned_lasso)(
-                data, self.rows, self.options, intercept
-            )
-            self.curves += [curve] if curve else []
-            penalty = curve.chosen if curve else None
-        elif is_ridge:
-            solution = least_squares(data, penalty, intercept=intercept)
+        curve = None
+        if self.options.model == "ridge" and penalty is None:
+            solution, curve = tuned_ridge(self._path, self.rows, self.options)
+        elif self.options.model == "ridge":
+            solution = least_squares(self.data, penalty or 0.0, intercept=self.intercept)
+        elif penalty is None:
+            solution, curve = tuned_lasso(self.data, self.rows, self.options, self.intercept)
         else:
             from regresso.linear.lasso import elastic_net
 
-            solution = elastic_net(data, penalty, intercept=intercept)
-        self.penalty = penalty
+            solution = elastic_net(self.data, penalty, intercept=self.intercept)
+        self.curves += [curve] if curve else []
+        self.penalty = curve.chosen if curve else penalty
         return solution
+
+    @cached_property
+    def _path(self) -> RidgePath:
+        return ridge_path(self.data, self.intercept)
 
     def _robust(self) -> Solution:
         from regresso.linear.huber import huber
@@ -240,11 +244,7 @@ class LinearFit:
         if self.options.model == "lasso" and self.terms:
             return int(np.count_nonzero(self.solution.coef)) + self.intercept
         if self.options.model == "ridge" and self.terms:
-            from regresso.linear.ridge_path import ridge_path
-
-            return float(
-                ridge_path(self.data, self.intercept).degrees_of_freedom(np.array([self.penalty]))[0]
-            )
+            return float(self._path.degrees_of_freedom(np.array([self.penalty]))[0])
         rank = self.solution.evidence.rank
         return (self.design.shape[1] if rank is None else rank) + self.intercept
 

@@ -7,7 +7,7 @@ import numpy as np
 from regresso.bases.polynomial import count_monomials
 from regresso.linalg.dataset import Dataset
 from regresso.linear.direct import least_squares
-from regresso.linear.ridge_path import RidgePath, ridge_path
+from regresso.linear.ridge_path import RidgePath
 from regresso.linear.ridge_search import fold_paths, grow_grid, held_out_squares
 from regresso.linear.solution import Solution
 from regresso.model.formula_terms import Builder, is_open
@@ -91,9 +91,9 @@ def tune_degrees(builder: Builder, target: np.ndarray, options: Options) -> Tune
     return tuned
 
 
-def tuned_ridge(data: Dataset, rows: Rows, options: Options, intercept: bool) -> tuple[Solution, Curve]:
+def tuned_ridge(path: RidgePath, rows: Rows, options: Options) -> tuple[Solution, Curve]:
     """By exact leave-one-out where rows are independent, and otherwise by the rows' folds."""
-    path, weight = ridge_path(data, intercept), float(data.count)
+    data, intercept, weight = path.data, path.centred, float(path.data.count)
     by_rows = (
         rows.groups is None and rows.times is None and not options.one_se and options.folds in (None, "loo")
     )

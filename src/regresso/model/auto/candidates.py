@@ -15,6 +15,7 @@ from regresso.model.rows import Rows
 # Every pair of this many leading variables is searched cell by cell; other pairs must show a smooth product.
 LEADING = 16
 MOST_IN_PRODUCTS = 150
+MOST_LEVELS = 30_000
 SHORTLIST = 60
 # About this share of the degrees of freedom that a model could spend on a grid's cells, it has spent.
 SPENT_SHARE = 0.7
@@ -45,7 +46,11 @@ def new_pairs(
     screen: Screen, variables: list[Variable], mains: dict[Variable, Part], smooth: bool
 ) -> dict[Group, float]:
     """Pairs worth a closer look, each with the gain of its smooth product if `smooth` asks for that."""
-    free = [v for v in variables if v.kind != "trend" and v.distinct(screen.rows) < 2**16 - 2]
+    free = [
+        v
+        for v in variables
+        if v.kind != "trend" and (v.kind != "levels" or v.distinct(screen.rows) <= MOST_LEVELS)
+    ]
     if len(free) < 2:
         return {}
     most = int(np.clip(3e7 / min(len(free), MOST_IN_PRODUCTS) ** 2, 2000, 20_000))
@@ -112,4 +117,4 @@ def ranked(screen: Screen, candidates: list[Candidate]) -> list[Candidate]:
         if candidate.cell_gain < math.inf:
             candidate.smooth_gain *= min(1, (gain + 3) / (candidate.cell_gain + 3))
         candidate.cell_gain = gain
-    return sorted(candidates, key=lambda candidate: -candidate.worth)[:SHORTLIST]
+    return sorted(candidates, key=lambda candidate: -candidate.worth)

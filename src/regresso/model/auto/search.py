@@ -5,8 +5,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from regresso.model.auto.candidates import Candidate, candidates_for, new_pairs, new_triples, ranked
-from regresso.model.auto.plan import FINE, Choice, Group, Slot, opening_choices
+from regresso.model.auto.candidates import (
+    SHORTLIST,
+    Candidate,
+    candidates_for,
+    new_pairs,
+    new_triples,
+    ranked,
+)
+from regresso.model.auto.plan import FINE, SIZES, Choice, Group, Slot, opening_choices
 from regresso.model.auto.scale import Scale
 from regresso.model.auto.screening import Screen
 from regresso.model.auto.variables import Variable
@@ -22,7 +29,9 @@ ADDED_PER_ROUND = 8
 FINE_LAYERS = 4
 # A round that promises less than this log Bayes factor per row, which is 0.2% of the RMSE, is the last.
 LEAST_PROGRESS = 0.002
+# Terms with fewer degrees of freedom than this are dropped, while they add up to less than this share of the noise.
 IDLE_FREEDOM = 0.1
+IDLE_SHARE = 0.001
 
 
 @dataclass
@@ -55,9 +64,38 @@ class Search:
         for choice, part in self.opening.items():
             self.choices[choice.slot], self.parts[choice.slot] = choice, part.fresh()
         self._refit(6)
+        for _ in range(3):
+            if not self._bend_lines():
+                break
+            self._refit(3)
         if self._prune():
             self._refit(3)
         return self
+
+    def _bend_lines(self) -> bool:
+        """Give curves to the lines of a wide table that need them, before interactions can stand in for them."""
+        lines = {
+            c.group: 0.0 for c in self.choices.values() if not c.grade and c.group[0].can_bend(self.rows)
+        }
+        if not lines or not self._has_noise():
+            return False
+        screen = Screen(self.rows)
+        screen.look_at(self.fit)
+        found = [c for c in candidates_for(lines, self.choices, {}, self.rows, False) if c.choice.grade == 1]
+        bar = self._bar(1, len(self.variables) - len(lines))
+        room = (2 * self._room - self.fit.design.shape[1]) // SIZES[1][1]
+        chosen = [candidate.choice for candidate in ranked(screen, found) if candidate.gain > bar][
+            : max(room, 0)
+        ]
+        for choice in chosen:
+            self._put(choice)
+        return bool(chosen)
+
+    def _has_noise(self) -> bool:
+        target = self.fit.target
+        return bool(
+            self.rows.count >= 20 and np.ptp(target) and self.fit.smoother.noise > 1e-13 * np.var(target)
+        )
 
     def explore(self) -> None:
         screen, grew = Screen(self.rows), False
@@ -135,20 +173,18 @@ class Search:
             groups |= new_triples(self.variables, present)
         freedom = {slot: used.get(part, 0.0) for slot, part in self.parts.items()}
         found = candidates_for(groups, self.choices, freedom, self.rows, only_fine=last)
-        return ranked(screen, [candidate for candidate in found if candidate.choice not in self._tried])
+        return ranked(screen, [candidate for candidate in found if candidate.choice not in self._tried])[
+            :SHORTLIST
+        ]
 
     def _grow(self, screen: Screen, last: bool) -> float:
         """Add the best candidates, each judged on what the ones before it leave. Return their expected gain."""
-        if (
-            self.rows.count < 20
-            or self.fit.smoother.noise <= 1e-13 * np.var(self.fit.target)
-            or not np.ptp(self.fit.target)
-        ):
+        if not self._has_noise():
             return 0.0
         screen.look_at(self.fit)
         candidates = self._candidates(screen, last)
         stored = sum(part.term.size for part in self.parts.values() if part.prior)
-        room = self._room - (self.fit.smoother.size + stored) // 2
+        room = max(self._room - (self.fit.smoother.size + stored) // 2, 0 if self._interactions() else 400)
         least = max([0.6 * self._bar(2, len(self._interactions())), *(0.03 * c.gain for c in candidates)])
         added: dict[Group, float] = {}
         while candidates and len(added) < (FINE_LAYERS if last else ADDED_PER_ROUND):
@@ -195,14 +231,16 @@ class Search:
 
     def _drop_idle(self) -> bool:
         """Drop terms that have shrunk to nothing."""
-        used = self.fit.degrees_of_freedom()
+        used, shares = (
+            self.fit.degrees_of_freedom(),
+            dict(zip(self.fit.dense, self.fit.smoother.shares_of_noise())),
+        )
+        faint = [slot for slot, part in self.parts.items() if part in shares and used[part] < IDLE_FREEDOM]
+        faint = sorted(
+            (slot for slot in faint if slot[0][0].kind != "trend"), key=lambda slot: shares[self.parts[slot]]
+        )
         # Where every slope is shrunk hard, as in a wide table, together they are still the model.
-        least = IDLE_FREEDOM * min(1.0, 2 * float(np.median([*used.values(), 1.0])))
-        idle = [
-            slot
-            for slot, part in self.parts.items()
-            if used.get(part, 1.0) < least and slot[0][0].kind != "trend"
-        ]
+        idle = faint[: np.searchsorted(np.cumsum([shares[self.parts[slot]] for slot in faint]), IDLE_SHARE)]
         for slot in idle:
             self._remove(slot)
         return bool(idle)

@@ -1,8 +1,9 @@
-"""Pointing out a column that gives the target away."""
+"""Pointing out what should make a user doubt the error: a leak, or a few wild rows."""
 
 import numpy as np
 
-from regresso.errors import listing
+from regresso.errors import counted, listing
+from regresso.model.intervals import HeldOut
 from regresso.model.learned import TermSummary
 from regresso.model.rows import Rows
 from regresso.model.validate import Validation
@@ -50,3 +51,21 @@ def leak_notes(
             f"Together, {listing(leading)} almost give the target away. {ADVICE.replace('it is', 'one is')}"
         )
     return notes
+
+
+def wild_row_notes(rows: Rows, held: HeldOut | None) -> list[str]:
+    """A note if at most three rows of many make up most of the validated error."""
+    if held is None or len(held.rows) < 50 or rows.times is not None:
+        return []
+    errors = np.abs(rows.target[held.rows] - held.predictions)
+    if errors.max() <= 1e-6 * np.ptp(rows.target) or not errors.max():
+        return []
+    shares = np.square(errors / errors.max()) * rows.shares()[held.rows]
+    worst = np.argsort(-shares)[:3]
+    worst = worst[shares[worst] > 0.1 * shares.sum()]
+    if shares[worst].sum() < 0.6 * shares.sum():
+        return []
+    return [
+        f"{shares[worst].sum() / shares.sum():.0%} of the squared error comes from {counted(len(worst), 'row')}, "
+        f"the worst with a target near {float(f'{rows.target[held.rows[worst[0]]]:.2g}'):,g}. Check the data, or use the huber loss."
+    ]
