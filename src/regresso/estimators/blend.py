@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import clone
 from sklearn.model_selection import KFold, check_cv
 from sklearn.utils import Bunch, _safe_indexing, get_tags, indexable
@@ -15,7 +16,7 @@ from regresso.estimators.ridge_cv import RidgeCV
 from regresso.estimators.seeds import seed_from
 from regresso.estimators.trees import ForestRegressor
 from regresso.linalg.dataset import check_weights
-from regresso.linalg.design import DenseDesign
+from regresso.linalg.design import DenseDesign, as_design
 from regresso.linear.blending import blend_weights
 
 
@@ -89,9 +90,12 @@ class BlendRegressor(Regressor):
         """A frame goes to the members as it is, since they may pick its columns by name or encode them."""
         if hasattr(X, "columns"):
             return validate_data(self, X, reset=reset, skip_check_array=True)
-        if np.asarray(X).dtype.kind in "OUS" and np.ndim(X) == 2 and self.estimators is not None:
+        if self.estimators is not None and not issparse(X) and np.asarray(X).dtype.kind in "OUS":
             return validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False)
-        return indexable(self._features(X, reset=reset))[0]
+        X = self._features(X, reset=reset)
+        if self.estimators is None:  # Ridge would refuse it, but is not asked if its weight is zero.
+            as_design(X).require_finite()
+        return indexable(X)[0]
 
     def _splits(self, X: Any, y: np.ndarray, weights: np.ndarray | None, groups: Any) -> Any:
         if not np.isscalar(self.cv) and self.cv is not None:

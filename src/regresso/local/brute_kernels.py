@@ -73,7 +73,8 @@ def keep_nearest(
                 if distance >= heap[0]:
                     continue
                 at = 0
-                while (child := 2 * at + 1) < size:
+                while 2 * at + 1 < size:
+                    child = 2 * at + 1
                     child += child + 1 < size and heap[child + 1] > heap[child]
                     if heap[child] <= distance:
                         break
