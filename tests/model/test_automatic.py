@@ -359,9 +359,12 @@ def test_long_and_wide_tables_get_their_curves_and_pairs(n, p, curves):
     rng = np.random.default_rng(14)
     X = rng.normal(size=(n, p))
     truth = np.sin(2 * X[:, :curves]).sum(axis=1) + X[:, -1] * X[:, -2]
-    model = regresso.AdditiveRegressor().fit(X, truth + rng.normal(size=n))
+    y = truth + rng.normal(size=n)
+    model = regresso.AdditiveRegressor().fit(X, y)
     assert [term for term in model.terms_ if "×" in term] == [f"x{p - 2} × x{p - 1}"]
-    assert rmse(model.predict(X), truth) < 0.3
+    told = " + ".join([*(f"s(x{k})" for k in range(curves)), f"x{p - 2}:x{p - 1}"])
+    best = rmse(regresso.fit(frame(X, y), formula=f"y ~ {told}").predict(X), truth)
+    assert rmse(model.predict(X), truth) < max(1.25 * best, 0.05)
 
 
 def test_a_few_wild_targets_are_pointed_out():

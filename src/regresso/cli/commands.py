@@ -1,7 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
 import json
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -11,6 +10,33 @@ from typing import Annotated, Any
 import typer
 
 import regresso
+from regresso.cli.options import (
+    AsJson,
+    Categorical,
+    Data,
+    DateOrder,
+    Dates,
+    Decimal,
+    Delimiter,
+    Drop,
+    Encoding,
+    Folds,
+    Group,
+    Level,
+    Missing,
+    ModelFile,
+    Out,
+    Seed,
+    Sheet,
+    Target,
+    Time,
+    Weights,
+    check_output,
+    count,
+    items,
+    option,
+    reading,
+)
 from regresso.errors import RegressoError, counted, printable
 
 app = typer.Typer(
@@ -18,60 +44,8 @@ app = typer.Typer(
 )
 
 
-def option(help_text: str, metavar: str, *names: str) -> Any:
-    return typer.Option(*names, help=help_text, metavar=metavar)
-
-
-Data = Annotated[
-    str, typer.Argument(metavar="DATA", help="A CSV, TSV, Parquet or xlsx file, or - for standard input.")
-]
-ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A file written by `regresso fit --out`.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
-Level = Annotated[float, option("The share of targets that an interval should hold.", "SHARE")]
-Sheet = Annotated[str | None, option("The workbook's sheet to read.", "NAME")]
-Encoding = Annotated[str | None, option("The text encoding, if not Unicode or Windows-1252.", "NAME")]
-Delimiter = Annotated[str | None, option("The character between cells.", "CHAR")]
-Decimal = Annotated[str | None, option("The decimal mark: . or ,", "CHAR")]
-DateOrder = Annotated[str | None, option("How to read 01/02/03: dmy, mdy or ymd.", "ORDER")]
-Missing = Annotated[list[str] | None, option("More spellings of a missing value.", "A,B")]
-
-
 def notice(text: str) -> None:
     print(printable(text), file=sys.stderr)
-
-
-def _items(given: list[str] | None) -> list[str]:
-    return [item.strip() for text in given or () for item in text.split(",") if item.strip()]
-
-
-def _count(text: str | None) -> Any:
-    return int(text) if text and text.isdecimal() else text
-
-
-def _reading(context: typer.Context) -> dict[str, Any]:
-    single = {
-        name: context.params[name] for name in ("sheet", "encoding", "delimiter", "decimal", "date_order")
-    }
-    return single | {name: _items(context.params.get(name)) for name in ("categorical", "dates", "missing")}
-
-
-def _check_output(out: str | None, *inputs: str) -> None:
-    """Before any work: the output must be writable, and must not be an input under another name."""
-    if out is None:
-        return
-    path = Path(out).expanduser()
-    for given in inputs if path.is_file() else ():
-        source = Path(given).expanduser()
-        if (
-            os.path.samestat(path.stat(), os.fstat(0))
-            if given == "-"
-            else source.exists() and path.samefile(source)
-        ):
-            raise RegressoError(f"Writing {out} would overwrite the input {given}. Choose another name.")
-    if path.is_dir() or not path.parent.is_dir():
-        raise RegressoError(
-            f"Cannot write {out}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}."
-        )
 
 
 @contextmanager
@@ -104,33 +78,29 @@ def root(
 def fit(
     context: typer.Context,
     data: Data,
-    target: Annotated[str | None, option("The column to predict.", "COL")] = None,
+    target: Target = None,
     formula: Annotated[str | None, option("The model, such as 'y ~ s(x) + town'.", "F")] = None,
-    drop: Annotated[list[str] | None, option("Columns to leave out.", "A,B")] = None,
-    weights: Annotated[str | None, option("A column of row weights.", "COL")] = None,
-    time: Annotated[
-        str | None, option("Validate forward along this column, and forecast its trend.", "COL")
-    ] = None,
-    group: Annotated[str | None, option("Hold out whole groups when validating.", "COL")] = None,
-    model: Annotated[str, option("auto, linear, ridge or lasso.", "NAME")] = "auto",
+    drop: Drop = None,
+    weights: Weights = None,
+    time: Time = None,
+    group: Group = None,
+    model: Annotated[
+        str, option("auto, linear, ridge, lasso, tree, forest, knn, local, gaussian or blend.", "NAME")
+    ] = "auto",
     loss: Annotated[str, option("squared, huber, absolute or quantile:0.9.", "NAME")] = "squared",
     interactions: Annotated[str, option("The most pairs in the automatic model.", "N")] = "auto",
     penalty: Annotated[float | None, option("Fix the ridge or lasso penalty.", "ALPHA")] = None,
-    folds: Annotated[str | None, option("A number of folds, or loo for leave-one-out.", "K")] = None,
+    folds: Folds = None,
     one_se: Annotated[
         bool, typer.Option("--one-se", help="Take the simplest setting within a standard error of the best.")
     ] = False,
     stderr: Annotated[str | None, option("Standard errors: classical, hc3 or cluster.", "KIND")] = None,
-    seed: Annotated[int, option("Decides the folds and samples.", "N")] = 0,
+    seed: Seed = 0,
     out: Annotated[str | None, option("Save the model here.", "MODEL.json")] = None,
     report: Annotated[str | None, option("Write a page about the model here.", "REPORT.html")] = None,
     as_json: AsJson = False,
-    categorical: Annotated[
-        list[str] | None, option("Columns of codes, to be read as categories.", "A,B")
-    ] = None,
-    dates: Annotated[
-        list[str] | None, option("Columns to be read as dates, such as Excel serials.", "A,B")
-    ] = None,
+    categorical: Categorical = None,
+    dates: Dates = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
     delimiter: Delimiter = None,
@@ -139,17 +109,17 @@ def fit(
     missing: Missing = None,
 ) -> None:
     """Fit, tune and validate a model, and print a summary."""
-    _check_output(out, data)
-    _check_output(report, data)
+    check_output(out, data)
+    check_output(report, data)
     if out and report and Path(out).expanduser().resolve() == Path(report).expanduser().resolve():
         raise RegressoError("--out and --report name the same file. Choose two names.")
     with _working("Fitting"):
         from regresso.model import fitting
 
         fitted = fitting.fit(
-            data, target, formula=formula, drop=_items(drop), model=model, loss=loss, weights=weights, time=time,
-            group=group, interactions=_count(interactions), penalty=penalty, folds=_count(folds), one_se=one_se,
-            stderr=stderr, seed=seed, **_reading(context),
+            data, target, formula=formula, drop=items(drop), model=model, loss=loss, weights=weights, time=time,
+            group=group, interactions=count(interactions), penalty=penalty, folds=count(folds), one_se=one_se,
+            stderr=stderr, seed=seed, **reading(context),
         )  # fmt: skip
         if out:
             fitted.save(out)
@@ -169,7 +139,7 @@ def predict(
     data: Data,
     level: Level = 0.9,
     explain: Annotated[bool, typer.Option("--explain", help="Add each term's contribution.")] = False,
-    out: Annotated[str | None, option("Write here instead of to standard output.", "FILE")] = None,
+    out: Out = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
     delimiter: Delimiter = None,
@@ -182,12 +152,12 @@ def predict(
     from regresso.model.model import load
     from regresso.tables import ReadOptions, open_table
 
-    _check_output(out, model, data)
-    fitted, source = load(model), open_table(data, ReadOptions.of(_reading(context)))
+    check_output(out, model, data)
+    fitted, source = load(model), open_table(data, ReadOptions.of(reading(context)))
     scoring = fitted.scoring(source)
     lower, upper = scoring.interval(level)
     added: dict[str, Any] = {
-        "prediction": scoring.predictions(),
+        "prediction": scoring.predictions,
         "lower": lower,
         "upper": upper,
         "flags": scoring.flags(),
@@ -219,7 +189,7 @@ def evaluate(
     from regresso.model.model import load
     from regresso.model.summary import number
 
-    found = load(model).evaluate(data, level, **_reading(context))
+    found = load(model).evaluate(data, level, **reading(context))
     if as_json:
         print(json.dumps(found, indent=2))
         return
@@ -233,15 +203,57 @@ def evaluate(
 
 
 @app.command()
+def compare(
+    context: typer.Context,
+    data: Data,
+    target: Target = None,
+    models: Annotated[list[str] | None, option("Compare only these with the automatic model.", "A,B")] = None,
+    drop: Drop = None,
+    weights: Weights = None,
+    time: Time = None,
+    group: Group = None,
+    folds: Folds = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+    categorical: Categorical = None,
+    dates: Dates = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+    missing: Missing = None,
+) -> None:
+    """Score every family of model on the same folds."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from regresso.model import comparison
+    from regresso.model.options import MODELS
+
+    if target is None:
+        raise RegressoError("Name the column to predict, as in `--target price`.")
+    names = list(dict.fromkeys(["auto", *(items(models) or MODELS)]))
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("Reading", total=len(names))
+        found = comparison.compare(
+            data, target, models=names, drop=items(drop), weights=weights, time=time, group=group, folds=count(folds),
+            seed=seed, progress=lambda name: bar.update(task, description=name, completed=names.index(name)),
+            **reading(context),
+        ).to_dicts()  # fmt: skip
+    print(json.dumps(found, indent=2) if as_json else comparison.as_text(found))
+
+
+@app.command()
 def export(
     model: ModelFile,
     to: Annotated[str, option("sql, python or excel.", "FORM")],
     table: Annotated[str, option("The table that the SQL reads.", "NAME")] = "data",
-    out: Annotated[str | None, option("Write here instead of to standard output.", "FILE")] = None,
+    out: Out = None,
 ) -> None:
     """Write a model as a query, a Python function or a workbook."""
     from regresso.model.model import load
 
-    _check_output(out, model)
+    check_output(out, model)
     if text := load(model).export(to, out, table):
         sys.stdout.buffer.write(text.encode())

@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from regresso.estimators.base import Regressor
 from regresso.linalg.dataset import check_weights
 from regresso.linalg.design import DenseDesign
+from regresso.model.additive import Additive
 from regresso.model.auto.learn import learn_auto
 from regresso.model.duplicates import merge_copies
 from regresso.model.options import Options
@@ -66,9 +67,11 @@ class AdditiveRegressor(Regressor):
             None if weights is None else weights / weights.mean(),
             options.seed,
         )
-        self._predictor = learn_auto(
+        predictor = learn_auto(
             {column.name: column for column in self._known}, options, merge_copies(rows)
         ).predictor
+        assert isinstance(predictor, Additive)
+        self._predictor = predictor
         self.terms_, self.intercept_ = list(self._predictor.named), self._predictor.intercept
         self.transform_ = self._predictor.link.describe("y")
         return self

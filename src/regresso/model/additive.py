@@ -9,7 +9,7 @@ from regresso.linalg.threads import map_pieces
 from regresso.model.link import Link
 from regresso.records import Record, require
 from regresso.terms.expression import Inputs
-from regresso.terms.term import Term
+from regresso.terms.term import Factor, Term
 
 PIECE_ROWS = 16_384
 
@@ -79,6 +79,9 @@ class Additive(Record, frozen=True, tag="additive"):
         for effect in self.effects:
             named.setdefault(effect.term.name, []).append(effect)
         return named
+
+    def factors(self) -> list[Factor]:
+        return [factor for effect in self.effects for factor in effect.term.factors]
 
     def columns(self) -> list[str]:
         return list(dict.fromkeys(name for effect in self.effects for name in effect.term.columns()))

@@ -7,12 +7,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from regresso.bases import Levels, Line, Spline
-from regresso.errors import ModelFileError
+from regresso.bases import Levels
+from regresso.errors import ModelFileError, RegressoError
 from regresso.files import replacing
 from regresso.inference.coefficients import Coefficients
 from regresso.linear.solution import Evidence
-from regresso.model.additive import Additive, Effect
+from regresso.model.additive import Additive
+from regresso.model.ensemble import Predictor
 from regresso.model.intervals import Calibrated
 from regresso.model.learned import Exact, TermSummary
 from regresso.model.portrait import Portrait
@@ -31,7 +32,7 @@ class Statistics(Record, frozen=True):
 
     rows: int
     skipped_rows: int
-    dof: float
+    dof: float | None
     r2: float | None
     adjusted_r2: float | None
     residual_sd: float | None
@@ -44,7 +45,7 @@ class Contents(Record, frozen=True):
     formula: str | None
     loss: str
     weights: str | None
-    predictor: Additive
+    predictor: Predictor
     intervals: Calibrated | Exact | None
     coefficients: Coefficients
     terms: tuple[TermSummary, ...]
@@ -59,36 +60,32 @@ class Contents(Record, frozen=True):
 
     def __post_init__(self) -> None:
         known, needed = {column.name: column for column in self.columns}, set(self.predictor.columns())
+        additive = self.predictor if isinstance(self.predictor, Additive) else None
         if isinstance(self.intervals, Exact):
-            size = sum(effect.term.size for effect in self.predictor.effects)
+            size = sum(effect.term.size for effect in additive.effects) if additive else -1
             require(len(self.intervals.centre) == size, "the intervals do not match the terms")
         elif self.intervals:
             needed |= set(self.intervals.columns())
         require(needed <= set(known), "a term uses a column that is not described")
         require(
-            {term.name for term in self.terms} == set(self.predictor.named),
+            {term.name for term in self.terms}
+            == set(additive.named if additive else self.predictor.columns()),
             "the summaries do not match the terms",
         )
-        for factor in (factor for effect in self.predictor.effects for factor in effect.term.factors):
+        for factor in self.predictor.factors():
             column = known.get(factor.arguments[0].name)
             if isinstance(factor.basis, Levels) and column and column.levels:
                 require(
                     np.isin(factor.basis.values, np.arange(len(column.levels))).all(), "a level has no label"
                 )
 
-
-def shape_of(effects: list[Effect]) -> str:
-    """A term's kind, in a word or two."""
-    bases = [factor.basis for factor in effects[0].term.factors]
-    if len(bases) > 1 or bases[0].arity > 1:
-        return "interaction"
-    if isinstance(bases[0], Levels):
-        return f"{len(bases[0].values) + bases[0].missing:,} levels"
-    if len(effects) == 1 and (
-        isinstance(bases[0], Line) or (isinstance(bases[0], Spline) and bases[0].functions == 2)
-    ):
-        return "line"
-    return "cycle" if getattr(bases[0], "cyclic", False) or hasattr(bases[0], "period") else "curve"
+    def additive(self, what: str) -> Additive:
+        """The predictor, for something that needs a sum of terms."""
+        if not isinstance(self.predictor, Additive):
+            raise RegressoError(
+                f"{what} are for the automatic, linear and formula models; the {self.family} model has no terms."
+            )
+        return self.predictor
 
 
 class _Header(msgspec.Struct):

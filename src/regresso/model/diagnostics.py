@@ -12,7 +12,7 @@ from regresso.model.rows import Rows
 
 
 def _leverage(contents: Contents, rows: Rows, target: np.ndarray) -> np.ndarray:
-    effects, centred = contents.predictor.effects, contents.coefficients.has_intercept
+    effects, centred = contents.additive("Diagnostics").effects, contents.coefficients.has_intercept
     if contents.coefficients.method == "none":
         raise RegressoError(
             "Diagnostics are for the automatic, linear and formula models, not ridge or the lasso."
@@ -40,9 +40,9 @@ def _leverage(contents: Contents, rows: Rows, target: np.ndarray) -> np.ndarray:
 def diagnose(contents: Contents, rows: Rows) -> dict[str, np.ndarray]:
     """On the link's scale. A row of leverage 1 has no studentized residual or Cook's distance."""
     target, statistics = contents.predictor.link.forward(rows.target), contents.statistics
-    residuals = target - contents.predictor.total(rows.inputs, rows.count)
+    residuals = target - contents.additive("Diagnostics").total(rows.inputs, rows.count)
     leverage = _leverage(contents, rows, target)
     slack = np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
     studentized = residuals * np.sqrt(rows.shares() * rows.count / slack) / (statistics.residual_sd or np.nan)
-    cooks = studentized**2 * leverage / (slack * statistics.dof)
+    cooks = studentized**2 * leverage / (slack * (statistics.dof or np.nan))
     return {"residual": residuals, "leverage": leverage, "studentized": studentized, "cooks_distance": cooks}

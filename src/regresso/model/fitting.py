@@ -1,31 +1,25 @@
 """`regresso.fit`: from a table to a validated model."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from regresso.errors import DataError, RegressoError, counted, suggest
-from regresso.model.contents import Contents, Statistics, shape_of
+from regresso.model.additive import Additive
+from regresso.model.contents import Contents, Statistics
 from regresso.model.doubts import leak_notes, wild_row_notes
-from regresso.model.duplicates import merge_copies
-from regresso.model.formula_terms import check_columns
-from regresso.model.from_formula import learn_formula
+from regresso.model.ensemble import Predictor
+from regresso.model.importance import term_summaries
 from regresso.model.intervals import Calibrated, calibrate
-from regresso.model.learned import Details, Exact, Learned, Learner, TermSummary
+from regresso.model.job import Job, open_job
+from regresso.model.learned import Details, Exact, TermSummary
 from regresso.model.learning import learning
-from regresso.model.link import Link
 from regresso.model.model import Model
 from regresso.model.options import Loss, Options
 from regresso.model.portrait import portray
-from regresso.model.prepare import Prepared, prepare
-from regresso.model.rows import Rows
 from regresso.model.schema import Known
 from regresso.model.validate import Validated, validate
-from regresso.tables import ReadOptions, open_table
-from regresso.terms.formula import Formula, parse
 from regresso.validation.scores import root_mean_square, score
 
 LEARNING_ROWS = 20_000
@@ -54,7 +48,8 @@ def fit(
     """Fit, tune and validate a model of `target`, or the one that `formula` describes.
 
     `data` is a path, or a Polars, pandas or Arrow table. `model` is "auto" (curves, levels and interactions),
-    "linear", "ridge" or "lasso"; `loss` is "squared", "huber", "absolute" or "quantile:0.9".
+    "linear", "ridge", "lasso", "tree", "forest", "knn", "local", "gaussian" or "blend". `loss` is "squared",
+    "huber", "absolute" or "quantile:0.9".
 
     `weights`, `time` and `group` name columns. With `time`, validation goes forward and the trend is forecast;
     with `group`, it holds out whole groups. `folds` is a count or "loo", and `one_se` picks the simplest degree
@@ -74,87 +69,9 @@ def fit(
     return Model(contents, partial(learning, job.learn, job.rows.take(job.rows.positions(most))))
 
 
-@dataclass
-class Job:
-    """The rows of a fit, and how to learn from any subset of them. The automatic model has no `formula`."""
-
-    target: str
-    options: Options
-    prepared: Prepared
-    rows: Rows
-    formula: Formula | None
-    learn: Learner
-
-
-def open_job(
-    data: Any,
-    target: str | None,
-    text: str | None,
-    drop: Iterable[str],
-    options: Options,
-    reading: Mapping[str, Any],
-) -> Job:
-    if (target is None) == (text is None):
-        raise RegressoError(
-            "Give either a target column or a formula, such as `--target price` or `--formula 'y ~ x'`."
-        )
-    source = open_table(data, ReadOptions.of(reading))
-    dropped = [drop] if isinstance(drop, str) else list(drop)
-    roles = [name for name in (options.weights, options.time, options.group) if name]
-    for name in dropped + roles:
-        if name not in source.names:
-            raise DataError(f"There is no column `{name}` in {source.label}. {suggest(name, source.names)}")
-    automatic = options.model == "auto" and text is None
-    # The automatic model gives each group a shrunken level, so that no other term takes a group's luck for a law.
-    reserved = [*dropped, *filter(None, [options.weights, None if automatic else options.group])]
-    formula = None if text is None else parse(text, source.names, reserved)
-    target = formula.target if formula else str(target)
-    predictors = (
-        formula.columns()
-        if formula
-        else [name for name in source.names if name != target and name not in reserved]
-    )
-    if target in roles or target in dropped or (formula and set(dropped) & set(predictors)):
-        clash = target if target in roles + dropped else min(set(dropped) & set(predictors))
-        raise RegressoError(f"`{clash}` is given two roles that cannot go together; name it once.")
-    table = source.read(
-        dict.fromkeys([target, *predictors, *roles]), numeric=filter(None, [target, options.weights])
-    )
-    prepared = prepare(
-        table,
-        target,
-        predictors,
-        options,
-        Link.named(formula.transform if formula else None),
-        choose=formula is None,
-    )
-    known, rows = {column.name: column for column in prepared.known}, prepared.rows
-    if options.stderr and (
-        automatic
-        or options.model in ("ridge", "lasso")
-        or options.loss.name != "squared"
-        or (formula and formula.penalised)
-    ):
-        raise RegressoError(
-            "`stderr` goes with plain least squares: the linear model, or a formula without smooth terms."
-        )
-    if automatic:
-        from regresso.model.auto.learn import learn_auto
-
-        rows = merge_copies(rows) if options.loss.name == "squared" else rows
-        if copies := prepared.rows.count - rows.count:
-            prepared.notes.append(
-                f"Counted {counted(copies, 'exact duplicate row')} as extra weight on the originals."
-            )
-        return Job(target, options, prepared, rows, None, partial(learn_auto, known, options))
-    formula = formula or Formula.linear(target, list(known))
-    check_columns(formula, prepared)
-    return Job(target, options, prepared, rows, formula, partial(learn_formula, formula, known, options))
-
-
 def _contents(job: Job, validated: Validated, formula: str | None, loss: str) -> Contents:
     predictor, details, prepared = validated.final.predictor, validated.final.details(), job.prepared
-    terms = term_summaries(validated.final, details, job.rows)
+    terms = term_summaries(predictor, details, job.rows)
     kinds: dict[str, str] = {column.name: column.type.kind for column in prepared.known}
     intervals = _intervals(job, validated, details, terms, kinds)
     needed = {*predictor.columns(), *(intervals.columns() if isinstance(intervals, Calibrated) else ())}
@@ -177,35 +94,14 @@ def _contents(job: Job, validated: Validated, formula: str | None, loss: str) ->
         intervals=intervals,
         coefficients=details.coefficients,
         terms=tuple(terms),
-        statistics=_statistics(job, validated.final, details),
+        statistics=_statistics(job, predictor, details),
         validation=validated.validation,
         curves=tuple(details.curves),
         evidence=details.evidence,
         outliers=tuple(prepared.table.locate(row) for row in outliers),
         notes=tuple(notes),
-        portrait=portray(job.rows, prepared.known, predictor, validated.held, intervals),
+        portrait=portray(job.rows, prepared.known, predictor, validated.held, intervals, terms),
     )
-
-
-def term_summaries(learned: Learned, details: Details, rows: Rows) -> list[TermSummary]:
-    """Most important first."""
-    sample, predictor = (
-        rows.sample(max(500, min(10_000, 5_000_000 // (1 + len(learned.predictor.effects))))),
-        learned.predictor,
-    )
-    summaries = []
-    for name, shares in predictor.explain(sample.inputs, sample.count)[1].items():
-        importance = root_mean_square(shares - sample.shares() @ shares, sample.weights)
-        summaries.append(
-            TermSummary(
-                name,
-                shape_of(predictor.named[name]),
-                importance,
-                details.freedom.get(name),
-                details.bands.get(name),
-            )
-        )
-    return sorted(summaries, key=lambda term: -term.importance)
 
 
 def _intervals(
@@ -216,34 +112,37 @@ def _intervals(
         return details.exact
     if validated.held is None:
         return None
-    used = [name for term in terms for name in predictor.named[term.name][0].term.columns()]
+    named = predictor.named if isinstance(predictor, Additive) else {}
+    used = [name for t in terms for name in (named[t.name][0].term.columns() if named else [t.name])]
     ranked = {name: kinds[name] for name in (*used, *kinds) if name != options.group}
     time = options.time if options.time in kinds else None
-    within = validated.final.expected_error if options.group and job.formula is None else None
+    within = (
+        validated.final.expected_error
+        if options.group and options.model == "auto" and job.formula is None
+        else None
+    )
     return calibrate(validated.held, job.rows, predictor.link, ranked, time, validated.improvement, within)
 
 
-def _statistics(job: Job, learned: Learned, details: Details) -> Statistics:
-    """On the link's scale, as textbooks give them: R² is uncentred without an intercept."""
-    rows, predictor = job.rows, learned.predictor
-    measured = rows if details.residuals is not None else rows.sample(100_000)
-    target = predictor.link.forward(measured.target)
-    residuals = (
-        target - predictor.total(measured.inputs, measured.count)
-        if details.residuals is None
-        else details.residuals
+def _statistics(job: Job, predictor: Predictor, details: Details) -> Statistics:
+    """On the scale where terms add, as textbooks give them: R² is uncentred without an intercept."""
+    rows, is_additive = job.rows, isinstance(predictor, Additive)
+    measured = rows if details.residuals is not None else rows.sample(100_000 if is_additive else 5000)
+    target, residuals = (
+        predictor.link.forward(measured.target) if is_additive else measured.target,
+        details.residuals,
     )
-    found, centred, left = (
-        score(target, residuals, measured.weights),
-        not job.formula or job.formula.intercept,
-        rows.count - details.dof,
-    )
+    if residuals is None:
+        fitted = predictor.total if isinstance(predictor, Additive) else predictor.predict
+        residuals = target - fitted(measured.inputs, measured.count)
+    found, centred = score(target, residuals, measured.weights), not job.formula or job.formula.intercept
     r2 = (
         found.r2
         if centred or not np.any(target)
         else 1 - (found.rmse / root_mean_square(target, measured.weights)) ** 2
     )
+    left = 0 if details.dof is None else rows.count - details.dof
     adjusted = None if r2 is None or left <= 0 else 1 - (1 - r2) * (rows.count - centred) / left
-    # Weights were scaled to average 1; the deviation is that of a row of average weight.
+    # Weights were scaled to average 1, so this is the deviation of a row of average weight.
     sigma = found.rmse * (rows.count / left) ** 0.5 if left > 0 else None
-    return Statistics(job.prepared.rows.count, job.prepared.skipped, float(details.dof), r2, adjusted, sigma)
+    return Statistics(job.prepared.rows.count, job.prepared.skipped, details.dof, r2, adjusted, sigma)

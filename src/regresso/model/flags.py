@@ -6,6 +6,7 @@ import numpy as np
 
 from regresso.bases import Levels
 from regresso.model.contents import Contents
+from regresso.model.schema import UNSEEN
 from regresso.terms.expression import Inputs
 
 
@@ -19,7 +20,7 @@ def flag_masks(contents: Contents, inputs: Inputs) -> dict[str, np.ndarray]:
 
 
 def _candidates(contents: Contents, inputs: Inputs) -> Iterator[tuple[str, np.ndarray]]:
-    factors = [factor for effect in contents.predictor.effects for factor in effect.term.factors]
+    factors = contents.predictor.factors()
     categories = {factor.arguments[0]: factor.basis for factor in factors if isinstance(factor.basis, Levels)}
     numeric = {
         name for f in factors if not isinstance(f.basis, Levels) for a in f.arguments for name in a.columns()
@@ -33,6 +34,8 @@ def _candidates(contents: Contents, inputs: Inputs) -> Iterator[tuple[str, np.nd
             slack = 1e-7 * max(map(abs, column.range)) * (x.dtype == np.float32)
             yield f"{column.name} below training range", x < np.float64(column.range[0] - slack)
             yield f"{column.name} above training range", x > np.float64(column.range[1] + slack)
+        if column.levels:
+            yield f"unseen level in {column.name}", x == UNSEEN
     for argument, levels in categories.items():
         x = argument.evaluate(inputs)
         yield f"unseen level in {argument}", (levels.positions(x) < 0) & ~np.isnan(x)

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from regresso.errors import FormulaError
 from regresso.inference.coefficients import Coefficients
 from regresso.inference.covariance import Influence, matrix_root
 from regresso.linalg.dataset import Dataset
@@ -37,10 +36,6 @@ def learn_formula(formula: Formula, known: Mapping[str, Known], options: Options
     link = Link.named(formula.transform)
     target = link.forward(rows.target)
     builder = Builder(formula, known, rows, shrunk=options.model in ("ridge", "lasso"))
-    if formula.penalised and options.model != "auto":
-        raise FormulaError(
-            f"`s`, `te` and `rbf` choose their own penalties, so they cannot go with the {options.model} model."
-        )
     tuned = tune_degrees(builder, target, options)
     terms = builder.terms(tuned.degrees)
     notes = [
@@ -66,7 +61,7 @@ def learn_formula(formula: Formula, known: Mapping[str, Known], options: Options
     )
     fit.solve(tuned.penalty)
     chose = bool(tuned.degrees) or builder.shrunk or options.loss.name != "squared"
-    return Learned(fit.predictor(), fit.details, left_out=None if chose else fit.left_out)
+    return Learned(fit.predictor, fit.details, left_out=None if chose else fit.left_out)
 
 
 @dataclass
@@ -150,6 +145,7 @@ class LinearFit:
             + (self.data.targets[0, 0] - self.solution.intercept[0] - (self.design.block(rows) @ coef)[0])
         )
 
+    @cached_property
     def predictor(self) -> Additive:
         coef, link = self.solution.coef[:, 0], self.link
         sample = self.rows.sample(100_000)
@@ -169,7 +165,9 @@ class LinearFit:
 
     def left_out(self, chosen: np.ndarray) -> np.ndarray | None:
         slack = 1 - self.influence.leverage(chosen)
-        return self.data.targets[chosen, 0] - self.residuals[chosen] / slack if slack.min() > 1e-6 else None
+        if slack.min() < 1e-6:
+            return None
+        return self.predictor.link.predict(self.data.targets[chosen, 0] - self.residuals[chosen] / slack)
 
     def details(self) -> Details:
         solution, p = self.solution, self.design.shape[1]

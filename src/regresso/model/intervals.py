@@ -6,16 +6,15 @@ import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
 from regresso.model.additive import Additive, Effect
+from regresso.model.ensemble import Predictor
 from regresso.model.learned import Exact
 from regresso.model.link import Link
 from regresso.model.rows import Rows
 from regresso.records import Record, require
-from regresso.terms.expression import Inputs, column
+from regresso.terms.expression import CENTRE, Inputs, column
 from regresso.terms.term import BoundTerm
 from regresso.validation.scores import root_mean_square
 
-# The spread model's name for the prediction itself. No column can have it: readers strip such names.
-CENTRE = " prediction "
 SCORES = np.linspace(-4, 4, 81)
 SPREAD_VARIABLES = 8
 FORECAST_WORTH = 15
@@ -90,20 +89,27 @@ class HeldOut:
 
 
 def bounds(
-    intervals: Calibrated | Exact, predictor: Additive, inputs: Inputs, total: np.ndarray, level: float
+    intervals: Calibrated | Exact, predictor: Predictor, inputs: Inputs, predictions: np.ndarray, level: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    link, n = predictor.link, len(total)
+    link, n = predictor.link, len(predictions)
     if isinstance(intervals, Exact):
-        centre, scale = total, intervals.sigma * np.sqrt(1 + _leverage(intervals, predictor, inputs, n))
+        assert isinstance(predictor, Additive)
+        centre = predictions if link.transform == "identity" else predictor.total(inputs, n)
+        scale = intervals.sigma * np.sqrt(1 + _leverage(intervals, predictor, inputs, n))
         reach = stdtrit(intervals.dof, (1 + level) / 2) * np.array([-1, 1])
     else:
-        centre = link.forward(link.predict(total))
+        centre = link.forward(predictions)
         scale, reach = (
             intervals.scale(inputs, centre, predictor.extra_variance(inputs, n)),
             intervals.reach(level),
         )
     lower, upper = (link.backward(centre + scale * end) for end in reach)
-    return (np.maximum(lower, 0.0) if link.transform == "log" and link.ceiling is not None else lower), upper
+    # A target that was never negative stays so, although a shifted log would allow it.
+    return (
+        np.maximum(lower, 0.0)
+        if link.shift and isinstance(intervals, Calibrated) and predictions.min() >= 0
+        else lower
+    ), upper
 
 
 def _leverage(exact: Exact, predictor: Additive, inputs: Inputs, n: int) -> np.ndarray:

@@ -7,9 +7,10 @@ import numpy as np
 
 from regresso.inference.coefficients import Coefficients
 from regresso.linear.solution import Evidence
-from regresso.model.additive import Additive
+from regresso.model.ensemble import Ensemble, Predictor
 from regresso.model.rows import Rows
 from regresso.records import Record, require
+from regresso.terms.expression import Inputs
 from regresso.validation.curves import Curve
 
 
@@ -55,7 +56,7 @@ class Details:
     """The part of a fit that only the final model needs. `freedom` and `bands` are by term name."""
 
     coefficients: Coefficients
-    dof: float
+    dof: float | None
     evidence: Evidence
     freedom: dict[str, float] = field(default_factory=dict)
     bands: dict[str, Band] = field(default_factory=dict)
@@ -71,14 +72,21 @@ class Learned:
     """`expected_error` is the fit's own guess, on the link's scale, used only to compare sizes of training set.
 
     `resume` learns from more rows, starting from this fit's choices. `left_out` gives the exact leave-one-out
-    totals of the chosen rows, or None.
+    predictions of the chosen rows, or None. `reweighted` gives a blend other shares.
     """
 
-    predictor: Additive
+    predictor: Predictor
     details: Callable[[], Details]
     expected_error: float = 1.0
     resume: "Learner | None" = None
     left_out: Callable[[np.ndarray], np.ndarray | None] | None = None
+    reweighted: "Callable[[np.ndarray], Learned] | None" = None
+
+    def candidates(self, inputs: Inputs, n_rows: int) -> np.ndarray:
+        """A column of predictions or, for a blend that is yet to be reweighted, one for each part."""
+        if self.reweighted and isinstance(self.predictor, Ensemble):
+            return self.predictor.separately(inputs, n_rows)
+        return self.predictor.predict(inputs, n_rows)[:, None]
 
 
 Learner = Callable[[Rows], Learned]

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from regresso.errors import RegressoError
+from regresso.errors import RegressoError, printable
 from regresso.inference.coefficients import check_level
 from regresso.model import contents as storage
+from regresso.model.additive import Additive
 from regresso.model.contents import Contents
 from regresso.model.flags import flag_masks, flag_texts
 from regresso.model.intervals import bounds
 from regresso.model.prepare import usable_rows
 from regresso.model.rows import Rows
 from regresso.model.schema import inputs_of
-from regresso.model.summary import Summary, summarise
+from regresso.model.summary import Summary, summarise, tree_rules
 from regresso.tables import ReadOptions, Source, open_table
 from regresso.validation.curves import Curve
 from regresso.validation.scores import score
@@ -38,18 +39,15 @@ class Scoring:
     notes: tuple[str, ...] = ()
 
     @cached_property
-    def total(self) -> np.ndarray:
-        return self.contents.predictor.total(self.inputs, self.n_rows)
-
     def predictions(self) -> np.ndarray:
-        return self.contents.predictor.link.predict(self.total)
+        return self.contents.predictor.predict(self.inputs, self.n_rows)
 
     def interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
         """NaN if the model had too few rows to tell."""
         check_level(level)
         if self.contents.intervals is None:
             return np.full(self.n_rows, np.nan), np.full(self.n_rows, np.nan)
-        return bounds(self.contents.intervals, self.contents.predictor, self.inputs, self.total, level)
+        return bounds(self.contents.intervals, self.contents.predictor, self.inputs, self.predictions, level)
 
     @cached_property
     def flagged(self) -> dict[str, np.ndarray]:
@@ -59,7 +57,7 @@ class Scoring:
         return flag_texts(self.flagged, self.n_rows)
 
     def explanation(self) -> dict[str, np.ndarray]:
-        base, shares = self.contents.predictor.explain(self.inputs, self.n_rows)
+        base, shares = self.contents.additive("Explanations").explain(self.inputs, self.n_rows)
         return {"baseline": np.full(self.n_rows, base)} | {
             f"effect of {t.name}": shares[t.name] for t in self.contents.terms
         }
@@ -68,7 +66,7 @@ class Scoring:
 def _frame(columns: dict[str, Any]) -> "pl.DataFrame":
     import polars as pl
 
-    return pl.DataFrame(columns).fill_nan(None)
+    return pl.DataFrame(columns).cast({pl.Null: pl.String}).fill_nan(None)
 
 
 class Model:
@@ -111,7 +109,7 @@ class Model:
 
     def predict(self, data: Any, **reading: Any) -> np.ndarray:
         """One prediction per row, in the target's units."""
-        return self._scoring(data, reading).predictions()
+        return self._scoring(data, reading).predictions
 
     def predict_interval(
         self, data: Any, level: float = 0.9, **reading: Any
@@ -132,7 +130,7 @@ class Model:
         rows = self._rows(data, reading)[0]
         scoring = Scoring(self.contents, rows.inputs, rows.count)
         found, (lower, upper) = (
-            score(rows.target, rows.target - scoring.predictions(), rows.weights),
+            score(rows.target, rows.target - scoring.predictions, rows.weights),
             scoring.interval(level),
         )
         inside = float(np.average((lower <= rows.target) & (rows.target <= upper), weights=rows.weights))
@@ -237,6 +235,10 @@ class Model:
 
         return plot_model(self.contents, what)
 
+    def rules(self) -> Summary:
+        """A tree model as nested conditions."""
+        return Summary(printable(tree_rules(self.contents)))
+
     def summary(self) -> Summary:
         """A short account of the model, as text."""
         return summarise(self.contents)
@@ -271,7 +273,9 @@ class Model:
             "model": contents.family,
             "formula": contents.formula,
             "loss": contents.loss,
-            "scale": contents.predictor.link.describe(self.target),
+            "scale": contents.predictor.link.describe(self.target)
+            if isinstance(contents.predictor, Additive)
+            else self.target,
             "rows": contents.statistics.rows,
             "validation": self.validation,
             "statistics": self.statistics,

@@ -5,8 +5,10 @@ from numbers import Integral, Real
 from typing import Literal
 
 from regresso.errors import RegressoError, suggest
+from regresso.terms.formula import Formula
 
-MODELS = ("auto", "linear", "ridge", "lasso")
+LINEAR_MODELS = ("linear", "ridge", "lasso")
+MODELS = ("auto", *LINEAR_MODELS, "tree", "forest", "knn", "local", "gaussian", "blend")
 STDERRS = ("classical", "hc3", "cluster")
 
 
@@ -80,12 +82,33 @@ class Options:
                 "Leave-one-out would train on the future, so it cannot go with `time`",
             ),
             (
-                penalised and self.loss.name != "squared",
+                self.model not in ("auto", "linear") and self.loss.name != "squared",
                 "A robust loss goes with the automatic or linear model, or a formula",
             ),
         ]:
             if wrong:
                 raise RegressoError(f"{message}.")
+
+    @property
+    def roles(self) -> list[str]:
+        return [name for name in (self.weights, self.time, self.group) if name]
+
+    def check_against(self, formula: Formula | None) -> None:
+        if formula and self.model not in ("auto", *LINEAR_MODELS):
+            raise RegressoError(
+                f"The {self.model} model takes a target, not a formula. Use `drop` to choose its columns."
+            )
+        if formula and formula.penalised and self.model != "auto":
+            raise RegressoError(
+                f"`s`, `te` and `rbf` choose their own penalties, so they cannot go with the {self.model} model."
+            )
+        unpenalised = (
+            not formula.penalised and self.model in ("auto", "linear") if formula else self.model == "linear"
+        )
+        if self.stderr and not (unpenalised and self.loss.name == "squared"):
+            raise RegressoError(
+                "`stderr` goes with plain least squares: the linear model, or a formula without smooth terms."
+            )
 
 
 def _whole(value: object, least: int) -> bool:

@@ -9,6 +9,7 @@ from regresso.linalg.term_design import TermDesign
 from regresso.terms.expression import Expression
 from regresso.terms.term import BoundTerm, Term
 from regresso.validation.folds import Folds, make_folds
+from regresso.validation.scores import root_mean_square
 
 # Up to this many rows, local terms keep their values between passes.
 KEPT_ROWS = 100_000
@@ -45,6 +46,23 @@ class Rows:
 
     def folds(self, count: int) -> Folds:
         return make_folds(self.count, count, self.seed, self.groups, self.times)
+
+    def can_fold(self) -> bool:
+        keys = self.groups if self.times is None else self.times
+        return self.count > 2 and (keys is None or keys.min() < keys.max())
+
+    def stderr_of_sum(self, values: np.ndarray, chosen: np.ndarray) -> float:
+        """For one centred value on each chosen row. Rows of one group, or one stretch of time, vary together."""
+        if self.groups is not None:
+            values = np.bincount(np.unique(self.groups[chosen], return_inverse=True)[1], values)
+        elif self.times is not None:
+            values = np.array(
+                [
+                    part.sum()
+                    for part in np.array_split(values[np.argsort(self.times[chosen])], min(10, len(values)))
+                ]
+            )
+        return root_mean_square(values) * len(values) / max(len(values) - 1, 1) ** 0.5
 
     def positions(self, most: int) -> np.ndarray:
         """At most `most` rows, in order: one at random from each of that many equal stretches."""

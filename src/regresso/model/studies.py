@@ -1,15 +1,14 @@
 """Splitting a table, and curves of error against rows, degree or penalty."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from regresso.errors import DataError, RegressoError
-from regresso.model.fitting import Job, open_job
+from regresso.model.job import job_from_keywords
 from regresso.model.learning import learning
-from regresso.model.options import Loss, Options
 from regresso.tables import ReadOptions, open_table
 from regresso.validation.curves import Curve
 from regresso.validation.folds import split_rows
@@ -67,23 +66,11 @@ def split(
     return split_rows(table.n_rows, shares, seed, groups, times)
 
 
-def _job(
-    data: Any,
-    target: str | None,
-    formula: str | None = None,
-    drop: Iterable[str] = (),
-    loss: str = "squared",
-    **rest: Any,
-) -> Job:
-    chosen = {name: rest.pop(name) for name in Options.__dataclass_fields__ if name in rest}
-    return open_job(data, target, formula, drop, Options(loss=Loss.parse(loss), **chosen), rest)
-
-
 def validation_curve(
     data: Any, target: str | None = None, *, over: str | None = None, **options: Any
 ) -> ErrorCurve:
     """Error against the `"degree"` of a `poly(x)`, or the `"penalty"` of ridge or the lasso. `options` are `fit`'s."""
-    job = _job(data, target, **options)
+    job = job_from_keywords(data, target, **options)
     curves = job.learn(job.rows).details().curves if job.formula else []
     for curve in curves:
         if curve.over.startswith(over or ""):
@@ -101,5 +88,5 @@ def learning_curve(
 
     `sizes` is a list of row counts, or how many to spread out. Under `time` the latest rows are used.
     """
-    job = _job(data, target, **options)
+    job = job_from_keywords(data, target, **options)
     return ErrorCurve(learning(job.learn, job.rows, sizes, job.options.folds))

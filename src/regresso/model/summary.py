@@ -2,16 +2,17 @@
 
 import math
 
-from regresso.errors import counted, printable
+from regresso.errors import RegressoError, counted, printable
+from regresso.model.additive import Additive
 from regresso.model.contents import Contents
+from regresso.trees.tree import Tree
 
 MOST_LINES = 15
 TITLES = {
     "auto": "Automatic model",
-    "linear": "Linear model",
-    "ridge": "Ridge model",
-    "lasso": "Lasso model",
     "formula": "Model",
+    "knn": "Nearest-neighbour model",
+    "gaussian": "Gaussian mixture model",
 }
 
 
@@ -28,7 +29,7 @@ def number(value: float | None, digits: int = 4) -> str:
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value + 0.0:.{digits}g}"
 
 
-def _table(header: list[str], rows: list[list[str]], align: str, noun: str) -> list[str]:
+def aligned(header: list[str], rows: list[list[str]], align: str, noun: str) -> list[str]:
     cells = [header, *([cell.replace("\n", "\\n") for cell in row] for row in rows[:MOST_LINES])]
     widths = [max(map(len, column)) for column in zip(*cells)]
     lines = [
@@ -54,32 +55,51 @@ def _terms(contents: Contents) -> list[str]:
     terms = [term for term in contents.terms if term.importance > 0]
     bars = ["#" * round(20 * term.importance / terms[0].importance) for term in terms]
     rows = [[term.name, term.shape, number(term.importance, 3), bar] for term, bar in zip(terms, bars)]
-    return _table(["term", "shape", "importance", ""], rows, "<<><", "smaller term") if rows else []
+    return aligned(["term", "shape", "importance", ""], rows, "<<><", "smaller term") if rows else []
 
 
 def _coefficients(contents: Contents) -> list[str]:
     found = contents.coefficients
-    if contents.family == "auto":
+    if contents.family == "auto" or not found.terms:
         return []
     if found.method == "none":
         rows = [[term, number(value, 6)] for term, value in zip(found.terms, found.estimates) if value]
-        return _table(["coefficient", "estimate"], rows, "<>", "other")
+        return aligned(["coefficient", "estimate"], rows, "<>", "other")
     columns = zip(found.terms, found.estimates, found.stderrs, found.columns()["p_value"])
     rows = [
         [term, number(value, 6), number(error), "<1e-16" if p < 1e-16 else number(p, 2)]
         for term, value, error, p in columns
     ]
-    return _table(["coefficient", "estimate", f"stderr ({found.method})", "p"], rows, "<>>>", "other")
+    return aligned(["coefficient", "estimate", f"stderr ({found.method})", "p"], rows, "<>>>", "other")
+
+
+def tree_rules(contents: Contents) -> str:
+    members = () if isinstance(contents.predictor, Additive) else contents.predictor.members
+    if len(members) != 1 or not isinstance(tree := members[0].engine, Tree):
+        raise RegressoError(f"Only the tree model has rules, and this is the {contents.family} model.")
+    names, levels = (
+        [feature.term.name for feature in members[0].features],
+        {c.name: c.levels for c in contents.columns},
+    )
+    return tree.rules(
+        names, {at: levels[name] for at, name in enumerate(names) if levels.get(name)}, contents.target.name
+    )
+
+
+def _rules(contents: Contents) -> list[str]:
+    if contents.family != "tree" or isinstance(contents.predictor, Additive):
+        return []
+    lines = tree_rules(contents).splitlines()
+    rest = [f"  ... and {counted(len(lines) - 2 * MOST_LINES, 'more line')}, which `model.rules()` gives"]
+    return [f"  {line}" for line in lines[: 2 * MOST_LINES]] + rest * (len(lines) > 2 * MOST_LINES)
 
 
 def summarise(contents: Contents) -> Summary:
     target, link = contents.target.name, contents.predictor.link
-    title = (
-        f"{TITLES.get(contents.family, 'Model')} of {target}, from {counted(contents.statistics.rows, 'row')}"
-    )
+    title = f"{TITLES.get(contents.family, contents.family.capitalize() + ' model')} of {target}, from {counted(contents.statistics.rows, 'row')}"
     heading = [title + (f", under {contents.loss} loss" if contents.loss != "squared" else "")]
     heading += [f"  {contents.formula}"] if contents.formula else []
-    if link.transform != "identity":
+    if link.transform != "identity" and isinstance(contents.predictor, Additive):
         heading.append(
             f"  Terms add up on the scale of {link.describe(target)}; predictions are in the units of {target}."
         )
@@ -94,6 +114,7 @@ def summarise(contents: Contents) -> Summary:
         _errors(contents),
         _terms(contents),
         _coefficients(contents),
+        _rules(contents),
         ["Notes", *notes] if notes else [],
     ]
     return Summary(printable("\n\n".join("\n".join(lines) for lines in sections if lines)))

@@ -30,8 +30,7 @@ class Tuned:
 
 
 def _folds(rows: Rows, options: Options) -> Folds | None:
-    keys = rows.groups if rows.times is None else rows.times
-    if rows.count < 3 or (keys is not None and keys.min() == keys.max()):
+    if not rows.can_fold():
         return None
     count = min(rows.count, 1000) if options.folds == "loo" else int(options.folds or 10)
     return rows.folds(count)

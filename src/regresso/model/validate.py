@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from regresso.errors import RegressoError, counted
 from regresso.model.intervals import HeldOut
@@ -10,7 +11,7 @@ from regresso.model.learned import Learned, Learner
 from regresso.model.options import Options
 from regresso.model.rows import Rows
 from regresso.records import Record
-from regresso.validation.scores import Scores, root_mean_square, score
+from regresso.validation.scores import Scores, rmse_pulls, root_mean_square, score
 
 # Folds are run until this many rows are scored, which puts the RMSE within about 2%.
 ENOUGH_ROWS = 2500
@@ -38,6 +39,21 @@ class Validated:
     improvement: float = 1.0
 
 
+@dataclass
+class Trial:
+    """The outcome of `fits` folds. `scored` marks the held-out rows that count in the error.
+
+    `last` is the last fold's model, and `shares` the best mix for a blend.
+    """
+
+    validation: Validation
+    held: HeldOut
+    scored: np.ndarray
+    fits: int
+    last: Learned
+    shares: np.ndarray | None
+
+
 def validate(learn: Learner, rows: Rows, options: Options, final: Learned | None = None) -> Validated:
     """Pass `final` if the model on all rows is at hand: one that made no choices needs no refits."""
     if rows.count < 3:
@@ -45,67 +61,78 @@ def validate(learn: Learner, rows: Rows, options: Options, final: Learned | None
     independent = rows.groups is None and rows.times is None
     if final and final.left_out and independent and options.folds in (None, "loo"):
         chosen = rows.positions(rows.count if options.folds else MOST_SCORED_ROWS)
-        if (totals := final.left_out(chosen)) is not None:
+        if (predictions := final.left_out(chosen)) is not None:
             shares, nothing = rows.shares(), np.zeros(len(chosen))
             baseline = (rows.target[chosen] - shares @ rows.target) / (1 - shares[chosen])
-            held = HeldOut(chosen, final.predictor.link.predict(totals), nothing, nothing)
-            return Validated(
-                final, _scored("exact leave-one-out", rows, chosen, held.predictions, baseline), held
-            )
-    return _by_folds(learn, rows, options, final)
+            validation = _scored("exact leave-one-out", rows, chosen, predictions, baseline)
+            return Validated(final, validation, HeldOut(chosen, predictions, nothing, nothing))
+    trial, improvement = hold_out(learn, rows, options), 1.0
+    if final is None and trial.last.resume and rows.count > RESUMED_ROWS:
+        final = trial.last.resume(rows)
+        if independent and final.predictor.link.transform == trial.last.predictor.link.transform:
+            improvement = float(np.clip(final.expected_error / (trial.last.expected_error or 1.0), 0.9, 1.0))
+    final = final or learn(rows)
+    if final.reweighted and trial.shares is not None:
+        final = final.reweighted(trial.shares)
+    return Validated(final, trial.validation, trial.held, improvement)
 
 
-def _by_folds(learn: Learner, rows: Rows, options: Options, final: Learned | None) -> Validated:
+def hold_out(learn: Learner, rows: Rows, options: Options) -> Trial:
     default = (10 if rows.count < 10_000 else 4) if options.time else 5
     folds = rows.folds(rows.count if options.folds == "loo" else int(options.folds or default))
     if folds.count > MOST_REFITS:
         raise RegressoError(
-            f"That would refit the model {folds.count:,} times, and the limit is {MOST_REFITS:,}. Ask for fewer folds."
+            f"That would take {folds.count:,} fits, and the limit is {MOST_REFITS:,}. Ask for fewer folds."
         )
-    parts, scored, baselines, expected = [], [], [], []
+    parts, baselines = [], []
     for train, test in folds:
         known = rows.take(train)
-        learned, ahead = learn(known), np.zeros(len(test))
-        size = len(test)
+        learned, ahead, size = learn(known), np.zeros(len(test)), len(test)
+        baselines.append(rows.target[test] - known.shares() @ known.target)
         if rows.times is not None:  # Later rows too, to see how the error grows with the horizon.
             steps = folds.labels - folds.labels[test[0]]
             later = ((steps > 0) & (steps < 0.6 * folds.count)).nonzero()[0]
             test = np.append(test, later[:: len(later) // 5000 + 1])
             ahead = rows.times[test].astype(np.float64) - float(rows.times[train].max())
         inputs = {name: x[test] for name, x in rows.inputs.items()}
-        predictor = learned.predictor
-        parts.append(
-            (test, predictor.predict(inputs, len(test)), predictor.extra_variance(inputs, len(test)), ahead)
-        )
-        scored.append(np.arange(len(test)) < size)
-        baselines.append(rows.target[test[:size]] - known.shares() @ known.target)
-        expected.append(learned.expected_error)
-        groups_seen = (
-            np.inf
-            if rows.groups is None
-            else len(np.unique(rows.groups[np.concatenate([p[0] for p in parts])]))
-        )
-        if (
-            not (options.folds or folds.forward)
-            and sum(map(len, baselines)) >= ENOUGH_ROWS
-            and groups_seen >= 100
+        extra = learned.predictor.extra_variance(inputs, len(test))
+        parts.append((test, learned.candidates(inputs, len(test)), extra, ahead, np.arange(len(test)) < size))
+        if not (options.folds or folds.forward) and _is_enough(
+            rows, np.concatenate([part[0] for part in parts])
         ):
             break
-    held, counts = HeldOut(*map(np.concatenate, zip(*parts))), np.concatenate(scored)
-    resumed = final is None and learned.resume is not None and rows.count > RESUMED_ROWS
-    final = final or (learned.resume(rows) if resumed and learned.resume else learn(rows))
+    tested, candidates, extra, ahead, scored = map(np.concatenate, zip(*parts))
+    predictions, shares = (
+        (candidates[:, 0], None) if candidates.shape[1] == 1 else blended(candidates, rows, tested)
+    )
     method = _method(options, folds.count - folds.forward, len(parts))
-    validation = _scored(method, rows, held.rows[counts], held.predictions[counts], np.concatenate(baselines))
-    comparable = (
-        resumed
-        and rows.groups is None
-        and rows.times is None
-        and final.predictor.link.transform == predictor.link.transform
-    )
-    improvement = (
-        float(np.clip(final.expected_error / (expected[-1] or 1.0), 0.9, 1.0)) if comparable else 1.0
-    )
-    return Validated(final, validation, held, improvement)
+    validation = _scored(method, rows, tested[scored], predictions[scored], np.concatenate(baselines))
+    return Trial(validation, HeldOut(tested, predictions, extra, ahead), scored, len(parts), learned, shares)
+
+
+def _is_enough(rows: Rows, tested: np.ndarray) -> bool:
+    return len(tested) >= ENOUGH_ROWS and (rows.groups is None or len(np.unique(rows.groups[tested])) >= 100)
+
+
+def blended(candidates: np.ndarray, rows: Rows, tested: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's mix under shares that were chosen without it, and the average of those shares."""
+    from regresso.linear.blending import blend_weights
+
+    held = rows.take(tested)
+    labels = held.folds(5).labels if held.can_fold() else np.zeros(held.count, dtype=int)
+    predictions, found, rng = np.empty(held.count), [], np.random.default_rng(rows.seed)
+    for label in np.unique(labels):
+        others = (labels != label).nonzero()[0]
+        # Averaging over resamples keeps a few rows from handing everything to one member.
+        draws = [rng.choice(others, min(len(others), 20_000)) for _ in range(8 if len(others) else 0)]
+        shares = [blend_weights(candidates[at], held.target[at], held.shares()[at]) for at in draws]
+        found.append(
+            np.mean(shares, axis=0) if shares else np.full(candidates.shape[1], 1 / candidates.shape[1])
+        )
+        predictions[labels == label] = candidates[labels == label] @ found[-1]
+    return np.maximum(
+        predictions, 0.01 * candidates[:, 0]
+    ) if rows.target.min() >= 0 else predictions, np.mean(found, axis=0)
 
 
 def _method(options: Options, count: int, run: int) -> str:
@@ -121,4 +148,8 @@ def _scored(
     method: str, rows: Rows, chosen: np.ndarray, predictions: np.ndarray, baseline: np.ndarray
 ) -> Validation:
     truth, weights = rows.target[chosen], None if rows.weights is None else rows.weights[chosen]
-    return Validation(method, score(truth, truth - predictions, weights), root_mean_square(baseline, weights))
+    errors = truth - predictions
+    scores = replace(
+        score(truth, errors, weights), rmse_stderr=rows.stderr_of_sum(rmse_pulls(errors, weights), chosen)
+    )
+    return Validation(method, scores, root_mean_square(baseline, weights))

@@ -13,6 +13,8 @@ from regresso.records import Record, require
 # Columns as numbers: dates are days since 1970, text is the position of its level, and NaN is missing.
 Inputs = Mapping[str, np.ndarray]
 
+# The name under which one model's predictions are an input to another. Readers strip a column's name of spaces.
+CENTRE = " prediction "
 YEAR = 365.2425
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     name: getattr(np, name)

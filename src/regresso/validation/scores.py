@@ -20,13 +20,20 @@ def root_mean_square(values: np.ndarray, weights: np.ndarray | None = None) -> f
     return size and size * float(np.average(np.square(values / size), weights=weights)) ** 0.5
 
 
+def rmse_pulls(errors: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Each row's first-order effect on the RMSE. They sum to zero, and their spread gives its standard error."""
+    rmse = root_mean_square(errors, weights)
+    return (
+        (np.square(errors / (rmse or 1.0)) - 1)
+        * (rmse / 2)
+        * (1 / len(errors) if weights is None else weights / weights.sum())
+    )
+
+
 def score(truth: np.ndarray, errors: np.ndarray, weights: np.ndarray | None = None) -> Scores:
     rmse = root_mean_square(errors, weights)
     shifted = truth - truth[0]
     spread = root_mean_square(shifted - np.average(shifted, weights=weights), weights)
-    influence = (np.square(errors / (rmse or 1.0)) - 1) * (
-        1.0 if weights is None else weights / weights.mean()
-    )
-    stderr = rmse * root_mean_square(influence) / (2 * len(errors) ** 0.5)
+    stderr = root_mean_square(rmse_pulls(errors, weights)) * len(errors) ** 0.5
     mae = float(np.average(np.abs(errors), weights=weights))
     return Scores(len(truth), rmse, mae, 1 - (rmse / spread) ** 2 if spread else None, stderr)

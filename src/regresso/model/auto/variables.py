@@ -69,13 +69,18 @@ class Variable:
             return Factor((self.expression,), Spline(knots, degree, cyclic=True, missing=spread.missing))
         return Factor((self.expression,), spread.spline(size, degree))
 
+    def limits(self, rows: Rows) -> tuple[float, float]:
+        """How far a straight line in this variable runs."""
+        low, high = self.spread(rows).values[[0, -1]].tolist()
+        return low - LINE_REACH * (high - low), high + LINE_REACH * (high - low)
+
     def line(self, rows: Rows) -> Factor:
         spread = self.spread(rows)
         if spread.missing or len(spread.values) < 2:
             return self.factor(rows, 2, 1)
-        low, high = spread.values[[0, -1]].tolist()
-        limits = low - LINE_REACH * (high - low), high + LINE_REACH * (high - low)
-        return Factor((self.expression,), Line(spread.mean, spread.deviation, limits), (spread.mean,))
+        return Factor(
+            (self.expression,), Line(spread.mean, spread.deviation, self.limits(rows)), (spread.mean,)
+        )
 
     def cells(self, rows: Rows, count: int) -> tuple[np.ndarray, int]:
         """Each row's bin, of about `count` and one for missing values, and how many bins there are."""

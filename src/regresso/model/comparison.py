@@ -1,0 +1,96 @@
+"""`regresso.compare`: every family of model, scored on the same folds."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from regresso.errors import RegressoError, printable
+from regresso.model.job import job_from_keywords, learner_of
+from regresso.model.options import MODELS
+from regresso.model.summary import aligned, number
+from regresso.model.validate import hold_out
+from regresso.validation.scores import rmse_pulls
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def compare(
+    data: Any,
+    target: str,
+    *,
+    models: Iterable[str] = MODELS,
+    progress: Callable[[str], None] | None = None,
+    **options: Any,
+) -> "pl.DataFrame":
+    """A row for each model, the best first. `options` are `fit`'s; `progress` is told each model as it starts.
+
+    The columns are `model`, `rmse`, `rmse_stderr`, `mae`, `r2`, `seconds` for one fit, and `note`, which says why
+    a model could not be fitted. `gap` is the RMSE less the automatic model's. Its `gap_stderr` pairs the errors
+    row by row, so it tells models apart much more finely than `rmse_stderr` does.
+    """
+    import polars as pl
+
+    job = job_from_keywords(data, target, **options)
+    if job.formula is not None or job.options.loss.name != "squared":
+        raise RegressoError(
+            "`compare` chooses the models itself, so it takes no `model`, `formula` or `loss`."
+        )
+    settings = [dataclasses.replace(job.options, model=name) for name in dict.fromkeys(["auto", *models])]
+    rows, lines, reference = job.rows, [], None
+    for setting in settings:
+        if progress:
+            progress(setting.model)
+        start = perf_counter()
+        try:
+            found = hold_out(learner_of(job.prepared, job.target, setting)[0], rows, setting)
+        except RegressoError as error:
+            if reference is None:
+                raise
+            lines.append({"model": setting.model, "note": str(error)})
+            continue
+        scores, chosen = found.validation.scores, found.held.rows[found.scored]
+        pulls = rmse_pulls(rows.target[chosen] - found.held.predictions[found.scored], rows.shares()[chosen])
+        reference = reference or (scores.rmse, pulls)
+        figures = {name: getattr(scores, name) for name in ("rmse", "rmse_stderr", "mae", "r2")}
+        gaps = {
+            "gap": scores.rmse - reference[0],
+            "gap_stderr": rows.stderr_of_sum(pulls - reference[1], chosen),
+        }
+        lines.append(
+            {"model": setting.model, **figures, **gaps, "seconds": (perf_counter() - start) / found.fits}
+        )
+    numbers = dict.fromkeys(("rmse", "rmse_stderr", "mae", "r2", "gap", "gap_stderr", "seconds"), pl.Float64)
+    frame = pl.DataFrame(lines, schema={"model": pl.String, **numbers, "note": pl.String})
+    return frame.sort("rmse", nulls_last=True, maintain_order=True)
+
+
+def as_text(lines: list[dict[str, Any]]) -> str:
+    """The rows that `compare` gives as a table, and what it comes to."""
+    scored = [line for line in lines if not line["note"]]
+    cells = [
+        [
+            line["model"], f"{number(line['rmse'])} ± {number(line['rmse_stderr'], 2)}",
+            "" if line["model"] == "auto" else f"{'+' * (line['gap'] > 0)}{number(line['gap'], 2)} ± {number(line['gap_stderr'], 2)}",
+            number(line["mae"]), number(line["r2"]), f"{line['seconds']:.2f}",
+        ]
+        for line in scored
+    ]  # fmt: skip
+    better = [line["model"] for line in scored if line["gap"] < -2 * line["gap_stderr"]]
+    verdict = (
+        f"Clearly better than the readable model: {', '.join(better)}. Keep the best with `--model {better[0]}`."
+        if better
+        else "Nothing is clearly better than the readable model, `auto`."
+    )
+    table = aligned(["model", "RMSE", "against auto", "MAE", "R²", "seconds"], cells, "<>>>>>", "other")
+    return printable(
+        "\n".join(
+            [
+                *table,
+                "",
+                verdict,
+                *(f"No {line['model']} model: {line['note']}" for line in lines if line["note"]),
+            ]
+        )
+    )

@@ -1,0 +1,120 @@
+"""Opening a fit: which columns play which role, the rows to learn from, and what will learn from them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from regresso.errors import DataError, RegressoError, counted, suggest
+from regresso.model.duplicates import merge_copies
+from regresso.model.formula_terms import check_columns
+from regresso.model.from_formula import learn_formula
+from regresso.model.learned import Learner
+from regresso.model.link import Link
+from regresso.model.options import LINEAR_MODELS, Loss, Options
+from regresso.model.prepare import Prepared, prepare
+from regresso.model.rows import Rows
+from regresso.tables import ReadOptions, Source, open_table
+from regresso.terms.formula import Formula, parse
+
+
+@dataclass
+class Job:
+    """`formula` is the user's, or the one that a linear model amounts to."""
+
+    target: str
+    options: Options
+    prepared: Prepared
+    rows: Rows
+    formula: Formula | None
+    learn: Learner
+
+
+def _roles(
+    source: Source, target: str | None, text: str | None, dropped: list[str], options: Options
+) -> tuple[str, list[str], Formula | None]:
+    """The target, the predictors and the parsed formula."""
+    for name in dropped + options.roles:
+        if name not in source.names:
+            raise DataError(f"There is no column `{name}` in {source.label}. {suggest(name, source.names)}")
+    # The automatic model gives each group a shrunken level, so that no other term takes a group's luck for a law.
+    uses_group = options.model in ("auto", "blend") and text is None
+    reserved = [*dropped, *filter(None, [options.weights, None if uses_group else options.group])]
+    formula = None if text is None else parse(text, source.names, reserved)
+    target = formula.target if formula else str(target)
+    predictors = (
+        formula.columns() if formula else [name for name in source.names if name not in (target, *reserved)]
+    )
+    if clashes := ({target} & {*options.roles, *dropped}) | (set(dropped) & set(predictors)):
+        raise RegressoError(f"`{min(clashes)}` is given two roles that cannot go together; name it once.")
+    return target, predictors, formula
+
+
+def learner_of(
+    prepared: Prepared, target: str, options: Options, formula: Formula | None = None
+) -> tuple[Learner, Formula | None]:
+    """Compiled code is imported only for the models that need it."""
+    known = {column.name: column for column in prepared.known}
+    if formula or options.model in LINEAR_MODELS:
+        formula = formula or Formula.linear(target, [name for name in known if name != options.group])
+        check_columns(formula, prepared)
+        return partial(learn_formula, formula, known, options), formula
+    if options.model == "auto":
+        from regresso.model.auto.learn import learn_auto
+
+        return partial(learn_auto, known, options), None
+    from regresso.model.families import learn_blend, learn_family
+
+    return partial(learn_blend if options.model == "blend" else learn_family, known, options), None
+
+
+def open_job(
+    data: Any,
+    target: str | None,
+    text: str | None,
+    drop: Iterable[str],
+    options: Options,
+    reading: Mapping[str, Any],
+) -> Job:
+    if (target is None) == (text is None):
+        raise RegressoError(
+            "Give either a target column or a formula, such as `--target price` or `--formula 'y ~ x'`."
+        )
+    source = open_table(data, ReadOptions.of(reading))
+    target, predictors, formula = _roles(
+        source, target, text, [drop] if isinstance(drop, str) else list(drop), options
+    )
+    options.check_against(formula)
+    table = source.read(
+        dict.fromkeys([target, *predictors, *options.roles]), numeric=filter(None, [target, options.weights])
+    )
+    prepared = prepare(
+        table,
+        target,
+        predictors,
+        options,
+        Link.named(formula.transform if formula else None),
+        choose=formula is None,
+    )
+    learn, formula = learner_of(prepared, target, options, formula)
+    rows = (
+        merge_copies(prepared.rows) if formula is None and options.loss.name == "squared" else prepared.rows
+    )
+    if copies := prepared.rows.count - rows.count:
+        prepared.notes.append(
+            f"Counted {counted(copies, 'exact duplicate row')} as extra weight on the originals."
+        )
+    return Job(target, options, prepared, rows, formula, learn)
+
+
+def job_from_keywords(
+    data: Any,
+    target: str | None,
+    formula: str | None = None,
+    drop: Iterable[str] = (),
+    loss: str = "squared",
+    **rest: Any,
+) -> Job:
+    """For a function that takes all of `fit`'s options."""
+    chosen = {name: rest.pop(name) for name in Options.__dataclass_fields__ if name in rest}
+    return open_job(data, target, formula, drop, Options(loss=Loss.parse(loss), **chosen), rest)
