@@ -100,7 +100,7 @@ class BlendRegressor(Regressor):
     def _splits(self, X: Any, y: np.ndarray, weights: np.ndarray | None, groups: Any) -> Any:
         if not np.isscalar(self.cv) and self.cv is not None:
             return check_cv(self.cv).split(X, y, groups)
-        count = 5 if self.cv is None else self.cv
+        count: Any = 5 if self.cv is None else self.cv
         check_number("cv", count, 2, whole=True)
         if groups is not None:
             raise RegressoError("`groups` needs a splitter that uses them; pass `cv=GroupKFold()`.")
@@ -159,8 +159,5 @@ class BlendRegressor(Regressor):
     def predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         X = self._table(X, reset=False)
-        return sum(
-            share * np.ravel(member.predict(X))
-            for share, member in zip(self.weights_, self.estimators_)
-            if share
-        )
+        used = np.flatnonzero(self.weights_)
+        return np.column_stack([self.estimators_[at].predict(X) for at in used]) @ self.weights_[used]

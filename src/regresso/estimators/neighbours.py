@@ -35,6 +35,8 @@ class KNeighborsRegressor(Regressor):
     """
 
     _multi_output = True
+    n_neighbors_: int
+    weights_: Any
 
     def __init__(
         self,

@@ -87,6 +87,8 @@ def tuned_kernel(sample: Sample, degree: int, seed: int) -> Kernel:
     kernel, n_points = plain_kernel(degree, sample.scales), len(sample.points)
     if n_columns > 1 and n_points > ALL_POINTS:
         kernel = structs.replace(kernel, most=max(200, 6 * kernel.terms))
+    if n_columns > 1:  # Among correlated columns, one mistyped value can be hundreds of deviations out.
+        kernel = structs.replace(kernel, farthest=6.0 + 2 * kernel.terms**0.5)
     if np.count_nonzero(sample.trust) < 2:
         return kernel
     tuner = _Tuner(sample, kernel, seed)

@@ -17,7 +17,7 @@ def _column(values: Any, name: str) -> np.ndarray:
     try:
         column = np.asarray(values)
         if column.dtype.kind in "mM" and column.size:
-            column = (column - np.nanmin(column)) / np.timedelta64(1, np.datetime_data(column.dtype)[0])
+            column = np.where(np.isnat(column), np.nan, (column - column.flat[0]).astype(np.int64))
         column = np.where(
             np.ma.getmask(values),
             np.nan,

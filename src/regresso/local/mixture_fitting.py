@@ -15,6 +15,7 @@ SEARCH_ROWS, MOST_COLUMNS = 6_000, 500
 # Each component is given one row's worth of these variances, and never less than the floor, so that it
 # cannot collapse on to a few rows or on to one value of a discrete column.
 PRIOR, FLOOR = 0.05, 1e-4
+MOST_SAY = 10.0  # The log-likelihood ratio that one held-out row may add, lest an outlier choose the size.
 
 Parts = tuple[np.ndarray, np.ndarray, np.ndarray]  # Shares, means and whiteners.
 
@@ -151,10 +152,10 @@ def fit_mixture(
                 if misses == 3 or count * (table.shape[1] + 3) > len(train):
                     break
                 found = problem.solve(count, seed, max_iter, tol)
-                gains, misses = scores(found) - best, misses + 1
+                gains, misses = np.clip(scores(found) - best, -MOST_SAY, MOST_SAY), misses + 1
                 # A larger mixture must win by more than a standard error.
                 if shares @ gains > np.sqrt(shares**2 @ (gains - shares @ gains) ** 2):
-                    parts, best, misses = found, best + gains, 0
+                    parts, best, misses = found, scores(found), 0
         elif n_components is not None and n_components > 1:
             parts = _Problem(table[rows], weights[rows], noise).solve(n_components, seed, max_iter, tol)
         if parts is None:

@@ -26,7 +26,8 @@ class Kernel(Record, frozen=True):
 
     Where the `least`-th nearest point is more than `reach` bandwidths away, the bandwidths grow until it is not.
     If `most` is positive, only that many points are weighed. `ridge` is the number of rows' worth of evidence
-    that the polynomial is flat.
+    that the polynomial is flat. If `farthest` is positive, the polynomial is followed for at most that many
+    standard deviations of the weighted points.
     """
 
     degree: int
@@ -35,11 +36,15 @@ class Kernel(Record, frozen=True):
     reach: float = 4.0
     most: int = 0
     ridge: float = 0.0
+    farthest: float = 0.0
 
     def __post_init__(self) -> None:
         require(self.bandwidths.ndim == 1 and (self.bandwidths > 0).all(), "a bandwidth is not positive")
         require(0 <= self.degree <= 2 and self.terms <= MOST_TERMS, "the local polynomial is too large")
-        require(min(self.least, self.most, self.ridge) >= 0 < self.reach, "a kernel's setting is negative")
+        require(
+            min(self.least, self.most, self.ridge, self.farthest) >= 0 < self.reach,
+            "a kernel's setting is negative",
+        )
 
     @property
     def terms(self) -> int:
@@ -145,7 +150,11 @@ class LocalFits:
         largest = variances.max(axis=1, keepdims=True)
         flatness = kernel.ridge * np.einsum("qk,qk->q", shares, shares)[:, None]
         variances += 1e-12 * variances + np.where(largest > 1e-100, 1e-15 * largest, 1.0) + flatness
-        pull = np.linalg.solve(covariance, _monomials(-anchor * units, kernel.degree) - means)
+        query = _monomials(-anchor * units, kernel.degree) - means
+        pull = np.linalg.solve(covariance, query)
+        if kernel.farthest:
+            distances = np.sqrt(np.abs(query.transpose(0, 2, 1) @ pull))
+            pull *= kernel.farthest / np.maximum(distances, kernel.farthest)
         return 1 + (pull.transpose(0, 2, 1) @ terms)[:, 0]
 
     def _fit(self, queries: np.ndarray, left_out: np.ndarray | None) -> np.ndarray:

@@ -22,7 +22,7 @@ PIECE_CELLS = 2**16
 def as_rows(X: Any) -> Any:
     """Float64 rows: a C-ordered array, or a CSR array with sorted, distinct columns."""
     if not sparse.issparse(X):
-        return np.require(X, np.float64, "CW")
+        return np.require(X, np.float64, ("C", "W"))
     X = sparse.csr_array(X, dtype=np.float64, copy=True)
     X.sum_duplicates()
     return X
@@ -152,7 +152,7 @@ class ProductSearch(Search):
         reach = (
             abs(points).max()
             if self.is_sparse
-            else np.abs([points.min(0), points.max(0)] - self.centre).max()
+            else np.abs(np.array([points.min(0), points.max(0)]) - self.centre).max()
         )
         self.unit = float(np.clip(reach, 1e-150, 1e150))
         self.shrink = 1 - 4 * (1 if self.is_sparse else points.shape[1] + 4) * float(np.finfo(np.float32).eps)

@@ -92,7 +92,7 @@ def _bandwidths(bandwidth: Any, n_columns: int) -> np.ndarray:
         or not ((values > 0) & (values < np.inf)).all()
     ):
         raise RegressoError(
-            f"`bandwidth` must be 'auto', a positive number, or one for each of the {n_columns} columns; got {bandwidth!r}."
+            f"`bandwidth` must be 'auto', a positive number, or one per column ({n_columns}); got {bandwidth!r}."
         )
     return values * np.ones(n_columns)
 

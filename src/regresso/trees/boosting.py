@@ -4,7 +4,6 @@ import numpy as np
 
 from regresso.checks import check_number
 from regresso.errors import DataError
-from regresso.linalg.rows import some_rows
 from regresso.linalg.threads import parallel_map, spans
 from regresso.records import Record
 from regresso.trees.binning import bin_columns, refuse_infinity
@@ -16,6 +15,7 @@ from regresso.trees.nodes import NO_SKIP, Arrays, Nodes, join
 ABREAST = 2
 MOST_TREES = 4_000
 TOO_FEW_TO_VALIDATE = 10
+FEW_TO_VALIDATE = 1_000  # Below this many rows one fifth is a noisy judge, so three are asked.
 
 
 class Boosted(Record, frozen=True, tag="boosted"):
@@ -63,11 +63,11 @@ def fit_boosting(
     for name, share in (("row_share", row_share), ("column_share", column_share)):
         check_number(name, share, 0.01, 1.0)
     targets = Targets.of(X, y, weights)
-    X = np.require(X, np.float64, "CW")
+    X = np.require(X, np.float64, ("C", "W"))
     refuse_infinity(X)
     count, n_columns = np.count_nonzero(targets.weights), X.shape[1]
     limits = Limits(
-        max_leaves=leaves, min_leaf=min_leaf or int(np.clip(count // 100, 3, 10)), level_prior=10.0
+        max_leaves=leaves, min_leaf=min_leaf or int(np.clip(count // 40, 3, 10)), level_prior=10.0
     )
     is_plain = not np.isnan(X).any() and not (categorical is not None and np.any(categorical))
     abreast = ABREAST if rate <= 0.25 else 1  # Two long steps on the same residuals would overshoot.
@@ -114,6 +114,7 @@ def fit_boosting(
     if validation is not None:
         return boost(np.arange(len(X))[validation], MOST_TREES if rounds is None else rounds)
     if rounds is None:
-        held = some_rows(targets.weights, int(count) // 5, seed)
-        rounds = boost(held, MOST_TREES).rounds if count >= TOO_FEW_TO_VALIDATE else 0
+        rows = np.random.default_rng(seed).permutation(np.flatnonzero(targets.weights))
+        folds = range(0 if count < TOO_FEW_TO_VALIDATE else 3 if count < FEW_TO_VALIDATE else 1)
+        rounds = int(np.median([boost(rows[fold::5], MOST_TREES).rounds for fold in folds] or 0))
     return boost(nothing, rounds)

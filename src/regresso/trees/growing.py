@@ -83,7 +83,7 @@ class Grower:
             np.empty(n_rows, dtype=np.uint16),
             np.zeros(1, dtype=np.uint64),
         )
-        self.store = [
+        self.store: list[np.ndarray] = [
             np.empty((2 * leaves, 9), dtype=np.int32),
             np.empty((2 * leaves, 4)),
             np.empty(leaves + 1, dtype=np.int32),

@@ -18,24 +18,30 @@ from regresso.trees.nodes import BY_LEVEL, LARGEST, LEAF, Nodes
 CUTS = 16  # Tried at once; the search then narrows to the best one's neighbourhood.
 SHORTLIST = 4  # Columns whose cuts are tried exactly.
 LEAST_RIDGE = 1e-10
+MARGIN = 1.0  # How far a leaf's slopes hold beyond its rows, as a share of their range.
 
 
 class Slopes(Record, frozen=True):
-    """A leaf adds `(x - centres) @ slopes` to its value; a missing number counts as its column's centre."""
+    """A leaf adds `(x - centres) @ slopes` to its value; a missing number counts as its column's centre.
+
+    `x - centres` is first held between the leaf's `lows` and `highs`: its slopes say little far from its rows.
+    """
 
     centres: np.ndarray
     slopes: np.ndarray
+    lows: np.ndarray
+    highs: np.ndarray
 
     def __post_init__(self) -> None:
         require(self.centres.ndim == 1 and self.centres.size, "the leaves have no columns")
-        require(self.slopes.size % self.centres.size == 0, "a leaf has the wrong number of slopes")
-
-    @cached_property
-    def table(self) -> np.ndarray:
-        return self.slopes.reshape(-1, len(self.centres))
+        require(self.slopes.shape[1:] == self.centres.shape, "a leaf has the wrong number of slopes")
+        require(
+            self.lows.shape == self.highs.shape == self.slopes.shape, "a leaf has the wrong number of bounds"
+        )
 
     def extra(self, X: np.ndarray, leaves: np.ndarray) -> np.ndarray:
-        return np.einsum("ij,ij->i", np.nan_to_num(X - self.centres), self.table[leaves])
+        held = np.clip(np.nan_to_num(X - self.centres), self.lows[leaves], self.highs[leaves])
+        return np.einsum("ij,ij->i", held, self.slopes[leaves])
 
 
 @dataclass
@@ -230,7 +236,7 @@ def grow_linear(
             for child in children:
                 consider(child)
 
-    listing, conditions, slopes = [root], [], []
+    listing, conditions, slopes, bounds = [root], [], [], []
     levels: list[int] = []
     for node in listing:
         if node.children:
@@ -240,8 +246,11 @@ def grow_linear(
             conditions.append((LEAF, targets.centre + targets.scale * node.coef[0]))
             slopes.append(np.zeros(n_columns))
             slopes[-1][numeric] = targets.scale * node.coef[1:] / scales[numeric]
+            seen = np.nan_to_num(X[node.rows] - centres)
+            margin = MARGIN * np.ptp(seen, axis=0)
+            bounds.append((seen.min(axis=0) - margin, seen.max(axis=0) + margin))
     splits, values = zip(*conditions)
     nodes = Nodes(
         n_columns, np.array([len(listing)]), np.array(splits), np.array(values, float), np.array(levels, int)
     )
-    return nodes, Slopes(centres, np.concatenate(slopes)), gains
+    return nodes, Slopes(centres, np.array(slopes), *np.array(bounds).transpose(1, 0, 2)), gains

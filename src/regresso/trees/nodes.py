@@ -95,7 +95,7 @@ class Nodes(Record, frozen=True):
         trees = self.links, self.values, self.roots, self.codes
 
         def fill(rows: slice) -> None:
-            block, skip = np.require(X[rows], np.float64, "CW"), NO_SKIP
+            block, skip = np.require(X[rows], np.float64, ("C", "W")), NO_SKIP
             if not (is_finite := bool(np.isfinite(block).all())):
                 refuse_infinity(block)
             if in_bag is not None:

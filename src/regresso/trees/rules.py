@@ -59,6 +59,6 @@ def rules(
         elif slopes is None:
             text = f"{target} = {value:.6g}"
         else:
-            text = f"{target} = {_formula(value, slopes.centres, slopes.table[leaves[node]], names)}"
+            text = f"{target} = {_formula(value, slopes.centres, slopes.slopes[leaves[node]], names)}"
         lines.append("    " * depth + text)
     return printable("\n".join(lines))

@@ -29,7 +29,7 @@ class Tree(Record, frozen=True, tag="tree"):
         require(self.importances.shape == (self.nodes.n_columns,), "there is not one importance per column")
         if self.slopes is not None:
             require(self.slopes.centres.shape == (self.nodes.n_columns,), "the leaves have the wrong columns")
-            require(len(self.slopes.table) == self.n_leaves, "there is not one model per leaf")
+            require(len(self.slopes.slopes) == self.n_leaves, "there is not one model per leaf")
 
     @property
     def n_leaves(self) -> int:

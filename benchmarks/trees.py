@@ -1,0 +1,77 @@
+"""Forests, single trees and boosting. Every loss is the error on new rows."""
+
+from functools import cache, partial
+
+import numpy as np
+from sklearn import ensemble, tree
+
+import regresso
+from benchmarks.harness import OURS, Race, in_r
+from regresso.trees.boosting import fit_boosting
+
+
+def friedman(rng, n, p):
+    """Friedman's first function of five uniform columns; the others are noise."""
+    X = rng.random((n, p))
+    a, b, c, d, e = X.T[:5]
+    return X, 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e + rng.standard_normal(n)
+
+
+def _race(title, fits, new, truth, predict_only, targets):
+    def loss(found):
+        return np.sqrt(
+            np.mean(((found if isinstance(found, np.ndarray) else found.predict(new)) - truth) ** 2)
+        )
+
+    if predict_only:
+        fits = {name: partial(lambda fit: fit().predict(new), cache(fit)) for name, fit in fits.items()}
+        return Race(f"{title}, predicting {len(new):,} rows", fits, loss, {"fastest": 2}, slack=0.02)
+    return Race(title, fits, loss, targets, slack=0.02)
+
+
+def forest(n, p, rng, *, leaf=5, share=1 / 3, predict_only=False):
+    (X, y), (new, truth) = friedman(rng, n, p), friedman(rng, n, p)
+    settings = {"min_samples_leaf": leaf, "max_features": share, "n_jobs": -1, "random_state": 0}
+    fits = {
+        OURS: lambda: regresso.ForestRegressor(**settings).fit(X, y),
+        "scikit-learn": lambda: ensemble.RandomForestRegressor(**settings).fit(X, y),
+    }
+    if not predict_only:
+        # ranger counts a row each time that it is drawn, where the others count it once: about 1.6 to 1.
+        call = f"ranger(x=X, y=y, num.trees=100, mtry={int(share * p)}, min.node.size={2 * leaf}, oob.error=FALSE)"
+        names = "colnames(X) <- colnames(Z) <- paste0('x', 1:ncol(X))"
+        fits["ranger"] = lambda: in_r("ranger", call, "predict(fit, Z)$predictions", names, X=X, y=y, Z=new)
+    title = f"Forest of 100 trees, {n:,} x {p}, leaves of {leaf}, {share:.0%} of the columns"
+    return _race(title, fits, new, truth, predict_only, {"fastest": 5})
+
+
+def single(n, p, rng):
+    (X, y), (new, truth) = friedman(rng, n, p), friedman(rng, n, p)
+    fits = {
+        OURS: lambda: regresso.TreeRegressor(min_samples_leaf=5).fit(X, y),
+        "scikit-learn": lambda: tree.DecisionTreeRegressor(min_samples_leaf=5).fit(X, y),
+    }
+    return _race(f"One tree, {n:,} x {p}, leaves of 5", fits, new, truth, False, {"fastest": 2})
+
+
+def boosting(n, p, rng, *, predict_only=False):
+    (X, y), (new, truth) = friedman(rng, n, p), friedman(rng, n, p)
+
+    def with_lightgbm():
+        import lightgbm
+
+        return lightgbm.train({"learning_rate": 0.05, "verbose": -1}, lightgbm.Dataset(X, y), 300)
+
+    fits = {OURS: lambda: fit_boosting(X, y, rounds=300), "LightGBM": with_lightgbm}
+    return _race(f"300 boosted trees, {n:,} x {p}", fits, new, truth, predict_only, {"fastest": 1})
+
+
+RACES = {
+    "forest-fit": partial(forest, 50_000, 20),
+    "forest-predict": partial(forest, 50_000, 20, predict_only=True),
+    "forest-defaults": partial(forest, 10_000, 8, leaf=1, share=1.0),
+    "tree": partial(single, 200_000, 20),
+    "boosting-fit": partial(boosting, 50_000, 20),
+    "boosting-small": partial(boosting, 2_000, 10),
+    "boosting-predict": partial(boosting, 50_000, 20, predict_only=True),
+}

@@ -1,0 +1,115 @@
+"""Forests, boosting and blends."""
+
+import numpy as np
+import pytest
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.tree import DecisionTreeRegressor
+from threadpoolctl import threadpool_limits
+
+from benchmarks.trees import friedman
+from regresso import BlendRegressor, ForestRegressor, KNeighborsRegressor, RegressoError, Ridge, TreeRegressor
+from regresso.linear.blending import blend_weights
+from regresso.trees.boosting import fit_boosting
+from regresso.trees.forest import fit_forest, grow_forest
+from regresso.trees.limits import Limits
+
+RNG = np.random.default_rng(0)
+(X, y), (NEW, TRUTH) = friedman(RNG, 2500, 8), friedman(RNG, 4000, 8)
+
+
+def error(model, new=NEW):
+    return np.sqrt(np.mean((model.predict(new) - TRUTH) ** 2))
+
+
+def test_forest_is_as_accurate_as_scikit_learns_and_knows_its_error():
+    settings = {"min_samples_leaf": 5, "max_features": 0.4, "random_state": 0, "oob_score": True}
+    ours, theirs = (cls(**settings).fit(X, y) for cls in (ForestRegressor, RandomForestRegressor))
+    assert error(ours) < 1.02 * error(theirs)
+    assert ours.oob_error_ == pytest.approx(error(ours), rel=0.06)
+    assert ours.oob_score_ == pytest.approx(theirs.oob_score_, abs=0.01)
+    np.testing.assert_allclose(ours.feature_importances_, theirs.feature_importances_, atol=0.02)
+    assert error(fit_forest(X, y)) < error(theirs)
+
+
+def test_out_of_bag_predictions_come_from_the_trees_that_did_not_draw_the_row():
+    one, two = (grow_forest(X, y, limits=Limits(min_leaf=3), n_trees=count) for count in (1, 2))
+    trees = np.array([one.forest.predict(X), 2 * two.forest.predict(X) - one.forest.predict(X)])
+    unseen = 1 - np.unpackbits(two.in_bag, axis=1, count=len(X))
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(two.out_of_bag(X), (trees * unseen).sum(axis=0) / unseen.sum(axis=0))
+    assert unseen.mean() == pytest.approx(np.exp(-1), abs=0.02)
+
+
+def test_results_do_not_depend_on_threads_or_storage():
+    def predictions(X):
+        forest = ForestRegressor(9, max_features=3, random_state=5).fit(X, TRUTH)
+        return forest.predict(NEW), fit_boosting(np.tile(X, 2), TRUTH, seed=5, rounds=9).predict(
+            np.tile(NEW, 2)
+        )
+
+    with threadpool_limits(1):
+        alone = predictions(np.asfortranarray(NEW))
+    np.testing.assert_array_equal(predictions(NEW), alone)
+
+
+def test_rows_of_weight_zero_are_as_if_deleted():
+    kept = np.arange(len(y)) % 3 > 0
+    model = ForestRegressor(5, random_state=0)
+    weighted = model.fit(X, np.where(kept, y, 1e9), sample_weight=kept).predict(NEW)
+    np.testing.assert_allclose(weighted, model.fit(X[kept], y[kept]).predict(NEW))
+
+
+def test_a_useless_column_of_many_levels_does_little_harm():
+    rng = np.random.default_rng(1)
+    wide, new = (np.column_stack([part, rng.integers(1000, size=len(part))]) for part in (X, NEW))
+    mask = np.arange(9) == 8
+    forest = ForestRegressor(40, min_samples_leaf=3, random_state=0)
+    plain = error(forest.fit(X, y))
+    assert error(forest.set_params(categorical_features=mask).fit(wide, y), new) < 1.1 * plain
+    assert error(fit_boosting(wide, y, categorical=mask), new) < 1.1 * error(fit_boosting(X, y))
+
+
+def test_boosting_at_a_large_rate_is_trees_on_residuals():
+    coarse, expected = (X * 50).round(), np.full(len(y), y.mean())
+    for _ in range(4):
+        tree = DecisionTreeRegressor(max_leaf_nodes=6, min_samples_leaf=10).fit(coarse, y - expected)
+        expected += 0.5 * tree.predict(coarse)
+    model = fit_boosting(coarse, y, rounds=4, rate=0.5, leaves=6, min_leaf=10, row_share=1, column_share=1)
+    np.testing.assert_allclose(model.predict(coarse), expected)
+
+
+def test_boosting_stops_early_and_is_accurate():
+    assert error(fit_boosting(X, y)) < 1.02 * error(
+        HistGradientBoostingRegressor(learning_rate=0.05, max_iter=250).fit(X, y)
+    )
+    noise = np.random.default_rng(2).normal(size=len(y))
+    assert fit_boosting(X, noise, validation=np.arange(800)).rounds < 20
+    assert fit_boosting(X, 0 * y + 3).predict(NEW[:2]) == pytest.approx(3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_blend_weights_meet_the_optimality_conditions(seed):
+    rng = np.random.default_rng(seed)
+    weights, errors = rng.random(len(y)), rng.normal(size=(len(y), 3)) @ (rng.normal(size=(3, 6)) + 1)
+    errors += 0.3 * rng.normal(size=errors.shape)
+    shares = blend_weights(y[:, None] + errors, y, weights)
+    slopes = errors.T @ (weights * (errors @ shares))
+    assert shares.min() >= 0 and shares.sum() == pytest.approx(1)
+    assert slopes[shares > 0] == pytest.approx(slopes.min())
+    assert blend_weights(np.column_stack([y + 1, y]), y).tolist() == [0, 1]
+
+
+def test_blend_is_fitted_out_of_fold_and_beats_its_members():
+    members = [("ridge", Ridge()), ("tree", TreeRegressor()), ("near", KNeighborsRegressor())]
+    blend = BlendRegressor(members, cv=KFold(3)).set_params(near__n_neighbors=1).fit(X, y)
+    expected = np.column_stack([cross_val_predict(member, X, y, cv=KFold(3)) for _, member in members])
+    np.testing.assert_allclose(blend.cv_predictions_, expected)
+    assert blend.named_estimators_.near.n_neighbors == 1
+    assert error(blend) < 0.9 * min(map(error, blend.estimators_))
+    equal = BlendRegressor([member for _, member in members], weights="equal").fit(X, y)
+    assert equal.predict(NEW) == pytest.approx(
+        np.mean([each.predict(NEW) for each in blend.estimators_], axis=0)
+    )
+    with pytest.raises(RegressoError, match="3 numbers"):
+        BlendRegressor(members, weights=[1, -1, 1]).fit(X, y)

@@ -1,0 +1,125 @@
+"""Single trees, against an exhaustive search, scikit-learn and ridge regression."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.tree import DecisionTreeRegressor
+
+from regresso import DataError, RegressoError, TreeRegressor
+from regresso.trees.tree import fit_tree
+
+
+@pytest.mark.parametrize("missing", [0.0, 0.2])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"max_depth": 3},
+        {"max_leaf_nodes": 4},
+        {"max_leaf_nodes": 12},
+        {"min_samples_leaf": 0.05},
+        {"min_samples_split": 70},
+        {"min_weight_fraction_leaf": 0.08},
+        {"min_impurity_decrease": 0.05},
+        {"ccp_alpha": 0.05},
+    ],
+    ids=str,
+)
+def test_matches_scikit_learn(settings, missing):
+    rng = np.random.default_rng(0)
+    X, weights = rng.integers(200, size=(400, 4)) / 64, 0.5 + rng.random(400)
+    y = 3 * np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + rng.normal(size=400)
+    X[rng.random(X.shape) < missing] = np.nan
+    ours, theirs = (cls(**settings).fit(X, y, weights) for cls in (TreeRegressor, DecisionTreeRegressor))
+    np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-10)
+    assert (ours.get_n_leaves(), ours.get_depth()) == (theirs.get_n_leaves(), theirs.get_depth())
+    np.testing.assert_allclose(ours.feature_importances_, theirs.feature_importances_, atol=0.01)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_levels_are_divided_as_well_as_by_trying_every_subset(seed):
+    rng = np.random.default_rng(seed)
+    codes = rng.integers(7, size=120)
+    y, X = rng.normal(size=7)[codes] + rng.normal(size=120), np.where(codes == 3, np.nan, 40 * codes)[:, None]
+    sides = (np.array([False, *side])[codes] for side in product([False, True], repeat=6) if any(side))
+    least = min(side.sum() * y[side].var() + (~side).sum() * y[~side].var() for side in sides)
+    model = TreeRegressor(max_depth=1, categorical_features=[0]).fit(X, y)
+    assert np.sum((model.predict(X) - y) ** 2) == pytest.approx(least)
+
+
+def test_a_full_tree_recalls_thousands_of_levels_and_places_new_ones():
+    rng = np.random.default_rng(1)
+    X, effects = rng.integers(3000, size=(9000, 1)), rng.normal(size=3000)
+    model = TreeRegressor(categorical_features=[True]).fit(X, effects[X[:, 0]])
+    assert model.predict(X) == pytest.approx(effects[X[:, 0]])
+    assert np.ptp(model.model_.predict(np.array([[-1.0], [1e12], [0.5]]))) == 0
+
+
+def test_timestamps_and_extreme_scales_are_split_exactly():
+    step = 1.0 * (np.arange(50) >= 20)
+    for x, size in product([1.7e15 + np.arange(50), np.arange(50) * 1e-300], [1e-200, 1e200]):
+        model = TreeRegressor().fit(x[:, None], step * size)
+        assert model.get_n_leaves() == 2
+        assert model.predict(x[:, None]) / size == pytest.approx(step)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_rules_name_columns_and_levels(frame):
+    table = {"town": ["Ely", "Rye", "Hay", "Hay", "Hay", "Hay"], "area": [1.0, 1.0, 1.0, 1.0, 3.0, None]}
+    model = TreeRegressor().fit(frame(table), [20, 20, 1, 1, 5, 5])
+    assert model.rules(["town", "area"], "price").split("\n") == [
+        "if town in {Ely, Rye}:",
+        "    price = 20",
+        "elif area <= 2:",
+        "    price = 1",
+        "else:",
+        "    price = 5",
+    ]
+    assert model.predict(frame({"town": ["Rye", "York", None], "area": [9.0, 1.0, 9.0]})) == pytest.approx(
+        [20, 1, 5]
+    )
+
+
+def test_cross_validation_prunes_the_noise():
+    rng = np.random.default_rng(2)
+    X = rng.random((1500, 4))
+    model = fit_tree(X, 2.0 * (X[:, 0] > 0.5) + (X[:, 1] > 0.3) + 0.5 * rng.normal(size=1500))
+    assert 4 <= model.n_leaves <= 6
+
+
+def test_one_linear_leaf_is_ridge_on_standardised_columns():
+    rng = np.random.default_rng(3)
+    X = rng.normal(size=(200, 3))
+    y, standard = X @ [1, 2, 3] + rng.normal(size=200), (X - X.mean(axis=0)) / X.std(axis=0)
+    model = TreeRegressor(leaf="linear", alpha=2.0).fit(X * [1e-6, 1, 1e6], y)
+    assert model.get_n_leaves() == 1
+    assert model.predict(X * [1e-6, 1, 1e6]) == pytest.approx(Ridge(2.0).fit(standard, y).predict(standard))
+
+
+@pytest.mark.parametrize("kind", ["kink", "level", "missing"])
+def test_linear_leaves_find_where_a_slope_changes(kind):
+    rng = np.random.default_rng(4)
+    X = rng.normal(size=(800, 8))
+    if kind == "level":
+        X[:, 5] = rng.integers(6, size=800)
+    elif kind == "missing":
+        X[::3, 5] = np.nan
+    side = {"kink": X[:, 0] > 0.3, "level": X[:, 5] % 2 == 1, "missing": np.isnan(X[:, 5])}[kind]
+    y = np.where(side, 2, -1) * (X[:, 0] - 0.3)
+    model = TreeRegressor(leaf="linear", alpha=0.0, categorical_features=[5] * (kind == "level")).fit(X, y)
+    assert model.get_n_leaves() == 2
+    np.testing.assert_allclose(model.predict(X), y, atol=1e-6)
+    assert "+ 2 * x0" in model.rules()
+
+
+def test_bad_input_is_named():
+    with pytest.raises(DataError, match="infinity"):
+        TreeRegressor().fit([[1], [np.inf]], [1, 2])
+    with pytest.raises(DataError, match="whole-number codes"):
+        fit_tree(np.array([[0.5], [1e9]]), np.ones(2), categorical=np.array([True]))
+    with pytest.raises(RegressoError, match="max_features"):
+        TreeRegressor(max_features=1.5).fit([[1], [2]], [1, 2])
