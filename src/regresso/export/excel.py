@@ -90,8 +90,6 @@ def to_excel(root: Node, columns: Sequence[Known], example: Sequence[float], exp
         formulas.append("=" + speller.define(part).replace(" + ", "+"))
         speller.names[part] = f"{xl_col_to_name(at)}{ROW}"
     result = speller.define(root)
-    if columns:
-        result = f'IF(COUNTA($A{ROW}:{speller.cells[columns[-1]]})=0,"",{result})'
     longest = max(map(len, speller.tables), default=0)
     if max(first + len(plan), len(speller.tables)) > MOST_COLUMNS or longest > MOST_ROWS:
         raise RegressoError(
@@ -116,6 +114,13 @@ def to_excel(root: Node, columns: Sequence[Known], example: Sequence[float], exp
             sheet.write_formula(row, first - 1, f"={result}".replace(ROW, str(row + 1)), shaded, shown)
             for at, formula in enumerate(formulas, first):
                 sheet.write_formula(row, at, formula.replace(ROW, str(row + 1)), None, "")
+        if (
+            columns
+        ):  # An empty row is one of missing values, so it has a prediction, which should not stand out.
+            is_empty = f"=COUNTA($A2:${xl_col_to_name(first - 2)}2)=0"
+            faint = book.add_format({"font_color": "#C4CEDB", "bold": False})
+            rule = {"type": "formula", "criteria": is_empty, "format": faint}
+            sheet.conditional_format(1, first - 1, MOST_ROWS - 1, first - 1, rule)
         for values, at in speller.tables.items():
             for row, value in enumerate(values):
                 (tables.write_string if isinstance(value, str) else tables.write_number)(row, at, value)

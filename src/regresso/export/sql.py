@@ -113,8 +113,10 @@ class _Sql(Speller):
         cell = f"data.{_name(column.name)}"
         text = f"TRIM(CAST({cell} AS TEXT))"
         value = _days(self.keys[column]) if column.type.kind == "date" else _double(cell)
-        words = ", ".join(_text(word) for word in absent(column) if word.isascii())
-        return f"CASE WHEN LOWER({text}) NOT IN ({words}) THEN {value} END"
+        # Not NOT IN, which DuckDB would plan as a join for each column.
+        words = f"|{'|'.join(word for word in absent(column) if word.isascii())}|"
+        rest = f"REPLACE({_text(words)}, '|' || LOWER({text}) || '|', '')"
+        return f"CASE WHEN LENGTH({rest}) = {len(words)} THEN {value} END"
 
     def spell_code(self, part: Node) -> str:
         return _match(self.keys[part.data], codes(part.data))

@@ -10,7 +10,15 @@ from matplotlib.figure import Figure
 
 from regresso.errors import RegressoError, printable
 from regresso.model.contents import Contents
-from regresso.model.views import CurveView, LevelsView, MapView, as_dates, effect_scale, leading_views
+from regresso.model.views import (
+    CurveView,
+    LevelsView,
+    MapView,
+    as_dates,
+    effect_scale,
+    has_bands,
+    leading_views,
+)
 from regresso.validation.curves import Curve
 
 MOST_PANELS = 12
@@ -99,8 +107,7 @@ def plot_model(contents: Contents, what: str) -> Figure:
             _draw_map(panel, view)
         panel.set_title(_text(view.name[:48]), loc="left", fontsize=11)
     bands = "with the middle 80% of rows" if contents.portrait.dependence else "with 95% bands"
-    is_banded = any(not isinstance(view, MapView) and np.isfinite(view.lower).any() for view in views)
-    figure.suptitle(_text(f"Effects on {effect_scale(contents)}" + f", {bands}" * is_banded))
+    figure.suptitle(_text(f"Effects on {effect_scale(contents)}" + f", {bands}" * has_bands(views)))
     return figure
 
 

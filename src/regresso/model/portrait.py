@@ -6,12 +6,12 @@ Every part is optional, so that a reader must do without any of them.
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from regresso.bases import Levels
 from regresso.model.additive import Additive
+from regresso.model.ensemble import Predictor
 from regresso.model.intervals import Calibrated, HeldOut
 from regresso.model.learned import Exact, TermSummary
 from regresso.model.rows import Rows
@@ -20,11 +20,11 @@ from regresso.records import Record, require
 from regresso.terms.term import Term
 
 SAMPLE_ROWS = 5000
-RANKING_ROWS = 128
-MOST_TERMS = 16
+MOST_TERMS = 12
 MOST_MAP_LEVELS = 12
 MOST_BINS = 256
-DEPENDENCE_ROWS, DEPENDENCE_POINTS, DEPENDENCE_COLUMNS = 200, 20, 12
+DEPENDENCE_ROWS = 200
+DEPENDENCE_POINTS = 20
 STRETCH_ROWS = 30
 ALIKE = 0.9
 
@@ -155,7 +155,9 @@ def even_bins(x: np.ndarray, count: int) -> Bins:
     if step < 10 and not (x[:: len(x) // 100 + 1] % 1).any() and abs(high) < 1e12:
         step, shift = math.ceil(step), 0.5  # Whole numbers lie inside bins, the same number in each.
     first, last = math.floor((low + shift) / step), math.floor((high + shift) / step)
-    return Bins(np.array([float(f"{k * step - shift:.15g}") for k in range(first, last + 2)]))
+    edges = np.array([float(f"{k * step - shift:.15g}") for k in range(first - 1, last + 3)])
+    start = int(np.searchsorted(edges, low, "right")) - 1
+    return Bins(edges[start : max(int(np.searchsorted(edges, high)), start + 1) + 1])
 
 
 def _level_bins(positions: np.ndarray, size: int, most: int) -> Bins:
@@ -183,13 +185,9 @@ def _coverage(term: Term, inputs: Mapping[str, np.ndarray]) -> Counts:
     return Counts.of(bins[:2], [x[near] for x in columns[:2]], others)
 
 
-def _moved(predictor: Any, inputs: Mapping[str, np.ndarray], name: str, values: np.ndarray) -> np.ndarray:
-    """Predictions with the column replaced by each row of `values`."""
-    tiled = {other: np.tile(x, len(values)) for other, x in inputs.items()} | {name: values.ravel()}
-    return np.reshape(predictor.predict(tiled, values.size), values.shape)
-
-
-def _dependence(predictor: Any, column: Known, inputs: Mapping[str, np.ndarray]) -> tuple[Counts, Profile]:
+def _dependence(
+    predictor: Predictor, column: Known, inputs: Mapping[str, np.ndarray]
+) -> tuple[Counts, Profile]:
     x = inputs[column.name]
     if column.levels:
         x = np.nan_to_num(x, nan=-1).astype(np.intp)
@@ -197,12 +195,14 @@ def _dependence(predictor: Any, column: Known, inputs: Mapping[str, np.ndarray])
         at = bins.points
     else:
         bins = even_bins(x, _resolution(len(x), 1))
-        at = np.unique(
-            np.linspace(*np.clip(bins.points[[0, -1]], *column.range or (0, 0)), DEPENDENCE_POINTS)
-        )
+        low, high = np.clip(bins.points[[0, -1]], *column.range or (0, 0))
+        at = np.unique(np.linspace(low, high, DEPENDENCE_POINTS))
     few = _thinned(inputs, DEPENDENCE_ROWS)
     count = len(few[column.name])
-    moves = _moved(predictor, few, column.name, np.repeat(at[:, None], count, axis=1))
+    varied = {name: np.tile(values, len(at)) for name, values in few.items()} | {
+        column.name: at.repeat(count)
+    }
+    moves = predictor.predict(varied, len(at) * count).reshape(len(at), count)
     # Each row is measured from its own average over the values that the column takes.
     nearest = np.searchsorted(at[1:] / 2 + at[:-1] / 2, x[np.isin(x, at) if column.levels else x == x])
     moves -= np.bincount(nearest, minlength=len(at)) @ moves / max(len(nearest), 1)
@@ -220,24 +220,6 @@ def _thinned(inputs: Mapping[str, np.ndarray], most: int) -> dict[str, np.ndarra
     count = len(next(iter(inputs.values())))
     chosen = np.arange(min(most, count)) * count // min(most, count)
     return {name: x[chosen] for name, x in inputs.items()}
-
-
-def _leading(predictor: Any, rows: Rows, terms: Sequence[TermSummary]) -> list[str]:
-    is_additive = isinstance(predictor, Additive)
-    names = [term.name for term in terms] or list(predictor.named if is_additive else predictor.columns())
-    most = MOST_TERMS if is_additive else DEPENDENCE_COLUMNS
-    if terms or len(names) <= most:
-        return names[:most]
-    few = _thinned(rows.inputs, RANKING_ROWS)
-
-    def reach(name: str) -> float:
-        if is_additive:
-            return float(np.std(sum(effect.values(few) for effect in predictor.named[name])))
-        return float(
-            np.diff(_moved(predictor, few, name, np.array([few[name], few[name][::-1]])), axis=0).std()
-        )
-
-    return sorted(names, key=reach, reverse=True)[:most]
 
 
 def _alike(inputs: Mapping[str, np.ndarray]) -> tuple[tuple[str, ...], ...]:
@@ -263,7 +245,7 @@ def _errors(held: HeldOut, target: np.ndarray) -> Errors:
         chosen = chosen[np.unique(held.rows[chosen], return_index=True)[1]]
     chosen = chosen[:: len(chosen) // (2 * SAMPLE_ROWS) + 1]
     predicted, actual = held.predictions[chosen], target[held.rows[chosen]]
-    errors, count = actual - predicted, int(np.clip(3 * len(chosen) ** 0.5, 10, 48))
+    errors, count = actual - predicted, int(np.clip(3 * len(chosen) ** 0.5, 20, 48))
     shared, profile, sizes = even_bins(np.append(predicted, actual), count), None, None
     if (stretches := min(len(chosen) // STRETCH_ROWS, 16)) > 1:
         order = np.argsort(predicted)[: len(chosen) // stretches * stretches].reshape(stretches, -1)
@@ -282,20 +264,23 @@ def _errors(held: HeldOut, target: np.ndarray) -> Errors:
 def portray(
     rows: Rows,
     known: Sequence[Known],
-    predictor: Any,
+    predictor: Predictor,
     held: HeldOut | None,
     intervals: Calibrated | Exact | None,
-    terms: Sequence[TermSummary] = (),
+    terms: Sequence[TermSummary],
 ) -> Portrait:
-    """`terms`, most important first, saves ranking them again."""
-    columns, names = {column.name: column for column in known}, _leading(predictor, rows, terms)
-    is_additive, chosen = isinstance(predictor, Additive), rows.positions(SAMPLE_ROWS)
-    shown = [predictor.named[name][0].term for name in names] if is_additive else []
-    used = dict.fromkeys(name for term in shown for name in term.columns()) if is_additive else names
-    # Only the columns that are drawn are gathered, as a table may have thousands.
-    inputs = {name: rows.inputs[name][chosen] for name in (used if is_additive else predictor.columns())}
-    coverage, dependence = {term.name: _coverage(term, inputs) for term in shown}, {}
-    for name in () if is_additive else names:
-        coverage[name], dependence[name] = _dependence(predictor, columns[name], inputs)
-    alike = _alike({name: inputs[name] for name in list(used)[:64] if columns[name].type.kind != "text"})
-    return Portrait(len(chosen), coverage, dependence, held and _errors(held, rows.target), alike)
+    """`terms` come most important first."""
+    columns, chosen = {column.name: column for column in known}, rows.positions(SAMPLE_ROWS)
+    names, dependence = [term.name for term in terms[:MOST_TERMS]], {}
+    if isinstance(predictor, Additive):
+        shown = [predictor.named[name][0].term for name in names]
+        # Only the columns that are drawn are gathered, as a table may have thousands.
+        names = list(dict.fromkeys(name for term in shown for name in term.columns()))
+        inputs = {name: rows.inputs[name][chosen] for name in names}
+        coverage = {term.name: _coverage(term, inputs) for term in shown}
+    else:
+        inputs, coverage = {name: rows.inputs[name][chosen] for name in predictor.columns()}, {}
+        for name in names:
+            coverage[name], dependence[name] = _dependence(predictor, columns[name], inputs)
+    alike = _alike({name: inputs[name] for name in names[:64] if columns[name].type.kind != "text"})
+    return Portrait(len(chosen), coverage, dependence, _errors(held, rows.target) if held else None, alike)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from regresso.bases import Fourier, Levels, Spline
+from regresso.bases import Fourier, Levels, Line, Spline
 from regresso.errors import RegressoError, suggest
 from regresso.model.additive import Additive, Effect
 from regresso.model.contents import Contents
@@ -25,6 +25,7 @@ class CurveView:
     """`data` counts the rows beneath the curve, and `if_missing` is the effect of a missing value."""
 
     name: str
+    over: str
     at: np.ndarray
     effect: np.ndarray
     lower: np.ndarray
@@ -72,6 +73,10 @@ class MapView:
 View = CurveView | LevelsView | MapView
 
 
+def _additive(contents: Contents) -> Additive:
+    return contents.additive("Effects of terms")
+
+
 def as_dates(days: np.ndarray) -> np.ndarray:
     return np.rint(np.asarray(days) * 86_400_000).astype("datetime64[ms]")
 
@@ -114,7 +119,7 @@ def on_grid(effects: list[Effect], grids: list[np.ndarray]) -> np.ndarray:
 def effect_curve(contents: Contents, name: str, level: float) -> dict[str, Any]:
     if not isinstance(contents.predictor, Additive):
         return _dependence(contents, name)
-    named = contents.predictor.named
+    named = _additive(contents).named
     if name not in named:
         raise RegressoError(f"The model has no term `{name}`. {suggest(name, named)}")
     if len(axes := axes_of(named[name])) > 1:
@@ -124,7 +129,7 @@ def effect_curve(contents: Contents, name: str, level: float) -> dict[str, Any]:
 
 
 def _banded(contents: Contents, name: str, at: np.ndarray, level: float = 0.95) -> np.ndarray:
-    effect = on_grid(contents.predictor.named[name], [at])
+    effect = on_grid(_additive(contents).named[name], [at])
     reach = _stderr(contents, name, at) * stdtrit(contents.coefficients.dof, (1 + level) / 2)
     return np.array([effect, effect - reach, effect + reach])
 
@@ -146,11 +151,17 @@ def _stderr(contents: Contents, name: str, at: np.ndarray) -> np.ndarray:
     if band:
         return np.interp(at, band.at, band.stderr)
     start = 0
-    for effect in contents.predictor.effects if isinstance(exact, Exact) else ():
+    for effect in _additive(contents).effects if isinstance(exact, Exact) else ():
         own = slice(start, start := start + effect.term.size)
         if effect.term.name == name and isinstance(exact, Exact):
             centred = effect.term.at([at]).dense(effect.term.size).T - exact.centre[own]
             return exact.sigma * np.linalg.norm(centred @ exact.slopes[own], axis=1)
+    effects, found = _additive(contents).named[name], contents.coefficients
+    if isinstance(effects[0].term.factors[0].basis, Line) and name in found.terms:
+        # A line turns about its mean, so the error of its slope gives the whole band.
+        slope, stderr = (values[found.terms.index(name)] for values in (found.estimates, found.stderrs))
+        if slope and stderr:
+            return np.abs(on_grid(effects, [at]) / slope) * stderr
     return np.full(len(at), np.nan)
 
 
@@ -166,6 +177,10 @@ def leading_views(contents: Contents, most: int) -> list[View]:
     if isinstance(contents.predictor, Additive):
         return [_term_view(contents, name) for name in names[:most]]
     return [_dependence_view(contents, name) for name in names if name in contents.portrait.dependence][:most]
+
+
+def has_bands(views: list[View]) -> bool:
+    return any(not isinstance(view, MapView) and np.isfinite(view.lower).any() for view in views)
 
 
 def _coverage(contents: Contents, name: str, levels: list[int]) -> Counts | None:
@@ -196,13 +211,13 @@ def _dependence_view(contents: Contents, name: str) -> View:
     total = next(len(column.levels) for column in contents.columns if column.name == name)
     data, at = _coverage(contents, name, [total]), contents.portrait.dependence[name].at
     if not total:
-        return CurveView(name, at, bands[0], bands[1], bands[2], _is_date(contents, name), data)
+        return CurveView(name, name, at, bands[0], bands[1], bands[2], _is_date(contents, name), data)
     shares = data.rows / sampled if data and len(data.rows) == len(at) else None
     return _levels_view(name, curve["value"], bands, shares, total, False)
 
 
 def _term_view(contents: Contents, name: str) -> View:
-    effects, sampled = contents.predictor.named[name], contents.portrait.sampled or 1
+    effects, sampled = _additive(contents).named[name], contents.portrait.sampled or 1
     grids = [axis(contents, *found) for found in axes_of(effects)]
     data = _coverage(contents, name, [len(shown) * isinstance(shown, list) for _, shown in grids])
     if len(grids) > 1:
@@ -221,14 +236,31 @@ def _term_view(contents: Contents, name: str) -> View:
     effect, lower, upper = _banded(contents, name, at)
     has_place = getattr(factor.basis, "missing", False)
     if_missing = float(on_grid(effects, [np.array([np.nan])])[0]) if has_place else None
-    return CurveView(name, at, effect, lower, upper, _is_date(contents, argument.name), data, if_missing)
+    is_date = _is_date(contents, argument.name)
+    return CurveView(name, str(argument), at, effect, lower, upper, is_date, data, if_missing)
+
+
+def _by_own_effect(contents: Contents, argument: Expression, levels: np.ndarray) -> np.ndarray:
+    """Labels sorted by their main effect often fall into their natural order, and patterns then show."""
+    effects = _additive(contents).named.get(argument.name, [])
+    is_text = any(column.name == argument.name and column.levels for column in contents.columns)
+    if not is_text or not effects or len(axes_of(effects)) > 1:
+        return np.arange(len(levels))
+    return np.argsort(on_grid(effects, [levels]), kind="stable")
+
+
+def _bridged(counts: np.ndarray) -> np.ndarray:
+    """An empty cell between two that hold rows is an accident of sampling."""
+    bridged = counts.copy()
+    bridged[1:-1] += np.minimum(counts[:-2], counts[2:])
+    return bridged
 
 
 def _map_view(
     contents: Contents, name: str, grids: list[tuple[np.ndarray, Any]], data: Counts | None
 ) -> MapView:
     """The first two arguments; any others are held at a usual value."""
-    effects = contents.predictor.named[name]
+    effects = _additive(contents).named[name]
     arguments = effects[0].term.arguments
     if data is None:
         bins = [
@@ -242,14 +274,15 @@ def _map_view(
     sides, places, counts, held = [], [], data.rows, []
     for along, (own, (at, shown), argument) in enumerate(zip(data.bins, grids, arguments)):
         if own.levels:
-            chosen = own.points.astype(np.intp)[:MOST_LEVELS]
+            order = _by_own_effect(contents, argument, at[own.points.astype(np.intp)[:MOST_LEVELS]])
+            chosen = own.points.astype(np.intp)[order]
             edges, labels = np.arange(len(chosen) + 1.0), [shown[k] for k in chosen]
-            counts = counts.take(np.arange(len(chosen)), along)
+            counts = counts.take(order, along)
             places.append(at[chosen])
         else:
             split = max(1, 48 // own.size)
             edges, labels = np.linspace(own.points[0], own.points[-1], split * own.size + 1), None
-            counts = counts.repeat(split, along)
+            counts = _bridged(counts.swapaxes(0, along)).swapaxes(0, along).repeat(split, along)
             places.append(edges[1:] / 2 + edges[:-1] / 2)
         sides.append(MapSide(str(argument), edges, labels, _is_date(contents, argument.name)))
     for value, (at, shown), argument in zip(data.others, grids[2:], arguments[2:]):

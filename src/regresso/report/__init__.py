@@ -14,7 +14,7 @@ from regresso.files import replacing
 from regresso.model.additive import Additive
 from regresso.model.contents import Contents
 from regresso.model.summary import TITLES, number
-from regresso.model.views import MapView, View, effect_scale, leading_views
+from regresso.model.views import MapView, View, effect_scale, has_bands, leading_views
 from regresso.report import charts, findings, tables
 
 MOST_CHARTS = 12
@@ -38,7 +38,7 @@ def notebook_html(contents: Contents) -> str:
 
 def _prose(text: str) -> Markup:
     """Escaped, with what stands between backticks set as a name."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(printable(text))))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(printable(text)))))
 
 
 @cache
@@ -63,7 +63,7 @@ def _overview(contents: Contents, views: list[View]) -> dict[str, Any]:
     facts += [f"under {contents.loss} loss"] * (contents.loss != "squared")
     facts += [f"weighted by `{contents.weights}`"] * bool(contents.weights)
     return {
-        "title": f"{TITLES.get(contents.family, 'Model')} of {contents.target.name}",
+        "title": f"{TITLES.get(contents.family, f'{contents.family.capitalize()} model')} of {contents.target.name}",
         "target": contents.target.name,
         "formula": contents.formula,
         "basis": ", ".join(facts)
@@ -90,14 +90,14 @@ def _details(contents: Contents, views: list[View]) -> dict[str, Any]:
         charts.error_curve(curve, f"Choosing the {curve.over}", "The upright line marks the choice.")
         for curve in contents.curves
     ]
-    if curve := contents.learning:
+    if (curve := contents.learning) and len(curve.values) > 1:
         caption = "If the held-out error still falls at the right, more rows would help."
         tuning.insert(0, charts.error_curve(curve, "Learning curve", caption))
     steps = [note for note in contents.notes if not findings.is_warning(note)]
     if outliers := contents.outliers:
         places = ", ".join(outliers[:MOST_OUTLIERS]) + ", …" * (len(outliers) > MOST_OUTLIERS)
         steps.append(f"Treated {counted(len(outliers), 'row')} as outliers: {places}.")
-    if link.transform != "identity":
+    if is_additive and link.transform != "identity":
         steps.append(
             f"Fitted `{link.describe(contents.target.name)}`, and turned predictions back into the target's units."
         )
@@ -107,13 +107,15 @@ def _details(contents: Contents, views: list[View]) -> dict[str, Any]:
         "is_additive": is_additive,
         "multiplies": bool(log_unit),
         "scale": shifted if log_unit else effect_scale(contents),
+        "has_dates": any(column.type.kind == "date" for column in contents.columns),
         "is_transformed": link.transform != "identity",
-        "has_bands": contents.coefficients.method != "none",
+        "has_bands": has_bands(views),
         "effects": [charts.effect_chart(v, log_unit) for v in views if not isinstance(v, MapView)],
         "maps": [charts.effect_chart(v, log_unit) for v in views if isinstance(v, MapView)],
         "errors": charts.error_charts(errors, contents.target.name) if errors else [],
         "tuning": tuning,
         "lacks_learning": contents.validation is not None and contents.learning is None,
+        "rules": tables.rules(contents),
         "terms": tables.term_listing(contents),
         "coefficients": tables.coefficient_listing(contents) if contents.coefficients.terms else None,
         "steps": steps,

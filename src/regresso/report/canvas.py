@@ -1,13 +1,13 @@
 """A small chart as inline SVG. Colours and type come from the page's style sheet, by class."""
 
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
 from markupsafe import Markup, escape
 
 from regresso.errors import printable
-from regresso.report.scales import Scale, cut
+from regresso.report.scales import Scale, Ticks, cut
 
 WIDTH, HEIGHT = 360, 236
 LETTER = 6.3  # The width of an average character of a label.
@@ -28,10 +28,10 @@ class Canvas:
         self.inside: list[str] = []
         self.outside: list[str] = []
         room = self.width / max(len(across.ticks), 1)
-        is_crowded = any(_width(label) > room * 1.05 for _, label in across.ticks)
+        is_crowded = across.is_labels and any(_width(label) > room * 1.05 for _, label in across.ticks)
         self.height -= 22 * is_crowded
         bottom = self.top + self.height
-        for at, label in across.ticks:
+        for at, label in across.ticks if across.is_labels else self._spaced(across.ticks):
             x = self.left + float(self.x(at))
             if "x" in grid:
                 self.line([at, at], [up.low, up.high], "grid")
@@ -47,6 +47,13 @@ class Canvas:
         self.outside.append(f'<path class="axis" d="M{self.left:g} {bottom:g}h{self.width:g}"/>')
         self.text(self.left + self.width / 2, HEIGHT - 4, cut(across.title, 44))
         self.text(11, self.top + self.height / 2, cut(up.title, 30), turn=-90)
+
+    def _spaced(self, ticks: Ticks) -> Ticks:
+        """Thinned until no labels touch."""
+        while any(self.x(b[0]) - self.x(a[0]) < _width(a[1] + b[1]) / 2 + 4 for a, b in pairwise(ticks)):
+            neutral = next((at for at, tick in enumerate(ticks) if tick[0] == 0), 0)
+            ticks = ticks[neutral % 2 :: 2]
+        return ticks
 
     def x(self, values: Any) -> np.ndarray:
         return np.clip(self.across.share(values), -9, 9) * self.width

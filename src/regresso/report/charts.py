@@ -68,7 +68,7 @@ def _curve(view: CurveView, log_unit: float | None) -> Chart:
     low, high = _with_bands(view)
     up = _effects(low, high, log_unit)
     up.low -= (high - low) * 0.18 * bool(view.data)
-    canvas = Canvas((scales.dates if view.is_date else scales.linear)(*extent(view.at), view.name), up)
+    canvas = Canvas((scales.dates if view.is_date else scales.linear)(*extent(view.at), view.over), up)
     if view.data:
         canvas.bars(view.data.bins[0].points, view.data.rows, 0.15, "rows")
     canvas.line(view.at[[0, -1]], [0, 0], "zero")

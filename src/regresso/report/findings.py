@@ -13,7 +13,9 @@ from regresso.model.views import CurveView, LevelsView, View
 
 FEW_ROWS = 100
 # Notes that warn; the others tell what was done.
-_WARNING = re.compile(r"the target away|too few rows|are undefined|ran out of|depend on each other|collinear")
+_WARNING = re.compile(
+    r"the target away|too few rows|are undefined|ran out of|squared error comes from|depend on each other"
+)
 
 
 def is_warning(note: str) -> bool:
@@ -64,7 +66,7 @@ def shape_in_words(view: View) -> str:
         high, low = (view.labels[int(at)] for at in (view.effect.argmax(), view.effect.argmin()))
         return f"highest for {high}, lowest for {low}"
     if not isinstance(view, CurveView):
-        return "each changes the effect of the other"
+        return "acting together"
     effect = view.effect
     if view.data and view.data.rows.any():
         progress = np.append(0, np.cumsum(view.data.rows)) / view.data.rows.sum()
@@ -103,16 +105,17 @@ def _of_fit(contents: Contents) -> Iterator[str]:
         )
     elif found and found.scores.rmse > 0.97 * found.baseline_rmse:
         yield "The model does hardly better than guessing the mean, if at all. Its terms may be chance."
+    is_told = any("squared error comes from" in note for note in contents.notes)
     if statistics.rows < FEW_ROWS:
         yield f"With only {counted(statistics.rows, 'row')}, both the model and its scores are rough."
-    elif found and found.scores.rmse_stderr > 0.12 * found.scores.rmse:
+    elif found and found.scores.rmse_stderr > 0.12 * found.scores.rmse and not is_told:
         yield "A few large misses dominate the RMSE, so it is uncertain. The average miss is steadier."
     if contents.outliers:
         yield (
             f"The fit gave little weight to {counted(len(contents.outliers), 'outlying row')}, "
             "and will not predict rows like those."
         )
-    if found and 3 * statistics.dof > statistics.rows > 2:
+    if found and 3 * (statistics.dof or 0) > statistics.rows > 2:
         yield (
             f"The model spends {number(statistics.dof, 3)} degrees of freedom on {counted(statistics.rows, 'row')}, "
             "so single terms are poorly determined."

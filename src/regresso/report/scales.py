@@ -28,6 +28,7 @@ class Scale:
     high: float
     ticks: Ticks
     title: str = ""
+    is_labels: bool = False
 
     def share(self, values: Any) -> np.ndarray:
         """From 0 to 1 along the axis."""
@@ -49,7 +50,7 @@ def _labels(values: list[float], step: float) -> list[str]:
         if largest >= max(size, 1e4) and step >= size / 10 and largest < 1e13:
             return [f"{value / size:g}{suffix}" if value else "0" for value in values]
     digits = min(15, 2 + math.ceil(math.log10(largest / step + 1)))
-    plain = 1e-4 <= step and largest < 1e13
+    plain = step >= 1e-4 and largest < 1e13
     return [f"{value + 0.0:.{15 if plain else digits}g}" for value in values]
 
 
@@ -57,15 +58,14 @@ def linear(low: float, high: float, title: str = "", count: int = 6) -> Scale:
     step = round_step((high - low) / count, (1, 2, 5, 10))
     values = [k * step for k in range(math.ceil(low / step), math.floor(high / step) + 1)]
     labels = [label.replace("-", "−") for label in _labels(values, step)]
-    every = 1 + (sum(map(len, labels)) > 40)
-    return Scale(low, high, list(zip(values, labels))[::every], title)
+    return Scale(low, high, list(zip(values, labels)), title)
 
 
 def ratios(low: float, high: float, unit: float, title: str = "") -> Scale:
     """For effects on a logarithm, labelled as what they multiply the target by."""
     first, last = (min(max(end * unit, -600), 600) for end in (low, high))
     if last - first < 1.3:
-        factors = [value for value, _ in linear(*extent([math.exp(first), math.exp(last)]), count=5).ticks]
+        factors = [value for value, _ in linear(*extent([math.exp(first), math.exp(last)]), count=7).ticks]
     else:
         decades = (last - first) / math.log(10)
         steps = (1, 2, 5) if decades < 2.4 else (1, 3) if decades < 3.4 else (1,)
@@ -86,7 +86,7 @@ def dates(low: float, high: float, title: str = "") -> Scale:
     """The ends are in days since 1970."""
     for unit, steps in _DATE_STEPS.items() if -7e5 < low < high < 2e6 else ():
         first, last = as_dates(np.array([low, high])).astype(f"datetime64[{unit}]").astype(np.int64).tolist()
-        for step in (step for step in steps if last - first <= (6 if unit == "Y" else 4) * step):
+        for step in (step for step in steps if last - first <= (6 if unit == "Y" else 5) * step):
             moments = (np.arange(first // step, last // step + 1) * step).astype(f"datetime64[{unit}]")
             days = moments.astype("datetime64[s]").astype(np.float64) / 86_400
             ticks = [(day, _date_label(str(moment), unit)) for day, moment in zip(days.tolist(), moments)]
@@ -106,7 +106,8 @@ def _date_label(iso: str, unit: str) -> str:
 
 def categories(labels: list[str], title: str = "", longest: int = 18) -> Scale:
     """Each label has a stretch of length 1."""
-    return Scale(0, len(labels), [(at + 0.5, cut(label, longest)) for at, label in enumerate(labels)], title)
+    ticks = [(at + 0.5, cut(label, longest)) for at, label in enumerate(labels)]
+    return Scale(0, len(labels), ticks, title, is_labels=True)
 
 
 def cut(text: str, longest: int) -> str:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from regresso.errors import counted
 from regresso.model.additive import Additive
 from regresso.model.contents import Contents
-from regresso.model.summary import number
-from regresso.model.views import effect_scale
+from regresso.model.summary import number, tree_rules
+from regresso.model.views import axes_of, axis, effect_scale, on_grid
 
 MOST_ADDENDS = 12
 MOST_ROWS = 200
+MOST_RULES = 80
 
 
 @dataclass
@@ -30,22 +31,48 @@ def _rest(count: int, noun: str, attribute: str) -> str:
     return f"And {counted(count - MOST_ROWS, noun)}; `model.{attribute}` has them all."
 
 
+def _addend(coefficient: float, name: str) -> str:
+    return f"{'+' if coefficient > 0 else '−'} {_signed(abs(coefficient), 6)} · {name}"
+
+
 def equation(contents: Contents) -> str:
     """With its coefficients where they tell all, and otherwise as a sum of named effects."""
     predictor, found = contents.predictor, contents.coefficients
     if not isinstance(predictor, Additive):
         return ""
+    addends: list[str] = []
     if found.method == "bayesian" or contents.family == "auto":
-        start = _signed(predictor.intercept + sum(effect.mean for effect in predictor.effects), 6)
-        addends = [f"+ f({term.name.replace(' × ', ', ')})" for term in contents.terms if term.importance > 0]
+        level = predictor.intercept + sum(effect.mean for effect in predictor.effects)
+        for term in (term for term in contents.terms if term.importance > 0):
+            if term.shape != "line" or len(addends) >= MOST_ADDENDS:
+                addends.append(f"+ f({term.name.replace(' × ', ', ')})")
+                continue
+            effects = predictor.named[term.name]
+            ends = axis(contents, *axes_of(effects)[0])[0][[0, -1]]
+            low, high = on_grid(effects, [ends])
+            slope = (high - low) / ((ends[1] - ends[0]) or 1.0)
+            level += low - slope * ends[0]
+            addends.append(_addend(slope, str(effects[0].term.arguments[0])))
+        start = _signed(level, 6)
     else:
         start = _signed(found.estimates[0], 6) if found.has_intercept else ""
         pairs = list(zip(found.terms, found.estimates))[found.has_intercept :]
-        addends = [f"{'−+'[v > 0]} {_signed(abs(v), 6)} · {term}" for term, v in pairs if v]
+        addends = [_addend(value, term) for term, value in pairs if value]
     more = [f"+ {counted(len(addends) - MOST_ADDENDS, 'other term')}"] * (len(addends) > MOST_ADDENDS)
     # Lines break only between addends.
     parts = [addend.replace(" ", "\u00a0") for addend in addends[:MOST_ADDENDS] + more]
     return f"{effect_scale(contents)} = " + (" ".join([start, *parts]).strip().removeprefix("+\u00a0") or "0")
+
+
+def rules(contents: Contents) -> str:
+    """A single tree's, cut short if it is large."""
+    if contents.family != "tree" or isinstance(contents.predictor, Additive):
+        return ""
+    lines = tree_rules(contents).splitlines()
+    return "\n".join(
+        lines[:MOST_RULES]
+        + [f"… and {counted(len(lines) - MOST_RULES, 'more line')}"] * (len(lines) > MOST_RULES)
+    )
 
 
 def term_listing(contents: Contents) -> Listing:

@@ -1,0 +1,92 @@
+"""Running each export on a real engine. All take a model and a Polars frame, and give the predictions."""
+
+import datetime as dt
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+
+import duckdb
+import numpy as np
+import polars as pl
+
+
+def quoted(name):
+    return '"' + name.replace('"', '""') + '"'
+
+
+def plain_rows(frame):
+    return [[str(v) if isinstance(v, dt.date) else v for v in row] for row in frame.rows()]
+
+
+def on_sqlite(model, frame, table="data"):
+    database = sqlite3.connect(":memory:")
+    database.execute(f"CREATE TABLE {quoted(table)} ({', '.join(map(quoted, frame.columns))})")
+    database.executemany(
+        f"INSERT INTO {quoted(table)} VALUES ({', '.join('?' * frame.width)})", plain_rows(frame)
+    )
+    found = database.execute(model.export("sql", table=table))
+    assert [column[0] for column in found.description] == ["prediction"]
+    return np.array(found.fetchall(), dtype=float)[:, 0]
+
+
+def on_duckdb(model, frame):
+    database = duckdb.connect()
+    database.register("data", frame.to_arrow())
+    return np.array(database.execute(model.export("sql")).fetchall(), dtype=float)[:, 0]
+
+
+def on_postgresql(psql, model, frame):
+    """`psql` is the command that reaches the server."""
+    kinds = {pl.String: "text", pl.Float64: "float8", pl.Int64: "int8", pl.Date: "date", pl.Boolean: "bool"}
+    columns = ", ".join(
+        f"{quoted(n)} {kinds.get(k.base_type(), 'timestamp')}" for n, k in frame.schema.items()
+    )
+    rows = frame.write_csv(include_header=False)
+    script = (
+        f"CREATE TEMP TABLE data ({columns});\nCOPY data FROM STDIN CSV;\n{rows}\\.\n{model.export('sql')};"
+    )
+    done = subprocess.run(psql, input=script, capture_output=True, encoding="utf-8")
+    assert not done.returncode, done.stderr[:500]
+    return np.array(done.stdout.split(), dtype=float)
+
+
+def on_python(model, frame):
+    """In an interpreter that can see no installed package."""
+    rows = [dict(zip(frame.columns, row)) for row in plain_rows(frame)]
+    script = f"{model.export('python')}\nprint([predict(row) for row in {rows!r}])"
+    done = subprocess.run(
+        [sys.executable, "-I", "-S", "-"], input=script, capture_output=True, encoding="utf-8"
+    )
+    assert not done.returncode, done.stderr[-500:]
+    return np.array(json.loads(done.stdout))
+
+
+def on_libreoffice(cases, folder):
+    """Type the rows into each workbook, and have all of them recalculated in one run."""
+    import openpyxl
+
+    for name, (model, frame) in cases.items():
+        model.export("excel", folder / f"{name}.xlsx")
+        book = openpyxl.load_workbook(folder / f"{name}.xlsx")
+        sheet = book["Predict"]
+        for heading in (cell for cell in sheet[1] if cell.value in frame.columns):
+            for row, value in enumerate(frame[heading.value], 2):
+                sheet.cell(row, heading.column).value = value
+                if isinstance(value, str):
+                    sheet.cell(row, heading.column).data_type = "s"
+        book.save(folder / f"{name}.xlsx")
+    command = [
+        shutil.which("soffice"),
+        f"-env:UserInstallation={(folder / 'profile').as_uri()}",
+        "--headless",
+    ]
+    command += ["--convert-to", "xlsx", "--outdir", folder / "done", *folder.glob("*.xlsx")]
+    subprocess.run(command, check=True, capture_output=True, timeout=120)
+    found = {}
+    for name, (_, frame) in cases.items():
+        book = openpyxl.load_workbook(folder / "done" / f"{name}.xlsx", data_only=True, read_only=True)
+        header, *rows = book["Predict"].iter_rows(max_row=1 + frame.height, values_only=True)
+        found[name] = np.array([row[header.index("prediction")] for row in rows], dtype=float)
+    return found
