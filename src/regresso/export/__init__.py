@@ -9,6 +9,7 @@ from regresso.export.recipe import recipe
 from regresso.files import replacing
 from regresso.model.additive import Additive
 from regresso.model.contents import Contents
+from regresso.model.portrait import Portrait
 from regresso.model.schema import Known
 
 FORMS = ("sql", "python", "excel")
@@ -32,7 +33,7 @@ def export(contents: Contents, to: str, path: str | os.PathLike[str] | None, tab
 
         if path is None:
             raise RegressoError("A workbook needs a file. Give a path, as in `--out model.xlsx`.")
-        example = {column.name: _example(column) for column in columns}
+        example = {column.name: _example(column, contents.portrait) for column in columns}
         expected = predictor.predict({name: np.array([value]) for name, value in example.items()}, 1)
         written = to_excel(root, columns, list(example.values()), float(expected[0]))
     else:
@@ -48,10 +49,12 @@ def export(contents: Contents, to: str, path: str | os.PathLike[str] | None, tab
     return None
 
 
-def _example(column: Known) -> float:
-    """The first level, or a round number near the middle of the range."""
+def _example(column: Known, portrait: Portrait) -> float:
+    """The first level, or a round number where the rows are many."""
     if not column.range:
         return 0.0 if column.levels else np.nan
-    low, high = column.range
-    digits = 0 if column.type.kind == "date" else 1 - int(np.floor(np.log10(high - low or 1.0)))
+    (low, high), data = column.range, portrait.coverage.get(column.name)
+    if data and len(data.bins) == 1 and not data.bins[0].levels:
+        low, high = np.clip(data.bins[0].points[data.rows.argmax() :][:2], low, high).tolist()
+    digits = 0 if column.type.kind == "date" else -int(np.floor(np.log10(high - low or 1.0)))
     return round(low / 2 + high / 2, digits) + 0.0

@@ -32,7 +32,7 @@ def _days(row: Any, name: str, absent: list[str]) -> float | None:
     if (value := _cell(row, name, absent)) is None:
         return None
     try:
-        text = value.isoformat() if isinstance(value, date) else str(value).strip().replace("Z", "+00:00")
+        text = value.isoformat() if isinstance(value, date) else str(value).strip()
         moment = datetime.fromisoformat(text)
     except ValueError:
         raise ValueError(f"Column {name!r} holds {value!r}; give a date, such as '2024-01-31'.") from None

@@ -13,13 +13,13 @@ from regresso.model.schema import Known
 from regresso.tables import labels
 
 _TEMPLATE = '''\
-"""A model exported by regresso. It needs only the standard library of Python 3.10 or later."""
+"""A model exported by regresso. It needs only the standard library of Python 3.11 or later."""
 
 import math
 import re
 import unicodedata
 from bisect import bisect_right
-from datetime import date, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 TARGET = {target}
@@ -33,7 +33,6 @@ def predict(row):
 
 {helpers}
 
-UTC = timezone.utc
 {constants}
 '''
 

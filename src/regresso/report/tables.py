@@ -11,7 +11,7 @@ from regresso.model.views import axes_of, axis, effect_scale, on_grid
 
 MOST_ADDENDS = 12
 MOST_ROWS = 200
-MOST_RULES = 80
+MOST_RULES = 50
 
 
 @dataclass
