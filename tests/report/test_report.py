@@ -54,7 +54,7 @@ def test_words_come_first_and_tell_the_truth(model, tmp_path):
         "Interactions",
         "Predicted against actual",
     ]
-    headings += ["Residuals", "Learning curve", "Choosing the degree", "95% interval", "What was done"]
+    headings += ["Residuals", "Learning curve", "Choosing the degree", "Std. error", "What was done"]
     places = [page.text.index(heading) for heading in headings]
     assert places == sorted(places)
     for words in (
