@@ -37,8 +37,11 @@ def forest(n, p, rng, *, leaf=5, share=1 / 3, predict_only=False):
         "scikit-learn": lambda: ensemble.RandomForestRegressor(**settings).fit(X, y),
     }
     if not predict_only:
-        # ranger counts a row each time that it is drawn, where the others count it once: about 1.6 to 1.
-        call = f"ranger(x=X, y=y, num.trees=100, mtry={int(share * p)}, min.node.size={2 * leaf}, oob.error=FALSE)"
+        # ranger limits the draws in a node that it splits, not the rows in a leaf; a row is drawn 1.6 times.
+        size = round(2 * leaf * 1.6)
+        call = (
+            f"ranger(x=X, y=y, num.trees=100, mtry={int(share * p)}, min.node.size={size}, oob.error=FALSE)"
+        )
         names = "colnames(X) <- colnames(Z) <- paste0('x', 1:ncol(X))"
         fits["ranger"] = lambda: in_r("ranger", call, "predict(fit, Z)$predictions", names, X=X, y=y, Z=new)
     title = f"Forest of 100 trees, {n:,} x {p}, leaves of {leaf}, {share:.0%} of the columns"

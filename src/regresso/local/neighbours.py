@@ -32,8 +32,13 @@ class Averager:
     ) -> None:
         self.X, self.y, self.weights, self.points = X, y, weights, Points.of(X)
         self.search = search(self.points.X)
-        self.counts, self.masses = self.points.totals(np.ones(len(y))), self.points.totals(weights)
-        self.sums = self.points.totals(weights[:, None] * y)
+        self.counts = self.points.totals(np.ones(len(y)))
+        self.totals = self.points.totals(np.column_stack([weights, weights[:, None] * y]))
+
+    def _gather(self, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The weights of these points, and their weighted sums of the targets."""
+        totals = self.totals.take(found, axis=0)
+        return totals[..., 0], totals[..., 1:]
 
     def _average(
         self,
@@ -48,10 +53,8 @@ class Averager:
             is_open = distances[:, k] <= distances[:, k - 1] * (1 + TIE)
             if found.shape[1] == k + 1 < len(self.y):  # The usual case; ties come back with more rows.
                 found, distances = found[:, :k], distances[:, :k]
-                return _mean(
-                    np.ones(found.shape), distances, self.masses[found], self.sums[found], weighting
-                ), is_open
-        counts, masses, sums = self.counts[found], self.masses[found], self.sums[found]
+                return _mean(np.ones(found.shape), distances, *self._gather(found), weighting), is_open
+        counts, (masses, sums) = self.counts.take(found), self._gather(found)
         if left_out is not None:
             queries, places = np.nonzero(found == self.points.members[left_out, None])
             own = left_out[queries]

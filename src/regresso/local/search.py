@@ -1,6 +1,7 @@
 """Exact searches for the nearest rows."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ Found = tuple[np.ndarray, np.ndarray]  # Distances and rows, nearest first.
 
 MOST_TREE_COLUMNS = 8  # Above this a tree may visit most rows, and brute force is tried against it.
 TILE = 1024
+CACHED_CELLS = 2**17
 PIECE_CELLS = 2**16
 
 
@@ -122,7 +124,12 @@ class TreeSearch(Search):
     def __init__(self, points: np.ndarray, power: float = 2.0) -> None:
         self.power, self.rows = power, _curve_order(points)
         leaf = 16 if points.shape[1] < 4 else 32
-        self.tree = cKDTree(points.take(self.rows, axis=0), leaf, compact_nodes=False, balanced_tree=False)
+        build = partial(cKDTree, leafsize=leaf, compact_nodes=False, balanced_tree=False)
+        self.tree = build(points.take(self.rows, axis=0))
+        if points.shape[1] >= 4 and points.size > CACHED_CELLS:
+            # A query visits many leaves, so it pays to build again with each leaf's rows side by side.
+            self.rows = self.rows[self.tree.indices]
+            self.tree = build(points.take(self.rows, axis=0))
 
     def order(self, queries: Any) -> np.ndarray:
         return _curve_order(densify(queries))

@@ -8,7 +8,7 @@ from regresso.linalg.threads import parallel_map, spans
 from regresso.records import Record
 from regresso.trees.binning import bin_columns, refuse_infinity
 from regresso.trees.limits import Limits, Targets
-from regresso.trees.nodes import NO_SKIP, Arrays, Nodes, join
+from regresso.trees.nodes import Arrays, Nodes, join
 
 # Trees grown side by side on the same residuals. At a small rate two are as good as two in turn, and
 # the number is fixed so that the result does not depend on the threads.
@@ -88,12 +88,14 @@ def fit_boosting(
             rng = streams[lane]
             drawn = training * (rng.random(len(X), dtype=np.float32) < row_share)
             columns = np.sort(rng.permutation(n_columns)[: int(np.ceil(column_share * n_columns))])
-            grown = growers[lane].grow(residuals, drawn if drawn.any() else training, columns=columns)
+            drawn = drawn if drawn.any() else training
+            grown = growers[lane].grow(residuals, drawn, columns=columns)
             splits, values, levels = tree = grown.arrays(0.0, rate * targets.scale)
             links = np.column_stack([splits, 2 * np.cumsum(splits >= 0, dtype=np.int32) - 1])
             step = np.zeros(len(X))
-            walk(X, links, values, root, levels, NO_SKIP, is_plain, step, ends[lane])
+            walk(X, links, values, root, levels, (drawn > 0).view(np.uint8)[None], is_plain, step, ends[lane])
             step /= targets.scale
+            step[grown.rows.astype(np.intp)] = rate * grown.means()  # The rows that it grew on need no walk.
             return tree, step
 
         trees: list[Arrays] = []

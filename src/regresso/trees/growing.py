@@ -20,6 +20,14 @@ class Grown:
     facts: np.ndarray
     levels: np.ndarray
     categorical: np.ndarray
+    rows: np.ndarray
+
+    def means(self) -> np.ndarray:
+        """The mean of the leaf that each of `rows` is in."""
+        leaves = np.flatnonzero(self.nodes[:, kernels.LEFT] == 0)
+        leaves = leaves[self.nodes[leaves, kernels.START].argsort()]
+        sizes = self.nodes[leaves, kernels.STOP] - self.nodes[leaves, kernels.START]
+        return np.repeat(self.facts[leaves, kernels.MEAN], sizes)
 
     def pruned(self, price: float = -1.0) -> tuple[np.ndarray, np.ndarray]:
         """The nodes that are left, breadth first, if each leaf costs `price`; and which of them are split."""
@@ -114,11 +122,11 @@ class Grower:
             float(limits.level_prior),
         )
         while True:
-            self.work[-1][0] = seed
+            self.work[-1][0], rows = seed, np.flatnonzero(weights > 0).astype(np.uint32)
             count, used = kernels.grow(
                 (bins.codes, bins.offsets, bins.ranges, bins.categorical),
                 (self.columns if columns is None else columns).copy(),
-                np.flatnonzero(weights > 0).astype(np.uint32),
+                rows,
                 y,
                 weights,
                 rules,
@@ -129,7 +137,7 @@ class Grower:
             nodes, facts, _, levels, *_ = self.store
             if used >= 0:
                 return Grown(
-                    nodes[:count].copy(), facts[:count].copy(), levels[:used].copy(), bins.categorical
+                    nodes[:count].copy(), facts[:count].copy(), levels[:used].copy(), bins.categorical, rows
                 )
             self.store[3] = np.empty(4 * len(levels), dtype=np.uint16)
 

@@ -18,13 +18,13 @@ from regresso.trees.nodes import BY_LEVEL, LARGEST, LEAF, Nodes
 CUTS = 16  # Tried at once; the search then narrows to the best one's neighbourhood.
 SHORTLIST = 4  # Columns whose cuts are tried exactly.
 LEAST_RIDGE = 1e-10
-MARGIN = 1.0  # How far a leaf's slopes hold beyond its rows, as a share of their range.
+MARGIN = 1.0  # How far a leaf may predict beyond its rows' targets, as a share of their range.
 
 
 class Slopes(Record, frozen=True):
     """A leaf adds `(x - centres) @ slopes` to its value; a missing number counts as its column's centre.
 
-    `x - centres` is first held between the leaf's `lows` and `highs`: its slopes say little far from its rows.
+    What it adds is held between its `lows` and `highs`, since its slopes say little far from its rows.
     """
 
     centres: np.ndarray
@@ -36,12 +36,13 @@ class Slopes(Record, frozen=True):
         require(self.centres.ndim == 1 and self.centres.size, "the leaves have no columns")
         require(self.slopes.shape[1:] == self.centres.shape, "a leaf has the wrong number of slopes")
         require(
-            self.lows.shape == self.highs.shape == self.slopes.shape, "a leaf has the wrong number of bounds"
+            self.lows.shape == self.highs.shape == self.slopes.shape[:1],
+            "a leaf has the wrong number of bounds",
         )
 
     def extra(self, X: np.ndarray, leaves: np.ndarray) -> np.ndarray:
-        held = np.clip(np.nan_to_num(X - self.centres), self.lows[leaves], self.highs[leaves])
-        return np.einsum("ij,ij->i", held, self.slopes[leaves])
+        extra = np.einsum("ij,ij->i", np.nan_to_num(X - self.centres), self.slopes[leaves])
+        return np.clip(extra, self.lows[leaves], self.highs[leaves])
 
 
 @dataclass
@@ -246,11 +247,10 @@ def grow_linear(
             conditions.append((LEAF, targets.centre + targets.scale * node.coef[0]))
             slopes.append(np.zeros(n_columns))
             slopes[-1][numeric] = targets.scale * node.coef[1:] / scales[numeric]
-            seen = np.nan_to_num(X[node.rows] - centres)
-            margin = MARGIN * np.ptp(seen, axis=0)
-            bounds.append((seen.min(axis=0) - margin, seen.max(axis=0) + margin))
+            seen = targets.scale * (targets.values[node.rows] - node.coef[0])
+            bounds.append((seen.min() - MARGIN * np.ptp(seen), seen.max() + MARGIN * np.ptp(seen)))
     splits, values = zip(*conditions)
     nodes = Nodes(
         n_columns, np.array([len(listing)]), np.array(splits), np.array(values, float), np.array(levels, int)
     )
-    return nodes, Slopes(centres, np.array(slopes), *np.array(bounds).transpose(1, 0, 2)), gains
+    return nodes, Slopes(centres, np.array(slopes), *np.array(bounds).T), gains

@@ -40,6 +40,7 @@ def walk(
     branching, so that the processor overlaps their loads. `is_plain` promises no level and no missing value.
     """
     active, places = np.empty(BATCH, np.uint32), np.empty(BATCH, np.uint32)
+    goes_on = np.empty(BATCH, np.uint8)
     for tree in range(len(roots)):
         root, skips = roots[tree], len(skip) > 0
         for start in range(0, len(X), BATCH):
@@ -50,7 +51,6 @@ def walk(
             if links[root, 0] < 0:
                 count = U(0)
             while count:
-                moving = U(0)
                 for i in range(count):
                     row, node = active[i], places[i]
                     split = links[node, 0]
@@ -61,8 +61,13 @@ def walk(
                             right = not _is_listed(levels, int(values[node]), x)
                         right = bool(split & 1) if x != x else right
                     child = np.uint32(links[node, 1] + right)
-                    active[moving], places[moving], leaves[row] = row, child, child
-                    moving += U(links[child, 0] >= 0)
+                    places[i], leaves[row], goes_on[i] = child, child, links[child, 0] >= 0
+                # In a loop of its own: a store whose address awaits a slow load can hold up every later load.
+                moving = U(0)
+                for i in range(count):
+                    row, node, step = active[i], places[i], U(goes_on[i])
+                    active[moving], places[moving] = row, node
+                    moving += step
                 count = moving
             for row in range(U(start), U(stop)):
                 total[row] += values[leaves[row]] * (not (skips and skip[tree, row]))
