@@ -42,8 +42,6 @@ def model():
     return regresso.fit(houses(600), formula="price ~ area * town + poly(age)")
 
 
-# The learning curve tries high degrees on a dozen rows, and their errors overflow when squared twice.
-@pytest.mark.filterwarnings("ignore::RuntimeWarning:regresso.validation.curves")
 def test_words_come_first_and_tell_the_truth(model, tmp_path):
     page = report(model, tmp_path)
     headings = [
@@ -239,7 +237,7 @@ def test_other_predictors_get_partial_dependence(model, tmp_path):
     rng = np.random.default_rng(0)
     rows = Rows({"area": rng.uniform(30, 200, 900), "town": np.arange(900.0) % 3}, np.zeros(900))
     terms = TermSummary("area", "column", 9.0), TermSummary("town", "column", 1.0)
-    portrait = portray(rows, model.contents.columns, Opaque(), None, None, terms)
+    portrait = portray(rows, model.contents.columns, Opaque(), None, terms)
     changes = {"predictor": Opaque(), "portrait": portrait, "terms": terms}
     other = Model(SimpleNamespace(**asdict(model.contents) | changes))
     area, town = other.effect("area"), other.effect("town")

@@ -256,4 +256,4 @@ def export(
 
     check_output(out, model)
     if text := load(model).export(to, out, table):
-        sys.stdout.buffer.write(text.encode())
+        sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode())

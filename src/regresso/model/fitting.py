@@ -100,7 +100,7 @@ def _contents(job: Job, validated: Validated, formula: str | None, loss: str) ->
         evidence=details.evidence,
         outliers=tuple(prepared.table.locate(row) for row in outliers),
         notes=tuple(notes),
-        portrait=portray(job.rows, prepared.known, predictor, validated.held, intervals, terms),
+        portrait=portray(job.rows, prepared.known, predictor, validated.held, terms),
     )
 
 

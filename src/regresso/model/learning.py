@@ -35,7 +35,8 @@ def learning(
             known = rows.take(np.sort(order[:count]))
             predictor = learn(known).predictor
             for side, part in enumerate((known, rows.take(test))):
-                errors = part.target - predictor.predict(part.inputs, part.count)
+                # A log model extrapolating from a dozen rows can be wrong by more than a square can hold.
+                errors = np.clip(part.target - predictor.predict(part.inputs, part.count), -1e150, 1e150)
                 squares[side, fold, at], weights[side, fold, at] = (
                     part.count * part.shares() @ errors**2,
                     part.count,

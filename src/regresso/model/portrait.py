@@ -12,8 +12,8 @@ import numpy as np
 from regresso.bases import Levels
 from regresso.model.additive import Additive
 from regresso.model.ensemble import Predictor
-from regresso.model.intervals import Calibrated, HeldOut
-from regresso.model.learned import Exact, TermSummary
+from regresso.model.intervals import HeldOut
+from regresso.model.learned import TermSummary
 from regresso.model.rows import Rows
 from regresso.model.schema import Known
 from regresso.records import Record, require
@@ -266,7 +266,6 @@ def portray(
     known: Sequence[Known],
     predictor: Predictor,
     held: HeldOut | None,
-    intervals: Calibrated | Exact | None,
     terms: Sequence[TermSummary],
 ) -> Portrait:
     """`terms` come most important first."""

@@ -133,7 +133,17 @@ def tuned_lasso(
 
     if (folds := _folds(rows, options)) is None:
         return least_squares(data, 1e12, intercept=intercept), None
-    search = cross_validated_lasso(data, list(folds) if folds.forward else folds.labels, intercept=intercept)
+    # With many columns the path's far end is slow and seldom wanted, so go there only if the error still falls.
+    for eps in (
+        (1e-4,)
+        if data.count > 20 * data.n_features
+        else (3e-2, 1e-3, 1e-5)[: 2 + (data.count > data.n_features)]
+    ):
+        search = cross_validated_lasso(
+            data, list(folds) if folds.forward else folds.labels, eps=eps, intercept=intercept
+        )
+        if search.best[1] < len(search.curve()[0]) - 3:
+            break
     alphas, mean, spread = search.curve()
     coef, sample = search.path.coefficients(), rows.positions(20_000)
     left = data.targets[sample] - data.design.block(sample) @ coef - search.path.intercepts

@@ -43,8 +43,10 @@ def pooled(squares: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nda
     shares = (weights / weights.sum()).reshape(-1, *[1] * (squares.ndim - 1))
     means = squares / (shares * weights.sum())
     mean = (shares * means).sum(axis=0)
-    stderr = np.sqrt((shares * (means - mean) ** 2).sum(axis=0) / max(len(weights) - 1, 1))
-    return np.sqrt(mean), stderr / (2 * np.sqrt(mean) + 1e-300)
+    spread = (shares * (means / np.where(mean > 0, mean, 1.0) - 1) ** 2).sum(axis=0) / max(
+        len(weights) - 1, 1
+    )
+    return np.sqrt(mean), np.sqrt(mean * spread) / 2
 
 
 def choose(rmse: np.ndarray, stderr: np.ndarray, one_se: bool, floor: float = 0.0) -> int:
