@@ -40,7 +40,8 @@ def tables(folder, model):
     peers, ratios, seconds = json.loads((folder / "peer_scores.json").read_text()), [], []
     regresso.fit(Path(__file__).parents[1] / "examples" / "co2.csv", "co2", model=model)  # Load the kernels.
     print(
-        f"{'table':26}{'RMSE':>9} {'ridge':>6} {'LightGBM':>8} {'EBM':>6} {'covered':>8} {'worst 5th':>9} {'s':>6} {'LightGBM s':>10}"
+        f"{'table':26}{'RMSE':>9} {'ridge':>6} {'LightGBM':>8} {'EBM':>6} "
+        f"{'covered':>8} {'worst 5th':>9} {'s':>6} {'LightGBM s':>10}"
     )
     for entry in json.loads((folder / "index.json").read_text()):
         frame, target = (

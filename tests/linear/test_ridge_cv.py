@@ -16,6 +16,11 @@ def lone_rows(X):
     X[3, 2] = 1000
 
 
+def huge_lone_row(X):
+    lone_rows(X)
+    X[3, 2] = 1e7
+
+
 def lone_row_behind_a_rotation(X):
     X[:, 2] = X[:, 1]
     X[3, 2] += 8
@@ -47,6 +52,7 @@ def repeated_row(X):
     [
         len,
         lone_rows,
+        huge_lone_row,
         lone_row_behind_a_rotation,
         wild_outlier,
         timestamp,
@@ -132,3 +138,13 @@ def test_groups_and_positive():
     ours = RidgeCV(alphas, cv=GroupKFold(3), positive=True).fit(X, y, groups=groups)
     assert_allclose(ours.scores_, search.cv_results_["mean_test_score"], atol=1e-5)
     assert_allclose(ours.coef_, search.best_estimator_.coef_, atol=1e-5)
+
+
+def test_folds_may_be_masks():
+    rng = np.random.default_rng(4)
+    X, y, odd = rng.normal(size=(30, 3)), rng.normal(size=30), np.arange(30) % 2 == 1
+    scores = [
+        RidgeCV([1, 9], cv=[split]).fit(X, y).scores_
+        for split in [(odd, ~odd), (odd.nonzero()[0], (~odd).nonzero()[0])]
+    ]
+    assert_allclose(*scores)

@@ -33,7 +33,7 @@ def table(n, seed=0):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_family_fits_validates_and_survives_its_file(family, tmp_path):
     train, new = table(1500), table(3000, seed=1)
-    model = regresso.fit(train, "y", model=family, folds=3)
+    model = regresso.fit(train, "y", model=family)
     found = model.evaluate(new)
     assert found["rmse"] < (0.62 if family == "blend" else 1.0) and 0.87 < found["coverage"] < 0.95
     assert 0.95 < model.validation["rmse"] / found["rmse"] < 1.2

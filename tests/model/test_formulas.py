@@ -60,6 +60,7 @@ def test_nist_to_13_digits(name, by_hand):
         ("y ~ g*a", None),
         ("y ~ g*h + b", None),
         ("y ~ g + g:a", None),
+        ("y ~ g:h", "y ~ h + g:h"),
         ("y ~ g + h + a - 1", None),
         ("y ~ C(zip) + a", None),
         ("y ~ (a + b):h", None),

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from regresso.estimators.base import Regressor
+from regresso.estimators.seeds import seed_from
 from regresso.linalg.dataset import check_weights
 from regresso.linalg.design import DenseDesign
 from regresso.model.additive import Additive
@@ -29,7 +30,7 @@ class AdditiveRegressor(Regressor):
 
     _accepts_sparse = False
 
-    def __init__(self, interactions: int | str = "auto", *, random_state: int = 0) -> None:
+    def __init__(self, interactions: int | str = "auto", *, random_state: Any = 0) -> None:
         self.interactions = interactions
         self.random_state = random_state
 
@@ -53,7 +54,7 @@ class AdditiveRegressor(Regressor):
         return Table({column.name: read for column, read in zip(known, table.columns.values())}, table.n_rows)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        options = Options(interactions=self.interactions, seed=self.random_state or 0)
+        options = Options(interactions=self.interactions, seed=seed_from(self.random_state))
         table = self._table(X, None)
         y = self._targets(y, table.n_rows).astype(np.float64, copy=False)
         DenseDesign(y[:, None]).require_finite("y")

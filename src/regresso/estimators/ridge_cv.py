@@ -154,10 +154,11 @@ class RidgeCV(LinearRegressor):
 
     def _folds(self, data: Dataset, splits: list[Split]) -> Scores:
         """The mean over folds of the score, which by default is R² as in scikit-learn."""
+        everyone = np.arange(data.n_rows)  # Indexing by it turns masks into row numbers.
         weights = np.ones(data.n_rows) if data.weights is None else data.weights
         splits = [
             (train, test[weights[test] > 0])
-            for train, test in ((np.asarray(a), np.asarray(b)) for a, b in splits)
+            for train, test in ((everyone[a], everyone[b]) for a, b in splits)
         ]
         if not (splits := [split for split in splits if len(split[1])]):
             raise DataError("`cv` gave no test rows to score.")

@@ -185,7 +185,7 @@ class _PrimalPath(RidgePath):
         def of_block(rows: Rows) -> np.ndarray:
             U, ones, residuals = self._rows(rows)
             if interpolates:
-                return visit(rows, U, np.zeros_like(residuals), np.zeros(len(U)))
+                return visit(rows, self._lone_rows(U), np.zeros_like(residuals), np.zeros(len(U)))
             slack = 1 - ones**2 - np.einsum("ij,ij->i", U, U)
             if (loose := slack > least).all():
                 return visit(rows, U, residuals, slack)
@@ -230,8 +230,20 @@ class _PrimalPath(RidgePath):
             return sums
 
         sums = sum(self.data.map_blocks(sums_of)) / np.square(own).sum(axis=1, keepdims=True)
-        sums[sums[:, 0] < (64 * EPS * self.factor.condition) ** 2] = 0.0
-        return tight, own[:, :-1], -sums[:, 1:], sums[:, 0]
+        alone, U = sums[:, 0] < (64 * EPS * self.factor.condition) ** 2, own[:, :-1]
+        sums[alone], U[alone] = 0.0, self._lone_rows(U[alone])
+        return tight, U, -sums[:, 1:], sums[:, 0]
+
+    def _lone_rows(self, U: np.ndarray) -> np.ndarray:
+        """Rows of leverage 1 again, with their tiny entries right too: a small penalty weighs those most.
+
+        The coefficients that fit such a row alone involve few columns. The rest are rounding, and go.
+        """
+        coef = self._to_left[self.factor.basis] @ U.T
+        sizes = np.abs(coef) * self.factor.norms[self.factor.basis, None]
+        coef[sizes < 64 * EPS * self.factor.condition**2 * sizes.max(axis=0, initial=0.0)] = 0.0
+        again = (self._right.T @ self.factor.minimum_norm.whiten(coef)).T * self._singular
+        return np.where(np.abs(again - U).max(axis=1, keepdims=True, initial=0.0) < 1e-9, again, U)
 
 
 def _positions(rows: Rows) -> np.ndarray:

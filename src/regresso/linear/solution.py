@@ -33,7 +33,8 @@ class Solution:
     """`coef` has a row per feature and a column per target.
 
     `groups` holds the sets of columns that depend on each other. `root` has the singular values of the
-    centred design. `low` is what rounding took from `[intercept; coef]`, where refinement found it.
+    centred design. Where least squares was refined, `low` is what rounding took from `[intercept; coef]`,
+    and `squares` the residual sums of squares.
     """
 
     coef: np.ndarray
@@ -43,6 +44,7 @@ class Solution:
     factor: Factor | None = None
     root: np.ndarray | None = None
     low: np.ndarray | None = None
+    squares: np.ndarray | None = None
 
     def dependence(self, names: Sequence[str]) -> list[str]:
         """One sentence for each set of collinear columns."""

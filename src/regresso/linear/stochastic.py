@@ -76,10 +76,8 @@ def _batches(stepper: Stepper, settings: Settings, rng: np.random.Generator) -> 
     elif settings.shuffle:
         whole = rows[: n - n % RUN].reshape(-1, RUN)
         whole[:] = whole.take(rng.permutation(len(whole)), axis=0)
-    if stepper.is_whitened:
-        size = min(max(n // 16, 8), max(1024, 8 * data.n_features))
-    else:
-        size = min(max(n // 64, 16), 256)
+    share, least, most = (16, 8, max(1024, 8 * data.n_features)) if stepper.is_whitened else (64, 16, 256)
+    size = min(max(n // share, least), most)
     if data.design.is_sparse:  # A step touches every coefficient, so a batch should hold as many entries.
         size = max(size, min(n // 16, max(1024, int(16 * data.n_features / data.design.cells_per_row))))
     return mini_batches(rows, settings.batch_size or size)

@@ -148,8 +148,10 @@ def fit_mixture(
                 _Problem(table[train], weights[train], noise),
                 weights[held] / weights[held].sum(),
             )
+            # The first components may all go to clusters in X that say nothing of y, so look on where that is cheap.
+            patience = len(SIZES) if len(train) <= 3000 else 3
             for count in SIZES:
-                if misses == 3 or count * (table.shape[1] + 3) > len(train):
+                if misses == patience or count * (table.shape[1] + 3) > len(train):
                     break
                 found = problem.solve(count, seed, max_iter, tol)
                 gains, misses = np.clip(scores(found) - best, -MOST_SAY, MOST_SAY), misses + 1

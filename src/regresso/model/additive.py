@@ -35,7 +35,8 @@ class Effect(Record, frozen=True):
     """A term with its coefficients.
 
     `mean` is its average over the training rows, which a level that it has not met takes; `unseen_variance` is
-    how much such levels vary. `variances` are the prior's, in units of the noise, for a penalised term.
+    how far off such a row, or one with a gap, may then be. `variances` are a penalised term's prior's,
+    in units of the noise.
     """
 
     term: Term
@@ -102,11 +103,11 @@ class Additive(Record, frozen=True, tag="additive"):
         return self.link.predict(self.total(inputs, n_rows))
 
     def extra_variance(self, inputs: Inputs, n_rows: int) -> np.ndarray:
-        """What unseen levels, and curves continued past their data, add to each row's uncertainty."""
+        """What unseen levels, gaps, and curves continued past their data, add to each row's uncertainty."""
         variance = np.zeros(n_rows)
         for effect in self.effects:
             if effect.unseen_variance:
-                variance += effect.unseen_variance * effect.term.unseen(inputs)
+                variance += effect.unseen_variance * (effect.term.unseen(inputs) | effect.term.gaps(inputs))
             for tail in effect.tails:
                 variance += np.square(tail.doubt * tail.extra(effect.term.arguments[0].evaluate(inputs)))
         return variance

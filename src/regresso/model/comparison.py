@@ -66,13 +66,17 @@ def compare(
     return frame.sort("rmse", nulls_last=True, maintain_order=True)
 
 
+def _give_or_take(line: dict[str, Any], name: str, digits: int) -> str:
+    return f"{number(line[name], digits)} ± {number(line[f'{name}_stderr'], 2)}"
+
+
 def as_text(lines: list[dict[str, Any]]) -> str:
     """The rows that `compare` gives as a table, and what it comes to."""
     scored = [line for line in lines if not line["note"]]
     cells = [
         [
-            line["model"], f"{number(line['rmse'])} ± {number(line['rmse_stderr'], 2)}",
-            "" if line["model"] == "auto" else f"{'+' * (line['gap'] > 0)}{number(line['gap'], 2)} ± {number(line['gap_stderr'], 2)}",
+            line["model"], _give_or_take(line, "rmse", 4),
+            "" if line["model"] == "auto" else "+" * (line["gap"] > 0) + _give_or_take(line, "gap", 2),
             number(line["mae"]), number(line["r2"]), f"{line['seconds']:.2f}",
         ]
         for line in scored

@@ -67,5 +67,6 @@ def wild_row_notes(rows: Rows, held: HeldOut | None) -> list[str]:
         return []
     return [
         f"{shares[worst].sum() / shares.sum():.0%} of the squared error comes from {counted(len(worst), 'row')}, "
-        f"the worst with a target near {float(f'{rows.target[held.rows[worst[0]]]:.2g}'):,g}. Check the data, or use the huber loss."
+        f"the worst with a target near {float(f'{rows.target[held.rows[worst[0]]]:.2g}'):,g}. "
+        "Check the data, or use the huber loss."
     ]

@@ -14,11 +14,17 @@ def _mixed(state: np.ndarray, values: np.ndarray) -> np.ndarray:
     return state ^ (state >> np.uint64(32))
 
 
+def _is_lookup(rows: Rows, distinct: np.ndarray) -> bool:
+    """Is every column a code or a count, or does one such column name the row?"""
+    whole = [x[distinct] for x in rows.inputs.values() if not (x[distinct] % 1 > 0).any()]
+    return len(whole) == len(rows.inputs) or any(len(np.unique(x)) > 0.9 * len(distinct) for x in whole)
+
+
 def merge_copies(rows: Rows) -> Rows:
     """Turn copies of a row into its weight, so that none can vouch for a fit to its twin.
 
-    Rows count as copies only if equal predictors nearly always bring an equal target, and few times each:
-    otherwise they are the honest repeats of a table with few distinct values.
+    Rows count as copies only if equal predictors nearly always bring an equal target, and few times each.
+    Otherwise they are honest repeats, as are those of a table that looks its target up by codes.
     """
     if rows.count > MOST_ROWS:
         return rows
@@ -30,6 +36,8 @@ def merge_copies(rows: Rows) -> Rows:
         return rows
     _, first, members = np.unique(_mixed(state, rows.target), return_index=True, return_inverse=True)
     if len(first) == rows.count or settings < 0.98 * len(first) or rows.count > 5 * len(first):
+        return rows
+    if rows.count > 1.25 * len(first) and _is_lookup(rows, first):
         return rows
     merged, weights = rows.take(np.sort(first)), np.bincount(members, rows.shares())[np.argsort(first)]
     merged.weights = weights / weights.mean()

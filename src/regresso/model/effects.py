@@ -39,13 +39,11 @@ def _tails(part: Part) -> tuple[Tail, ...]:
 
 
 def effects_of(fit: PenalisedFit) -> list[Effect]:
-    effects = []
+    effects, shares = [], dict(zip(fit.dense, fit.smoother.shares_of_noise()))
     for part in fit.parts:
-        unseen = 0.0
-        if part.term.has_levels and part.prior:
-            unseen = sum(part.prior.variances.values())
-        elif part.term.has_levels:
-            unseen = part.variance
+        unseen = max(shares.get(part, 0.0), 0.0)
+        if part.term.has_levels:
+            unseen = max(unseen, sum(part.prior.variances.values()) if part.prior else part.variance)
         variances = dict(part.prior.variances) if part.prior else {"fine": part.variance}
         mean = float(fit.means(part) @ part.coef)
         effects.append(

@@ -35,7 +35,7 @@ def _width(engine: Engine) -> int:
 
 
 class Member(Record, frozen=True):
-    """An `engine` and the `features` that encode the table for it. With `on_residuals`, it corrects the readable model."""
+    """An `engine` and the `features` that encode the table for it. `on_residuals`, it adds to the readable model."""
 
     name: str
     features: tuple[Effect, ...]

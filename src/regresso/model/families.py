@@ -41,7 +41,7 @@ LEAST_SHARE = 0.04
 def _variables(known: Mapping[str, Known], options: Options, rows: Rows) -> list[Variable]:
     """A group's label would only let a tree learn that group by heart."""
     return variables_of(
-        {name: about for name, about in known.items() if name != options.group}, rows, None, None
+        {name: about for name, about in known.items() if name != options.held_out_group}, rows, None, None
     )
 
 

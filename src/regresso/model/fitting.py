@@ -60,8 +60,10 @@ def fit(
         model, Loss.parse(loss), interactions, penalty, folds, one_se, stderr, weights, time, group, seed
     )
     job = open_job(data, target, formula, drop, options, reading)
-    first = job.learn(job.rows) if job.formula else None
-    contents = _contents(job, validate(job.learn, job.rows, options, first), formula, loss)
+    validated = validate(job.learn, job.rows, options, job.learn(job.rows) if job.formula else None)
+    if job.final_rows is not job.rows:
+        validated.final = job.learn(job.final_rows)
+    contents = _contents(job, validated, formula, loss)
     if contents.validation is None:
         return Model(contents)
     # A copy of some rows waits in memory, never in the file, in case a report asks for the learning curve.
@@ -118,7 +120,7 @@ def _intervals(
     time = options.time if options.time in kinds else None
     within = (
         validated.final.expected_error
-        if options.group and options.model == "auto" and job.formula is None
+        if options.held_out_group and options.model == "auto" and job.formula is None
         else None
     )
     return calibrate(validated.held, job.rows, predictor.link, ranked, time, validated.improvement, within)
@@ -126,7 +128,7 @@ def _intervals(
 
 def _statistics(job: Job, predictor: Predictor, details: Details) -> Statistics:
     """On the scale where terms add, as textbooks give them: R² is uncentred without an intercept."""
-    rows, is_additive = job.rows, isinstance(predictor, Additive)
+    rows, is_additive = job.final_rows, isinstance(predictor, Additive)
     measured = rows if details.residuals is not None else rows.sample(100_000 if is_additive else 5000)
     target, residuals = (
         predictor.link.forward(measured.target) if is_additive else measured.target,

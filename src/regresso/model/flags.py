@@ -10,12 +10,15 @@ from regresso.model.schema import UNSEEN
 from regresso.terms.expression import Inputs
 
 
-def flag_masks(contents: Contents, inputs: Inputs) -> dict[str, np.ndarray]:
+def flag_masks(contents: Contents, inputs: Inputs, predictions: np.ndarray) -> dict[str, np.ndarray]:
     """Each flag that some row raises, with the rows that raise it."""
     masks: dict[str, np.ndarray] = {}
     for flag, mask in _candidates(contents, inputs):
         if mask.any():
             masks[flag] = masks.get(flag, False) | mask
+    ceiling = contents.predictor.link.ceiling
+    if ceiling is not None and (capped := predictions >= ceiling).any():
+        masks["prediction capped"] = capped
     return masks
 
 

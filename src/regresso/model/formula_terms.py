@@ -66,6 +66,8 @@ class Builder:
         """A smooth holds no constant and a surface no main effect, so each brings its lower terms along."""
         found: dict[frozenset[Piece], Product] = {}
 
+        written = {frozenset(product) for product in self.formula.products}
+
         def add(product: Product) -> None:
             for at, piece in enumerate(product):
                 others = product[:at] + product[at + 1 :]
@@ -77,6 +79,12 @@ class Builder:
                         )
                 elif piece.basis == "s" and others:
                     add(others)
+            # With none of its margins a table of levels would hold the constant twice; one margin cures that.
+            levels = [piece for piece in product if self._is_levels(piece)]
+            rest = frozenset(product) - set(levels)
+            margins = (frozenset(product) - {piece} in written for piece in levels)
+            if len(levels) > 1 and (rest in written if rest else self.formula.intercept) and not any(margins):
+                add(tuple(piece for piece in product if piece != levels[0]))
             found.setdefault(frozenset(product), product)
 
         for product in self.formula.products:

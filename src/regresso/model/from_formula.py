@@ -150,10 +150,12 @@ class LinearFit:
         coef, link = self.solution.coef[:, 0], self.link
         sample = self.rows.sample(100_000)
         means = sample.design(self.terms).rmatvec(sample.shares())
-        effects = (
-            Effect(term, coef[at], float(means[at] @ coef[at]))
-            for term, at in zip(self.terms, self.design.columns)
-        )
+        few, effects = self.rows.sample(2000).inputs, []
+        for term, at in zip(self.terms, self.design.columns):
+            spread = root_mean_square(
+                term.values(few).combine(coef[at]) - (mean := float(means[at] @ coef[at]))
+            )
+            effects.append(Effect(term, coef[at], mean, unseen_variance=min(spread, 1e150) ** 2))
         if link.transform != "identity" and self.options.loss.name == "squared":
             link = link.smeared(self.residuals, self.rows.weights)
         return Additive(float(self.solution.intercept[0]), tuple(effects), link)
@@ -172,7 +174,10 @@ class LinearFit:
     def details(self) -> Details:
         solution, p = self.solution, self.design.shape[1]
         units = [units_of(term, self.known) for term in self.terms]
-        notes = self.notes + solution.dependence([term.name for term in self.terms for _ in range(term.size)])
+        shared = self.options.model != "ridge"
+        notes = self.notes + shared * solution.dependence(
+            [term.name for term in self.terms for _ in range(term.size)]
+        )
         used, exact, inflation = self._freedom(), None, None
         root, method, dof = (
             self._robust_root,

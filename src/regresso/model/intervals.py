@@ -18,6 +18,7 @@ from regresso.validation.scores import root_mean_square
 SCORES = np.linspace(-4, 4, 81)
 SPREAD_VARIABLES = 8
 FORECAST_WORTH = 15
+LEAST_FOR_SPREAD = 80
 
 
 class Horizon(Record, frozen=True):
@@ -49,6 +50,7 @@ class Calibrated(Record, frozen=True, tag="calibrated"):
     floor: float = 0.0
     horizon: Horizon | None = None
     doubt: float = 1.0
+    least: float | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -95,7 +97,10 @@ def bounds(
     if isinstance(intervals, Exact):
         assert isinstance(predictor, Additive)
         centre = predictions if link.transform == "identity" else predictor.total(inputs, n)
-        scale = intervals.sigma * np.sqrt(1 + _leverage(intervals, predictor, inputs, n))
+        scale = np.hypot(
+            intervals.sigma * np.sqrt(1 + _leverage(intervals, predictor, inputs, n)),
+            np.sqrt(predictor.extra_variance(inputs, n)),
+        )
         reach = stdtrit(intervals.dof, (1 + level) / 2) * np.array([-1, 1])
     else:
         centre = link.forward(predictions)
@@ -104,12 +109,8 @@ def bounds(
             intervals.reach(level),
         )
     lower, upper = (link.backward(centre + scale * end) for end in reach)
-    # A target that was never negative stays so, although a shifted log would allow it.
-    return (
-        np.maximum(lower, 0.0)
-        if link.shift and isinstance(intervals, Calibrated) and predictions.min() >= 0
-        else lower
-    ), upper
+    least = intervals.least if isinstance(intervals, Calibrated) else None
+    return (lower, upper) if least is None else (np.maximum(lower, least), np.maximum(upper, least))
 
 
 def _leverage(exact: Exact, predictor: Additive, inputs: Inputs, n: int) -> np.ndarray:
@@ -159,23 +160,16 @@ def calibrate(
         extra = extra + horizon.variance(held.ahead)
     errors = errors / np.sqrt(base + extra)
     inputs = _spread_inputs({name: rows.inputs[name][held.rows] for name in kinds if name != time}, errors)
-    distinct = len(np.unique(held.rows))
-    spread, floor = (
-        _spread(inputs | ({} if time else {CENTRE: centre}), kinds, errors, held.rows)
-        if distinct >= 80
-        else (None, 0.0)
-    )
+    # Rows of one group share their errors, and so do forecasts from neighbouring origins.
+    units = held.rows if rows.groups is None or rows.times is not None else rows.groups[held.rows]
+    independent, spread, floor = len(np.unique(units)), None, 0.0
+    if independent >= LEAST_FOR_SPREAD:
+        spread, floor = _spread(inputs | ({} if time else {CENTRE: centre}), kinds, errors, units)
     if spread:
         errors = errors / np.maximum(spread.total({**inputs, CENTRE: centre}, len(errors)), floor) ** 2
-    # Forecasts from neighbouring origins share their errors, so they are worth few independent ones.
-    return Calibrated(
-        _quantiles(errors, min(distinct, FORECAST_WORTH) if time else distinct) * improvement,
-        base,
-        spread,
-        floor,
-        horizon,
-        doubt,
-    )
+    quantiles = _quantiles(errors, min(independent, FORECAST_WORTH) if time else independent) * improvement
+    least = 0.0 if link.transform != "identity" and rows.target.min() >= 0 else None
+    return Calibrated(quantiles, base, spread, floor, horizon, doubt, least)
 
 
 def _growth(errors: np.ndarray, held: HeldOut, time: str, last: float) -> tuple[float, Horizon]:
@@ -213,7 +207,10 @@ def _spread_inputs(inputs: dict[str, np.ndarray], errors: np.ndarray) -> dict[st
 def _spread(
     inputs: dict[str, np.ndarray], kinds: dict[str, str], errors: np.ndarray, which: np.ndarray
 ) -> tuple[Additive | None, float]:
-    """An additive model of `sqrt(|error|)`, which is near normal where the error itself has long tails."""
+    """An additive model of `sqrt(|error|)`, which is near normal where the error itself has long tails.
+
+    It learns from one error for each value of `which`.
+    """
     from regresso.model.auto.variables import Variable
     from regresso.model.penalised import Part, PenalisedFit
     from regresso.terms.term import Term

@@ -20,12 +20,16 @@ from regresso.terms.formula import Formula, parse
 
 @dataclass
 class Job:
-    """`formula` is the user's, or the one that a linear model amounts to."""
+    """Validation uses `rows`, in which copies are merged, and the last fit `final_rows`.
+
+    `formula` is the user's, or the one that a linear model amounts to.
+    """
 
     target: str
     options: Options
     prepared: Prepared
     rows: Rows
+    final_rows: Rows
     formula: Formula | None
     learn: Learner
 
@@ -38,7 +42,7 @@ def _roles(
         if name not in source.names:
             raise DataError(f"There is no column `{name}` in {source.label}. {suggest(name, source.names)}")
     # The automatic model gives each group a shrunken level, so that no other term takes a group's luck for a law.
-    uses_group = options.model in ("auto", "blend") and text is None
+    uses_group = (options.model in ("auto", "blend") and text is None) or not options.held_out_group
     reserved = [*dropped, *filter(None, [options.weights, None if uses_group else options.group])]
     formula = None if text is None else parse(text, source.names, reserved)
     target = formula.target if formula else str(target)
@@ -56,7 +60,9 @@ def learner_of(
     """Compiled code is imported only for the models that need it."""
     known = {column.name: column for column in prepared.known}
     if formula or options.model in LINEAR_MODELS:
-        formula = formula or Formula.linear(target, [name for name in known if name != options.group])
+        formula = formula or Formula.linear(
+            target, [name for name in known if name != options.held_out_group]
+        )
         check_columns(formula, prepared)
         return partial(learn_formula, formula, known, options), formula
     if options.model == "auto":
@@ -97,14 +103,22 @@ def open_job(
         choose=formula is None,
     )
     learn, formula = learner_of(prepared, target, options, formula)
-    rows = (
-        merge_copies(prepared.rows) if formula is None and options.loss.name == "squared" else prepared.rows
+    rows = merge_copies(prepared.rows)
+    # A fit that tunes nothing gives the textbook answer for the rows as they are.
+    untuned = (
+        formula is not None
+        and not formula.penalised
+        and (options.model not in ("ridge", "lasso") or options.penalty is not None)
     )
+    as_given = untuned or options.loss.name != "squared"
     if copies := prepared.rows.count - rows.count:
-        prepared.notes.append(
-            f"Counted {counted(copies, 'exact duplicate row')} as extra weight on the originals."
+        treatment = (
+            "were validated together with their originals"
+            if as_given
+            else "count as extra weight on their originals"
         )
-    return Job(target, options, prepared, rows, formula, learn)
+        prepared.notes.append(f"Exact duplicates ({counted(copies, 'row')}) {treatment}.")
+    return Job(target, options, prepared, rows, prepared.rows if as_given else rows, formula, learn)
 
 
 def job_from_keywords(

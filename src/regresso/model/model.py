@@ -51,7 +51,7 @@ class Scoring:
 
     @cached_property
     def flagged(self) -> dict[str, np.ndarray]:
-        return flag_masks(self.contents, self.inputs)
+        return flag_masks(self.contents, self.inputs, self.predictions)
 
     def flags(self) -> list[str]:
         return flag_texts(self.flagged, self.n_rows)
@@ -216,6 +216,7 @@ class Model:
             "method": found.method,
             **msgspec.structs.asdict(found.scores),
             "baseline_rmse": found.baseline_rmse,
+            "share_below": found.share_below,
         }  # type: ignore[return-value]
 
     @property

@@ -93,6 +93,11 @@ class Options:
     def roles(self) -> list[str]:
         return [name for name in (self.weights, self.time, self.group) if name]
 
+    @property
+    def held_out_group(self) -> str | None:
+        """The group column, if validation predicts new groups. Going forward in time it predicts known ones."""
+        return None if self.time else self.group
+
     def check_against(self, formula: Formula | None) -> None:
         if formula and self.model not in ("auto", *LINEAR_MODELS):
             raise RegressoError(

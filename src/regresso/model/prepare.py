@@ -12,25 +12,10 @@ from regresso.model.rows import Rows
 from regresso.model.schema import Known, inputs_of
 from regresso.tables import Column, Table
 
-_ID_WORDS = {
-    "id",
-    "uid",
-    "uuid",
-    "guid",
-    "key",
-    "index",
-    "idx",
-    "row",
-    "rownames",
-    "unnamed",
-    "serial",
-    "no",
-    "nr",
-}
-_TIME_WORDS = {
-    "t", "x", "time", "date", "year", "yr", "quarter", "month", "week", "day", "hour", "minute", "second", "period",
-    "step", "tick", "trend", "epoch", "cycle", "season", "age", "timestamp",
-}  # fmt: skip
+# A numeric identifier is known by its name: by the last word, or by the whole.
+_ID_ENDINGS = {"id", "uid", "uuid", "guid", "key", "no", "nr", "number", "num", "serial"}
+_ID_NAMES = {"index", "idx", "row", "rowid", "rownames", "unnamed", "column", "n", "obs", "record"}
+_TIME_WORDS = {"time", "year", "quarter", "month", "week", "day", "hour", "period", "step", "cycle", "epoch"}
 
 
 @dataclass
@@ -126,21 +111,24 @@ def _useless(column: Column, known: Known, alone: bool) -> str | None:
     if column.kind == "text":
         present = int((column.values >= 0).sum())
         sample = known.levels[:: len(known.levels) // 500 + 1]
-        words = sum(len(level.split()) for level in sample) / len(sample)
-        if len(known.levels) > max(2, (0.5 if words >= 2.5 else 0.9) * present):
-            return "free text" if words >= 2.5 else "an identifier, different in nearly every row"
+        length = sum(len(level.split()) for level in sample) / len(sample)
+        if len(known.levels) > max(2, (0.5 if length >= 2.5 else 0.9) * present):
+            return "free text" if length >= 2.5 else "an identifier, different in nearly every row"
         return None
-    name = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.name).lower()))
-    head = column.values[:1000]
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.name).lower())
+    values = column.values
     if (
         column.kind == "date"
         or alone
-        or {word.removesuffix("s") for word in name} & _TIME_WORDS
-        or (head % 1 != 0).any()
+        or not words
+        or _TIME_WORDS & set(words)
+        or (values[:1000] % 1 != 0).any()
     ):
         return None
-    named = name & _ID_WORDS or name <= {"column"} or column.name.lower().endswith("id")
-    numbered = len(head) >= 20 and head[0] in (0, 1) and (np.diff(head) == 1).all()
-    if (named or numbered) and len(np.unique(column.values)) == len(column.values):
+    # `userid` is one and `paid` is not, so there the values must also be a plain run.
+    glued = words[-1].endswith("id") and np.ptp(values) == len(values) - 1
+    if (words[-1] in _ID_ENDINGS or set(words) <= _ID_NAMES or glued) and len(np.unique(values)) == len(
+        values
+    ):
         return "an identifier, different in every row"
     return None

@@ -42,9 +42,15 @@ def aligned(header: list[str], rows: list[list[str]], align: str, noun: str) -> 
 def _errors(contents: Contents) -> list[str]:
     if not (found := contents.validation):
         return []
-    scores = found.scores
+    scores, is_quantile = found.scores, contents.loss.startswith("quantile") and found.share_below is not None
+    below = (
+        [f"  {found.share_below:.1%} of the targets were at or below the predicted quantile"]
+        if is_quantile
+        else []
+    )
     return [
         f"Validated by {found.method} ({counted(scores.rows, 'row')})",
+        *below,
         f"  RMSE {number(scores.rmse)} ± {number(scores.rmse_stderr, 2)}, "
         f"against {number(found.baseline_rmse)} for predicting the mean",
         f"  MAE {number(scores.mae)}, R² {'undefined' if scores.r2 is None else f'{scores.r2:.4f}'}",
@@ -53,7 +59,7 @@ def _errors(contents: Contents) -> list[str]:
 
 def _terms(contents: Contents) -> list[str]:
     terms = [term for term in contents.terms if term.importance > 0]
-    bars = ["#" * round(20 * term.importance / terms[0].importance) for term in terms]
+    bars = ["#" * round(20 * min(1.0, term.importance / terms[0].importance)) for term in terms]
     rows = [[term.name, term.shape, number(term.importance, 3), bar] for term, bar in zip(terms, bars)]
     return aligned(["term", "shape", "importance", ""], rows, "<<><", "smaller term") if rows else []
 
@@ -96,7 +102,8 @@ def _rules(contents: Contents) -> list[str]:
 
 def summarise(contents: Contents) -> Summary:
     target, link = contents.target.name, contents.predictor.link
-    title = f"{TITLES.get(contents.family, contents.family.capitalize() + ' model')} of {target}, from {counted(contents.statistics.rows, 'row')}"
+    kind = TITLES.get(contents.family, f"{contents.family.capitalize()} model")
+    title = f"{kind} of {target}, from {counted(contents.statistics.rows, 'row')}"
     heading = [title + (f", under {contents.loss} loss" if contents.loss != "squared" else "")]
     heading += [f"  {contents.formula}"] if contents.formula else []
     if link.transform != "identity" and isinstance(contents.predictor, Additive):

@@ -22,11 +22,15 @@ RESUMED_ROWS = 2500
 
 
 class Validation(Record, frozen=True):
-    """`baseline_rmse` is the error, on the same rows, of predicting the training mean."""
+    """`baseline_rmse` is the error, on the same rows, of predicting the training mean.
+
+    `share_below` is the share of targets at or below their prediction, which a quantile should match.
+    """
 
     method: str
     scores: Scores
     baseline_rmse: float
+    share_below: float | None = None
 
 
 @dataclass
@@ -141,7 +145,13 @@ def _method(options: Options, count: int, run: int) -> str:
     by = f", grouped by `{options.group}`" if options.group else ""
     if options.folds == "loo":
         return f"leave-one-out{by}"
-    return f"{count}-fold cross-validation{by}" if run == count else f"a held-out {run / count:.0%}{by}"
+    return (
+        f"{count}-fold cross-validation{by}"
+        if run == count
+        else f"a held-out {1 / count:.0%}{by}"
+        if run == 1
+        else f"{run} of {count} folds{by}"
+    )
 
 
 def _scored(
@@ -152,4 +162,6 @@ def _scored(
     scores = replace(
         score(truth, errors, weights), rmse_stderr=rows.stderr_of_sum(rmse_pulls(errors, weights), chosen)
     )
-    return Validation(method, scores, root_mean_square(baseline, weights))
+    return Validation(
+        method, scores, root_mean_square(baseline, weights), float(np.average(errors <= 0, weights=weights))
+    )

@@ -147,7 +147,14 @@ class DelimitedSource(Source):
         return f"line {(self._first_line or 0) + record + breaks}"
 
     def _find_data(self, grid: pl.DataFrame) -> _Body:
-        return _Body(grid, *data_rows(grid, partial(self._line, grid)))
+        rows, notes = data_rows(grid, partial(self._line, grid))
+        skipped = int(rows[-1]) + 1 - len(rows) if len(rows) else 0
+        if skipped and self._is_scoring and not notes and not self._layout.notes:
+            # A program writes a row of missing values as bare separators, and expects a prediction for it.
+            bare = re.escape(self.delimiter * (self._needed - 1)).encode()
+            if len(re.findall(b"\n" + bare + b"(?=\r?\n)", self._content)) == grid.height - len(rows):
+                rows = np.arange(rows[-1] + 1)
+        return _Body(grid, rows, notes)
 
     def _read_quickly(self, floats: set[int]) -> _Body | None:
         """None unless every row is regular. All columns are parsed, or Polars would pass over a long row."""

@@ -39,6 +39,7 @@ class Source(ABC):
     """`names` lists the columns, and `label` is what messages call the table."""
 
     delimiter: str | None = None
+    _is_scoring = False
 
     def __init__(self, label: str, names: Sequence[str], options: ReadOptions, header: str = "") -> None:
         check_width(len(names), label)
@@ -101,6 +102,7 @@ class Source(ABC):
         known: Mapping[str, ColumnType] | None = None,
     ) -> Table:
         """Type the named columns. Those in `numeric` must be numbers; `known` are a fitted model's types."""
+        self._is_scoring = known is not None
         known, options = known or {}, self.options
         found = {name: self._resolve(name, known) for name in names}
         for name in (*options.categorical, *options.dates):

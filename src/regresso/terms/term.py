@@ -84,6 +84,16 @@ class Term(Record, frozen=True):
     def has_levels(self) -> bool:
         return any(isinstance(factor.basis, Levels) for factor in self.factors)
 
+    def gaps(self, inputs: Inputs) -> np.ndarray | bool:
+        """The rows with a missing argument for which this term has no coefficient."""
+        plain = [
+            a
+            for factor in self.factors
+            if not getattr(factor.basis, "missing", False)
+            for a in factor.arguments
+        ]
+        return np.any([np.isnan(argument.evaluate(inputs)) for argument in plain], axis=0) if plain else False
+
     def unseen(self, inputs: Inputs, rows: Rows = slice(None)) -> np.ndarray | bool:
         """The rows that hold a level which this term has not met."""
         levels = [(f.basis, f.inputs(inputs, rows)[0]) for f in self.factors if isinstance(f.basis, Levels)]

@@ -49,10 +49,12 @@ def _progress(n_rows: int, seed: int, groups: np.ndarray | None, times: np.ndarr
 def make_folds(
     n_rows: int, count: int, seed: int = 0, groups: np.ndarray | None = None, times: np.ndarray | None = None
 ) -> Folds:
-    """Up to `count` test folds. In time, they divide the later half of the rows."""
+    """Up to `count` test folds. In time, they divide about the later half of the rows."""
     places = _progress(n_rows, seed, groups, times)
-    labels = (
-        places * count if times is None else np.maximum(places - 0.5, -0.25 / count) * 2 * count + 1
+    # A short series keeps more for training, so that even the first fold has seen its seasons.
+    start = min(0.5 + 9 / n_rows, 0.75)
+    labels = np.floor(
+        places * count if times is None else np.maximum((places - start) / (1 - start) * count + 1, 0)
     ).astype(np.int32)
     if groups is not None and times is None and len(np.unique(groups)) <= count:
         labels = np.unique(groups, return_inverse=True)[1]

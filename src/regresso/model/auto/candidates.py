@@ -46,11 +46,7 @@ def new_pairs(
     screen: Screen, variables: list[Variable], mains: dict[Variable, Part], smooth: bool
 ) -> dict[Group, float]:
     """Pairs worth a closer look, each with the gain of its smooth product if `smooth` asks for that."""
-    free = [
-        v
-        for v in variables
-        if v.kind != "trend" and (v.kind != "levels" or v.distinct(screen.rows) <= MOST_LEVELS)
-    ]
+    free = [v for v in variables if v.kind != "levels" or v.distinct(screen.rows) <= MOST_LEVELS]
     if len(free) < 2:
         return {}
     most = int(np.clip(3e7 / min(len(free), MOST_IN_PRODUCTS) ** 2, 2000, 20_000))
@@ -70,7 +66,10 @@ def new_pairs(
 
 def new_triples(variables: list[Variable], present: list[Group]) -> dict[Group, float]:
     """Three variables are tried together only once two of their pairs are in the model."""
-    involved, pairs = [v for v in variables if any(v in group for group in present)], set(present)
+    involved, pairs = (
+        [v for v in variables if v.kind != "trend" and any(v in group for group in present)],
+        set(present),
+    )
     return {g: 0.0 for g in combinations(involved, 3) if sum(p in pairs for p in combinations(g, 2)) > 1}
 
 
@@ -81,7 +80,7 @@ def _suits(choice: Choice, size: int, present_size: int, rows: Rows) -> bool:
         return (
             too_large_to_factorise
             and size <= min(6 * choice.budget, rows.count)
-            and choice.group[0].kind != "trend"
+            and all(v.kind != "trend" for v in choice.group)
         )
     return present_size < size <= 1.5 * choice.budget and (not choice.grade or size < rows.count / 2)
 

@@ -96,7 +96,11 @@ def _final_link(search: Search, options: Options) -> Link:
         link = corrected(link, sample, total, curved=not options.time)
     if link.transform == "identity" or options.time:
         return link
-    return replace(link, ceiling=float(rows.target.max() + np.ptp(rows.target) / 2))
+    # Undoing a log magnifies a stray input. A law made of straight lines and levels has earned more trust.
+    straight = all(
+        len(c.group) == 1 and not (c.grade and c.group[0].can_bend(rows)) for c in search.choices.values()
+    )
+    return replace(link, ceiling=float(rows.target.max() + np.ptp(rows.target) * (10 if straight else 0.5)))
 
 
 def _with_forecast(trend: Effect, search: Search) -> Effect:

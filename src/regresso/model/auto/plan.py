@@ -24,7 +24,8 @@ CELLS = {1: (0, 6, 40, 1024), 2: (16, 100, 360, 4000), 3: (40, 250, 0, 0)}
 
 def share_out(group: Group, rows: Rows, budget: int) -> list[int]:
     """Sizes whose product is near `budget`: equal, but for variables that need more or can use fewer."""
-    return _shared(tuple((variable.kind != "levels", variable.distinct(rows)) for variable in group), budget)
+    counts = [2 if v.kind == "trend" and len(group) > 1 else v.distinct(rows) for v in group]
+    return _shared(tuple((v.kind != "levels", count) for v, count in zip(group, counts)), budget)
 
 
 @lru_cache(maxsize=4096)
@@ -65,7 +66,7 @@ class Choice:
         else:
             degree = 3 if len(self.group) == 1 and self.grade < FINE else 1
             factors = [
-                v.factor(rows, size, degree)
+                v.line(rows) if v.kind == "trend" and len(self.group) > 1 else v.factor(rows, size, degree)
                 for v, size in zip(self.group, share_out(self.group, rows, self.budget))
             ]
         term = Term(" × ".join(str(variable.expression) for variable in self.group), tuple(factors))

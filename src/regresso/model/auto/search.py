@@ -237,7 +237,8 @@ class Search:
         )
         faint = [slot for slot, part in self.parts.items() if part in shares and used[part] < IDLE_FREEDOM]
         faint = sorted(
-            (slot for slot in faint if slot[0][0].kind != "trend"), key=lambda slot: shares[self.parts[slot]]
+            (slot for slot in faint if slot[0][0].kind != "trend" or len(slot[0]) > 1),
+            key=lambda slot: shares[self.parts[slot]],
         )
         # Where every slope is shrunk hard, as in a wide table, together they are still the model.
         idle = faint[: np.searchsorted(np.cumsum([shares[self.parts[slot]] for slot in faint]), IDLE_SHARE)]

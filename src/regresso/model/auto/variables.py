@@ -28,7 +28,7 @@ CYCLES: dict[str, tuple[Kind, float, float, float]] = {
 
 @dataclass(frozen=True)
 class Variable:
-    """A `cycle` repeats every `period`. A `trend` is the time column of a forecast, and joins no interaction."""
+    """A `cycle` repeats every `period`. A `trend` is a forecast's time; in a pair it is a line, which can go on."""
 
     expression: Expression
     kind: Kind
@@ -114,7 +114,7 @@ def variables_of(
         for operation, (kind, period, length, repeats) in CYCLES.items() if len(days) > 8 else ():
             # Regular samples a cycle or more apart would alias it.
             if days[-1] - days[0] >= repeats * length and (
-                np.median(gaps) < length / 3 or np.ptp(gaps) > 3 * np.median(gaps)
+                np.median(gaps) < 0.51 * length or np.ptp(gaps) > 3 * np.median(gaps)
             ):
                 cycle = Variable(Expression(operation, (column(name),)), kind, period)
                 if not any(_same_levels(cycle, other, rows) for other in variables):
