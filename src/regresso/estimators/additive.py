@@ -14,7 +14,7 @@ from regresso.model.auto.learn import learn_auto
 from regresso.model.duplicates import merge_copies
 from regresso.model.options import Options
 from regresso.model.rows import Rows
-from regresso.model.schema import Known, inputs_of
+from regresso.model.schema import Known, inputs_of, known_columns
 from regresso.tables import Table, open_table
 
 
@@ -61,7 +61,7 @@ class AdditiveRegressor(Regressor):
         weights = check_weights(sample_weight, table.n_rows)
         if weights is not None and not weights.all():
             table, y, weights = table.take(weights.nonzero()[0]), y[weights > 0], weights[weights > 0]
-        self._known = [Known.of(column, table.types[name]) for name, column in table.columns.items()]
+        self._known = known_columns(table, list(table.columns))
         rows = Rows(
             inputs_of(self._known, table),
             y,

@@ -128,12 +128,17 @@ class Dataset:
             return self._moments_about(np.where(drifted, whole.mean, whole.shift), labels, n_folds)
         return folds
 
+    def _moment_rows(self, views: bool) -> int:
+        """Long blocks spare Python calls and passes over a large product. `views` cost no memory; copies stay small."""
+        size = self._block_rows()
+        if views:
+            return size * (8 if self.n_features > 256 else min(8, 1 + self.n_rows // (32 * size)))
+        return size * (min(4, 1 + self.n_rows // (96 * size)) if isinstance(self.design, DenseDesign) else 1)
+
     def _moments_about(self, shift: np.ndarray, labels: np.ndarray | None, n_folds: int) -> list[Moments]:
-        # Blocks that are only views cost no memory, and long ones spare passes over a large product.
-        views = (
+        size = self._moment_rows(
             self.design.is_native and labels is None and self.weights is None and self.x_shift(shift) is None
         )
-        size = self._block_rows() * (8 if views and self.n_features > 256 else 1)
 
         def of_span(span: slice) -> list[Moments]:
             choices = [None] if labels is None else (labels[span] == fold for fold in range(n_folds))
@@ -168,7 +173,7 @@ class Dataset:
                 square, mixed = self.design.cross_products(rows, x_shift, scale, side)
                 sums[:p, :p] += square
                 sums[p:, :p] += mixed
-                sums[p:-1, p:-1] += side[:-1] @ side[:-1].T
+                sums[p:-1, p:-1] += np.dot(side[0], side[0]) if len(side) == 2 else side[:-1] @ side[:-1].T
                 sums[-1, p:] += side @ side[-1]
                 count += side.shape[1]
             sums[:p, p:] = sums[p:, :p].T

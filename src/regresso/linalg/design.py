@@ -58,6 +58,8 @@ class Design(ABC):
     ) -> tuple[np.ndarray, np.ndarray]:
         """`B.T @ B` and `side @ B`, for `B = block(rows, shift, scale)`."""
         block = self.block(rows, shift, scale)
+        if len(side) <= 2 and isinstance(block, np.ndarray):  # A matrix product would first repack the block.
+            return block.T @ block, np.array([np.dot(row, block) for row in side])
         return densify(block.T @ block), side @ block
 
     def pilot(self, rows: Rows) -> np.ndarray:
@@ -109,7 +111,7 @@ def pilot_shift(sample: np.ndarray) -> np.ndarray:
 
     A median is one of the column's own values, so it turns a constant column into exact zeros.
     """
-    ordered = np.sort(sample, axis=0)
+    ordered = np.sort(np.ascontiguousarray(sample.T), axis=1).T
     last = len(ordered) - 1
     middle = ordered[last // 2]
     return np.where(np.abs(middle) <= ordered[last - last // 4] - ordered[last // 4], 0.0, middle)

@@ -23,7 +23,7 @@ class Dual:
         self.weight = float(root @ root)
         self.ones = root / self.weight**0.5
         self.shift = data.pilot if centred else np.zeros(p + data.n_targets)
-        self.offset, self.varies = np.zeros_like(self.shift), np.zeros(p, dtype=bool)
+        self.offset, self.n_features = np.zeros_like(self.shift), p
         with np.errstate(invalid="ignore", over="ignore"):
             gram = sum(parallel_map(self._gram_of, self._spans()))
             targets = data.side(self._rows, self.shift, self._scale)[:-1].T
@@ -58,9 +58,6 @@ class Dual:
         with np.errstate(invalid="ignore", over="ignore"):
             for columns, block in self._blocks(span):
                 gram += densify(block @ block.T)
-                self.varies[columns] = (
-                    (block != 0).sum(axis=0) > 0 if self._data.design.is_sparse else block.any(axis=0)
-                )
                 if self.centred:
                     self.offset[columns] = self.ones @ block / self.weight**0.5
         return gram

@@ -145,3 +145,8 @@ def map_pieces(
         lambda span: [work(piece) for piece in pieces(span, size)], spans(length, cells_per_item)
     )
     return [result for part in parts for result in part]
+
+
+def map_columns(work: Callable[[Item], Result], columns: Iterable[Item], n_rows: int) -> list[Result]:
+    """`work` on each column, threaded if they are long."""
+    return parallel_map(work, columns) if n_rows > CELLS_PER_THREAD else [work(column) for column in columns]

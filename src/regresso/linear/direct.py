@@ -154,7 +154,7 @@ def solve_dual(dual: Dual, alpha: float) -> Solution | None:
     if condition > DUAL_CONDITION:
         return None
     multipliers, residuals = np.zeros_like(dual.targets), dual.targets
-    coef = np.zeros((len(dual.varies), residuals.shape[1]))
+    coef = np.zeros((dual.n_features, residuals.shape[1]))
     steps = int(EPS * condition > TOLERATED_ERROR / 100)
     for step in range(steps + 1):
         change = solve_upper(R, solve_upper(R, residuals, transposed=True))
@@ -173,7 +173,7 @@ def solve_dual(dual: Dual, alpha: float) -> Solution | None:
     constants = intercepts(dual.shift, dual.offset, coef)
     if alpha:
         return Solution(coef, constants, evidence)
-    varying = dual.varies.nonzero()[0]
+    varying = coef.any(axis=1).nonzero()[0]  # A constant column is exactly zero once shifted.
     return Solution(
         coef,
         constants,

@@ -9,7 +9,7 @@ from regresso.errors import DataError, counted, listing
 from regresso.model.link import Link
 from regresso.model.options import Options
 from regresso.model.rows import Rows
-from regresso.model.schema import Known, inputs_of
+from regresso.model.schema import Known, inputs_of, known_columns
 from regresso.tables import Column, Table
 
 # A numeric identifier is known by its name: by the last word, or by the whole.
@@ -83,7 +83,7 @@ def prepare(
                 f"a value is missing, and {role} cannot be. Fill it in.",
             )
             keys[role] = table.columns[name].values
-    known = [Known.of(table.columns[name], table.types[name]) for name in predictors]
+    known = known_columns(table, predictors)
     if choose:
         reasons: dict[str, list[str]] = {}
         for column in known:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from regresso.linalg.threads import map_columns
 from regresso.records import Record, require
 from regresso.tables import Column, ColumnType, Table, level_key
 
@@ -52,6 +53,10 @@ class Known(Record, frozen=True):
         if self.type.kind == "date":
             return str(np.datetime64(round(value * 86400), "s")).removesuffix("T00:00:00")
         return f"{value:.15g}"
+
+
+def known_columns(table: Table, names: list[str]) -> list[Known]:
+    return map_columns(lambda name: Known.of(table.columns[name], table.types[name]), names, table.n_rows)
 
 
 def inputs_of(known: Sequence[Known], table: Table) -> dict[str, np.ndarray]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from regresso.bases import Levels, Line, Spline
 from regresso.bases.spline import Distribution
+from regresso.linalg.threads import map_columns
 from regresso.model.effects import LINE_REACH
 from regresso.model.rows import Rows
 from regresso.model.schema import Known
@@ -119,7 +120,8 @@ def variables_of(
                 cycle = Variable(Expression(operation, (column(name),)), kind, period)
                 if not any(_same_levels(cycle, other, rows) for other in variables):
                     variables.append(cycle)
-    return [variable for variable in variables if variable.distinct(rows) > 1]
+    counts = map_columns(lambda variable: variable.distinct(rows), variables, rows.count)
+    return [variable for variable, count in zip(variables, counts) if count > 1]
 
 
 def _same_levels(a: Variable, b: Variable, rows: Rows) -> bool:
