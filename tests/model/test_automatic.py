@@ -374,3 +374,16 @@ def test_a_few_wild_targets_are_pointed_out():
     assert not regresso.fit({"x": x, "y": y}, "y").notes
     y[7] = 4900
     assert any("4,900" in note and "huber" in note for note in regresso.fit({"x": x, "y": y}, "y").notes)
+
+
+def test_few_rows_of_many_columns_grow_no_false_curves():
+    ratios = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(2060, 20)) + 0.6 * rng.normal(size=(2060, 1))
+        y = X @ rng.normal(size=20) + 4 * rng.normal(size=2060)
+        ours, ridge = (
+            m.fit(X[:60], y[:60]).predict(X[60:]) for m in (regresso.AdditiveRegressor(), regresso.RidgeCV())
+        )
+        ratios.append(rmse(ours, y[60:]) / rmse(ridge, y[60:]))
+    assert np.mean(ratios) < 1.03 and max(ratios) < 1.1

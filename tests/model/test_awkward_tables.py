@@ -93,3 +93,9 @@ def test_a_row_of_missing_values_gets_its_prediction(tmp_path):
     for text, expected in [("a,b\n,\n1,1\n,\n4,1\n", [3, 2, 3, 5]), ("a,b\n1,1\n\n4,1\n,\n", [2, 5])]:
         (tmp_path / "new.csv").write_text(text)
         assert_allclose(model.predict(tmp_path / "new.csv"), expected)
+
+
+def test_too_many_levels_are_refused(monkeypatch):
+    monkeypatch.setattr("regresso.model.prepare.MOST_LEVELS", 20)
+    with pytest.raises(regresso.DataError, match="`g` has 30 levels, and the limit is 20"):
+        regresso.fit({"g": [f"g{k % 30}" for k in range(90)], "y": np.arange(90.0)}, "y")

@@ -179,7 +179,9 @@ def places(node):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("options", MODELS, ids=str)
+@pytest.mark.parametrize(
+    "options", MODELS + [{"target": "y", "model": m} for m in ("tree", "knn", "local", "gaussian")], ids=str
+)
 def test_a_damaged_model_file_is_refused_or_works(options, tmp_path):
     data, path, rng = mixed_table(300), tmp_path / "m.json", np.random.default_rng(1)
     regresso.fit(data, **options).save(path)

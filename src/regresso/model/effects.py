@@ -17,7 +17,7 @@ from regresso.terms.expression import CALENDAR
 
 # Past the training range a curve keeps the slope of its outer quarter for this many ranges, then is level.
 CURVE_REACH = 0.5
-LINE_REACH = 2.0
+LINE_REACH = 10.0
 BAND_POINTS = 60
 
 

@@ -139,7 +139,7 @@ class Builder:
             largest = ":".join(map(str, products[sizes.index(max(sizes))]))
             raise FormulaError(
                 f"The model would have {sum(sizes):,} columns, {max(sizes):,} of them from `{largest}`, and the limit "
-                f"is {most:,}. Make it smaller, or use the automatic model, which takes any number of levels."
+                f"is {most:,}. Make it smaller, or use the automatic model, which takes far more levels."
             )
 
     def _factors(

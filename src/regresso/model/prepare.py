@@ -12,6 +12,7 @@ from regresso.model.rows import Rows
 from regresso.model.schema import Known, inputs_of, known_columns
 from regresso.tables import Column, Table
 
+MOST_LEVELS = 1_000_000
 # A numeric identifier is known by its name: by the last word, or by the whole.
 _ID_ENDINGS = {"id", "uid", "uuid", "guid", "key", "no", "nr", "number", "num", "serial"}
 _ID_NAMES = {"index", "idx", "row", "rowid", "rownames", "unnamed", "column", "n", "obs", "record"}
@@ -94,6 +95,12 @@ def prepare(
         notes += [f"Left out {listing(names)}: {reason}." for reason, names in reasons.items()]
         left_out = {name for names in reasons.values() for name in names}
         known = [column for column in known if column.name not in left_out]
+    for column in known:
+        if len(column.levels) > MOST_LEVELS:
+            raise DataError(
+                f"`{column.name}` has {len(column.levels):,} levels, and the limit is {MOST_LEVELS:,}. "
+                "Drop it or merge levels."
+            )
     weights = None
     if options.weights:
         weights = table.columns[options.weights].values.astype(np.float64)

@@ -27,6 +27,9 @@ MOST_COEFFICIENTS = 1900
 ROUNDS = 5
 ADDED_PER_ROUND = 8
 FINE_LAYERS = 4
+FEW_ROWS = 500
+# About what tuning its own variances adds to the log likelihood of a term that means nothing.
+TUNING_GAIN = 1.0
 # A round that promises less than this log Bayes factor per row, which is 0.2% of the RMSE, is the last.
 LEAST_PROGRESS = 0.002
 # Terms with fewer degrees of freedom than this are dropped, while they add up to less than this share of the noise.
@@ -110,7 +113,10 @@ class Search:
                 break
         if grew:
             self._refit(4 if self._is_robust else 2)
-        if self._prune() | self._drop_idle():
+        if self._prune():
+            self._refit(4 if self._is_robust else 1)
+        self._prefer_lines()
+        if self._drop_idle():
             self._refit(4 if self._is_robust else 1)
         if not self._is_robust and self._grow(screen, last=True):
             self._refit(0)
@@ -228,6 +234,26 @@ class Search:
             else:
                 self._put(Choice(choice.group, 0))
         return bool(weak)
+
+    def _prefer_lines(self) -> None:
+        """On few rows, go back to lines and levels unless the rest earns its place all together.
+
+        Pruning judges each term at the noise that the others leave, and spurious terms make that look small.
+        """
+        extras = [
+            c
+            for c in self.choices.values()
+            if len(c.group) > 1 or (c.grade and c.group[0].can_bend(self.rows))
+        ]
+        if not extras or self.rows.count > FEW_ROWS or self._is_robust or self.fit.fine or self.scale.tilted:
+            return
+        plain = replace(self)
+        for choice in opening_choices(self.variables, self.rows, 0):
+            plain._put(choice)
+        plain._refit(6)
+        needed = sum(self._bar(min(len(c.group), 2), len(extras) - 1) + TUNING_GAIN for c in extras)
+        if (plain.fit.smoother.deviance - self.fit.smoother.deviance) / 2 < needed:
+            vars(self).update(vars(plain))
 
     def _drop_idle(self) -> bool:
         """Drop terms that have shrunk to nothing."""
