@@ -173,7 +173,7 @@ def solve_dual(dual: Dual, alpha: float) -> Solution | None:
     constants = intercepts(dual.shift, dual.offset, coef)
     if alpha:
         return Solution(coef, constants, evidence)
-    varying = coef.any(axis=1).nonzero()[0]  # A constant column is exactly zero once shifted.
+    varying = np.flatnonzero(coef.any(axis=1))  # A constant column is exactly zero once shifted.
     return Solution(
         coef,
         constants,

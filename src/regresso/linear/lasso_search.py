@@ -13,7 +13,7 @@ from regresso.linalg.threads import parallel_map, pieces
 from regresso.linear.lasso import lasso_problem, penalty_grid, solve_at, suits_moments
 from regresso.linear.lasso_columns import by_columns, take_columns
 from regresso.linear.lasso_problem import MAX_ITER, Path
-from regresso.linear.ridge_search import Split
+from regresso.linear.ridge_search import Split, partition_labels
 from regresso.linear.solution import Solution
 
 # The moments of all folds are held at once up to this many cells.
@@ -70,18 +70,7 @@ def scored_splits(data: Dataset, folds: np.ndarray | Sequence[Split]) -> list[Sp
 
 
 def _labels(folds: np.ndarray | Sequence[Split], n_rows: int) -> np.ndarray | None:
-    """Each row's fold, if the test sets share out the rows and each trains on the rest."""
-    if isinstance(folds, np.ndarray):
-        return folds
-    labels = np.full(n_rows, -1, dtype=np.int32)
-    for fold, (_, test) in enumerate(folds):
-        labels[test] = fold
-    covered = labels.min() >= 0 and sum(len(test) for _, test in folds) == n_rows
-    rests = (
-        np.array_equal(np.bincount(train, minlength=n_rows), labels != k)
-        for k, (train, _) in enumerate(folds)
-    )
-    return labels if covered and all(rests) else None
+    return folds if isinstance(folds, np.ndarray) else partition_labels(folds, n_rows)
 
 
 def _held_out_error(data: Dataset, path: Path, test: np.ndarray) -> np.ndarray:

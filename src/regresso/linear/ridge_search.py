@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from regresso.linalg.dataset import Dataset
-from regresso.linalg.moments import Moments, complements
+from regresso.linalg.moments import complements
 from regresso.linalg.threads import map_pieces
 from regresso.linear.ridge_path import RidgePath, ridge_path
 
@@ -16,23 +16,24 @@ STEPS_PER_DECADE = 4
 MARGIN_DECADES = 6
 
 
-def training_moments(data: Dataset, splits: Sequence[Split]) -> list[Moments] | None:
-    """Each training set's moments from one pass, if each is the rest of a partition into test sets."""
-    labels = np.full(data.n_rows, -1, dtype=np.int32)
+def partition_labels(splits: Sequence[Split], n_rows: int) -> np.ndarray | None:
+    """Each row's fold, if the test sets share out the rows and each trains on the rest."""
+    labels = np.full(n_rows, -1, dtype=np.int32)
     for fold, (_, test) in enumerate(splits):
         labels[test] = fold
-    if len(splits) < 2 or labels.min() < 0 or sum(len(test) for _, test in splits) != data.n_rows:
-        return None
-    for fold, (train, _) in enumerate(splits):
-        if not np.array_equal(np.bincount(train, minlength=data.n_rows), labels != fold):
-            return None
-    return complements(data.fold_moments(labels, len(splits)))
+    covered = len(splits) > 1 and labels.min() >= 0 and sum(len(test) for _, test in splits) == n_rows
+    rests = (
+        np.array_equal(np.bincount(train, minlength=n_rows), labels != k)
+        for k, (train, _) in enumerate(splits)
+    )
+    return labels if covered and all(rests) else None
 
 
 def fold_paths(data: Dataset, splits: Sequence[Split], intercept: bool) -> list[RidgePath]:
     """The path of each split's training rows."""
     small = len(splits) * data.n_features**2 < 2**25 and data.count > data.n_features
-    moments = training_moments(data, splits) if small else None
+    labels = partition_labels(splits, data.n_rows) if small else None
+    moments = None if labels is None else complements(data.fold_moments(labels, len(splits)))
     return [
         ridge_path(data.restricted(train), intercept, moments[fold] if moments else None)
         for fold, (train, _) in enumerate(splits)
