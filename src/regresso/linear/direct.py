@@ -26,6 +26,8 @@ from regresso.linear.solution import Evidence, Solution, intercepts
 
 # Up to this many cells, refinement takes a fraction of a millisecond, so every fit gets its last digits.
 ALWAYS_REFINE_CELLS = 8192
+# Up to this many it takes milliseconds, which an intercept that is far from the data is worth.
+INTERCEPT_REFINE_CELLS = 2**18
 TOLERATED_ERROR = 1e-10
 # The dual cannot rescale columns, so it is trusted only this far; beyond, QR of the rows takes over.
 DUAL_CONDITION = 1e9
@@ -104,7 +106,10 @@ def _refactored(factor: Factor, columns: np.ndarray, penalty_root: np.ndarray) -
 def _solve(data: Dataset, factor: Factor, penalty: np.ndarray | float) -> Solution:
     """Back-substitute, refine where that is cheap or needed, and share among collinear columns."""
     b, norms, p = solve_upper(factor.R, factor.qty), factor.norms, data.n_features
-    cheap = data.count * (p + data.n_targets) <= ALWAYS_REFINE_CELLS
+    cells = data.count * (p + data.n_targets)
+    cheap = cells <= ALWAYS_REFINE_CELLS or (
+        cells <= INTERCEPT_REFINE_CELLS and _intercept_cancels(factor, b)
+    )
     error, steps, exact, gradient = solve_error(factor), 0, None, None
     in_range = norms.max() < SMALLEST**-1 and (
         factor.method != "qr" or not ((norms > 0) & (norms < SMALLEST)).any()
@@ -126,6 +131,13 @@ def _solve(data: Dataset, factor: Factor, penalty: np.ndarray | float) -> Soluti
         solver, reason.format(factor.condition), factor.rank, factor.condition, error, slope, iterations=steps
     )
     return Solution(coef, constants + 0.0, evidence, shared.groups, low=low, squares=squares)
+
+
+def _intercept_cancels(factor: Factor, b: np.ndarray) -> bool:
+    """Is an intercept the difference of numbers a thousand times its size?"""
+    centre = factor.shift + factor.offset
+    means, targets = centre[factor.basis], centre[factor.n_features :]
+    return bool((np.abs(means) @ np.abs(b) > 1000 * np.abs(targets - means @ b)).any())
 
 
 def _relative_gradient(factor: Factor, b: np.ndarray, gradient: np.ndarray | None) -> float:

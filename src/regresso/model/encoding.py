@@ -15,7 +15,8 @@ from regresso.trees.limits import Limits
 # A level's mean target is shrunk as if it had this many more rows, at the overall mean.
 LEVEL_PRIOR = 5.0
 RELEVANCE_ROWS = 10_000
-LEAST_RELEVANCE = 0.003
+NOISE_COLUMNS = 2
+LEAST_RELEVANCE = 0.001
 
 
 def _feature(factor: Factor, coef: np.ndarray, mean: float = 0.0) -> Effect:
@@ -29,15 +30,21 @@ def for_trees(variables: list[Variable]) -> tuple[tuple[Effect, ...], np.ndarray
 
 
 def _relevance(variables: list[Variable], rows: Rows) -> np.ndarray:
-    """Each variable's importance in a small forest, relative to the greatest."""
+    """Each variable's importance in a small forest, beyond what noise gets, relative to the greatest."""
     sample, (features, codes) = rows.sample(RELEVANCE_ROWS), for_trees(variables)
-    limits = Limits(min_leaf=max(3, sample.count // 200), tries=max(1, len(variables) // 2))
-    X = matrix_of(features, sample.inputs, slice(None))
+    limits = Limits(min_leaf=max(3, sample.count // 200), tries=max(1, len(variables) // 2) + 1)
+    noise = np.random.default_rng(rows.seed).random((sample.count, NOISE_COLUMNS))
+    X, codes = (
+        np.hstack([matrix_of(features, sample.inputs, slice(None)), noise]),
+        np.pad(codes, (0, NOISE_COLUMNS)),
+    )
     found = grow_forest(
         X, sample.target, sample.weights, rows.seed, categorical=codes, limits=limits, n_trees=30
     )
-    importances = found.forest.importances
-    return importances / importances.max() if importances.max() > 0 else np.ones(len(variables))
+    own, by_chance = np.split(found.forest.importances, [len(variables)])
+    beyond = np.maximum(own - 1.5 * by_chance.max(), 0.0)
+    relevance = beyond if beyond.any() else own
+    return relevance / relevance.max() if relevance.any() else np.ones(len(variables))
 
 
 def _standardised(variable: Variable, rows: Rows, size: float, most_indicators: int) -> list[Effect]:
