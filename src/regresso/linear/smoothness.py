@@ -48,7 +48,7 @@ class Smoother:
         self._diagonal = np.maximum(self.gram.diagonal(), 1e-12 * self.gram.diagonal().max(initial=1e-280))
         self._layout()
         self._solved: np.ndarray | None = None
-        self.use_target(0)
+        self.set_target(self.moments.xy[:, 0], self.moments.yy[0, 0])
 
     def _to_modes(self, values: np.ndarray) -> np.ndarray:
         out = np.empty((self.modes[-1].stop if self.modes else 0, *values.shape[1:]))
@@ -93,10 +93,6 @@ class Smoother:
         self.variances = np.array(start)
         self._lines = np.array([at for at, (_, name) in enumerate(self._names) if name == "line"], dtype=int)
         self._line_entries = np.searchsorted(self._owner, self._lines)
-
-    def use_target(self, target: int) -> None:
-        """Fit one of the targets in the moments."""
-        self.set_target(self.moments.xy[:, target], self.moments.yy[target, target])
 
     def set_target(self, products: np.ndarray, squares: float) -> None:
         """Fit a target given by its centred products with the columns and with itself."""

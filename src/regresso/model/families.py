@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace as changed
 from functools import partial
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -57,9 +58,9 @@ def _member(name: str, variables: list[Variable], rows: Rows, relevant_to: Rows 
     return Member(name, features, method(X, rows.target, rows.weights, rows.seed))
 
 
-def _boosted(rows: Rows, X: np.ndarray, *data: object, categorical: np.ndarray) -> Boosted:
+def _boosted(rows: Rows, *data: Any, categorical: np.ndarray) -> Boosted:
     """Stopped early on rows held out as validation holds them out, then grown again on all."""
-    boost = partial(fit_boosting, X, rows.target, rows.weights, rows.seed, categorical=categorical)
+    boost = partial(fit_boosting, *data, categorical=categorical)
     if not rows.can_fold():
         return boost()
     folds = rows.folds(5)

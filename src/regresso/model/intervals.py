@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
+from regresso.linalg.term_design import TermDesign
+from regresso.linalg.threads import map_pieces
 from regresso.model.additive import Additive, Effect
 from regresso.model.ensemble import Predictor
 from regresso.model.learned import Exact
@@ -12,7 +14,7 @@ from regresso.model.link import Link
 from regresso.model.rows import Rows
 from regresso.records import Record, require
 from regresso.terms.expression import CENTRE, Inputs, column
-from regresso.terms.term import BoundTerm
+from regresso.terms.term import BoundTerm, Term
 from regresso.validation.scores import root_mean_square
 
 SCORES = np.linspace(-4, 4, 81)
@@ -114,9 +116,6 @@ def bounds(
 
 
 def _leverage(exact: Exact, predictor: Additive, inputs: Inputs, n: int) -> np.ndarray:
-    from regresso.linalg.term_design import TermDesign
-    from regresso.linalg.threads import map_pieces
-
     design = TermDesign([BoundTerm(effect.term, inputs) for effect in predictor.effects], n)
     shift = np.where(design.shiftable, exact.centre, 0.0)
 
@@ -213,7 +212,6 @@ def _spread(
     """
     from regresso.model.auto.variables import Variable
     from regresso.model.penalised import Part, PenalisedFit
-    from regresso.terms.term import Term
 
     once = np.unique(which, return_index=True)[1]
     sizes = np.sqrt(np.abs(errors[once]))

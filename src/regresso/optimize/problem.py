@@ -35,7 +35,7 @@ class Problem:
                 raise RegressoError(f"`{name}` must be a function; got {type(given).__name__}.")
         self._fun, self._grad, self._hess, self._hessp = fun, grad, hess, hessp
         self.evaluations = 0
-        self.has_gradient, self.has_hessian = grad is not None, hess is not None
+        self.has_gradient = grad is not None
         # Differences of a gradient that is itself differenced need a longer step.
         self._step = RELATIVE_STEP if self.has_gradient else EPS**0.25
         self._latest: tuple[Any, Any] = (None, None)
