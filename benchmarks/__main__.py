@@ -2,8 +2,10 @@
 
 import argparse
 import importlib
+import json
 import pkgutil
 import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -17,9 +19,13 @@ races = {name: build for module in modules for name, build in getattr(module, "R
 parser = argparse.ArgumentParser(prog="python -m benchmarks", epilog="races: " + ", ".join(races))
 parser.add_argument("prefixes", nargs="*", help="run only the races whose names start with one of these")
 parser.add_argument("--seed", type=int, default=0)
+parser.add_argument("--record", type=Path, help="update these races in a JSON file of results")
 options = parser.parse_args()
-chosen = [build for name, build in races.items() if name.startswith(tuple(options.prefixes) or "")]
+chosen = [name for name in races if name.startswith(tuple(options.prefixes) or "")]
 if not chosen:
     parser.error("no race matches; choose from " + ", ".join(races))
-answers = [run(build(np.random.default_rng(options.seed))) for build in chosen]
-sys.exit(0 if all(answers) else 1)
+results = {name: run(races[name](np.random.default_rng(options.seed))) for name in chosen}
+if options.record:
+    earlier = json.loads(options.record.read_text()) if options.record.exists() else {}
+    options.record.write_text(json.dumps(earlier | results, indent=1) + "\n")
+sys.exit(0 if all(result["right"] for result in results.values()) else 1)

@@ -59,7 +59,7 @@ def measure(call):
 
 
 def run(race):
-    """Print the race. Return whether our answer was at least as good as every peer's."""
+    """Print the race. Return each contender's seconds, and whether our answer was at least as good as every peer's."""
     print(f"\n{race.title}", flush=True)
     seconds, losses = {}, {}
     for name, call in {**race.contenders, **race.floors}.items():
@@ -90,7 +90,7 @@ def run(race):
     best = min((losses[name] for name in peers), default=losses[OURS])
     right = losses[OURS] <= best + race.slack * abs(best)
     print("  answer at least as good as the peers'" if right else "  ANSWER WORSE than a peer's")
-    return right
+    return {"title": race.title, "seconds": {name: seconds[name] for name in losses}, "right": bool(right)}
 
 
 def peak_bytes(call):

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from regresso.errors import DataError
+from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset, check_weights
 from regresso.linalg.design import DenseDesign, as_design
 from regresso.linear.solution import Solution
@@ -27,6 +29,19 @@ def _is_plain(array: Any, dimensions: tuple[int, ...]) -> bool:
 def _unmasked(array: Any) -> Any:
     """scikit-learn would read the values under a mask as data."""
     return array.astype(np.float64).filled(np.nan) if np.ma.is_masked(array) else array
+
+
+def _is_dask(array: Any) -> bool:
+    return hasattr(type(array), "__dask_graph__") and hasattr(array, "_meta")
+
+
+def _linear(X: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        prediction = DenseDesign(X).matvec(coef) if isinstance(X, np.ndarray) else X @ coef
+        prediction += intercept
+        if not math.isfinite(prediction.sum()):
+            as_design(X).require_finite()
+    return prediction
 
 
 class Regressor(RegressorMixin, BaseEstimator):
@@ -85,6 +100,19 @@ class Regressor(RegressorMixin, BaseEstimator):
             data.require_finite()
         return data, y
 
+    def _data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Data, Any]:
+        """`_dataset`, for a solver that makes only passes, and so can leave a Dask collection in its parts."""
+        if not _is_dask(X) or y is None:
+            return self._dataset(X, y, sample_weight)
+        from regresso.estimators.dask_inputs import outline, parted_data
+
+        validate_data(self, outline(X), skip_check_array=True)
+        data, y = parted_data(X, y, sample_weight)
+        if y.ndim == 2 and not self._multi_output:
+            column_or_1d(np.empty((1, y.shape[1])), warn=True)
+            y = y[:, 0]
+        return data, y
+
     def _feature_names(self) -> list[str]:
         return list(vars(self).get("feature_names_in_", (f"x{i}" for i in range(self.n_features_in_))))
 
@@ -113,11 +141,10 @@ class LinearRegressor(Regressor):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call `fit` first.")
         if "n_features_in_" not in vars(self):  # People set `coef_` by hand.
             self.n_features_in_ = np.shape(self.coef_)[-1]
-        X = self._features(X, reset=False)
         coef = np.asarray(self.coef_, dtype=np.float64).T
-        with np.errstate(invalid="ignore"):
-            prediction = DenseDesign(X).matvec(coef) if isinstance(X, np.ndarray) else X @ coef
-            prediction += self.intercept_
-            if not math.isfinite(prediction.sum()):
-                as_design(X).require_finite()
-        return prediction
+        if not _is_dask(X):
+            return _linear(self._features(X, reset=False), coef, self.intercept_)
+        from regresso.estimators.dask_inputs import lazily, outline
+
+        validate_data(self, outline(X), reset=False, skip_check_array=True)
+        return lazily(partial(_linear, coef=coef, intercept=self.intercept_), X, coef.shape[1:])

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from regresso.checks import check_choice, check_number
 from regresso.errors import DataError, RegressoError
 from regresso.estimators.base import LinearRegressor
-from regresso.linalg.dataset import Dataset
+from regresso.linalg.data import Data
 from regresso.linear.lasso import elastic_net, lasso_problem, penalty_grid
 from regresso.linear.lasso_columns import ColumnMajorDesign
 
@@ -82,7 +82,7 @@ def enet_path(
     grid = check_alphas(n_alphas if alphas is None else alphas, eps)
     model = ElasticNet(fit_intercept=fit_intercept, positive=positive, max_iter=max_iter)
     model._check_options()
-    data, y = model._dataset(X, y, sample_weight)
+    data, y = model._data(X, y, sample_weight)
     if data.n_targets > 1:
         raise DataError(f"A path takes one target, but y has {data.n_targets}; call it once for each.")
     problem = lasso_problem(data, penalty_factor, intercept=fit_intercept, positive=positive)
@@ -105,7 +105,7 @@ def lasso_path(X: Any, y: Any, **options: Any) -> tuple[np.ndarray, ...]:
     return enet_path(X, y, l1_ratio=1.0, **options)
 
 
-def _starts(coef: Any, data: Dataset) -> np.ndarray:
+def _starts(coef: Any, data: Data) -> np.ndarray:
     starts = np.atleast_2d(np.asarray(coef, dtype=np.float64))
     if starts.shape != (data.n_targets, data.n_features) or not np.isfinite(starts).all():
         raise RegressoError(
@@ -162,16 +162,16 @@ class ElasticNet(SparseRegressor):
         check_number("alpha", self.alpha)
         check_number("l1_ratio", self.l1_ratio, 0.0, 1.0)
         self._check_options()
-        data, y = self._dataset(X, y, sample_weight)
+        data, y = self._data(X, y, sample_weight)
         warm = self.warm_start and "coef_" in vars(self)
         starts = _starts(self.coef_, data) if warm else [None] * data.n_targets
         fits = [
             elastic_net(
-                Dataset(data.design, targets, data.weights), self.alpha, self.l1_ratio,
+                data.with_targets(target), self.alpha, self.l1_ratio,
                 factors=self.penalty_factor, intercept=self.fit_intercept, positive=self.positive,
                 start=start, max_iter=self.max_iter,
             )
-            for targets, start in zip(data.targets.T, starts)
+            for target, start in zip(np.eye(data.n_targets, dtype=bool), starts)
         ]  # fmt: skip
         worst = min(fits, key=lambda fit: fit.evidence.converged)
         coef, constants = np.hstack([fit.coef for fit in fits]), np.concatenate([f.intercept for f in fits])

@@ -86,7 +86,7 @@ class ElasticNetCV(SparseRegressor):
         alphas = check_alphas(self.alphas, self.eps)
         if self.n_alphas is not None and isinstance(alphas, int):
             alphas = check_alphas(self.n_alphas, self.eps)
-        data, y = self._dataset(X, y, sample_weight)
+        data, y = self._data(X, y, sample_weight)
         search = cross_validated_lasso(
             data, folds_of(self.cv, y, groups), self.penalty_factor, l1_ratios=ratios, alphas=alphas,
             eps=self.eps, intercept=self.fit_intercept, positive=self.positive, max_iter=self.max_iter,

@@ -8,7 +8,7 @@ import numpy as np
 from regresso.checks import check_choice, check_number
 from regresso.errors import RegressoError
 from regresso.estimators.base import LinearRegressor
-from regresso.linalg.dataset import Dataset
+from regresso.linalg.data import Data
 from regresso.linear.direct import least_squares
 from regresso.linear.solution import Solution
 
@@ -46,7 +46,7 @@ class LinearRegression(LinearRegressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         check_choice("fit_intercept", self.fit_intercept, (True, False))
         check_choice("positive", self.positive, (True, False))
-        data, y = self._dataset(X, y, sample_weight)
+        data, y = self._data(X, y, sample_weight)
         solution = least_squares(data, intercept=self.fit_intercept, positive=self.positive)
         self._keep(solution, y)
         if y.ndim == 2:
@@ -104,7 +104,7 @@ class Ridge(LinearRegressor):
         alphas = np.ravel(self.alpha)
         for alpha in alphas.tolist():
             check_number("alpha", alpha)
-        data, y = self._dataset(X, y, sample_weight)
+        data, y = self._data(X, y, sample_weight)
         if len(alphas) not in (1, data.n_targets):
             raise RegressoError(
                 f"Number of targets and number of penalties do not correspond: {data.n_targets} != {len(alphas)}."
@@ -116,14 +116,14 @@ class Ridge(LinearRegressor):
         return self
 
 
-def ridge_per_target(data: Dataset, alphas: np.ndarray, intercept: bool, positive: bool) -> Solution:
+def ridge_per_target(data: Data, alphas: np.ndarray, intercept: bool, positive: bool) -> Solution:
     """Ridge with one penalty, or one for each target; targets that share a penalty share a solve."""
     if len(alphas) == 1 or np.ptp(alphas) == 0:
         return least_squares(data, float(alphas[0]), intercept=intercept, positive=positive)
     coef, constants = np.empty((data.n_features, data.n_targets)), np.empty(data.n_targets)
     for alpha in np.unique(alphas)[::-1]:
         chosen = alphas == alpha
-        part = Dataset(data.design, data.targets[:, chosen], data.weights)
+        part = data.with_targets(chosen)
         solution = least_squares(part, float(alpha), intercept=intercept, positive=positive)
         coef[:, chosen], constants[chosen] = solution.coef, solution.intercept
     return replace(solution, coef=coef, intercept=constants, low=None)

@@ -1,7 +1,7 @@
 """`RidgeCV`."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
@@ -9,13 +9,15 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 
 from regresso.checks import check_choice, check_number
-from regresso.errors import DataError, RegressoError
+from regresso.errors import RegressoError
 from regresso.estimators.base import LinearRegressor
 from regresso.estimators.least_squares import ridge_per_target
+from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset
+from regresso.linalg.moments import Moments
 from regresso.linear.direct import least_squares
 from regresso.linear.ridge_path import RidgePath, ridge_path
-from regresso.linear.ridge_search import Split, fold_paths, grow_grid, held_out_squares
+from regresso.linear.ridge_search import Split, fold_paths, grow_grid, scored_splits
 
 # Maps penalties to scores: a row for each penalty, and a column for each target or one for all.
 Scores = Callable[[np.ndarray], np.ndarray]
@@ -69,7 +71,8 @@ class RidgeCV(LinearRegressor):
         by_rows = self.cv is None and not self.positive
         by_gcv = isinstance(self.cv, str) and self.cv == "gcv"
         alphas = self._check_arguments(by_rows, by_gcv)
-        data, y = self._dataset(X, y, sample_weight)
+        needs_rows = self.scoring is not None or self.store_cv_results
+        data, y = (self._dataset if needs_rows else self._data)(X, y, sample_weight)
         path = ridge_path(data, self.fit_intercept)
         if by_gcv:
             scores = self._from_squares(path.generalised_cross_validation, data)
@@ -123,10 +126,10 @@ class RidgeCV(LinearRegressor):
     def _pooled(self, scores: np.ndarray) -> np.ndarray:
         return scores if self.alpha_per_target else scores.mean(axis=1, keepdims=True)
 
-    def _from_squares(self, squares: Scores, data: Dataset) -> Scores:
+    def _from_squares(self, squares: Scores, data: Data) -> Scores:
         return lambda alphas: self._pooled(-squares(alphas) / data.n_rows)
 
-    def _scored(self, data: Dataset, rows: Any, errors: np.ndarray) -> np.ndarray:
+    def _scored(self, data: Any, rows: Any, errors: np.ndarray) -> np.ndarray:
         """The user's score for each penalty, from `errors` by row, penalty and target."""
         scorer, truth = check_scoring(None, self.scoring), data.targets[rows]
         weights = {} if data.weights is None else {"sample_weight": data.weights[rows]}
@@ -147,49 +150,48 @@ class RidgeCV(LinearRegressor):
         return lambda alphas: self._scored(path.data, slice(None), _row_errors(path, alphas))
 
     def _row_results(self, path: RidgePath) -> np.ndarray:
-        errors, data = _row_errors(path, self.alphas_).transpose(0, 2, 1), path.data
+        errors, data = _row_errors(path, self.alphas_).transpose(0, 2, 1), cast(Dataset, path.data)
         if self.scoring is not None:
             return data.targets[:, :, None] - errors
         return errors**2 * (1.0 if data.weights is None else data.weights[:, None, None])
 
-    def _folds(self, data: Dataset, splits: list[Split]) -> Scores:
+    def _folds(self, data: Data, splits: list[Split]) -> Scores:
         """The mean over folds of the score, which by default is R² as in scikit-learn."""
         everyone = np.arange(data.n_rows)  # Indexing by it turns masks into row numbers.
-        weights = np.ones(data.n_rows) if data.weights is None else data.weights
-        splits = [
-            (train, test[weights[test] > 0])
-            for train, test in ((everyone[a], everyone[b]) for a, b in splits)
-        ]
-        if not (splits := [split for split in splits if len(split[1])]):
-            raise DataError("`cv` gave no test rows to score.")
-        paths = fold_paths(data, splits, self.fit_intercept)
-        spreads = np.array([_spread(data.targets[test], weights[test]) for _, test in splits])
+        splits = scored_splits(data, [(everyone[train], everyone[test]) for train, test in splits])
+        paths, tests = (
+            fold_paths(data, splits, self.fit_intercept),
+            [data.restricted(test) for _, test in splits],
+        )
+        whole, *parts = (rows.reduce(_target_moments) for rows in (data, *tests))
         # R² is undefined on a fold whose targets are all equal; measure those against all rows instead.
-        shares = np.array([[weights[test].sum() / weights.sum()] for _, test in splits])
-        spreads = np.where(spreads > 0, spreads, shares * _spread(data.targets, weights))
+        spreads = [
+            np.where(
+                own.yy.diagonal() > 0, own.yy.diagonal(), whole.yy.diagonal() * own.weight / whole.weight
+            )
+            for own in parts
+        ]
 
-        def of_fold(path: RidgePath, test: np.ndarray, spread: np.ndarray, alphas: np.ndarray) -> np.ndarray:
+        def of_fold(fold: int, alphas: np.ndarray) -> np.ndarray:
+            path, test, spread = paths[fold], splits[fold][1], spreads[fold]
             coef = _positive_path(path, alphas) if self.positive else path.coefficients(alphas)
             if self.scoring is not None:
-                return self._scored(data, test, path.errors(coef, test))
-            return self._pooled(
-                1 - held_out_squares(path, coef, test, data.weights) / np.where(spread > 0, spread, 1)
-            )
+                return self._scored(data, test, path.errors(coef, cast(Dataset, data), test))
+            return self._pooled(1 - path.squares_on(tests[fold], coef) / np.where(spread > 0, spread, 1))
 
-        return lambda alphas: np.mean(
-            [of_fold(path, test, spread, alphas) for path, (_, test), spread in zip(paths, splits, spreads)],
-            axis=0,
-        )
+        return lambda alphas: np.mean([of_fold(fold, alphas) for fold in range(len(splits))], axis=0)
 
 
-def _spread(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    shifted = targets - targets[weights.argmax()].astype(np.float64)
-    return weights @ np.square(shifted - np.average(shifted, axis=0, weights=weights))
+def _target_moments(part: Dataset) -> Moments:
+    return Dataset(np.empty((part.n_rows, 0)), part.targets, part.weights).moments()
 
 
 def _row_errors(path: RidgePath, alphas: np.ndarray) -> np.ndarray:
-    errors = np.zeros((path.data.n_rows, len(alphas), path.data.n_targets))
+    data = cast(Dataset, path.data)
+    errors = np.zeros((data.n_rows, len(alphas), data.n_targets))
     path.leave_one_out(alphas, errors)
+    if data.weights is not None:
+        errors /= np.sqrt(np.where(data.weights > 0, data.weights, 1.0))[:, None, None]
     return errors
 
 

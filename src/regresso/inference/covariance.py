@@ -42,7 +42,7 @@ class Influence:
     def hc3_root(self, residuals: np.ndarray) -> np.ndarray | None:
         """MacKinnon and White's (1985), for weighted residuals. None if a row has leverage 1."""
 
-        def of_block(rows: Rows) -> np.ndarray:
+        def of_block(_: Dataset, rows: Rows) -> np.ndarray:
             U = self._rows(rows)
             slack = 1 - np.square(U).sum(axis=1)
             U *= (residuals[rows] / np.where(slack > 1e-10, slack, np.nan))[:, None]

@@ -1,5 +1,6 @@
 """A design with its targets and weights, and the blocked, threaded passes over them."""
 
+import operator
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, TypeVar
@@ -7,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from regresso.errors import DataError
+from regresso.linalg.data import Data
 from regresso.linalg.design import DenseDesign, Rows, as_design, pilot_shift
 from regresso.linalg.moments import Moments, total
 from regresso.linalg.threads import parallel_map, pieces, spans
@@ -40,11 +42,14 @@ def check_weights(weights: Any, n_rows: int, name: str = "sample_weight") -> np.
     return values
 
 
-class Dataset:
-    """Rows of weight zero are never read, so they act as if deleted whatever they hold."""
+class Dataset(Data):
+    """Rows in one place. Those of weight zero are never read, so they act as if deleted whatever they hold.
 
-    def __init__(self, X: Any, y: np.ndarray, weights: np.ndarray | None = None) -> None:
-        self.design = as_design(X)
+    `start` is the position of its first row, if it is a part of something longer.
+    """
+
+    def __init__(self, X: Any, y: np.ndarray, weights: np.ndarray | None = None, start: int = 0) -> None:
+        self.design, self.start = as_design(X), start
         self.targets = y[:, None] if y.ndim == 1 else y
         self.weights = weights
         self.n_rows, self.n_features = self.design.shape
@@ -52,10 +57,14 @@ class Dataset:
         self.count = self.n_rows if weights is None else int(np.count_nonzero(weights))
 
     def restricted(self, rows: np.ndarray) -> "Dataset":
-        """The same storage with only `rows` counting; a row that is listed twice counts twice."""
         times = np.bincount(rows, minlength=self.n_rows).astype(np.float64)
         weights = times if self.weights is None else times * self.weights
         return Dataset(self.design, self.targets, check_weights(weights, self.n_rows, "a training fold"))
+
+    def with_targets(self, chosen: np.ndarray) -> "Dataset":
+        return (
+            self if chosen.all() else Dataset(self.design, self.targets[:, chosen], self.weights, self.start)
+        )
 
     def used_rows(self) -> Rows:
         return slice(0, self.n_rows) if self.weights is None else np.flatnonzero(self.weights)
@@ -64,8 +73,8 @@ class Dataset:
         return None if self.weights is None else np.sqrt(self.weights[rows])
 
     def require_finite(self) -> None:
-        self.design.require_finite("X")
-        DenseDesign(self.targets).require_finite("y")
+        self.design.require_finite("X", self.start)
+        DenseDesign(self.targets).require_finite("y", self.start)
 
     def _blocks(self, span: slice, size: int, chosen: np.ndarray | None = None) -> Iterator[Rows]:
         """The rows of `span` that count, and are `chosen`, in blocks; slices where they are adjacent."""
@@ -92,13 +101,13 @@ class Dataset:
         """Give each thread's `work` its share of the blocks, and return one result per thread."""
         return parallel_map(lambda span: work(self._blocks(span, size or self._block_rows())), self._spans())
 
-    def sum_blocks(self, work: Callable[[Rows], np.ndarray], size: int | None = None) -> np.ndarray:
-        """The sum of `work` over all blocks."""
-        return np.asarray(sum(self.map_blocks(lambda blocks: sum(map(work, blocks)), size)))
+    def reduce(
+        self, work: Callable[["Dataset"], Result], merge: Callable[[Result, Result], Result] = operator.add
+    ) -> Result:
+        return work(self)
 
     @cached_property
     def pilot(self) -> np.ndarray:
-        """A shift near the mean of each column of `[X, y]`."""
         stride = (self.n_rows // PILOT_ROWS) | 1
         rows: Rows = slice(0, self.n_rows, stride)
         if self.weights is not None and self.count < self.n_rows:
@@ -115,7 +124,6 @@ class Dataset:
         return self.fold_moments(None, 1)[0]
 
     def fold_moments(self, labels: np.ndarray | None, n_folds: int) -> list[Moments]:
-        """The moments of each fold in one pass; `labels` gives each row's fold."""
         folds = self._moments_about(self.pilot, labels, n_folds)
         with np.errstate(invalid="ignore", over="ignore"):
             whole = total(folds)

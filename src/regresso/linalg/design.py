@@ -90,7 +90,7 @@ class Design(ABC):
             [densify(abs(self.block(rows)[:, columns]).max(axis=0)).ravel() for rows in blocks], axis=0
         )
 
-    def require_finite(self, name: str = "X") -> None:
+    def require_finite(self, name: str = "X", start: int = 0) -> None:
         """Name the first NaN or infinity. Passes notice one for free, and call this for the message."""
         for rows in pieces(slice(0, self.shape[0]), self.block_rows):
             block = self.block(rows)
@@ -102,7 +102,7 @@ class Design(ABC):
                 entries = block.tocoo()
                 row, column = (axis[~np.isfinite(entries.data)][0] for axis in entries.coords)
             what = "NaN" if np.isnan(block[row, column]) else "infinity"
-            place = f"row {rows.start + row}" + (f", column {column}" if self.shape[1] > 1 else "")
+            place = f"row {start + rows.start + row}" + (f", column {column}" if self.shape[1] > 1 else "")
             raise DataError(f"Input {name} contains {what} (first at {place}); drop or fill those values.")
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
+from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.design import Rows, densify
 from regresso.linalg.minimum_norm import MinimumNorm
@@ -112,7 +113,7 @@ def _rounding(norms: np.ndarray, mean: np.ndarray, weight: float) -> np.ndarray:
     return (256 * EPS) * norms + (2 * EPS * weight**0.5) * np.abs(mean)
 
 
-def factorise(data: Dataset, centred: bool, moments: Moments | None = None) -> Factor:
+def factorise(data: Data, centred: bool, moments: Moments | None = None) -> Factor:
     """Cholesky of the moments where they decide the rank, and otherwise QR of the rows."""
     if data.count > data.n_features:
         moments = moments or data.moments()
@@ -121,7 +122,7 @@ def factorise(data: Dataset, centred: bool, moments: Moments | None = None) -> F
     return _factorise_rows(data, centred, data.pilot if moments is None else moments.shift)
 
 
-def factorise_moments(data: Dataset, moments: Moments, centred: bool, ridge: float = 0.0) -> Factor | None:
+def factorise_moments(data: Data, moments: Moments, centred: bool, ridge: float = 0.0) -> Factor | None:
     """The factor of `Xc.T @ Xc + ridge * I`, or None if the moments have lost what decides it."""
     if not _in_range(data, moments):
         return None
@@ -148,40 +149,42 @@ def factorise_moments(data: Dataset, moments: Moments, centred: bool, ridge: flo
     return _confirm_dependence(data, moments, factor, rounding) if len(dependent) else factor
 
 
-def _in_range(data: Dataset, moments: Moments) -> bool:
+def _in_range(data: Data, moments: Moments) -> bool:
     squares = moments.cross.diagonal()
     if not squares.max() + moments.weight * min(np.abs(moments.shift).max(), 1e150) ** 2 < SMALLEST**-2:
         return False
     if squares.min() > SMALLEST**2:
         return True
     faint = (squares <= SMALLEST**2) & (np.abs(moments.shift) < SMALLEST / EPS)
-    sizes = [np.abs(data.targets[:, faint[data.n_features :]]).max(axis=0)]
-    if (columns := faint[: data.n_features].nonzero()[0]).size:
-        sizes.append(data.design.largest(columns))
-    return not any(((size > 0) & (size < SMALLEST / EPS)).any() for size in sizes)
+    columns, targets = faint[: data.n_features].nonzero()[0], faint[data.n_features :]
+
+    def largest(part: Dataset) -> np.ndarray:
+        own = np.abs(part.targets[:, targets]).max(axis=0)
+        return np.append(own, part.design.largest(columns)) if columns.size else own
+
+    sizes = data.reduce(largest, lambda a, b: np.maximum(a, b)) if faint.any() else np.empty(0)
+    return not ((sizes > 0) & (sizes < SMALLEST / EPS)).any()
 
 
-def _confirm_dependence(
-    data: Dataset, moments: Moments, factor: Factor, rounding: np.ndarray
-) -> Factor | None:
+def _confirm_dependence(data: Data, moments: Moments, factor: Factor, rounding: np.ndarray) -> Factor | None:
     """Check on the rows that the columns left out are combinations of the rest: far cheaper than QR."""
     basis, dependent, p = factor.basis, factor.dependent, data.n_features
     null = np.zeros((p, len(dependent)))
     null[dependent, np.arange(len(dependent))] = 1.0
-    x_shift = data.x_shift(moments.shift)
+    shift, offset = moments.shift, moments.offset[:p]
 
-    def products(rows: Rows) -> np.ndarray:
-        scale = data.root_weights(rows)
-        block = data.design.block(rows, x_shift, scale)
+    def products(part: Dataset, rows: Rows) -> np.ndarray:
+        scale = part.root_weights(rows)
+        block = part.design.block(rows, part.x_shift(shift), scale)
         ones = np.ones(block.shape[0]) if scale is None else scale
-        left_over = block @ null - np.outer(ones, moments.offset[:p] @ null)
-        overlap = block.T @ left_over - np.outer(moments.offset[:p], ones @ left_over)
+        left_over = block @ null - np.outer(ones, offset @ null)
+        overlap = block.T @ left_over - np.outer(offset, ones @ left_over)
         return np.vstack([overlap, np.einsum("ij,ij->j", left_over, left_over)])
 
     overlap = moments.xx[:, dependent]
     for _ in range(2):
         null[basis] -= solve_upper(factor.R, solve_upper(factor.R, overlap[basis], transposed=True))
-        sums = data.sum_blocks(products, min(data.design.block_rows, max(256, 2**21 // len(dependent))))
+        sums = data.sum_blocks(products, int(np.clip(2**20 // max(p, 16 * len(dependent)), 256, 8192)))
         overlap, squares = sums[:-1], sums[-1]
         if (squares <= (rounding @ np.abs(null)) ** 2).all():
             return _with_combinations(factor, -null[basis], rounding)
@@ -203,27 +206,34 @@ def _with_combinations(factor: Factor, combinations: np.ndarray, rounding: np.nd
     return replace(factor, combinations=cleaned)
 
 
-def _factorise_rows(data: Dataset, centred: bool, shift: np.ndarray) -> Factor:
-    """Fold blocks of `[1, X, y]` into one triangle by Householder QR, then pivot it to find the rank."""
-    p = data.n_features
-    shift = shift if centred else np.zeros_like(shift)
-    x_shift, lead = data.x_shift(shift), int(centred)
+def _stacked(*triangles: np.ndarray) -> np.ndarray:
+    return triangles[0] if len(triangles) == 1 else triangle(np.vstack(triangles))
+
+
+def _triangle_of(part: Dataset, centred: bool, shift: np.ndarray) -> np.ndarray:
+    """Fold blocks of `[1, X, y]` into one triangle by Householder QR."""
+    x_shift, lead = part.x_shift(shift), int(centred)
 
     def fold(blocks: Iterator[Rows]) -> np.ndarray:
         upper: np.ndarray = np.empty((0, lead + len(shift)))
         for rows in blocks:
-            scale = data.root_weights(rows)
+            scale = part.root_weights(rows)
             with np.errstate(invalid="ignore"):
-                side, block = data.side(rows, shift, scale), densify(data.design.block(rows, x_shift, scale))
-            stacked = np.block([[upper], [side[-1:].T[:, :lead], block, side[:-1].T]])
-            upper = triangle(stacked)
+                side, block = part.side(rows, shift, scale), densify(part.design.block(rows, x_shift, scale))
+            upper = triangle(np.block([[upper], [side[-1:].T[:, :lead], block, side[:-1].T]]))
         return upper
 
-    parts = data.map_blocks(fold, max(4 * len(shift), 32_768 // len(shift)))
-    upper = parts[0] if len(parts) == 1 else triangle(np.vstack(parts))
+    return _stacked(*part.map_blocks(fold, max(4 * len(shift), 32_768 // len(shift))))
+
+
+def _factorise_rows(data: Data, centred: bool, shift: np.ndarray) -> Factor:
+    """Pivot the rows' triangle to find the rank."""
+    p, lead = data.n_features, int(centred)
+    shift = shift if centred else np.zeros_like(shift)
+    upper = data.reduce(lambda part: _triangle_of(part, centred, shift), _stacked)
     if not np.isfinite(upper).all():
         data.require_finite()
-    weight = float(data.count if data.weights is None else data.weights.sum())
+    weight = data.weight
     offset = upper[0, 1:] / upper[0, 0] if centred else np.zeros_like(shift)
     upper = upper[lead:, lead:]
     norms = column_norms(upper)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import accumulate
 
 import numpy as np
 
@@ -82,6 +83,11 @@ def total(parts: list[Moments]) -> Moments:
     return reduce(Moments.__add__, parts)
 
 
+def add_each(left: list[Moments], right: list[Moments]) -> list[Moments]:
+    """Merge two parts' moments, fold by fold."""
+    return [a + b for a, b in zip(left, right)]
+
+
 def complements(folds: list[Moments]) -> list[Moments]:
     """For each fold, the sum of the others: added up, as subtracting it from the total would cancel."""
     before, after = [folds[0]], [folds[-1]]
@@ -89,3 +95,20 @@ def complements(folds: list[Moments]) -> list[Moments]:
         before.append(before[-1] + left)
         after.append(after[-1] + right)
     return [after[-1], *(a + b for a, b in zip(before, after[-2::-1])), before[-1]]
+
+
+class FoldMoments:
+    """The moments of each fold that has rows. Going `forward`, the first only trains, and others test on their past."""
+
+    def __init__(self, folds: list[Moments], forward: bool = False) -> None:
+        self.folds, self.forward = [fold for fold in folds if fold.count], forward
+
+    @property
+    def whole(self) -> Moments:
+        return total(self.folds)
+
+    def splits(self) -> list[tuple[Moments, Moments]]:
+        """Training and test moments."""
+        if self.forward:
+            return list(zip(accumulate(self.folds[:-1]), self.folds[1:]))
+        return list(zip(complements(self.folds), self.folds))

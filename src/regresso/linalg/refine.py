@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from regresso.linalg import extended
+from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.design import Rows, densify
 from regresso.linalg.extended import Pair
@@ -33,9 +34,7 @@ def solve_error(factor: Factor) -> float:
     return EPS * factor.condition ** (1 if factor.method == "qr" else 2)
 
 
-def refine(
-    data: Dataset, factor: Factor, coef: np.ndarray, penalty: np.ndarray | float, goal: float
-) -> Refined:
+def refine(data: Data, factor: Factor, coef: np.ndarray, penalty: np.ndarray | float, goal: float) -> Refined:
     """Correct `coef` until its estimated error is below `goal`.
 
     `factor.R.T @ factor.R` approximates `Xc.T @ Xc + penalty`, where `penalty` is a matrix or a multiple of I.
@@ -53,7 +52,8 @@ def refine(
     size = np.maximum(np.abs(coef * norms[:rank, None]).max(axis=0, initial=1e-300), EPS * norms[rank:])
     steps, error, contraction = 0, math.inf, min(solve_error(factor), 0.5)
     while error > goal and steps < MOST_STEPS:
-        sums = _residual_products(data, factor.basis, origin, (high.T, low.T))
+        of_part = partial(_residual_products, basis=factor.basis, origin=origin, coef=(high.T, low.T))
+        sums = np.add(*data.reduce(of_part, extended.add))
         products = sums[:-1]
         gradient = products[:rank] - np.dot(penalty, high[:rank])
         if factor.centred:
@@ -81,7 +81,7 @@ def _intercept(factors: np.ndarray, high: np.ndarray, low: np.ndarray) -> Pair:
     return np.array(sums), np.array([math.fsum([*column, -value]) for column, value in zip(terms, sums)])
 
 
-def _residual_products(data: Dataset, basis: np.ndarray, origin: np.ndarray, coef: Pair) -> np.ndarray:
+def _residual_products(data: Dataset, basis: np.ndarray, origin: np.ndarray, coef: Pair) -> Pair:
     """`Z.T @ (w * residuals)` for `Z = [X[:, basis] - origin, y - origin, 1]`, then `w @ residuals**2`."""
     rank, width = len(basis), len(origin) + 1
     origin = np.append(origin, 0.0)[:, None]
@@ -124,5 +124,4 @@ def _residual_products(data: Dataset, basis: np.ndarray, origin: np.ndarray, coe
 
     with np.errstate(over="ignore", invalid="ignore"):
         parts = data.map_blocks(of_blocks, min(4096, max(128, 49_152 // width)))
-    high, low = reduce(extended.add, (pair for part in parts for pair in part))
-    return high + low
+    return reduce(extended.add, (pair for part in parts for pair in part))

@@ -33,7 +33,7 @@ class OperatorDesign(Design):
     def rmatvec(self, values: np.ndarray) -> np.ndarray:
         return np.asarray(self.operator.T @ values)
 
-    def require_finite(self, name: str = "X") -> None:
+    def require_finite(self, name: str = "X", start: int = 0) -> None:
         if not np.isfinite(self.matvec(np.ones(self.shape[1]))).all():
             raise DataError(f"The operator {name} returns NaN or infinity; correct it.")
 
@@ -113,7 +113,7 @@ class Centred:
             self.shift = data.pilot[: data.n_features]
         shift = data.x_shift(self.shift)
 
-        def sums_of(rows: Rows) -> np.ndarray:
+        def sums_of(_: Dataset, rows: Rows) -> np.ndarray:
             scale = data.root_weights(rows)
             block = densify(data.design.block(rows, shift, scale))
             with np.errstate(invalid="ignore", over="ignore"):
@@ -133,7 +133,7 @@ class Centred:
         def adjoint(values: np.ndarray) -> np.ndarray:
             spread = np.empty(data.n_rows)
             spread[self.rows] = self.root * values
-            return data.sum_blocks(lambda rows: spread[rows] @ data.design.block(rows, shift))
+            return data.sum_blocks(lambda _, rows: spread[rows] @ data.design.block(rows, shift))
 
         return self._operator(forward, adjoint), *data.sum_blocks(sums_of)
 

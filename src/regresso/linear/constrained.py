@@ -11,9 +11,9 @@ from regresso.linalg.dataset import Dataset
 from regresso.linalg.factor import EPS, column_norms
 from regresso.linear.lasso import lasso_problem, solve_at
 from regresso.linear.lasso_problem import MAX_ITER
-from regresso.linear.lasso_search import cross_validated_lasso, scored_splits
+from regresso.linear.lasso_search import cross_validated_lasso
 from regresso.linear.ridge_path import ridge_path
-from regresso.linear.ridge_search import Split, fold_paths, grow_grid, held_out_squares
+from regresso.linear.ridge_search import Split, fold_paths, grow_grid, scored_splits
 from regresso.linear.solution import Solution
 
 # The search for an L1 penalty divides it by this until the fit leaves the ball. The last stride
@@ -117,7 +117,7 @@ def cross_validated_l2(
     def errors(alphas: np.ndarray) -> np.ndarray:
         return np.hstack(
             [
-                held_out_squares(part, part.coefficients(alphas), test, data.weights) / weights[test].sum()
+                part.squares_on(data.restricted(test), part.coefficients(alphas)) / weights[test].sum()
                 for part, test in parts
             ]
         )

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from regresso.errors import DataError
+from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.dual import Dual
 from regresso.linalg.factor import (
@@ -38,7 +39,7 @@ ALWAYS_FACTOR = 1500
 
 
 def least_squares(
-    data: Dataset,
+    data: Data,
     alpha: float = 0.0,
     *,
     intercept: bool = True,
@@ -53,7 +54,7 @@ def least_squares(
     require_factorable(data)
     if positive:
         return _non_negative(data, factor or factorise(data, intercept, moments), alpha)
-    if factor is None and data.n_features >= data.count:
+    if factor is None and data.n_features >= data.count and isinstance(data, Dataset):
         if solution := solve_dual(Dual(data, intercept), alpha):
             return solution
     elif factor is None and alpha:
@@ -68,10 +69,10 @@ def least_squares(
     return _solve(data, _refactored(factor, factor.R, root), root.T @ root)
 
 
-def _matrix_free(data: Dataset, alpha: float, intercept: bool) -> Solution | None:
+def _matrix_free(data: Data, alpha: float, intercept: bool) -> Solution | None:
     """An iterative solution where no factor fits in memory, or where it is as exact and comes sooner."""
     order = min(data.count, data.n_features)
-    if order <= ALWAYS_FACTOR:
+    if order <= ALWAYS_FACTOR or not isinstance(data, Dataset):
         return None
     from regresso.linear.iterative import iterations_worth_trying, iterative_least_squares
 
@@ -86,7 +87,7 @@ def _matrix_free(data: Dataset, alpha: float, intercept: bool) -> Solution | Non
     return solution if exact else None
 
 
-def require_factorable(data: Dataset) -> None:
+def require_factorable(data: Data) -> None:
     if min(data.count, data.n_features) > LARGEST_FACTOR:
         raise DataError(
             f"{data.count:,} rows by {data.n_features:,} columns is past the limit for a direct solver, "
@@ -103,7 +104,7 @@ def _refactored(factor: Factor, columns: np.ndarray, penalty_root: np.ndarray) -
     return replace(factor, R=R, qty=upper[:, rank:], condition=triangular_condition(R))
 
 
-def _solve(data: Dataset, factor: Factor, penalty: np.ndarray | float) -> Solution:
+def _solve(data: Data, factor: Factor, penalty: np.ndarray | float) -> Solution:
     """Back-substitute, refine where that is cheap or needed, and share among collinear columns."""
     b, norms, p = solve_upper(factor.R, factor.qty), factor.norms, data.n_features
     cells = data.count * (p + data.n_targets)
@@ -195,7 +196,7 @@ def solve_dual(dual: Dual, alpha: float) -> Solution | None:
     )
 
 
-def _non_negative(data: Dataset, factor: Factor, alpha: float) -> Solution:
+def _non_negative(data: Data, factor: Factor, alpha: float) -> Solution:
     """Find the support by Lawson and Hanson's method on the factor, then solve exactly on it."""
     from scipy.optimize import nnls
 
@@ -217,7 +218,7 @@ def _non_negative(data: Dataset, factor: Factor, alpha: float) -> Solution:
             factor, qty=factor.qty[:, [target]], shift=factor.shift[kept], offset=factor.offset[kept],
             norms=factor.norms[kept], dependent=usable[:0],
         )  # fmt: skip
-        one = Dataset(data.design, data.targets[:, target], data.weights)
+        one = data.with_targets(np.arange(data.n_targets) == target)
         while True:
             count = int(support.sum())
             chosen = replace(single, basis=usable[support], combinations=np.empty((count, 0)))

@@ -147,7 +147,7 @@ def _scaled_space(data: Dataset, intercept: bool, ridge: Any) -> Space:
     y_shift, targets, weights, spread = row_terms(data, intercept)
     shift = data.x_shift(data.pilot) if intercept else None
 
-    def sums(rows: Rows) -> np.ndarray:
+    def sums(_: Dataset, rows: Rows) -> np.ndarray:
         block = data.design.block(rows, shift)
         shares = (np.ones(block.shape[0]) if data.weights is None else data.weights[rows]) / weight
         return np.array([shares @ block, shares @ (block * block)])

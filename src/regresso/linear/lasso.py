@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from regresso.errors import RegressoError
+from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.design import Rows
 from regresso.linalg.moments import Moments
@@ -25,7 +26,7 @@ class TallProblem(Problem):
     reason = "the cross products of all columns are small"
 
     def __init__(
-        self, data: Dataset, moments: Moments, factors: np.ndarray, intercept: bool, positive: bool
+        self, data: Data, moments: Moments, factors: np.ndarray, intercept: bool, positive: bool
     ) -> None:
         from regresso.linear.lasso_gram import GramSolver
 
@@ -50,16 +51,15 @@ class TallProblem(Problem):
     def refine(self) -> bool:
         if not self._solver.is_doubtful():
             return False
-        data, moments, coef = self._data, self._moments, self._solver.coef
-        shift, offset = moments.shift, moments.offset
+        coef, shift, offset = self._solver.coef, self._moments.shift, self._moments.offset
 
-        def gradient(rows: Rows) -> np.ndarray:
-            block = data.design.block(rows, data.x_shift(shift))
-            residuals = (data.targets[rows, 0] - shift[-1]) - block @ coef - (offset[-1] - offset[:-1] @ coef)
-            weighted = residuals if data.weights is None else residuals * data.weights[rows]
+        def gradient(part: Dataset, rows: Rows) -> np.ndarray:
+            block = part.design.block(rows, part.x_shift(shift))
+            residuals = (part.targets[rows, 0] - shift[-1]) - block @ coef - (offset[-1] - offset[:-1] @ coef)
+            weighted = residuals if part.weights is None else residuals * part.weights[rows]
             return block.T @ weighted - offset[:-1] * weighted.sum()
 
-        self._solver.correct(data.sum_blocks(gradient) / moments.weight)
+        self._solver.correct(self._data.sum_blocks(gradient) / self._moments.weight)
         return True
 
 
@@ -70,7 +70,7 @@ def suits_moments(data: Dataset) -> bool:
 
 
 def lasso_problem(
-    data: Dataset,
+    data: Data,
     factors: Any = None,
     *,
     intercept: bool = True,
@@ -79,7 +79,7 @@ def lasso_problem(
 ) -> Problem:
     """The problem for a dataset with one target, in the form that suits its shape."""
     factors = check_factors(factors, data.n_features)
-    if moments is not None or suits_moments(data):
+    if moments is not None or not isinstance(data, Dataset) or suits_moments(data):
         return TallProblem(data, moments or data.moments(), factors, bool(intercept), bool(positive))
     from regresso.linear.lasso_wide import WideProblem
 
@@ -109,7 +109,7 @@ def solve_at(problem: Problem, alpha: float, l1_ratio: float = 1.0, max_iter: in
 
 
 def elastic_net(
-    data: Dataset,
+    data: Data,
     alpha: float,
     l1_ratio: float = 1.0,
     *,
@@ -123,8 +123,7 @@ def elastic_net(
     plain_ridge = not alpha or (not l1_ratio and factors is None)
     if plain_ridge and min(data.count, data.n_features) <= LARGEST_FACTOR:
         check_factors(factors, data.n_features)
-        weight = data.count if data.weights is None else data.weights.sum()
-        solution = least_squares(data, float(alpha * weight), intercept=intercept, positive=positive)
+        solution = least_squares(data, float(alpha * data.weight), intercept=intercept, positive=positive)
         return replace(solution, evidence=replace(solution.evidence, duality_gap=0.0))
     problem = lasso_problem(data, factors, intercept=intercept, positive=positive)
     if start is not None:

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from regresso.errors import DataError
+from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset
-from regresso.linalg.moments import Moments, complements, total
+from regresso.linalg.moments import FoldMoments, Moments
 from regresso.linalg.threads import parallel_map, pieces
 from regresso.linear.lasso import lasso_problem, penalty_grid, solve_at, suits_moments
 from regresso.linear.lasso_columns import by_columns, take_columns
 from regresso.linear.lasso_problem import MAX_ITER, Path
-from regresso.linear.ridge_search import Split, partition_labels
+from regresso.linear.ridge_search import Split, partition_labels, scored_splits
 from regresso.linear.solution import Solution
 
 # The moments of all folds are held at once up to this many cells.
@@ -56,21 +56,12 @@ def mean_and_error(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return errors.mean(axis=1), errors.std(axis=1) / max(errors.shape[1] - 1, 1) ** 0.5
 
 
-def scored_splits(data: Dataset, folds: np.ndarray | Sequence[Split]) -> list[Split]:
-    """Training and test rows, from labels or as given, without the folds that have nothing to score."""
-    if isinstance(folds, np.ndarray):
-        folds = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(folds.max() + 1)]
-    splits = [(np.asarray(train), np.asarray(test)) for train, test in folds]
-    if data.weights is not None:
-        splits = [(train, test[data.weights[test] > 0]) for train, test in splits]
-    splits = [split for split in splits if len(split[1])]
-    if not splits or not all(len(train) for train, _ in splits):
-        raise DataError("Cross-validation needs training rows and test rows in each fold; check the folds.")
-    return splits
-
-
-def _labels(folds: np.ndarray | Sequence[Split], n_rows: int) -> np.ndarray | None:
-    return folds if isinstance(folds, np.ndarray) else partition_labels(folds, n_rows)
+def _fold_moments(data: Data, folds: np.ndarray | Sequence[Split]) -> FoldMoments | None:
+    labels = folds if isinstance(folds, np.ndarray) else partition_labels(folds, data.n_rows)
+    if labels is None or (count := int(labels.max()) + 1) * data.n_features**2 >= MOST_CELLS:
+        return None
+    found = FoldMoments(data.fold_moments(labels, count))
+    return found if len(found.folds) > 1 else None
 
 
 def _held_out_error(data: Dataset, path: Path, test: np.ndarray) -> np.ndarray:
@@ -85,8 +76,8 @@ def _held_out_error(data: Dataset, path: Path, test: np.ndarray) -> np.ndarray:
 
 
 def cross_validated_lasso(
-    data: Dataset,
-    folds: np.ndarray | Sequence[Split],
+    data: Data,
+    folds: np.ndarray | Sequence[Split] | FoldMoments,
     factors: Any = None,
     *,
     l1_ratios: Sequence[float] = (1.0,),
@@ -98,17 +89,17 @@ def cross_validated_lasso(
 ) -> LassoSearch:
     """Fit at the penalty with the least mean held-out error.
 
-    `folds` is an array of each row's fold, counted from 0, or a list of training and test rows. `alphas`
-    is a list, or the length of a grid that ends at `eps` times its start: 1e-4 on tall data, 1e-2 on wide.
+    `folds` is an array of each row's fold, counted from 0, a list of training and test rows, or the folds'
+    moments. `alphas` is a list, or the length of a grid that ends at `eps` times its start: 1e-4 on tall data,
+    1e-2 on wide.
     """
     options: dict[str, Any] = {"intercept": intercept, "positive": positive}
-    tall = suits_moments(data)
-    data = data if tall else Dataset(by_columns(data.design), data.targets, data.weights)
-    parts: list[Moments] = []
-    labels = _labels(folds, data.n_rows) if tall else None
-    if labels is not None and (count := int(labels.max()) + 1) * data.n_features**2 < MOST_CELLS:
-        parts = [part for part in data.fold_moments(labels, count) if part.count]
-    problem = lasso_problem(data, factors, moments=total(parts) if parts else None, **options)
+    if isinstance(data, Dataset) and not isinstance(folds, FoldMoments) and not suits_moments(data):
+        data = Dataset(by_columns(data.design), data.targets, data.weights)
+    elif not isinstance(folds, FoldMoments):
+        folds = _fold_moments(data, folds) or folds
+    moments = folds.whole if isinstance(folds, FoldMoments) else None
+    problem = lasso_problem(data, factors, moments=moments, **options)
     if isinstance(alphas, np.ndarray):
         grids = np.tile(np.sort(alphas)[::-1].astype(np.float64), (len(l1_ratios), 1))
     else:
@@ -117,9 +108,15 @@ def cross_validated_lasso(
 
     def score(fold: tuple[Any, Any]) -> tuple[list[np.ndarray], bool]:
         train, test = fold
-        by_moments = isinstance(train, Moments)
-        rows = data if by_moments else data.restricted(train)
-        part = lasso_problem(rows, factors, moments=train if by_moments else None, **options)
+        rows = data
+        if not isinstance(train, Moments):
+            rows = data.restricted(train)
+            train, test = (
+                (None, test)
+                if isinstance(data, Dataset)
+                else (rows.moments(), data.restricted(test).moments())
+            )
+        part = lasso_problem(rows, factors, moments=train, **options)
         errors: list[np.ndarray] = []
         converged = True
         for ratio, grid in zip(l1_ratios, grids):
@@ -128,13 +125,13 @@ def cross_validated_lasso(
             path = part.path(grid, ratio, max_iter)
             converged &= bool(path.converged.all())
             errors.append(
-                test.squared_error(path.coefficients(), train if intercept else None) / test.weight
-                if by_moments
-                else _held_out_error(data, path, test)
+                _held_out_error(data, path, test)
+                if train is None and isinstance(data, Dataset)
+                else test.squared_error(path.coefficients(), train if intercept else None) / test.weight
             )
         return errors, converged
 
-    pairs: list[Any] = list(zip(complements(parts), parts)) if len(parts) > 1 else scored_splits(data, folds)
+    pairs: list[Any] = folds.splits() if isinstance(folds, FoldMoments) else scored_splits(data, folds)
     scored = parallel_map(score, pairs) if data.n_features >= THREADED_COLUMNS else list(map(score, pairs))
     errors = np.stack([errors for errors, _ in scored], axis=-1)
     row, column = map(int, np.unravel_index(errors.mean(axis=2).argmin(), grids.shape))

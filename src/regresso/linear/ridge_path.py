@@ -1,7 +1,7 @@
 """Every ridge penalty from one decomposition, with exact leave-one-out and GCV scores."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
+from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.design import Rows
 from regresso.linalg.dual import Dual
@@ -21,6 +22,8 @@ from regresso.linear.solution import Solution
 SINGULAR_SPREAD = 1e6
 # Below this, `1 - leverage` has lost too many digits to cancellation, and is found another way.
 LEAST_SLACK = 1e-5
+# Is given rows' positions, and their `U`, residuals and `slack = 1 - leverage` under least squares.
+Visit = Callable[[Rows, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 class RidgePath(ABC):
@@ -29,7 +32,7 @@ class RidgePath(ABC):
     Results have the axes (rows or features, penalties, targets).
     """
 
-    data: Dataset
+    data: Data
     centred: bool
     shift: np.ndarray
     offset: np.ndarray
@@ -45,10 +48,12 @@ class RidgePath(ABC):
         """The fit at one penalty, to full accuracy."""
 
     @abstractmethod
-    def _each_block(
-        self, visit: Callable[[Rows, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-    ) -> np.ndarray:
-        """Sum `visit(rows, U, residuals, slack)`: those of least squares, with `slack = 1 - leverage`."""
+    def _each_block(self, visit: Visit) -> np.ndarray:
+        """The sum of `visit` over all rows."""
+
+    @abstractmethod
+    def _least_squares(self) -> np.ndarray:
+        """The weighted residual sums of squares without a penalty."""
 
     def degrees_of_freedom(self, alphas: np.ndarray) -> np.ndarray:
         return self.centred + (self.squares / (self.squares + alphas[:, None])).sum(axis=1)
@@ -57,7 +62,7 @@ class RidgePath(ABC):
         return alphas / (self.squares[:, None] + alphas)
 
     def leave_one_out(self, alphas: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """Weighted sums of squared leave-one-out errors. `out` receives each row's error.
+        """Weighted sums of squared leave-one-out errors. `out` receives each row's, times its root weight.
 
         Residual and slack are each the least-squares value plus what the penalty gives back, so neither
         is a difference of near-equal numbers, even at leverage 1.
@@ -75,8 +80,7 @@ class RidgePath(ABC):
             with np.errstate(invalid="ignore", divide="ignore"):  # A single row has no others to learn from.
                 errors /= slacks[:, :, None]
             if out is not None:
-                scale = self.data.root_weights(rows)
-                out[rows] = errors if scale is None else errors / scale[:, None, None]
+                out[rows] = errors
             flat = errors.reshape(len(U), -1)
             return np.einsum("ij,ij->j", flat, flat).reshape(errors.shape[1:])
 
@@ -84,8 +88,7 @@ class RidgePath(ABC):
 
     def squared_errors(self, alphas: np.ndarray) -> np.ndarray:
         """Weighted residual sums of squares on the training rows."""
-        least = self._each_block(lambda rows, U, residuals, slack: np.square(residuals).sum(axis=0))
-        return least + np.square(self._shrinkage(alphas).T) @ np.square(self.projected)
+        return self._least_squares() + np.square(self._shrinkage(alphas).T) @ np.square(self.projected)
 
     def generalised_cross_validation(self, alphas: np.ndarray) -> np.ndarray:
         """`RSS / (1 - df / n)**2`, on the scale of `leave_one_out`."""
@@ -93,18 +96,33 @@ class RidgePath(ABC):
         left = n - self.centred - len(self.squares) + shrinkage.sum(axis=0)
         return self.squared_errors(alphas) * (n / left[:, None]) ** 2
 
-    def errors(self, coef: np.ndarray, rows: Rows) -> np.ndarray:
-        """`y - prediction` on any rows of the design, for `coef` from `coefficients`."""
-        p = self.data.n_features
+    def squares_on(self, data: Data, coef: np.ndarray) -> np.ndarray:
+        """The weighted sums of squared `errors` on any data, by penalty and target."""
+
+        def of_block(part: Dataset, rows: Rows) -> np.ndarray:
+            squares = np.square(self.errors(coef, part, rows))
+            return (
+                squares.sum(axis=0) if part.weights is None else np.tensordot(part.weights[rows], squares, 1)
+            )
+
+        return data.sum_blocks(of_block, max(64, 2**18 // max(data.n_features, 4 * coef[0].size)))
+
+    def errors(self, coef: np.ndarray, part: Dataset, rows: Rows) -> np.ndarray:
+        """`y - prediction` on any rows, for `coef` from `coefficients`."""
+        p = part.n_features
         flat = coef.reshape(p, -1)
-        fitted = self.data.design.block(rows, self.data.x_shift(self.shift)) @ flat - self.offset[:p] @ flat
-        targets = (self.data.targets[rows] - self.shift[p:]) - self.offset[p:]
+        fitted = part.design.block(rows, part.x_shift(self.shift)) @ flat - self.offset[:p] @ flat
+        targets = (part.targets[rows] - self.shift[p:]) - self.offset[p:]
         return targets[:, None, :] - fitted.reshape(-1, *coef.shape[1:])
 
 
-def ridge_path(data: Dataset, intercept: bool = True, moments: Moments | None = None) -> RidgePath:
+def ridge_path(data: Data, intercept: bool = True, moments: Moments | None = None) -> RidgePath:
     require_factorable(data)
-    if data.n_features >= data.count and (path := _DualPath.of(data, intercept)):
+    if (
+        isinstance(data, Dataset)
+        and data.n_features >= data.count
+        and (path := _DualPath.of(data, intercept))
+    ):
         return path
     return _PrimalPath(data, factorise(data, intercept, moments))
 
@@ -130,7 +148,7 @@ def _graded_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
 class _PrimalPath(RidgePath):
     factor: Factor
 
-    def __init__(self, data: Dataset, factor: Factor) -> None:
+    def __init__(self, data: Data, factor: Factor) -> None:
         self.data, self.factor, self.centred = data, factor, factor.centred
         self.shift, self.offset = factor.shift, factor.offset
         matrix = (
@@ -161,75 +179,84 @@ class _PrimalPath(RidgePath):
         transform[self.factor.basis] = solve_upper(self.factor.R, self._left)
         return transform
 
-    def _rows(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _rows(self, part: Dataset, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For a block: `U`, the intercept's unit column, and the least-squares residuals."""
-        data, p = self.data, self.data.n_features
-        U = data.design.block(rows, data.x_shift(self.shift)) @ self._to_left
+        p = part.n_features
+        U = part.design.block(rows, part.x_shift(self.shift)) @ self._to_left
         U -= self.offset[:p] @ self._to_left
-        residuals = (data.targets[rows] - self.shift[p:]) - self.offset[p:] - U @ self.projected
+        residuals = (part.targets[rows] - self.shift[p:]) - self.offset[p:] - U @ self.projected
         ones = np.full(len(U), self.centred / self.factor.weight**0.5)
-        if (scale := data.root_weights(rows)) is not None:
+        if (scale := part.root_weights(rows)) is not None:
             U *= scale[:, None]
             return U, ones * scale, residuals * scale[:, None]
         return U, ones, residuals
 
-    def _each_block(
-        self, visit: Callable[[Rows, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-    ) -> np.ndarray:
+    def _least_squares(self) -> np.ndarray:
+        return self._residual_squares
+
+    @cached_property
+    def _residual_squares(self) -> np.ndarray:
+        if self.factor.rank + self.centred >= self.data.count:
+            return np.zeros(self.data.n_targets)
+        return self.squares_on(self.data, (self._to_left @ self.projected)[:, None, :])[0]
+
+    def _each_block(self, visit: Visit) -> np.ndarray:
         interpolates = self.factor.rank + self.centred >= self.data.count
         least = max(
             LEAST_SLACK, 1e4 * EPS * self.factor.condition ** (1 if self.factor.method == "qr" else 2)
         )
-        tight: list[np.ndarray] = []
 
-        def of_block(rows: Rows) -> np.ndarray:
-            U, ones, residuals = self._rows(rows)
-            if interpolates:
-                return visit(rows, self._lone_rows(U), np.zeros_like(residuals), np.zeros(len(U)))
-            slack = 1 - ones**2 - np.einsum("ij,ij->i", U, U)
-            if (loose := slack > least).all():
-                return visit(rows, U, residuals, slack)
-            rows = _positions(rows)
-            tight.append(rows[~loose])
-            return (
-                visit(rows[loose], U[loose], residuals[loose], slack[loose]) if loose.any() else np.zeros(())
-            )
+        def of_part(part: Dataset) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
+            tight = []
+
+            def of_block(_: Dataset, rows: Rows) -> np.ndarray:
+                U, ones, residuals = self._rows(part, rows)
+                if interpolates:
+                    return visit(rows, self._lone_rows(U), np.zeros_like(residuals), np.zeros(len(U)))
+                slack = 1 - ones**2 - np.einsum("ij,ij->i", U, U)
+                if (loose := slack > least).all():
+                    return visit(rows, U, residuals, slack)
+                rows = _positions(rows)
+                tight.append((part.start + rows[~loose], np.column_stack([U[~loose], ones[~loose]])))
+                return (
+                    visit(rows[loose], U[loose], residuals[loose], slack[loose])
+                    if loose.any()
+                    else np.zeros(())
+                )
+
+            return part.sum_blocks(of_block, max(512, 32_768 // (self.factor.rank + 1))), tight
 
         self._to_left  # noqa: B018 (computed once, before the threads share it)
-        sums = self.data.sum_blocks(of_block, max(512, 32_768 // (self.factor.rank + 1)))
-        return sums + visit(*self._tight_rows(np.sort(np.concatenate(tight)))) if tight else sums
+        sums, tight = self.data.reduce(of_part, lambda a, b: (a[0] + b[0], a[1] + b[1]))
+        if not tight:
+            return sums
+        return sums + visit(
+            *self._tight_rows(*map(np.concatenate, zip(*sorted(tight, key=lambda found: found[0][0]))))
+        )
 
-    def _tight_rows(self, tight: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Slack and residual of rows whose leverage is nearly 1, from the other rows alone.
+    def _tight_rows(
+        self, tight: np.ndarray, own: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Slack and residual of rows whose leverage is nearly 1, from the other rows alone. `own` is their `[U, ones]`.
 
         The hat matrix has `H @ H = H` and `H @ r = 0`, so `1 - H[i, i] = sum(H[j, i]**2) / H[i, i]` and
         `r[i] = -sum(H[j, i] * r[j]) / H[i, i]`, both over `j != i`.
         """
-        own, own_ones, _ = self._rows(tight)
-        own = np.column_stack([own, own_ones])
 
-        def hats(
-            blocks: Iterator[Rows], right: np.ndarray
-        ) -> Iterator[tuple[Rows, np.ndarray, np.ndarray, np.ndarray]]:
-            for rows in blocks:
-                U, ones, residuals = self._rows(rows)
-                U = np.column_stack([U, ones])
-                yield rows, U, U @ right, residuals
+        def overlap(part: Dataset, rows: Rows) -> np.ndarray:
+            U = np.column_stack(self._rows(part, rows)[:2])
+            return U.T @ (U @ own.T)
 
         # U is orthonormal only to the factor's accuracy; one correction removes that from H.
-        overlap = sum(
-            self.data.map_blocks(lambda blocks: sum(U.T @ hat for _, U, hat, _ in hats(blocks, own.T)))
-        )
-        right = 2 * own.T - overlap
+        right = 2 * own.T - self.data.sum_blocks(overlap)
 
-        def sums_of(blocks: Iterator[Rows]) -> np.ndarray:
-            sums = np.zeros((len(tight), 1 + self.data.n_targets))
-            for rows, _, hat, residuals in hats(blocks, right):
-                hat[_positions(rows)[:, None] == tight] = 0.0
-                sums += np.column_stack([np.square(hat).sum(axis=0), hat.T @ residuals])
-            return sums
+        def sums_of(part: Dataset, rows: Rows) -> np.ndarray:
+            U, ones, residuals = self._rows(part, rows)
+            hat = np.column_stack([U, ones]) @ right
+            hat[part.start + _positions(rows)[:, None] == tight] = 0.0
+            return np.column_stack([np.square(hat).sum(axis=0), hat.T @ residuals])
 
-        sums = sum(self.data.map_blocks(sums_of)) / np.square(own).sum(axis=1, keepdims=True)
+        sums = self.data.sum_blocks(sums_of) / np.square(own).sum(axis=1, keepdims=True)
         alone, U = sums[:, 0] < (64 * EPS * self.factor.condition) ** 2, own[:, :-1]
         sums[alone], U[alone] = 0.0, self._lone_rows(U[alone])
         return tight, U, -sums[:, 1:], sums[:, 0]
@@ -251,6 +278,8 @@ def _positions(rows: Rows) -> np.ndarray:
 
 
 class _DualPath(RidgePath):
+    data: Dataset
+
     def __init__(self, data: Dataset, dual: Dual, squares: np.ndarray, left: np.ndarray) -> None:
         self.data, self._dual, self.centred = data, dual, dual.centred
         self.shift, self.offset = dual.shift, dual.offset
@@ -279,9 +308,10 @@ class _DualPath(RidgePath):
     def solve(self, alpha: float) -> Solution:
         return solve_dual(self._dual, alpha) or least_squares(self.data, alpha, intercept=self.centred)
 
-    def _each_block(
-        self, visit: Callable[[Rows, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-    ) -> np.ndarray:
+    def _least_squares(self) -> np.ndarray:
+        return np.zeros(self.data.n_targets)
+
+    def _each_block(self, visit: Visit) -> np.ndarray:
         return visit(
             self.data.used_rows(), self._left, np.zeros_like(self._dual.targets), np.zeros(len(self._left))
         )

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from regresso.errors import DataError
+from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.moments import complements
-from regresso.linalg.threads import map_pieces
 from regresso.linear.ridge_path import RidgePath, ridge_path
 
 Split = tuple[np.ndarray, np.ndarray]
@@ -29,7 +30,20 @@ def partition_labels(splits: Sequence[Split], n_rows: int) -> np.ndarray | None:
     return labels if covered and all(rests) else None
 
 
-def fold_paths(data: Dataset, splits: Sequence[Split], intercept: bool) -> list[RidgePath]:
+def scored_splits(data: Data, folds: np.ndarray | Sequence[Split]) -> list[Split]:
+    """Training and test rows, from labels or as given, without the folds that have nothing to score."""
+    if isinstance(folds, np.ndarray):
+        folds = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(folds.max() + 1)]
+    splits = [(np.asarray(train), np.asarray(test)) for train, test in folds]
+    if isinstance(data, Dataset) and data.weights is not None:
+        splits = [(train, test[data.weights[test] > 0]) for train, test in splits]
+    splits = [split for split in splits if len(split[1])]
+    if not splits or not all(len(train) for train, _ in splits):
+        raise DataError("Cross-validation needs training rows and test rows in each fold; check the folds.")
+    return splits
+
+
+def fold_paths(data: Data, splits: Sequence[Split], intercept: bool) -> list[RidgePath]:
     """The path of each split's training rows."""
     small = len(splits) * data.n_features**2 < 2**25 and data.count > data.n_features
     labels = partition_labels(splits, data.n_rows) if small else None
@@ -38,22 +52,6 @@ def fold_paths(data: Dataset, splits: Sequence[Split], intercept: bool) -> list[
         ridge_path(data.restricted(train), intercept, moments[fold] if moments else None)
         for fold, (train, _) in enumerate(splits)
     ]
-
-
-def held_out_squares(
-    path: RidgePath, coef: np.ndarray, test: np.ndarray, weights: np.ndarray | None
-) -> np.ndarray:
-    """Weighted sums of squared errors on the rows `test`, by penalty and target."""
-
-    def of_piece(piece: slice) -> np.ndarray:
-        squares = np.square(path.errors(coef, test[piece]))
-        return squares.sum(axis=0) if weights is None else np.tensordot(weights[test[piece]], squares, 1)
-
-    design = path.data.design
-    return sum(
-        map_pieces(of_piece, len(test), min(design.block_rows, 2048), design.cells_per_row),
-        np.zeros(coef.shape[1:]),
-    )
 
 
 def grow_grid(

@@ -8,7 +8,7 @@ from regresso.bases.polynomial import count_monomials
 from regresso.linalg.dataset import Dataset
 from regresso.linear.direct import least_squares
 from regresso.linear.ridge_path import RidgePath
-from regresso.linear.ridge_search import fold_paths, grow_grid, held_out_squares
+from regresso.linear.ridge_search import fold_paths, grow_grid
 from regresso.linear.solution import Solution
 from regresso.model.formula_terms import Builder, is_open
 from regresso.model.options import Options
@@ -64,7 +64,7 @@ def tune_degrees(builder: Builder, target: np.ndarray, options: Options) -> Tune
                     needs[piece][at] = np.array([sum(powers.values()) for powers in factor.basis.monomials])[
                         place
                     ]
-    splits = folds.moments(Dataset(design, target, rows.weights))
+    splits = folds.moments(Dataset(design, target, rows.weights)).splits()
     open_penalty = options.model == "ridge" and options.penalty is None
     alphas = (
         rows.count * np.logspace(1, -11, 37)
@@ -105,7 +105,7 @@ def tuned_ridge(path: RidgePath, rows: Rows, options: Options) -> tuple[Solution
                 [np.sqrt(np.nan_to_num(path.leave_one_out(alphas)[:, 0]) / weight), 0 * alphas]
             )
         squares = [
-            held_out_squares(p, p.coefficients(alphas), test, data.weights)[:, 0]
+            p.squares_on(data.restricted(test), p.coefficients(alphas))[:, 0]
             for p, (_, test) in zip(paths, splits)
         ]
         return np.column_stack(

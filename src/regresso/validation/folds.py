@@ -7,7 +7,7 @@ import numpy as np
 
 from regresso.errors import DataError, RegressoError
 from regresso.linalg.dataset import Dataset
-from regresso.linalg.moments import Moments, complements
+from regresso.linalg.moments import FoldMoments
 
 
 @dataclass(frozen=True)
@@ -23,15 +23,8 @@ class Folds:
             train = self.labels < fold if self.forward else self.labels != fold
             yield train.nonzero()[0], (self.labels == fold).nonzero()[0]
 
-    def moments(self, data: Dataset) -> list[tuple[Moments, Moments]]:
-        """The training and test moments of each split, all from one pass."""
-        folds = data.fold_moments(self.labels, self.count)
-        if not self.forward:
-            return list(zip(complements(folds), folds))
-        past = [folds[0]]
-        for fold in folds[1:-1]:
-            past.append(past[-1] + fold)
-        return list(zip(past, folds[1:]))
+    def moments(self, data: Dataset) -> FoldMoments:
+        return FoldMoments(data.fold_moments(self.labels, self.count), self.forward)
 
 
 def _progress(n_rows: int, seed: int, groups: np.ndarray | None, times: np.ndarray | None) -> np.ndarray:
