@@ -1,13 +1,11 @@
 """Every public estimator passes scikit-learn's own checks."""
 
 import pytest
-from sklearn.base import BaseEstimator
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
-import regresso
+from tests.estimators.public import CLASSES
 
-PUBLIC = [getattr(regresso, name) for name in regresso.__all__]
-ESTIMATORS = [cls() for cls in PUBLIC if isinstance(cls, type) and issubclass(cls, BaseEstimator)]
+ESTIMATORS = [cls() for cls in CLASSES]
 # Only an estimator that resamples or splits rows may be listed here.
 SPLITS_ROWS = {"BlendRegressor", "ForestRegressor", "GaussianMixtureRegressor", "SGDRegressor"}
 
