@@ -24,13 +24,19 @@ class Fourier(Record, frozen=True, tag="fourier"):
     width = size
 
     def evaluate(self, x: np.ndarray) -> Values:
-        # Reducing in turns first keeps a timestamp's phase exact.
-        turns = np.arange(1, self.order + 1)[:, None] * np.mod(x, self.period) % self.period / self.period
-        waves = np.stack([np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns)], axis=1).reshape(
-            self.size, -1
-        )
+        # Reducing to one period first keeps a timestamp's phase exact.
+        angle = np.mod(x, self.period, dtype=np.float64) / self.period * (2 * np.pi)
+        # A harmonic is a power of the first on the unit circle; a product costs a tenth of a sine.
+        powers, known = np.empty((self.order, len(x)), np.complex128), 1
+        np.sin(angle, out=powers[0].imag)
+        np.cos(angle, out=powers[0].real)
+        while more := min(known, self.order - known):
+            np.multiply(powers[:more], powers[known - 1], out=powers[known : known + more])
+            known += more
+        waves = np.empty((self.size, len(x)))
+        waves[::2], waves[1::2] = powers.imag, powers.real
         # At the Nyquist frequency the sine is zero, and least squares would fit its rounding.
-        waves[np.abs(waves) < 1e-15] = 0.0
+        waves[np.abs(waves) < 1.5e-15 * self.order] = 0.0
         return Values(waves)
 
     def labels(self, name: str) -> list[str]:

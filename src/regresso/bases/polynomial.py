@@ -14,6 +14,7 @@ from regresso.linalg.term_design import Values
 from regresso.records import Record, require
 
 MOST_DEGREE = 30
+PLAIN_STEP = (0.0, 0.0, 1.0)  # Gives the ordinary powers.
 
 
 def count_monomials(arity: int, degree: int) -> int:
@@ -38,7 +39,7 @@ class Polynomial(Record, frozen=True, tag="polynomial"):
     @classmethod
     def orthogonal(cls, columns: list[np.ndarray], degree: int) -> "Polynomial":
         """Each input's polynomials are orthogonal on its values, by Stieltjes' procedure."""
-        return cls(np.array([_stieltjes(x[:: len(x) // 50_000 + 1], degree) for x in columns]))
+        return cls(_stieltjes(np.array([x[:: len(x) // 50_000 + 1] for x in columns], np.float64), degree))
 
     @classmethod
     def powers(cls, columns: list[np.ndarray], degree: int, centred: bool) -> "Polynomial":
@@ -64,6 +65,10 @@ class Polynomial(Record, frozen=True, tag="polynomial"):
     width = size
 
     @cached_property
+    def _is_plain(self) -> bool:
+        return bool((self.recurrence == PLAIN_STEP).all())
+
+    @cached_property
     def monomials(self) -> list[dict[int, int]]:
         """For each column, the power of each input that it uses."""
         degrees = range(1, self.degree + 1)
@@ -78,15 +83,33 @@ class Polynomial(Record, frozen=True, tag="polynomial"):
         ]
 
     def evaluate(self, *columns: np.ndarray) -> Values:
-        ladders = []
-        for x, steps in zip(columns, self.recurrence):
-            ladder = [np.zeros(1), np.ones(1)]
-            for a, b, c in steps:
-                ladder.append(((x - a) * ladder[-1] - b * ladder[-2]) * c)
-            ladders.append(ladder[1:])
-        return Values(
-            np.array([reduce(np.multiply, (ladders[i][k] for i, k in m.items())) for m in self.monomials])
-        )
+        out = np.empty((self.size, len(columns[0])))
+        self.fill(np.array(columns, np.float64), out)
+        return Values(out)
+
+    def fill(self, X: np.ndarray, out: np.ndarray) -> None:
+        """`X` is inputs by rows, and `out` columns by rows."""
+        ladder: list[Any] = [1.0]
+        starts, end = [[0]], 0  # By degree: where the monomials that begin with each input start.
+        for degree, (a, b, c) in enumerate(self.recurrence.transpose(1, 2, 0)[..., None], 1):
+            if self._is_plain:
+                rung = X * ladder[-1] if degree > 1 else X
+            else:
+                rung = X - a
+                if degree > 1:
+                    rung *= ladder[-1]
+                    rung -= b * ladder[-2]
+                rung *= c
+            ladder.append(rung)
+            starts.append([end])
+            for i in range(self.arity):
+                out[end] = rung[i]
+                end += 1
+                # The other factors are monomials of later inputs, which end the block of a lower degree.
+                for rest in range(1, degree) if i + 1 < self.arity else ():
+                    later = out[starts[rest][i + 1] : starts[rest][-1]]
+                    np.multiply(later, ladder[degree - rest][i], out=out[end : (end := end + len(later))])
+                starts[degree].append(end)
 
     def rounding(self, *columns: np.ndarray) -> np.ndarray:
         """The exact values less those of `evaluate`."""
@@ -125,20 +148,25 @@ class Polynomial(Record, frozen=True, tag="polynomial"):
         ]
 
 
-def _stieltjes(x: np.ndarray, degree: int) -> list[tuple[float, float, float]]:
-    centre = float(np.median(x))
-    reach = float(np.abs(x - centre).max()) or 1.0
-    t, earlier, current, length, steps = (x - centre) / reach, np.zeros_like(x), np.ones_like(x), 0.0, []
+def _stieltjes(X: np.ndarray, degree: int) -> np.ndarray:
+    """The recurrence for each row of `X`, which is overwritten."""
+    low, high, count = X.min(axis=1), X.max(axis=1), X.shape[1]
+    centre = np.minimum(np.maximum(X.sum(axis=1) / count, low), high)
+    reach = np.where(low < high, np.maximum(high - centre, centre - low), 1.0)
+    t = np.divide(np.subtract(X, centre[:, None], out=X), reach[:, None], out=X)
+    earlier, current = np.zeros((len(X), 1)), np.ones((len(X), 1))
+    length, steps = np.zeros(len(X)), []
     for _ in range(degree):
-        a = float(np.mean(t * current**2))
-        ahead = (t - a) * current - length * earlier
-        new_length = float(np.mean(ahead**2)) ** 0.5
-        if new_length < 1e-7:
-            # Too few distinct values for this degree. Raising the last column makes a dependence that
-            # least squares reports, where a column of rounding errors would be fitted.
-            steps.append((centre + (a + 1) * reach, 0.0, 1 / reach))
-            earlier, current, length = current, np.zeros_like(x), 0.0
-            continue
-        steps.append((centre + a * reach, length * reach, 1 / (new_length * reach)))
-        earlier, current, length = current, ahead / new_length, new_length
-    return steps
+        ahead = t * current
+        a = np.einsum("ij,ij->i", ahead, current) / count
+        ahead -= a[:, None] * current
+        ahead -= length[:, None] * earlier
+        new_length = np.sqrt(np.einsum("ij,ij->i", ahead, ahead) / count)
+        # Too few distinct values for this degree. Raising the last column makes a dependence that
+        # least squares reports, where a column of rounding errors would be fitted.
+        spent = new_length < 1e-7
+        scale = 1 / np.where(spent, 1.0, new_length)
+        steps.append((centre + (a + spent) * reach, length * reach * ~spent, scale / reach))
+        ahead *= (scale * ~spent)[:, None]
+        earlier, current, length = current, ahead, new_length * ~spent
+    return np.array(steps).transpose(2, 0, 1).copy()

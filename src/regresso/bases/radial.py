@@ -5,6 +5,9 @@ import numpy as np
 from regresso.linalg.term_design import Values
 from regresso.records import Record, require
 
+# Expanding a squared distance costs the digits of this many squared widths.
+MOST_EXPANDED = 1e3
+
 
 class Radial(Record, frozen=True, tag="radial"):
     """`exp(-sum(((x - centre) / widths)**2) / 2)` for each row of `centres`."""
@@ -22,20 +25,19 @@ class Radial(Record, frozen=True, tag="radial"):
     @classmethod
     def of(cls, columns: list[np.ndarray], count: int, width: float = 1.0) -> "Radial":
         """Centres follow the rows; `width` counts typical gaps between centres."""
-        points = np.column_stack([x[:: len(x) // 4096 + 1] for x in columns])
-        mean, spread = points.mean(axis=0), points.std(axis=0)
+        from scipy.spatial.distance import cdist
+
+        points = np.array([x[:: len(x) // 4096 + 1] for x in columns], np.float64)
+        mean, spread = points.mean(axis=1), points.std(axis=1)
         spread[spread == 0] = 1.0
-        points = np.unique((points - mean) / spread, axis=0)
+        points = (points - mean[:, None]) / spread[:, None]
+        # Distinct rows fall apart on a slanted line, which is quicker to sort than the rows are.
+        slanted = (points * np.exp(np.arange(len(points)) / -len(points))[:, None]).sum(axis=0)
+        points = points.T[np.unique(slanted, return_index=True)[1]]
         # Averages of several points each, so that a model file holds no training row.
-        count = max(1, min(count, len(points) // 2))
-        centres = np.array([cell.mean(axis=0) for cell in _cells(points, count)])
-        gaps = np.array(
-            [
-                np.partition(np.linalg.norm(centres - centre, axis=1), min(1, count - 1))[min(1, count - 1)]
-                for centre in centres
-            ]
-        )
-        gap = 1.5 * np.median(gaps) or 1.0
+        centres = _cell_means(points, max(1, min(count, len(points) // 2)))
+        nearest = min(1, len(centres) - 1)
+        gap = 1.5 * np.median(np.partition(cdist(centres, centres), nearest)[:, nearest]) or 1.0
         return cls(mean + centres * spread, width * gap * spread)
 
     @property
@@ -49,16 +51,41 @@ class Radial(Record, frozen=True, tag="radial"):
         return len(self.widths)
 
     def evaluate(self, *columns: np.ndarray) -> Values:
-        squares = np.zeros((self.size, len(columns[0])))
-        for x, centres, width in zip(columns, self.centres.T, self.widths):
-            squares -= np.square((x - centres[:, None]) / (width * 2**0.5))
-        return Values(np.exp(squares, out=squares))
+        out = np.empty((self.size, len(columns[0])))
+        self.fill(np.array(columns, np.float64), out)
+        return Values(out)
+
+    def fill(self, X: np.ndarray, out: np.ndarray) -> None:
+        """`X` is inputs by rows, and `out` columns by rows."""
+        middle, scale = self.centres[self.size // 2], self.widths * 2**0.5
+        points, centres = (X - middle[:, None]) / scale[:, None], (self.centres - middle) / scale
+        squares = np.einsum("ij,ij->i", centres, centres)
+        if squares.max() < MOST_EXPANDED:
+            np.matmul(2 * centres, points, out=out)
+            out -= squares[:, None]
+            out -= np.einsum("ij,ij->j", points, points)
+            np.exp(out, out=out)
+            return
+        exponents = np.zeros(out.shape)
+        for x, along, unit in zip(X, self.centres.T, scale):
+            apart = x - along[:, None]
+            exponents -= np.square(np.multiply(apart, 1 / unit, out=apart), out=apart)
+        # Most rows are far from most of these centres, and `exp` is slow where it underflows.
+        np.exp(np.maximum(exponents, -700, out=exponents), out=exponents)
+        np.subtract(exponents, np.exp(-700.0), out=out)
 
 
-def _cells(points: np.ndarray, count: int) -> list[np.ndarray]:
-    """Split the points into `count` groups of near-equal size, always across the widest direction."""
-    if count == 1:
-        return [points]
-    ordered = points[np.argsort(points[:, points.std(axis=0).argmax()], kind="stable")]
-    cut = len(points) * (count // 2) // count
-    return _cells(ordered[:cut], count // 2) + _cells(ordered[cut:], count - count // 2)
+def _cell_means(points: np.ndarray, count: int) -> np.ndarray:
+    """Split the points into `count` groups of near-equal size, halving each across its widest direction."""
+    sizes, shares = np.array([len(points)]), np.array([count])
+    while True:
+        starts, cell = sizes.cumsum() - sizes, np.arange(len(sizes)).repeat(sizes)
+        means = np.add.reduceat(points, starts) / sizes[:, None]
+        if len(sizes) == count:
+            return means
+        widest = np.add.reduceat(np.square(points - means[cell]), starts).argmax(axis=1)
+        points = points[np.lexsort((points[np.arange(len(points)), widest[cell]], cell))]
+        whole = np.array([sizes, shares])
+        first = np.array([sizes * (shares // 2) // shares, shares // 2])
+        halves = np.stack([first, whole - first], axis=2).reshape(2, -1)
+        sizes, shares = halves[:, halves[1] > 0]

@@ -47,7 +47,7 @@ class Spline(Record, frozen=True, tag="spline"):
         if self.cyclic:
             period = knots[-1] - knots[0]
             return np.concatenate([knots[len(knots) - 1 - k : -1] - period, knots, knots[1 : k + 1] + period])
-        return np.pad(knots, k, mode="edge")
+        return knots.take(np.arange(-k, len(knots) + k), mode="clip")
 
     @property
     def centres(self) -> np.ndarray:
@@ -58,18 +58,22 @@ class Spline(Record, frozen=True, tag="spline"):
     @cached_property
     def pieces(self) -> np.ndarray:
         """By interval, function and power: polynomials in the position, 0 to 1, within the interval."""
-        t, k, widths = self._padded, self.degree, np.diff(self.knots)[:, None]
-        interval = np.arange(len(widths)) + k
-        pieces = np.zeros((len(widths), k + 1, k + 1))
-        pieces[:, 0, 0] = 1.0
+        t, k, low = self._padded, self.degree, self.knots[:-1, None, None]
+        interval, width = (
+            np.arange(k + 1, k + len(self.knots))[:, None, None],
+            self.knots[1:, None, None] - low,
+        )
+        pieces = np.ones((len(low), 1, 1))
         for order in range(1, k + 1):  # Cox and de Boor's recurrence, on coefficients.
-            lower, pieces = pieces, np.zeros_like(pieces)
-            for j in range(order):
-                start, end = t[interval - order + 1 + j, None], t[interval + 1 + j, None]
-                rising = lower[:, j] * ((self.knots[:-1, None] - start) / (end - start))
-                rising[:, 1:] += lower[:, j, :-1] * (widths / (end - start))
-                pieces[:, j] += lower[:, j] - rising
-                pieces[:, j + 1] += rising
+            lower, pieces = pieces, np.zeros((len(low), order + 1, order + 1))
+            ends = interval + np.arange(order)[:, None]
+            start = t[ends - order]
+            span = t[ends] - start
+            pieces[:, 1:, :-1] = lower * ((low - start) / span)
+            pieces[:, 1:, 1:] += lower * (width / span)
+            falling = -pieces[:, 1:]
+            falling[..., :-1] += lower
+            pieces[:, :-1] += falling
         return pieces
 
     def evaluate(self, x: np.ndarray) -> Values:

@@ -1,5 +1,6 @@
 """Transformers over the bases that formulas use."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -7,14 +8,16 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
 
 from regresso.bases import Basis, Fourier, Polynomial, Radial, Spline
-from regresso.bases.polynomial import MOST_DEGREE, count_monomials
+from regresso.bases.polynomial import MOST_DEGREE, PLAIN_STEP, count_monomials
 from regresso.bases.spline import Distribution
 from regresso.checks import check_number
 from regresso.errors import RegressoError
-from regresso.linalg.threads import map_pieces
+from regresso.linalg.threads import map_pieces, parallel_map
 
 MOST_COLUMNS = 100_000
 MOST_CELLS = 2**30
+PIECE_CELLS = 2**16
+THREADED_ROWS = 20_000
 
 
 class _Expansion(TransformerMixin, BaseEstimator):
@@ -26,41 +29,70 @@ class _Expansion(TransformerMixin, BaseEstimator):
     def _labels(self, basis: Any, names: list[str]) -> list[str]:
         return list(basis.labels(*names))
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        self.bases_ = self._bases(list(validate_data(self, X, dtype=np.float64).T))
+    def _fill(self, X: np.ndarray, out: np.ndarray) -> None:
+        """`X` is inputs by rows, and `out` columns by rows."""
+        for basis, inputs, outputs in self._shares():
+            basis.fill(X[inputs], out[outputs])
+
+    def _shares(self) -> Iterator[tuple[Any, slice, slice]]:
+        first = start = 0
+        for basis in self.bases_:
+            yield basis, slice(first, first := first + basis.arity), slice(start, start := start + basis.size)
+
+    def _checked(self, X: Any, *, reset: bool) -> np.ndarray:
+        """scikit-learn's validation takes longer than a small expansion, and a sound array needs none of it."""
+        is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f" and X.size
+        if (
+            is_plain
+            and "feature_names_in_" not in vars(self)
+            and (reset or X.shape[1] == self.n_features_in_)
+        ):
+            self.n_features_in_: int = X.shape[1]
+            if np.isfinite(X).all():
+                return X
+        return validate_data(self, X, dtype=[np.float64, np.float32], reset=reset)
+
+    def _fit(self, X: np.ndarray) -> Self:
+        self.bases_ = self._bases(list(X.T))
         self.n_features_out_ = sum(basis.size for basis in self.bases_)
         return self
 
-    def _shares(self) -> list[tuple[Basis, slice]]:
-        return [
-            (basis, slice(at * basis.arity, (at + 1) * basis.arity)) for at, basis in enumerate(self.bases_)
-        ]
-
-    def transform(self, X: Any) -> np.ndarray:
-        check_is_fitted(self, "bases_")
-        X, width = validate_data(self, X, dtype=np.float64, reset=False), self.n_features_out_
+    def _expanded(self, X: np.ndarray) -> np.ndarray:
+        width = self.n_features_out_
         if len(X) * width > MOST_CELLS:
             raise RegressoError(
                 f"{len(X):,} rows by {width:,} columns would take {len(X) * width * 8 / 2**30:,.0f} GB, and the limit "
                 "is 8. Transform fewer rows at a time, or fit a formula, which never stores the expansion."
             )
-        out = np.empty((len(X), width), order="F")
+        out = np.empty((width, len(X)))
 
         def fill(rows: slice) -> None:
-            start = 0
-            for basis, inputs in self._shares():
-                out[rows, start : (start := start + basis.size)] = (
-                    basis.evaluate(*X[rows, inputs].T.copy()).dense(basis.size).T
-                )
+            self._fill(np.ascontiguousarray(X[rows].T, np.float64), out[:, rows])
 
-        map_pieces(fill, len(X), max(1024, 2**18 // max(basis.size for basis in self.bases_)), width)
-        return out
+        map_pieces(fill, len(X), self._piece_rows(), width)
+        return out.T
+
+    def _piece_rows(self) -> int:
+        return max(256, min(PIECE_CELLS, 16 * PIECE_CELLS // self.n_features_in_))
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        return self._fit(self._checked(X, reset=True))
+
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        X = self._checked(X, reset=True)
+        return self._fit(X)._expanded(X)
+
+    def transform(self, X: Any) -> np.ndarray:
+        if "bases_" not in vars(self):
+            check_is_fitted(self, "bases_")
+        return self._expanded(self._checked(X, reset=False))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         check_is_fitted(self, "bases_")
         names = list(_check_feature_names_in(self, input_features))
         return np.array(
-            [label for basis, at in self._shares() for label in self._labels(basis, names[at])], dtype=object
+            [label for basis, at, _ in self._shares() for label in self._labels(basis, names[at])],
+            dtype=object,
         )
 
 
@@ -85,7 +117,7 @@ class PolynomialBasis(_Expansion):
             )
         if self.orthogonal:
             return [Polynomial.orthogonal(group, self.degree) for group in groups]
-        return [Polynomial(np.tile([0.0, 0.0, 1.0], (len(group), self.degree, 1))) for group in groups]
+        return [Polynomial(np.tile(PLAIN_STEP, (len(group), self.degree, 1))) for group in groups]
 
 
 class SplineBasis(_Expansion):
@@ -101,13 +133,25 @@ class SplineBasis(_Expansion):
     def _bases(self, columns: list[np.ndarray]) -> list[Basis]:
         check_number("degree", self.degree, 0, 5, whole=True)
         check_number("n_functions", self.n_functions, self.degree + 1, MOST_COLUMNS, whole=True)
-        spreads = [Distribution(x) for x in columns]
-        return [
-            spread.spline(self.n_functions, self.degree)
-            if spread.count > 1
-            else Spline(np.array([0.0, 1.0]), 0)
-            for spread in spreads
-        ]
+
+        def spline(x: np.ndarray) -> Basis:
+            spread = Distribution(np.ascontiguousarray(x, np.float64))
+            return (
+                spread.spline(self.n_functions, self.degree)
+                if spread.count > 1
+                else Spline(np.array([0.0, 1.0]), 0)
+            )
+
+        return (
+            parallel_map(spline, columns) if len(columns[0]) > THREADED_ROWS else list(map(spline, columns))
+        )
+
+    def _fill(self, X: np.ndarray, out: np.ndarray) -> None:
+        rows = np.arange(X.shape[1])
+        for x, (spline, _, outputs) in zip(X, self._shares()):
+            found, own = spline.evaluate(x), out[outputs]
+            own[:] = 0.0
+            own[found.index, rows] = found.value
 
     def _labels(self, basis: Any, names: list[str]) -> list[str]:
         return [f"s({names[0]})[{at}]" for at in range(basis.size)]
@@ -125,6 +169,13 @@ class FourierBasis(_Expansion):
         check_number("order", self.order, 1, MOST_COLUMNS // 2, whole=True)
         return [Fourier(float(self.period), int(self.order))] * len(columns)
 
+    def _fill(self, X: np.ndarray, out: np.ndarray) -> None:
+        waves = self.bases_[0].evaluate(X.ravel()).value.reshape(-1, *X.shape)
+        out.reshape(len(X), len(waves), -1, copy=False)[:] = waves.swapaxes(0, 1)
+
+    def _piece_rows(self) -> int:
+        return max(64, 2 * PIECE_CELLS // self.n_features_out_)
+
 
 class RadialBasis(_Expansion):
     """Up to `n_centers` Gaussian bumps over all columns together, placed where the rows are.
@@ -140,6 +191,9 @@ class RadialBasis(_Expansion):
         check_number("n_centers", self.n_centers, 1, 2000, whole=True)
         check_number("width", self.width, strict=True)
         return [Radial.of(columns, self.n_centers, self.width)]
+
+    def _piece_rows(self) -> int:
+        return max(256, 4 * PIECE_CELLS // self.n_features_out_)
 
     def _labels(self, basis: Any, names: list[str]) -> list[str]:
         return [f"rbf[{at}]" for at in range(basis.size)]
