@@ -100,7 +100,7 @@ def case(name):
         new = pl.concat([new.select("when", "size"), train.sort("when").drop("y").tail(1)])
     elif name == "hostile":
         labels = rng.choice(HOSTILE, 1500)
-        columns = {'=a"b': labels, "it's\n--": train["a"], "_v1": train["b"], "select": train["size"]}
+        columns = {'=a"b': labels, "it's\n--": train["a"], "_rgs1": train["b"], "select": train["size"]}
         train = pl.DataFrame({"y": train["y"] + np.char.str_len(labels)} | columns)
         new = train.drop("y").head(60)
     elif name == "many_levels":

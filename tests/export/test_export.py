@@ -139,8 +139,8 @@ def test_dates_across_four_centuries_and_in_other_zones(engine):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_numbers_held_as_text_or_integers_and_the_users_own_missing_marker(engine):
     train = pl.DataFrame({"x": [1, 2, -999, 4, 7, 9], "n": [2, 3, 5, 4, 7, 2], "y": [1.0, 2, 9, 4, 6, 9]})
-    model = regresso.fit(train, formula="y ~ x + I(x / n)", missing=["-999"])
-    new = pl.DataFrame({"x": ["3", "", "NA", "-999", "-999.0", "1"], "n": [2, 2, 2, 2, 2, 0]})
+    model = regresso.fit(train, formula="y ~ x + I(x / n)", missing=["-999", "néant"])
+    new = pl.DataFrame({"x": ["3", "", "NA", "-999", "-999.0", "—", "néant", "1"], "n": [2] * 7 + [0]})
     check(engine(model, new), model, new)
 
 
@@ -183,6 +183,14 @@ def test_a_workbook_keeps_names_out_of_formulas_and_within_excels_limits(tmp_pat
         formulas = [text.split("</f>")[0] for text in sheets.split("<f>")[1:]]
         assert formulas and max(map(len, formulas)) < 8192
         assert not any(word in sheets for word in ("<f>1+1", "DROP", 'a"b'))
+
+
+def test_a_workbook_holds_markup_as_text(tmp_path):
+    openpyxl, name, label = pytest.importorskip("openpyxl"), "<r><t>a</t>&</r>", "<r>b & c</r>"
+    model = regresso.fit({name: [label, "d"] * 9, "y": np.arange(18.0) % 4}, "y", model="linear")
+    model.export("excel", tmp_path / "m.xlsx")
+    sheet = openpyxl.load_workbook(tmp_path / "m.xlsx")["Predict"]
+    assert (sheet["A1"].value, sheet["A2"].value) == (name, label)
 
 
 def test_files_and_refusals(tmp_path):

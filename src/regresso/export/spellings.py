@@ -27,6 +27,8 @@ def codes(column: Known) -> dict[str, int]:
 
 def _cases(level: str, column: Known) -> list[str]:
     """Some engines lower only the letters A to Z, so other letters are listed in their usual cases."""
+    if level.isascii() and "'" not in level:
+        return [level.lower()]
     forms = [level, level.lower(), level.upper(), level.title(), level.capitalize(), level_key(level)]
     forms += [unicodedata.normalize("NFD", form) for form in forms] + [level.replace("'", "’")]
     same = [form for form in dict.fromkeys(forms) if level_key(form) == level_key(level)]
@@ -35,7 +37,7 @@ def _cases(level: str, column: Known) -> list[str]:
 
 def _stand_ins(level: str, column: Known) -> list[str]:
     """What a typed column turns the label into: 007 becomes 7 or 7.0, and SQLite's true is 1."""
-    if set(column.levels) <= set(_TRUTHS):
+    if all(other in _TRUTHS for other in column.levels):
         return [_TRUTHS[level]]
     if not re.fullmatch("-?[0-9]+", level):
         return []

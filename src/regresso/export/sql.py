@@ -114,9 +114,9 @@ class _Sql(Speller):
         text = f"TRIM(CAST({cell} AS TEXT))"
         value = _days(self.keys[column]) if column.type.kind == "date" else _double(cell)
         # Not NOT IN, which DuckDB would plan as a join for each column.
-        words = f"|{'|'.join(word for word in absent(column) if word.isascii())}|"
-        rest = f"REPLACE({_text(words)}, '|' || LOWER({text}) || '|', '')"
-        return f"CASE WHEN LENGTH({rest}) = {len(words)} THEN {value} END"
+        words = _text(f"|{'|'.join(absent(column))}|")
+        rest = f"REPLACE({words}, '|' || LOWER({text}) || '|', '')"
+        return f"CASE WHEN LENGTH({rest}) = LENGTH({words}) THEN {value} END"
 
     def spell_code(self, part: Node) -> str:
         return _match(self.keys[part.data], codes(part.data))
@@ -191,7 +191,8 @@ def _plan(root: Node, columns: Sequence[Known]) -> list[Node]:
 def to_sql(root: Node, columns: Sequence[Known], table: str) -> str:
     if not all(table.split(".")) or "\0" in table:
         raise RegressoError("The table needs a name, such as `sales` or `shop.sales`.")
-    prefix, speller = "_v", _Sql()
+    # The table may have columns that the model does not know, and SQLite would read one in place of a step.
+    prefix, speller = "_rgs", _Sql()
     while any(column.name.lower().startswith(prefix) for column in columns):
         prefix += "_"
     stages: dict[int, list[str]] = defaultdict(list)
