@@ -1,5 +1,4 @@
 import datetime as dt
-import io
 import json
 import re
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import regresso
 from regresso.errors import ModelFileError
+from regresso.linear.solution import Evidence
 from regresso.model.learned import TermSummary
 from regresso.model.link import Link
 from regresso.model.model import Model
@@ -35,6 +35,10 @@ def houses(n, seed=0):
 def loaded(model):
     """Without the rows for a learning curve, which takes the time."""
     return Model(model.contents)
+
+
+def doubts(text):
+    return text[text.index("What to distrust") : text.index("These are associations")]
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +93,7 @@ def test_names_stay_text(tmp_path):
     model = loaded(regresso.fit(table.rename(dict(zip(table.columns, names))), names[0]))
     for page in (report(model, tmp_path), Page(model._repr_html_())):
         assert names[0] in page.text and names[1] in page.text and "\x07" not in page.html
-    model.plot().savefig(io.BytesIO(), dpi=20)
+    assert model.plot()._repr_png_().startswith(b"\x89PNG")
 
 
 def test_the_notebook_card_styles_only_itself(model):
@@ -107,7 +111,6 @@ def test_each_doubt_appears_only_when_it_applies(model, tmp_path):
         "hardly better": (table.with_columns(price=noise), {}),
         "With only 30 rows": (table.head(30), {}),
         "area, rooms move almost in step": (table.with_columns(rooms=pl.col("area") / 9 + noise), {}),
-        "gives the target away": (table.with_columns(tax=pl.col("price") / 9), {}),
         "times as large for the highest": (
             table.with_columns(price=pl.col("area") ** 2 * (1 + noise / 2)),
             {},
@@ -118,10 +121,32 @@ def test_each_doubt_appears_only_when_it_applies(model, tmp_path):
     }
     for words, (data, options) in cases.items():
         text = report(loaded(regresso.fit(data, "price", model="linear", **options)), tmp_path).text
-        found = text[text.index("What to distrust") : text.index("These are associations")]
-        assert words in found.replace("rooms, area", "area, rooms")
+        assert words in doubts(text).replace("rooms, area", "area, rooms")
     plain = report(loaded(model), tmp_path).text
     assert not [words for words in cases if words in plain]
+
+
+WARNINGS = {
+    "gives the target away": houses(99).with_columns(tax=pl.col("price") / 9),
+    "give the target away": houses(99).with_columns(price=pl.col("area") - 2 * pl.col("age")),
+    "too few rows to validate": houses(1),
+    "standard errors are undefined": houses(3).drop("town"),
+    "of the squared error comes from": houses(99).with_columns(pl.col("price") + 9000 * (np.arange(99) == 5)),
+    "depend on each other": houses(99).with_columns(months=12 * pl.col("age")),
+    "ran out of iterations": houses(99),
+}
+
+
+@pytest.mark.parametrize("words", WARNINGS)
+def test_the_fits_own_warnings_stand_among_the_doubts(words, tmp_path, monkeypatch):
+    """The page knows them by their wording, so one that is reworded must be added in `findings` too."""
+    if "ran out" in words:
+        monkeypatch.setattr(Evidence, "converged", property(lambda _: False, lambda *_: None))
+    table = pl.concat([WARNINGS[words], WARNINGS[words].head(1).with_columns(price=None)])
+    text = report(loaded(regresso.fit(table, "price", model="linear")), tmp_path).text
+    steps = text[text.index("What was done") :]
+    assert words in doubts(text) and words not in steps
+    assert "Skipped 1 row" in steps and "Skipped" not in doubts(text)
 
 
 @pytest.mark.parametrize("seed", range(24))

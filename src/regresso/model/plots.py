@@ -1,5 +1,6 @@
 """Matplotlib figures of a model's effects and of its error curves."""
 
+import io
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ from regresso.model.views import (
     LevelsView,
     MapView,
     as_dates,
+    cut,
     effect_scale,
     has_bands,
     leading_views,
@@ -25,6 +27,13 @@ MOST_PANELS = 12
 BLUE, ORANGE = "#1f5fa8", "#d9730d"
 
 
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook draws a plain figure only once pyplot has been used."""
+        self.savefig(stream := io.BytesIO(), format="png")
+        return stream.getvalue()
+
+
 def _text(label: object) -> str:
     """Dollar signs would start Matplotlib's mathematics."""
     return printable(str(label)).replace("$", r"\$")
@@ -33,7 +42,7 @@ def _text(label: object) -> str:
 def _panels(count: int) -> tuple[Figure, list[Axes]]:
     across = min(max(count, 1), 3)
     down = max(1, -(-count // across))
-    figure = Figure(figsize=(4.4 * across, 3.2 * down), layout="constrained")
+    figure = _Figure(figsize=(4.4 * across, 3.2 * down), layout="constrained")
     panels = [figure.add_subplot(down, across, at + 1) for at in range(count)]
     for panel in panels:
         panel.spines[["top", "right"]].set_visible(False)
@@ -52,7 +61,7 @@ def _draw_levels(panel: Axes, view: LevelsView) -> None:
     places = np.arange(len(view.labels))
     panel.hlines(places, view.lower, view.upper, color=BLUE)
     panel.plot(view.effect, places, "o", color=BLUE, markersize=4)
-    panel.set_yticks(places, [_text(label[:24]) for label in view.labels], fontsize=8)
+    panel.set_yticks(places, [_text(cut(label, 24)) for label in view.labels], fontsize=8)
     panel.set_ylim(len(places) - 0.5, -0.5)
     panel.axvline(0, color="0.8", zorder=0)
     if view.total > len(places):
@@ -67,6 +76,8 @@ def _draw_curve(panel: Axes, view: CurveView) -> None:
     if view.data and view.data.rows.any():
         edges = _placed(panel.xaxis, view.data.bins[0].points, view.is_date)
         heights = 0.15 * np.append(view.data.rows, 0) / view.data.rows.max()
+        low, high = panel.get_ylim()
+        panel.set_ylim(low - 0.16 * (high - low), high)  # Room for the rows, below the curve.
         foot = panel.get_xaxis_transform()
         panel.fill_between(edges, heights, step="post", color="0.88", linewidth=0, zorder=0, transform=foot)
 
@@ -81,10 +92,10 @@ def _draw_map(panel: Axes, view: MapView) -> None:
         line.set_label_text(_text(side.name))
         if side.labels:
             turn = 30 if side is view.across and sum(map(len, side.labels)) > 30 else 0
-            labels = [_text(label[:14]) for label in side.labels]
+            labels = [_text(cut(label, 14)) for label in side.labels]
             line.set_ticks(side.edges[1:] - 0.5, labels, fontsize=8, rotation=turn)
     if view.held_at:
-        panel.set_xlabel(f"{panel.get_xlabel()}, at {_text(view.held_at[:60])}")
+        panel.set_xlabel(f"{panel.get_xlabel()}, at {_text(cut(view.held_at, 60))}")
 
 
 def plot_model(contents: Contents, what: str) -> Figure:
@@ -105,7 +116,7 @@ def plot_model(contents: Contents, what: str) -> Figure:
             _draw_levels(panel, view)
         else:
             _draw_map(panel, view)
-        panel.set_title(_text(view.name[:48]), loc="left", fontsize=11)
+        panel.set_title(_text(cut(view.name, 48)), loc="left", fontsize=11)
     bands = "with the middle 80% of rows" if contents.portrait.dependence else "with 95% bands"
     figure.suptitle(_text(f"Effects on {effect_scale(contents)}" + f", {bands}" * has_bands(views)))
     return figure

@@ -81,6 +81,16 @@ def as_dates(days: np.ndarray) -> np.ndarray:
     return np.rint(np.asarray(days) * 86_400_000).astype("datetime64[ms]")
 
 
+def cut(text: str, longest: int) -> str:
+    """Shortened in the middle, as labels often differ only at the end."""
+    end = longest // 3
+    return text if len(text) <= longest else f"{text[: longest - end - 1]}…{text[-end:]}"
+
+
+def _is_text(contents: Contents, name: str) -> bool:
+    return any(column.name == name and column.levels for column in contents.columns)
+
+
 def _is_date(contents: Contents, name: str) -> bool:
     return any(column.name == name and column.type.kind == "date" for column in contents.columns)
 
@@ -228,8 +238,8 @@ def _term_view(contents: Contents, name: str) -> View:
         return _levels_view(name, ["present", "missing"], _banded(contents, name, at), shares, 2, True)
     if isinstance(shown, list):
         shares = data.rows / sampled if data and len(data.rows) == len(at) else None
-        is_text = any(column.name == argument.name and column.levels for column in contents.columns)
-        return _levels_view(name, shown, _banded(contents, name, at), shares, len(at), not is_text)
+        in_order = not _is_text(contents, argument.name)
+        return _levels_view(name, shown, _banded(contents, name, at), shares, len(at), in_order)
     if data:
         low, high = np.clip(data.bins[0].points[[0, -1]], at[0], at[-1])
         at = np.union1d(at[(low < at) & (at < high)], np.linspace(low, high, POINTS // 2))
@@ -243,8 +253,7 @@ def _term_view(contents: Contents, name: str) -> View:
 def _by_own_effect(contents: Contents, argument: Expression, levels: np.ndarray) -> np.ndarray:
     """Labels sorted by their main effect often fall into their natural order, and patterns then show."""
     effects = _additive(contents).named.get(argument.name, [])
-    is_text = any(column.name == argument.name and column.levels for column in contents.columns)
-    if not is_text or not effects or len(axes_of(effects)) > 1:
+    if not _is_text(contents, argument.name) or not effects or len(axes_of(effects)) > 1:
         return np.arange(len(levels))
     return np.argsort(on_grid(effects, [levels]), kind="stable")
 

@@ -55,6 +55,11 @@ def _templates() -> Environment:
     return environment
 
 
+def _smaller(contents: Contents, shown: int) -> str:
+    rest = sum(term.importance > 0 for term in contents.terms) - shown
+    return counted(rest, "smaller term") if rest > 0 else ""
+
+
 def _overview(contents: Contents, views: list[View]) -> dict[str, Any]:
     """How good the model is, what drives it and what to distrust."""
     terms, found = [term for term in contents.terms if term.importance > 0], contents.validation
@@ -74,7 +79,7 @@ def _overview(contents: Contents, views: list[View]) -> dict[str, Any]:
             (t.name, words.get(t.name, ""), number(t.importance, 3), 100 * t.importance / terms[0].importance)
             for t in terms[:MOST_DRIVERS]
         ],
-        "smaller": counted(len(terms) - MOST_DRIVERS, "smaller term") if len(terms) > MOST_DRIVERS else "",
+        "smaller": _smaller(contents, MOST_DRIVERS),
         "doubts": findings.doubts(contents),
         "equation": tables.equation(contents),
         "has_coefficients": contents.family != "auto" and bool(contents.coefficients.terms),
@@ -109,6 +114,7 @@ def _details(contents: Contents, views: list[View]) -> dict[str, Any]:
         "scale": shifted if log_unit else effect_scale(contents),
         "has_dates": any(column.type.kind == "date" for column in contents.columns),
         "is_transformed": link.transform != "identity",
+        "undrawn": _smaller(contents, len(views)),
         "has_bands": has_bands(views),
         "effects": [charts.effect_chart(v, log_unit) for v in views if not isinstance(v, MapView)],
         "maps": [charts.effect_chart(v, log_unit) for v in views if isinstance(v, MapView)],

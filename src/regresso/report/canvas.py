@@ -7,7 +7,8 @@ import numpy as np
 from markupsafe import Markup, escape
 
 from regresso.errors import printable
-from regresso.report.scales import Scale, Ticks, cut
+from regresso.model.views import cut
+from regresso.report.scales import Scale, Ticks
 
 WIDTH, HEIGHT = 360, 236
 LETTER = 6.3  # The width of an average character of a label.

@@ -12,7 +12,7 @@ from regresso.model.summary import number
 from regresso.model.views import CurveView, LevelsView, View
 
 FEW_ROWS = 100
-# Notes that warn; the others tell what was done.
+# Notes that warn; the others tell what was done. Saved models hold notes as text, so wordings are only added.
 _WARNING = re.compile(
     r"the target away|too few rows|are undefined|ran out of|squared error comes from|depend on each other"
 )
@@ -38,7 +38,7 @@ def verdict(contents: Contents) -> str:
     against = f"{_percent(gain)} smaller than" if gain >= 0.005 else "no smaller than"
     text = (
         f"On rows that it had not seen, the model misses `{target}` by {number(scores.mae, 3)} on average. "
-        f"Its error is {against} that of always guessing the mean."
+        f"Its RMSE is {against} that of always guessing the mean."
     )
     if errors and errors.sizes:
         half, most = (number(size, 3) for size in errors.sizes)

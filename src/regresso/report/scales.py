@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from regresso.model.portrait import round_step
-from regresso.model.views import as_dates
+from regresso.model.views import as_dates, cut
 
 Ticks = list[tuple[float, str]]
 
@@ -19,6 +19,8 @@ _DATE_STEPS = {
     "M": (1, 2, 3, 6),
     "Y": (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000),
 }
+# By the most decades that an axis spans.
+_RATIO_STEPS = (1, (1, 1.5, 2, 3, 5, 7)), (2.4, (1, 2, 5)), (3.4, (1, 3)), (math.inf, (1,))
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 
 
@@ -68,7 +70,7 @@ def ratios(low: float, high: float, unit: float, title: str = "") -> Scale:
         factors = [value for value, _ in linear(*extent([math.exp(first), math.exp(last)]), count=7).ticks]
     else:
         decades = (last - first) / math.log(10)
-        steps = (1, 2, 5) if decades < 2.4 else (1, 3) if decades < 3.4 else (1,)
+        steps = next(steps for most, steps in _RATIO_STEPS if decades < most)
         powers = range(math.floor(first / math.log(10)), math.ceil(last / math.log(10)) + 1)
         factors = [k * 10.0**power for power in powers if power % math.ceil(decades / 7) == 0 for k in steps]
     ticks = [(math.log(factor) / unit, f"×{factor:.8g}") for factor in factors if factor > 0]
@@ -108,9 +110,3 @@ def categories(labels: list[str], title: str = "", longest: int = 18) -> Scale:
     """Each label has a stretch of length 1."""
     ticks = [(at + 0.5, cut(label, longest)) for at, label in enumerate(labels)]
     return Scale(0, len(labels), ticks, title, is_labels=True)
-
-
-def cut(text: str, longest: int) -> str:
-    """Shortened in the middle, as labels often differ only at the end."""
-    end = longest // 3
-    return text if len(text) <= longest else f"{text[: longest - end - 1]}…{text[-end:]}"
