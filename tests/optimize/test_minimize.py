@@ -228,6 +228,7 @@ def test_the_callers_arrays_are_left_alone_and_results_pickle():
         ({"fun": lambda w: w}, "one number"),
         ({"step": -1}, "above 0"),
         ({"max_iter": 1.5}, "whole"),
+        ({"bounds": ([0, 0, 0], 1)}, "one per variable"),
         ({"bounds": (1, 0)}, "lower bound"),
         ({"bounds": [(0, 1), (0, 1)]}, "pair for each"),
         ({"bounds": (0, 1), "method": "newton"}, "accelerated"),

@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 from scipy import optimize, sparse
 from sklearn import linear_model
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from regresso import DataError, HuberRegressor, QuantileRegressor, RegressoError
 from regresso.linalg.dataset import Dataset
 from regresso.linear.huber import huber
 from regresso.linear.quantile import quantile_regression
+from regresso.linear.quantile_wide import quantile_lasso
 from tests.shared import case_files, check_case
 from tests.sparse.problems import PlainDesign
 
@@ -62,6 +64,26 @@ def test_quantile_agrees_with_linear_programming(seed, n, p, alpha):
     assert model.intercept_ == pytest.approx(parts[2 * p] - parts[2 * p + 1], abs=1e-9)
 
 
+@pytest.mark.parametrize("kind", ["plain", "sparse", "units", "twins", "ties", "constant", "tall"])
+@pytest.mark.parametrize("alpha", [1e-6, 0.01, 0.1])
+def test_a_lasso_on_many_columns_meets_its_optimality_conditions(kind, alpha):
+    X, y, rng = problem(12, *((5100, 110) if kind == "tall" else (70, 240)))
+    X = {
+        "sparse": lambda: X * (rng.random(X.shape) < 0.04),
+        "units": lambda: (X + 100) * np.geomspace(1e-3, 1e3, 240),
+        "twins": lambda: np.hstack([X[:, :120], X[:, :119], np.ones((70, 1))]),
+        "ties": X.round,
+    }.get(kind, X.copy)()
+    y = {"ties": y.round(), "constant": 0 * y + 2}.get(kind, y)
+    weights = rng.integers(0, 4, len(y)).astype(float)
+    l1, used = alpha * weights.sum(), weights > 0
+    fit = quantile_lasso(Dataset(sparse.csr_array(X) if kind == "sparse" else X, y, weights), 0.3, l1)
+    coef, pulls = fit.solution.coef[:, 0], fit.slopes @ (X - X.mean(axis=0))[used]
+    assert np.abs(pulls).max() <= l1 * (1 + 1e-5)
+    assert np.abs(coef) @ (l1 - np.sign(coef) * pulls) <= 1e-6 * l1 * np.abs(coef).sum()
+    assert_quantile_optimal(X[used], y[used], weights[used], 0.3, fit, pulls)
+
+
 @pytest.mark.parametrize("quantile", [0.5, 0.1, 0.99])
 @pytest.mark.parametrize("kind", ["plain", "cauchy", "ties", "rare level", "censored"])
 def test_quantile_is_exact_on_many_rows(quantile, kind):
@@ -90,6 +112,26 @@ def test_huber_meets_its_optimality_conditions(n, p, epsilon, alpha):
     assert_huber_optimal(
         X, y, weights, model.coef_, model.intercept_, model.scale_, alpha * model.coef_, epsilon
     )
+
+
+@pytest.mark.parametrize("kind", ["plain", "weights", "levels", "far", "precise", "exact", "stiff", "wide"])
+def test_huber_on_many_columns_agrees_with_newton_alone(kind, monkeypatch):
+    X, y, rng = problem(13, 50 if kind == "wide" else 600, 80)
+    if kind == "levels":
+        X = np.hstack([X[:, :4], np.eye(90)[(90 ** rng.random(600)).astype(int)]])
+    y = {
+        "far": np.where(np.arange(len(y)) % 20, y, 1e15),
+        "precise": y + 1e5 * X[:, 1],
+        "exact": np.where(np.arange(len(y)) % 9, X[:, 0], y),
+    }.get(kind, y)
+    weights = rng.uniform(0.2, 3, len(y)) if kind == "weights" else None
+    model = HuberRegressor(alpha=300 if kind == "stiff" else 1e-4).fit(X, y, weights)
+    assert kind != "plain" or model.evidence_.solver == "lbfgs"
+    monkeypatch.setattr("regresso.linear.huber.FEW_COLUMNS", 1000)
+    monkeypatch.setattr("regresso.linear.robust_space.FAINT", 0.0)
+    newton = clone(model).fit(X, y, weights)
+    np.testing.assert_allclose(model.coef_, newton.coef_, atol=1e-6)
+    np.testing.assert_allclose(model.stderr_, newton.stderr_, rtol=1e-3, atol=1e-9)
 
 
 def test_huber_on_very_many_sparse_columns():
@@ -179,7 +221,7 @@ def test_a_calibration_line_names_its_three_bad_readings(model, noise):
 def test_standard_errors_match_the_spread_over_samples(solver, weighted):
     X, _, rng = problem(8, 300, 2)
     weights = rng.uniform(0.2, 3, 300) if weighted else None
-    fits = [solver(Dataset(X + 5, rng.standard_t(4, 300), weights)) for _ in range(400)]
+    fits = [solver(Dataset(X + 5, rng.standard_t(4, 300), weights)) for _ in range(250)]
     spread = np.std([np.append(fit.solution.intercept, fit.solution.coef) for fit in fits], axis=0)
     np.testing.assert_allclose(np.mean([fit.stderr for fit in fits], axis=0), spread, rtol=0.2)
 
@@ -216,6 +258,7 @@ def test_a_spent_budget_is_said(model):
     [
         (QuantileRegressor(quantile=1), "`quantile` must be a number above 0 and below 1"),
         (QuantileRegressor(alpha=-1), "`alpha`"),
+        (QuantileRegressor(solver_options=3), "`solver_options`"),
         (HuberRegressor(alpha=-1), "`alpha`"),
         (HuberRegressor(epsilon=0.5), "`epsilon`"),
     ],

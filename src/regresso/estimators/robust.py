@@ -1,10 +1,12 @@
 """`HuberRegressor` and `QuantileRegressor`."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from regresso.checks import check_choice, check_number
+from regresso.errors import RegressoError
 from regresso.estimators.base import LinearRegressor
 from regresso.linear.huber import huber
 from regresso.linear.quantile_wide import quantile_lasso
@@ -94,6 +96,10 @@ class QuantileRegressor(_RobustRegressor):
         self.max_iter = max_iter
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        if not isinstance(self.solver_options, Mapping | None):
+            raise RegressoError(
+                f"`solver_options` must be a dictionary or None; got {self.solver_options!r}."
+            )
         max_iter = (self.solver_options or {}).get("maxiter", self.max_iter)
         check_number("quantile", self.quantile, 0.0, 1.0, strict=True)
         check_number("alpha", self.alpha)
@@ -101,7 +107,7 @@ class QuantileRegressor(_RobustRegressor):
         check_choice("fit_intercept", self.fit_intercept, (True, False))
         check_choice("solver", self.solver, SCIKIT_LEARN_SOLVERS)
         data, y = self._dataset(X, y, sample_weight)
-        l1 = self.alpha * (data.count if data.weights is None else data.weights.sum())
+        l1 = self.alpha * data.weight
         fit = quantile_lasso(data, self.quantile, l1, intercept=self.fit_intercept, max_iter=max_iter)
         self._keep_fit(fit, y)
         self.outliers_ = np.zeros(data.n_rows, dtype=bool)

@@ -23,7 +23,8 @@ from regresso.linear.robust_fit import (
     weighted_quantile,
 )
 from regresso.linear.robust_newton import solver_of
-from regresso.linear.robust_rows import Held, Space, Streamed, whitened_space
+from regresso.linear.robust_rows import Held, Streamed
+from regresso.linear.robust_space import Space, whitened_space
 from regresso.linear.solution import Evidence
 
 TOLERANCE, SAMPLE_TOLERANCE = 1e-11, 1e-3
@@ -59,8 +60,8 @@ class _Search:
         space, chosen = self.space, slice(None) if positions is None else positions
         matrix = self.matrix if positions is None else space.matrix(positions)
         return Programme(
-            space, matrix, space.targets[chosen], space.weights[chosen] if weights is None else weights,
-            np.full(matrix.count, self.quantile), matrix.count,
+            matrix, space.targets[chosen], space.weights[chosen] if weights is None else weights,
+            np.full(matrix.count, self.quantile), matrix.count, space.penalty, space.spread,
         )  # fmt: skip
 
     def solve(self, programme: Programme, z: np.ndarray, tolerance: float = TOLERANCE) -> Minimum:
@@ -166,7 +167,7 @@ def quantile_regression(
             duality_gap=found.gap, iterations=search.steps, converged=found.converged,
         )  # fmt: skip
         zeros = l1.nonzero()[0][at_zero]
-        free = linalg.null_space(search.l1_rows[at_zero]) if len(zeros) else None
+        free = linalg.qr(search.l1_rows[at_zero].T)[0][:, len(zeros) :] if len(zeros) else None
         covariance = _covariance(search, z, residuals, free)
         covariance[zeros + 1] = covariance[:, zeros + 1] = 0.0
         return QuantileFit(
@@ -190,7 +191,7 @@ def _covariance(search: _Search, z: np.ndarray, residuals: np.ndarray, free: np.
     space, quantile, n = search.space, search.quantile, len(residuals)
     fitted = space.size if free is None else free.shape[1]
     if n <= fitted:
-        return unknown_covariance(space)
+        return unknown_covariance(space.data)
     weights, x = space.weights, special.ndtri(quantile)
     density = np.exp(-x * x / 2) / (2 * np.pi) ** 0.5
     effective = weights.sum() ** 2 / (weights @ weights)
@@ -201,7 +202,7 @@ def _covariance(search: _Search, z: np.ndarray, residuals: np.ndarray, free: np.
     uneven = None if space.data.weights is None else weights
     width = weighted_quantile(distances, uneven, min(2 * share, 0.45) * (1 - fitted / n) + (fitted + 0.5) / n)
     if not width > 1e-12 * space.magnitude(z):  # So many rows are tied with the fit that it cannot move.
-        return np.zeros_like(unknown_covariance(space))
+        return np.zeros_like(unknown_covariance(space.data))
     near = np.flatnonzero(distances <= width)
     kernel = weights[near] * max(1 - fitted / len(near), 1 / len(near)) / 2
     bread = space.matrix(near).gram(kernel) + 2 * width * space.penalty

@@ -4,14 +4,14 @@ A residual is `over - under`. Its multiplier lies between the loss's two slopes,
 and `down` above the lower; at the minimum `over * up = under * down = 0` (Portnoy and Koenker 1997).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from regresso.linalg.factor import EPS
-from regresso.linear.robust_newton import share_of_step, solver_of
-from regresso.linear.robust_rows import Held, Matrix, Space
+from regresso.linear.robust_newton import share_of_step
+from regresso.linear.robust_rows import Held, Matrix
 
 # A step stops this share of the way to the nearest bound.
 INSIDE = 0.99
@@ -37,31 +37,34 @@ class Stacked(Matrix):
 
 @dataclass(frozen=True)
 class Programme:
-    """Minimise `sum(weights * r * (quantiles - (r < 0))) + z @ space.penalty @ z`, `r = targets - Z @ z`.
+    """Minimise `sum(weights * r * (quantiles - (r < 0))) + z @ penalty @ z`, `r = targets - Z @ z`.
 
     The first `n_data` rows are the data's; the others stand for an L1 penalty or for many rows at once.
     """
 
-    space: Space
     matrix: Matrix
     targets: np.ndarray
     weights: np.ndarray
     quantiles: np.ndarray
     n_data: int
+    penalty: Any
+    spread: float
+
+    def magnitude(self, z: np.ndarray) -> float:
+        return float(np.linalg.norm(z)) + self.spread
 
     def with_rows(self, rows: np.ndarray, targets: Any, weights: np.ndarray, quantile: float) -> "Programme":
         if not len(rows):
             return self
         matrix = self.matrix
-        return Programme(
-            self.space,
-            Held(np.hstack([matrix.transposed, rows.T]))
+        return replace(
+            self,
+            matrix=Held(np.hstack([matrix.transposed, rows.T]))
             if isinstance(matrix, Held)
             else Stacked(matrix, Held(rows.T)),
-            np.append(self.targets, np.broadcast_to(targets, len(rows))),
-            np.append(self.weights, weights),
-            np.append(self.quantiles, np.full(len(rows), quantile)),
-            self.n_data,
+            targets=np.append(self.targets, np.broadcast_to(targets, len(rows))),
+            weights=np.append(self.weights, weights),
+            quantiles=np.append(self.quantiles, np.full(len(rows), quantile)),
         )
 
 
@@ -92,7 +95,7 @@ def _on_path(residuals: np.ndarray, weights: np.ndarray, level: float) -> tuple[
 
 def _centre(programme: Programme, z: np.ndarray, level: float, budget: int) -> tuple[np.ndarray, int]:
     """Find the central path by Newton's method with every row held on it, so that no row can block a step."""
-    matrix, weights, hessian = programme.matrix, programme.weights, 2 * programme.space.penalty
+    matrix, weights, hessian = programme.matrix, programme.weights, 2 * programme.penalty
     top = weights * programme.quantiles
 
     def slope(share: float) -> float:
@@ -103,7 +106,7 @@ def _centre(programme: Programme, z: np.ndarray, level: float, budget: int) -> t
         residuals = programme.targets - matrix.fitted(z)
         up, down = _on_path(residuals, weights, level)
         pull = matrix.gather(top - up) - hessian @ z
-        step = solver_of(matrix.gram(1 / (level / up**2 + level / down**2)) + hessian)(pull)
+        step, _ = matrix.springs(1 / (level / up**2 + level / down**2), hessian, z)(top - up, 0 * up)
         fitted, gain = matrix.fitted(step), float(pull @ step)
         z = z + (share := share_of_step(slope, gain)) * step
         if gain < level or not share:
@@ -125,6 +128,7 @@ class _Iterate:
         self.over, self.under, self.infeasible = self.first / self.up, self.first / self.down, 1.0
         self.top = self.programme.weights * self.programme.quantiles
         self._before = self.over, self.under, self.up, self.down
+        self._is_quadratic = self.programme.penalty.diagonal().any()
 
     def exact(self) -> np.ndarray:
         """Rows whose residual vanishes faster than its multiplier nears a bound (Tapia's indicator)."""
@@ -137,18 +141,16 @@ class _Iterate:
 
     def advance(self) -> float:
         """Take a step, and return the share of it that the bounds allowed."""
-        matrix, hessian = self.programme.matrix, 2 * self.programme.space.penalty
+        matrix, hessian = self.programme.matrix, 2 * self.programme.penalty
         over, under, up, down, gap = self.over, self.under, self.up, self.down, self.gap
         over_rate, under_rate = over / up, under / down
-        spring = 1 / (over_rate + under_rate)
-        solve, slopes, restoring = solver_of(matrix.gram(spring) + hessian), self.top - up, hessian @ self.z
+        settle, slopes = matrix.springs(1 / (over_rate + under_rate), hessian, self.z), self.top - up
         wanted, over_aim, under_aim = self.residuals, -over, -under
         for is_predictor in (True, False):
-            step = solve(matrix.gather(slopes + spring * wanted) - restoring)
-            rise = spring * (wanted - matrix.fitted(step))
+            step, rise = settle(slopes, wanted)
             d_over, d_under = over_aim + over_rate * rise, under_aim - under_rate * rise
             dual, primal = _reach((up, -rise), (down, rise)), _reach((over, d_over), (under, d_under))
-            if hessian.any():
+            if self._is_quadratic:
                 dual = primal = min(dual, primal)
             if is_predictor:
                 moved = dual * rise
@@ -169,26 +171,28 @@ class _Iterate:
         self._before = over, under, up, down
         # Fresh residuals undo drift, but near the end their rounding would be larger than the slacks.
         fresh, kept = self.programme.targets - matrix.fitted(self.z), self.over - self.under
-        noise = 64 * EPS * (np.abs(self.programme.targets) + self.programme.space.magnitude(self.z))
+        noise = 64 * EPS * (np.abs(self.programme.targets) + self.programme.magnitude(self.z))
         self.residuals = np.where(np.abs(fresh - kept) > noise, fresh, kept)
         return min(primal, dual)
 
 
 def minimise(programme: Programme, z: np.ndarray, tolerance: float, budget: int) -> Minimum:
     """Go on until each row's share of the duality gap is `tolerance` of a typical residual."""
-    space, n, data = programme.space, programme.matrix.count, slice(programme.n_data)
+    n, data = programme.matrix.count, slice(programme.n_data)
     usual_weight = float(np.median(programme.weights[data]))
     sizes = np.abs(programme.targets - programme.matrix.fitted(z))[data]
     at = _Iterate(
-        programme, z, max(np.mean(programme.weights[data] * sizes), space.spread * usual_weight / 10)
+        programme, z, max(np.mean(programme.weights[data] * sizes), programme.spread * usual_weight / 10)
     )
     steps, blocked, typical, share = 0, 0, np.inf, 1.0
     allowed = tolerance * n * max(programme.weights.min(), 1e-3 * usual_weight)  # Light rows settle last.
     while True:
         if steps == budget or at.gap <= allowed * typical:
-            typical = max(float(np.median(np.abs(at.residuals[data]))), 1e-4 * space.magnitude(at.z))
+            typical = max(float(np.median(np.abs(at.residuals[data]))), 1e-4 * programme.magnitude(at.z))
         # When many rows lie on the fit, their residuals are rounding, and steps shorten before that is met.
-        rounding = 16 * EPS * space.magnitude(at.z) * programme.weights[data].sum() if share < 0.8 else 0.0
+        rounding = (
+            16 * EPS * programme.magnitude(at.z) * programme.weights[data].sum() if share < 0.8 else 0.0
+        )
         converged = at.infeasible <= 100 * tolerance and at.gap <= max(allowed * typical, rounding)
         if converged or steps == budget:
             break
@@ -216,6 +220,6 @@ def onto_vertex(programme: Programme, minimum: Minimum) -> np.ndarray:
     kept = values > 1e-12 * values.max(initial=0.0)
     step = vectors[:, kept] @ (matrix.gather(before * minimum.exact) @ vectors[:, kept] / values[kept])
     rise = loss_change(before, -matrix.fitted(step), programme.weights, programme.quantiles)
-    rise += step @ programme.space.penalty @ (2 * z + step)
-    noise = 16 * EPS * programme.space.magnitude(z) * (programme.weights @ minimum.exact)
+    rise += step @ programme.penalty @ (2 * z + step)
+    noise = 16 * EPS * programme.magnitude(z) * (programme.weights @ minimum.exact)
     return z + step if rise <= minimum.gap + noise else z

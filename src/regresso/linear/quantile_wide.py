@@ -5,12 +5,47 @@ from dataclasses import replace
 import numpy as np
 
 from regresso.linalg.dataset import Dataset
+from regresso.linalg.design import Design
+from regresso.linalg.threads import blas_for_order
 from regresso.linear.lasso_columns import by_columns, products, take_columns
-from regresso.linear.quantile import MAX_ITER, QuantileFit, quantile_regression
-from regresso.linear.robust_rows import MOST_COLUMNS
+from regresso.linear.quantile import MANY_ROWS, MAX_ITER, QuantileFit, quantile_regression
+from regresso.linear.quantile_screen import rough_fit
+from regresso.linear.robust_space import MOST_COLUMNS
 
 # Up to this many columns, one fit to all of them is quicker than several to some.
-FEW_COLUMNS = 300
+FEW_COLUMNS = 100
+FIRST_COLUMNS = 50
+LOOSE, TIGHT = 1e-2, 1e-6
+ROUGH_STEPS = 40
+
+
+def _pulls(design: Design, data: Dataset, slopes: np.ndarray) -> np.ndarray:
+    """A column enters if this passes the penalty."""
+    spread = np.zeros((1, data.n_rows))
+    spread[0, data.used_rows()] = slopes[: data.count]
+    return np.abs(products(design, spread)[0])
+
+
+def _grown(columns: np.ndarray, pulls: np.ndarray, l1: float) -> np.ndarray:
+    """`columns` with those that would enter and as many runners-up, to at most twice the number."""
+    outside = pulls.copy()
+    outside[columns] = 0.0
+    wanted = min(2 * np.count_nonzero(outside > l1), max(FIRST_COLUMNS, len(columns)))
+    return np.union1d(columns, np.argsort(-outside)[:wanted])
+
+
+def _screen(design: Design, data: Dataset, quantile: float, l1: float, intercept: bool) -> np.ndarray:
+    """The columns that rough fits find. The exact fit checks the choice, so it need only be good."""
+    columns, tolerance = np.arange(1), LOOSE
+    while True:
+        with blas_for_order(max(min(len(columns), data.count), FEW_COLUMNS)), np.errstate(all="ignore"):
+            taken = take_columns(design, columns, data.used_rows())
+            found = rough_fit(data, taken, quantile, l1, intercept, tolerance, ROUGH_STEPS)
+            pulls = _pulls(design, data, found.slopes)
+        added = len(grown := _grown(columns, pulls, l1)) - len(columns)
+        if min(len(grown), data.count) > MOST_COLUMNS or (not added and tolerance == TIGHT):
+            return np.union1d(np.flatnonzero(pulls > 0.99 * l1), [pulls.argmax()])
+        columns, tolerance = grown, LOOSE if added > len(columns) / 4 else TIGHT
 
 
 def quantile_lasso(
@@ -18,21 +53,22 @@ def quantile_lasso(
 ) -> QuantileFit:
     """`quantile_regression`, adding columns until the dual solution shows that no other would enter."""
     p = data.n_features
-    if p <= FEW_COLUMNS or not l1 or (data.count > 10 * p and p <= MOST_COLUMNS):
+    if p <= FEW_COLUMNS or not l1:
         return quantile_regression(data, quantile, l1, intercept=intercept, max_iter=max_iter)
-    design, slopes = by_columns(data.design), np.zeros((1, data.n_rows))
+    design, steps = by_columns(data.design), 0
     design.require_finite()
-    columns, steps = np.arange(1), 0
+    is_tall = data.count > max(MANY_ROWS, 10 * p)  # Then an exact fit reads few rows, and is the quicker.
+    columns = np.arange(1) if is_tall else _screen(design, data, quantile, l1, bool(intercept))
     while True:
+        if is_tall and 2 * len(columns) > p and p <= MOST_COLUMNS:  # Their copy would rival X.
+            return quantile_regression(data, quantile, l1, intercept=intercept, max_iter=max_iter)
         part = Dataset(take_columns(design, columns, slice(None)).T, data.targets, data.weights)
         fit = quantile_regression(part, quantile, l1, intercept=intercept, max_iter=max_iter)
-        slopes[0, data.used_rows()], steps = fit.slopes, steps + fit.solution.evidence.iterations
-        pulls = np.abs(products(design, slopes)[0])
-        pulls[columns] = 0.0
-        wanted = min(np.count_nonzero(pulls > l1), max(50, int(np.count_nonzero(fit.solution.coef))))
-        if not (wanted and fit.solution.evidence.converged):
+        grown = _grown(columns, _pulls(design, data, fit.slopes), l1)
+        steps += fit.solution.evidence.iterations
+        if len(grown) == len(columns) or not fit.solution.evidence.converged:
             break
-        columns = np.union1d(columns, np.argsort(-pulls)[:wanted])
+        columns = grown
     coef, covariance = np.zeros((p, 1)), None
     coef[columns] = fit.solution.coef
     if p <= MOST_COLUMNS:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from regresso.linalg.dataset import Dataset
 from regresso.linalg.factor import EPS
 from regresso.linear.robust_newton import solver_of
-from regresso.linear.robust_rows import Space
+from regresso.linear.robust_space import Space
 from regresso.linear.solution import Solution
 
 # The chance that Gaussian noise alone makes any row of a table an outlier.
@@ -80,5 +81,5 @@ def sandwich(space: Space, bread: np.ndarray, meat: np.ndarray, free: np.ndarray
     return influence.T @ meat @ influence
 
 
-def unknown_covariance(space: Space) -> np.ndarray:
-    return np.full((space.data.n_features + 1,) * 2, np.nan)
+def unknown_covariance(data: Dataset) -> np.ndarray:
+    return np.full((data.n_features + 1,) * 2, np.nan)

@@ -104,32 +104,40 @@ def hessian_free(problem: Problem) -> Pointer:
     return pointer
 
 
-class LimitedMemory:
+def limited_memory(problem: Problem) -> Pointer:
+    memory: Memory
+    last: Point | None = None
+
+    def pointer(point: Point) -> tuple[np.ndarray, bool]:
+        nonlocal memory, last
+        if last is None:
+            memory = Memory(len(point.x))
+        else:
+            memory.remember(point.x - last.x, point.g - last.g)
+        last = point
+        return memory.direction(point.g), memory.count > 0
+
+    return pointer
+
+
+class Memory:
     """L-BFGS in the compact form of Byrd, Nocedal and Schnabel (1994): a few matrix products a step.
 
     The moves `S` and changes of gradient `Y` sit in a ring. `R` is the triangle of `S @ Y.T` in order of age.
     """
 
-    def __init__(self, problem: Problem) -> None:
-        self._last: Point | None = None
-        self._count, self._gamma = 0, 0.0
-
-    def _allocate(self, n: int) -> None:
+    def __init__(self, n: int) -> None:
+        self.count, self._gamma = 0, 0.0
         # More pairs save iterations, and on few variables they cost no more time.
         self._memory = m = 20 if n <= 1000 else 10
         self._pairs, self._products, self._sy = np.zeros((2 * m, n)), np.zeros(2 * m), np.zeros(m)
         self._inverse_r, self._yy = np.zeros((m, m), order="F"), np.zeros((m, m), order="F")
         self._by_s, self._by_y = self._products[:m], self._products[m:]
 
-    def __call__(self, point: Point) -> tuple[np.ndarray, bool]:
-        x, _, g = point
-        if self._last is None:
-            self._allocate(len(x))
-        else:
-            self._remember(x - self._last.x, g - self._last.g)
-        self._last, gamma = point, self._gamma
-        if not self._count:
-            return -g, False
+    def direction(self, g: np.ndarray) -> np.ndarray:
+        if not self.count:
+            return -g
+        gamma = self._gamma
         self._pairs.dot(g, self._products)
         u = self._inverse_r.dot(self._by_s)
         inner = dgemv(-gamma, self._yy, u, gamma, self._by_y)
@@ -138,12 +146,12 @@ class LimitedMemory:
         np.multiply(u, gamma, self._by_y)
         direction = self._products.dot(self._pairs)
         direction -= gamma * g
-        return direction, True
+        return direction
 
-    def _remember(self, s: np.ndarray, y: np.ndarray) -> None:
+    def remember(self, s: np.ndarray, y: np.ndarray) -> None:
         if not (sy := float(s.dot(y))) > 1e-290:
             return
-        slot, inverse = self._count % self._memory, self._inverse_r
+        slot, inverse = self.count % self._memory, self._inverse_r
         self._pairs[slot], self._pairs[self._memory + slot] = s, y
         self._pairs.dot(y, self._products)
         inverse[slot] = 0.0  # The oldest pair leaves with its row; its column holds nothing else.
@@ -151,4 +159,4 @@ class LimitedMemory:
         inverse[slot, slot] = 1 / sy
         self._yy[slot] = self._yy[:, slot] = self._by_y
         self._sy[slot], self._gamma = sy, float(sy / self._by_y[slot])
-        self._count += 1
+        self.count += 1

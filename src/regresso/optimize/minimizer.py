@@ -24,7 +24,7 @@ _PAIRINGS: dict[str, tuple[directions.Direction, StepRule]] = {
     "gd": (directions.steepest, BarzilaiBorwein()),
     "cg": (directions.conjugate, Wolfe(0.1)),
     "newton": (directions.newton, Wolfe()),
-    "lbfgs": (directions.LimitedMemory, Wolfe()),
+    "lbfgs": (directions.limited_memory, Wolfe()),
     "hessian-free": (directions.hessian_free, Wolfe()),
 }
 METHODS = ("gd", "accelerated", "cg", "newton", "lbfgs", "hessian-free")
@@ -75,7 +75,8 @@ def minimize(
         ftol, patience: Stop when `patience` iterations gain less than the share `ftol` of the value.
         callback: Called with each iterate; return True to stop.
     """
-    start, term = as_point(x0), _term(penalty, project, bounds)
+    start = as_point(x0)
+    term = _term(penalty, project, bounds, len(start))
     problem, rule = Problem(fun, grad, hess, hessp), _rule(step)
     if method is None:
         implied = {"accelerated": term is not None, "newton": hess, "hessian-free": hessp}
@@ -134,7 +135,7 @@ def _rule(step: Any) -> StepRule | None:
     return _RULES[step]
 
 
-def _term(penalty: Proximable | None, project: Any, bounds: Any) -> Proximable | None:
+def _term(penalty: Proximable | None, project: Any, bounds: Any, n: int) -> Proximable | None:
     if sum(given is not None for given in (penalty, project, bounds)) > 1:
         raise RegressoError(
             "Give only one of `penalty`, `project` and `bounds`; a penalty's `prox` can do all."
@@ -145,6 +146,8 @@ def _term(penalty: Proximable | None, project: Any, bounds: Any) -> Proximable |
         lower, upper = (
             np.asarray(far if end is None else end, float) for end, far in zip(bounds, (-np.inf, np.inf))
         )
+        if not {lower.shape, upper.shape} <= {(), (1,), (n,)}:
+            raise RegressoError(f"Each bound must be a number, or {n:,} of them: one per variable.")
         if not (lower <= upper).all():
             raise RegressoError("Each lower bound must be a number no greater than its upper bound.")
         return Projection(lambda x: np.clip(x, lower, upper))

@@ -25,7 +25,7 @@ NOISE_PARTS = 16
 
 def mini_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
     """As equal as can be, so that no small last batch takes a noisy step."""
-    return np.array_split(rows, -(-len(rows) // size))
+    return [rows] if len(rows) <= size else np.array_split(rows, -(-len(rows) // size))
 
 
 def run_epoch(
