@@ -1,35 +1,51 @@
 """Stochastic gradient, `minimize`, and matrix-free ridge."""
 
-import warnings
 from functools import partial
 
 import numpy as np
 from scipy import optimize, sparse, special
 from sklearn import linear_model
-from sklearn.exceptions import ConvergenceWarning
 
 import regresso
 from benchmarks.harness import OURS, Race, correlated
+from regresso.objectives import Huber, Squared
 from regresso.optimize import minimize
 
 
-def sgd(n, p, rng, order="C"):
+def sgd(n, p, rng, order="C", loss="squared_error", batch_size=None, target=3):
     X, y = correlated(rng, n, p)
-    X = np.asarray(X, order=order)
-
-    def five_epochs(**options):
-        with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
-            return linear_model.SGDRegressor(max_iter=5, tol=None, random_state=0, **options).fit(X, y)
-
+    X, costs = np.asarray(X, order=order), Squared() if loss == "squared_error" else Huber(0.1)
+    # Five epochs are enough on many rows; on few, scikit-learn stops by its own rule.
+    name, stop = (
+        ("scikit-learn, 5 epochs", {"max_iter": 5, "tol": None}) if n > 10_000 else ("scikit-learn", {})
+    )
     contenders = {
-        OURS: lambda: regresso.SGDRegressor(random_state=0).fit(X, y),
-        "scikit-learn, 5 epochs": five_epochs,
+        OURS: lambda: regresso.SGDRegressor(loss, batch_size=batch_size, random_state=0).fit(X, y),
+        name: lambda: linear_model.SGDRegressor(loss, random_state=0, **stop).fit(X, y),
     }
+    notes = ", column-major" * (order == "F") + ", Huber" * (loss == "huber") + ", batches" * bool(batch_size)
     return Race(
-        f"SGD, {n:,} x {p:,}, order {order}",
+        f"SGD, {n:,} x {p:,}{notes}",
         contenders,
-        lambda model: np.mean((y - model.predict(X)) ** 2) / 2 + 1e-4 / 2 * model.coef_ @ model.coef_,
-        {"fastest": 3},
+        lambda model: costs.value(y - model.predict(X)).mean() + 1e-4 / 2 * model.coef_ @ model.coef_,
+        {"fastest": target},
+    )
+
+
+def sgd_stream(n, p, chunk, rng):
+    X, y = correlated(rng, n, p)
+
+    def streamed(library):
+        model = library.SGDRegressor(random_state=0)
+        for at in range(0, n, chunk):
+            model.partial_fit(X[at : at + chunk], y[at : at + chunk])
+        return model
+
+    return Race(
+        f"SGD stream, chunks of {chunk:,} x {p:,}",
+        {OURS: partial(streamed, regresso), "scikit-learn": partial(streamed, linear_model)},
+        lambda model: np.mean((y - model.predict(X)) ** 2),
+        {"fastest": 1},
     )
 
 
@@ -53,7 +69,7 @@ def sparse_ridge(n, p, per_row, rng, words=False):
         peer = linear_model.Ridge(solver=solver, tol=reached, max_iter=100_000)
         contenders[f"scikit-learn {solver}, tol {reached:.0e}"] = partial(peer.fit, X, y)
     floors = {"scikit-learn default, tol 1e-4": lambda: linear_model.Ridge().fit(X, y)}
-    title = f"Sparse ridge, {n:,} x {p:,}, {per_row} per row" + ", word frequencies" * words
+    title = f"Sparse ridge, {n:,} x {p:,}" + ", words" * words
     return Race(title, contenders, lambda model: max(gradient(model), 1e-11), {"fastest": 2}, floors)
 
 
@@ -97,6 +113,7 @@ FUNCTIONS = {
 
 
 def minimising(method, function, rng):
+    """The loss is the largest gradient, where that is above the tolerance."""
     fun, grad, hess, hessp, starts = FUNCTIONS[function](rng)
     second = {"newton": {"hess": hess}, "hessian-free": {"hessp": hessp}}.get(method, {})
 
@@ -109,7 +126,7 @@ def minimising(method, function, rng):
             optimize.minimize, jac=grad, method=name, options=options
         )
     return Race(
-        f"minimize by {method}, {function}; the loss is the gradient, where above {GRADIENT:g}",
+        f"{method}, {function}",
         contenders,
         lambda found: max(GRADIENT, *(np.abs(grad(x)).max() for x in found)),
         {"fastest": 1},
@@ -119,6 +136,12 @@ def minimising(method, function, rng):
 RACES = {
     "sgd-long": partial(sgd, 1_000_000, 50),
     "sgd-fortran": partial(sgd, 400_000, 120, order="F"),
+    "sgd-batches": partial(sgd, 1_000_000, 50, batch_size=1024),
+    "sgd-batches-fortran": partial(sgd, 400_000, 120, order="F", batch_size=1024),
+    "sgd-huber": partial(sgd, 500_000, 30, loss="huber"),
+    "sgd-small": partial(sgd, 100, 5, target=1),
+    "sgd-small-huber": partial(sgd, 300, 5, loss="huber", target=1),
+    "sgd-stream": partial(sgd_stream, 20_000, 20, 100),
     "sparse-ridge-wide": partial(sparse_ridge, 200_000, 1_000_000, 25),
     "sparse-ridge-tall": partial(sparse_ridge, 500_000, 50_000, 10),
     "sparse-ridge-words": partial(sparse_ridge, 50_000, 200_000, 40, words=True),

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import sparse
-from scipy.optimize import linprog
+from scipy.optimize import linprog, lsq_linear
 from scipy.sparse.linalg import aslinearoperator
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -142,6 +142,16 @@ def test_group_lasso_on_raw_columns_meets_its_optimality_conditions():
     )
     assert model.evidence_.converged
     np.testing.assert_allclose((pull - 0.05 * model.coef_ / lengths) / X.std(axis=0), 0, atol=1e-7)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_long_table_under_the_squared_loss_meets_bounded_least_squares(intercept):
+    X, y, weights = table(n=500)
+    X = np.column_stack([X, X[:, 1], np.full(500, 0.5)])
+    model = LinearModel(penalty=o.Box(-0.2, 1.5), fit_intercept=intercept).fit(X, y, weights)
+    rows, roots = np.column_stack([X, np.full(500, float(intercept))]), np.sqrt(weights / weights.sum())
+    best = lsq_linear(rows * roots[:, None], y * roots, ([-0.2] * 7 + [-99], [1.5] * 7 + [99]), tol=1e-14)
+    assert model.objective(X, y, weights) == pytest.approx(best.cost, rel=1e-9)
 
 
 def test_a_huber_loss_far_narrower_than_the_noise():

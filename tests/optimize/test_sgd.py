@@ -44,8 +44,19 @@ def test_a_raw_column_converges_at_default_settings():
 @pytest.mark.parametrize("table", [raw_table, lambda: load_diabetes(return_X_y=True, scaled=False)])
 def test_every_loss_and_penalty_on_raw_columns(loss, penalty, table):
     X, y = table()
-    model = SGDRegressor(loss, penalty=penalty, random_state=0).fit(X, y)
-    assert model.evidence_.converged and excess(model, X, y) < 1e-3
+    for batch_size in (None, len(y) // 16):
+        model = SGDRegressor(loss, penalty=penalty, batch_size=batch_size, random_state=0).fit(X, y)
+        assert model.evidence_.converged and excess(model, X, y) < 1e-3
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_one_whole_step_solves_least_squares(intercept):
+    rng = np.random.default_rng(1)
+    X, y, weights = rng.random((90, 6)) + rng.random((90, 1)), rng.random(90), rng.integers(0, 4, 90)
+    model = SGDRegressor(alpha=0.01, fit_intercept=intercept).fit(X, y, sample_weight=weights)
+    exact = linear_model.Ridge(0.01 * weights.sum(), fit_intercept=intercept).fit(X, y, weights)
+    assert model.n_iter_ == 1
+    np.testing.assert_allclose(model.predict(X), exact.predict(X), rtol=1e-7)
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "huber", "squared_epsilon_insensitive"])
@@ -86,7 +97,7 @@ def test_sparse_weighted_rows_with_an_offset_column(p):
 def test_many_sorted_rows():
     X, y = raw_table(120_001)
     order = np.argsort(y)
-    model = SGDRegressor(random_state=0).fit(np.asfortranarray(X[order]), y[order])
+    model = SGDRegressor(max_iter=10, random_state=0).fit(np.asfortranarray(X[order]), y[order])
     assert model.n_iter_ <= 3 and excess(model, X, y) < 1e-4
 
 
@@ -127,7 +138,7 @@ def test_early_stopping_guards_against_overfitting():
 
 def test_starts_budgets_and_batches():
     X, y = raw_table(300)
-    model = SGDRegressor(random_state=0, warm_start=True).fit(X, y)
+    model = SGDRegressor(batch_size=18, random_state=0, warm_start=True).fit(X, y)
     cold = model.n_iter_
     assert model.fit(X, y).n_iter_ < cold
     assert SGDRegressor(tol=None, max_iter=7).fit(X, y).n_iter_ == 7

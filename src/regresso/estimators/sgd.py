@@ -1,7 +1,6 @@
 """`SGDRegressor`."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +17,10 @@ from regresso.objectives import Loss, Penalty
 
 RATES = ("auto", "constant", "adaptive", "invscaling", "optimal")
 WITH_EPSILON = ("huber", "epsilon_insensitive", "squared_epsilon_insensitive")
+
+
+def _print_epoch(epoch: int, objective: float) -> None:
+    print(f"epoch {epoch}: objective {objective:.10g}")
 
 
 class SGDRegressor(LinearRegressor):
@@ -130,14 +133,13 @@ class SGDRegressor(LinearRegressor):
         if self.batch_size is not None:
             check_number("batch_size", self.batch_size, 1, whole=True)
         loss = as_loss(f"{self.loss}:{self.epsilon}" if self.loss in WITH_EPSILON else self.loss)
+        # Whoever sets the steps, or relies on a few epochs or on stopping early, wants mini-batches.
+        is_automatic = self.learning_rate == "auto" and self.batch_size is None and not self.early_stopping
         settings = Settings(
             self.tol, self.max_iter, self.n_iter_no_change, self.batch_size, self._schedule(),
-            bool(self.average), bool(self.shuffle),
+            bool(self.average), bool(self.shuffle), _print_epoch if self.verbose else None,
+            whole_steps=is_automatic and self.max_iter >= 20,
         )  # fmt: skip
-        if self.verbose:
-            settings = replace(
-                settings, report=lambda epoch, value: print(f"epoch {epoch}: objective {value:.10g}")
-            )
         return loss, as_penalty(self.penalty, self.alpha, self.l1_ratio), settings
 
     def _schedule(self) -> Callable[[float], float] | None:

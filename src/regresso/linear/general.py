@@ -8,13 +8,16 @@ import numpy as np
 
 from regresso.errors import RegressoError, listing
 from regresso.linalg.dataset import Dataset
+from regresso.linalg.factor import Factor, factorise
 from regresso.linalg.threads import serial_blas
 from regresso.linear.centred import Centred, OperatorDesign
 from regresso.linear.direct import LARGEST_FACTOR, least_squares
 from regresso.linear.general_descent import MOST_NEWTON_COLUMNS, by_multipliers, descend
 from regresso.linear.general_problem import ScaledProblem
 from regresso.linear.iterative import MOST_ITERATIONS, iterative_least_squares
-from regresso.linear.solution import Evidence, Solution
+from regresso.linear.quantile import quantile_regression
+from regresso.linear.quantile_wide import quantile_lasso
+from regresso.linear.solution import Evidence, Solution, intercepts
 from regresso.linear.stochastic import Settings, stochastic_fit
 from regresso.objectives import L1, L2, Absolute, ElasticNet, Loss, Penalty, Quantile, Squared
 from regresso.optimize import METHODS
@@ -98,6 +101,10 @@ class _Task:
     def _has_rows(self) -> bool:
         return not isinstance(self.data.design, OperatorDesign)
 
+    @property
+    def _is_lasso(self) -> bool:
+        return isinstance(self.penalty, ElasticNet) and self.penalty.l1 > 0 and not self.penalty.l2
+
     def choose(self) -> tuple[str, str]:
         p = self.data.n_features
         few = p <= MOST_NEWTON_COLUMNS and self._has_rows
@@ -107,7 +114,8 @@ class _Task:
             return "matrix-free", "X is an operator"
         if not self.objection("active-set"):
             return "active-set", "the loss is squared and the penalty is the lasso or elastic net"
-        if not self.objection("interior-point") and p <= 4 * MOST_NEWTON_COLUMNS:
+        order = min(p, self.data.count) if self._is_lasso else p
+        if not self.objection("interior-point") and order <= 4 * MOST_NEWTON_COLUMNS:
             return "interior-point", "the loss is piecewise linear"
         if not self.loss.smooth:
             return "multipliers" if self.loss.convex else "sgd", "the loss has a kink"
@@ -125,8 +133,26 @@ class _Task:
         return "accelerated" if condition < FIRST_ORDER_CONDITION else "multipliers", reason
 
     @cached_property
+    def _factor(self) -> Factor | None:
+        """Under the squared loss, the rows of a triangular factor stand for all those of a long table."""
+        p = self.data.n_features
+        if (
+            type(self.loss) is Squared
+            and self._has_rows
+            and p <= MOST_NEWTON_COLUMNS
+            and self.data.count > 4 * p
+        ):
+            factor = factorise(self.data, self.intercept)
+            return factor if factor.rank else None
+        return None
+
+    @cached_property
     def _problem(self) -> ScaledProblem:
-        return ScaledProblem.of(Centred(self.data, self.intercept), self.loss, self.penalty)
+        if not (factor := self._factor):
+            return ScaledProblem.of(Centred(self.data, self.intercept), self.loss, self.penalty)
+        unit = (factor.rank / factor.weight) ** 0.5
+        rows = Dataset(factor.root() * unit, factor.qty * unit)
+        return ScaledProblem.of(Centred(rows, False), self.loss, self.penalty)
 
     def solve(self, solver: str, reason: str) -> Solution:
         if solver in (*METHODS, "multipliers"):
@@ -146,7 +172,7 @@ class _Task:
     def _by_specialist(self, solver: str) -> Solution:
         data, penalty, intercept = self.data, self.penalty, self.intercept
         assert isinstance(penalty, ElasticNet)
-        weight = float(data.count if data.weights is None else data.weights.sum())
+        weight = data.weight
         budget: dict[str, Any] = {} if self.max_iter is None else {"max_iter": self.max_iter}
         if solver == "direct":
             return least_squares(data, penalty.l2 * weight, intercept=intercept)
@@ -156,12 +182,12 @@ class _Task:
             from regresso.linear.lasso import elastic_net
 
             return elastic_net(data, penalty.alpha, penalty.l1_ratio, intercept=intercept, **budget)
-        from regresso.linear.quantile import quantile_regression
-
         quantile, weight = (
             (self.loss.quantile, weight) if isinstance(self.loss, Quantile) else (0.5, weight / 2)
         )
         l1, ridge = penalty.l1 * weight, penalty.l2 * weight / 2
+        if self._is_lasso:
+            return quantile_lasso(data, quantile, l1, intercept=intercept, **budget).solution
         return quantile_regression(data, quantile, l1, ridge, intercept=intercept, **budget).solution
 
     def _start(self) -> Solution | None:
@@ -192,6 +218,7 @@ class _Task:
             iterations=found.iterations,
             converged=found.converged,
         )
-        return Solution(
-            found.coef[:, None] + 0.0, np.array([problem.intercept(found.z, found.coef)]), evidence
-        )
+        coef = found.coef[:, None] + 0.0
+        if self._factor:
+            return Solution(coef, intercepts(self._factor.shift, self._factor.offset, coef), evidence)
+        return Solution(coef, np.array([problem.intercept(found.z, found.coef)]), evidence)

@@ -47,17 +47,14 @@ def descend(problem: ScaledProblem, z: np.ndarray, method: str, tol: float, max_
 
 def _second_order(problem: ScaledProblem, method: str) -> dict[str, Any]:
     """Where a loss is straight its Hessian is singular, so it is damped by the gradient, which fades."""
-    latest: list[Any] = [None, 0.0]
 
     def damping(z: np.ndarray) -> float:
-        if latest[0] is not z and type(problem.loss) is not Squared:
-            latest[:] = z, 1e-3 * min(1.0, np.abs(problem.value_and_gradient(z)[1]).max())
-        return float(latest[1])
+        is_curved = type(problem.loss) is Squared
+        return 0.0 if is_curved else 1e-3 * min(1.0, np.abs(problem.value_and_gradient(z)[1]).max())
 
     if method == "newton":
         return {"hess": lambda z: problem.hessian(z) + damping(z) * np.eye(len(z))}
-    product = problem.hessian_product()
-    return {"hessp": lambda z, v: product(z, v) + damping(z) * v}
+    return {"hessp": lambda z, v: problem.hessian_product(z, v) + damping(z) * v}
 
 
 def by_multipliers(problem: ScaledProblem, z: np.ndarray, tol: float, max_iter: int) -> Descent:

@@ -1,6 +1,7 @@
 """A loss and a penalty over a design, in variables that are free of the data's units."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 
 from regresso.linalg.dataset import Dataset
 from regresso.linear.centred import Centred, OperatorDesign
-from regresso.objectives import Loss, Penalty
+from regresso.linear.robust_fit import weighted_quantile
+from regresso.objectives import Loss, Penalty, Squared
 from regresso.optimize.differences import partials
 
 PENALTY_STEP = 1e-7  # For differencing a penalty's gradient.
@@ -32,13 +34,15 @@ class ScaledProblem:
     spread: float
     size: float
     scale: np.ndarray
+    _latest: dict[str, tuple[np.ndarray, Any]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, design: Centred, loss: Loss, penalty: Penalty) -> "ScaledProblem":
         y, shares = design.data.targets[design.rows, 0].astype(np.float64), design.root**2 / design.weight
         centre = _median(y, shares) if design.centred else 0.0
         y -= centre
-        spread = _median(np.abs(y), shares) or float(shares @ np.abs(y)) or 1.0
+        typical = 0.0 if type(loss) is Squared else _median(np.abs(y), shares)
+        spread = typical or float(shares @ np.abs(y)) or 1.0
         size = spread * float(shares @ np.abs(loss.slope(y))) or spread**2
         bends = design.norms**2 * (size / spread**2 / design.weight) + penalty.stiffness(len(design.norms))
         # A constant column moves only under the penalty, where any scale serves.
@@ -67,8 +71,14 @@ class ScaledProblem:
     def _fitted(self, z: np.ndarray) -> np.ndarray:
         return self.design.forward(self.coefficients(z)) / self.design.root + self.scale[0] * z[0]
 
+    def _once(self, name: str, z: np.ndarray, compute: Callable[[], Any]) -> Any:
+        """A Newton step asks for the same pass over the rows several times."""
+        if name not in self._latest or self._latest[name][0] is not z:
+            self._latest[name] = z, compute()
+        return self._latest[name][1]
+
     def residuals(self, z: np.ndarray) -> np.ndarray:
-        return self.targets - self._fitted(z)
+        return self._once("residuals", z, lambda: self.targets - self._fitted(z))
 
     def _gathered(self, per_row: np.ndarray) -> np.ndarray:
         """The adjoint of `_fitted`, applied to the rows' shares of `per_row`, over `size`."""
@@ -80,6 +90,9 @@ class ScaledProblem:
         return np.append(0.0, self.penalty.gradient(self.coefficients(z))) * self.scale / self.size
 
     def value_and_gradient(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        return self._once("gradient", z, lambda: self._value_and_gradient(z))
+
+    def _value_and_gradient(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         residuals = self.residuals(z)
         value = float(self.shares @ self.loss.value(residuals)) / self.size
         gradient = -self._gathered(self.loss.slope(residuals))
@@ -98,27 +111,18 @@ class ScaledProblem:
         return np.append(v[0], self.penalty.prox(self.coefficients(v), step * self._steps) / self.scale[1:])
 
     def _bends(self, z: np.ndarray) -> np.ndarray:
-        return np.maximum(self.loss.curvature(self.residuals(z)), 0.0)
+        return self._once("bends", z, lambda: np.maximum(self.loss.curvature(self.residuals(z)), 0.0))
 
     def _penalty_product(self, z: np.ndarray, v: np.ndarray) -> np.ndarray:
         step = PENALTY_STEP * max(1.0, np.abs(z).max()) / (np.abs(v).max() or 1.0)
         return (self._penalty_gradient(z + step * v) - self._penalty_gradient(z - step * v)) / (2 * step)
 
-    def hessian_product(self) -> Any:
-        """The function `(z, v) -> H(z) @ v`, which keeps the rows' curvatures while `z` stays."""
-        latest: list[Any] = [None, None]
-
-        def product(z: np.ndarray, v: np.ndarray) -> np.ndarray:
-            if latest[0] is not z:
-                latest[:] = z, self._bends(z)
-            return self._gathered(latest[1] * self._fitted(v)) + self._penalty_product(z, v)
-
-        return product
+    def hessian_product(self, z: np.ndarray, v: np.ndarray) -> np.ndarray:
+        return self._gathered(self._bends(z) * self._fitted(v)) + self._penalty_product(z, v)
 
     def hessian(self, z: np.ndarray) -> np.ndarray:
         if isinstance(self.design.data.design, OperatorDesign):
-            product = self.hessian_product()
-            return np.array([product(z, axis) for axis in np.eye(len(z))])
+            return np.array([self.hessian_product(z, axis) for axis in np.eye(len(z))])
         hessian = self.gram(self._bends(z))
         if self.penalty.separable:
             return hessian + np.diag(self._penalty_product(z, np.ones(len(z))))
@@ -141,4 +145,4 @@ class ScaledProblem:
 def _median(values: np.ndarray, shares: np.ndarray) -> float:
     """Of a few thousand rows, as it only sets a scale."""
     some = slice(None, None, len(values) // 4096 + 1)
-    return float(np.quantile(values[some], 0.5, weights=shares[some], method="inverted_cdf"))
+    return weighted_quantile(values[some], shares[some], 0.5)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.threads import serial_blas
 from regresso.linear.solution import Evidence, Solution
-from regresso.linear.stochastic_steps import Batch, Spread, Stepper, Survey
+from regresso.linear.stochastic_spread import Spread
+from regresso.linear.stochastic_steps import Batch, Stepper, Survey
 from regresso.objectives import Loss, Penalty
 from regresso.optimize.stochastic import mini_batches, run_epoch
 
@@ -24,7 +24,8 @@ SLOWEST = 2.0**-14  # The share of the first rate at which halving has nothing m
 class Settings:
     """`schedule` maps the rows seen to a step per row, on standardised columns; None chooses the step.
 
-    `tol` is a share of the objective. With None, all `max_epochs` are run.
+    `tol` is a share of the objective. With None, all `max_epochs` are run. With `whole_steps`, the first
+    epochs take all rows as one batch, for as long as that gains quickly.
     """
 
     tol: float | None = 1e-4
@@ -35,6 +36,7 @@ class Settings:
     average: bool = True
     shuffle: bool = True
     report: Callable[[int, float], None] | None = None
+    whole_steps: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,9 @@ def _begin(data: Dataset, penalty: Penalty, intercept: bool, start: Solution | N
     return Progress(spread, x, x)
 
 
-def _batches(stepper: Stepper, settings: Settings, rng: np.random.Generator) -> list[np.ndarray]:
+def _batches(
+    stepper: Stepper, settings: Settings, rng: np.random.Generator, seen: int = 0
+) -> list[np.ndarray]:
     data = stepper.data
     rows, n = np.arange(data.n_rows)[data.used_rows()], data.count
     if settings.shuffle and n < RUNS_FROM:
@@ -78,6 +82,8 @@ def _batches(stepper: Stepper, settings: Settings, rng: np.random.Generator) -> 
         whole[:] = whole.take(rng.permutation(len(whole)), axis=0)
     share, least, most = (16, 8, max(1024, 8 * data.n_features)) if stepper.is_whitened else (64, 16, 256)
     size = min(max(n // share, least), most)
+    if stepper.is_whitened:  # Late in a stream steps are short, and many add up to one.
+        size = max(size, int(2 * seen**0.5))
     if data.design.is_sparse:  # A step touches every coefficient, so a batch should hold as many entries.
         size = max(size, min(n // 16, max(1024, int(16 * data.n_features / data.design.cells_per_row))))
     return mini_batches(rows, settings.batch_size or size)
@@ -88,6 +94,68 @@ def _mean_or_last(last: np.ndarray, mean: np.ndarray, stepper: Stepper, settings
     if not settings.average:
         return last
     return mean if stepper.penalty.smooth or not stepper.loss.smooth else np.where(last == 0, 0.0, mean)
+
+
+class _Run:
+    """Epochs from the `best` point so far. One that gains nothing is undone."""
+
+    def __init__(self, stepper: Stepper, x: np.ndarray, settings: Settings, rng: np.random.Generator) -> None:
+        self._stepper, self._settings, self._rng = stepper, settings, rng
+        self.seen, self.damping, self._streak, self._may_hold = 0, 1.0, 0, True
+        self._accept(stepper.survey(x))
+        self._previous, self._whole_bend, self._reaches = x, self.bend, [np.inf] * 2
+        self._is_whole = settings.whole_steps and (stepper.is_whitened or stepper.can_hold_signs)
+
+    def _accept(self, survey: Survey) -> None:
+        stepper = self._stepper
+        self.best, self.bend = (
+            survey,
+            stepper.loss.typical_curvature(survey.residuals[stepper.data.used_rows()]),
+        )
+
+    def epoch(self, anchored: bool) -> float:
+        """Return about how far the objective is then above its least."""
+        if not self._is_whole:
+            self._by_batches(anchored)
+            self._stepper.rescale(self.bend)
+            return self._stepper.within_reach(self.best)
+        self._at_once()
+        self._stepper.rescale(min(self.bend, self._whole_bend) if self._whole_bend > 0 else self.bend)
+        self._stepper.hold_signs(self.best)
+        # The estimate is rough, and another whole step is cheap, so it errs on the high side.
+        self._reaches.append(reach := 4 * self._stepper.within_reach(self.best))
+        self._is_whole = reach < self._reaches[-3] / 2 and self._whole_bend > 0
+        return reach
+
+    def _at_once(self) -> None:
+        stepper, before = self._stepper, self.best
+        trial = stepper.survey(stepper.whole_step(before, self._whole_bend))
+        self._whole_bend, self.seen = stepper.bend_between(before, trial), self.seen + stepper.data.count
+        if trial.objective < before.objective:
+            self._accept(trial)
+
+    def _by_batches(self, anchored: bool) -> None:
+        stepper, settings, best = self._stepper, self._settings, self.best
+
+        def step(x: np.ndarray, batch: Batch) -> np.ndarray:
+            self.seen += len(batch.rows)
+            rate = 0.5 if settings.schedule is None else settings.schedule(self.seen) * len(batch.rows)
+            return stepper.step(x, batch, self.damping * rate, best if anchored else None)
+
+        stepper.rescale(self.bend)
+        held = stepper.hold_signs(best if self._may_hold else None)
+        # Without whitening, momentum between epochs makes up for correlated columns.
+        lead = 0.0 if stepper.is_whitened or held else max(self._streak - 1, 0) / (self._streak + 2)
+        origin, batches = best.x + lead * (best.x - self._previous), _batches(stepper, settings, self._rng)
+        ends = run_epoch(origin, stepper.read(batches), len(batches), step)
+        trial = stepper.survey(_mean_or_last(*ends, stepper, settings))
+        if trial.objective < best.objective:
+            self._accept(trial)
+            self._previous, self._streak = best.x, self._streak + 1
+            self.damping, self._may_hold = min(1.0, self.damping * 1.1), True
+        else:
+            self.damping *= 1.0 if lead else 0.7 if held else 0.5
+            self._streak, self._may_hold = 0, not held
 
 
 def stochastic_fit(
@@ -102,47 +170,24 @@ def stochastic_fit(
 ) -> tuple[Solution, Progress]:
     """Epochs until the objective is near its least, or the loss on `held_out` stops falling.
 
-    The first is plain; later ones are anchored at the best point so far. One that gains nothing is undone.
+    The first is plain; later ones are anchored at the best point so far.
     """
     progress = _begin(data, penalty, intercept, start)
     stepper = Stepper(data, progress.spread, loss, penalty, intercept)
     judge = None if held_out is None else Stepper(held_out, progress.spread, loss, penalty, intercept)
-    used, seen, damping, streak, may_hold = data.used_rows(), 0, 1.0, 0, True
-
-    def step(x: np.ndarray, batch: Batch, anchor: Survey | None) -> np.ndarray:
-        nonlocal seen
-        seen += len(batch.rows)
-        rate = 0.5 if settings.schedule is None else settings.schedule(seen) * len(batch.rows)
-        return stepper.step(x, batch, damping * rate, anchor)
-
     with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
-        best = stepper.survey(progress.x)
-        stepper.rescale(bend := loss.typical_curvature(best.residuals[used]))
-        history, previous, reason = [best.objective], best.x, None
-        least_held_out, chosen, chosen_at = np.inf, best.x, 0
+        run = _Run(stepper, progress.x, settings, rng)
+        history, least_held_out, chosen, chosen_at = [run.best.objective], np.inf, progress.x, 0
         for epoch in range(1, settings.max_epochs + 1):
-            held = stepper.hold_signs(best if may_hold else None)
-            # Without whitening, momentum between epochs makes up for correlated columns.
-            lead = 0.0 if stepper.is_whitened or held else max(streak - 1, 0) / (streak + 2)
-            anchor = None if epoch == 1 and start is None else best
-            origin, batches = best.x + lead * (best.x - previous), _batches(stepper, settings, rng)
-            ends = run_epoch(origin, stepper.read(batches), len(batches), partial(step, anchor=anchor))
-            trial = stepper.survey(_mean_or_last(*ends, stepper, settings))
-            if trial.objective < best.objective:
-                previous, best, streak = best.x, trial, streak + 1
-                stepper.rescale(bend := loss.typical_curvature(best.residuals[used]))
-                damping, may_hold = min(1.0, damping * 1.1), True
-            else:
-                damping, streak, may_hold = damping if lead else damping * (0.7 if held else 0.5), 0, not held
-            history.append(best.objective)
+            reach = run.epoch(anchored=epoch > 1 or start is not None)
+            history.append(run.best.objective)
             if settings.report:
-                settings.report(epoch, best.objective)
-            reach = stepper.within_reach(best)
-            reason = _verdict(history, reach, damping, stepper, settings)
+                settings.report(epoch, history[-1])
+            reason = _verdict(history, reach, run.damping, stepper, settings)
             if judge is None:
-                chosen = best.x
-            elif (score := judge.survey(best.x).loss) < least_held_out:
-                least_held_out, chosen, chosen_at = score, best.x, epoch
+                chosen = run.best.x
+            elif (score := judge.survey(run.best.x).loss) < least_held_out:
+                least_held_out, chosen, chosen_at = score, run.best.x, epoch
             elif epoch - chosen_at >= settings.patience:
                 reason = "the validation loss stopped falling"
             if reason:
@@ -151,7 +196,7 @@ def stochastic_fit(
         "sgd", reason or "it ran all its epochs", gradient_norm=(reach / (history[0] or 1.0)) ** 0.5,
         iterations=epoch, converged=bool(reason) or settings.tol is None,
     )  # fmt: skip
-    progress = Progress(progress.spread, chosen, chosen, seen, bend, data.count)
+    progress = Progress(progress.spread, chosen, chosen, run.seen, run.bend, data.count)
     return progress.solution(evidence), progress
 
 
@@ -195,11 +240,10 @@ def stochastic_update(
     # Rows count by their weight against all those seen, and not only against this chunk's.
     stepper.mean_weight = progress.spread.weight / (progress.rows + data.count)
     with serial_blas():
-        residuals = stepper.survey(x).residuals[data.used_rows()]
         share = 1.0 if not seen else data.count / (data.count + 20)
-        bend = progress.bend ** (1 - share) * loss.typical_curvature(residuals) ** share
+        bend = progress.bend ** (1 - share) * stepper.typical_bend(x) ** share
         stepper.rescale(bend)
-        for batch in stepper.read(_batches(stepper, settings, rng)):
+        for batch in stepper.read(_batches(stepper, settings, rng, seen)):
             seen += len(batch.rows)
             if settings.schedule is None:
                 # A batch of b rows counts for about b / seen of the answer; steps stay longer, to forget.

@@ -7,57 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from regresso.errors import DataError
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.design import Block, Rows
-from regresso.linalg.factor import EPS
 from regresso.linalg.threads import map_pieces
-from regresso.linear.centred import Centred
+from regresso.linear.stochastic_spread import Spread
 from regresso.objectives import L1, ElasticNet, Loss, Penalty
 
-# Up to this many columns their correlations cost less than an epoch, and taking them out saves many.
-MOST_WHITENED = 200
 READ_AHEAD_CELLS = 1_000_000
-
-
-@dataclass(frozen=True)
-class Spread:
-    """The columns' centre, `shift + offset`, and cross products about it: all, or only the diagonal."""
-
-    weight: float
-    shift: np.ndarray
-    offset: np.ndarray
-    cross: np.ndarray
-
-    @classmethod
-    def of(cls, data: Dataset, centred: bool) -> "Spread":
-        if data.n_features > MOST_WHITENED:
-            design = Centred(data, centred)
-            return cls(design.weight, design.shift, design.offset, design.norms**2)
-        moments = data.moments()
-        if not np.isfinite(moments.cross).all():
-            raise DataError("X or y holds values too large to square (past 1e150); rescale them.")
-        moments = moments if centred else moments.about_zero()
-        return cls(moments.weight, moments.shift[:-1], moments.offset[:-1], moments.xx)
-
-    def gap_to(self, other: "Spread") -> np.ndarray:
-        return (other.shift - self.shift) + (other.offset - self.offset)
-
-    def __add__(self, other: "Spread") -> "Spread":
-        gap, share = self.gap_to(other), other.weight / (self.weight + other.weight)
-        between = (np.outer(gap, gap) if self.cross.ndim == 2 else gap * gap) * (self.weight * share)
-        return Spread(
-            self.weight + other.weight,
-            self.shift,
-            self.offset + gap * share,
-            self.cross + other.cross + between,
-        )
-
-    @property
-    def variances(self) -> np.ndarray:
-        """Zero for a column that varies only by rounding."""
-        variances = (self.cross.diagonal() if self.cross.ndim == 2 else self.cross) / self.weight
-        return variances * (variances > 256 * EPS * self.offset**2 + (2 * EPS * self.shift) ** 2)
 
 
 class Batch(NamedTuple):
@@ -76,7 +32,7 @@ class Stepper:
         self.mean_weight = 1.0 if data.weights is None else float(data.weights.sum()) / data.count
         self.is_whitened = spread.cross.ndim == 2 and penalty.smooth
         self._bend = 0.0
-        self._signs: np.ndarray | None = None
+        self._held: np.ndarray | None = None
 
     def rescale(self, bend: float) -> None:
         """Set the metric for a loss whose typical curvature is `bend`."""
@@ -95,21 +51,24 @@ class Stepper:
         np.fill_diagonal(unit, 1 + 1e-10)  # The excess keeps collinear columns invertible.
         self._inverse = np.linalg.inv(unit) * np.outer(roots, roots)
 
+    @property
+    def can_hold_signs(self) -> bool:
+        return (
+            type(self.penalty) in (L1, ElasticNet) and not self.penalty.smooth and self.spread.cross.ndim == 2
+        )
+
     def hold_signs(self, survey: "Survey | None") -> bool:
         """A lasso is smooth in the coefficients that will keep their signs, so those can be whitened."""
-        self._signs = None
-        if (
-            survey
-            and type(self.penalty) in (L1, ElasticNet)
-            and not self.penalty.smooth
-            and self.spread.cross.ndim == 2
-        ):
-            signs = np.sign(survey.x[1:])
-            signs *= signs == np.sign(self._move(survey.x, survey.gradient, 1.0)[0][1:])
-            if signs.any():
-                self._whiten(signs != 0)
-                self._signs = signs
-        return self._signs is not None
+        self._held = None
+        if survey and self.can_hold_signs:
+            held = survey.x[1:] * self._move(survey.x, survey.gradient, 1.0)[0][1:] > 0
+            if held.any():
+                self._hold(held)
+        return self._held is not None
+
+    def _hold(self, held: np.ndarray) -> None:
+        self._whiten(held)
+        self._held = held
 
     def read(self, batches: list[np.ndarray]) -> Iterator[Batch]:
         """Steps are serial, but fetching scattered rows is most of their cost, and threads share that."""
@@ -134,6 +93,8 @@ class Stepper:
         return gradient * self._moves
 
     def _weighted(self, values: np.ndarray, rows: Rows) -> np.ndarray:
+        if self.data.weights is None and self.mean_weight == 1:
+            return values
         return values * ((1.0 if self.data.weights is None else self.data.weights[rows]) / self.mean_weight)
 
     def survey(self, x: np.ndarray) -> "Survey":
@@ -150,7 +111,8 @@ class Stepper:
                     total[1:] += self._gradient(block, self._weighted(self.loss.slope(r), rows))
             return total
 
-        size = None if not data.design.is_sparse else max(data.design.block_rows, data.n_rows // 8)
+        # Long blocks, as each costs many calls that hold the GIL.
+        size = max(4 * data.design.block_rows, data.n_rows // 8 * data.design.is_sparse)
         total = np.sum(data.map_blocks(sums, size), axis=0) / data.count
         return Survey(x, float(total[0]), float(total[0]) + self.penalty.value(x[1:]), total[1:], residuals)
 
@@ -165,9 +127,9 @@ class Stepper:
         else:
             new[1:] = self.penalty.prox(coef - rate * self._steps * pull, rate * self._steps)
             squares = (new[1:] - coef) ** 2 / self._steps
-            if self._signs is not None:
+            if self._held is not None:
                 assert isinstance(self.penalty, ElasticNet)
-                held, pull = self._signs != 0, pull + self.penalty.l1 * np.sign(coef) + self.penalty.l2 * coef
+                held, pull = self._held, pull + self.penalty.l1 * np.sign(coef) + self.penalty.l2 * coef
                 direction = rate * (self._inverse @ pull)
                 new[1:][held], squares[held] = (coef - direction)[held], (rate * direction * pull)[held]
             square = squares.sum()
@@ -176,6 +138,25 @@ class Stepper:
     def within_reach(self, survey: "Survey") -> float:
         """About how far the objective is above its minimum, if the metric is near the Hessian."""
         return self._move(survey.x, survey.gradient, 1.0)[1] / 2
+
+    def whole_step(self, survey: "Survey", bend: float) -> np.ndarray:
+        """One step with all rows as its batch, for a loss of curvature `bend`."""
+        self.rescale(bend)
+        if not self.hold_signs(survey) and self.can_hold_signs:  # No signs are known yet, so find them.
+            self._hold(self._moves[1:])
+        return self._move(survey.x, survey.gradient, 1.0)[0]
+
+    def bend_between(self, one: "Survey", other: "Survey") -> float:
+        """The loss's mean curvature on the way."""
+        move = other.x - one.x
+        square = move[0] ** 2 + move[1:] @ self.spread.cross @ move[1:] / self.spread.weight
+        return float(move @ (other.gradient - one.gradient) / square) if square > 0 else 0.0
+
+    def typical_bend(self, x: np.ndarray) -> float:
+        """The loss's typical curvature, from some of the rows."""
+        rows = np.arange(self.data.n_rows)[self.data.used_rows()][:: self.data.count // 512 + 1]
+        block = self.data.design.block(rows, self._shift)
+        return self.loss.typical_curvature(self.data.targets[rows, 0] - self._fitted(block, x))
 
     def step(self, x: np.ndarray, batch: Batch, rate: float, anchor: "Survey | None") -> np.ndarray:
         """An `anchor` cancels the batch's noise (SVRG; Johnson and Zhang 2013).
