@@ -6,20 +6,27 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from regresso.errors import DataError
+from regresso.estimators.frame_inputs import column_names, numeric_frame, numeric_series
 from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset, check_weights
-from regresso.linalg.design import DenseDesign, as_design
+from regresso.linalg.design import Design, as_design
+from regresso.linalg.device_design import DeviceDesign
+from regresso.linalg.devices import HOST, detached, device_of, to_host
 from regresso.linear.solution import Solution
+
+# Any solver that makes only passes works from the moments if X is tall and no wider than this.
+MOMENT_COLUMNS = 2000
 
 
 def _is_plain(array: Any, dimensions: tuple[int, ...]) -> bool:
     return (
-        type(array) is np.ndarray
+        type(array) in (np.ndarray, np.memmap)
         and array.ndim in dimensions
         and array.dtype.kind in "fiub"
         and array.size > 0
@@ -35,9 +42,33 @@ def _is_dask(array: Any) -> bool:
     return hasattr(type(array), "__dask_graph__") and hasattr(array, "_meta")
 
 
-def _linear(X: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
+def _is_real_on_device(array: Any, dimensions: tuple[int, ...]) -> bool:
+    """Anything else is brought to the host, where it is converted or refused with the usual message."""
+    device = device_of(array)
+    return (
+        device is not HOST
+        and device.has_float64
+        and array.ndim in dimensions
+        and 0 not in array.shape
+        and not device.xp.isdtype(array.dtype, "complex floating")
+    )
+
+
+def _checked(X: Any, y: Any, sample_weight: Any) -> Dataset:
+    data = Dataset(X, y, check_weights(sample_weight, X.shape[0]))
+    if data.count < data.n_rows:  # No pass will read the rows of weight zero.
+        data.require_finite()
+    return data
+
+
+def _linear(X: Any, coef: np.ndarray, intercept: Any) -> Any:
+    if isinstance(X, DeviceDesign):
+        prediction, xp = X.local_matvec(coef) + X.device.put(np.asarray(intercept, dtype=float)), X.device.xp
+        if not math.isfinite(float(xp.sum(prediction))):
+            X.require_finite()
+        return prediction
     with np.errstate(invalid="ignore"):
-        prediction = DenseDesign(X).matvec(coef) if isinstance(X, np.ndarray) else X @ coef
+        prediction = as_design(X).matvec(coef) if isinstance(X, np.ndarray | Design) else X @ coef
         prediction += intercept
         if not math.isfinite(prediction.sum()):
             as_design(X).require_finite()
@@ -49,6 +80,7 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     _accepts_sparse = True
     _multi_output = False
+    _any_storage = False  # Does the solver read any design where it lies, even a wide one on a device?
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -58,17 +90,18 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def _features(self, X: Any, *, reset: bool) -> Any:
         """An ndarray, or a CSR or CSC matrix. With `reset` its width and names are kept, and otherwise checked."""
-        if not reset and "n_features_in_" not in vars(self):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call `fit` first.")
-        # scikit-learn's validation takes longer than a small fit, and a plain array needs none of it.
-        if (
-            _is_plain(X, (2,))
-            and "feature_names_in_" not in vars(self)
-            and (reset or X.shape[1] == self.n_features_in_)
-        ):
-            self.n_features_in_: int = X.shape[1]
-            return X
+        self._require_fitted(reset)
+        # scikit-learn's validation takes longer than a small fit, and plain numbers need none of it.
+        if _is_plain(X := to_host(X), (2,)):
+            self._check_columns(X, None, reset)
+            return np.asarray(X)
+        if (array := numeric_frame(X, whole=True)) is not None:
+            self._check_columns(X, column_names(X), reset)
+            return array
         sparse = ["csr", "csc"] if self._accepts_sparse else False
+        if sparse and issparse(X) and X.format in ("csr", "csc") and _is_plain(X.data, (1,)) and X.ndim == 2:
+            self._check_columns(X, None, reset)
+            return X
         X = validate_data(self, _unmasked(X), reset=reset, accept_sparse=sparse, ensure_all_finite=False)
         return (
             X
@@ -78,10 +111,44 @@ class Regressor(RegressorMixin, BaseEstimator):
             )
         )
 
+    def _require_fitted(self, reset: bool = False) -> None:
+        if not reset and "n_features_in_" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call `fit` first.")
+
+    def _check_columns(self, X: Any, names: list[str] | None, reset: bool) -> None:
+        """Keep or check the width and `names`. Whatever is out of the ordinary is left to scikit-learn."""
+        known, is_frame = vars(self).get("feature_names_in_"), hasattr(type(X), "columns")
+        if reset and names:
+            self.feature_names_in_ = known = np.array(names, dtype=object)
+        same = (
+            known is None and not is_frame if names is None else known is not None and known.tolist() == names
+        )
+        if same and (reset or X.shape[1] == self.n_features_in_):
+            self.n_features_in_: int = X.shape[1]
+        else:
+            outline = X if is_frame else np.broadcast_to(0.0, (1, X.shape[1]))
+            validate_data(self, outline, reset=reset, skip_check_array=True)
+
+    def _in_place(self, X: Any, *, reset: bool) -> Any:
+        """`_features`, but an array on a device or a long frame becomes a design, and is not copied."""
+        if type(X) is not np.ndarray:
+            self._require_fitted(reset)
+            if _is_real_on_device(X, (2,)):
+                self._check_columns(X, None, reset)
+                return DeviceDesign(X, device_of(X))
+            if (numbers := numeric_frame(X, whole=False)) is not None:
+                self._check_columns(X, column_names(X), reset)
+                return numbers
+        return self._features(X, reset=reset)
+
     def _targets(self, y: Any, n_rows: int) -> np.ndarray:
         if y is None:
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        if not _is_plain(y, (1, 2)):
+        if _is_plain(y := to_host(y), (1, 2)):
+            y = np.asarray(y)
+        elif (series := numeric_series(y)) is not None:
+            y = series
+        else:
             y = check_array(
                 _unmasked(y), ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name="y"
             )
@@ -95,23 +162,43 @@ class Regressor(RegressorMixin, BaseEstimator):
         """The training data, and `y` as an array in the shape that it came in."""
         X = self._features(X, reset=True)
         y = self._targets(y, X.shape[0])
-        data = Dataset(X, y, check_weights(sample_weight, X.shape[0]))
-        if data.count < data.n_rows:  # No pass will read the rows of weight zero.
-            data.require_finite()
-        return data, y
+        return _checked(X, y, sample_weight), y
 
-    def _data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Data, Any]:
-        """`_dataset`, for a solver that makes only passes, and so can leave a Dask collection in its parts."""
-        if not _is_dask(X) or y is None:
-            return self._dataset(X, y, sample_weight)
+    def _data(
+        self, X: Any, y: Any, sample_weight: Any, *, reset: bool = True, in_parts: bool = True
+    ) -> tuple[Data, Any]:
+        """`_dataset`, for a solver that makes only passes, and so can leave X on its device or in its parts.
+
+        `y` comes back on that device if the fitted attributes belong there.
+        """
+        if in_parts and _is_dask(X) and y is not None:
+            return self._parted(X, y, sample_weight, reset)
+        shape: Any = getattr(X, "shape", ())
+        tall = len(shape) == 2 and not _is_dask(X) and shape[0] > shape[1] and shape[1] <= MOMENT_COLUMNS
+        X = (self._in_place if tall or self._any_storage else self._features)(X, reset=reset)
+        if not (self._any_storage and isinstance(X, DeviceDesign)):
+            y = self._targets(y, X.shape[0])
+        elif _is_real_on_device(y, (1, 2)) and device_of(y) == X.device and y.shape[0] == X.shape[0]:
+            y = detached(y)
+        else:
+            y = X.device.put(self._targets(y, X.shape[0]))
+        return _checked(X, y, sample_weight), y
+
+    def _parted(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> tuple[Data, Any]:
         from regresso.estimators.dask_inputs import outline, parted_data
 
-        validate_data(self, outline(X), skip_check_array=True)
+        validate_data(self, outline(X), reset=reset, skip_check_array=True)
         data, y = parted_data(X, y, sample_weight)
         if y.ndim == 2 and not self._multi_output:
             column_or_1d(np.empty((1, y.shape[1])), warn=True)
             y = y[:, 0]
         return data, y
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions."""
+        from sklearn.metrics import r2_score
+
+        return r2_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight))
 
     def _feature_names(self) -> list[str]:
         return list(vars(self).get("feature_names_in_", (f"x{i}" for i in range(self.n_features_in_))))
@@ -123,10 +210,14 @@ class LinearRegressor(Regressor):
     coef_: np.ndarray
     intercept_: Any
 
-    def _keep(self, solution: Solution, y: np.ndarray) -> None:
-        """Set `coef_`, `intercept_` and `evidence_` in scikit-learn's shapes."""
-        self.coef_ = solution.coef[:, 0] if solution.coef.shape[1] == 1 else solution.coef.T
-        self.intercept_ = solution.intercept[0] if y.ndim == 1 else solution.intercept
+    def _keep(self, solution: Solution, y: Any, flat: bool = True) -> None:
+        """Set `coef_`, `intercept_` and `evidence_` in scikit-learn's shapes, on the device of `y`.
+
+        Unless `flat`, a y of one column gives a `coef_` of one row.
+        """
+        put, flat = device_of(y).put, y.ndim == 1 or (flat and solution.coef.shape[1] == 1)
+        self.coef_ = put(solution.coef[:, 0] if flat else solution.coef.T)
+        self.intercept_ = put(solution.intercept[0] if y.ndim == 1 else solution.intercept)
         self.evidence_ = evidence = solution.evidence
         if not evidence.converged:
             warnings.warn(
@@ -136,15 +227,17 @@ class LinearRegressor(Regressor):
                 stacklevel=3,
             )
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any) -> Any:
+        """The predictions are on the device of X, and lazy if X is a Dask collection."""
         if "coef_" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call `fit` first.")
         if "n_features_in_" not in vars(self):  # People set `coef_` by hand.
             self.n_features_in_ = np.shape(self.coef_)[-1]
-        coef = np.asarray(self.coef_, dtype=np.float64).T
+        coef, intercept = np.asarray(to_host(self.coef_), dtype=np.float64).T, to_host(self.intercept_)
         if not _is_dask(X):
-            return _linear(self._features(X, reset=False), coef, self.intercept_)
+            prediction = _linear(self._in_place(X, reset=False), coef, intercept)
+            return device_of(X).put(prediction) if isinstance(prediction, np.ndarray) else prediction
         from regresso.estimators.dask_inputs import lazily, outline
 
         validate_data(self, outline(X), reset=False, skip_check_array=True)
-        return lazily(partial(_linear, coef=coef, intercept=self.intercept_), X, coef.shape[1:])
+        return lazily(partial(_linear, coef=coef, intercept=intercept), X, coef.shape[1:])

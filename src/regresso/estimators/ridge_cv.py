@@ -14,6 +14,7 @@ from regresso.estimators.base import LinearRegressor
 from regresso.estimators.least_squares import ridge_per_target
 from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset
+from regresso.linalg.devices import to_host
 from regresso.linalg.moments import Moments
 from regresso.linear.direct import least_squares
 from regresso.linear.ridge_path import RidgePath, ridge_path
@@ -41,7 +42,7 @@ class RidgeCV(LinearRegressor):
     Attributes beyond scikit-learn's: `alphas_`, the grid that was scored, `scores_` and `evidence_`.
     """
 
-    _multi_output = True
+    _multi_output = _any_storage = True
     alpha_: Any
     best_score_: Any
 
@@ -72,14 +73,15 @@ class RidgeCV(LinearRegressor):
         by_gcv = isinstance(self.cv, str) and self.cv == "gcv"
         alphas = self._check_arguments(by_rows, by_gcv)
         needs_rows = self.scoring is not None or self.store_cv_results
-        data, y = (self._dataset if needs_rows else self._data)(X, y, sample_weight)
+        data, y = self._data(X, y, sample_weight, in_parts=not needs_rows)
         path = ridge_path(data, self.fit_intercept)
         if by_gcv:
             scores = self._from_squares(path.generalised_cross_validation, data)
         elif by_rows:
             scores = self._leave_one_out(path)
         else:
-            scores = self._folds(data, list(check_cv(self.cv).split(np.empty((data.n_rows, 0)), y, groups)))
+            splits = check_cv(self.cv).split(np.empty((data.n_rows, 0)), to_host(y), to_host(groups))
+            scores = self._folds(data if self.positive else path.narrowed(), list(splits))
 
         def losses(grid: np.ndarray) -> np.ndarray:
             return np.nan_to_num(-scores(grid), nan=np.inf, posinf=np.inf)
@@ -176,7 +178,7 @@ class RidgeCV(LinearRegressor):
             path, test, spread = paths[fold], splits[fold][1], spreads[fold]
             coef = _positive_path(path, alphas) if self.positive else path.coefficients(alphas)
             if self.scoring is not None:
-                return self._scored(data, test, path.errors(coef, cast(Dataset, data), test))
+                return self._scored(data, test, to_host(path.errors(coef, cast(Dataset, data), test)))
             return self._pooled(1 - path.squares_on(tests[fold], coef) / np.where(spread > 0, spread, 1))
 
         return lambda alphas: np.mean([of_fold(fold, alphas) for fold in range(len(splits))], axis=0)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from regresso.linalg.design import Rows
+from regresso.linalg.devices import to_host
 from regresso.linalg.moments import Moments
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class Data(ABC):
 
         def of_part(part: "Dataset") -> np.ndarray:
             return np.asarray(
-                sum(part.map_blocks(lambda blocks: sum(work(part, rows) for rows in blocks), size))
+                sum(part.map_blocks(lambda blocks: to_host(sum(work(part, rows) for rows in blocks)), size))
             )
 
         return self.reduce(of_part)

@@ -9,9 +9,11 @@ import numpy as np
 
 from regresso.errors import DataError
 from regresso.linalg.data import Data
-from regresso.linalg.design import DenseDesign, Rows, as_design, pilot_shift
+from regresso.linalg.design import DenseDesign, Design, Rows, as_design
+from regresso.linalg.device_design import DeviceDesign
+from regresso.linalg.devices import HOST, Array, to_host
 from regresso.linalg.moments import Moments, total
-from regresso.linalg.threads import parallel_map, pieces, spans
+from regresso.linalg.threads import parallel_map, pieces
 
 Result = TypeVar("Result")
 
@@ -24,7 +26,7 @@ def check_weights(weights: Any, n_rows: int, name: str = "sample_weight") -> np.
     """Float64 weights that are finite, not negative and not all zero."""
     if weights is None:
         return None
-    values = np.asarray(weights, dtype=np.float64)
+    values = np.asarray(to_host(weights), dtype=np.float64)
     if values.ndim == 0:
         values = np.full(n_rows, values)
     if values.shape != (n_rows,):
@@ -45,21 +47,48 @@ def check_weights(weights: Any, n_rows: int, name: str = "sample_weight") -> np.
 class Dataset(Data):
     """Rows in one place. Those of weight zero are never read, so they act as if deleted whatever they hold.
 
-    `start` is the position of its first row, if it is a part of something longer.
+    `start` is the position of its first row, if it is a part of something longer. If the design is on a
+    device, `y` may be there too; the weights choose the rows, so they are always a NumPy array.
     """
 
-    def __init__(self, X: Any, y: np.ndarray, weights: np.ndarray | None = None, start: int = 0) -> None:
+    def __init__(self, X: Any, y: Array, weights: np.ndarray | None = None, start: int = 0) -> None:
         self.design, self.start = as_design(X), start
-        self.targets = y[:, None] if y.ndim == 1 else y
+        self._y = y[:, None] if y.ndim == 1 else y
         self.weights = weights
         self.n_rows, self.n_features = self.design.shape
-        self.n_targets = self.targets.shape[1]
+        self.n_targets = self._y.shape[1]
         self.count = self.n_rows if weights is None else int(np.count_nonzero(weights))
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        return to_host(self._y)
+
+    @cached_property
+    def target_design(self) -> Design:
+        """The targets, on the same device as the features."""
+        if (device := self.design.device) is HOST:
+            return DenseDesign(self.targets)
+        return DeviceDesign(device.put(self._y) if isinstance(self._y, np.ndarray) else self._y, device)
+
+    def local_targets(self, rows: Rows, shift: np.ndarray | None = None) -> Array:
+        """`y[rows]` in float64, less the targets' part of `shift`."""
+        targets = self.target_design.local_block(rows)
+        return targets if shift is None else targets - self.design.device.put(shift[self.n_features :])
+
+    @cached_property
+    def _local_weights(self) -> Array:
+        return self.design.device.put(self.weights)
+
+    def local_weights(self, rows: Rows) -> Array:
+        return None if self.weights is None else self.design.device.take(self._local_weights, rows)
+
+    def local_roots(self, rows: Rows) -> Array:
+        return None if self.weights is None else self.design.device.xp.sqrt(self.local_weights(rows))
 
     def restricted(self, rows: np.ndarray) -> "Dataset":
         times = np.bincount(rows, minlength=self.n_rows).astype(np.float64)
         weights = times if self.weights is None else times * self.weights
-        return Dataset(self.design, self.targets, check_weights(weights, self.n_rows, "a training fold"))
+        return Dataset(self.design, self._y, check_weights(weights, self.n_rows, "a training fold"))
 
     def with_targets(self, chosen: np.ndarray) -> "Dataset":
         return (
@@ -74,7 +103,7 @@ class Dataset(Data):
 
     def require_finite(self) -> None:
         self.design.require_finite("X", self.start)
-        DenseDesign(self.targets).require_finite("y", self.start)
+        self.target_design.require_finite("y", self.start)
 
     def _blocks(self, span: slice, size: int, chosen: np.ndarray | None = None) -> Iterator[Rows]:
         """The rows of `span` that count, and are `chosen`, in blocks; slices where they are adjacent."""
@@ -94,12 +123,18 @@ class Dataset(Data):
         size = min(self.design.block_rows, max(1024, 2**20 // (self.n_targets + 1)))
         return max(64, size - size % 64)
 
-    def _spans(self) -> list[slice]:
-        return spans(self.n_rows, self.design.cells_per_row + self.n_targets)
+    def _spans(self, order: int = 0) -> list[slice]:
+        return self.design.spans(self.n_rows, self.design.cells_per_row + self.n_targets, order)
 
-    def map_blocks(self, work: Callable[[Iterator[Rows]], Result], size: int | None = None) -> list[Result]:
-        """Give each thread's `work` its share of the blocks, and return one result per thread."""
-        return parallel_map(lambda span: work(self._blocks(span, size or self._block_rows())), self._spans())
+    def map_blocks(
+        self, work: Callable[[Iterator[Rows]], Result], size: int | None = None, order: int = 0
+    ) -> list[Result]:
+        """Give each thread's `work` its share of the blocks, and return one result per thread.
+
+        `size` suits a processor's cache, so a device takes more. `order` is that of the matrices that `work` holds.
+        """
+        rows = max(size or 0, self._block_rows()) if size is None or self.design.device is not HOST else size
+        return parallel_map(lambda span: work(self._blocks(span, rows)), self._spans(order))
 
     def reduce(
         self, work: Callable[["Dataset"], Result], merge: Callable[[Result, Result], Result] = operator.add
@@ -116,9 +151,7 @@ class Dataset(Data):
             ]
             rows = np.array(firsts)[self.weights[firsts] > 0]
         with np.errstate(invalid="ignore", over="ignore"):
-            return np.concatenate(
-                [self.design.pilot(rows), pilot_shift(self.targets[rows].astype(np.float64))]
-            )
+            return np.concatenate([self.design.pilot(rows), self.target_design.pilot(rows)])
 
     def moments(self) -> Moments:
         return self.fold_moments(None, 1)[0]
@@ -152,7 +185,7 @@ class Dataset(Data):
             choices = [None] if labels is None else (labels[span] == fold for fold in range(n_folds))
             return [self._reduce(self._blocks(span, size, chosen), shift) for chosen in choices]
 
-        by_span = parallel_map(of_span, self._spans())
+        by_span = parallel_map(of_span, self._spans(len(shift)))
         with np.errstate(invalid="ignore", over="ignore"):
             return [total(list(parts)) for parts in zip(*by_span)]
 
@@ -160,32 +193,40 @@ class Dataset(Data):
         """The features' part of `shift`, or None if it is all zero and blocks need no copy."""
         return shift[: self.n_features] if shift[: self.n_features].any() else None
 
-    def side(self, rows: Rows, shift: np.ndarray, scale: np.ndarray | None) -> np.ndarray:
-        """The rows `[y - shift, 1].T`, each column times its `scale`."""
-        targets = self.targets[rows]
-        side = np.empty((self.n_targets + 1, len(targets)))
-        np.subtract(targets.T, shift[self.n_features :, None], out=side[:-1])
-        side[-1] = 1.0
+    def side(self, rows: Rows, shift: np.ndarray, scale: Array) -> Array:
+        """The rows `[y - shift, 1].T`, each column times its `scale`, on the design's device."""
+        device, targets = self.design.device, self.target_design.local_block(rows)
+        side = device.stack([targets.T, device.ones(1, targets.shape[0])])
+        if shift[self.n_features :].any():
+            side -= device.put(np.append(shift[self.n_features :], 0.0)[:, None])
         if scale is not None:
             side *= scale
         return side
 
     def _reduce(self, blocks: Iterator[Rows], shift: np.ndarray) -> Moments:
-        p, x_shift = self.n_features, self.x_shift(shift)
-        sums = np.zeros((len(shift) + 1, len(shift) + 1))
+        p, x_shift, width = self.n_features, self.x_shift(shift), len(shift)
+        sums: list[Array] = []
         count = 0
         with np.errstate(invalid="ignore", over="ignore"):
             for rows in blocks:
-                scale = self.root_weights(rows)
+                scale = self.local_roots(rows)
                 side = self.side(rows, shift, scale)
-                square, mixed = self.design.cross_products(rows, x_shift, scale, side)
-                sums[:p, :p] += square
-                sums[p:, :p] += mixed
-                sums[p:-1, p:-1] += np.dot(side[0], side[0]) if len(side) == 2 else side[:-1] @ side[:-1].T
-                sums[-1, p:] += side @ side[-1]
-                count += side.shape[1]
-            sums[:p, p:] = sums[p:, :p].T
-            weight = float(sums[-1, -1])
-            offset = sums[-1, :-1] / (weight or 1.0)
+                found = [
+                    *self.design.cross_products(rows, x_shift, scale, side),
+                    self.design.device.product(side, side.T),
+                ]
+                for position in range(len(sums)):
+                    found[position] += sums[position]
+                sums, count = found, count + side.shape[1]
+            if not count:
+                return Moments(0, 0.0, shift, np.zeros(width), np.zeros((width, width)), p)
+            square, mixed, corner = map(to_host, sums)
+            border = np.concatenate([mixed, corner], axis=1)
+            weight = float(border[-1, -1])
+            offset = border[-1, :-1] / weight
             spread = offset * weight**0.5
-            return Moments(count, weight, shift, offset, sums[:-1, :-1] - spread[:, None] * spread, p)
+            cross = spread[:, None] * -spread
+            cross[:p, :p] += square
+            cross[p:] += border[:-1, :-1]
+            cross[:p, p:] = cross[p:, :p].T
+            return Moments(count, weight, shift, offset, cross, p)

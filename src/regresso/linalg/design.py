@@ -1,29 +1,41 @@
 """A design is a matrix that hands out blocks of its rows, whatever its storage."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import cached_property, reduce
+from typing import Any, TypeVar
 
 import numpy as np
 
 from regresso.errors import DataError
-from regresso.linalg.threads import map_pieces, pieces
+from regresso.linalg.devices import HOST, Array, Device
+from regresso.linalg.mapped import large_mapping, release_pages
+from regresso.linalg.threads import map_pieces, parallel_map, pieces, spans
 
+Result = TypeVar("Result")
 Rows = slice | np.ndarray
 Block = Any  # A float64 ndarray or a SciPy CSR array: both have `@` and `.T`.
 
 BLOCK_CELLS = 65_536  # Half a megabyte, which stays in cache between the steps of a pass.
 # Above this share of non-zeros, BLAS on a dense block beats a sparse product.
 DENSE_FILL = 0.06
+# A pass by columns takes this many cells at a time, and then lets go of them if they are mapped from a file.
+PANEL_CELLS = 2**25
+# Longer rows are converted only in part.
+WIDE_COLUMNS = 2048
+# Whole numbers up to this one are exact in float32.
+FLOAT32_WHOLE = 2**24
 
 
 def densify(block: Block) -> np.ndarray:
-    return block if isinstance(block, np.ndarray) else block.toarray()
+    return block.toarray() if hasattr(block, "toarray") else block
 
 
 class Design(ABC):
     """`shape[0]` rows by `shape[1]` columns. No method changes or copies the whole input."""
 
     shape: tuple[int, int]
+    device: Device = HOST
     is_native = False  # Can BLAS read it where it lies?
     shiftable: np.ndarray | bool = True  # The columns that `cross_products` may be asked to shift.
 
@@ -40,6 +52,11 @@ class Design(ABC):
         return False
 
     @property
+    def mapping(self) -> Any:
+        """The large file that it is mapped from, if any."""
+        return None
+
+    @property
     def block_rows(self) -> int:
         """Enough rows to amortise a p x p product, and otherwise what the cache holds."""
         width = max(self.shape[1], 1)
@@ -53,18 +70,62 @@ class Design(ABC):
         """`X[rows, columns]` in float64, for work in the dual."""
         return self.block(rows)[:, columns]
 
+    def local_block(self, rows: Rows, shift: np.ndarray | None = None, scale: Array = None) -> Block:
+        """`block` on the design's device, where `scale` lies too."""
+        return self.block(rows, shift, scale)
+
+    def local_columns(self, rows: Rows, columns: slice, shift: np.ndarray | None = None) -> Block:
+        """`X[rows, columns] - shift` in float64, on the design's device."""
+        block = self.column_block(rows, columns)
+        return (shifted if isinstance(block, np.ndarray) else shifted_sparse)(block, shift, None)
+
+    def block_columns(self, n_rows: int) -> int:
+        """How many columns to convert at once for a product with a vector."""
+        return self.shape[1] if self.is_sparse else max(256, 4 * BLOCK_CELLS // n_rows)
+
+    def spans(self, length: int, cells_per_item: float, order: int = 0) -> list[slice]:
+        """Each thread's share of a pass."""
+        return spans(length, cells_per_item, order, not self.is_sparse)
+
+    def map_columns(
+        self, work: Callable[[Iterator[slice]], Result], size: int | None = None, order: int = 0
+    ) -> list[Result]:
+        """Give each thread's `work` its share of the columns, `size` or a panel at a time."""
+        n_rows, width = self.shape
+        most = max(size or 1, width if self.is_sparse else max(256, PANEL_CELLS // n_rows))
+
+        def blocks(span: slice) -> Iterator[slice]:
+            for panel in pieces(span, most):
+                yield from pieces(panel, size or most)
+                release_pages(self.mapping)
+
+        shares = self.spans(width, n_rows * self.cells_per_row / max(width, 1), order)
+        return parallel_map(lambda span: work(blocks(span)), shares)
+
     def cross_products(
-        self, rows: Rows, shift: np.ndarray | None, scale: np.ndarray | None, side: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """`B.T @ B` and `side @ B`, for `B = block(rows, shift, scale)`."""
-        block = self.block(rows, shift, scale)
-        if len(side) <= 2 and isinstance(block, np.ndarray):  # A matrix product would first repack the block.
-            return block.T @ block, np.array([np.dot(row, block) for row in side])
-        return densify(block.T @ block), side @ block
+        self, rows: Rows, shift: np.ndarray | None, scale: Array, side: Array
+    ) -> tuple[Array, Array]:
+        """`B.T @ B` and `side @ B`, for `B = local_block(rows, shift, scale)`."""
+        block = self.local_block(rows, shift, scale)
+        return densify(block.T @ block), self.device.product(side, block)
+
+    def row_products(self, rows: Rows, columns: slice, shift: np.ndarray | None) -> Iterator[Array]:
+        """Matrices that add up to `B @ B.T`, for `B = local_columns(rows, columns, shift)`."""
+        n_rows = self.shape[0]
+        size = max(self.block_columns(n_rows), min(8 * n_rows, 4096))
+        for at in pieces(columns, size):
+            own = None if shift is None else shift[at.start - columns.start : at.stop - columns.start]
+            block = self.local_columns(rows, at, own)
+            yield densify(block @ block.T)
 
     def pilot(self, rows: Rows) -> np.ndarray:
         """A shift near each column's mean, judged from a few rows."""
-        return pilot_shift(densify(self.block(rows)))
+        if self.shape[1] <= WIDE_COLUMNS:
+            return pilot_shift(densify(self.block(rows)))
+        parts = self.map_columns(
+            lambda blocks: [pilot_shift(densify(self.column_block(rows, at))) for at in blocks], WIDE_COLUMNS
+        )
+        return np.concatenate([shift for part in parts for shift in part])
 
     def matvec(self, coef: np.ndarray) -> np.ndarray:
         """`X @ coef`."""
@@ -83,16 +144,24 @@ class Design(ABC):
         )
         return np.sum(parts, axis=0)
 
+    def _scan(self) -> Iterator[slice]:
+        """All rows, in blocks that are small even if a row is very long."""
+        size = min(self.block_rows, max(1, int(16 * BLOCK_CELLS / max(self.cells_per_row, 1))))
+        for rows in pieces(slice(0, self.shape[0]), size):
+            yield rows
+            release_pages(self.mapping)
+
     def largest(self, columns: np.ndarray) -> np.ndarray:
         """The largest magnitude in each of `columns`."""
-        blocks = pieces(slice(0, self.shape[0]), self.block_rows)
-        return np.max(
-            [densify(abs(self.block(rows)[:, columns]).max(axis=0)).ravel() for rows in blocks], axis=0
-        )
+        sizes = (densify(abs(self.block(rows)[:, columns]).max(axis=0)).ravel() for rows in self._scan())
+        return reduce(np.maximum, sizes)
+
+    def _may_hold_non_finite(self) -> bool:
+        return True
 
     def require_finite(self, name: str = "X", start: int = 0) -> None:
         """Name the first NaN or infinity. Passes notice one for free, and call this for the message."""
-        for rows in pieces(slice(0, self.shape[0]), self.block_rows):
+        for rows in self._scan() if self._may_hold_non_finite() else ():
             block = self.block(rows)
             if np.isfinite(block if isinstance(block, np.ndarray) else block.data).all():
                 continue
@@ -125,6 +194,10 @@ class DenseDesign(Design):
         self.shape = (array.shape[0], array.shape[1])
         self.is_native = array.dtype == np.float64 and array.flags.forc
 
+    @property
+    def mapping(self) -> Any:
+        return large_mapping(self.array)
+
     def block(
         self, rows: Rows, shift: np.ndarray | None = None, scale: np.ndarray | None = None
     ) -> np.ndarray:
@@ -142,8 +215,33 @@ class DenseDesign(Design):
     def column_block(self, rows: Rows, columns: slice) -> np.ndarray:
         return self.array[:, columns][rows].astype(np.float64, copy=False)
 
+    def local_columns(self, rows: Rows, columns: slice, shift: np.ndarray | None = None) -> np.ndarray:
+        return shifted(self.array[:, columns][rows], shift, None)
+
+    def row_products(self, rows: Rows, columns: slice, shift: np.ndarray | None) -> Iterator[np.ndarray]:
+        """Small integers multiply twice as fast in float32, and exactly while no sum can pass 2**24."""
+        if self.array.dtype.kind != "f" and self.array.itemsize <= 2:
+            block = self.array[:, columns][rows].astype(np.float32)
+            if shift is not None:  # A pilot shift is one of the column's own values.
+                block -= shift.astype(np.float32)
+            if (size := int(FLOAT32_WHOLE / max(float(block.max()), -float(block.min()), 1) ** 2)) >= 512:
+                return (block[:, at] @ block[:, at].T for at in pieces(slice(0, block.shape[1]), size))
+        return super().row_products(rows, columns, shift)
+
+    def _may_hold_non_finite(self) -> bool:
+        return self.array.dtype.kind not in "iub"
+
     def matvec(self, coef: np.ndarray) -> np.ndarray:
-        return self.array @ coef if self.is_native else super().matvec(coef)
+        n_rows, width = self.shape
+        if width <= max(n_rows, WIDE_COLUMNS):
+            return self.array @ coef if self.is_native else super().matvec(coef)
+        if self.is_native and self.mapping is None:
+            return self.array @ coef
+        parts = self.map_columns(
+            lambda blocks: sum(self.column_block(slice(None), at) @ coef[at] for at in blocks),
+            self.block_columns(n_rows),
+        )
+        return np.sum(parts, axis=0)
 
     def rmatvec(self, values: np.ndarray) -> np.ndarray:
         return self.array.T @ values if self.is_native else super().rmatvec(values)
@@ -171,11 +269,22 @@ class SparseDesign(Design):
     """A SciPy sparse matrix. A pilot shifts only mostly full columns, so shifted blocks stay sparse."""
 
     def __init__(self, matrix: Any) -> None:
+        self._given, self.shape = matrix, matrix.shape
+        self._fill = matrix.nnz / max(self.shape[0] * self.shape[1], 1)
+
+    @cached_property
+    def matrix(self) -> Any:
+        """As a CSR array. Work by columns never asks for it."""
         from scipy import sparse
 
-        self.matrix = sparse.csr_array(matrix)
-        self.shape = self.matrix.shape
-        self._fill = self.matrix.nnz / max(self.shape[0] * self.shape[1], 1)
+        return sparse.csr_array(self._given)
+
+    @property
+    def _stored(self) -> Any:
+        """As CSR or CSC, whichever is at hand."""
+        from scipy import sparse
+
+        return sparse.csc_array(self._given) if self._given.format == "csc" else self.matrix
 
     @property
     def is_sparse(self) -> bool:
@@ -201,14 +310,20 @@ class SparseDesign(Design):
         )
 
     def column_block(self, rows: Rows, columns: slice) -> Block:
-        block = self.matrix[:, columns][rows].astype(np.float64, copy=False)
+        block = self._stored[:, columns][rows].astype(np.float64, copy=False)
         return block if self.is_sparse else block.toarray()
 
+    def pilot(self, rows: Rows) -> np.ndarray:
+        sample = (self.matrix if self.shape[0] > self.shape[1] else self._stored)[rows].tocsc()
+        shift, full = np.zeros(self.shape[1]), np.flatnonzero(2 * np.diff(sample.indptr) >= sample.shape[0])
+        shift[full] = pilot_shift(sample[:, full].toarray().astype(np.float64))
+        return shift
+
     def matvec(self, coef: np.ndarray) -> np.ndarray:
-        return self.matrix @ coef
+        return self._stored @ coef
 
     def rmatvec(self, values: np.ndarray) -> np.ndarray:
-        return self.matrix.T @ values
+        return self._stored.T @ values
 
 
 def shifted_sparse(block: Any, shift: np.ndarray | None, scale: np.ndarray | None) -> Any:

@@ -1,8 +1,11 @@
 """Arithmetic beyond float64, on pairs `(high, low)` of arrays whose sum is the value."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+from regresso.linalg.devices import Array, Device, to_host
 
 Pair = tuple[Any, Any]
 
@@ -37,6 +40,21 @@ def multiply(a: Pair, b: Pair) -> Pair:
     return two_sum(high, low + (a[0] * b[1] + a[1] * b[0]))
 
 
+def scale(a: Pair, factors: Any) -> Pair:
+    high, low = two_product(a[0], factors)
+    return high, low + a[1] * factors
+
+
+def dot(a: Pair, b: Pair) -> Pair:
+    """The sum of `a * b` along the first axis."""
+    high, low = multiply(a, b)
+    while half := len(high) // 2:
+        rest = len(high) - half
+        high[:half], low[:half] = add((high[:half], low[:half]), (high[rest:], low[rest:]))
+        high, low = high[:rest], low[:rest]
+    return high[0], low[0]
+
+
 def power_of_two_above(values: np.ndarray) -> np.ndarray:
     return np.ldexp(1.0, np.frexp(values)[1])
 
@@ -46,30 +64,35 @@ def slice_bits(length: int) -> int:
     return (52 - length.bit_length()) // 2
 
 
-def cut(slices: np.ndarray, bits: int) -> None:
-    """Split `slices[2]` exactly into whole numbers, `bits` binary places and the rest, in place."""
-    whole, places, rest = slices
-    np.rint(rest, out=whole)
-    rest -= whole
+def cut(values: Array, bits: int, device: Device) -> list[Array]:
+    """Split `values`, which is used up, exactly into whole numbers, `bits` binary places and the rest."""
+    whole = device.xp.round(values)
+    values -= whole
     rounder = 1.5 * 2.0 ** (52 - bits)
-    np.add(rest, rounder, out=places)
+    places = values + rounder
     places -= rounder
-    rest -= places
+    values -= places
+    return [whole, places, values]
 
 
-def sliced_product(left: Pair, slices: np.ndarray, bits: int) -> Pair:
-    """`left @ slices.sum(0)` to about `53 + 2 * bits` bits, where `slices` comes from `cut`.
+def split(pair: Pair, bits: int, device: Device) -> tuple[list[Array], Array]:
+    """The `cut` of a matrix over `grid`, a power of two for each row that leaves `bits` whole digits."""
+    largest = to_host(device.xp.max(abs(pair[0]), axis=1, keepdims=True))
+    grid = device.put(power_of_two_above(largest * 2.0**-bits))
+    slices = cut(pair[0] / grid, bits, device)
+    slices[2] += pair[1] / grid
+    return slices, grid
+
+
+def sliced_product(left: Pair, right: Sequence[Array], bits: int, device: Device) -> Pair:
+    """`left @ sum(right)` to about `53 + 2 * bits` bits, where `right` comes from `cut`.
 
     The leading slices multiply without rounding, so BLAS does the work (Ozaki et al. 2012).
     """
-    high, low = left
-    grid = power_of_two_above(np.abs(high).max(axis=1, keepdims=True) * 2.0**-bits)
-    own = np.empty((3, *high.shape))
-    np.divide(high, grid, out=own[2])
-    cut(own, bits)
-    own[2] += low / grid
-    products = (own.reshape(-1, high.shape[1]) @ slices).reshape(3, 3, len(high), -1)
-    leading, error = two_sum(products[0, 0], products[0, 1] + products[1, 0])
-    error += products[0, 2] + products[1, 1] + products[1, 2] + products[2].sum(axis=0)
+    (whole, places, rest), grid = split(left, bits, device)
+    k, own = whole.shape[0], device.xp.concat([rest, places, whole, places + rest])
+    by_whole, by_places = own[: 3 * k, :] @ right[0], own[2 * k :, :] @ right[1]
+    leading, error = two_sum(by_whole[2 * k :, :], by_whole[k : 2 * k, :] + by_places[:k, :])
+    error += by_whole[:k, :] + by_places[k:, :] + (left[0] / grid) @ right[2]
     leading, error = two_sum(leading, error)
     return leading * grid, error * grid

@@ -11,9 +11,11 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
+from regresso.errors import DataError
 from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.design import Rows, densify
+from regresso.linalg.devices import HOST, Array, to_host
 from regresso.linalg.minimum_norm import MinimumNorm
 from regresso.linalg.moments import Moments
 from regresso.linalg.threads import blas_for_order
@@ -23,6 +25,8 @@ EPS = float(np.finfo(np.float64).eps)
 CHOLESKY_CONDITION = 1e11
 # Squares of values outside 1e-140..1e140 lose digits to underflow or overflow.
 SMALLEST = 1e-140
+# The factor of a wide X is as large as X. If that is mapped from a file, it may have this many cells: 2 GB.
+MAPPED_COPY = 2**28
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ def solve_upper(R: np.ndarray, right: np.ndarray, transposed: bool = False) -> n
 
 def triangle(matrix: np.ndarray) -> np.ndarray:
     """`R` of the QR factorisation."""
-    return np.asarray(np.linalg.qr(matrix, mode="r"))
+    return HOST.triangle(matrix)
 
 
 def invert_upper(R: np.ndarray) -> np.ndarray:
@@ -119,22 +123,40 @@ def factorise(data: Data, centred: bool, moments: Moments | None = None) -> Fact
         moments = moments or data.moments()
         if factor := factorise_moments(data, moments, centred):
             return factor
-    return _factorise_rows(data, centred, data.pilot if moments is None else moments.shift)
+    elif (
+        isinstance(data, Dataset)
+        and data.design.mapping is not None
+        and data.count * data.n_features > MAPPED_COPY
+    ):
+        raise DataError(
+            "This fit needs a float64 copy of the memory-mapped X, as it has `positive=True` or columns on very "
+            "different scales. Rescale the columns, or load X with `numpy.array(X)` if memory allows."
+        )
+    shift = data.pilot if moments is None else moments.shift
+    shift, lead = shift if centred else np.zeros_like(shift), int(centred)
+    upper = triangle_of(data, centred, shift)
+    offset = upper[0, 1:] / upper[0, 0] if centred else np.zeros_like(shift)
+    return factorise_triangle(upper[lead:, lead:], data.n_features, centred, data.weight, shift, offset)
 
 
-def factorise_moments(data: Data, moments: Moments, centred: bool, ridge: float = 0.0) -> Factor | None:
-    """The factor of `Xc.T @ Xc + ridge * I`, or None if the moments have lost what decides it."""
-    if not _in_range(data, moments):
+def factorise_moments(
+    data: Data | None, moments: Moments, centred: bool, ridge: float = 0.0
+) -> Factor | None:
+    """The factor of `Xc.T @ Xc + ridge * I`, or None if the moments have lost what decides it.
+
+    Without `data`, no dependence among the columns can be confirmed.
+    """
+    if not in_range(data, moments):
         return None
     moments = moments if centred else moments.about_zero()
-    p = data.n_features
+    p = moments.n_features
     norms = np.sqrt(np.maximum(moments.cross.diagonal(), 0))
     rounding = _rounding(norms[:p], moments.mean[:p], moments.weight)
     varying = (norms[:p] > rounding).nonzero()[0]
     gram = moments.xx if len(varying) == p else moments.xx[np.ix_(varying, varying)]
     R, condition = scaled_cholesky(gram + np.diag(np.full(len(gram), ridge)) if ridge else gram)
     basis, dependent = varying, varying[:0]
-    if condition > CHOLESKY_CONDITION and not ridge:
+    if condition > CHOLESKY_CONDITION and not ridge and data is not None:
         _, order, rank, _ = lapack.dpstrf(gram / np.outer(norms[varying], norms[varying]), tol=1e-10)
         basis, dependent = np.sort(varying[order[:rank] - 1]), np.sort(varying[order[rank:] - 1])
         R, condition = scaled_cholesky(moments.xx[np.ix_(basis, basis)])
@@ -146,21 +168,22 @@ def factorise_moments(data: Data, moments: Moments, centred: bool, ridge: float 
         "cholesky", centred, moments.weight, moments.shift, moments.offset, norms, basis, R,
         solve_upper(R, moments.xy[basis], transposed=True), condition**0.5, dependent, np.empty((len(basis), 0)),
     )  # fmt: skip
-    return _confirm_dependence(data, moments, factor, rounding) if len(dependent) else factor
+    return _confirm_dependence(data, moments, factor, rounding) if data and len(dependent) else factor
 
 
-def _in_range(data: Data, moments: Moments) -> bool:
+def in_range(data: Data | None, moments: Moments) -> bool:
+    """Have no squares overflowed or, as far as `data` shows, underflowed?"""
     squares = moments.cross.diagonal()
     if not squares.max() + moments.weight * min(np.abs(moments.shift).max(), 1e150) ** 2 < SMALLEST**-2:
         return False
-    if squares.min() > SMALLEST**2:
+    if data is None or squares.min() > SMALLEST**2:
         return True
     faint = (squares <= SMALLEST**2) & (np.abs(moments.shift) < SMALLEST / EPS)
-    columns, targets = faint[: data.n_features].nonzero()[0], faint[data.n_features :]
+    columns, targets = (part.nonzero()[0] for part in np.split(faint, [data.n_features]))
 
     def largest(part: Dataset) -> np.ndarray:
-        own = np.abs(part.targets[:, targets]).max(axis=0)
-        return np.append(own, part.design.largest(columns)) if columns.size else own
+        pairs = (part.design, columns), (part.target_design, targets)
+        return np.concatenate([design.largest(chosen) for design, chosen in pairs if len(chosen)])
 
     sizes = data.reduce(largest, lambda a, b: np.maximum(a, b)) if faint.any() else np.empty(0)
     return not ((sizes > 0) & (sizes < SMALLEST / EPS)).any()
@@ -173,13 +196,13 @@ def _confirm_dependence(data: Data, moments: Moments, factor: Factor, rounding: 
     null[dependent, np.arange(len(dependent))] = 1.0
     shift, offset = moments.shift, moments.offset[:p]
 
-    def products(part: Dataset, rows: Rows) -> np.ndarray:
-        scale = part.root_weights(rows)
-        block = part.design.block(rows, part.x_shift(shift), scale)
-        ones = np.ones(block.shape[0]) if scale is None else scale
-        left_over = block @ null - np.outer(ones, offset @ null)
-        overlap = block.T @ left_over - np.outer(offset, ones @ left_over)
-        return np.vstack([overlap, np.einsum("ij,ij->j", left_over, left_over)])
+    def products(part: Dataset, rows: Rows) -> Array:
+        device, scale = part.design.device, part.local_roots(rows)
+        block = part.design.local_block(rows, part.x_shift(shift), scale)
+        ones = device.ones(block.shape[0], 1) if scale is None else scale[:, None]
+        left_over = block @ device.put(null) - ones * device.put(offset @ null)
+        overlap = block.T @ left_over - device.put(offset[:, None]) * (ones.T @ left_over)
+        return device.stack([overlap, device.dots(left_over, left_over, 0)[None, :]])
 
     overlap = moments.xx[:, dependent]
     for _ in range(2):
@@ -210,32 +233,36 @@ def _stacked(*triangles: np.ndarray) -> np.ndarray:
     return triangles[0] if len(triangles) == 1 else triangle(np.vstack(triangles))
 
 
-def _triangle_of(part: Dataset, centred: bool, shift: np.ndarray) -> np.ndarray:
-    """Fold blocks of `[1, X, y]` into one triangle by Householder QR."""
-    x_shift, lead = part.x_shift(shift), int(centred)
+def triangle_of(data: Data, centred: bool, shift: np.ndarray) -> np.ndarray:
+    """Fold blocks of `[1, X - shift, y - shift]` into one triangle by Householder QR; `centred` adds the 1."""
+    width = int(centred) + len(shift)
 
-    def fold(blocks: Iterator[Rows]) -> np.ndarray:
-        upper: np.ndarray = np.empty((0, lead + len(shift)))
-        for rows in blocks:
-            scale = part.root_weights(rows)
-            with np.errstate(invalid="ignore"):
-                side, block = part.side(rows, shift, scale), densify(part.design.block(rows, x_shift, scale))
-            upper = triangle(np.block([[upper], [side[-1:].T[:, :lead], block, side[:-1].T]]))
-        return upper
+    def of_part(part: Dataset) -> np.ndarray:
+        device, x_shift = part.design.device, part.x_shift(shift)
 
-    return _stacked(*part.map_blocks(fold, max(4 * len(shift), 32_768 // len(shift))))
+        def fold(blocks: Iterator[Rows]) -> np.ndarray:
+            upper = device.ones(0, width)
+            for rows in blocks:
+                scale = part.local_roots(rows)
+                with np.errstate(invalid="ignore"):
+                    side = part.side(rows, shift, scale)
+                    block = densify(part.design.local_block(rows, x_shift, scale))
+                columns = device.stack([side[-1:, :], block.T, side[:-1, :]])[-width:, :]
+                upper = device.triangle(device.xp.concat([upper.T, columns], axis=1).T)
+            return to_host(upper)
 
+        return _stacked(*part.map_blocks(fold, max(4 * width, 32_768 // width), order=2 * width))
 
-def _factorise_rows(data: Data, centred: bool, shift: np.ndarray) -> Factor:
-    """Pivot the rows' triangle to find the rank."""
-    p, lead = data.n_features, int(centred)
-    shift = shift if centred else np.zeros_like(shift)
-    upper = data.reduce(lambda part: _triangle_of(part, centred, shift), _stacked)
+    upper = data.reduce(of_part, _stacked)
     if not np.isfinite(upper).all():
         data.require_finite()
-    weight = data.weight
-    offset = upper[0, 1:] / upper[0, 0] if centred else np.zeros_like(shift)
-    upper = upper[lead:, lead:]
+    return upper
+
+
+def factorise_triangle(
+    upper: np.ndarray, p: int, centred: bool, weight: float, shift: np.ndarray, offset: np.ndarray
+) -> Factor:
+    """Find the rank by pivoting `upper`, which has the cross products of `[X, y]` and `p` features."""
     norms = column_norms(upper)
     rounding = _rounding(norms + np.abs(offset) * weight**0.5, shift + offset, weight)[:p]
     varying = (norms[:p] > rounding).nonzero()[0]

@@ -41,14 +41,19 @@ class Moments:
         """The moments of both sets of rows (Chan, Golub and LeVeque 1983)."""
         if not (self.count and other.count):
             return self if self.count else other
-        weight = self.weight + other.weight
-        gap = (other.shift - self.shift) + (other.offset - self.offset)
-        spread = gap * np.sqrt(self.weight * (other.weight / weight))
+        weight, spread = self.weight + other.weight, self.spread_to(other)
         cross = np.outer(spread, spread)
         cross += self.cross
         cross += other.cross
-        offset = self.offset + gap * (other.weight / weight)
+        offset = self.offset + self._gap_to(other) * (other.weight / weight)
         return Moments(self.count + other.count, weight, self.shift, offset, cross, self.n_features)
+
+    def _gap_to(self, other: "Moments") -> np.ndarray:
+        return (other.shift - self.shift) + (other.offset - self.offset)
+
+    def spread_to(self, other: "Moments") -> np.ndarray:
+        """The row whose cross products are those that arise between two sets of rows."""
+        return self._gap_to(other) * np.sqrt(self.weight * (other.weight / (self.weight + other.weight)))
 
     def about_zero(self) -> "Moments":
         """Uncentred cross products, for a model without an intercept."""
@@ -70,11 +75,7 @@ class Moments:
         1e-16 of the target's own sum of squares.
         """
         p, y = self.n_features, self.n_features + target
-        gap = (
-            self.mean
-            if trained_on is None
-            else (self.shift - trained_on.shift) + (self.offset - trained_on.offset)
-        )
+        gap = self.mean if trained_on is None else trained_on._gap_to(self)
         spread = self.cross[y, y] + np.sum(coef * (self.xx @ coef), axis=0) - 2 * self.cross[y, :p] @ coef
         return np.maximum(spread, 0) + self.weight * (gap[y] - gap[:p] @ coef) ** 2
 

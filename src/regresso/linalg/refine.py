@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from regresso.linalg import extended
 from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.design import Rows, densify
+from regresso.linalg.devices import to_host
 from regresso.linalg.extended import Pair
 from regresso.linalg.factor import EPS, Factor, solve_upper
+from regresso.linalg.summary import Summary
 
 MOST_STEPS = 8
 
@@ -34,7 +36,9 @@ def solve_error(factor: Factor) -> float:
     return EPS * factor.condition ** (1 if factor.method == "qr" else 2)
 
 
-def refine(data: Data, factor: Factor, coef: np.ndarray, penalty: np.ndarray | float, goal: float) -> Refined:
+def refine(
+    data: Data | Summary, factor: Factor, coef: np.ndarray, penalty: np.ndarray | float, goal: float
+) -> Refined:
     """Correct `coef` until its estimated error is below `goal`.
 
     `factor.R.T @ factor.R` approximates `Xc.T @ Xc + penalty`, where `penalty` is a matrix or a multiple of I.
@@ -52,8 +56,7 @@ def refine(data: Data, factor: Factor, coef: np.ndarray, penalty: np.ndarray | f
     size = np.maximum(np.abs(coef * norms[:rank, None]).max(axis=0, initial=1e-300), EPS * norms[rank:])
     steps, error, contraction = 0, math.inf, min(solve_error(factor), 0.5)
     while error > goal and steps < MOST_STEPS:
-        of_part = partial(_residual_products, basis=factor.basis, origin=origin, coef=(high.T, low.T))
-        sums = np.add(*data.reduce(of_part, extended.add))
+        sums = np.add(*_residual_products(data, factor.basis, origin, (high.T, low.T)))
         products = sums[:-1]
         gradient = products[:rank] - np.dot(penalty, high[:rank])
         if factor.centred:
@@ -81,42 +84,41 @@ def _intercept(factors: np.ndarray, high: np.ndarray, low: np.ndarray) -> Pair:
     return np.array(sums), np.array([math.fsum([*column, -value]) for column, value in zip(terms, sums)])
 
 
-def _residual_products(data: Dataset, basis: np.ndarray, origin: np.ndarray, coef: Pair) -> Pair:
+def _residual_products(data: Data | Summary, basis: np.ndarray, origin: np.ndarray, coef: Pair) -> Pair:
     """`Z.T @ (w * residuals)` for `Z = [X[:, basis] - origin, y - origin, 1]`, then `w @ residuals**2`."""
-    rank, width = len(basis), len(origin) + 1
+    if isinstance(data, Summary):
+        return data.residual_products(basis, origin, coef)
+    return data.reduce(lambda part: _products_on_rows(part, basis, origin, coef), extended.add)
+
+
+def _products_on_rows(data: Dataset, basis: np.ndarray, origin: np.ndarray, coef: Pair) -> Pair:
+    rank, width, device = len(basis), len(origin) + 1, data.design.device
     origin = np.append(origin, 0.0)[:, None]
     chosen = slice(None) if rank == data.n_features and (basis[1:] > basis[:-1]).all() else basis
 
     def of_block(rows: Rows) -> Pair:
-        targets = data.targets[rows]
-        bits = extended.slice_bits(max(len(targets), width))
-        slices = np.empty((3, width, len(targets)))
-        values = slices[2]
-        values[:rank], values[rank:-1], values[-1] = (
-            densify(data.design.block(rows)).T[chosen],
-            targets.T,
-            1.0,
-        )
-        reach = np.maximum(
-            values.max(axis=1, keepdims=True) - origin, origin - values.min(axis=1, keepdims=True)
-        )
+        block, targets = densify(data.design.local_block(rows)), data.local_targets(rows)
+        bits = extended.slice_bits(max(block.shape[0], width))
+        values = device.stack([device.take(block.T, chosen), targets.T, device.ones(1, block.shape[0])])
+        least, most = (to_host(end(values, axis=1, keepdims=True)) for end in (device.xp.min, device.xp.max))
+        reach = np.maximum(most - origin, origin - least)
         grid = extended.power_of_two_above(np.maximum(reach, EPS * np.abs(origin)) * 2.0**-bits)
-        values *= 1 / grid
-        extended.cut(slices, bits)
-        slices[0] -= origin / grid
+        values *= device.put(1 / grid)
+        slices = extended.cut(values, bits, device)
+        slices[0] -= device.put(origin / grid)
         if (rounding := data.design.block_error(rows)) is not None:
-            slices[2, :rank] += rounding.T[chosen] / grid[:rank]
+            slices[2][:rank] += rounding.T[chosen] / grid[:rank]
         # A column that does not vary in this block must not set the scale of the coefficients' slices.
         units = np.where(reach > 0, -grid, 0.0).T
-        residuals = extended.sliced_product((coef[0] * units, coef[1] * units), slices, bits)
-        plain = residuals[0]
-        if data.weights is not None:
-            weights = data.weights[rows]
-            weighted, error = extended.two_product(residuals[0], weights)
-            residuals = weighted, error + residuals[1] * weights
-        high, low = extended.sliced_product(residuals, slices.transpose(0, 2, 1), bits)
-        squares = np.einsum("ij,ij->i", plain, residuals[0])[None]
-        return np.concatenate([high.T * grid, squares]), np.concatenate([low.T * grid, 0 * squares])
+        scaled = device.put(coef[0] * units), device.put(coef[1] * units)
+        residuals, weights = extended.sliced_product(scaled, slices, bits, device), data.local_weights(rows)
+        weighted = residuals if weights is None else extended.scale(residuals, weights)
+        high, low = extended.sliced_product(weighted, [piece.T for piece in slices], bits, device)
+        squares = to_host(device.dots(residuals[0], weighted[0], 1))[None]
+        return (
+            np.concatenate([to_host(high).T * grid, squares]),
+            np.concatenate([to_host(low).T * grid, 0 * squares]),
+        )
 
     def of_blocks(blocks: Iterator[Rows]) -> list[Pair]:
         parts = map(of_block, blocks)

@@ -18,6 +18,8 @@ Result = TypeVar("Result")
 # Below this many array cells, waking a thread costs more than it saves.
 CELLS_PER_THREAD = 200_000
 THREADED_ORDER = 1200
+# The threads of a pass may together hold square buffers of this many cells: 256 MB.
+HELD_CELLS = 2**25
 
 
 class _State:
@@ -125,10 +127,16 @@ def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
     return results
 
 
-def spans(length: int, cells_per_item: float) -> list[slice]:
-    """Split `range(length)` into one slice per thread that the work is worth."""
+def spans(length: int, cells_per_item: float, order: int = 0, dense: bool = True) -> list[slice]:
+    """Split `range(length)` into one slice per thread that the work is worth.
+
+    Each thread holds two square matrices of some `order`. If that is too much, `dense` work gets one slice,
+    and so all the threads of BLAS.
+    """
     worth = min(length, int(length * cells_per_item / CELLS_PER_THREAD))
     count = min(worth, worker_count()) if worth > 1 else 1
+    if order and count > (room := HELD_CELLS // (2 * order**2)):
+        count = 1 if dense else max(room, min(count, 2))
     return [slice(*ends) for ends in pairwise(length * i // count for i in range(count + 1))]
 
 

@@ -15,14 +15,15 @@ from regresso.linalg.factor import (
     column_norms,
     factorise,
     factorise_moments,
-    scaled_cholesky,
     solve_upper,
     triangle,
     triangular_condition,
 )
 from regresso.linalg.moments import Moments
 from regresso.linalg.refine import refine, solve_error
+from regresso.linalg.summary import Summary
 from regresso.linalg.threads import blas_for_order
+from regresso.linear.direct_dual import solve_dual
 from regresso.linear.solution import Evidence, Solution, intercepts
 
 # Up to this many cells, refinement takes a fraction of a millisecond, so every fit gets its last digits.
@@ -30,8 +31,6 @@ ALWAYS_REFINE_CELLS = 8192
 # Up to this many it takes milliseconds, which an intercept that is far from the data is worth.
 INTERCEPT_REFINE_CELLS = 2**18
 TOLERATED_ERROR = 1e-10
-# The dual cannot rescale columns, so it is trusted only this far; beyond, QR of the rows takes over.
-DUAL_CONDITION = 1e9
 # A factor of this order takes 3.2 GB.
 LARGEST_FACTOR = 20_000
 # Up to this order a factor takes about a tenth of a second, and it brings the rank and standard errors.
@@ -39,7 +38,7 @@ ALWAYS_FACTOR = 1500
 
 
 def least_squares(
-    data: Data,
+    data: Data | Summary,
     alpha: float = 0.0,
     *,
     intercept: bool = True,
@@ -48,25 +47,30 @@ def least_squares(
     factor: Factor | None = None,
 ) -> Solution:
     """The minimiser, and of several the shortest. Pass `moments` or an unpenalised `factor` if at hand."""
-    unreduced = moments is None and factor is None
-    if unreduced and not positive and (solution := _matrix_free(data, alpha, intercept)):
-        return solution
-    require_factorable(data)
-    if positive:
-        return _non_negative(data, factor or factorise(data, intercept, moments), alpha)
-    if factor is None and data.n_features >= data.count and isinstance(data, Dataset):
-        if solution := solve_dual(Dual(data, intercept), alpha):
+    if isinstance(data, Summary):
+        rows, moments = None, data.moments if data.upper is None else None
+    else:
+        rows, unreduced = data, moments is None and factor is None
+        if unreduced and not positive and (solution := _matrix_free(data, alpha, intercept)):
             return solution
-    elif factor is None and alpha:
-        moments = moments or data.moments()
-        if penalised := factorise_moments(data, moments, intercept, alpha):
-            solution = _solve(data, penalised, alpha)
-            return replace(solution, evidence=replace(solution.evidence, rank=None))
-    factor = factor or factorise(data, intercept, moments)
-    if not alpha:
-        return replace(_solve(data, factor, 0.0), factor=factor)
-    root = alpha**0.5 * factor.minimum_norm.whiten(np.eye(factor.rank))
-    return _solve(data, _refactored(factor, factor.R, root), root.T @ root)
+        require_factorable(data)
+        wide = data if isinstance(data, Dataset) and data.n_features >= data.count else None
+        if wide and not (factor or positive) and (solution := solve_dual(Dual(wide, intercept), alpha)):
+            return solution
+        moments = None if wide or factor else moments or data.moments()
+    if alpha and moments and not positive and (ridge := factorise_moments(rows, moments, intercept, alpha)):
+        solution = _solve(data, ridge, alpha)
+        return replace(solution, evidence=replace(solution.evidence, rank=None), moments=moments)
+    if factor is None:
+        factor = data.factor(intercept) if isinstance(data, Summary) else factorise(data, intercept, moments)
+    if positive:
+        solution = _non_negative(data, factor, alpha)
+    elif alpha:
+        root = alpha**0.5 * factor.minimum_norm.whiten(np.eye(factor.rank))
+        solution = _solve(data, _refactored(factor, factor.R, root), root.T @ root)
+    else:
+        solution = replace(_solve(data, factor, 0.0), factor=factor)
+    return replace(solution, moments=moments) if factor.method == "cholesky" else solution
 
 
 def _matrix_free(data: Data, alpha: float, intercept: bool) -> Solution | None:
@@ -104,7 +108,7 @@ def _refactored(factor: Factor, columns: np.ndarray, penalty_root: np.ndarray) -
     return replace(factor, R=R, qty=upper[:, rank:], condition=triangular_condition(R))
 
 
-def _solve(data: Data, factor: Factor, penalty: np.ndarray | float) -> Solution:
+def _solve(data: Data | Summary, factor: Factor, penalty: np.ndarray | float) -> Solution:
     """Back-substitute, refine where that is cheap or needed, and share among collinear columns."""
     b, norms, p = solve_upper(factor.R, factor.qty), factor.norms, data.n_features
     cells = data.count * (p + data.n_targets)
@@ -118,6 +122,8 @@ def _solve(data: Data, factor: Factor, penalty: np.ndarray | float) -> Solution:
     if (cheap or EPS * factor.condition**2 > TOLERATED_ERROR) and in_range:
         exact = refine(data, factor, b, penalty, EPS / 4096 if cheap else TOLERATED_ERROR / 100)
         b, error, steps, gradient = exact.coef[0], exact.error, exact.steps, exact.gradient
+    if isinstance(data, Summary):
+        error = max(error, data.error)
     shared = factor.minimum_norm
     coef, low = shared.expand(shared.whiten(b)), None
     if exact is None or len(factor.dependent):
@@ -155,48 +161,7 @@ def _relative_gradient(factor: Factor, b: np.ndarray, gradient: np.ndarray | Non
 _QR_REASON = "the cross products could not decide the rank; the scaled condition is about {:.2g}"
 
 
-def solve_dual(dual: Dual, alpha: float) -> Solution | None:
-    """`coef = A.T @ inv(A @ A.T + alpha * I) @ y`, or None if that system is too ill-conditioned."""
-    n, diagonal = len(dual.gram), dual.gram.diagonal()
-    if not SMALLEST**2 < diagonal.min() <= diagonal.max() < SMALLEST**-2:
-        return None
-    # The intercept's direction is null and unused; filling it in makes the system definite.
-    system = dual.gram + np.outer(dual.ones, dual.ones * (diagonal.mean() * dual.centred))
-    system.flat[:: n + 1] += alpha
-    R, condition = scaled_cholesky(system)
-    if condition > DUAL_CONDITION:
-        return None
-    multipliers, residuals = np.zeros_like(dual.targets), dual.targets
-    coef = np.zeros((dual.n_features, residuals.shape[1]))
-    steps = int(EPS * condition > TOLERATED_ERROR / 100)
-    for step in range(steps + 1):
-        change = solve_upper(R, solve_upper(R, residuals, transposed=True))
-        multipliers += change
-        coef += dual.coefficients(change)
-        residuals = (
-            residuals - system @ change
-            if step == steps
-            else dual.targets - dual.fitted(coef) - alpha * multipliers
-        )
-    evidence = Evidence(
-        "dual cholesky" + " with refinement" * steps, "there are no more rows than columns",
-        None if alpha else n - dual.centred, condition**0.5, EPS * condition ** (0.5 if steps else 1),
-        float(np.abs(residuals).max() / np.abs(dual.targets).max(initial=1e-300)), iterations=steps,
-    )  # fmt: skip
-    constants = intercepts(dual.shift, dual.offset, coef)
-    if alpha:
-        return Solution(coef, constants, evidence)
-    varying = np.flatnonzero(coef.any(axis=1))  # A constant column is exactly zero once shifted.
-    return Solution(
-        coef,
-        constants,
-        evidence,
-        [varying] if len(varying) > n - dual.centred else [],
-        root=dual.project(R.T),
-    )
-
-
-def _non_negative(data: Data, factor: Factor, alpha: float) -> Solution:
+def _non_negative(data: Data | Summary, factor: Factor, alpha: float) -> Solution:
     """Find the support by Lawson and Hanson's method on the factor, then solve exactly on it."""
     from scipy.optimize import nnls
 

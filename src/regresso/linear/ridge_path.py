@@ -12,18 +12,21 @@ from scipy.linalg import lapack
 from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.design import Rows
-from regresso.linalg.dual import Dual
+from regresso.linalg.devices import HOST, Array, Device, to_host
+from regresso.linalg.dual import Dual, Spectrum
 from regresso.linalg.factor import EPS, Factor, column_norms, factorise, solve_upper
 from regresso.linalg.moments import Moments
-from regresso.linear.direct import least_squares, require_factorable, solve_dual
+from regresso.linalg.refine import solve_error
+from regresso.linear.direct import least_squares, require_factorable
+from regresso.linear.direct_dual import solve_dual
 from regresso.linear.solution import Solution
 
 # An ordinary decomposition is good to EPS times the ratio of its largest value to its smallest: at most this.
 SINGULAR_SPREAD = 1e6
 # Below this, `1 - leverage` has lost too many digits to cancellation, and is found another way.
 LEAST_SLACK = 1e-5
-# Is given rows' positions, and their `U`, residuals and `slack = 1 - leverage` under least squares.
-Visit = Callable[[Rows, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+# Is given a device, rows' positions, and their `U`, residuals and `slack = 1 - leverage` under least squares.
+Visit = Callable[[Device, Rows, Array, Array, Array], Array]
 
 
 class RidgePath(ABC):
@@ -34,11 +37,17 @@ class RidgePath(ABC):
 
     data: Data
     centred: bool
-    shift: np.ndarray
-    offset: np.ndarray
     squares: np.ndarray
     projected: np.ndarray
     factor: Factor | None = None
+
+    @abstractmethod
+    def centre(self) -> tuple[np.ndarray, np.ndarray]:
+        """The `shift` and `offset` of `[X, y]`."""
+
+    def narrowed(self) -> Data:
+        """The same rows in as few columns as give every ridge fit, on any of them, the same predictions."""
+        return self.data
 
     @abstractmethod
     def coefficients(self, alphas: np.ndarray) -> np.ndarray: ...
@@ -72,17 +81,18 @@ class RidgePath(ABC):
             len(shrinkage), len(alphas) * self.data.n_targets
         )
 
-        def visit(rows: Rows, U: np.ndarray, residuals: np.ndarray, slack: np.ndarray) -> np.ndarray:
-            errors = (U @ given_back).reshape(len(U), len(alphas), -1)
+        def visit(device: Device, rows: Rows, U: Array, residuals: Array, slack: Array) -> Array:
+            xp, shape = device.xp, (len(alphas), self.data.n_targets)
+            errors = xp.reshape(U @ device.put(given_back), (U.shape[0], *shape))
             errors += residuals[:, None, :]
-            slacks = np.square(U) @ shrinkage
+            slacks = (U * U) @ device.put(shrinkage)
             slacks += slack[:, None]
             with np.errstate(invalid="ignore", divide="ignore"):  # A single row has no others to learn from.
                 errors /= slacks[:, :, None]
             if out is not None:
-                out[rows] = errors
-            flat = errors.reshape(len(U), -1)
-            return np.einsum("ij,ij->j", flat, flat).reshape(errors.shape[1:])
+                out[rows] = to_host(errors)
+            flat = xp.reshape(errors, (U.shape[0], -1))
+            return xp.reshape(device.dots(flat, flat, 0), shape)
 
         return self._each_block(visit)
 
@@ -99,31 +109,37 @@ class RidgePath(ABC):
     def squares_on(self, data: Data, coef: np.ndarray) -> np.ndarray:
         """The weighted sums of squared `errors` on any data, by penalty and target."""
 
-        def of_block(part: Dataset, rows: Rows) -> np.ndarray:
-            squares = np.square(self.errors(coef, part, rows))
-            return (
-                squares.sum(axis=0) if part.weights is None else np.tensordot(part.weights[rows], squares, 1)
+        def of_block(part: Dataset, rows: Rows) -> Array:
+            device, errors, weights = (
+                part.design.device,
+                self.errors(coef, part, rows),
+                part.local_weights(rows),
             )
+            flat = device.xp.reshape(errors, (errors.shape[0], -1))
+            return device.dots(flat, flat if weights is None else flat * weights[:, None], 0)
 
-        return data.sum_blocks(of_block, max(64, 2**18 // max(data.n_features, 4 * coef[0].size)))
+        size = max(64, 2**18 // max(data.n_features, 4 * coef[0].size))
+        return data.sum_blocks(of_block, size).reshape(coef.shape[1:])
 
-    def errors(self, coef: np.ndarray, part: Dataset, rows: Rows) -> np.ndarray:
-        """`y - prediction` on any rows, for `coef` from `coefficients`."""
-        p = part.n_features
-        flat = coef.reshape(p, -1)
-        fitted = part.design.block(rows, part.x_shift(self.shift)) @ flat - self.offset[:p] @ flat
-        targets = (part.targets[rows] - self.shift[p:]) - self.offset[p:]
-        return targets[:, None, :] - fitted.reshape(-1, *coef.shape[1:])
+    def errors(self, coef: np.ndarray, part: Dataset, rows: Rows) -> Array:
+        """`y - prediction` on any rows, on their device, for `coef` from `coefficients`."""
+        fitted, targets = self._centred(part, rows, coef.reshape(part.n_features, -1))
+        return targets[:, None, :] - part.design.device.xp.reshape(fitted, (-1, *coef.shape[1:]))
+
+    def _centred(self, part: Dataset, rows: Rows, matrix: np.ndarray) -> tuple[Array, Array]:
+        """`(X - mean) @ matrix` and `y - mean`, for some rows."""
+        (shift, offset), p, put = self.centre(), part.n_features, part.design.device.put
+        product = part.design.local_block(rows, part.x_shift(shift)) @ put(matrix)
+        product -= put(offset[:p] @ matrix)
+        return product, part.local_targets(rows, shift) - put(offset[p:])
 
 
 def ridge_path(data: Data, intercept: bool = True, moments: Moments | None = None) -> RidgePath:
     require_factorable(data)
-    if (
-        isinstance(data, Dataset)
-        and data.n_features >= data.count
-        and (path := _DualPath.of(data, intercept))
-    ):
-        return path
+    if isinstance(data, Dataset) and data.n_features >= data.count:
+        dual = Dual(data, intercept)
+        if dual.spectrum:
+            return _DualPath(dual, dual.spectrum)
     return _PrimalPath(data, factorise(data, intercept, moments))
 
 
@@ -150,7 +166,6 @@ class _PrimalPath(RidgePath):
 
     def __init__(self, data: Data, factor: Factor) -> None:
         self.data, self.factor, self.centred = data, factor, factor.centred
-        self.shift, self.offset = factor.shift, factor.offset
         matrix = (
             factor.R @ factor.minimum_norm.unwhiten(np.eye(factor.rank))
             if len(factor.dependent)
@@ -158,6 +173,9 @@ class _PrimalPath(RidgePath):
         )
         self._left, self._singular, self._right = _graded_svd(matrix)
         self.squares, self.projected = self._singular**2, self._left.T @ factor.qty
+
+    def centre(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.factor.shift, self.factor.offset
 
     def coefficients(self, alphas: np.ndarray) -> np.ndarray:
         gains = self._singular[:, None] / (self.squares[:, None] + alphas)
@@ -179,17 +197,15 @@ class _PrimalPath(RidgePath):
         transform[self.factor.basis] = solve_upper(self.factor.R, self._left)
         return transform
 
-    def _rows(self, part: Dataset, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _rows(self, part: Dataset, rows: Rows) -> tuple[Array, Array, Array]:
         """For a block: `U`, the intercept's unit column, and the least-squares residuals."""
-        p = part.n_features
-        U = part.design.block(rows, part.x_shift(self.shift)) @ self._to_left
-        U -= self.offset[:p] @ self._to_left
-        residuals = (part.targets[rows] - self.shift[p:]) - self.offset[p:] - U @ self.projected
-        ones = np.full(len(U), self.centred / self.factor.weight**0.5)
-        if (scale := part.root_weights(rows)) is not None:
-            U *= scale[:, None]
-            return U, ones * scale, residuals * scale[:, None]
-        return U, ones, residuals
+        device, (U, residuals) = part.design.device, self._centred(part, rows, self._to_left)
+        residuals -= U @ device.put(self.projected)
+        unit = float(self.centred / self.factor.weight**0.5)
+        if (scale := part.local_roots(rows)) is None:
+            return U, device.ones(U.shape[0]) * unit, residuals
+        U *= scale[:, None]
+        return U, scale * unit, residuals * scale[:, None]
 
     def _least_squares(self) -> np.ndarray:
         return self._residual_squares
@@ -202,26 +218,28 @@ class _PrimalPath(RidgePath):
 
     def _each_block(self, visit: Visit) -> np.ndarray:
         interpolates = self.factor.rank + self.centred >= self.data.count
-        least = max(
-            LEAST_SLACK, 1e4 * EPS * self.factor.condition ** (1 if self.factor.method == "qr" else 2)
-        )
+        least = float(max(LEAST_SLACK, 1e4 * solve_error(self.factor)))
 
         def of_part(part: Dataset) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
-            tight = []
+            device, tight = part.design.device, []
 
-            def of_block(_: Dataset, rows: Rows) -> np.ndarray:
+            def of_block(_: Dataset, rows: Rows) -> Array:
                 U, ones, residuals = self._rows(part, rows)
+                slack = 1 - ones**2 - device.dots(U, U, 1)
                 if interpolates:
-                    return visit(rows, self._lone_rows(U), np.zeros_like(residuals), np.zeros(len(U)))
-                slack = 1 - ones**2 - np.einsum("ij,ij->i", U, U)
-                if (loose := slack > least).all():
-                    return visit(rows, U, residuals, slack)
-                rows = _positions(rows)
-                tight.append((part.start + rows[~loose], np.column_stack([U[~loose], ones[~loose]])))
-                return (
-                    visit(rows[loose], U[loose], residuals[loose], slack[loose])
-                    if loose.any()
-                    else np.zeros(())
+                    return visit(
+                        device, rows, device.put(self._lone_rows(to_host(U))), 0 * residuals, 0 * slack
+                    )
+                if bool(device.xp.all(loose := slack > least)):
+                    return visit(device, rows, U, residuals, slack)
+                rows, loose = _positions(rows), to_host(loose)
+                kept, apart = np.flatnonzero(loose), np.flatnonzero(~loose)
+                own = [to_host(device.take(values, apart)) for values in (U, ones)]
+                tight.append((part.start + rows[apart], np.column_stack(own)))
+                if not len(kept):
+                    return 0.0
+                return visit(
+                    device, rows[kept], *(device.take(values, kept) for values in (U, residuals, slack))
                 )
 
             return part.sum_blocks(of_block, max(512, 32_768 // (self.factor.rank + 1))), tight
@@ -231,7 +249,7 @@ class _PrimalPath(RidgePath):
         if not tight:
             return sums
         return sums + visit(
-            *self._tight_rows(*map(np.concatenate, zip(*sorted(tight, key=lambda found: found[0][0]))))
+            HOST, *self._tight_rows(*map(np.concatenate, zip(*sorted(tight, key=lambda found: found[0][0]))))
         )
 
     def _tight_rows(
@@ -243,18 +261,22 @@ class _PrimalPath(RidgePath):
         `r[i] = -sum(H[j, i] * r[j]) / H[i, i]`, both over `j != i`.
         """
 
-        def overlap(part: Dataset, rows: Rows) -> np.ndarray:
-            U = np.column_stack(self._rows(part, rows)[:2])
-            return U.T @ (U @ own.T)
+        def with_ones(part: Dataset, rows: Rows) -> tuple[Array, Array]:
+            U, ones, residuals = self._rows(part, rows)
+            return part.design.device.xp.concat([U, ones[:, None]], axis=1), residuals
+
+        def overlap(part: Dataset, rows: Rows) -> Array:
+            U = with_ones(part, rows)[0]
+            return U.T @ (U @ part.design.device.put(own.T))
 
         # U is orthonormal only to the factor's accuracy; one correction removes that from H.
         right = 2 * own.T - self.data.sum_blocks(overlap)
 
-        def sums_of(part: Dataset, rows: Rows) -> np.ndarray:
-            U, ones, residuals = self._rows(part, rows)
-            hat = np.column_stack([U, ones]) @ right
-            hat[part.start + _positions(rows)[:, None] == tight] = 0.0
-            return np.column_stack([np.square(hat).sum(axis=0), hat.T @ residuals])
+        def sums_of(part: Dataset, rows: Rows) -> Array:
+            device, (U, residuals) = part.design.device, with_ones(part, rows)
+            others = device.put(part.start + _positions(rows)[:, None]) != device.put(tight)
+            hat = device.xp.where(others, U @ device.put(right), 0.0)
+            return device.xp.concat([device.dots(hat, hat, 0)[:, None], hat.T @ residuals], axis=1)
 
         sums = self.data.sum_blocks(sums_of) / np.square(own).sum(axis=1, keepdims=True)
         alone, U = sums[:, 0] < (64 * EPS * self.factor.condition) ** 2, own[:, :-1]
@@ -280,24 +302,20 @@ def _positions(rows: Rows) -> np.ndarray:
 class _DualPath(RidgePath):
     data: Dataset
 
-    def __init__(self, data: Dataset, dual: Dual, squares: np.ndarray, left: np.ndarray) -> None:
-        self.data, self._dual, self.centred = data, dual, dual.centred
-        self.shift, self.offset = dual.shift, dual.offset
-        self.squares, self._left, self.projected = squares, left, left.T @ dual.targets
+    def __init__(self, dual: Dual, spectrum: Spectrum) -> None:
+        self.data, self._dual, self.centred = dual.data, dual, dual.centred
+        self.squares, self._left, self._null = spectrum.squares, spectrum.left, spectrum.null
+        self.projected = self._left.T @ dual.targets
+        self._residuals = self._null @ (self._null.T @ dual.targets)
 
-    @classmethod
-    def of(cls, data: Dataset, intercept: bool) -> "_DualPath | None":
-        """None if the rows' cross products have lost the small directions."""
-        dual = Dual(data, intercept)
-        if data.count <= intercept or not np.isfinite(dual.gram).all():
-            return None
-        squares, left = linalg.eigh(dual.gram, driver="evd", check_finite=False)
-        squares, left = squares[int(intercept) :], left[:, int(intercept) :]
-        if not squares[0] > EPS * squares[-1]:
-            return None
-        # A leave-one-out error divides by the inverse's diagonal, which bears the rounding of the whole.
-        least = (np.square(left) @ (squares[0] / squares)).min()
-        return cls(data, dual, squares, left) if EPS * squares[-1] / squares[0] < 1e-8 * least else None
+    def centre(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._dual.shift, self._dual.offset
+
+    def narrowed(self) -> Data:
+        """A ridge penalty does not see a rotation of the columns, so the principal components serve."""
+        components = np.zeros((self.data.n_rows, len(self.squares)))
+        components[self.data.used_rows()] = self._left * np.sqrt(self.squares) / self._dual.root[:, None]
+        return Dataset(components, self.data.targets, self.data.weights) if self._dual.is_large else self.data
 
     def coefficients(self, alphas: np.ndarray) -> np.ndarray:
         gains = self.projected[:, None, :] / (self.squares[:, None] + alphas)[:, :, None]
@@ -309,9 +327,8 @@ class _DualPath(RidgePath):
         return solve_dual(self._dual, alpha) or least_squares(self.data, alpha, intercept=self.centred)
 
     def _least_squares(self) -> np.ndarray:
-        return np.zeros(self.data.n_targets)
+        return HOST.dots(self._residuals, self._residuals, 0)
 
     def _each_block(self, visit: Visit) -> np.ndarray:
-        return visit(
-            self.data.used_rows(), self._left, np.zeros_like(self._dual.targets), np.zeros(len(self._left))
-        )
+        slack = HOST.dots(self._null, self._null, 1)
+        return visit(HOST, self.data.used_rows(), self._left, self._residuals, slack)

@@ -7,6 +7,7 @@ import numpy as np
 
 from regresso.errors import listing
 from regresso.linalg.factor import Factor
+from regresso.linalg.moments import Moments
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Solution:
 
     `groups` holds the sets of columns that depend on each other. `root` has the singular values of the
     centred design. Where least squares was refined, `low` is what rounding took from `[intercept; coef]`,
-    and `squares` the residual sums of squares.
+    and `squares` the residual sums of squares. `moments` are those that a Cholesky factor came from.
     """
 
     coef: np.ndarray
@@ -45,6 +46,7 @@ class Solution:
     root: np.ndarray | None = None
     low: np.ndarray | None = None
     squares: np.ndarray | None = None
+    moments: Moments | None = None
 
     def dependence(self, names: Sequence[str]) -> list[str]:
         """One sentence for each set of collinear columns."""

@@ -1,0 +1,135 @@
+"""Where rows lie: in NumPy's memory, or on a device that speaks the array API.
+
+A pass is written once, against `device.xp`, and never assigns into an array, which some libraries forbid.
+Names that start with `local` mean arrays on the device. Summaries are NumPy arrays.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from regresso.errors import RegressoError
+
+Array = Any
+DLPACK_CPU = 1
+
+
+class Device:
+    """The host. Its methods are the few operations that NumPy spells in a faster way than the standard."""
+
+    xp: Any = np
+    has_float64 = True
+
+    def put(self, values: Any) -> Array:
+        """A NumPy array, or None, on this device."""
+        return values
+
+    def take(self, array: Array, chosen: slice | np.ndarray) -> Array:
+        """`array[chosen]`."""
+        return array[chosen]
+
+    def ones(self, *shape: int) -> Array:
+        return np.ones(shape)
+
+    def stack(self, parts: Sequence[Array]) -> Array:
+        """Matrices one below another, as a new array whose rows are contiguous."""
+        return np.concatenate(parts, out=np.empty((sum(map(len, parts)), parts[0].shape[1])))
+
+    def product(self, left: Array, right: Array) -> Array:
+        """`left @ right`. For a row or two, a matrix product would spend its time repacking `right`."""
+        if len(left) <= 2 and isinstance(right, np.ndarray):
+            return np.array([np.dot(row, right) for row in left])
+        return left @ right
+
+    def dots(self, left: Array, right: Array, axis: int) -> Array:
+        """The dot products of two matrices' columns (axis 0) or rows (axis 1)."""
+        return np.einsum("ij,ij->i" if axis else "ij,ij->j", left, right)
+
+    def triangle(self, matrix: Array) -> Array:
+        """`R` of the QR factorisation."""
+        return np.linalg.qr(matrix, mode="r")
+
+
+HOST = Device()
+
+
+class ArrayDevice(Device):
+    """A device of CuPy, PyTorch or another library that follows the standard."""
+
+    def __init__(self, xp: Any, place: Any) -> None:
+        self.xp, self._place = xp, place
+        self.has_float64 = "float64" in xp.__array_namespace_info__().dtypes(device=place)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ArrayDevice) and self.xp is other.xp and self._place == other._place
+
+    def put(self, values: Any) -> Array:
+        if values is None:
+            return None
+        # PyTorch refuses negative strides, and warns about read-only memory.
+        dtype: Any = None if self.has_float64 else np.float32
+        values = np.require(values, dtype, ["C", "W"])
+        return self.xp.asarray(values, device=self._place)
+
+    def take(self, array: Array, chosen: slice | np.ndarray) -> Array:
+        if isinstance(chosen, slice):
+            return array[chosen, ...]
+        return self.xp.take(array, self.put(chosen), axis=0)
+
+    def ones(self, *shape: int) -> Array:
+        return self.xp.ones(shape, dtype=self.xp.float64, device=self._place)
+
+    def stack(self, parts: Sequence[Array]) -> Array:
+        return self.xp.concat(list(parts), axis=0)
+
+    def product(self, left: Array, right: Array) -> Array:
+        return left @ right
+
+    def dots(self, left: Array, right: Array, axis: int) -> Array:
+        return self.xp.sum(left * right, axis=axis)
+
+    def triangle(self, matrix: Array) -> Array:
+        return self.xp.linalg.qr(matrix)[1]
+
+
+@lru_cache(maxsize=64)
+def _library(kind: type) -> str | None:
+    """Whose arrays these are, if they may lie on a device. PyTorch and CuPy do not announce a namespace."""
+    if issubclass(kind, np.ndarray) or not hasattr(kind, "__dlpack__"):
+        return None
+    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
+    standard = "standard" if hasattr(kind, "__array_namespace__") else None
+    return next(iter(packages & {"torch", "cupy"}), standard)
+
+
+def device_of(array: Any) -> Device:
+    if not _library(array.__class__):
+        return HOST
+    try:
+        import array_api_compat
+    except ImportError:
+        if array.__dlpack_device__()[0] == DLPACK_CPU:
+            return HOST
+        raise RegressoError("An array on a GPU needs an extra: pip install 'regresso[gpu]'.") from None
+    return ArrayDevice(array_api_compat.array_namespace(array), array_api_compat.device(array))
+
+
+def detached(array: Array) -> Array:
+    """Without a record for gradients, which would keep every block of a pass alive."""
+    return array.detach() if _library(array.__class__) == "torch" else array
+
+
+def to_host(array: Any) -> Any:
+    """An array from any device as a NumPy array. Anything else is returned as it is."""
+    match _library(array.__class__):
+        case None:
+            return array
+        case "torch":  # NumPy has no bfloat16.
+            narrow = array.is_floating_point() and array.element_size() < 4
+            return (array.float() if narrow else array).numpy(force=True)
+        case "cupy":
+            return array.get()
+        case _:
+            return np.from_dlpack(array, device="cpu", copy=True)
