@@ -18,6 +18,7 @@ from regresso.model.views import (
     as_dates,
     cut,
     effect_scale,
+    error_ceiling,
     has_bands,
     leading_views,
 )
@@ -64,6 +65,7 @@ def _draw_levels(panel: Axes, view: LevelsView) -> None:
     panel.set_yticks(places, [_text(cut(label, 24)) for label in view.labels], fontsize=8)
     panel.set_ylim(len(places) - 0.5, -0.5)
     panel.axvline(0, color="0.8", zorder=0)
+    panel.locator_params("x", nbins=4)
     if view.total > len(places):
         panel.set_xlabel(f"{len(places)} of {view.total:,} levels")
 
@@ -133,13 +135,7 @@ def plot_curves(curves: Sequence[Curve]) -> Figure:
         )
         panel.plot(curve.values, error, ".-", color=ORANGE, label="validation")
         panel.plot(curve.values, curve.train_rmse, ".-", color=BLUE, label="training")
-        panel.set(
-            ylabel="RMSE",
-            ylim=(
-                0,
-                1.1 * min((error + reach).max(), 3 * max(np.median(error), curve.train_rmse.max())) or 1,
-            ),
-        )
+        panel.set(ylabel="RMSE", ylim=(0, error_ceiling(curve)))
         panel.legend(frameon=False)
     for panel, curve in zip(panels[len(curves) :], sized):
         assert curve.coefficient_norm is not None

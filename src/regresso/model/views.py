@@ -15,6 +15,7 @@ from regresso.model.portrait import Bins, Counts, even_bins
 from regresso.model.units import level_labels
 from regresso.terms.expression import Expression
 from regresso.terms.term import Factor
+from regresso.validation.curves import Curve
 
 POINTS = 200
 MOST_LEVELS = 16
@@ -187,6 +188,14 @@ def leading_views(contents: Contents, most: int) -> list[View]:
     if isinstance(contents.predictor, Additive):
         return [_term_view(contents, name) for name in names[:most]]
     return [_dependence_view(contents, name) for name in names if name in contents.portrait.dependence][:most]
+
+
+def error_ceiling(curve: Curve) -> float:
+    """The top of a chart of errors. Wild fits may leave it, rather than flatten the good ones."""
+    errors = np.array([curve.validation_rmse, curve.validation_stderr, curve.train_rmse])
+    held, reach, trained = np.where(np.abs(errors) < 1e300, errors, 0.0)
+    top = min((held + reach).max(), 4 * max(held.min(), trained.max()))
+    return 1.06 * float(max(top, trained.max())) if top > 1e-280 else 1.0
 
 
 def has_bands(views: list[View]) -> bool:

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from regresso.model.portrait import Counts, Errors
 from regresso.model.summary import number
-from regresso.model.views import CurveView, LevelsView, MapSide, MapView, View
+from regresso.model.views import CurveView, LevelsView, MapSide, MapView, View, error_ceiling
 from regresso.report import scales
 from regresso.report.canvas import WIDTH, Canvas
 from regresso.report.scales import Scale, extent
@@ -162,9 +162,7 @@ def error_curve(curve: Curve, title: str, caption: str) -> Chart:
     across = (scales.logarithmic if is_log else scales.linear)(*extent(at, margin=0.04), curve.over)
     if curve.over.startswith("degree"):
         across.ticks = [tick for tick in across.ticks if tick[0].is_integer()]
-    usual = extent(error[:1] * 0, np.sort(error)[len(error) // 2 :][:1], curve.train_rmse)[1]
-    highest = extent(np.minimum(error + reach, 3 * usual), curve.train_rmse, 0.0)[1]
-    canvas = Canvas(across, scales.linear(0, 1.06 * highest, "error (RMSE)", 5), top=22)
+    canvas = Canvas(across, scales.linear(0, error_ceiling(curve), "error (RMSE)", 5), top=22)
     canvas.band(at, error - reach, error + reach, "band held")
     for values, style, label, x in [
         (error, "held", "held-out rows", 6),

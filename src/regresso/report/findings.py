@@ -109,7 +109,7 @@ def _of_fit(contents: Contents) -> Iterator[str]:
     if statistics.rows < FEW_ROWS:
         yield f"With only {counted(statistics.rows, 'row')}, both the model and its scores are rough."
     elif found and found.scores.rmse_stderr > 0.12 * found.scores.rmse and not is_told:
-        yield "A few large misses dominate the RMSE, so it is uncertain. The average miss is steadier."
+        yield "The RMSE is uncertain: it rests on a few large misses, or differs much from one test to the next."
     if contents.outliers:
         yield (
             f"The fit gave little weight to {counted(len(contents.outliers), 'outlying row')}, "
