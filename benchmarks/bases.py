@@ -53,11 +53,14 @@ def fourier(n, p, rng):
 
 
 def radial(n, p, rng):
+    """The peers are given the width of kernel that ours chooses."""
+    X, ours = rng.normal(size=(n, p)), regresso.RadialBasis(100)
+    gamma = 0.5 / ours.fit(X).bases_[0].widths.mean() ** 2
     peers = {
-        peer.__name__: peer(gamma=1 / p, n_components=100, random_state=0)
+        peer.__name__: peer(gamma=gamma, n_components=100, random_state=0)
         for peer in (kernel_approximation.RBFSampler, kernel_approximation.Nystroem)
     }
-    return race("100 radial functions", rng.normal(size=(n, p)), regresso.RadialBasis(100), peers, slack=0.1)
+    return race("100 radial functions", X, ours, peers, slack=0.1)
 
 
 RACES = {
