@@ -39,7 +39,7 @@ def test_the_penalised_fit_matches_dense_algebra_and_maximises_the_likelihood():
         (a.factor(rows, 6, 1), b.factor(rows, 4, 1)),
     ]
     parts = [Part.smooth(Term("", own), rows) for own in factors]
-    fit = PenalisedFit(rows, parts, y, weights).tune(100, 1e-4)
+    fit = PenalisedFit(rows, parts, response=lambda _: (y, weights)).tune(100, 1e-4)
     Z = np.hstack([p.term.values(inputs).dense(p.term.size).T @ p.prior.matrix for p in parts])
     Z, centred = ((v - weights @ v / weights.sum()).T * weights**0.5 for v in (Z, y))
 

@@ -96,6 +96,6 @@ def test_a_row_of_missing_values_gets_its_prediction(tmp_path):
 
 
 def test_too_many_levels_are_refused(monkeypatch):
-    monkeypatch.setattr("regresso.model.prepare.MOST_LEVELS", 20)
-    with pytest.raises(regresso.DataError, match="`g` has 30 levels, and the limit is 20"):
+    monkeypatch.setattr("regresso.tables.table.MOST_LEVELS", 20)
+    with pytest.raises(regresso.DataError, match="`g` has more levels than the limit, 20"):
         regresso.fit({"g": [f"g{k % 30}" for k in range(90)], "y": np.arange(90.0)}, "y")

@@ -14,6 +14,7 @@ import xlsxwriter
 
 from regresso.errors import DataError
 from regresso.tables import MAX_COLUMNS, ReadOptions, open_table
+from regresso.tables.source import each_part
 from tests.tables.contents import cells, contents, days
 
 COLUMNS = {
@@ -79,7 +80,7 @@ def test_same_columns_in_and_out(tmp_path, read, form):
     forced = read_all(data, categorical=["n", "day"]).columns
     assert (cells(forced["n"]), forced["day"].levels[0]) == (["1", "2", None, "4"], "1999-02-01")
     output = io.BytesIO()
-    open_table(data).write_csv(output, {})
+    next(each_part(open_table(data))).write_csv(output, {})
     assert contents(read(output.getvalue())) == EXPECTED
 
 

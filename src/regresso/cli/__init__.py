@@ -1,6 +1,7 @@
 """The `regresso` command."""
 
 import os
+import signal
 import sys
 
 from regresso.errors import RegressoError
@@ -11,6 +12,8 @@ def main() -> None:
 
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Leave as Ctrl-C does, taking any half-written file away.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="regresso")
     except RegressoError as error:

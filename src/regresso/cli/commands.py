@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import regresso
+from regresso import progress
 from regresso.cli.options import (
     AsJson,
     Categorical,
@@ -39,6 +41,8 @@ from regresso.cli.options import (
 )
 from regresso.errors import RegressoError, counted, printable
 
+# The parts of a long table would repeat one note with other examples.
+MOST_NOTES = 10
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
 )
@@ -49,14 +53,26 @@ def notice(text: str) -> None:
 
 
 @contextmanager
-def _working(text: str) -> Iterator[None]:
-    if not sys.stderr.isatty():
+def _working(step: str, shown: bool = True) -> Iterator[None]:
+    """On a terminal, a bar that follows what the library reports."""
+    if not (shown and sys.stderr.isatty()):
         yield
         return
     from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
-    with Console(stderr=True).status(text):
-        yield
+    columns = "{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(step, total=None)
+
+        def show(step: str, share: float | None) -> None:
+            bar.tasks[task].total = None if share is None or share >= 1 else 1.0
+            bar.update(
+                task, description=step if share is None or share < 1 else "Working", completed=share or 0
+            )
+
+        with progress.listening(show):
+            yield
 
 
 def _version(asked: bool) -> None:
@@ -99,6 +115,9 @@ def fit(
     out: Annotated[str | None, option("Save the model here.", "MODEL.json")] = None,
     report: Annotated[str | None, option("Write a page about the model here.", "REPORT.html")] = None,
     as_json: AsJson = False,
+    scheduler: Annotated[
+        str | None, option("Fit on a Dask cluster: its scheduler's address, or local.", "ADDRESS")
+    ] = None,
     categorical: Categorical = None,
     dates: Dates = None,
     sheet: Sheet = None,
@@ -109,8 +128,8 @@ def fit(
     missing: Missing = None,
 ) -> None:
     """Fit, tune and validate a model, and print a summary."""
-    check_output(out, data)
-    check_output(report, data)
+    check_output(out, *data)
+    check_output(report, *data)
     if out and report and Path(out).expanduser().resolve() == Path(report).expanduser().resolve():
         raise RegressoError("--out and --report name the same file. Choose two names.")
     with _working("Fitting"):
@@ -119,7 +138,7 @@ def fit(
         fitted = fitting.fit(
             data, target, formula=formula, drop=items(drop), model=model, loss=loss, weights=weights, time=time,
             group=group, interactions=count(interactions), penalty=penalty, folds=count(folds), one_se=one_se,
-            stderr=stderr, seed=seed, **reading(context),
+            stderr=stderr, seed=seed, scheduler=scheduler, **reading(context),
         )  # fmt: skip
         if out:
             fitted.save(out)
@@ -150,25 +169,31 @@ def predict(
     """Write the rows as CSV, followed by prediction, lower, upper and flags."""
     from regresso.files import replacing
     from regresso.model.model import load
+    from regresso.model.scoring import scorings
     from regresso.tables import ReadOptions, open_table
 
-    check_output(out, model, data)
-    fitted, source = load(model), open_table(data, ReadOptions.of(reading(context)))
-    scoring = fitted.scoring(source)
-    lower, upper = scoring.interval(level)
-    added: dict[str, Any] = {
-        "prediction": scoring.predictions,
-        "lower": lower,
-        "upper": upper,
-        "flags": scoring.flags(),
-    }
-    with replacing(out) if out else nullcontext(sys.stdout.buffer) as stream:
-        source.write_csv(stream, added | (scoring.explanation() if explain else {}))
+    check_output(out, model, *data)
+    contents, source = load(model).contents, open_table(data, ReadOptions.of(reading(context)))
+    header, notes, flagged = None, dict[str, None](), Counter[str]()
+    output = replacing(out) if out else nullcontext(sys.stdout.buffer)
+    with _working("Predicting", bool(out) or not sys.stdout.isatty()), output as stream:
+        for part, scoring in scorings(contents, source, every_column=True):
+            lower, upper = scoring.interval(level)
+            added: dict[str, Any] = {
+                "prediction": scoring.predictions,
+                "lower": lower,
+                "upper": upper,
+                "flags": scoring.flags(),
+            }
+            part.write_csv(stream, added | (scoring.explanation() if explain else {}), header)
+            header = header or part.names
+            notes |= dict.fromkeys(scoring.notes if len(notes) < MOST_NOTES else ())
+            flagged.update({flag: int(rows.sum()) for flag, rows in scoring.flagged.items()})
         stream.flush()
-    for note in scoring.notes:
+    for note in notes:
         notice(note)
-    for flag, rows in scoring.flagged.items():
-        notice(f"Flagged {counted(int(rows.sum()), 'row')}: {flag}.")
+    for flag, rows in flagged.items():
+        notice(f"Flagged {counted(rows, 'row')}: {flag}.")
 
 
 @app.command()
@@ -189,7 +214,8 @@ def evaluate(
     from regresso.model.model import load
     from regresso.model.summary import number
 
-    found = load(model).evaluate(data, level, **reading(context))
+    with _working("Scoring"):
+        found = load(model).evaluate(data, level, **reading(context))
     if as_json:
         print(json.dumps(found, indent=2))
         return
@@ -225,20 +251,16 @@ def compare(
     missing: Missing = None,
 ) -> None:
     """Score every family of model on the same folds."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     from regresso.model import comparison
     from regresso.model.options import MODELS
 
     if target is None:
         raise RegressoError("Name the column to predict, as in `--target price`.")
     names = list(dict.fromkeys(["auto", *(items(models) or MODELS)]))
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task("Reading", total=len(names))
+    with _working("Reading"):
         found = comparison.compare(
             data, target, models=names, drop=items(drop), weights=weights, time=time, group=group, folds=count(folds),
-            seed=seed, progress=lambda name: bar.update(task, description=name, completed=names.index(name)),
+            seed=seed, progress=lambda name: progress.report(name, names.index(name) / len(names)),
             **reading(context),
         ).to_dicts()  # fmt: skip
     print(json.dumps(found, indent=2) if as_json else comparison.as_text(found))

@@ -14,7 +14,10 @@ def option(help_text: str, metavar: str, *names: str) -> Any:
 
 
 Data = Annotated[
-    str, typer.Argument(metavar="DATA", help="A CSV, TSV, Parquet or xlsx file, or - for standard input.")
+    list[str],
+    typer.Argument(
+        metavar="DATA", help="CSV, TSV, Parquet or xlsx files, a pattern, or - for standard input."
+    ),
 ]
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A file written by `regresso fit --out`.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
@@ -57,7 +60,9 @@ def check_output(out: str | None, *inputs: str) -> None:
     if out is None:
         return
     path = Path(out).expanduser()
-    for given in inputs if path.is_file() else ():
+    from regresso.tables.paths import expand
+
+    for given in (found for name in inputs for found in expand(name)) if path.is_file() else ():
         source = Path(given).expanduser()
         if (
             os.path.samestat(path.stat(), os.fstat(0))

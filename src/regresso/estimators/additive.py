@@ -61,7 +61,7 @@ class AdditiveRegressor(Regressor):
         weights = check_weights(sample_weight, table.n_rows)
         if weights is not None and not weights.all():
             table, y, weights = table.take(weights.nonzero()[0]), y[weights > 0], weights[weights > 0]
-        self._known = known_columns(table, list(table.columns))
+        self._known = known_columns(table)
         rows = Rows(
             inputs_of(self._known, table),
             y,

@@ -26,7 +26,7 @@ def merge_copies(rows: Rows) -> Rows:
     Rows count as copies only if equal predictors nearly always bring an equal target, and few times each.
     Otherwise they are honest repeats, as are those of a table that looks its target up by codes.
     """
-    if rows.count > MOST_ROWS:
+    if rows.count > MOST_ROWS or rows.whole:
         return rows
     state = np.zeros(rows.count, dtype=np.uint64)
     for values in (*rows.inputs.values(), *(keys for keys in (rows.groups, rows.times) if keys is not None)):

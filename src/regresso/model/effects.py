@@ -118,7 +118,7 @@ def describe(fit: PenalisedFit, known: Mapping[str, Known], robust_residuals: np
             estimates, stderrs = np.append(estimates, part.coef), np.append(stderrs, errors)
     used, shown = sum(freedom.values()) + fit.centred, slice(0 if fit.centred else 1, None)
     coefficients = Coefficients.of(
-        labels[shown], estimates[shown], stderrs[shown], max(fit.rows.count - used, 1), "bayesian"
+        labels[shown], estimates[shown], stderrs[shown], max(fit.moments.count - used, 1), "bayesian"
     )
     solver = "penalised cholesky" + " with conjugate gradients" * bool(fit.fine)
     evidence = Evidence(solver, "REML chose each term's smoothness on the moments")

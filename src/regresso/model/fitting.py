@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from regresso import progress
+from regresso.errors import RegressoError
 from regresso.model.additive import Additive
 from regresso.model.contents import Contents, Statistics
 from regresso.model.doubts import leak_notes, wild_row_notes
@@ -20,7 +22,10 @@ from regresso.model.options import Loss, Options
 from regresso.model.portrait import portray
 from regresso.model.schema import Known
 from regresso.model.validate import Validated, validate
-from regresso.validation.scores import root_mean_square, score
+from regresso.parts import Runner
+from regresso.parts.cluster import client_of, run_on
+from regresso.tables.opening import for_workers
+from regresso.validation.scores import Spread, r_squared, root_mean_square
 
 LEARNING_ROWS = 20_000
 LEARNING_CELLS = 2_000_000
@@ -43,11 +48,15 @@ def fit(
     one_se: bool = False,
     stderr: str | None = None,
     seed: int = 0,
+    scheduler: Any = None,
     **reading: Any,
 ) -> Model:
     """Fit, tune and validate a model of `target`, or the one that `formula` describes.
 
-    `data` is a path, or a Polars, pandas or Arrow table. `model` is "auto" (curves, levels and interactions),
+    `data` is a path, a pattern or a list of them, or a Polars, pandas, Arrow or Dask table. A long one is streamed;
+    `scheduler`, a Dask scheduler's address, a client or "local", runs the fit on a cluster.
+
+    `model` is "auto" (curves, levels and interactions),
     "linear", "ridge", "lasso", "tree", "forest", "knn", "local", "gaussian" or "blend". `loss` is "squared",
     "huber", "absolute" or "quantile:0.9".
 
@@ -59,16 +68,36 @@ def fit(
     options = Options(
         model, Loss.parse(loss), interactions, penalty, folds, one_se, stderr, weights, time, group, seed
     )
-    job = open_job(data, target, formula, drop, options, reading)
-    validated = validate(job.learn, job.rows, options, job.learn(job.rows) if job.formula else None)
-    if job.final_rows is not job.rows:
-        validated.final = job.learn(job.final_rows)
-    contents = _contents(job, validated, formula, loss)
+    opening = partial(
+        open_job,
+        target=target,
+        text=formula,
+        drop=[drop] if isinstance(drop, str) else list(drop),
+        options=options,
+        reading=reading,
+    )
+    if scheduler := scheduler or client_of(data):
+        if not options.can_stream:
+            raise RegressoError(
+                "A cluster fits the auto, linear, ridge and lasso models and formulas, with the squared loss."
+            )
+        data = for_workers(data)
+        return Model(run_on(scheduler, lambda runner: _fitted(opening(data, runner=runner), formula, loss)))
+    job = opening(data, runner=Runner())
+    contents = _fitted(job, formula, loss)
     if contents.validation is None:
         return Model(contents)
     # A copy of some rows waits in memory, never in the file, in case a report asks for the learning curve.
     most = int(np.clip(LEARNING_CELLS // (1 + len(job.rows.inputs)), 1000, LEARNING_ROWS))
     return Model(contents, partial(learning, job.learn, job.rows.take(job.rows.positions(most))))
+
+
+def _fitted(job: Job, formula: str | None, loss: str) -> Contents:
+    progress.report("Fitting")
+    validated = validate(job.learn, job.rows, job.options, job.learn(job.rows) if job.formula else None)
+    if job.final_rows is not job.rows:
+        validated.final = job.learn(job.final_rows)
+    return _contents(job, validated, formula, loss)
 
 
 def _contents(job: Job, validated: Validated, formula: str | None, loss: str) -> Contents:
@@ -82,11 +111,15 @@ def _contents(job: Job, validated: Validated, formula: str | None, loss: str) ->
         notes += leak_notes(job.rows, kinds, terms, validated.validation, job.options.time)
     if job.options.loss.name == "squared":
         notes += wild_row_notes(job.rows, validated.held)
+    if job.rows.whole:
+        notes.append(
+            f"All rows were fitted. Choices were made, and errors measured, on a sample of {job.rows.count:,}."
+        )
     if validated.validation is None:
         notes.append("There are too few rows to validate the model.")
     outliers = [] if details.outliers is None else details.outliers.tolist()
     return Contents(
-        target=Known(job.target, prepared.table.types[job.target]),
+        target=Known(job.target, prepared.heading.types[job.target]),
         columns=tuple(column for column in prepared.known if column.name in needed),
         family=job.options.model if formula is None or job.options.model != "auto" else "formula",
         formula=formula,
@@ -100,7 +133,7 @@ def _contents(job: Job, validated: Validated, formula: str | None, loss: str) ->
         validation=validated.validation,
         curves=tuple(details.curves),
         evidence=details.evidence,
-        outliers=tuple(prepared.table.locate(row) for row in outliers),
+        outliers=tuple(prepared.locate(row) for row in outliers),
         notes=tuple(notes),
         portrait=portray(job.rows, prepared.known, predictor, validated.held, terms),
     )
@@ -128,23 +161,24 @@ def _intervals(
 
 def _statistics(job: Job, predictor: Predictor, details: Details) -> Statistics:
     """On the scale where terms add, as textbooks give them: R² is uncentred without an intercept."""
-    rows, is_additive = job.final_rows, isinstance(predictor, Additive)
-    measured = rows if details.residuals is not None else rows.sample(100_000 if is_additive else 5000)
-    target, residuals = (
-        predictor.link.forward(measured.target) if is_additive else measured.target,
-        details.residuals,
-    )
-    if residuals is None:
-        fitted = predictor.total if isinstance(predictor, Additive) else predictor.predict
-        residuals = target - fitted(measured.inputs, measured.count)
-    found, centred = score(target, residuals, measured.weights), not job.formula or job.formula.intercept
-    r2 = (
-        found.r2
-        if centred or not np.any(target)
-        else 1 - (found.rmse / root_mean_square(target, measured.weights)) ** 2
-    )
-    left = 0 if details.dof is None else rows.count - details.dof
-    adjusted = None if r2 is None or left <= 0 else 1 - (1 - r2) * (rows.count - centred) / left
+    rows, count = job.final_rows, job.final_rows.whole_count
+    if details.sums:
+        target, rmse = details.sums.target, details.sums.residuals.size
+    else:
+        if isinstance(predictor, Additive):
+            sample = rows.sample(100_000)
+            truth, fitted = (
+                predictor.link.forward(sample.target),
+                predictor.total(sample.inputs, sample.count),
+            )
+        else:
+            sample = rows.sample(5000)
+            truth, fitted = sample.target, predictor.predict(sample.inputs, sample.count)
+        target, rmse = Spread.of(truth, sample.weights), root_mean_square(truth - fitted, sample.weights)
+    centred = not job.formula or job.formula.intercept
+    r2 = r_squared(rmse, target.deviation if centred else target.size)
+    left = 0 if details.dof is None else count - details.dof
+    adjusted = None if r2 is None or left <= 0 else 1 - (1 - r2) * (count - centred) / left
     # Weights were scaled to average 1, so this is the deviation of a row of average weight.
-    sigma = found.rmse * (rows.count / left) ** 0.5 if left > 0 else None
-    return Statistics(job.prepared.rows.count, job.prepared.skipped, details.dof, r2, adjusted, sigma)
+    sigma = rmse * (count / left) ** 0.5 if left > 0 else None
+    return Statistics(job.prepared.rows.whole_count, job.prepared.skipped, details.dof, r2, adjusted, sigma)

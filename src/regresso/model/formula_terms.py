@@ -3,15 +3,17 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from regresso.bases import Fourier, Levels, Line, Polynomial, Radial
 from regresso.bases.polynomial import count_monomials
-from regresso.errors import DataError, FormulaError, counted
-from regresso.model.prepare import Prepared
+from regresso.errors import FormulaError
+from regresso.model.census import Check
 from regresso.model.rows import Rows
 from regresso.model.schema import Known
+from regresso.tables import Table
 from regresso.terms.expression import CALENDAR, Expression, column
 from regresso.terms.formula import PENALISED, Formula, Piece, Product
 from regresso.terms.term import Factor, Term
@@ -21,9 +23,9 @@ MOST_PENALISED_COLUMNS = 6_000
 DEFAULT_SIZES = {"s": 20, "te": 8, "rbf": 50}
 
 
-def check_columns(formula: Formula, prepared: Prepared) -> None:
-    """Refuse arithmetic on text, and functions that are undefined on some row."""
-    kinds, rows = {known.name: known.type.kind for known in prepared.known}, prepared.rows
+def formula_checks(formula: Formula, table: Table) -> list[Check]:
+    """Refuse arithmetic on text, and give the checks for functions that are undefined on some row."""
+    kinds, functions = {name: column.kind for name, column in table.columns.items()}, []
     for piece in formula.pieces:
         for argument in piece.arguments:
             plain = argument.operation == "column"
@@ -36,12 +38,16 @@ def check_columns(formula: Formula, prepared: Prepared) -> None:
                     raise FormulaError(
                         f"`{argument}` needs dates, but `{name}` holds numbers. Name it in --dates."
                     )
-            if not plain and (undefined := argument.undefined(rows.inputs)).any():
-                first = prepared.table.locate(int(undefined.argmax()))
-                raise DataError(
-                    f"`{argument}` is undefined or infinite in {counted(int(undefined.sum()), 'row')} of "
-                    f"{prepared.table.source} (first at {first}). Change the term, or drop those rows."
-                )
+            functions += [] if plain else [argument]
+
+    def message(function: Expression, rows: str, first: str) -> str:
+        return (
+            f"`{function}` is undefined or infinite in {rows} of {source} (first at {first}). "
+            "Change the term, or drop those rows."
+        )
+
+    source = table.source
+    return [Check(function.undefined, partial(message, function)) for function in functions]
 
 
 def is_open(piece: Piece) -> bool:

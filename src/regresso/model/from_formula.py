@@ -8,7 +8,6 @@ import numpy as np
 
 from regresso.inference.coefficients import Coefficients
 from regresso.inference.covariance import Influence, matrix_root
-from regresso.linalg.dataset import Dataset
 from regresso.linalg.factor import Factor, factorise
 from regresso.linalg.term_design import TermDesign
 from regresso.linear.direct import least_squares
@@ -19,9 +18,10 @@ from regresso.model.formula_terms import Builder
 from regresso.model.learned import Details, Exact, Learned
 from regresso.model.link import Link
 from regresso.model.options import Options
+from regresso.model.residuals import Residuals, ResidualSums
 from regresso.model.rows import Rows
 from regresso.model.schema import Known
-from regresso.model.tuning import tune_degrees, tuned_lasso, tuned_ridge
+from regresso.model.tuning import Tuning, tune_degrees
 from regresso.model.units import reported, units_of
 from regresso.terms.formula import PENALISED, Formula
 from regresso.terms.term import Term
@@ -34,9 +34,8 @@ MOST_EXACT_COLUMNS = 600
 
 def learn_formula(formula: Formula, known: Mapping[str, Known], options: Options, rows: Rows) -> Learned:
     link = Link.named(formula.transform)
-    target = link.forward(rows.target)
     builder = Builder(formula, known, rows, shrunk=options.model in ("ridge", "lasso"))
-    tuned = tune_degrees(builder, target, options)
+    tuned = tune_degrees(builder, link.response, options)
     terms = builder.terms(tuned.degrees)
     notes = [
         f"Cross-validation chose degree {degree} for `{piece}`." for piece, degree in tuned.degrees.items()
@@ -79,7 +78,8 @@ class LinearFit:
     def solve(self, penalty: float | None) -> None:
         options, intercept = self.options, self.intercept
         self.design: TermDesign = self.rows.design(self.terms)
-        self.data = data = Dataset(self.design, self.link.forward(self.rows.target), self.rows.weights)
+        self._own = self.rows.dataset(self.terms, self.link.response)
+        self.data = data = self.rows.data(self.terms, self.link.response) if self.rows.whole else self._own
         self._robust_root: np.ndarray | None = None
         if options.loss.name != "squared":
             self.solution = self._robust()
@@ -89,13 +89,13 @@ class LinearFit:
             self.solution = least_squares(data, intercept=intercept, factor=factorise(data, intercept))
 
     def _shrunk(self, penalty: float | None) -> Solution:
-        curve = None
+        curve, tuning = None, Tuning(self.rows, self.terms, self.link.response, self.options, self.intercept)
         if self.options.model == "ridge" and penalty is None:
-            solution, curve = tuned_ridge(self._path, self.rows, self.options)
+            solution, curve = tuning.ridge(self._path)
         elif self.options.model == "ridge":
             solution = least_squares(self.data, penalty or 0.0, intercept=self.intercept)
         elif penalty is None:
-            solution, curve = tuned_lasso(self.data, self.rows, self.options, self.intercept)
+            solution, curve = tuning.lasso(self.data)
         else:
             from regresso.linear.lasso import elastic_net
 
@@ -114,9 +114,9 @@ class LinearFit:
 
         loss = self.options.loss
         fit = (
-            huber(self.data, intercept=self.intercept)
+            huber(self._own, intercept=self.intercept)
             if loss.name == "huber"
-            else quantile_regression(self.data, loss.quantile, intercept=self.intercept)
+            else quantile_regression(self._own, loss.quantile, intercept=self.intercept)
         )
         self.outliers = fit.outliers
         if fit.covariance is not None and np.isfinite(fit.covariance).all():
@@ -130,20 +130,25 @@ class LinearFit:
         )
 
     @cached_property
-    def residuals(self) -> np.ndarray:
-        coef, rows = self.solution.coef[:, 0], slice(0, 1)
-        if not self.intercept:
-            return self.data.targets[:, 0] - self.design.matvec(coef)
-        # About a pilot and its own mean, so that a large intercept cancels nothing.
-        shift = self.data.pilot[:-1]
-        left = self.data.targets[:, 0] - self.data.pilot[-1] - self.design.matvec_about(shift, coef)
-        if self.options.loss.name == "squared":
-            return left - np.average(left, weights=self.rows.weights)
-        return (
-            left
-            - left[0]
-            + (self.data.targets[0, 0] - self.solution.intercept[0] - (self.design.block(rows) @ coef)[0])
-        )
+    def _residuals(self) -> tuple[Residuals, np.ndarray, ResidualSums]:
+        """The way to them, their values on the rows in memory, and their sums over all rows."""
+        coef, own = self.solution.coef[:, 0], self._own
+        found = Residuals(self.terms, self.link, own.pilot * self.intercept, coef)
+        values, constant = found.on(self.rows), 0.0
+        has_no_mean = self.intercept and self.options.loss.name == "squared"
+        if has_no_mean:
+            constant = float(np.average(values, weights=self.rows.weights))
+        elif self.intercept:
+            first = (
+                own.targets[0, 0] - self.solution.intercept[0] - (self.design.block(slice(0, 1)) @ coef)[0]
+            )
+            constant = values[0] - first
+        found, values = found.less(constant), values - constant
+        if not self.rows.whole:
+            return found, values, found.sums(self.rows, values)
+        sums = self.rows.reduce(found.sums)
+        mean = has_no_mean * sums.residuals.mean
+        return found.less(mean), values - mean, sums.centred(self.link.unit) if has_no_mean else sums
 
     @cached_property
     def predictor(self) -> Additive:
@@ -157,19 +162,21 @@ class LinearFit:
             )
             effects.append(Effect(term, coef[at], mean, unseen_variance=min(spread, 1e150) ** 2))
         if link.transform != "identity" and self.options.loss.name == "squared":
-            link = link.smeared(self.residuals, self.rows.weights)
+            sums = self._residuals[2]
+            link = link.smeared(sums.residuals.size, sums.growth.mean)
         return Additive(float(self.solution.intercept[0]), tuple(effects), link)
 
     @cached_property
     def influence(self) -> Influence:
         assert self.solution.factor is not None
-        return Influence(self.data, self.solution.factor)
+        return Influence.of(self.solution.factor)
 
     def left_out(self, chosen: np.ndarray) -> np.ndarray | None:
-        slack = 1 - self.influence.leverage(chosen)
+        weights = 1.0 if self.rows.weights is None else self.rows.weights[chosen]
+        slack = 1 - weights * self.influence.leverage(self.design, chosen)
         if slack.min() < 1e-6:
             return None
-        return self.predictor.link.predict(self.data.targets[chosen, 0] - self.residuals[chosen] / slack)
+        return self.predictor.link.predict(self._own.targets[chosen, 0] - self._residuals[1][chosen] / slack)
 
     def details(self) -> Details:
         solution, p = self.solution, self.design.shape[1]
@@ -182,11 +189,11 @@ class LinearFit:
         root, method, dof = (
             self._robust_root,
             f"{self.options.loss.name} sandwich",
-            max(self.rows.count - used, 0),
+            max(self.data.count - used, 0),
         )
         if self.is_plain:
             assert solution.factor is not None
-            sigma = self._typical_residual() * (self.rows.count / dof) ** 0.5 if dof else np.nan
+            sigma = self._typical_residual() * (self.data.count / dof) ** 0.5 if dof else np.nan
             root, method, dof = self._plain_root(sigma, dof)
             if root is None or not np.isfinite(sigma):
                 notes.append(
@@ -196,7 +203,7 @@ class LinearFit:
             if np.isfinite(sigma) and p <= MOST_EXACT_COLUMNS:
                 exact = Exact(
                     sigma,
-                    int(self.rows.count - used),
+                    int(self.data.count - used),
                     self.influence.level,
                     self.influence.centre,
                     self.influence.slopes,
@@ -235,13 +242,13 @@ class LinearFit:
             notes=notes,
             outliers=self.outliers,
             exact=exact,
-            residuals=self.residuals,
+            sums=self._residuals[2],
         )
 
     def _typical_residual(self) -> float:
         if self.solution.squares is None:
-            return root_mean_square(self.residuals, self.rows.weights)
-        return float(self.solution.squares[0] / self.rows.count) ** 0.5
+            return self._residuals[2].residuals.size
+        return float(self.solution.squares[0] / self.data.count) ** 0.5
 
     def _freedom(self) -> float:
         if self.options.model == "lasso" and self.terms:
@@ -255,14 +262,14 @@ class LinearFit:
         method = self.options.stderr or ("classical" if self.rows.groups is None else "cluster")
         if method == "classical":
             return sigma * self.influence.root, method, dof
-        weighted = (
-            self.residuals if self.rows.weights is None else self.residuals * np.sqrt(self.rows.weights)
-        )
+        influence, residuals = self.influence, self._residuals[0]
         if method == "hc3":
-            return self.influence.hc3_root(weighted), method, dof
-        assert self.rows.groups is not None
-        clusters = np.unique(self.rows.groups, return_inverse=True)[1]
-        return self.influence.cluster_root(weighted, clusters), method, int(clusters.max())
+            meat = self.rows.reduce(lambda part: influence.hc3_meat(*residuals.with_dataset(part)))
+            return influence.hc3_root(meat), method, dof
+        sums = self.rows.reduce(
+            lambda part: influence.cluster_sums(*residuals.with_dataset(part), part.groups)
+        )
+        return influence.cluster_root(sums, self.data.count), method, len(sums.clusters) - 1
 
     def _inflation(self, factor: Factor, units: list) -> np.ndarray:
         """Each reported coefficient's variance, over what it would be were its column unrelated to the others."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
+from regresso.inference.covariance import Influence
 from regresso.linalg.term_design import TermDesign
-from regresso.linalg.threads import map_pieces
 from regresso.model.additive import Additive, Effect
 from regresso.model.ensemble import Predictor
 from regresso.model.learned import Exact
@@ -119,11 +119,7 @@ def _leverage(exact: Exact, predictor: Additive, inputs: Inputs, n: int) -> np.n
     design = TermDesign([BoundTerm(effect.term, inputs) for effect in predictor.effects], n)
     shift = np.where(design.shiftable, exact.centre, 0.0)
 
-    def of_piece(rows: slice) -> np.ndarray:
-        U = design.block(rows, shift) @ exact.slopes - (exact.centre - shift) @ exact.slopes
-        return np.einsum("ij,ij->i", U, U)
-
-    return exact.level**2 + np.concatenate(map_pieces(of_piece, n, 4096, design.cells_per_row))
+    return Influence(exact.level, shift, exact.centre - shift, exact.slopes).leverage(design)
 
 
 def calibrate(
@@ -155,7 +151,7 @@ def calibrate(
         base, doubt = within**2, (whole - within**2) / float(held.extra.mean())
         extra = doubt * extra
     if time and rows.times is not None:
-        base, horizon = _growth(errors, held, time, float(rows.times.max()))
+        base, horizon = _growth(errors, held, time, rows.time_range()[1])
         extra = extra + horizon.variance(held.ahead)
     errors = errors / np.sqrt(base + extra)
     inputs = _spread_inputs({name: rows.inputs[name][held.rows] for name in kinds if name != time}, errors)
@@ -167,7 +163,7 @@ def calibrate(
     if spread:
         errors = errors / np.maximum(spread.total({**inputs, CENTRE: centre}, len(errors)), floor) ** 2
     quantiles = _quantiles(errors, min(independent, FORECAST_WORTH) if time else independent) * improvement
-    least = 0.0 if link.transform != "identity" and rows.target.min() >= 0 else None
+    least = 0.0 if link.transform != "identity" and rows.target_range()[0] >= 0 else None
     return Calibrated(quantiles, base, spread, floor, horizon, doubt, least)
 
 
@@ -223,7 +219,7 @@ def _spread(
     parts = [Part.smooth(Term(v.expression.name, (v.factor(rows, 10, 1),)), rows) for v in usable]
     if not parts or not np.ptp(rows.target):
         return None, 0.0
-    fit = PenalisedFit(rows, parts, rows.target, None).tune(6)
+    fit = PenalisedFit(rows, parts).tune(6)
     if fit.smoother.explained_evidence() < 2 + np.log(len(parts)):
         return None, 0.0
     effects = tuple(

@@ -7,14 +7,15 @@ from typing import Any
 
 from regresso.errors import DataError, RegressoError, counted, suggest
 from regresso.model.duplicates import merge_copies
-from regresso.model.formula_terms import check_columns
+from regresso.model.formula_terms import formula_checks
 from regresso.model.from_formula import learn_formula
 from regresso.model.learned import Learner
 from regresso.model.link import Link
 from regresso.model.options import LINEAR_MODELS, Loss, Options
 from regresso.model.prepare import Prepared, prepare
 from regresso.model.rows import Rows
-from regresso.tables import ReadOptions, Source, open_table
+from regresso.parts import Runner
+from regresso.tables import ReadOptions, Source, open_table, scan
 from regresso.terms.formula import Formula, parse
 
 
@@ -63,7 +64,6 @@ def learner_of(
         formula = formula or Formula.linear(
             target, [name for name in known if name != options.held_out_group]
         )
-        check_columns(formula, prepared)
         return partial(learn_formula, formula, known, options), formula
     if options.model == "auto":
         from regresso.model.auto.learn import learn_auto
@@ -81,7 +81,9 @@ def open_job(
     drop: Iterable[str],
     options: Options,
     reading: Mapping[str, Any],
+    runner: Runner | None = None,
 ) -> Job:
+    """Given a `runner`, a long table stays with it, if the model can be fitted by passes."""
     if (target is None) == (text is None):
         raise RegressoError(
             "Give either a target column or a formula, such as `--target price` or `--formula 'y ~ x'`."
@@ -91,16 +93,15 @@ def open_job(
         source, target, text, [drop] if isinstance(drop, str) else list(drop), options
     )
     options.check_against(formula)
-    table = source.read(
-        dict.fromkeys([target, *predictors, *options.roles]), numeric=filter(None, [target, options.weights])
-    )
-    prepared = prepare(
-        table,
-        target,
-        predictors,
-        options,
+    names = dict.fromkeys([target, *predictors, *options.roles])
+    table = scan(source, names, numeric=filter(None, [target, options.weights]), runner=runner)
+    link, checks = (
         Link.named(formula.transform if formula else None),
-        choose=formula is None,
+        formula_checks(formula, table.heading) if formula else [],
+    )
+    streamed = runner is not None and options.can_stream
+    prepared = prepare(
+        table, target, predictors, options, link, checks, choose=formula is None, streamed=streamed
     )
     learn, formula = learner_of(prepared, target, options, formula)
     rows = merge_copies(prepared.rows)

@@ -8,6 +8,7 @@ import numpy as np
 from regresso.inference.coefficients import Coefficients
 from regresso.linear.solution import Evidence
 from regresso.model.ensemble import Ensemble, Predictor
+from regresso.model.residuals import ResidualSums
 from regresso.model.rows import Rows
 from regresso.records import Record, require
 from regresso.terms.expression import Inputs
@@ -64,7 +65,7 @@ class Details:
     notes: list[str] = field(default_factory=list)
     outliers: np.ndarray | None = None
     exact: Exact | None = None
-    residuals: np.ndarray | None = None
+    sums: ResidualSums | None = None
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The scale on which terms add up, and the way back to unbiased predictions in the target's units."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from msgspec.structs import replace
@@ -77,13 +77,18 @@ class Link(Record, frozen=True):
             return 2 * np.sqrt(self.backward(z) + self.noise + 1e-300)
         return np.exp(np.clip(z * self.unit, -700, 700))
 
-    def smeared(self, residuals: np.ndarray, weights: np.ndarray | None) -> "Link":
-        """With Duan's (1983) constant correction, which holds where the residuals are alike everywhere."""
-        link = replace(self, noise=float(np.average(residuals**2, weights=weights)))
-        if self.transform != "log":
-            return link
+    def response(self, rows: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        """The target of some `Rows` on this scale, and their weights."""
+        return self.forward(rows.target), rows.weights
+
+    def growth(self, residuals: np.ndarray) -> np.ndarray:
+        """Under a log, what each residual adds to its prediction, as a share of it."""
+        return np.expm1(residuals * self.unit) if self.transform == "log" else np.zeros(len(residuals))
+
+    def smeared(self, rmse: float, growth: float) -> "Link":
+        """With Duan's (1983) constant correction, the mean `growth`, which holds where residuals are alike."""
         return replace(
-            link, correction=np.array([np.average(np.expm1(residuals * self.unit), weights=weights)])
+            self, noise=rmse**2, correction=np.array([growth]) if self.transform == "log" else None
         )
 
     def predict(self, z: np.ndarray) -> np.ndarray:

@@ -1,66 +1,26 @@
 """A fitted model, as users hold it."""
 
 import os
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
-from regresso.errors import RegressoError, printable
+from regresso.errors import printable
 from regresso.inference.coefficients import check_level
 from regresso.model import contents as storage
 from regresso.model.additive import Additive
 from regresso.model.contents import Contents
-from regresso.model.flags import flag_masks, flag_texts
-from regresso.model.intervals import bounds
-from regresso.model.prepare import usable_rows
-from regresso.model.rows import Rows
-from regresso.model.schema import inputs_of
+from regresso.model.scoring import Scoring, evaluate, scorings
 from regresso.model.summary import Summary, summarise, tree_rules
-from regresso.tables import ReadOptions, Source, open_table
+from regresso.tables import ReadOptions, open_table
 from regresso.validation.curves import Curve
-from regresso.validation.scores import score
 
 if TYPE_CHECKING:
     import polars as pl
     from matplotlib.figure import Figure
-
-
-@dataclass
-class Scoring:
-    """New rows, read once, and everything that a model can say of them."""
-
-    contents: Contents
-    inputs: dict[str, np.ndarray]
-    n_rows: int
-    notes: tuple[str, ...] = ()
-
-    @cached_property
-    def predictions(self) -> np.ndarray:
-        return self.contents.predictor.predict(self.inputs, self.n_rows)
-
-    def interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
-        """NaN if the model had too few rows to tell."""
-        check_level(level)
-        if self.contents.intervals is None:
-            return np.full(self.n_rows, np.nan), np.full(self.n_rows, np.nan)
-        return bounds(self.contents.intervals, self.contents.predictor, self.inputs, self.predictions, level)
-
-    @cached_property
-    def flagged(self) -> dict[str, np.ndarray]:
-        return flag_masks(self.contents, self.inputs, self.predictions)
-
-    def flags(self) -> list[str]:
-        return flag_texts(self.flagged, self.n_rows)
-
-    def explanation(self) -> dict[str, np.ndarray]:
-        base, shares = self.contents.additive("Explanations").explain(self.inputs, self.n_rows)
-        return {"baseline": np.full(self.n_rows, base)} | {
-            f"effect of {t.name}": shares[t.name] for t in self.contents.terms
-        }
 
 
 def _frame(columns: dict[str, Any]) -> "pl.DataFrame":
@@ -82,82 +42,38 @@ class Model:
     def __reduce__(self) -> tuple[type["Model"], tuple[Contents]]:
         return Model, (self.contents,)
 
-    def scoring(self, source: Source) -> Scoring:
-        """Read an opened table for prediction."""
-        columns = self.contents.columns
-        table = source.read([column.name for column in columns], known={c.name: c.type for c in columns})
-        return Scoring(self.contents, inputs_of(columns, table), table.n_rows, table.notes)
-
-    def _scoring(self, data: Any, reading: dict[str, Any]) -> Scoring:
-        return self.scoring(open_table(data, ReadOptions.of(reading)))
-
-    def _rows(self, data: Any, reading: dict[str, Any]) -> tuple[Rows, np.ndarray, int]:
-        """The rows that have a target, their positions, and how many rows there are in all."""
-        source, contents = open_table(data, ReadOptions.of(reading)), self.contents
-        weights = contents.weights if contents.weights in source.names else None
-        known = {column.name: column.type for column in (contents.target, *contents.columns)}
-        numeric = [weights] if weights else []
-        whole = source.read(dict.fromkeys([*known, *numeric]), numeric=numeric, known=known)
-        table, kept, _ = usable_rows(whole, contents.target.name, weights)
-        target = table.columns[contents.target.name].values.astype(np.float64)
-        scaled = (
-            table.columns[weights].values / table.columns[weights].values.mean(dtype=np.float64)
-            if weights
-            else None
-        )
-        return Rows(inputs_of(contents.columns, table), target, scaled), kept.nonzero()[0], whole.n_rows
+    def _scorings(self, data: Any, reading: dict[str, Any]) -> Iterator[Scoring]:
+        return (scoring for _, scoring in scorings(self.contents, open_table(data, ReadOptions.of(reading))))
 
     def predict(self, data: Any, **reading: Any) -> np.ndarray:
         """One prediction per row, in the target's units."""
-        return self._scoring(data, reading).predictions
+        return np.concatenate([scoring.predictions for scoring in self._scorings(data, reading)])
 
     def predict_interval(
         self, data: Any, level: float = 0.9, **reading: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         """Lower and upper bounds that should hold `level` of new targets."""
-        return self._scoring(data, reading).interval(level)
+        lower, upper = zip(*(scoring.interval(level) for scoring in self._scorings(data, reading)))
+        return np.concatenate(lower), np.concatenate(upper)
 
     def flags(self, data: Any, **reading: Any) -> list[str]:
         """For each row, its unseen levels and its values outside the training range; empty if there are none."""
-        return self._scoring(data, reading).flags()
+        return [flags for scoring in self._scorings(data, reading) for flags in scoring.flags()]
 
     def explain(self, data: Any, **reading: Any) -> "pl.DataFrame":
         """A baseline and each term's contribution, in the target's units. Each row sums to its prediction."""
-        return _frame(self._scoring(data, reading).explanation())
+        parts = [scoring.explanation() for scoring in self._scorings(data, reading)]
+        return _frame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 
     def evaluate(self, data: Any, level: float = 0.9, **reading: Any) -> dict[str, Any]:
         """`rows`, `rmse`, `mae`, `r2` and the `coverage` of the intervals, over the rows that have a target."""
-        rows = self._rows(data, reading)[0]
-        scoring = Scoring(self.contents, rows.inputs, rows.count)
-        found, (lower, upper) = (
-            score(rows.target, rows.target - scoring.predictions, rows.weights),
-            scoring.interval(level),
-        )
-        inside = float(np.average((lower <= rows.target) & (rows.target <= upper), weights=rows.weights))
-        coverage = inside if self.contents.intervals else None
-        return {
-            "rows": found.rows,
-            "rmse": found.rmse,
-            "mae": found.mae,
-            "r2": found.r2,
-            "coverage": coverage,
-        }
+        return evaluate(self.contents, open_table(data, ReadOptions.of(reading)), check_level(level))
 
     def diagnostics(self, data: Any, **reading: Any) -> "pl.DataFrame":
         """`residual`, `leverage`, `studentized` and `cooks_distance` for each row of the training table."""
-        from regresso.model.diagnostics import diagnose
+        from regresso.model.diagnostics import diagnose_table
 
-        rows, kept, count = self._rows(data, reading)
-        if rows.count != self.contents.statistics.rows:
-            raise RegressoError(
-                f"Diagnostics describe the training table, which had {self.contents.statistics.rows:,} usable rows; "
-                f"this one has {rows.count:,}. For new rows use `evaluate`."
-            )
-        columns = {}
-        for name, values in diagnose(self.contents, rows).items():
-            columns[name] = np.full(count, np.nan)
-            columns[name][kept] = values
-        return _frame(columns)
+        return _frame(diagnose_table(self.contents, open_table(data, ReadOptions.of(reading))))
 
     @property
     def target(self) -> str:

@@ -94,6 +94,11 @@ class Options:
         return [name for name in (self.weights, self.time, self.group) if name]
 
     @property
+    def can_stream(self) -> bool:
+        """Is the model made of sums over the rows?"""
+        return self.model in ("auto", *LINEAR_MODELS) and self.loss.name == "squared"
+
+    @property
     def held_out_group(self) -> str | None:
         """The group column, if validation predicts new groups. Going forward in time it predicts known ones."""
         return None if self.time else self.group

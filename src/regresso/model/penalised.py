@@ -1,7 +1,9 @@
 """Fitting a list of penalised terms to rows."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
@@ -9,11 +11,17 @@ from regresso.bases import Levels
 from regresso.bases.modes import modes_of, product_components
 from regresso.linalg.dataset import Dataset
 from regresso.linear.smoothness import Prior, Smoother
-from regresso.model.rows import Rows
+from regresso.model.additive import Additive, Effect
+from regresso.model.fine import Stretch
+from regresso.model.link import Link
+from regresso.model.rows import Response, Rows
 from regresso.terms.term import Term
 
 CONJUGATE_STEPS = 12
+# Each step takes two passes over a long table.
+LONG_STEPS = 8
 VARIANCE_STEPS = 6
+AS_GIVEN = Link().response
 
 
 @dataclass(eq=False)
@@ -64,57 +72,63 @@ class PenalisedFit:
     """Minimises the weighted squared error plus each part's penalty. It updates the parts in place."""
 
     def __init__(
-        self,
-        rows: Rows,
-        parts: list[Part],
-        target: np.ndarray,
-        weights: np.ndarray | None,
-        centred: bool = True,
+        self, rows: Rows, parts: list[Part], centred: bool = True, response: Response = AS_GIVEN
     ) -> None:
-        self.rows, self.parts, self.target, self.weights, self.centred = rows, parts, target, weights, centred
+        self.rows, self.parts, self.centred = rows, parts, centred
         self.dense = [part for part in parts if part.prior]
         self.fine = [part for part in parts if not part.prior]
-        self.design = rows.design([part.term for part in self.dense])
+        terms = [part.term for part in self.dense], [part.term for part in self.fine]
+        self._stretch_of = lambda own: Stretch(own.design(terms[0]), own.design(terms[1]), *response(own))
+        self._own = own = self._stretch_of(rows)
+        self.design, self.weights = own.dense, own.weights
         self._columns = dict(zip(self.dense, self.design.columns))
-        self._fine_design = rows.design([part.term for part in self.fine])
-        self._fine_coef = np.concatenate(
-            [
-                np.empty(0),
-                *(p.coef if len(p.coef) == p.term.size else np.zeros(p.term.size) for p in self.fine),
-            ]
-        )
-        self.moments = Dataset(self.design, target, weights).moments()
+        started = (p.coef if len(p.coef) == p.term.size else np.zeros(p.term.size) for p in self.fine)
+        self._fine_coef = np.concatenate([np.empty(0), *started])
+        data = rows.data(terms[0], response) if rows.whole else Dataset(own.dense, own.target, own.weights)
+        self.moments = data.moments()
         self.smoother = Smoother(self.moments, [part.prior for part in self.dense if part.prior], centred)
         self._centre = self.smoother.moments.mean[: self.design.shape[1]]
-        self._level = float(self.smoother.moments.mean[self.design.shape[1]])
+        self._target_mean = self._level = float(self.smoother.moments.mean[self.design.shape[1]])
 
-    def _weighted(self, values: np.ndarray) -> np.ndarray:
-        return values if self.weights is None else values * self.weights
+    @property
+    def target(self) -> np.ndarray:
+        return self._own.target
 
-    def _centred(self, values: np.ndarray) -> tuple[np.ndarray, float]:
-        level = float(np.average(values, weights=self.weights)) if self.centred else 0.0
-        return values - level, level
+    def _sum(self, work: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
+        """Of a `Stretch` method, over all rows."""
+        if self.rows.whole is None:
+            return work(self._own, *arguments)
+        stretch_of = self._stretch_of
+        return self.rows.reduce(lambda part: work(stretch_of(part), *arguments))
+
+    def _centred_products(self, b: np.ndarray, level: float | None) -> tuple[np.ndarray, float, float]:
+        """Of a `Stretch`'s values: their centred products with the dense columns, their mean and their squares."""
+        sums = self._sum(Stretch.dense_products, b, level)
+        mean = self.centred * sums[-2] / self.moments.weight
+        return sums[:-2] - sums[-2] * self._centre, mean, sums[-1] - mean * sums[-2]
 
     def retarget(self, target: np.ndarray) -> None:
         """Fit another target on the same rows and weights, without reducing the design again."""
-        self.target = target
-        left, self._level = self._centred(
-            target - self._fine_design.matvec(self._fine_coef) if self.fine else target
-        )
-        penalty = self._fine_coef**2 @ self._fine_precision() if self.fine else 0.0
-        self.smoother.set_target(
-            self.design.rmatvec(self._weighted(left)), left @ self._weighted(left) + penalty
-        )
+        self._own = replace(self._own, target=target)
+        self._target_mean = self.centred * float(np.average(target, weights=self.weights))
+        self._aim_dense()
+
+    def _aim_dense(self) -> None:
+        """Give the dense terms what the fine ones leave of the target."""
+        products, mean, squares = self._centred_products(-self._fine_coef, self._target_mean)
+        self._level = self._target_mean + mean
+        self.smoother.set_target(products, squares + self._fine_coef**2 @ self._fine_precision())
 
     def tune(self, steps: int, tolerance: float = 0.5) -> "PenalisedFit":
         if self.fine:
-            self.retarget(self.target)
+            if self._fine_coef.any():
+                self._aim_dense()
             self.smoother.solve()
             self._solve_fine()
             for _ in range(VARIANCE_STEPS * any(not part.settled for part in self.fine)):
                 moved = self._tune_fine()
                 self._solve_fine()
-                if moved < 0.002 * self.rows.count:
+                if moved < 0.002 * self.moments.count:
                     break
         self.smoother.tune(steps, tolerance)
         if self.fine and steps:
@@ -124,7 +138,7 @@ class PenalisedFit:
         self._coef = coef
         for parts, design, found in [
             (self.dense, self.design, coef),
-            (self.fine, self._fine_design, self._fine_coef),
+            (self.fine, self._own.fine, self._fine_coef),
         ]:
             for part, at in zip(parts, design.columns):
                 part.coef = found[at]
@@ -134,52 +148,60 @@ class PenalisedFit:
     @cached_property
     def fitted(self) -> np.ndarray:
         fitted = self.intercept + self.design.matvec(self._coef)
-        return fitted + self._fine_design.matvec(self._fine_coef) if self.fine else fitted
+        return fitted + self._own.fine.matvec(self._fine_coef) if self.fine else fitted
 
-    def total(self, rows: Rows) -> np.ndarray:
-        """`fitted`, for any rows."""
-        if rows is self.rows:
-            return self.fitted.copy()
-        return sum((part.values(rows) for part in self.parts), np.full(rows.count, self.intercept))
+    def sum_of_terms(self) -> Additive:
+        """What gives `fitted` for any rows."""
+        return Additive(
+            self.intercept, tuple(Effect(part.term, part.coef.copy()) for part in self.parts), Link()
+        )
 
     def _fine_precision(self) -> np.ndarray:
         return np.repeat([1 / part.variance for part in self.fine], [part.term.size for part in self.fine])
 
     @cached_property
+    def _fine_sums(self) -> np.ndarray:
+        return self._sum(Stretch.fine_sums)
+
+    @property
     def _fine_diagonal(self) -> np.ndarray:
-        weights = self._weighted(np.ones(self.rows.count))
-        values = [term.values(slice(None)) for term in self._fine_design.terms]
-        return np.concatenate(
-            [v.squared().column_sums(weights, p.term.size) for v, p in zip(values, self.fine)]
-        )
+        return self._fine_sums[1]
 
     def unexplained(self, values: np.ndarray) -> np.ndarray:
-        """What the dense terms, at their present smoothness, leave of `values`."""
-        left, _ = self._centred(values)
-        coef = self.smoother.coefficients(self.design.rmatvec(self._weighted(left)))
+        """What the dense terms, at their present smoothness, leave of `values` on the rows in memory."""
+        left = values - self.centred * np.average(values, weights=self.weights)
+        coef = self.smoother.coefficients(self.design.rmatvec(self._own.weighted(left)))
         return left - self.design.matvec(coef) + self._centre @ coef
 
-    def _unexplained(self, values: np.ndarray) -> np.ndarray:
-        return self._fine_design.rmatvec(self._weighted(self.unexplained(values)))
+    def _unexplained(self, b: np.ndarray) -> np.ndarray:
+        """The fine columns' products with what the dense terms leave of `F @ b`."""
+        products, mean, _ = self._centred_products(b, None)
+        coef = self.smoother.coefficients(products)
+        return self._sum(Stretch.fine_products, b, None, coef, mean - self._centre @ coef)
 
     def _fine_solution(self, right: np.ndarray, enough: float) -> np.ndarray:
         """Conjugate gradients on the Schur complement that the dense terms leave."""
         from scipy.sparse.linalg import LinearOperator, cg
 
-        precision, design = self._fine_precision(), self._fine_design
+        precision, steps = self._fine_precision(), LONG_STEPS if self.rows.whole else CONJUGATE_STEPS
         shape, diagonal = (len(precision),) * 2, self._fine_diagonal + precision
-        system = LinearOperator(
-            shape, lambda b: self._unexplained(design.matvec(b)) + precision * b, dtype=float
-        )
+        system = LinearOperator(shape, lambda b: self._unexplained(b) + precision * b, dtype=float)
         scaling = LinearOperator(shape, lambda r: r / diagonal, dtype=float)
-        return cg(system, right, atol=enough, maxiter=CONJUGATE_STEPS, M=scaling)[0]
+        return cg(system, right, atol=enough, maxiter=steps, M=scaling)[0]
 
     def _solve_fine(self) -> None:
-        gradient = self._unexplained(self.target - self._fine_design.matvec(self._fine_coef))
+        coef = self.smoother.coefficients()
+        gradient = self._sum(Stretch.fine_products, -self._fine_coef, self._level, coef, -self._centre @ coef)
         gradient -= self._fine_precision() * self._fine_coef
-        enough = 0.03 * (self.smoother.noise * self._fine_diagonal.sum()) ** 0.5
+        # In standard errors of a coefficient: with very many rows, more of one is too little to show in a prediction.
+        allowed = (
+            np.clip(0.01 * (self.moments.count / len(gradient)) ** 0.5, 0.03, 0.3)
+            if self.rows.whole
+            else 0.03
+        )
+        enough = allowed * (self.smoother.noise * self._fine_diagonal.sum()) ** 0.5
         self._fine_coef = self._fine_coef + self._fine_solution(gradient, enough)
-        self.retarget(self.target)
+        self._aim_dense()
 
     def _tune_fine(self) -> float:
         """MacKay's update, with each part's degrees of freedom estimated by one random probe (Hutchinson).
@@ -189,9 +211,9 @@ class PenalisedFit:
         moved = 0.0
         root = self._fine_precision() ** 0.5
         probe = np.random.default_rng(self.rows.seed).choice([-1.0, 1.0], len(root))
-        right = self._unexplained(self._fine_design.matvec(probe / root))
+        right = self._unexplained(probe / root)
         used = probe * root * self._fine_solution(right, 0.03 * float(np.linalg.norm(right)))
-        for part, at in zip(self.fine, self._fine_design.columns):
+        for part, at in zip(self.fine, self._own.fine.columns):
             part.settled, part.freedom = True, max(float(used[at].sum()), 0.0)
             ratio = (
                 self._fine_coef[at]
@@ -204,16 +226,13 @@ class PenalisedFit:
 
     def fine_uncertainty(self, part: Part) -> np.ndarray:
         """The posterior variance of each coefficient of a fine part, in units of the noise."""
-        return 1 / (self._fine_diagonal[self._fine_design.columns[self.fine.index(part)]] + 1 / part.variance)
+        return 1 / (self._fine_diagonal[self._own.fine.columns[self.fine.index(part)]] + 1 / part.variance)
 
     def means(self, part: Part) -> np.ndarray:
         """The weighted mean of each of a part's columns."""
         if part.prior:
             return self.moments.mean[self._columns[part]]
-        return (
-            self.rows.design([part.term]).rmatvec(self._weighted(np.ones(self.rows.count)))
-            / self.moments.weight
-        )
+        return self._fine_sums[0, self._own.fine.columns[self.fine.index(part)]] / self.moments.weight
 
     def degrees_of_freedom(self) -> dict[Part, float]:
         return dict(zip(self.dense, self.smoother.degrees_of_freedom().tolist())) | {
@@ -223,7 +242,7 @@ class PenalisedFit:
     def expected_error(self) -> float:
         """About the error on new rows, on the scale of the fit."""
         return (
-            float(self.smoother.noise * (1 + sum(self.degrees_of_freedom().values()) / self.rows.count))
+            float(self.smoother.noise * (1 + sum(self.degrees_of_freedom().values()) / self.moments.count))
             ** 0.5
         )
 

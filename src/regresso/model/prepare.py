@@ -1,141 +1,168 @@
 """From a table to the rows that a model learns from, with a note for everything left out."""
 
-import re
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 
-from regresso.errors import DataError, counted, listing
+from regresso.errors import DataError, listing
+from regresso.model.census import Census, Check, Values, only, take_census, usable
 from regresso.model.link import Link
 from regresso.model.options import Options
-from regresso.model.rows import Rows
-from regresso.model.schema import Known, inputs_of, known_columns
-from regresso.tables import Column, Table
+from regresso.model.rows import Rows, stratified
+from regresso.model.schema import Known
+from regresso.model.useless import why_useless
+from regresso.model.whole import Survey, Whole
+from regresso.parts import Parts
+from regresso.tables import Scan, Table
+from regresso.tables.table import require_few_levels
+from regresso.terms.expression import column
 
-MOST_LEVELS = 1_000_000
-# A numeric identifier is known by its name: by the last word, or by the whole.
-_ID_ENDINGS = {"id", "uid", "uuid", "guid", "key", "no", "nr", "number", "num", "serial"}
-_ID_NAMES = {"index", "idx", "row", "rowid", "rownames", "unnamed", "column", "n", "obs", "record"}
-_TIME_WORDS = {"time", "year", "quarter", "month", "week", "day", "hour", "period", "step", "cycle", "epoch"}
+# A table is long past so many rows or cells, unless its cross products would be nearly as large as itself.
+LONG_ROWS, LONG_CELLS, ROWS_PER_COLUMN = 200_000, 25_000_000, 30
+# Four fifths of the sample are as many rows as the automatic search takes.
+SAMPLE_ROWS, SAMPLE_CELLS = 125_000, 10_000_000
 
 
 @dataclass
 class Prepared:
-    """`table` holds the same rows as `rows`."""
+    """`heading` describes the table. `locate` words where one of the `rows` stands, if they are not a sample."""
 
-    table: Table
+    heading: Table
     rows: Rows
     known: list[Known]
     notes: list[str]
-    skipped: int
+    locate: Callable[[int], str]
+
+    @property
+    def skipped(self) -> int:
+        return self.heading.n_rows - self.rows.whole_count
 
 
-def _refuse(table: Table, name: str, wrong: np.ndarray, problem: str) -> None:
-    if wrong.any():
-        first = table.locate(int(wrong.argmax()))
-        raise DataError(
-            f"In {table.source}, column `{name}`, {counted(int(wrong.sum()), 'row')} (first at {first}): {problem}"
+def row_parts(
+    scan: Scan,
+    sizes: list[int],
+    target: str,
+    known: Sequence[Known],
+    options: Options,
+    numbered: bool = False,
+) -> Parts[Rows]:
+    """The usable rows of each part, `sizes` in number, with their weights as given."""
+    lookups = {about.name: about.lookup(scan.heading.columns[about.name]) for about in known}
+    starts = np.cumsum([0, *sizes])
+
+    def rows_of(values: Values, at: int) -> Rows:
+        needed = {name: values[name] for name in (*lookups, target, *options.roles)}
+        values = only(needed, usable(target, options.weights, values))
+        groups, times = (values[name] if name else None for name in (options.group, options.time))
+        return Rows(
+            {
+                name: values[name] if lookup is None else lookup[values[name]]
+                for name, lookup in lookups.items()
+            },
+            values[target].astype(np.float64, copy=False),
+            values[options.weights].astype(np.float64) if options.weights else None,
+            options.seed,
+            groups,
+            times,
+            np.arange(starts[at], starts[at + 1]) if numbered else None,
         )
 
+    return scan.parts.map_numbered(rows_of)
 
-def usable_rows(table: Table, target: str, weights: str | None) -> tuple[Table, np.ndarray, list[str]]:
-    """The rows that have a target and a weight above zero, a mask of them, and notes on the rest."""
-    usable, notes = ~table.columns[target].missing(), []
-    if not usable.any():
-        raise DataError(f"There are no rows with a value of `{target}` in {table.source}.")
-    if not usable.all():
-        notes.append(f"Skipped {counted(int((~usable).sum()), 'row')} without `{target}`.")
-    if weights:
-        values = table.columns[weights].values
-        _refuse(
-            table,
-            weights,
-            usable & np.isnan(values),
-            "the weight is missing. Fill it in, or use 0 to skip the row.",
-        )
-        _refuse(table, weights, usable & (values < 0), "the weight is negative. Weights must be 0 or more.")
-        if zeros := int((usable & (values == 0)).sum()):
-            notes.append(f"Skipped {counted(zeros, 'row')} of weight zero.")
-        usable &= values > 0
-        if not usable.any():
-            raise DataError(f"Every weight in `{weights}` is zero; at least one must be positive.")
-    return table if usable.all() else table.take(usable.nonzero()[0]), usable, notes
+
+def joined(parts: list[Rows], unit: float) -> Rows:
+    """With the weights divided by `unit`."""
+
+    def join(arrays: list) -> np.ndarray:
+        return arrays[0] if len(arrays) == 1 or arrays[0] is None else np.concatenate(arrays)
+
+    fields = {
+        name: join([getattr(part, name) for part in parts])
+        for name in ("target", "weights", "groups", "times", "places")
+    }
+    inputs = {name: join([part.inputs[name] for part in parts]) for name in parts[0].inputs}
+    weights = fields.pop("weights")
+    return Rows(inputs, weights=None if weights is None else weights / unit, seed=parts[0].seed, **fields)  # type: ignore[arg-type]
+
+
+def _sampled(places: np.ndarray, part: Rows) -> Rows:
+    assert part.places is not None
+    if not part.count:
+        return part
+    start, stop = np.searchsorted(places, [part.places[0], part.places[-1] + 1])
+    return part.picked(places[start:stop] - part.places[0])
+
+
+def _checks(table: Table, target: str, options: Options, link: Link) -> list[Check]:
+    if options.time and table.columns[options.time].kind == "text":
+        raise DataError(f"The time column `{options.time}` holds text; it must hold dates or numbers.")
+    refuse = partial(Check.of_column, table.source)
+    problem = f"{link.describe(target)} is undefined. Fit `{target}` itself, or drop those rows."
+    checks = [refuse(target, lambda y: ~link.admits(y), problem)]
+    for role, name in [("groups", options.group), ("times", options.time)]:
+        if name:
+            is_missing = (lambda codes: codes < 0) if table.columns[name].kind == "text" else np.isnan
+            checks.append(refuse(name, is_missing, f"a value is missing, and {role} cannot be. Fill it in."))
+    return checks
+
+
+def _survey(census: Census, target: str, known: list[Known], options: Options) -> Survey:
+    answers = {(column(about.name), bool(about.levels)): about.witnesses() for about in known}
+    times = census.met[options.time] if options.time else np.empty(0)
+    return Survey(census.count, census.weight, census.met[target], times, answers)
+
+
+def _locator(scan: Scan, target: str, weights: str | None) -> Callable[[int], str]:
+    @cache
+    def kept() -> np.ndarray:
+        return np.concatenate(scan.parts.gather(partial(usable, target, weights))).nonzero()[0]
+
+    return lambda row: scan.heading.locate(int(kept()[row]))
 
 
 def prepare(
-    table: Table, target: str, predictors: list[str], options: Options, link: Link, choose: bool
-) -> Prepared:
-    """With `choose`, predictors that cannot help are left out."""
-    total, notes = table.n_rows, list(table.notes)
-    table, _, skipping = usable_rows(table, target, options.weights)
-    notes += skipping
-    y = table.columns[target].values.astype(np.float64, copy=False)
-    problem = f"{link.describe(target)} is undefined. Fit `{target}` itself, or drop those rows."
-    _refuse(table, target, ~link.admits(y), problem)
-    if options.time and table.columns[options.time].kind == "text":
-        raise DataError(f"The time column `{options.time}` holds text; it must hold dates or numbers.")
-    keys = {}
-    for role, name in [("groups", options.group), ("times", options.time)]:
-        if name:
-            _refuse(
-                table,
-                name,
-                table.columns[name].missing(),
-                f"a value is missing, and {role} cannot be. Fill it in.",
-            )
-            keys[role] = table.columns[name].values
-    known = known_columns(table, predictors)
-    if choose:
-        reasons: dict[str, list[str]] = {}
-        for column in known:
-            if reason := column.name != options.time and _useless(
-                table.columns[column.name], column, len(known) == 1
-            ):
-                reasons.setdefault(reason, []).append(column.name)
-        notes += [f"Left out {listing(names)}: {reason}." for reason, names in reasons.items()]
-        left_out = {name for names in reasons.values() for name in names}
-        known = [column for column in known if column.name not in left_out]
-    for column in known:
-        if len(column.levels) > MOST_LEVELS:
-            raise DataError(
-                f"`{column.name}` has {len(column.levels):,} levels, and the limit is {MOST_LEVELS:,}. "
-                "Drop it or merge levels."
-            )
-    weights = None
-    if options.weights:
-        weights = table.columns[options.weights].values.astype(np.float64)
-        weights /= weights.mean()
-    rows = Rows(inputs_of(known, table), y, weights, options.seed, **keys)
-    return Prepared(table, rows, known, notes, total - table.n_rows)
+    scan: Scan, target: str, predictors: list[str], options: Options, link: Link, checks: list[Check], *,
+    choose: bool, streamed: bool,
+) -> Prepared:  # fmt: skip
+    """With `choose`, predictors that cannot help are left out. A long table is sampled if it may be `streamed`."""
+    table = scan.heading
+    scan.require_levels(options.roles)
+    census = take_census(scan, target, options.weights, _checks(table, target, options, link) + checks)
+    # Past the limit on levels, a column read in parts is judged by the rows up to there.
+    met = census.met | {name: np.arange(len(table.columns[name].levels)) for name in scan.cut_short}
+    known = [Known.of(table.columns[name], table.types[name], met[name]) for name in predictors]
 
+    width, unit = len(known) + 1, census.weight / census.count
+    is_long = streamed and census.count > max(min(LONG_ROWS, LONG_CELLS // width), ROWS_PER_COLUMN * width)
+    if is_long:
+        places = stratified(
+            census.count, min(SAMPLE_ROWS, max(SAMPLE_CELLS // width, SAMPLE_ROWS // 25)), options.seed
+        )
+        found = row_parts(scan, census.sizes, target, known, options, numbered=True).gather(
+            partial(_sampled, places)
+        )
+    else:
+        whole = scan.in_one_part()
+        found = row_parts(whole, [], target, known, options).gather(lambda part: part)
+    rows = joined(found, unit)
 
-def _useless(column: Column, known: Known, alone: bool) -> str | None:
-    """Why a column says nothing about new rows, if that is so."""
-    if not known.levels and not known.range:
-        return "empty"
-    if not known.gaps and (len(known.levels) == 1 or (known.range and known.range[0] == known.range[1])):
-        return "constant"
-    if column.kind == "text":
-        present = int((column.values >= 0).sum())
-        sample = known.levels[:: len(known.levels) // 500 + 1]
-        length = sum(len(level.split()) for level in sample) / len(sample)
-        if len(known.levels) > max(2, (0.5 if length >= 2.5 else 0.9) * present):
-            return "free text" if length >= 2.5 else "an identifier, different in nearly every row"
-        return None
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.name).lower())
-    values = column.values
-    if (
-        column.kind == "date"
-        or alone
-        or not words
-        or _TIME_WORDS & set(words)
-        or (values[:1000] % 1 != 0).any()
-    ):
-        return None
-    # `userid` is one and `paid` is not, so there the values must also be a plain run.
-    glued = words[-1].endswith("id") and np.ptp(values) == len(values) - 1
-    if (words[-1] in _ID_ENDINGS or set(words) <= _ID_NAMES or glued) and len(np.unique(values)) == len(
-        values
-    ):
-        return "an identifier, different in every row"
-    return None
+    notes = [*table.notes, *census.notes(table.n_rows, target)]
+    reasons: dict[str, list[str]] = {}
+    for about in known if choose else ():
+        count = (census.present | scan.cut_short).get(about.name, census.count)
+        if reason := about.name != options.time and why_useless(
+            about, rows.inputs[about.name], count, len(known) == 1
+        ):
+            reasons.setdefault(reason, []).append(about.name)
+    notes += [f"Left out {listing(names)}: {reason}." for reason, names in reasons.items()]
+    left_out = {name for names in reasons.values() for name in names}
+    known = [about for about in known if about.name not in left_out]
+    for about in known:
+        require_few_levels(about.name, about.levels)
+    rows = replace(rows, inputs={about.name: rows.inputs[about.name] for about in known})
+    if is_long:
+        parts = row_parts(scan, census.sizes, target, known, options, numbered=True)
+        rows.whole = Whole(parts, _survey(census, target, known, options))
+    return Prepared(table, rows, known, notes, _locator(scan, target, options.weights))

@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from regresso.model.options import Loss
 from regresso.model.penalised import Part, PenalisedFit
-from regresso.model.rows import Rows
+from regresso.model.rows import Response, Rows
 
 HUBER_EPSILON = 1.345
 MOST_STEPS = 40
@@ -44,16 +44,17 @@ def _steps(loss: Loss, residuals: np.ndarray, fit: PenalisedFit) -> np.ndarray:
 
 
 def fit_under(
-    loss: Loss, rows: Rows, parts: list[Part], target: np.ndarray, weights: np.ndarray | None, steps: int,
+    loss: Loss, rows: Rows, parts: list[Part], response: Response, steps: int,
     centred: bool = True, start: np.ndarray | None = None,
 ) -> PenalisedFit:  # fmt: skip
     """Fit with up to `steps` updates of the smoothness. `start` is an earlier fit's working target."""
     if loss.name == "squared":
-        return PenalisedFit(rows, parts, target, weights, centred).tune(steps)
+        return PenalisedFit(rows, parts, centred, response).tune(steps)
+    target, weights = response(rows)
     if start is None:
         low, high = np.quantile(target, [0.1, 0.9])
         start = np.clip(target, low - (high - low), high + (high - low))
-    fit = PenalisedFit(rows, parts, start, weights, centred).tune(min(steps, 2))
+    fit = PenalisedFit(rows, parts, centred, lambda _: (start, weights)).tune(min(steps, 2))
     for step in range(MOST_STEPS if steps > 2 else 6):
         before = fit.fitted
         pull = _steps(loss, target - before, fit)

@@ -1,23 +1,46 @@
 """The rows that a model learns from, as plain numbers."""
 
-from dataclasses import dataclass, field
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 
 from regresso.bases.spline import Distribution
+from regresso.linalg.data import Data
+from regresso.linalg.dataset import Dataset
+from regresso.linalg.moments import FoldMoments, add_each
+from regresso.linalg.parted import PartedData
 from regresso.linalg.term_design import TermDesign
+from regresso.model.whole import Whole, witnesses
 from regresso.terms.expression import Expression
 from regresso.terms.term import BoundTerm, Term
 from regresso.validation.folds import Folds, make_folds
 from regresso.validation.scores import root_mean_square
 
+Result = TypeVar("Result")
+# From rows, what is to be fitted to them and with what weights.
+Response = Callable[["Rows"], tuple[np.ndarray, np.ndarray | None]]
 # Up to this many rows, local terms keep their values between passes.
 KEPT_ROWS = 100_000
 
 
+def stratified(count: int, most: int, seed: int) -> np.ndarray:
+    """At most `most` of `count` positions, in order: one at random from each of that many equal stretches."""
+    if count <= most:
+        return np.arange(count)
+    edges = np.arange(most + 1) * count // most
+    return np.random.default_rng(seed).integers(edges[:-1], edges[1:])
+
+
 @dataclass
 class Rows:
-    """Every row has a target and a positive weight; the weights average 1."""
+    """Every row has a target and a positive weight; the weights average 1.
+
+    Of a long table these are only a sample, on which choices are made. Sums are then taken over the `whole`,
+    by `reduce` and `data`. `places` are the positions there of a sample's rows, or a part's.
+    """
 
     inputs: dict[str, np.ndarray]
     target: np.ndarray
@@ -25,6 +48,8 @@ class Rows:
     seed: int = 0
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
+    places: np.ndarray | None = None
+    whole: Whole | None = None
     _bound: dict[Term, BoundTerm] = field(default_factory=dict, init=False)
     _distributions: dict[tuple[Expression, bool], Distribution] = field(default_factory=dict, init=False)
     _samples: dict[int, "Rows"] = field(default_factory=dict, init=False)
@@ -33,16 +58,89 @@ class Rows:
     def count(self) -> int:
         return len(self.target)
 
+    @property
+    def whole_count(self) -> int:
+        return self.whole.survey.count if self.whole else self.count
+
+    def target_range(self) -> tuple[float, float]:
+        values = self.whole.survey.target if self.whole else self.target
+        return float(values.min()), float(values.max())
+
+    def time_range(self) -> tuple[float, float]:
+        assert self.times is not None
+        values = self.whole.survey.times if self.whole else self.times
+        return float(values.min()), float(values.max())
+
     def shares(self) -> np.ndarray:
         return (
             np.full(self.count, 1 / self.count) if self.weights is None else self.weights / self.weights.sum()
         )
 
-    def take(self, chosen: np.ndarray) -> "Rows":
-        weights = None if self.weights is None else self.weights[chosen] / self.weights[chosen].mean()
-        groups, times = (None if keys is None else keys[chosen] for keys in (self.groups, self.times))
+    def picked(self, chosen: np.ndarray) -> "Rows":
+        """Some rows of a part, with their weights as they are."""
+        chosen = chosen.nonzero()[0] if chosen.dtype == bool else chosen
+        weights, groups, times, places = (
+            None if values is None else values[chosen]
+            for values in (self.weights, self.groups, self.times, self.places)
+        )
         inputs = {name: x[chosen] for name, x in self.inputs.items()}
-        return Rows(inputs, self.target[chosen], weights, self.seed, groups, times)
+        return Rows(inputs, self.target[chosen], weights, self.seed, groups, times, places)
+
+    def take(self, chosen: np.ndarray) -> "Rows":
+        """These rows and no others."""
+        rows = self.picked(chosen)
+        return replace(
+            rows, weights=None if rows.weights is None else rows.weights / rows.weights.mean(), places=None
+        )
+
+    def _keys(self) -> np.ndarray:
+        """What decides a row's fold."""
+        return next(keys for keys in (self.times, self.groups, self.places) if keys is not None)
+
+    def _extended(self, labels: np.ndarray) -> Callable[["Rows"], np.ndarray]:
+        """Any row of the whole takes the label of the sample's next row in time, group or place."""
+        keys, first = np.unique(self._keys(), return_index=True)
+        labels = labels[first]
+        return lambda part: labels[np.searchsorted(keys[:-1], part._keys())]
+
+    def training(self, chosen: np.ndarray) -> "Rows":
+        """`take`, along with the rows of the whole that these stand for."""
+        if self.whole is None:
+            return self.take(chosen)
+        rows, whole = (
+            self.picked(chosen),
+            self.whole.where(self._extended(np.isin(np.arange(self.count), chosen))),
+        )
+        return replace(rows, weights=None if rows.weights is None else rows.weights / whole.unit, whole=whole)
+
+    def reduce(
+        self, work: Callable[["Rows"], Result], merge: Callable[[Result, Result], Result] = operator.add
+    ) -> Result:
+        """Merge the results of `work` on all parts of the whole. It may run elsewhere, so must not hold rows."""
+        if self.whole is None:
+            return work(self)
+        return self.whole.parts.reduce(lambda part: work(part) if part.count else None, merge)
+
+    def dataset(self, terms: list[Term], response: Response) -> Dataset:
+        """Of the rows in memory."""
+        return Dataset(self.design(terms), *response(self))
+
+    def data(self, terms: list[Term], response: Response) -> Data:
+        """Of the whole."""
+        if self.whole is None:
+            return self.dataset(terms, response)
+        parts = self.whole.parts.map(lambda part: part.dataset(terms, response) if part.count else None)
+        return PartedData(parts, self.whole_count, self.whole_count, sum(term.size for term in terms))
+
+    def fold_moments(self, terms: list[Term], response: Response, folds: Folds) -> FoldMoments:
+        """Of the whole, in one pass."""
+        if self.whole is None:
+            return folds.moments(self.dataset(terms, response))
+        labels, count = self._extended(folds.labels), folds.count
+        found = self.reduce(
+            lambda part: part.dataset(terms, response).fold_moments(labels(part), count), add_each
+        )
+        return FoldMoments(found, folds.forward)
 
     def folds(self, count: int) -> Folds:
         return make_folds(self.count, count, self.seed, self.groups, self.times)
@@ -56,47 +154,44 @@ class Rows:
         if self.groups is not None:
             values = np.bincount(np.unique(self.groups[chosen], return_inverse=True)[1], values)
         elif self.times is not None:
-            values = np.array(
-                [
-                    part.sum()
-                    for part in np.array_split(values[np.argsort(self.times[chosen])], min(10, len(values)))
-                ]
-            )
+            stretches = np.array_split(values[np.argsort(self.times[chosen])], min(10, len(values)))
+            values = np.array([stretch.sum() for stretch in stretches])
         return root_mean_square(values) * len(values) / max(len(values) - 1, 1) ** 0.5
 
     def positions(self, most: int) -> np.ndarray:
-        """At most `most` rows, in order: one at random from each of that many equal stretches."""
-        if self.count <= most:
-            return np.arange(self.count)
-        edges = np.arange(most + 1) * self.count // most
-        return np.random.default_rng(self.seed).integers(edges[:-1], edges[1:])
+        return stratified(self.count, most, self.seed)
 
     def sample(self, most: int) -> "Rows":
-        if self.count > most and most not in self._samples:
-            self._samples[most] = self.take(self.positions(most))
-        return self._samples.get(most, self)
+        """At most `most` rows, which stand only for themselves."""
+        if self.count <= most and self.whole is None:
+            return self
+        if most not in self._samples:
+            alone = replace(self, places=None, whole=None)
+            self._samples[most] = (
+                alone if self.count <= most and self.weights is None else self.take(self.positions(most))
+            )
+        return self._samples[most]
 
     def distribution(self, expression: Expression, every_value: bool = False) -> Distribution:
-        """From a sample of many rows, widened to their whole range, unless `every_value` matters."""
-        sampled = self.count > KEPT_ROWS and not every_value
-        if (expression, sampled) not in self._distributions:
+        """Of many rows it is a sample's, widened to the whole range or, if that matters, to `every_value`."""
+        sampled = self.whole is not None or (self.count > KEPT_ROWS and not every_value)
+        key = expression, sampled and not every_value
+        if key not in self._distributions:
             x, weights = expression.evaluate(self.inputs), self.weights
             if sampled:
-                x, chosen = np.ascontiguousarray(x), self.positions(KEPT_ROWS // 4)
-                ends = [x.min(), x.max()]
-                if np.isnan(ends[0]):
-                    ends += [np.fmin.reduce(x), np.fmax.reduce(x)]
-                x = np.append(x[chosen], ends)
-                weights = None if weights is None else np.append(weights[chosen], np.ones(len(ends)))
-            self._distributions[expression, sampled] = Distribution(x, weights)
-        return self._distributions[expression, sampled]
+                more = self.whole.witnesses(expression, every_value) if self.whole else witnesses(x, False)
+                chosen = self.positions(KEPT_ROWS if self.whole else KEPT_ROWS // 4)
+                x = np.append(x[chosen], more)
+                weights = None if weights is None else np.append(weights[chosen], np.ones(len(more)))
+            self._distributions[key] = Distribution(x, weights)
+        return self._distributions[key]
 
     def design(self, terms: list[Term]) -> TermDesign:
+        keep = self.count <= KEPT_ROWS and self.places is None
         for term in terms:
             if term not in self._bound:
-                keep = self.count <= KEPT_ROWS and term.width < term.size
-                self._bound[term] = BoundTerm(term, self.inputs, keep)
-        return TermDesign([self._bound[term] for term in terms], self.count, self.count <= KEPT_ROWS)
+                self._bound[term] = BoundTerm(term, self.inputs, keep and term.width < term.size)
+        return TermDesign([self._bound[term] for term in terms], self.count, keep)
 
     def forget(self, but: list[Term]) -> None:
         self._bound = {term: self._bound[term] for term in but if term in self._bound}

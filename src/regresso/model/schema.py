@@ -1,10 +1,12 @@
 """What a model remembers of its columns, and reading new rows against that."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from regresso.linalg.threads import map_columns
+from regresso.model.whole import witnesses
 from regresso.records import Record, require
 from regresso.tables import Column, ColumnType, Table, level_key
 
@@ -24,26 +26,35 @@ class Known(Record, frozen=True):
         require(self.type.kind == "text" or not self.levels, "a column of numbers has levels")
 
     @classmethod
-    def of(cls, column: Column, column_type: ColumnType) -> "Known":
-        """Only the levels that occur are kept: others came from rows that the model must not tell of."""
+    def of(cls, column: Column, column_type: ColumnType, met: np.ndarray) -> "Known":
+        """From the column's witnesses. Levels that were not `met` came from rows that the model must not tell of."""
         if column.kind == "text":
-            counts = np.bincount(column.values + 1, minlength=len(column.levels) + 1)
-            levels = tuple(level for level, count in zip(column.levels, counts[1:]) if count)
-            return cls(column.name, column_type, levels, gaps=bool(counts[0]))
-        values = np.ascontiguousarray(column.values)
-        low, high = float(values.min()), float(values.max())
-        if gaps := low != low:
-            low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
-        return cls(column.name, column_type, range=(low, high) if low == low else None, gaps=gaps)
+            levels = tuple(column.levels[code] for code in met[met >= 0].tolist())
+            return cls(column.name, column_type, levels, gaps=len(levels) < len(met))
+        ends = met[met == met].astype(np.float64).tolist()
+        return cls(
+            column.name, column_type, range=(ends[0], ends[-1]) if ends else None, gaps=len(ends) < len(met)
+        )
+
+    def witnesses(self) -> np.ndarray:
+        """Of the column as `Inputs` holds it."""
+        return np.array([*(self.range or range(len(self.levels))), *[np.nan] * self.gaps], dtype=np.float64)
+
+    @cached_property
+    def _places(self) -> dict[str, float]:
+        return {level_key(level): float(at) for at, level in enumerate(self.levels)}
+
+    def lookup(self, column: Column) -> np.ndarray | None:
+        """For text, from the column's codes to positions among the remembered levels, as `Inputs` holds them."""
+        if column.kind != "text":
+            return None
+        if column.levels == self.levels:
+            return np.append(np.arange(len(self.levels)), np.nan)
+        return np.array([*(self._places.get(level_key(level), UNSEEN) for level in column.levels), np.nan])
 
     def numbers(self, column: Column) -> np.ndarray:
-        """The column as `Inputs` holds it. Text becomes positions among the remembered levels."""
-        if column.kind != "text":
-            return column.values
-        places = {level_key(level): float(at) for at, level in enumerate(self.levels)}
-        return np.array([*(places.get(level_key(level), UNSEEN) for level in column.levels), np.nan])[
-            column.values
-        ]
+        lookup = self.lookup(column)
+        return column.values if lookup is None else lookup[column.values]
 
     def label(self, value: float) -> str:
         if value != value:
@@ -55,8 +66,11 @@ class Known(Record, frozen=True):
         return f"{value:.15g}"
 
 
-def known_columns(table: Table, names: list[str]) -> list[Known]:
-    return map_columns(lambda name: Known.of(table.columns[name], table.types[name]), names, table.n_rows)
+def known_columns(table: Table) -> list[Known]:
+    def of(column: Column) -> Known:
+        return Known.of(column, table.types[column.name], witnesses(column.values, column.kind == "text"))
+
+    return map_columns(of, table.columns.values(), table.n_rows)
 
 
 def inputs_of(known: Sequence[Known], table: Table) -> dict[str, np.ndarray]:

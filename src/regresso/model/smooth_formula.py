@@ -16,6 +16,7 @@ from regresso.model.rows import Rows
 from regresso.model.schema import Known
 from regresso.terms.term import Term
 from regresso.validation.curves import Curve
+from regresso.validation.scores import root_mean_square
 
 
 def learn_smooth(
@@ -27,9 +28,10 @@ def learn_smooth(
         for term, smooth in zip(terms, penalised)
     ]
     target = link.forward(rows.target)
-    fit = fit_under(loss, rows, parts, target, rows.weights, steps=30, centred=intercept)
+    fit = fit_under(loss, rows, parts, link.response, steps=30, centred=intercept)
     if link.transform != "identity" and loss.name == "squared":
-        link = link.smeared(target - fit.fitted, rows.weights)
+        left = target - fit.fitted
+        link = link.smeared(root_mean_square(left, rows.weights), float(rows.shares() @ link.growth(left)))
     predictor = Additive(fit.intercept, tuple(effects_of(fit)), link)
 
     def details() -> Details:

@@ -1,25 +1,28 @@
 """Choosing a linear model's polynomial degrees and penalty by cross-validation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from regresso.bases.polynomial import count_monomials
-from regresso.linalg.dataset import Dataset
+from regresso.linalg.data import Data
 from regresso.linear.direct import least_squares
 from regresso.linear.ridge_path import RidgePath
 from regresso.linear.ridge_search import fold_paths, grow_grid
 from regresso.linear.solution import Solution
 from regresso.model.formula_terms import Builder, is_open
 from regresso.model.options import Options
-from regresso.model.rows import Rows
+from regresso.model.rows import Response, Rows
 from regresso.terms.formula import Piece
+from regresso.terms.term import Term
 from regresso.validation.curves import Curve, choose, fold_errors, pooled
 from regresso.validation.folds import Folds
 from regresso.validation.scores import root_mean_square
 
 HIGHEST_DEGREE = 15
 MOST_MONOMIALS = 500
+FOLD_CELLS = 10_000_000
 
 
 @dataclass
@@ -29,10 +32,10 @@ class Tuned:
     curves: list[Curve] = field(default_factory=list)
 
 
-def _folds(rows: Rows, options: Options) -> Folds | None:
-    if not rows.can_fold():
-        return None
+def _folds(rows: Rows, options: Options, columns: int) -> Folds:
     count = min(rows.count, 1000) if options.folds == "loo" else int(options.folds or 10)
+    if rows.whole:  # Every fold's moments are held at once, three times over.
+        count = min(count, max(3, FOLD_CELLS // (columns + 1) ** 2))
     return rows.folds(count)
 
 
@@ -47,11 +50,11 @@ def _highest(piece: Piece, rows: Rows) -> int:
     return max(fitting, default=1)
 
 
-def tune_degrees(builder: Builder, target: np.ndarray, options: Options) -> Tuned:
+def tune_degrees(builder: Builder, response: Response, options: Options) -> Tuned:
     """Every degree is a subset of the highest one's columns, so one pass over the rows serves all settings."""
     rows = builder.rows
     highest = {piece: _highest(piece, rows) for piece in builder.formula.pieces if is_open(piece)}
-    if not highest or (folds := _folds(rows, options)) is None:
+    if not highest or not rows.can_fold():
         return Tuned(dict.fromkeys(highest, 1), options.penalty)
     terms = builder.terms(highest)
     design = rows.design([term for _, term in terms])
@@ -64,10 +67,11 @@ def tune_degrees(builder: Builder, target: np.ndarray, options: Options) -> Tune
                     needs[piece][at] = np.array([sum(powers.values()) for powers in factor.basis.monomials])[
                         place
                     ]
-    splits = folds.moments(Dataset(design, target, rows.weights)).splits()
+    folds, target = _folds(rows, options, design.shape[1]), response(rows)[0]
+    splits = rows.fold_moments([term for _, term in terms], response, folds).splits()
     open_penalty = options.model == "ridge" and options.penalty is None
     alphas = (
-        rows.count * np.logspace(1, -11, 37)
+        rows.whole_count * np.logspace(1, -11, 37)
         if open_penalty
         else np.array([options.penalty or 0.0]) * (options.model == "ridge")
     )
@@ -90,71 +94,97 @@ def tune_degrees(builder: Builder, target: np.ndarray, options: Options) -> Tune
     return tuned
 
 
-def tuned_ridge(path: RidgePath, rows: Rows, options: Options) -> tuple[Solution, Curve]:
-    """By exact leave-one-out where rows are independent, and otherwise by the rows' folds."""
-    data, intercept, weight = path.data, path.centred, float(path.data.count)
-    by_rows = (
-        rows.groups is None and rows.times is None and not options.one_se and options.folds in (None, "loo")
-    )
-    splits = [] if by_rows else list(_folds(rows, options) or [])
-    paths = fold_paths(data, splits, intercept) if splits else []
+@dataclass
+class Tuning:
+    """Choosing the penalty on these terms."""
 
-    def errors(alphas: np.ndarray) -> np.ndarray:
-        if not splits:
-            return np.column_stack(
-                [np.sqrt(np.nan_to_num(path.leave_one_out(alphas)[:, 0]) / weight), 0 * alphas]
+    rows: Rows
+    terms: list[Term]
+    response: Response
+    options: Options
+    intercept: bool
+
+    def _folds(self) -> Folds:
+        return _folds(self.rows, self.options, sum(term.size for term in self.terms))
+
+    def _ridge_errors(self, path: RidgePath) -> Callable[[np.ndarray], np.ndarray]:
+        """From penalties to a row for each: the RMSE and its standard error."""
+        rows, options, data = self.rows, self.options, path.data
+        independent = rows.groups is None and rows.times is None
+        if not rows.can_fold() or (independent and not options.one_se and options.folds in (None, "loo")):
+            # With very many rows the two agree, and GCV needs no further pass.
+            squares = path.generalised_cross_validation if rows.whole else path.leave_one_out
+            return lambda alphas: np.column_stack(
+                [np.sqrt(np.nan_to_num(squares(alphas)[:, 0]) / data.count), 0 * alphas]
             )
-        squares = [
-            p.squares_on(data.restricted(test), p.coefficients(alphas))[:, 0]
-            for p, (_, test) in zip(paths, splits)
-        ]
-        return np.column_stack(
-            pooled(np.array(squares), np.array([rows.shares()[test].sum() * weight for _, test in splits]))
+        if rows.whole:
+            moments = rows.fold_moments(self.terms, self.response, self._folds()).splits()
+            return lambda alphas: (
+                fold_errors(moments, np.arange(data.n_features), alphas, self.intercept)[1:3].T
+            )
+        splits = list(self._folds())
+        paths, tests = fold_paths(data, splits, self.intercept), [data.restricted(test) for _, test in splits]
+
+        def by_folds(alphas: np.ndarray) -> np.ndarray:
+            squares = [
+                own.squares_on(test, own.coefficients(alphas))[:, 0] for own, test in zip(paths, tests)
+            ]
+            return np.column_stack(pooled(np.array(squares), np.array([test.weight for test in tests])))
+
+        return by_folds
+
+    def ridge(self, path: RidgePath) -> tuple[Solution, Curve]:
+        """By exact leave-one-out where rows are independent, and otherwise by the rows' folds."""
+        errors, stderrs = self._ridge_errors(path), dict[float, float]()
+
+        def losses(grid: np.ndarray) -> np.ndarray:
+            found = errors(grid)
+            stderrs.update(zip(grid.tolist(), found[:, 1]))
+            return found[:, :1]
+
+        alphas, found = (values[::-1] for values in grow_grid(losses, path.squares))
+        rmse, stderr = found[:, 0], np.array([stderrs[alpha] for alpha in alphas.tolist()])
+        best = choose(
+            rmse, stderr, self.options.one_se, floor=1e-10 * rmse.min()
+        )  # Rounding must not decide.
+        trained = np.sqrt(path.squared_errors(alphas)[:, 0] / path.data.count)
+        norms = np.linalg.norm(path.coefficients(alphas)[:, :, 0], axis=0)
+        return path.solve(alphas[best]), Curve.of(
+            "penalty", alphas, np.array([trained, rmse, stderr, norms]), best
         )
 
-    alphas = grow_grid(lambda grid: errors(grid)[:, :1], path.squares)[0][::-1]
-    rmse, stderr = errors(alphas).T
-    best = choose(rmse, stderr, options.one_se)
-    trained = np.sqrt(path.squared_errors(alphas)[:, 0] / weight)
-    return path.solve(alphas[best]), Curve.of(
-        "penalty", alphas, np.array([trained, rmse, stderr, _norms(path, alphas)]), best
-    )
+    def lasso(self, data: Data) -> tuple[Solution, Curve | None]:
+        from regresso.linear.lasso import elastic_net
+        from regresso.linear.lasso_search import cross_validated_lasso
 
-
-def _norms(path: RidgePath, alphas: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(path.coefficients(alphas)[:, :, 0], axis=0)
-
-
-def tuned_lasso(
-    data: Dataset, rows: Rows, options: Options, intercept: bool
-) -> tuple[Solution, Curve | None]:
-    from regresso.linear.lasso import elastic_net
-    from regresso.linear.lasso_search import cross_validated_lasso
-
-    if (folds := _folds(rows, options)) is None:
-        return least_squares(data, 1e12, intercept=intercept), None
-    # With many columns the path's far end is slow and seldom wanted, so go there only if the error still falls.
-    for eps in (
-        (1e-4,)
-        if data.count > 20 * data.n_features
-        else (3e-2, 1e-3, 1e-5)[: 2 + (data.count > data.n_features)]
-    ):
-        search = cross_validated_lasso(
-            data, list(folds) if folds.forward else folds.labels, eps=eps, intercept=intercept
+        rows, intercept = self.rows, self.intercept
+        if not rows.can_fold():
+            return least_squares(data, 1e12, intercept=intercept), None
+        folds = self._folds()
+        given = (
+            rows.fold_moments(self.terms, self.response, folds)
+            if rows.whole
+            else list(folds)
+            if folds.forward
+            else folds.labels
         )
-        if search.best[1] < len(search.curve()[0]) - 3:
-            break
-    alphas, mean, spread = search.curve()
-    coef, sample = search.path.coefficients(), rows.positions(20_000)
-    left = data.targets[sample] - data.design.block(sample) @ coef - search.path.intercepts
-    trained = np.average(left**2, axis=0, weights=rows.shares()[sample])
-    errors = np.array(
-        [trained**0.5, mean**0.5, spread / (2 * mean**0.5 + 1e-300), np.linalg.norm(coef, axis=0)]
-    )
-    best = choose(errors[1], errors[2], options.one_se)
-    solution = (
-        search.solution
-        if alphas[best] == search.alpha
-        else elastic_net(data, alphas[best], intercept=intercept)
-    )
-    return solution, Curve.of("penalty", alphas, errors, best)
+        # With many columns the path's far end is slow and seldom wanted, so go there only if the error still falls.
+        for eps in (
+            (1e-4,)
+            if data.count > 20 * data.n_features
+            else (3e-2, 1e-3, 1e-5)[: 2 + (data.count > data.n_features)]
+        ):
+            search = cross_validated_lasso(data, given, eps=eps, intercept=intercept)
+            if search.best[1] < len(search.curve()[0]) - 3:
+                break
+        alphas, mean, spread = search.curve()
+        coef, sample = search.path.coefficients(), rows.sample(20_000)
+        own = sample.dataset(self.terms, self.response)
+        trained = sample.shares() @ np.square(own.targets - own.design.matvec(coef) - search.path.intercepts)
+        errors = np.array(
+            [trained**0.5, mean**0.5, spread / (2 * mean**0.5 + 1e-300), np.linalg.norm(coef, axis=0)]
+        )
+        best = choose(errors[1], errors[2], self.options.one_se)
+        is_found = alphas[best] == search.alpha
+        solution = search.solution if is_found else elastic_net(data, alphas[best], intercept=intercept)
+        return solution, Curve.of("penalty", alphas, errors, best)

@@ -67,7 +67,9 @@ def validate(learn: Learner, rows: Rows, options: Options, final: Learned | None
         chosen = rows.positions(rows.count if options.folds else MOST_SCORED_ROWS)
         if (predictions := final.left_out(chosen)) is not None:
             shares, nothing = rows.shares(), np.zeros(len(chosen))
-            baseline = (rows.target[chosen] - shares @ rows.target) / (1 - shares[chosen])
+            baseline = (rows.target[chosen] - shares @ rows.target) / (
+                1 - shares[chosen] * rows.count / rows.whole_count
+            )
             validation = _scored("exact leave-one-out", rows, chosen, predictions, baseline)
             return Validated(final, validation, HeldOut(chosen, predictions, nothing, nothing))
     trial, improvement = hold_out(learn, rows, options), 1.0
@@ -90,14 +92,14 @@ def hold_out(learn: Learner, rows: Rows, options: Options) -> Trial:
         )
     parts, baselines = [], []
     for train, test in folds:
-        known = rows.take(train)
+        known = rows.training(train)
         learned, ahead, size = learn(known), np.zeros(len(test)), len(test)
         baselines.append(rows.target[test] - known.shares() @ known.target)
         if rows.times is not None:  # Later rows too, to see how the error grows with the horizon.
             steps = folds.labels - folds.labels[test[0]]
             later = ((steps > 0) & (steps < 0.6 * folds.count)).nonzero()[0]
             test = np.append(test, later[:: len(later) // 5000 + 1])
-            ahead = rows.times[test].astype(np.float64) - float(rows.times[train].max())
+            ahead = rows.times[test].astype(np.float64) - known.time_range()[1]
         inputs = {name: x[test] for name, x in rows.inputs.items()}
         extra = learned.predictor.extra_variance(inputs, len(test))
         parts.append((test, learned.candidates(inputs, len(test)), extra, ahead, np.arange(len(test)) < size))

@@ -1,5 +1,5 @@
 """Data in parts, and passes that reduce each part to a summary and merge the summaries."""
 
-from regresso.parts.runner import Parts, Runner
+from regresso.parts.runner import Parts, Runner, is_dask
 
-__all__ = ["Parts", "Runner"]
+__all__ = ["Parts", "Runner", "is_dask"]

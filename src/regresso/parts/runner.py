@@ -23,10 +23,14 @@ def merged(merge: Merge, earlier: Any, later: Any) -> Any:
     return later if earlier is None else earlier if later is None else merge(earlier, later)
 
 
+def is_dask(value: Any) -> bool:
+    return hasattr(type(value), "__dask_graph__")
+
+
 def _value(handle: Any) -> Any:
     if isinstance(handle, Spooled):
         return handle.load()
-    return handle.compute() if hasattr(handle, "__dask_graph__") else handle
+    return handle.compute() if is_dask(handle) else handle
 
 
 class Runner:

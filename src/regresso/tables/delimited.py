@@ -1,13 +1,12 @@
 """CSV and its relatives. Polars reads a regular file; the csv module reads the rest, or finds the fault."""
 
+import copy
 import csv
-import mmap
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from statistics import mode
 
 import numpy as np
@@ -18,10 +17,8 @@ from regresso.tables.columns import Cells
 from regresso.tables.layout import find_layout
 from regresso.tables.numbers import EITHER_WAY
 from regresso.tables.options import ReadOptions
-from regresso.tables.source import SAMPLE_ROWS, Source, check_width
+from regresso.tables.source import SAMPLE_ROWS, CellSource, check_width
 from regresso.tables.totals import data_rows, keep
-
-Content = bytes | mmap.mmap
 
 _MAX_CELL = 10_000_000
 _SAMPLE_BYTES = 1 << 16
@@ -31,19 +28,19 @@ _QUOTED = r'(^|[\t\n;|, ])(?:"[^"]*")+'
 _PLAIN_DECIMAL = re.compile(r"[-+]?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?")
 
 
-def _decode(content: Content, label: str, encoding: str | None) -> tuple[Content, list[str]]:
+def _decode(content: bytes, label: str, encoding: str | None) -> tuple[bytes, list[str]]:
     """The content as UTF-8, and a note if it was not Unicode."""
     if encoding:
         try:
             return str(content, encoding).encode(), []
         except (LookupError, UnicodeError) as error:
             raise DataError(f"Cannot read {label} with --encoding {encoding}: {error}.") from error
-    if np.frombuffer(content, np.uint8).max(initial=0) < 128:  # ASCII is UTF-8 already.
+    if content.isascii():  # ASCII is UTF-8 already.
         return content, []
     from charset_normalizer import from_bytes
 
     # A few rows of symbols look like noise in any encoding, so only validity counts, and UTF-8 comes first.
-    matches = from_bytes(bytes(content), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=np.inf)
+    matches = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=np.inf)
     match = min(matches, key=lambda match: "utf_8" not in match.could_be_from_charset, default=None)
     if match is None:
         raise DataError(
@@ -79,20 +76,19 @@ class _Body:
     notes: list[str]
 
 
-class DelimitedSource(Source):
-    """`path` is given when `content` is that file as it stands, so that Polars can map it too."""
+class DelimitedSource(CellSource):
+    """If it is a part of a file, it starts after `_lines_before`, and says if it `_begins` and `_ends` the file."""
 
     delimiter: str
+    _lines_before = 0
+    _begins = _ends = True
 
-    def __init__(self, content: Content, path: Path | None, label: str, options: ReadOptions) -> None:
-        self.label = label
-        text, self._decoding_notes = _decode(content, label, options.encoding)
-        if re.search(b"\r[^\r\n]", text[:_SAMPLE_BYTES]):
-            text = bytes(text).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    def __init__(self, content: bytes, label: str, options: ReadOptions) -> None:
+        self.label, self.options = label, options
+        self._hold(content)
+        text = self._content
         if text[:_SAMPLE_BYTES].count(0) > len(text[:_SAMPLE_BYTES]) / 4:
             raise DataError(f"Cannot read {label} as text. If it is text, name its encoding with --encoding.")
-        self._content = text
-        self._scanned = path if path and text is content else bytes(text)
         head = text[:_SAMPLE_BYTES].decode("utf-8-sig", "ignore")
         declared = re.match(r'(?i)"?sep=([\t -~])"?[,;\t]*\r?\n', head)
         self.delimiter = options.delimiter or (declared[1] if declared else _sniff(head))
@@ -116,7 +112,25 @@ class DelimitedSource(Source):
         self._needed = layout.positions[-1] + 1
         self._width = max(self._needed, mode(map(len, self._head))) if self._head else self._needed
         self._allowed = max(self._width, len(rows[layout.header]))
+
+    def _hold(self, content: bytes) -> None:
+        text, self._decoding_notes = _decode(content, self.label, self.options.encoding)
+        if re.search(b"\r[^\r\n]", text[:_SAMPLE_BYTES]):
+            text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        self._content = text
         self._body: _Body | None = None
+
+    def without_rows(self) -> "DelimitedSource":
+        """The file's dialect and header alone."""
+        return self.part(b"", 0, begins=True, ends=True)
+
+    def part(self, content: bytes, lines_before: int, *, begins: bool, ends: bool) -> "DelimitedSource":
+        """Other records of the same file."""
+        part = copy.copy(self)
+        part._hold(content)
+        part._lines_before, part._begins, part._ends = lines_before, begins, ends
+        part._first_line = self._first_line if begins else 1
+        return part
 
     def _lines(self) -> Iterator[str]:
         for number, line in enumerate(re.finditer(b"[^\n]*\n|[^\n]+", self._content)):
@@ -139,21 +153,21 @@ class DelimitedSource(Source):
             )
             if "new-line" in str(error):
                 problem = "a carriage return stands inside the line. Remove it, or put its cell in quotes"
-            raise DataError(f"In {self.label}, line {line}: {problem}.") from error
+            raise DataError(f"In {self.label}, line {self._lines_before + line}: {problem}.") from error
 
     def _line(self, grid: pl.DataFrame, record: int) -> str:
         above = (column.head(record) for column in grid if column.dtype == pl.String)
         breaks = sum(int(cells.str.count_matches("\n", literal=True).sum()) for cells in above)
-        return f"line {(self._first_line or 0) + record + breaks}"
+        return f"line {self._lines_before + (self._first_line or 0) + record + breaks}"
 
     def _find_data(self, grid: pl.DataFrame) -> _Body:
-        rows, notes = data_rows(grid, partial(self._line, grid))
-        skipped = int(rows[-1]) + 1 - len(rows) if len(rows) else 0
-        if skipped and self._is_scoring and not notes and not self._layout.notes:
+        rows, notes = data_rows(grid, partial(self._line, grid), begins=self._begins, ends=self._ends)
+        end = grid.height if not self._ends else int(rows[-1]) + 1 if len(rows) else 0
+        if end > len(rows) and self._is_scoring and not notes and not self._layout.notes:
             # A program writes a row of missing values as bare separators, and expects a prediction for it.
             bare = re.escape(self.delimiter * (self._needed - 1)).encode()
-            if len(re.findall(b"\n" + bare + b"(?=\r?\n)", self._content)) == grid.height - len(rows):
-                rows = np.arange(rows[-1] + 1)
+            if len(re.findall(b"(?m)^" + bare + b"(?=\r?\n)", self._content)) == grid.height - len(rows):
+                rows = np.arange(end)
         return _Body(grid, rows, notes)
 
     def _read_quickly(self, floats: set[int]) -> _Body | None:
@@ -163,7 +177,7 @@ class DelimitedSource(Source):
         schema = {str(index): pl.Float64 if index in floats else pl.String for index in range(self._width)}
         try:
             grid = pl.scan_csv(
-                self._scanned,
+                self._content,
                 has_header=False,
                 separator=self.delimiter,
                 skip_lines=self._first_line - 1,
@@ -181,7 +195,7 @@ class DelimitedSource(Source):
         suspects = body.rows[last.is_null().to_numpy()[body.rows]] if last.null_count() else body.rows[:0]
         if not len(suspects):
             return body
-        lines = pl.scan_lines(self._scanned, glob=False).collect().to_series()[self._first_line - 1 :]
+        lines = pl.scan_lines(self._content, glob=False).collect().to_series()[self._first_line - 1 :]
         if len(lines) != grid.height:
             return None
         bare = lines.gather(suspects).str.replace_all(_QUOTED, "${1}")

@@ -2,13 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 
 import polars as pl
 
+from regresso import progress
 from regresso.errors import DataError
 from regresso.tables.columns import Cells, unusable
 from regresso.tables.options import ReadOptions
-from regresso.tables.source import Source
+from regresso.tables.parted import PartedSource
+from regresso.tables.source import CellSource, Opener, Source
+from regresso.tables.table import row_number
+
+PART_CELLS = 1 << 21
 
 
 def series_cells(series: pl.Series) -> Cells:
@@ -36,13 +43,18 @@ def _reading(label: str) -> Iterator[None]:
         raise DataError(f"Cannot read {label}: {str(error).splitlines()[0]}") from error
 
 
-class FrameSource(Source):
-    """A lazy frame is asked only for the columns that are read."""
+class FrameSource(CellSource):
+    """A lazy frame is asked only for the columns that are read. `start` rows of the table come before these."""
 
-    def __init__(self, frame: pl.DataFrame | pl.LazyFrame, label: str, options: ReadOptions) -> None:
-        self._frame = frame
+    def __init__(
+        self, frame: pl.DataFrame | pl.LazyFrame, label: str, options: ReadOptions, start: int = 0
+    ) -> None:
+        self._frame, self._start = frame, start
         with _reading(label):
             super().__init__(label, frame.collect_schema().names(), options)
+
+    def _locate(self, row: int) -> str:
+        return row_number(self._start + row)
 
     def _collect(self, names: list[str]) -> pl.DataFrame:
         if isinstance(self._frame, pl.DataFrame):
@@ -63,3 +75,41 @@ class FrameSource(Source):
             return series
 
         return pl.DataFrame([written(series) for series in self._collect(self.names)])
+
+
+def _part_rows(width: int) -> int:
+    return max(PART_CELLS // max(width, 8), PART_CELLS // 256)
+
+
+def open_parquet(file: Path | bytes, label: str, options: ReadOptions) -> Source:
+    """Each part is a slice of the file, which its reader scans for itself."""
+    frame = pl.scan_parquet(file, glob=False)
+    whole = FrameSource(frame, label, options)
+    with _reading(label):
+        length = frame.select(pl.len()).collect().item()
+    if length <= 2 * _part_rows(len(whole.names)):
+        return whole
+
+    def parts(names: list[str]) -> Iterator[Opener]:
+        for start in range(0, length, step := _part_rows(len(names))):
+            yield partial(FrameSource, frame.slice(start, step), label, options, start)
+            progress.report("Reading", min(1.0, (start + step) / length))
+
+    return PartedSource(label, whole.names, options, parts)
+
+
+def open_lazy(frame: pl.LazyFrame, options: ReadOptions) -> Source:
+    """The query runs once for each reading, since slices of it need not fit together."""
+    whole = FrameSource(frame, "the table", options)
+
+    def parts(names: list[str]) -> Iterator[Opener]:
+        wanted, start = frame.select(pl.nth([whole.names.index(name) for name in names] or [0])), 0
+        with _reading(whole.label):
+            for batch in wanted.collect_batches(chunk_size=_part_rows(len(names))):
+                yield partial(FrameSource, batch, whole.label, options, start)
+                start += batch.height
+                progress.report("Reading")
+        if not start:
+            raise whole.no_rows()
+
+    return PartedSource(whole.label, whole.names, options, parts)

@@ -167,7 +167,8 @@ def _quantities(found: Distinct, request: Request) -> Typed | None:
     unusual = absent & ~lower.is_in([*MISSING, *request.missing]).to_numpy()
     words = np.isnan(numbers.values)
     if typed and unusual.any():
-        count, example = counted(found.counts[unusual].sum(), "cell"), shown(found.first(unusual)[1])
+        count = "cells" if request.origin.part else counted(found.counts[unusual].sum(), "cell")
+        example = shown(found.first(unusual)[1])
         request.notes.append(f"Read {count} such as {example} in `{request.name}` as missing.")
     elif not typed and words.any() and cells.counts[words].sum() < cells.counts[~words].sum():
         row, cell = cells.first(words)

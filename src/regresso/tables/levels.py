@@ -11,12 +11,17 @@ from regresso.tables.request import Request
 from regresso.tables.table import Column, ColumnType
 
 ZERO_PADDED = "^0[0-9]+$"
+CAPITAL_CODE = "^[A-Z]{2,5}$"
 
 
 def _mapped(texts: pl.Series, plain: pl.Series, function: Callable[[str], str]) -> pl.Series:
     """`function` of each text; `plain` is its result for ordinary ASCII, which may come by the million."""
     odd = texts.str.contains(r"[^ -~]|^ | $|  |^-?[0-9]+[.,][0-9]+$|^(?i:true|false)$").arg_true()
     return plain.clone().scatter(odd, [function(text) for text in texts[odd]]) if len(odd) else plain
+
+
+def keys_of(labels: pl.Series) -> pl.Series:
+    return _mapped(labels, labels.str.to_lowercase(), level_key)
 
 
 def text_column(cells: Distinct, request: Request) -> tuple[Column, ColumnType]:
@@ -31,12 +36,12 @@ def text_column(cells: Distinct, request: Request) -> tuple[Column, ColumnType]:
         widths = present.str.extract("^[0-9]{1,30}$", 0).str.len_bytes().drop_nulls().unique()
         digits = widths[0] if len(widths) == 1 and present.str.contains(ZERO_PADDED).any() else 0
         # Beside EU and APAC, or DE and FR, NA is a place.
-        keeps_na = len(present) > 1 and present.str.contains("^[A-Z]{2,5}$").all()
+        keeps_na = len(present) > 1 and present.str.contains(CAPITAL_CODE).all()
         keeps_na = keeps_na and "NA" in labels and not present.is_in(["YES", "NO"]).all()
     if keeps_na and "na" not in request.missing:
         absent &= labels.str.to_uppercase() != "NA"
 
-    keys = _mapped(labels, labels.str.to_lowercase(), level_key)
+    keys = keys_of(labels)
     found = pl.DataFrame({"key": keys, "label": labels, "rows": cells.counts}).with_row_index("position")
     # Each level takes its commonest spelling, whatever the order of the rows.
     found = found.filter(~absent)

@@ -9,7 +9,7 @@ import numpy as np
 from regresso.errors import DataError
 from regresso.tables.columns import Cells, unusable
 from regresso.tables.options import ReadOptions
-from regresso.tables.source import Source, check_width
+from regresso.tables.source import CellSource, check_width
 
 if TYPE_CHECKING:
     import polars as pl
@@ -71,7 +71,7 @@ def _pandas_cells(name: str, series: Any) -> Cells:
     )
 
 
-class MemorySource(Source):
+class MemorySource(CellSource):
     """Columns of equal length, each a NumPy array, a list, or a pandas, Polars or Arrow series."""
 
     def __init__(

@@ -11,23 +11,31 @@ from regresso.tables.table import ColumnType, Kind
 
 @dataclass(frozen=True)
 class Origin:
-    """Where cells come from. `sample` gives text from all columns, which may settle one column's doubt."""
+    """Where cells come from. `sample` gives text from all columns, which may settle one column's doubt.
+
+    If they are only `part` of a column, a note cannot count them.
+    """
 
     label: str
     options: ReadOptions
     locate: Callable[[int], str]
     sample: Callable[[], list[str]]
     delimiter: str | None
+    part: bool = False
 
 
 @dataclass(frozen=True)
 class Request:
-    """`kind` is None when the cells are to decide it; `known` is the column's type in training."""
+    """`kind` is None when the cells are to decide it; `known` is the column's type in training.
+
+    If it is `settled`, it is instead the type that the whole column has, of which these cells are a part.
+    """
 
     name: str
     kind: Kind | None
     known: ColumnType | None
     origin: Origin
+    settled: bool = False
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -43,9 +51,9 @@ class Request:
     def bad_cell(self, row: int, cell: object, kind: Kind, detail: str = "") -> DataError:
         """The error for a cell that is not the number or date that its column needs."""
         remedy = "Correct the cell, or name it with --missing if it stands for no value."
-        if self.known:
+        if self.known and not self.settled:
             problem = f"is not a {kind}{detail}, and the model was fitted on {kind}s here. {remedy}"
-        elif self.kind == "number":
+        elif self.kind == "number" and not self.settled:
             problem = f"is not a number{detail}, so the column is not numeric, as it must be. {remedy}"
         elif self.kind == "date":
             problem = f"is not a date{detail}. {remedy}"

@@ -1,6 +1,6 @@
 """Typed columns: what every reader produces and every model consumes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -12,6 +12,7 @@ Kind = Literal["number", "date", "text"]
 # Excel's number for 1970-01-01, and its numbers for 1927 to 2119, among which no year falls.
 EXCEL_1970 = 25_569
 LIKELY_SERIALS = (10_000, 80_000)
+MOST_LEVELS = 1_000_000
 DECIMAL_MARKS = (".", ",")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 
@@ -70,6 +71,11 @@ class Column:
 
     def take(self, rows: np.ndarray | slice) -> "Column":
         return replace(self, values=self.values[rows])
+
+
+def require_few_levels(name: str, levels: Sized) -> None:
+    if len(levels) > MOST_LEVELS:
+        raise DataError(f"`{name}` has more levels than the limit, {MOST_LEVELS:,}. Drop it or merge levels.")
 
 
 def row_number(row: int) -> str:

@@ -15,6 +15,8 @@ _MEAN = r"(?i)(?:average|mean|mittelwert)\b"
 _FOOTNOTE = re.compile(r"(?i)# |```|\* |©|\(\d+ rows?|(sources?|notes?|quelle) ?:|(generated|exported) ")
 _FOOTER_ROWS = 20
 _MOST_SUBTOTALS = 1_000
+# A total that also sums rows in earlier parts of the file is known by exceeding at least this many rows.
+_ENOUGH_TO_EXCEED = 100
 
 
 def _blank(grid: pl.DataFrame) -> np.ndarray:
@@ -32,7 +34,9 @@ def _filled(grid: pl.DataFrame, row: int) -> dict[int, str]:
     return {index: text for index, cell in cells if cell is not None and (text := str(cell).strip())}
 
 
-def _adds_up(column: pl.Series, above: np.ndarray, row: int, *, mean: bool, bare: bool) -> bool:
+def _adds_up(
+    column: pl.Series, above: np.ndarray, row: int, *, mean: bool, bare: bool, partial: bool
+) -> bool:
     """Whether the row's cell is the sum or mean of those above, up to rounding, by either decimal mark."""
     cells = column.gather(np.append(above, row))
     for mark in ".,":
@@ -41,12 +45,16 @@ def _adds_up(column: pl.Series, above: np.ndarray, row: int, *, mean: bool, bare
         stated, parts = values[-1], values[:-1][np.isfinite(values[:-1])]
         if bare and ((parts > 0).sum() < 5 or (parts < 0).any()):  # A match could then be chance.
             continue
+        if partial and len(parts) >= _ENOUGH_TO_EXCEED:
+            bound = parts.sum() if bare else np.abs(parts).max()
+            if parts.min() <= stated <= parts.max() if mean else abs(stated) > bound:
+                return True
         if len(parts) and stated and np.isclose(parts.mean() if mean else parts.sum(), stated, 1e-3, 0):
             return True
     return False
 
 
-def _is_summary(grid: pl.DataFrame, above: np.ndarray, row: int, *, last: bool) -> bool:
+def _is_summary(grid: pl.DataFrame, above: np.ndarray, row: int, *, last: bool, partial: bool) -> bool:
     """A row labelled as a total must also act as one, since Total may be the name of a company."""
     filled = _filled(grid, row)
     numeric = [index for index, text in filled.items() if NUMBER_OR_DATE.fullmatch(text)]
@@ -54,7 +62,10 @@ def _is_summary(grid: pl.DataFrame, above: np.ndarray, row: int, *, last: bool) 
         (at for at, text in filled.items() if re.search(_TOTAL, text) or re.match(_MEAN, text)), None
     )
     mean = label is not None and not re.search(_TOTAL, filled[label])
-    sums = (_adds_up(grid.to_series(index), above, row, mean=mean, bare=label is None) for index in numeric)
+    sums = (
+        _adds_up(grid.to_series(index), above, row, mean=mean, bare=label is None, partial=partial)
+        for index in numeric
+    )
     if label is None:  # Bare sums, under a first column of labels or dates.
         bare = len(above) >= 5 and len(numeric) == len(filled) and 0 not in filled
         return bare and 0 in _filled(grid, above[-1]) and all(sums)
@@ -72,7 +83,7 @@ def _is_summary(grid: pl.DataFrame, above: np.ndarray, row: int, *, last: bool) 
     return not mean and len(above) > 1 and (last or not re.fullmatch(r"\w+", filled[label])) and any(sums)
 
 
-def _subtotals(grid: pl.DataFrame, rows: np.ndarray) -> list[int]:
+def _subtotals(grid: pl.DataFrame, rows: np.ndarray, begins: bool, ends: bool) -> list[int]:
     """Positions in `rows` of those that total the rows since the one before."""
     labelled = np.zeros(grid.height, bool)
     for column in grid[:, :3]:
@@ -81,16 +92,18 @@ def _subtotals(grid: pl.DataFrame, rows: np.ndarray) -> list[int]:
                 column.str.contains_any(["total"], ascii_case_insensitive=True).fill_null(False).to_numpy()
             )
     found: list[int] = []
-    candidates = np.flatnonzero(labelled[rows[:-1]])
+    candidates = np.flatnonzero(labelled[rows[: len(rows) - ends]])
     for before, index in zip([-1, *candidates], candidates[:_MOST_SUBTOTALS]):
-        if _is_summary(grid, rows[before + 1 : index], rows[index], last=False):
+        partial = before < 0 and not begins
+        if _is_summary(grid, rows[before + 1 : index], rows[index], last=False, partial=partial):
             found.append(index)
-        elif not found:
+        elif not found and not partial:
             break
-    return found
+    # If the others are subtotals so is the first, whose rows lay in the part before.
+    return sorted({*found, candidates[0]}) if found and not begins else found
 
 
-def _footer_start(grid: pl.DataFrame, rows: np.ndarray, group: int) -> int:
+def _footer_start(grid: pl.DataFrame, rows: np.ndarray, group: int, begins: bool) -> int:
     """Works upwards through totals and lone cells. These go only if something marks them as notes.
 
     `group` is where the rows since the last subtotal start.
@@ -104,7 +117,10 @@ def _footer_start(grid: pl.DataFrame, rows: np.ndarray, group: int) -> int:
         if (
             apart
             or _FOOTNOTE.match(lone)
-            or any(_is_summary(grid, rows[start:index], rows[index], last=True) for start in starts)
+            or any(
+                _is_summary(grid, rows[start:index], rows[index], last=True, partial=not (start or begins))
+                for start in starts
+            )
         ):
             end = index
         elif not lone:
@@ -112,14 +128,21 @@ def _footer_start(grid: pl.DataFrame, rows: np.ndarray, group: int) -> int:
     return end
 
 
-def data_rows(grid: pl.DataFrame, place: Callable[[int], str]) -> tuple[np.ndarray, list[str]]:
-    """The positions of the rows that hold data, and a note on any others that are not empty."""
+def data_rows(
+    grid: pl.DataFrame, place: Callable[[int], str], *, begins: bool = True, ends: bool = True
+) -> tuple[np.ndarray, list[str]]:
+    """The positions of the rows that hold data, and a note on any others that are not empty.
+
+    The grid may be a part of a file, that does not hold the row which `begins` it or the one which `ends` it.
+    """
     if grid.width == 1:  # An empty line in a single column is a missing value, unless it trails.
-        return np.arange(np.flatnonzero(grid.to_series().is_not_null().to_numpy()).max(initial=-1) + 1), []
+        filled = np.flatnonzero(grid.to_series().is_not_null().to_numpy())
+        return np.arange(filled.max(initial=-1) + 1 if ends else grid.height), []
     rows = np.delete(np.arange(grid.height), _blank(grid))
-    subtotals = _subtotals(grid, rows)
+    subtotals = _subtotals(grid, rows, begins, ends)
     skipped, rows = list(rows[subtotals]), np.delete(rows, subtotals)
-    end = _footer_start(grid, rows, subtotals[-1] + 1 - len(subtotals) if subtotals else 0)
+    group = subtotals[-1] + 1 - len(subtotals) if subtotals else 0
+    end = _footer_start(grid, rows, group, begins) if ends else len(rows)
     skipped += list(rows[end:])
     if not skipped:
         return rows, []

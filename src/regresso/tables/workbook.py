@@ -10,7 +10,7 @@ from regresso.errors import DataError, listing, suggest
 from regresso.tables.columns import Cells
 from regresso.tables.layout import find_layout
 from regresso.tables.options import ReadOptions
-from regresso.tables.source import SAMPLE_ROWS, Source
+from regresso.tables.source import SAMPLE_ROWS, CellSource
 from regresso.tables.totals import data_rows, keep
 
 
@@ -55,7 +55,7 @@ def _load(book: fastexcel.ExcelReader, sheet: str) -> tuple[pl.DataFrame, pl.Dat
     return pl.DataFrame(texts), pl.DataFrame(numbers)
 
 
-class WorkbookSource(Source):
+class WorkbookSource(CellSource):
     def __init__(self, content: bytes, label: str, options: ReadOptions) -> None:
         try:
             book = fastexcel.read_excel(content)

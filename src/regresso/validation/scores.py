@@ -1,5 +1,8 @@
 """How far predictions are from the truth."""
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
 
 from regresso.records import Record
@@ -32,8 +35,39 @@ def rmse_pulls(errors: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
 
 def score(truth: np.ndarray, errors: np.ndarray, weights: np.ndarray | None = None) -> Scores:
     rmse = root_mean_square(errors, weights)
-    shifted = truth - truth[0]
-    spread = root_mean_square(shifted - np.average(shifted, weights=weights), weights)
     stderr = root_mean_square(rmse_pulls(errors, weights)) * len(errors) ** 0.5
     mae = float(np.average(np.abs(errors), weights=weights))
-    return Scores(len(truth), rmse, mae, 1 - (rmse / spread) ** 2 if spread else None, stderr)
+    return Scores(len(truth), rmse, mae, r_squared(rmse, Spread.of(truth, weights).deviation), stderr)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The weighted mean and standard deviation of some values. Those of two sets add, and no square overflows."""
+
+    weight: float
+    mean: float
+    deviation: float
+
+    @classmethod
+    def of(cls, values: np.ndarray, weights: np.ndarray | None = None) -> "Spread":
+        shifted = values - values[0]
+        offset = float(np.average(shifted, weights=weights))
+        weight = len(values) if weights is None else float(weights.sum())
+        return cls(weight, float(values[0]) + offset, root_mean_square(shifted - offset, weights))
+
+    def __add__(self, other: "Spread") -> "Spread":
+        weight, gap = self.weight + other.weight, other.mean - self.mean
+        own, share = self.weight / weight, other.weight / weight
+        deviation = math.hypot(
+            own**0.5 * self.deviation, share**0.5 * other.deviation, (own * share) ** 0.5 * gap
+        )
+        return Spread(weight, self.mean + share * gap, deviation)
+
+    @property
+    def size(self) -> float:
+        """The root mean square."""
+        return math.hypot(self.mean, self.deviation)
+
+
+def r_squared(rmse: float, spread: float) -> float | None:
+    return 1 - (rmse / spread) ** 2 if spread else None

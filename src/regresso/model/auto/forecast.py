@@ -23,9 +23,11 @@ def _line(
     return float(coef[0] + miss), float(coef[1:2].sum())  # A parabola's tangent: its bend would run away.
 
 
-def forecast_tail(trend: Effect, times: np.ndarray, partial: np.ndarray, weights: np.ndarray) -> Tail:
-    """`partial` is the target less every term but the trend."""
-    start, end = float(times.min()), float(times.max())
+def forecast_tail(
+    trend: Effect, times: np.ndarray, partial: np.ndarray, weights: np.ndarray, span: list[float]
+) -> Tail:
+    """`partial` is the target less every term but the trend. `times` may be a sample of the `span`."""
+    start, end = span
     bins = np.minimum(((times - start) / (end - start) * BINS).astype(int), BINS - 1)
     mass = np.bincount(bins, weights)
     t, v = (

@@ -35,11 +35,11 @@ def learn_auto(
         raise DataError(
             f"The automatic model takes up to {MOST_VARIABLES:,} columns. Use the ridge or lasso model."
         )
-    if not 1e-100 < (max(rows.target.max(), -rows.target.min()) or 1.0) < 1e100:
+    if not 1e-100 < (np.abs(ends := np.array(rows.target_range())).max() or 1.0) < 1e100:
         raise DataError(
             "The automatic model needs a target between 1e-100 and 1e100 in size. Change its units."
         )
-    if earlier and earlier.scale.link.admits(rows.target).all():
+    if earlier and earlier.scale.link.admits(ends).all():
         search = earlier
     else:
         search = _best_start(known, options, rows)
@@ -74,12 +74,14 @@ def _best_start(known: Mapping[str, Known], options: Options, rows: Rows) -> Sea
     misfits = [misfit(search.scale, search.fit) for search in searches]
     if options.loss.name == "squared" and is_noisier_when_small(logged.fit):
         tilted = Scale(logged.scale.link, tilted=True)
-        searches.append(dataclasses.replace(logged, scale=tilted, total=logged.fit.fitted).start(first))
+        searches.append(
+            dataclasses.replace(logged, scale=tilted, earlier=logged.fit.sum_of_terms()).start(first)
+        )
         misfits.append(misfits[-1])
     scores = np.array(
         [badness(s.scale, s.fit, options.loss) + TRANSFORM_COST * (s is not first) for s in searches]
     )
-    if rows.target.min() > 0:
+    if rows.target_range()[0] > 0:
         # Errors alone are a noisy judge of near ties. A pile of zeros would fool this one.
         scores += 0.02 * np.clip(np.array(misfits) - misfits[0], -1, 1)
     return searches[int(scores.argmin())]
@@ -89,9 +91,9 @@ def _final_link(search: Search, options: Options) -> Link:
     rows, fit, link = search.rows, search.fit, search.scale.link
     if options.loss.name == "squared":
         sample = rows.sample(ADDITIVE_ROWS)
-        total = fit.total(sample)
+        total = fit.fitted[rows.positions(ADDITIVE_ROWS)]
         # Leaving a row out would move its total away from its target by about this much.
-        leverage = min(sum(fit.degrees_of_freedom().values()) + 1, 0.8 * rows.count) / rows.count
+        leverage = min(sum(fit.degrees_of_freedom().values()) + 1, 0.8 * rows.whole_count) / rows.whole_count
         total -= (link.forward(sample.target) - total) * leverage / (1 - leverage)
         link = corrected(link, sample, total, curved=not options.time)
     if link.transform == "identity" or options.time:
@@ -100,11 +102,14 @@ def _final_link(search: Search, options: Options) -> Link:
     straight = all(
         len(c.group) == 1 and not (c.grade and c.group[0].can_bend(rows)) for c in search.choices.values()
     )
-    return replace(link, ceiling=float(rows.target.max() + np.ptp(rows.target) * (10 if straight else 0.5)))
+    low, high = rows.target_range()
+    return replace(link, ceiling=high + (high - low) * (10 if straight else 0.5))
 
 
 def _with_forecast(trend: Effect, search: Search) -> Effect:
     rows, fit = search.rows, search.fit
     times = trend.term.arguments[0].evaluate(rows.inputs)
-    tail = forecast_tail(trend, times, fit.target - fit.fitted + trend.values(rows.inputs), rows.shares())
+    left = fit.target - fit.fitted + trend.values(rows.inputs)
+    span = rows.distribution(trend.term.arguments[0]).values[[0, -1]].tolist()
+    tail = forecast_tail(trend, times, left, rows.shares(), span)
     return replace(trend, tails=(*trend.tails[:1], tail))

@@ -6,10 +6,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from regresso.bases import Spline
+from regresso.model.additive import Additive
 from regresso.model.link import Link
 from regresso.model.options import Loss
 from regresso.model.penalised import Part, PenalisedFit
-from regresso.model.rows import Rows
+from regresso.model.rows import Response, Rows
 from regresso.terms.expression import column
 from regresso.terms.term import Factor, Term
 from regresso.validation.scores import root_mean_square
@@ -24,21 +25,30 @@ class Scale:
     link: Link
     tilted: bool = False
 
-    def weights(self, rows: Rows, total: np.ndarray | None) -> np.ndarray | None:
-        if not self.tilted or total is None:
-            return rows.weights
-        size = self.link.slope(np.minimum(total, self.link.forward(rows.target).max()))
-        weights = (size / np.average(size, weights=rows.weights) + 0.1) * rows.shares()
-        return weights / weights.mean()
+    def response(self, rows: Rows, earlier: Additive | None) -> Response:
+        """Tilted weights follow an `earlier` fit's sum of terms, and average 1 on `rows`."""
+        if not self.tilted or earlier is None:
+            return self.link.response
+        link, top = self.link, self.link.forward(np.array(rows.target_range()))[1]
+
+        def sizes(part: Rows) -> np.ndarray:
+            return link.slope(np.minimum(earlier.total(part.inputs, part.count), top))
+
+        typical = np.average(sizes(rows), weights=rows.weights)
+
+        def tilted(part: Rows) -> tuple[np.ndarray, np.ndarray]:
+            tilt = (sizes(part) / typical + 0.1) / 1.1
+            return link.forward(part.target), tilt if part.weights is None else tilt * part.weights
+
+        return tilted
 
 
 def links_for(rows: Rows) -> list[Link]:
     """A transform is tried only where the target is never negative and varies enough for it to matter."""
-    y = rows.target
-    if rows.count < LEAST_ROWS or y.min() < 0 or y.max() < 1.5 * y.min() or len(np.unique(y[:5000])) < 3:
+    y, (low, high) = rows.target, rows.target_range()
+    if rows.count < LEAST_ROWS or low < 0 or high < 1.5 * low or len(np.unique(y[:5000])) < 3:
         return [Link()]
-    positive = y[y > 0]
-    shift = 0.0 if len(positive) == len(y) else float(np.quantile(positive, 0.02, method="lower"))
+    shift = 0.0 if low > 0 else float(np.quantile(y[y > 0], 0.02, method="lower"))
     return [Link(), Link("sqrt"), Link("log", shift)]
 
 
@@ -58,7 +68,7 @@ def corrected(link: Link, rows: Rows, total: np.ndarray, curved: bool) -> Link:
         points = Rows({"total": total}, gaps, weights / weights.mean())
         spline: Spline = points.distribution(column("total")).spline(12, 1)
         part = Part.smooth(Term("total", (Factor((column("total"),), spline),)), points)
-        fit = PenalisedFit(points, [part], gaps, points.weights).tune(6)
+        fit = PenalisedFit(points, [part]).tune(6)
         if not fit.smoother.weakest([0], lambda dropped: np.array([4])):
             return replace(link, spline=spline, correction=part.coef + fit.intercept)
     return (

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from regresso.model.additive import Additive
 from regresso.model.auto.candidates import (
     SHORTLIST,
     Candidate,
@@ -39,14 +40,14 @@ IDLE_SHARE = 0.001
 
 @dataclass
 class Search:
-    """The terms chosen so far, and their latest `fit`. `total` is the fit that tilted weights come from."""
+    """The terms chosen so far, and their latest `fit`. `earlier` is the fit that tilted weights come from."""
 
     rows: Rows
     variables: list[Variable]
     scale: Scale
     loss: Loss
     most_pairs: int | None
-    total: np.ndarray | None = None
+    earlier: Additive | None = None
     choices: dict[Slot, Choice] = field(default_factory=dict, init=False)
     parts: dict[Slot, Part] = field(default_factory=dict, init=False)
     _tried: set[Choice] = field(default_factory=set, init=False)
@@ -123,8 +124,7 @@ class Search:
 
     def moved_to(self, rows: Rows, variables: list[Variable]) -> "Search":
         """The same choices refitted to more rows, with any variable that was too rare to judge before."""
-        total = self.fit.total(rows) if self.scale.tilted else None
-        other = replace(self, rows=rows, variables=variables, total=total)
+        other = replace(self, rows=rows, variables=variables)
         other.choices = dict(self.choices)
         other.parts = {slot: choice.part(rows, self.parts[slot]) for slot, choice in self.choices.items()}
         used = {group[0] for group, _ in self.choices if len(group) == 1}
@@ -134,7 +134,7 @@ class Search:
         # A fine layer would take the credit for what the curves beneath it do, so those then keep their smoothness.
         layered = any(is_fine for _, is_fine in self.choices)
         other._refit(
-            3 if self._is_robust or rare else 0 if layered else 1 + (rows.count > 2 * self.rows.count)
+            3 if self._is_robust or rare else 0 if layered else 1 + (rows.whole_count > 2 * self.rows.count)
         )
         return other
 
@@ -152,12 +152,12 @@ class Search:
     def _refit(self, steps: int) -> None:
         rows, parts = self.rows, list(self.parts.values())
         rows.forget(but=[part.term for part in parts])
-        target, weights = self.scale.link.forward(rows.target), self.scale.weights(rows, self.total)
+        response = self.scale.response(rows, self.earlier)
         self.fit: PenalisedFit = fit_under(
-            self.loss, rows, parts, target, weights, steps, start=self._working_target
+            self.loss, rows, parts, response, steps, start=self._working_target
         )
         self._fitted_parts, self._working_target = dict(self.parts), self.fit.target
-        self.total = self.fit.fitted if self.scale.tilted else None
+        self.earlier = self.fit.sum_of_terms() if self.scale.tilted else None
 
     def _bar(self, order: int, kept: int) -> float:
         """The log Bayes factor that a curve or an interaction needs: less where many have proved real."""

@@ -1,0 +1,64 @@
+"""A linear fit's residuals on any rows, and what is summed from them."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from regresso.linalg.dataset import Dataset
+from regresso.model.link import Link
+from regresso.model.rows import Rows
+from regresso.terms.term import Term
+from regresso.validation.scores import Spread
+
+
+@dataclass(frozen=True)
+class ResidualSums:
+    """`growth` is as `Link.growth` has it."""
+
+    target: Spread
+    residuals: Spread
+    growth: Spread
+
+    def __add__(self, other: "ResidualSums") -> "ResidualSums":
+        return ResidualSums(
+            self.target + other.target, self.residuals + other.residuals, self.growth + other.growth
+        )
+
+    def centred(self, unit: float) -> "ResidualSums":
+        """As if the residuals' mean had been taken from them."""
+        growth = (
+            math.expm1(math.log1p(self.growth.mean) - self.residuals.mean * unit) if self.growth.mean else 0.0
+        )
+        return ResidualSums(self.target, replace(self.residuals, mean=0.0), replace(self.growth, mean=growth))
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """`(y - shift[-1]) - (X - shift[:-1]) @ coef - constant`: about a pilot, a large intercept cancels nothing."""
+
+    terms: list[Term]
+    link: Link
+    shift: np.ndarray
+    coef: np.ndarray
+    constant: float = 0.0
+
+    def on(self, rows: Rows) -> np.ndarray:
+        fitted = rows.design(self.terms).matvec_about(self.shift[:-1], self.coef)
+        return self.link.forward(rows.target) - self.shift[-1] - fitted - self.constant
+
+    def with_dataset(self, rows: Rows) -> tuple[Dataset, np.ndarray]:
+        return rows.dataset(self.terms, self.link.response), self.on(rows)
+
+    def less(self, constant: float) -> "Residuals":
+        return replace(self, constant=self.constant + float(constant))
+
+    def sums(self, rows: Rows, values: np.ndarray | None = None) -> ResidualSums:
+        """Pass the `values` on these rows if they are at hand."""
+        values = self.on(rows) if values is None else values
+        is_log = self.link.transform == "log"
+        return ResidualSums(
+            Spread.of(self.link.forward(rows.target), rows.weights),
+            Spread.of(values, rows.weights),
+            Spread.of(self.link.growth(values), rows.weights) if is_log else Spread(1.0, 0.0, 0.0),
+        )

@@ -1,0 +1,117 @@
+"""Reading new rows as a model knows its columns, and all that it can say of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from regresso.errors import DataError
+from regresso.inference.coefficients import check_level
+from regresso.model.census import take_census
+from regresso.model.contents import Contents
+from regresso.model.flags import flag_masks, flag_texts
+from regresso.model.intervals import bounds
+from regresso.model.options import Options
+from regresso.model.prepare import row_parts
+from regresso.model.rows import Rows
+from regresso.model.schema import inputs_of
+from regresso.parts import Parts
+from regresso.tables import CellSource, ColumnType, Scan, Source, scan
+from regresso.tables.source import each_part
+from regresso.validation.scores import Spread, r_squared
+
+
+@dataclass
+class Scoring:
+    """Some new rows, read once."""
+
+    contents: Contents
+    inputs: dict[str, np.ndarray]
+    n_rows: int
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def predictions(self) -> np.ndarray:
+        return self.contents.predictor.predict(self.inputs, self.n_rows)
+
+    def interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        """NaN if the model had too few rows to tell."""
+        check_level(level)
+        if self.contents.intervals is None:
+            return np.full(self.n_rows, np.nan), np.full(self.n_rows, np.nan)
+        return bounds(self.contents.intervals, self.contents.predictor, self.inputs, self.predictions, level)
+
+    @cached_property
+    def flagged(self) -> dict[str, np.ndarray]:
+        return flag_masks(self.contents, self.inputs, self.predictions)
+
+    def flags(self) -> list[str]:
+        return flag_texts(self.flagged, self.n_rows)
+
+    def explanation(self) -> dict[str, np.ndarray]:
+        base, shares = self.contents.additive("Explanations").explain(self.inputs, self.n_rows)
+        return {"baseline": np.full(self.n_rows, base)} | {
+            f"effect of {t.name}": shares[t.name] for t in self.contents.terms
+        }
+
+
+def _require_alike(earlier: dict[tuple[str, str], str], types: dict[str, ColumnType], source: str) -> None:
+    """A part that could be read either way follows the model, so a later one may show that to have been wrong."""
+    for name, found in types.items():
+        for option, value in [("--date-order", found.date_order), ("--decimal", found.decimal)]:
+            if value and earlier.setdefault((name, option), value) != value:
+                raise DataError(
+                    f"In {source}, column `{name}` reads as `{value}`, but earlier rows were read as "
+                    f"`{earlier[name, option]}`. Say which is right with {option}."
+                )
+
+
+def scorings(
+    contents: Contents, source: Source, every_column: bool = False
+) -> Iterator[tuple[CellSource, Scoring]]:
+    """Each part of the table that has rows. Its cells include `every_column`, or only those that the model uses."""
+    known, is_empty = {column.name: column.type for column in contents.columns}, True
+    earlier: dict[tuple[str, str], str] = {}
+    source.resolve(known, known)
+    for part in each_part(source, None if every_column else known):
+        table = part.read(known, known=known)
+        _require_alike(earlier, table.types, table.source)
+        if table.n_rows:
+            is_empty = False
+            yield part, Scoring(contents, inputs_of(contents.columns, table), table.n_rows, table.notes)
+    if is_empty:
+        raise source.no_rows()
+
+
+def targeted_rows(contents: Contents, source: Source) -> tuple[Scan, Options, Parts[Rows]]:
+    """The rows that have a target, with their weights as given if the table has the model's column of them."""
+    options = Options(weights=contents.weights if contents.weights in source.names else None)
+    known = {column.name: column.type for column in (contents.target, *contents.columns)}
+    found = scan(source, dict.fromkeys([*known, *options.roles]), numeric=options.roles, known=known)
+    found.require_levels(known)
+    census = take_census(found, contents.target.name, options.weights)
+    return found, options, row_parts(found, census.sizes, contents.target.name, contents.columns, options)
+
+
+def _tally(contents: Contents, level: float, rows: Rows) -> np.ndarray | None:
+    if not rows.count:
+        return None
+    scoring = Scoring(contents, rows.inputs, rows.count)
+    errors, (lower, upper) = rows.target - scoring.predictions, scoring.interval(level)
+    inside = ((lower <= rows.target) & (rows.target <= upper)).astype(np.float64)
+    spreads = [Spread.of(values, rows.weights) for values in (rows.target, errors, np.abs(errors), inside)]
+    return np.array([rows.count, *spreads], dtype=object)
+
+
+def evaluate(contents: Contents, source: Source, level: float) -> dict[str, Any]:
+    parts = targeted_rows(contents, source)[2]
+    count, target, errors, distances, inside = parts.reduce(partial(_tally, contents, level))
+    return {
+        "rows": count,
+        "rmse": errors.size,
+        "mae": distances.mean,
+        "r2": r_squared(errors.size, target.deviation),
+        "coverage": inside.mean if contents.intervals else None,
+    }

@@ -1,0 +1,98 @@
+"""A long delimited file as parts that each hold whole records."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from regresso import progress
+from regresso.tables.delimited import DelimitedSource
+from regresso.tables.options import ReadOptions
+from regresso.tables.parted import PartedSource
+from regresso.tables.source import Opener
+
+Reopen = Callable[[], AbstractContextManager[BinaryIO]]
+PART_BYTES = 1 << 24
+# A quote that stays open for longer than this was a stray one, as in `5" pipe`.
+_LONGEST_QUOTE = 1 << 20
+_LINE_END = re.compile(rb"\r?\n|\r(?=[^\r\n])")
+
+
+def _count(content: bytes, character: bytes) -> int:
+    return (
+        int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(character)))
+        if character in content
+        else 0
+    )
+
+
+def _record_end(block: bytes, following: bytes) -> int | None:
+    """Where in `following` the record ends that is open at the end of `block`."""
+    quotes, start, first = _count(block, b'"'), 0, None
+    for end in (found.end() for found in _LINE_END.finditer(following)):
+        quotes, start, first = quotes + following.count(b'"', start, end), end, first or end
+        if not quotes % 2:
+            return end
+        if end > _LONGEST_QUOTE:
+            break
+    return first
+
+
+def cut(stream: BinaryIO, size: int) -> Iterator[tuple[bytes, bool]]:
+    """Whole records, about `size` bytes at a time, and whether they are the last, which are never few."""
+    block = stream.read(size)
+    while len(following := stream.read(size)) >= size:
+        end = _record_end(block, following)
+        if end is None:
+            block += following
+        else:
+            yield block + following[:end], False
+            block = following[end:]
+    yield block + following, True
+
+
+class _Stretch:
+    """Some of a file's bytes. Sent to another process, it leaves them behind and reads them there."""
+
+    def __init__(self, path: Path | None, start: int, length: int, content: bytes | None = None) -> None:
+        self.path, self.start, self.length, self.content = path, start, length, content
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return _Stretch, (self.path, self.start, self.length, None if self.path else self.content)
+
+    def read(self) -> bytes:
+        if self.content is not None:
+            return self.content
+        assert self.path
+        with self.path.open("rb") as stream:
+            stream.seek(self.start)
+            return stream.read(self.length)
+
+
+def _open_part(model: DelimitedSource, stretch: _Stretch, lines: int, ends: bool) -> DelimitedSource:
+    return model.part(stretch.read(), lines, begins=not stretch.start, ends=ends)
+
+
+def long_text(reopen: Reopen, path: Path | None, label: str, options: ReadOptions) -> PartedSource:
+    """`path` is given if the stream is that file's own bytes."""
+    with reopen() as stream:
+        model = DelimitedSource(next(cut(stream, PART_BYTES // 8))[0], label, options).without_rows()
+    # Each column of each part costs some Python, so a wide table has larger parts.
+    size = PART_BYTES * min(4, 1 + len(model.names) // 200)
+
+    def parts(names: list[str]) -> Iterator[Opener]:
+        start = lines = 0
+        with reopen() as stream:
+            for content, ends in cut(stream, size):
+                yield partial(_open_part, model, _Stretch(path, start, len(content), content), lines, ends)
+                start, lines = (
+                    start + len(content),
+                    lines + (_count(content, b"\n") or _count(content, b"\r")),
+                )
+                progress.report("Reading", start / path.stat().st_size if path else None)
+
+    return PartedSource(label, model.names, options, parts, model.delimiter)
