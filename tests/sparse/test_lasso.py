@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from regresso import DataError, ElasticNet, Lasso, RegressoError, Ridge, enet_path, lasso_path
 from regresso.linalg.dataset import Dataset
+from regresso.linear import lasso_working
 from regresso.linear.lasso import elastic_net
 from tests.shared import case_files, check_case, reference
 from tests.sparse.problems import PlainDesign, problem, violation
@@ -96,6 +97,14 @@ def test_every_point_of_a_path_is_optimal(n, p, fill):
     assert not coefs[:, 0].any() and coefs[:, 1].any()
     assert max(violation(given, y, *fit) for fit in zip(coefs.T, intercepts, alphas)) < 1e-5
     assert gaps.max() < 1e-6 * y.var()
+
+
+def test_threads_that_take_turns_along_the_path_reach_every_optimum(monkeypatch):
+    monkeypatch.setattr(lasso_working, "MOST_COLUMNS", 50)
+    monkeypatch.setattr(lasso_working, "worker_count", lambda: 3)
+    X, y, _ = problem(2, 500, 900, 0.02)
+    alphas, coefs, _, intercepts = lasso_path(sparse.csc_array(X), y, eps=0.02, fit_intercept=True)
+    assert max(violation(X, y, *fit) for fit in zip(coefs.T, intercepts, alphas)) < 1e-5
 
 
 def test_path_matches_scikit_learn_when_that_runs_to_the_end():

@@ -117,3 +117,16 @@ def test_balls_that_are_empty_tight_slack_or_tuned(norm, p):
 def test_bad_arguments_are_named(model, words):
     with pytest.raises(RegressoError, match=words):
         model.fit(*problem(0, 10, 3)[:2])
+
+
+@pytest.mark.parametrize("p", [40, 220])
+def test_stopping_early_keeps_the_curve_up_to_its_turn(p):
+    X, y, _ = problem(6, 60, p)
+    whole, early = (
+        cross_validated_lasso(Dataset(X, y), np.arange(60) % 4, alphas=40, eps=1e-3, stop_early=stop)
+        for stop in (False, True)
+    )
+    length = early.alphas.shape[1]
+    assert whole.best == early.best and early.best[1] < length < 40
+    np.testing.assert_allclose(early.errors, whole.errors[:, :length], rtol=1e-9)
+    np.testing.assert_allclose(early.path.coefficients(), whole.path.coefficients()[:, :length], atol=1e-9)

@@ -13,8 +13,9 @@ from regresso.checks import check_choice, check_number
 from regresso.errors import DataError, RegressoError
 from regresso.estimators.base import LinearRegressor
 from regresso.linalg.data import Data
+from regresso.linalg.design import WIDE_COLUMNS, DenseDesign
 from regresso.linear.lasso import elastic_net, lasso_problem, penalty_grid
-from regresso.linear.lasso_columns import ColumnMajorDesign
+from regresso.linear.lasso_columns import ColumnMajorDesign, take_columns
 
 
 def check_alphas(alphas: Any, eps: float) -> int | np.ndarray:
@@ -48,6 +49,16 @@ class SparseRegressor(LinearRegressor):
         check_choice("selection", getattr(self, "selection", "cyclic"), ("cyclic", "random"))
         check_number("max_iter", self.max_iter, 1, whole=True)
 
+    def predict(self, X: Any) -> Any:
+        """Of a wide integer array, which can hide no NaN, only the columns in the model are read."""
+        is_wide = isinstance(X, np.ndarray) and X.dtype.kind in "iub" and X.shape[1:] > (WIDE_COLUMNS,)
+        if is_wide and not np.ma.isMaskedArray(X) and "evidence_" in vars(self):
+            coef = np.asarray(self.coef_).T
+            if len(used := np.unique(coef.nonzero()[0])) * len(X) <= min(X.size / 16, 2**24):
+                design = DenseDesign(self._features(X, reset=False))
+                return take_columns(design, used, slice(None)).T @ coef[used] + self.intercept_
+        return super().predict(X)
+
     @property
     def sparse_coef_(self) -> Any:
         return sparse.csr_matrix(np.atleast_2d(self.coef_))
@@ -68,11 +79,13 @@ def enet_path(
     fit_intercept: bool = False,
     sample_weight: Any = None,
     penalty_factor: Any = None,
+    sparse_output: bool = False,
     **unneeded: Any,
 ) -> tuple[np.ndarray, ...]:
     """`ElasticNet` at many penalties: `alphas` in descending order, `coefs` (a column each) and duality gaps.
 
     As in scikit-learn there is no intercept, unless `fit_intercept=True`; the intercepts then come fourth.
+    With `sparse_output=True`, `coefs` is a SciPy CSC array.
     scikit-learn's other arguments are accepted and not needed.
     """
     known = {"precompute", "Xy", "copy_X", "verbose", "tol", "check_input", "selection", "random_state"}
@@ -97,7 +110,7 @@ def enet_path(
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     extras: list[Any] = [path.intercepts] * bool(fit_intercept) + [path.iterations.tolist()] * return_n_iter
-    return grid, path.coefficients(), path.gaps, *extras
+    return grid, path.sparse_coefficients() if sparse_output else path.coefficients(), path.gaps, *extras
 
 
 def lasso_path(X: Any, y: Any, **options: Any) -> tuple[np.ndarray, ...]:
@@ -174,8 +187,10 @@ class ElasticNet(SparseRegressor):
             for target, start in zip(np.eye(data.n_targets, dtype=bool), starts)
         ]  # fmt: skip
         worst = min(fits, key=lambda fit: fit.evidence.converged)
-        coef, constants = np.hstack([fit.coef for fit in fits]), np.concatenate([f.intercept for f in fits])
-        self._keep(replace(worst, coef=coef, intercept=constants), y)
+        if len(fits) > 1:
+            coef, constants = np.hstack([fit.coef for fit in fits]), np.hstack([f.intercept for f in fits])
+            worst = replace(worst, coef=coef, intercept=constants)
+        self._keep(worst, y)
         gaps, steps = (
             [fit.evidence.duality_gap for fit in fits],
             [max(1, f.evidence.iterations) for f in fits],

@@ -107,8 +107,10 @@ class ElasticNetCV(SparseRegressor):
     def plot_path(self, ax: Any = None) -> Any:
         """Draw each coefficient against the penalty, and return the Matplotlib axes."""
         check_is_fitted(self)
-        names = np.array(self._feature_names())[self._path.columns]
-        return plot_path(self._path.alphas, self._path.values, names, chosen=self.alpha_, ax=ax)
+        names = vars(self).get("feature_names_in_")
+        return plot_path(
+            self._path.alphas, self._path.sparse_coefficients(), names, chosen=self.alpha_, ax=ax
+        )
 
     def plot_cv(self, ax: Any = None) -> Any:
         """Draw the held-out error against the penalty, and return the Matplotlib axes."""

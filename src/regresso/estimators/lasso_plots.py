@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 # Matplotlib's colours repeat after this many lines, so the rest are grey and unnamed.
 NAMED_LINES = 10
@@ -23,15 +24,16 @@ def plot_path(
     alphas: Any, coefs: Any, names: Any = None, *, chosen: float | None = None, ax: Any = None
 ) -> Any:
     """Draw the first two results of `lasso_path`, naming the columns that enter first. Return the axes."""
-    alphas, coefs = np.asarray(alphas), np.asarray(coefs)
+    alphas, entries = np.asarray(alphas), sparse.coo_array(coefs)
     ax = _axes(ax, alphas, "coefficient")
-    used = np.flatnonzero(coefs.any(axis=1))
-    used = used[np.argsort(-np.where(coefs[used] != 0, alphas, 0).max(axis=1, initial=0), kind="stable")]
+    used, rows = np.unique(entries.row, return_inverse=True)
+    lines = sparse.coo_array((entries.data, (rows, entries.col)), shape=(len(used), len(alphas))).toarray()
+    order = np.argsort(-np.where(lines != 0, alphas, 0).max(axis=1, initial=0), kind="stable")
     if len(used) > NAMED_LINES:
-        ax.plot(alphas, coefs[used[NAMED_LINES:]].T, color="0.75", linewidth=0.6)
-    for column in used[:NAMED_LINES]:
-        name = f"x{column}" if names is None else str(names[column])
-        ax.plot(alphas, coefs[column], label=name.replace("$", r"\$"))
+        ax.plot(alphas, lines[order[NAMED_LINES:]].T, color="0.75", linewidth=0.6)
+    for row in order[:NAMED_LINES]:
+        name = f"x{used[row]}" if names is None else str(names[used[row]])
+        ax.plot(alphas, lines[row], label=name.replace("$", r"\$"))
     if chosen is not None:
         ax.axvline(chosen, color="black", linestyle="--", linewidth=1, label="chosen penalty")
     if len(used) or chosen is not None:

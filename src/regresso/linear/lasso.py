@@ -8,7 +8,7 @@ import numpy as np
 from regresso.errors import RegressoError
 from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset
-from regresso.linalg.design import Rows
+from regresso.linalg.design import DenseDesign, Rows
 from regresso.linalg.moments import Moments
 from regresso.linear.direct import LARGEST_FACTOR, least_squares
 from regresso.linear.lasso_problem import MAX_ITER, Path, Problem, check_factors, require_in_range
@@ -16,7 +16,6 @@ from regresso.linear.solution import Evidence, Solution
 
 # All cross products are worth having for this many columns, and for the second number on tall data.
 FEW_COLUMNS, MOST_COLUMNS = 200, 2000
-REFINEMENTS = 3
 
 
 class TallProblem(Problem):
@@ -30,11 +29,15 @@ class TallProblem(Problem):
     ) -> None:
         from regresso.linear.lasso_gram import GramSolver
 
-        self.factors, self.positive, self._data = factors, positive, data
-        self._moments = moments = moments if intercept else moments.about_zero()
+        self.factors, self.intercept, self.positive, self._data = factors, intercept, positive, data
+        moments = moments if intercept else moments.about_zero()
+        self._shift, self._offset, self._weight = moments.shift, moments.offset, moments.weight
         gram, xy = moments.xx / moments.weight, moments.xy[:, 0] / moments.weight
         require_in_range(moments.cross.diagonal() / moments.weight, np.append(xy, 0.0))
         self._solver = GramSolver(gram, xy, float(moments.yy[0, 0]) / moments.weight, positive)
+
+    def like(self, data: Dataset) -> Problem:
+        return lasso_problem(data, self.factors, intercept=self.intercept, positive=self.positive)
 
     def largest_alpha(self) -> float:
         self._solver.fit_unpenalised(self.factors)
@@ -45,13 +48,13 @@ class TallProblem(Problem):
 
     def path(self, alphas: np.ndarray, l1_ratio: float = 1.0, max_iter: int = MAX_ITER) -> Path:
         points = [self._solver.solve(self.factors, alpha, l1_ratio, max_iter) for alpha in alphas.tolist()]
-        mean = self._moments.mean
+        mean = self._shift + self._offset
         return self._assemble(alphas, np.arange(len(self.factors)), points, mean[:-1], mean[-1])
 
     def refine(self) -> bool:
         if not self._solver.is_doubtful():
             return False
-        coef, shift, offset = self._solver.coef, self._moments.shift, self._moments.offset
+        coef, shift, offset = self._solver.coef, self._shift, self._offset
 
         def gradient(part: Dataset, rows: Rows) -> np.ndarray:
             block = part.design.block(rows, part.x_shift(shift))
@@ -59,7 +62,7 @@ class TallProblem(Problem):
             weighted = residuals if part.weights is None else residuals * part.weights[rows]
             return block.T @ weighted - offset[:-1] * weighted.sum()
 
-        self._solver.correct(self._data.sum_blocks(gradient) / self._moments.weight)
+        self._solver.correct(self._data.sum_blocks(gradient) / self._weight)
         return True
 
 
@@ -81,8 +84,12 @@ def lasso_problem(
     factors = check_factors(factors, data.n_features)
     if moments is not None or not isinstance(data, Dataset) or suits_moments(data):
         return TallProblem(data, moments or data.moments(), factors, bool(intercept), bool(positive))
+    from regresso.linear.lasso_pool import Pool
+    from regresso.linear.lasso_pooled import PooledProblem, suits_pool
     from regresso.linear.lasso_wide import WideProblem
 
+    if isinstance(data.design, DenseDesign) and suits_pool(data.design):
+        return PooledProblem(data, Pool(data.design, factors, bool(intercept), bool(positive)))
     return WideProblem(data, factors, bool(intercept), bool(positive))
 
 
@@ -98,9 +105,8 @@ def penalty_grid(largest: float, l1_ratio: float, count: int, eps: float) -> np.
 def solve_at(problem: Problem, alpha: float, l1_ratio: float = 1.0, max_iter: int = MAX_ITER) -> Solution:
     """The fit at one penalty, refined against the rows if its columns are ill-conditioned."""
     path = problem.path(np.array([alpha], dtype=np.float64), l1_ratio, max_iter)
-    iterations, steps = int(path.iterations[0]), 0
-    while steps < REFINEMENTS and path.converged[0] and problem.refine():
-        path, steps = problem.path(path.alphas, l1_ratio, max_iter), steps + 1
+    iterations = int(path.iterations[0])
+    path, steps = problem.refined(path, l1_ratio, max_iter)
     evidence = Evidence(
         problem.solver + " with refinement" * bool(steps), problem.reason,
         duality_gap=float(path.gaps[0]), iterations=iterations, converged=bool(path.converged[0]),

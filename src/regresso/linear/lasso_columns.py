@@ -7,22 +7,17 @@ import numpy as np
 from scipy import sparse
 
 from regresso.linalg.design import DenseDesign, Design, Rows, SparseDesign
+from regresso.linalg.mapped import release_pages
 from regresso.linalg.threads import map_pieces, parallel_map, pieces, spans
 
 # Residuals that one pass over a sparse matrix serves: a row of them fills a cache line.
 LANES = 8
+# Columns that lie across more bytes than this let go of a mapped file's pages as they are read.
+MOST_MAPPED = 2**29
 
 
 class ColumnMajorDesign(SparseDesign):
-    """A sparse matrix that is converted to rows, or to columns, only when someone asks for them."""
-
-    def __init__(self, matrix: Any) -> None:
-        self._given, self.shape = matrix, matrix.shape
-        self._fill = matrix.nnz / max(self.shape[0] * self.shape[1], 1)
-
-    @cached_property
-    def matrix(self) -> Any:
-        return sparse.csr_array(self._given)
+    """A sparse matrix that keeps its columns, once someone has asked for them."""
 
     @cached_property
     def transposed(self) -> Any:
@@ -34,6 +29,27 @@ def by_columns(design: Design) -> Design:
     return ColumnMajorDesign(design.matrix) if type(design) is SparseDesign else design
 
 
+def copy_columns(
+    design: DenseDesign, columns: np.ndarray, rows: Rows, out: np.ndarray, slots: np.ndarray
+) -> None:
+    """`out[slots] = X[rows, columns].T`, where `rows` are listed or are all of them."""
+    array, (n_rows, width) = design.array, design.shape
+    is_scattered = len(columns) and int(np.ptp(columns)) * n_rows * array.itemsize > MOST_MAPPED
+    mapping = design.mapping if is_scattered else None
+
+    def copy(piece: slice) -> None:
+        if not array.flags.c_contiguous:  # `take` would first copy the array.
+            out[slots[piece]] = array.T[columns[piece]][:, rows]
+        elif isinstance(rows, slice):
+            out[slots, piece] = array[piece].take(columns, axis=1).T
+        else:
+            out[slots, piece] = array.ravel().take(rows[piece, None] * width + columns).T
+        release_pages(mapping)
+
+    length, across = (out.shape[1], len(columns)) if array.flags.c_contiguous else (len(columns), n_rows)
+    map_pieces(copy, length, 64 if mapping is not None else max(64, 2**15 // (across + 1)), 8 * across)
+
+
 def take_columns(design: Design, columns: np.ndarray, rows: Rows) -> Any:
     """`X[rows, columns].T` as a new float64 array: CSR if the design is sparse, else dense in C order."""
     if isinstance(design, ColumnMajorDesign):
@@ -41,16 +57,8 @@ def take_columns(design: Design, columns: np.ndarray, rows: Rows) -> Any:
         taken = taken if isinstance(rows, slice) else taken[:, rows]
         taken.sum_duplicates()
     elif isinstance(design, DenseDesign):
-        if not design.array.flags.c_contiguous:
-            index = (columns, rows) if isinstance(rows, slice) else np.ix_(columns, rows)
-            return np.ascontiguousarray(design.array.T[index], dtype=np.float64)
-        chosen = np.arange(design.shape[0])[rows]
-        taken = np.empty((len(columns), len(chosen)))
-
-        def fill(piece: slice) -> None:
-            taken[:, piece] = design.array.ravel().take(chosen[piece, None] * design.shape[1] + columns).T
-
-        map_pieces(fill, len(chosen), max(64, 2**15 // len(columns)), 8 * len(columns))
+        taken = np.empty((len(columns), design.shape[0] if isinstance(rows, slice) else len(rows)))
+        copy_columns(design, columns, rows, taken, np.arange(len(columns)))
     else:
         chosen = np.arange(design.shape[0])[rows]
         parts = map_pieces(

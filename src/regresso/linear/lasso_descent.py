@@ -5,6 +5,7 @@ Column `j` is `values[starts[j]:starts[j + 1]]` at `rows` (empty if dense). Spar
 centred, so `along[j]` is their part along the intercept's unit column, and products leave that part out.
 """
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,12 @@ class DescentSolver(Subproblem):
         active = self.coef.nonzero()[0]
         self._residuals = self._targets - self._combine(active, self.coef[active])[0]
 
+    def twin(self) -> "DescentSolver":
+        """One that shares the columns, and can work on another thread."""
+        twin = copy.copy(self)
+        twin.coef, twin.gradient, twin._residuals = map(np.copy, (self.coef, self.gradient, self._residuals))
+        return twin
+
     def _combine(self, chosen: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, float]:
         """`X[:, chosen] @ times`, and its part along the intercept."""
 
@@ -73,8 +80,10 @@ class DescentSolver(Subproblem):
         tolerance = np.minimum(OF_TARGET * length * norms, np.where(l1 > 0, OF_PENALTY * l1, np.inf))
         for done in range(1, budget + 1):
             bound = np.maximum(tolerance, 256 * EPS * (length + norms @ np.abs(self.coef)) * norms) + 1e-300
+            # Longer steps than the exact ones converge faster, the more so as active columns near the rows.
+            stride = 1 + 0.6 * min(np.count_nonzero(self.coef) / len(self._targets), 0.5)
             if _sweeps(
-                self._stored, self._squares, l1, ridge, self.positive, bound,
+                self._stored, self._squares, stride, l1, ridge, self.positive, bound,
                 self.coef, self.gradient, self._residuals, -float(self._stored[3] @ self.coef),
             ):  # fmt: skip
                 return done, True
@@ -116,16 +125,26 @@ class DescentSolver(Subproblem):
             share = max(share / 4, nearest) if share > 1e-12 else nearest
 
 
+@kernel(fastmath={"contract"}, forceinline=True)
+def _sparse_dot(stored: Stored, at: Any, stop: Any, vector: np.ndarray) -> float:
+    """Two sums in order: left free, the compiler would use vector gathers, which are slower."""
+    values, rows, _, _ = stored
+    even, odd, one = 0.0, 0.0, np.uint64(1)
+    while at + one < stop:
+        even += values[at] * vector[rows[at]]
+        odd += values[at + one] * vector[rows[at + one]]
+        at += one + one
+    return even + odd + (values[at] * vector[rows[at]] if at < stop else 0.0)
+
+
 @inlined
 def _dot(stored: Stored, j: int, vector: np.ndarray) -> float:
     values, rows, starts, _ = stored
     total, start, stop = 0.0, np.uint64(starts[j]), np.uint64(starts[j + 1])
     if len(rows):
-        for at in range(start, stop):
-            total += values[at] * vector[rows[at]]
-    else:
-        for row in range(stop - start):
-            total += values[start + row] * vector[row]
+        return _sparse_dot(stored, start, stop, vector)
+    for row in range(stop - start):
+        total += values[start + row] * vector[row]
     return total
 
 
@@ -157,6 +176,7 @@ def _correlate(stored: Stored, chosen: np.ndarray, vector: np.ndarray, out: np.n
 def _sweeps(
     stored: Stored,
     squares: np.ndarray,
+    stride: float,
     l1: np.ndarray,
     ridge: np.ndarray,
     positive: bool,
@@ -174,7 +194,8 @@ def _sweeps(
             if squares[j] <= 0 or not (everything or coef[j] != 0):
                 continue
             gradient[j] = _dot(stored, j, residuals) - stored[3][j] * along
-            free, curvature = gradient[j] + squares[j] * coef[j], squares[j] + ridge[j]
+            curvature = (squares[j] + ridge[j]) / stride
+            free = gradient[j] + (curvature - ridge[j]) * coef[j]
             shrunk = max((free if positive else abs(free)) - l1[j], 0.0) / curvature
             change = (shrunk if free > 0 else -shrunk) - coef[j]
             error = abs(change) * curvature / bound[j]

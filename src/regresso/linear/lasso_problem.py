@@ -4,22 +4,36 @@
 + alpha * sum(factors * (l1_ratio * abs(coef) + (1 - l1_ratio) / 2 * coef**2))`
 """
 
+import math
+import mmap
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from regresso.errors import DataError, RegressoError
+from regresso.linalg.dataset import Dataset
 from regresso.linalg.factor import SMALLEST
+from regresso.linalg.threads import parallel_map
 
 MAX_ITER = 1000
+REFINEMENTS = 3
+# Below this many columns a path is mostly Python, and threads would only queue for the interpreter.
+THREADED_COLUMNS = 200
+
+
+def map_problems(work: Callable[[Any], Any], items: Iterable[Any], n_features: int) -> list[Any]:
+    return parallel_map(work, items) if n_features >= THREADED_COLUMNS else list(map(work, items))
 
 
 def check_factors(factors: Any, n_features: int) -> np.ndarray:
     """One finite, non-negative penalty factor per column; None means all ones."""
     if factors is None:
-        return np.ones(n_features)
+        return np.broadcast_to(1.0, n_features)
     values = np.asarray(factors, dtype=np.float64)
     if values.shape != (n_features,):
         raise RegressoError(
@@ -53,10 +67,48 @@ class Path:
     converged: np.ndarray
 
     def coefficients(self) -> np.ndarray:
-        """A row per feature and a column per penalty."""
-        coef = np.zeros((self.n_features, len(self.alphas)))
+        """A row per feature and a column per penalty. Rows of zeros take no memory until they are written."""
+        coef = _untouched_zeros(self.n_features, len(self.alphas))
         coef[self.columns] = self.values
         return coef
+
+    def sparse_coefficients(self) -> Any:
+        rows, places = self.values.nonzero()
+        entries = self.values[rows, places], (self.columns[rows], places)
+        return sparse.csc_array(entries, shape=(self.n_features, len(self.alphas)))
+
+    def at(self, place: int) -> "Path":
+        """The fit at one of the penalties."""
+        used, one = self.values[:, place] != 0, slice(place, place + 1)
+        return Path(
+            self.alphas[one], self.n_features, self.columns[used], self.values[used, one],
+            self.intercepts[one], self.gaps[one], self.iterations[one], self.converged[one],
+        )  # fmt: skip
+
+    @staticmethod
+    def joined(paths: list["Path"]) -> "Path":
+        if len(paths) == 1:
+            return paths[0]
+        alphas, *others = (
+            np.concatenate([getattr(path, name) for path in paths])
+            for name in ("alphas", "intercepts", "gaps", "iterations", "converged")
+        )
+        columns = np.unique(np.concatenate([path.columns for path in paths]))
+        values, end = np.zeros((len(columns), len(alphas))), 0
+        for path in paths:
+            start, end = end, end + len(path.alphas)
+            values[columns.searchsorted(path.columns), start:end] = path.values
+        return Path(alphas, paths[0].n_features, columns, values, *others)
+
+
+def _untouched_zeros(*shape: int) -> np.ndarray:
+    """NumPy asks for huge pages under a large array, where one number written would cost 2 MB."""
+    if (size := 8 * math.prod(shape)) < 2**22:
+        return np.zeros(shape)
+    memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # Only some systems have huge pages.
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(memory).reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -133,9 +185,15 @@ class Problem(ABC):
     """One dataset with its penalty factors. Each path starts where the last one ended."""
 
     factors: np.ndarray
+    intercept: bool
     positive: bool
     solver: str
     reason: str
+    shares_passes = False  # Does `paths` read the data less often than a `path` for each problem would?
+
+    @abstractmethod
+    def like(self, data: Dataset) -> "Problem":
+        """The same problem with other weights on the rows."""
 
     @abstractmethod
     def largest_alpha(self) -> float:
@@ -149,9 +207,23 @@ class Problem(ABC):
     def path(self, alphas: np.ndarray, l1_ratio: float = 1.0, max_iter: int = MAX_ITER) -> Path:
         """The fits at `alphas`, which descend. `max_iter` bounds the rounds spent on each."""
 
-    @abstractmethod
+    @staticmethod
+    def paths(problems: list[Any], alphas: np.ndarray, l1_ratio: float, max_iter: int) -> list[Path]:
+        """The paths of problems that are alike."""
+        return map_problems(
+            lambda problem: problem.path(alphas, l1_ratio, max_iter), problems, len(problems[0].factors)
+        )
+
     def refine(self) -> bool:
         """Correct the cross products by the rows' own residuals, if they have lost digits of the last fit."""
+        return False
+
+    def refined(self, path: Path, l1_ratio: float, max_iter: int) -> tuple[Path, int]:
+        """The last fit, which is all of `path`, refined while it is in doubt; and the steps that took."""
+        steps = 0
+        while steps < REFINEMENTS and path.converged[0] and self.refine():
+            path, steps = self.path(path.alphas, l1_ratio, max_iter), steps + 1
+        return path, steps
 
     def _strongest(self, gradient: np.ndarray) -> float:
         penalised = self.factors > 0

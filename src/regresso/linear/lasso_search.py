@@ -1,7 +1,8 @@
 """Choosing the lasso's penalty by cross-validation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,22 @@ import numpy as np
 from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.moments import FoldMoments, Moments
-from regresso.linalg.threads import parallel_map, pieces
-from regresso.linear.lasso import lasso_problem, penalty_grid, solve_at, suits_moments
+from regresso.linalg.threads import pieces
+from regresso.linear.lasso import TallProblem, lasso_problem, penalty_grid, solve_at, suits_moments
 from regresso.linear.lasso_columns import by_columns, take_columns
-from regresso.linear.lasso_problem import MAX_ITER, Path
+from regresso.linear.lasso_problem import MAX_ITER, Path, Problem, map_problems
 from regresso.linear.ridge_search import Split, partition_labels, scored_splits
 from regresso.linear.solution import Solution
 
 # The moments of all folds are held at once up to this many cells.
 MOST_CELLS = 2**25
-# Below this many columns a fold is mostly Python, and threads would only queue for the interpreter.
-THREADED_COLUMNS = 200
+# So many folds may go down the penalties in step, and to stop early they look at the error this often.
+MOST_TOGETHER, STRETCH = 20, 4
+# The error has turned once the penalty is this many times below the best, and the error this many above.
+TURNED_SPAN, TURNED_RISE = 3.0, 1.02
+
+# A fold's problem, and the held-out mean squared errors of a path.
+Fold = tuple[Problem, Callable[[Path], np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,7 @@ def _fold_moments(data: Data, folds: np.ndarray | Sequence[Split]) -> FoldMoment
     return found if len(found.folds) > 1 else None
 
 
-def _held_out_error(data: Dataset, path: Path, test: np.ndarray) -> np.ndarray:
+def _held_out_error(data: Dataset, test: np.ndarray, path: Path) -> np.ndarray:
     weights = np.ones(len(test)) if data.weights is None else data.weights[test]
     squares = np.zeros(len(path.alphas))
     for piece in pieces(slice(0, len(test)), 8192):
@@ -73,6 +79,28 @@ def _held_out_error(data: Dataset, path: Path, test: np.ndarray) -> np.ndarray:
             errors -= take_columns(data.design, path.columns, test[piece]).T @ path.values
         squares += weights[piece] @ np.square(errors)
     return squares / weights.sum()
+
+
+def _error_from_moments(test: Moments, trained_on: Moments | None, path: Path) -> np.ndarray:
+    return test.squared_error(path.coefficients(), trained_on) / test.weight
+
+
+def _fold(data: Data, whole: Problem, pair: tuple[Any, Any]) -> Fold:
+    """From training and test rows, or their moments."""
+    train, test = pair
+    if not isinstance(train, Moments):
+        rows = data.restricted(train)
+        if isinstance(data, Dataset) and isinstance(rows, Dataset):
+            return whole.like(rows), partial(_held_out_error, data, test)
+        data, train, test = rows, rows.moments(), data.restricted(test).moments()
+    problem = TallProblem(data, train, whole.factors, whole.intercept, whole.positive)
+    return problem, partial(_error_from_moments, test, train if whole.intercept else None)
+
+
+def _has_turned(alphas: np.ndarray, errors: np.ndarray) -> bool:
+    mean = errors.mean(axis=1)
+    best = mean.argmin()
+    return bool(alphas[best] >= TURNED_SPAN * alphas[len(mean) - 1] and mean[-1] > TURNED_RISE * mean[best])
 
 
 def cross_validated_lasso(
@@ -86,58 +114,65 @@ def cross_validated_lasso(
     intercept: bool = True,
     positive: bool = False,
     max_iter: int = MAX_ITER,
+    stop_early: bool = False,
 ) -> LassoSearch:
     """Fit at the penalty with the least mean held-out error.
 
     `folds` is an array of each row's fold, counted from 0, a list of training and test rows, or the folds'
     moments. `alphas` is a list, or the length of a grid that ends at `eps` times its start: 1e-4 on tall data,
-    1e-2 on wide.
+    1e-2 on wide. With `stop_early`, one L1 ratio and up to `MOST_TOGETHER` folds, the penalties end where
+    the error has clearly turned upwards.
     """
-    options: dict[str, Any] = {"intercept": intercept, "positive": positive}
     if isinstance(data, Dataset) and not isinstance(folds, FoldMoments) and not suits_moments(data):
         data = Dataset(by_columns(data.design), data.targets, data.weights)
     elif not isinstance(folds, FoldMoments):
         folds = _fold_moments(data, folds) or folds
     moments = folds.whole if isinstance(folds, FoldMoments) else None
-    problem = lasso_problem(data, factors, moments=moments, **options)
+    whole = lasso_problem(data, factors, moments=moments, intercept=intercept, positive=positive)
     if isinstance(alphas, np.ndarray):
         grids = np.tile(np.sort(alphas)[::-1].astype(np.float64), (len(l1_ratios), 1))
     else:
-        largest, eps = problem.largest_alpha(), eps or (1e-4 if data.count > data.n_features else 1e-2)
+        largest, eps = whole.largest_alpha(), eps or (1e-4 if data.count > data.n_features else 1e-2)
         grids = np.array([penalty_grid(largest, ratio, alphas, eps) for ratio in l1_ratios])
-
-    def score(fold: tuple[Any, Any]) -> tuple[list[np.ndarray], bool]:
-        train, test = fold
-        rows = data
-        if not isinstance(train, Moments):
-            rows = data.restricted(train)
-            train, test = (
-                (None, test)
-                if isinstance(data, Dataset)
-                else (rows.moments(), data.restricted(test).moments())
-            )
-        part = lasso_problem(rows, factors, moments=train, **options)
-        errors: list[np.ndarray] = []
-        converged = True
-        for ratio, grid in zip(l1_ratios, grids):
-            if errors:
-                part.restart(np.zeros(data.n_features))
-            path = part.path(grid, ratio, max_iter)
-            converged &= bool(path.converged.all())
-            errors.append(
-                _held_out_error(data, path, test)
-                if train is None and isinstance(data, Dataset)
-                else test.squared_error(path.coefficients(), train if intercept else None) / test.weight
-            )
-        return errors, converged
-
     pairs: list[Any] = folds.splits() if isinstance(folds, FoldMoments) else scored_splits(data, folds)
-    scored = parallel_map(score, pairs) if data.n_features >= THREADED_COLUMNS else list(map(score, pairs))
-    errors = np.stack([errors for errors, _ in scored], axis=-1)
-    row, column = map(int, np.unravel_index(errors.mean(axis=2).argmin(), grids.shape))
-    path = problem.path(grids[row], l1_ratios[row], max_iter)
-    problem.restart(path.coefficients()[:, column])
-    solution = solve_at(problem, grids[row, column], l1_ratios[row], max_iter)
-    converged = solution.evidence.converged and all(done for _, done in scored)
-    solution = replace(solution, evidence=replace(solution.evidence, converged=converged))
-    return LassoSearch(np.array(l1_ratios), grids, errors, (row, column), path, solution)
+    stop_early &= len(l1_ratios) == 1 and len(pairs) <= MOST_TOGETHER and not whole.shares_passes
+    each = partial(map_problems, n_features=data.n_features)
+    paths: list[Path] = []
+    converged: list[bool] = []
+
+    def errors_in_step(group: list[Any]) -> list[np.ndarray]:
+        """For each L1 ratio, by penalty and fold. The pair `None` stands for all rows, and fills `paths`."""
+        parts = each(partial(_fold, data, whole), [pair for pair in group if pair])
+        problems = [problem for problem, _ in parts] + [whole] * (group[0] is None)
+        by_ratio: list[np.ndarray] = []
+        for ratio, grid in zip(l1_ratios, grids):
+            for problem in problems if by_ratio else ():
+                problem.restart(np.zeros(data.n_features))
+            errors, stretches = np.empty((0, len(parts))), []
+            for stretch in pieces(slice(0, len(grid)), STRETCH if stop_early else len(grid)):
+                found = whole.paths(problems, grid[stretch], ratio, max_iter)
+                scores = each(lambda job: job[0][1](job[1]), zip(parts, found))
+                errors = np.vstack([errors, np.reshape(scores, (len(parts), len(grid[stretch]))).T])
+                converged.extend(bool(path.converged.all()) for path in found[: len(parts)])
+                stretches += found[len(parts) :]
+                if stop_early and _has_turned(grid, errors):
+                    break
+            by_ratio.append(errors)
+            paths.extend([Path.joined(stretches)] if stretches else [])
+        return by_ratio
+
+    # Folds that go in step are all in memory at once, so they do only if that saves penalties or passes.
+    jobs = [None, *pairs]
+    if stop_early or whole.shares_passes:
+        scored = [errors_in_step(jobs[group]) for group in pieces(slice(0, len(jobs)), MOST_TOGETHER + 1)]
+    else:
+        scored = each(errors_in_step, [[job] for job in jobs])
+    errors = np.concatenate(scored, axis=-1)
+    row, column = map(int, np.unravel_index(errors.mean(axis=2).argmin(), errors.shape[:2]))
+    whole.restart(paths[row].at(column).coefficients()[:, 0])
+    solution = solve_at(whole, grids[row, column], l1_ratios[row], max_iter)
+    evidence = replace(solution.evidence, converged=solution.evidence.converged and all(converged))
+    return LassoSearch(
+        np.array(l1_ratios), grids[:, : errors.shape[1]], errors, (row, column), paths[row],
+        replace(solution, evidence=evidence),
+    )  # fmt: skip

@@ -28,7 +28,7 @@ class WideProblem(Problem):
 
     @serial_blas()
     def __init__(self, data: Dataset, factors: np.ndarray, intercept: bool, positive: bool) -> None:
-        self.factors, self.positive = factors, positive
+        self.factors, self.intercept, self.positive = factors, intercept, positive
         self._data = Dataset(by_columns(data.design), data.targets, data.weights)
         if not np.isfinite(data.targets[data.used_rows()]).all():
             data.require_finite()
@@ -54,8 +54,16 @@ class WideProblem(Problem):
     def solver(self) -> str:  # type: ignore[override]
         return f"working sets, {self._set.solver.name}"
 
+    def like(self, data: Dataset) -> "WideProblem":
+        return WideProblem(data, self.factors, self.intercept, self.positive)
+
     def largest_alpha(self) -> float:
         return self._largest
+
+    @property
+    def level(self) -> float:
+        """The L1 penalty that the last fit suits."""
+        return self._known[-1][0]
 
     @serial_blas()
     def restart(self, coef: np.ndarray) -> None:
@@ -67,12 +75,23 @@ class WideProblem(Problem):
     def refine(self) -> bool:
         return self._set.refine()
 
+    def weighted_residuals(self, path: Path | None = None) -> np.ndarray:
+        """A row for each fit of the latest `path`, or for the last fit; times X they give the gradients."""
+        coef = self._set.solver.coef[None]
+        if path is not None:
+            coef = np.zeros((len(path.alphas), len(self._set.columns)))
+            coef[:, np.isin(self._set.columns, path.columns)] = path.values.T
+        return self._weighted(self._set.residuals(coef))
+
     def _gradients(self, residuals: np.ndarray) -> np.ndarray:
+        return products(self._data.design, self._weighted(residuals))
+
+    def _weighted(self, residuals: np.ndarray) -> np.ndarray:
         weighted = residuals * self._set.roots
         if not isinstance(self._set.rows, slice):
             weighted, used = np.zeros((len(residuals), self._data.n_rows)), weighted
             weighted[:, self._set.rows] = used
-        return products(self._data.design, weighted)
+        return weighted
 
     def _add_strongest(self, scores: np.ndarray, least: float, most: int | None = None) -> None:
         """Add the columns that score above `least`, but no more than the fit is likely to use."""
@@ -90,17 +109,17 @@ class WideProblem(Problem):
 
     @serial_blas()
     def path(self, alphas: np.ndarray, l1_ratio: float = 1.0, max_iter: int = MAX_ITER) -> Path:
-        steps, wanted = _with_stones(alphas, self._known[-1][0] / l1_ratio if l1_ratio else 0.0)
+        steps, wanted = with_stones(alphas, self.level, l1_ratio)
         points: list[Point] = []
         spent = np.zeros(len(steps), dtype=np.int64)
         while (start := len(points)) < len(steps):
             levels = steps[start:] * l1_ratio
-            reach = REACH * min(self._known[-1][0], levels[0] / REACH**0.25)
+            reach = REACH * min(self.level, levels[0] / REACH**0.25)
             most = LANES if self._data.design.is_sparse else 3 * LANES
             levels = levels[: np.clip(np.count_nonzero(levels >= reach), 1, most)]
             self._add_strongest(self._forecast(levels[-1]), NEAR * levels[-1])
             batch = slice(start, start + len(levels))
-            found = [self._set.solve(alpha, l1_ratio, max_iter) for alpha in steps[batch]]
+            found = self._set.solve(steps[batch], l1_ratio, max_iter)
             spent[batch] += [point.iterations for point in found]
             failed = self._check(found, levels) & wanted[batch]
             sound = int(failed.argmax()) if failed.any() else len(found)
@@ -133,8 +152,9 @@ class WideProblem(Problem):
         return failed
 
 
-def _with_stones(alphas: np.ndarray, start: float) -> tuple[np.ndarray, np.ndarray]:
-    """`alphas` with penalties in their wide gaps, and which of the result were asked for."""
+def with_stones(alphas: np.ndarray, level: float, l1_ratio: float) -> tuple[np.ndarray, np.ndarray]:
+    """`alphas` with penalties in their wide gaps from the L1 `level` down, and which of those were asked for."""
+    start = level / l1_ratio if l1_ratio else 0.0
     steps, wanted = [], []
     for above, alpha in zip([start, *np.minimum(alphas, start)], alphas):
         if above > WIDEST_STEP * alpha > 0:

@@ -1,5 +1,6 @@
 """A working set: a growing copy of the columns that may enter the fit, with the solver that suits them."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy import sparse
 
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.design import densify
+from regresso.linalg.threads import parallel_map, worker_count
 from regresso.linear.lasso_columns import take_columns
 from regresso.linear.lasso_gram import GramSolver
 from regresso.linear.lasso_problem import Point, Subproblem, require_in_range
@@ -119,17 +121,36 @@ class WorkingSet:
         """Continue from `coef`, which covers the first so many columns."""
         self.solver.restart(np.append(coef, np.zeros(len(self.columns) - len(coef))))
 
-    def solve(self, alpha: float, l1_ratio: float, budget: int) -> Point:
-        if len(self._recent) == 2 and not isinstance(self.solver, GramSolver):
-            self._extrapolate(alpha)
-        point = self._solve(alpha, l1_ratio, budget)
-        self._recent = [*self._recent[-1:], (alpha, point.coef)]
-        return point
+    def solve(self, alphas: np.ndarray, l1_ratio: float, budget: int) -> list[Point]:
+        lanes = min(worker_count(), len(alphas) // 2) if len(self.columns) > MOST_COLUMNS else 1
+        if lanes < 2:
+            return self._solve_in_turn(alphas, l1_ratio, budget)
+        # A sweep cannot be shared out, so threads take turns along the penalties.
+        solver: Any = self.solver
+        twins = [copy.copy(self) for _ in range(lanes)]
+        for twin in twins:
+            twin.solver = solver.twin()
+        found = parallel_map(
+            lambda k: twins[k]._solve_in_turn(alphas[k::lanes], l1_ratio, budget), range(lanes)
+        )
+        points = [found[k % lanes][k // lanes] for k in range(len(alphas))]
+        self.solver = twins[(len(alphas) - 1) % lanes].solver
+        self._recent = [(alphas[k], points[k].coef) for k in (-2, -1)]
+        return points
+
+    def _solve_in_turn(self, alphas: np.ndarray, l1_ratio: float, budget: int) -> list[Point]:
+        points = []
+        for alpha in alphas:
+            if len(self._recent) == 2 and not isinstance(self.solver, GramSolver):
+                self._extrapolate(alpha)
+            points.append(self._solve(alpha, l1_ratio, budget))
+            self._recent = [*self._recent[-1:], (alpha, points[-1].coef)]
+        return points
 
     def _extrapolate(self, alpha: float) -> None:
         """Start from the line through the last two fits, which is the path until a column enters."""
         (before, earlier), (last, coef) = self._recent
-        if 0 < last - alpha < 2 * (before - last):
+        if 0 < last - alpha < 4 * (before - last):
             change = coef - np.append(earlier, np.zeros(len(coef) - len(earlier)))
             guess = coef + change * ((last - alpha) / (before - last))
             self.restart(np.where(guess * coef > 0, guess, 0.0))
@@ -138,12 +159,18 @@ class WorkingSet:
         factors, solver = self._factors[self.columns], self.solver
         kind = "sparse" if self._design.is_sparse else "dense" if l1_ratio == 1 else "dense with ridge"
         if isinstance(solver, GramSolver):
-            if self._stalled or np.count_nonzero(solver.coef) <= MOST_ACTIVE[kind]:
+            active = int(np.count_nonzero(solver.coef))
+            # Dense columns that number half of the rows are too ill-conditioned for iteration to pay.
+            crowded = kind == "dense" and 2 * active > len(self.roots)
+            if self._stalled or crowded or active <= MOST_ACTIVE[kind]:
                 return solver.solve(factors, alpha, l1_ratio, budget)
             self._iterate()
-        if len(self.columns) > MOST_COLUMNS or budget <= PATIENCE:
+        size, active = len(self.columns), int(np.count_nonzero(self.solver.coef))
+        # Beside a round on very sparse columns, factors are so dear that it pays to wait far longer.
+        patience = max(PATIENCE, (active**3 // 10 + 30 * size**2) // (100 * self._held.size + 1))
+        if size > MOST_COLUMNS or budget <= patience:
             return self.solver.solve(factors, alpha, l1_ratio, budget)
-        if (point := self.solver.solve(factors, alpha, l1_ratio, PATIENCE)).converged:
+        if (point := self.solver.solve(factors, alpha, l1_ratio, patience)).converged:
             return point
         self._stalled = True
         exact = GramSolver(np.empty((0, 0)), np.empty(0), solver.yy, solver.positive)
