@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from regresso.linalg.dataset import Dataset
-from regresso.linalg.design import Design
+from regresso.linalg.design import DenseDesign, Design
 from regresso.linalg.threads import blas_for_order
 from regresso.linear.lasso_columns import by_columns, products, take_columns
 from regresso.linear.quantile import MANY_ROWS, MAX_ITER, QuantileFit, quantile_regression
@@ -23,7 +23,10 @@ def _pulls(design: Design, data: Dataset, slopes: np.ndarray) -> np.ndarray:
     """A column enters if this passes the penalty."""
     spread = np.zeros((1, data.n_rows))
     spread[0, data.used_rows()] = slopes[: data.count]
-    return np.abs(products(design, spread)[0])
+    is_dense = isinstance(
+        design, DenseDesign
+    )  # For one vector, a sparse kernel would not repay loading Numba.
+    return np.abs(products(design, spread)[0] if is_dense else design.rmatvec(spread[0]))
 
 
 def _grown(columns: np.ndarray, pulls: np.ndarray, l1: float) -> np.ndarray:
