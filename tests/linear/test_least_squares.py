@@ -86,6 +86,29 @@ def test_nearly_collinear_columns_are_kept_and_right_on_many_rows():
         assert_allclose(model.coef_[:2], exact_fit(X, y)[0][:2], rtol=1e-10)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_correlated_columns_on_many_rows_meet_the_tolerance(seed):
+    rng = np.random.default_rng(seed)
+    X, weights = rng.normal(size=(40, 4)), rng.uniform(0.1, 3, 40)
+    X[:, 1] = X[:, 0] + 10 ** rng.uniform(-5, -3) * X[:, 1]
+    X[:, 2] += 30 * (seed % 2)
+    y, intercept, alpha = (
+        X.sum(axis=1) + 10.0 ** -(seed % 4) * rng.normal(size=40),
+        seed % 3 > 0,
+        seed % 2 * 1e-9,
+    )
+    rows = np.arange(80_000) % 40
+    model = Ridge(2000 * alpha, fit_intercept=intercept).fit(X[rows], y[rows], weights[rows])
+    coef = exact_fit(X, y, weights, alpha, intercept)[0]
+    assert_allclose(model.coef_, coef, rtol=0, atol=1e-10 * np.abs(coef).max())
+
+
+def test_a_small_exact_fit_gives_round_numbers():
+    X = np.random.default_rng(0).integers(-9, 9, (30, 3))
+    model = LinearRegression().fit(X, X @ [2, -3, 0.5] + 7)
+    assert [*model.coef_, model.intercept_] == [2, -3, 0.5, 7]
+
+
 def test_dependent_columns_are_named():
     rng = np.random.default_rng(2)
     frame = pd.get_dummies(

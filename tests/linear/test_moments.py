@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from threadpoolctl import threadpool_info
 
+from regresso.linalg import threads
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.moments import complements, total
 
@@ -53,6 +54,14 @@ def test_squared_error_matches_the_rows():
     errors = y[:, None] - X @ coef
     errors -= np.average(errors[~odd], axis=0, weights=weights[~odd])
     assert_allclose(test.squared_error(coef, train), weights[odd] @ errors[odd] ** 2)
+
+
+def test_many_cores_do_not_each_hold_a_large_matrix(monkeypatch):
+    monkeypatch.setattr(threads, "worker_count", lambda: 64)
+    counts = [
+        len(threads.spans(10**6, p, p, dense)) for p, dense in [(100, True), (2000, True), (2000, False)]
+    ]
+    assert counts == [64, 1, 4]
 
 
 def trace_of_moments(_=None):

@@ -1,6 +1,7 @@
 """Arrays of the array API give the fit of their values, and their rows stay on their device."""
 
 import pickle
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -29,7 +30,7 @@ MODELS = [
 ]
 
 
-@pytest.fixture(params=["strict", "torch", "cupy"])
+@pytest.fixture(params=["strict", *filter(find_spec, ["torch", "cupy"])])
 def put(request, monkeypatch):
     """Moves an array to a device. That of array-api-strict refuses to become a NumPy array unasked."""
     monkeypatch.setattr(device_design, "DEVICE_CELLS", 2**15)

@@ -40,9 +40,10 @@ class _Direct(LinearRegressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._check_arguments()
+        self._seen = None
         data, y = self._data(X, y, sample_weight)
         moments = self._solve(data, y).moments
-        self._seen = moments if data.n_features + data.n_targets <= KEPT_COLUMNS else None
+        self._seen = moments if max(data.n_features, data.n_targets) <= KEPT_COLUMNS else None
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -113,7 +114,9 @@ class LinearRegression(_Direct):
         self.positive = positive
 
     def _solve(self, data: Data | Summary, y: Any) -> Solution:
-        solution = least_squares(data, intercept=self.fit_intercept, positive=self.positive)
+        solution = least_squares(
+            data, intercept=self.fit_intercept, positive=self.positive, last_digits=False
+        )
         self._keep(solution, y, flat=False)
         self.rank_ = solution.evidence.rank
         names = self._feature_names() if solution.groups else []
@@ -181,11 +184,15 @@ class Ridge(_Direct):
 def ridge_per_target(data: Data | Summary, alphas: np.ndarray, intercept: bool, positive: bool) -> Solution:
     """Ridge with one penalty, or one for each target; targets that share a penalty share a solve."""
     if len(alphas) == 1 or np.ptp(alphas) == 0:
-        return least_squares(data, float(alphas[0]), intercept=intercept, positive=positive)
+        return least_squares(
+            data, float(alphas[0]), intercept=intercept, positive=positive, last_digits=False
+        )
     coef, constants = np.empty((data.n_features, data.n_targets)), np.empty(data.n_targets)
     for alpha in np.unique(alphas)[::-1]:
         chosen = alphas == alpha
         part = data.with_targets(chosen)
-        solution = least_squares(part, float(alpha), intercept=intercept, positive=positive)
+        solution = least_squares(
+            part, float(alpha), intercept=intercept, positive=positive, last_digits=False
+        )
         coef[:, chosen], constants[chosen] = solution.coef, solution.intercept
     return replace(solution, coef=coef, intercept=constants, low=None, moments=None)

@@ -84,7 +84,7 @@ class RidgeCV(LinearRegressor):
             scores = self._folds(data if self.positive else path.narrowed(), list(splits))
 
         def losses(grid: np.ndarray) -> np.ndarray:
-            return np.nan_to_num(-scores(grid), nan=np.inf, posinf=np.inf)
+            return np.fmin(-scores(grid), np.inf)  # NaN is the worst.
 
         self.alphas_, found = grow_grid(losses, path.squares) if alphas is None else (alphas, losses(alphas))
         best, best_scores = self.alphas_[found.argmin(axis=0)], -found.min(axis=0)

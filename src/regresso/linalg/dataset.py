@@ -193,12 +193,17 @@ class Dataset(Data):
         """The features' part of `shift`, or None if it is all zero and blocks need no copy."""
         return shift[: self.n_features] if shift[: self.n_features].any() else None
 
-    def side(self, rows: Rows, shift: np.ndarray, scale: Array) -> Array:
-        """The rows `[y - shift, 1].T`, each column times its `scale`, on the design's device."""
+    def side(self, rows: Rows, shift: np.ndarray, scale: Array, last: Array = None) -> Array:
+        """The rows `[y - shift, 1].T`, each column times its `scale`, on the design's device.
+
+        The `last` block's side may be overwritten: for a narrow design, fresh memory costs a fifth of the pass.
+        """
         device, targets = self.design.device, self.target_design.local_block(rows)
-        side = device.stack([targets.T, device.ones(1, targets.shape[0])])
-        if shift[self.n_features :].any():
-            side -= device.put(np.append(shift[self.n_features :], 0.0)[:, None])
+        if isinstance(last, np.ndarray) and scale is None and last.shape[1] == len(targets):
+            np.subtract(targets.T, shift[self.n_features :, None], out=last[:-1])
+            return last
+        centred = targets.T - device.put(shift[self.n_features :, None])
+        side = device.stack([centred, device.ones(1, targets.shape[0])])
         if scale is not None:
             side *= scale
         return side
@@ -206,11 +211,11 @@ class Dataset(Data):
     def _reduce(self, blocks: Iterator[Rows], shift: np.ndarray) -> Moments:
         p, x_shift, width = self.n_features, self.x_shift(shift), len(shift)
         sums: list[Array] = []
-        count = 0
+        count, side = 0, None
         with np.errstate(invalid="ignore", over="ignore"):
             for rows in blocks:
                 scale = self.local_roots(rows)
-                side = self.side(rows, shift, scale)
+                side = self.side(rows, shift, scale, side)
                 found = [
                     *self.design.cross_products(rows, x_shift, scale, side),
                     self.design.device.product(side, side.T),

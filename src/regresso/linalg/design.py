@@ -107,7 +107,10 @@ class Design(ABC):
     ) -> tuple[Array, Array]:
         """`B.T @ B` and `side @ B`, for `B = local_block(rows, shift, scale)`."""
         block = self.local_block(rows, shift, scale)
-        return densify(block.T @ block), self.device.product(side, block)
+        if isinstance(block, np.ndarray) and block.shape[1] < 32 and not block.flags.forc:
+            block = block.copy("K")
+        mixed = self.device.product(side, block)  # First, as this one fetches from memory at full speed.
+        return densify(self.device.product(block.T, block)), mixed
 
     def row_products(self, rows: Rows, columns: slice, shift: np.ndarray | None) -> Iterator[Array]:
         """Matrices that add up to `B @ B.T`, for `B = local_columns(rows, columns, shift)`."""
@@ -310,7 +313,9 @@ class SparseDesign(Design):
         )
 
     def column_block(self, rows: Rows, columns: slice) -> Block:
-        block = self._stored[:, columns][rows].astype(np.float64, copy=False)
+        block = self._stored[:, columns]
+        whole = isinstance(rows, slice) and rows == slice(0, self.shape[0])
+        block = (block if whole else block[rows]).astype(np.float64, copy=False)
         return block if self.is_sparse else block.toarray()
 
     def pilot(self, rows: Rows) -> np.ndarray:

@@ -38,10 +38,14 @@ class Device:
         return np.concatenate(parts, out=np.empty((sum(map(len, parts)), parts[0].shape[1])))
 
     def product(self, left: Array, right: Array) -> Array:
-        """`left @ right`. For a row or two, a matrix product would spend its time repacking `right`."""
-        if len(left) <= 2 and isinstance(right, np.ndarray):
-            return np.array([np.dot(row, right) for row in left])
-        return left @ right
+        """`left @ right`, where `right` is a block."""
+        if not isinstance(left, np.ndarray) or not isinstance(right, np.ndarray):
+            return left @ right
+        # `matmul` keeps the interpreter's lock when its result is small, and `dot` copies a strided view.
+        multiply: Any = np.dot if right.flags.forc else np.matmul
+        if len(left) <= 2:  # A matrix product would spend its time repacking the block.
+            return np.array([multiply(row, right) for row in left])
+        return multiply(left, right)
 
     def dots(self, left: Array, right: Array, axis: int) -> Array:
         """The dot products of two matrices' columns (axis 0) or rows (axis 1)."""
@@ -83,9 +87,6 @@ class ArrayDevice(Device):
 
     def stack(self, parts: Sequence[Array]) -> Array:
         return self.xp.concat(list(parts), axis=0)
-
-    def product(self, left: Array, right: Array) -> Array:
-        return left @ right
 
     def dots(self, left: Array, right: Array, axis: int) -> Array:
         return self.xp.sum(left * right, axis=axis)

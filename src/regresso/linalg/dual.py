@@ -118,14 +118,14 @@ class Dual:
         n = self.data.count
         if n <= self.centred or not np.isfinite(self.gram).all():
             return None
-        with blas_for_order(n):
-            squares, left = linalg.eigh(self.gram, driver="evd", check_finite=False)
+        with blas_for_order(3 * n):  # This is work enough for threads at a third of the usual order.
+            squares, left = np.linalg.eigh(self.gram)
         if (found := self._split(squares, left, n * EPS)) is not None:
             # A leave-one-out error divides by the inverse's diagonal, which bears the rounding of the whole.
             squares = found.squares
             if EPS * squares[-1] < 1e-8 * squares[0] * (np.square(found.left) @ (squares[0] / squares)).min():
                 return found
-        if not self.is_large:
+        if n * self.n_features <= 8 * COPIED_CELLS:  # QR of the rows is then affordable, and more exact.
             return None
         _, singular, right = linalg.svd(self._triangle(), check_finite=False)
         found = self._split(singular[::-1] ** 2, right[::-1].T, (n * EPS) ** 2)

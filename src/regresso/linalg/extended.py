@@ -91,8 +91,8 @@ def sliced_product(left: Pair, right: Sequence[Array], bits: int, device: Device
     """
     (whole, places, rest), grid = split(left, bits, device)
     k, own = whole.shape[0], device.xp.concat([rest, places, whole, places + rest])
-    by_whole, by_places = own[: 3 * k, :] @ right[0], own[2 * k :, :] @ right[1]
+    by_whole, by_places = device.product(own[: 3 * k, :], right[0]), device.product(own[2 * k :, :], right[1])
     leading, error = two_sum(by_whole[2 * k :, :], by_whole[k : 2 * k, :] + by_places[:k, :])
-    error += by_whole[:k, :] + by_places[k:, :] + (left[0] / grid) @ right[2]
+    error += by_whole[:k, :] + by_places[k:, :] + device.product(left[0] / grid, right[2])
     leading, error = two_sum(leading, error)
     return leading * grid, error * grid

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from regresso.errors import DataError
 from regresso.linalg.data import Data
@@ -73,7 +73,12 @@ class Factor:
 
 
 def solve_upper(R: np.ndarray, right: np.ndarray, transposed: bool = False) -> np.ndarray:
-    return lapack.dtrtrs(R, right, trans=int(transposed))[0] if R.size and right.size else right.copy()
+    # LAPACK's `dtrtrs` would wake its threads however small the system, which can take milliseconds.
+    if not (R.size and right.size):
+        return right.copy()
+    if right.size == len(right):
+        return blas.dtrsv(R, right.ravel(), trans=int(transposed)).reshape(right.shape)
+    return blas.dtrsm(1.0, R, right, trans_a=int(transposed))
 
 
 def triangle(matrix: np.ndarray) -> np.ndarray:
@@ -201,7 +206,7 @@ def _confirm_dependence(data: Data, moments: Moments, factor: Factor, rounding: 
         block = part.design.local_block(rows, part.x_shift(shift), scale)
         ones = device.ones(block.shape[0], 1) if scale is None else scale[:, None]
         left_over = block @ device.put(null) - ones * device.put(offset @ null)
-        overlap = block.T @ left_over - device.put(offset[:, None]) * (ones.T @ left_over)
+        overlap = device.product(left_over.T, block).T - device.put(offset[:, None]) * (ones.T @ left_over)
         return device.stack([overlap, device.dots(left_over, left_over, 0)[None, :]])
 
     overlap = moments.xx[:, dependent]

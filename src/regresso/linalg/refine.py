@@ -11,7 +11,7 @@ from regresso.linalg import extended
 from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.design import Rows, densify
-from regresso.linalg.devices import to_host
+from regresso.linalg.devices import Array, to_host
 from regresso.linalg.extended import Pair
 from regresso.linalg.factor import EPS, Factor, solve_upper
 from regresso.linalg.summary import Summary
@@ -36,6 +36,41 @@ def solve_error(factor: Factor) -> float:
     return EPS * factor.condition ** (1 if factor.method == "qr" else 2)
 
 
+def _size(factor: Factor, coef: np.ndarray) -> np.ndarray:
+    """For each target, what errors in the scaled coefficients are relative to."""
+    largest = np.abs(coef * factor.norms[factor.basis, None]).max(axis=0, initial=1e-300)
+    return np.maximum(largest, EPS * factor.norms[factor.n_features :])
+
+
+def polish(
+    data: Data, factor: Factor, coef: np.ndarray, penalty: np.ndarray | float
+) -> tuple[np.ndarray, float, np.ndarray]:
+    """Two corrections in float64, several times cheaper than one in extended precision.
+
+    Returns the coefficients, their error and the last gradient. The first correction removes what the
+    moments lost, so the size of the second measures the rounding that is left.
+    """
+    p, shift, offset = factor.n_features, factor.shift, factor.offset
+    whole, coef = np.zeros((p, coef.shape[1])), coef.copy()
+
+    def products(part: Dataset, rows: Rows) -> Array:
+        device, block = part.design.device, part.design.local_block(rows, part.x_shift(shift))
+        residuals = part.local_targets(rows, shift) - block @ device.put(whole)
+        residuals -= device.put(offset[p:] - offset[:p] @ whole)
+        if (weights := part.local_weights(rows)) is not None:
+            residuals *= weights[:, None]
+        sums = device.xp.sum(residuals, axis=0)[:, None]
+        return (device.product(residuals.T, block) - sums * device.put(offset[:p])).T
+
+    for _ in range(2):
+        whole[factor.basis] = coef
+        gradient = data.sum_blocks(products)[factor.basis] - np.dot(penalty, coef)
+        change = solve_upper(factor.R, solve_upper(factor.R, gradient, transposed=True))
+        coef += change
+    moved = np.abs(change * factor.norms[factor.basis, None]) / _size(factor, coef)
+    return coef, float(moved.max(initial=EPS * factor.condition)), gradient
+
+
 def refine(
     data: Data | Summary, factor: Factor, coef: np.ndarray, penalty: np.ndarray | float, goal: float
 ) -> Refined:
@@ -53,7 +88,7 @@ def refine(
     # The residuals are `-(high + low).T @ [X - origin, y - origin, 1].T`.
     high = np.concatenate([coef, -np.eye(k), (gap[rank:] - gap[:rank] @ coef)[None]])
     low, change = np.zeros_like(high), np.zeros_like(high)
-    size = np.maximum(np.abs(coef * norms[:rank, None]).max(axis=0, initial=1e-300), EPS * norms[rank:])
+    size = _size(factor, coef)
     steps, error, contraction = 0, math.inf, min(solve_error(factor), 0.5)
     while error > goal and steps < MOST_STEPS:
         sums = np.add(*_residual_products(data, factor.basis, origin, (high.T, low.T)))

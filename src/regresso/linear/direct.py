@@ -20,7 +20,7 @@ from regresso.linalg.factor import (
     triangular_condition,
 )
 from regresso.linalg.moments import Moments
-from regresso.linalg.refine import refine, solve_error
+from regresso.linalg.refine import polish, refine, solve_error
 from regresso.linalg.summary import Summary
 from regresso.linalg.threads import blas_for_order
 from regresso.linear.direct_dual import solve_dual
@@ -31,6 +31,8 @@ ALWAYS_REFINE_CELLS = 8192
 # Up to this many it takes milliseconds, which an intercept that is far from the data is worth.
 INTERCEPT_REFINE_CELLS = 2**18
 TOLERATED_ERROR = 1e-10
+# An error under this is not worth a refinement that would double the time of a small fit.
+NEGLIGIBLE_ERROR = 5e-14
 # A factor of this order takes 3.2 GB.
 LARGEST_FACTOR = 20_000
 # Up to this order a factor takes about a tenth of a second, and it brings the rank and standard errors.
@@ -45,8 +47,13 @@ def least_squares(
     positive: bool = False,
     moments: Moments | None = None,
     factor: Factor | None = None,
+    last_digits: bool = True,
 ) -> Solution:
-    """The minimiser, and of several the shortest. Pass `moments` or an unpenalised `factor` if at hand."""
+    """The minimiser, and of several the shortest. Pass `moments` or an unpenalised `factor` if at hand.
+
+    A small fit is always refined, for callers that go on to combine its coefficients. Without `last_digits`,
+    it is spared that where the error is negligible.
+    """
     if isinstance(data, Summary):
         rows, moments = None, data.moments if data.upper is None else None
     else:
@@ -59,7 +66,7 @@ def least_squares(
             return solution
         moments = None if wide or factor else moments or data.moments()
     if alpha and moments and not positive and (ridge := factorise_moments(rows, moments, intercept, alpha)):
-        solution = _solve(data, ridge, alpha)
+        solution = _solve(data, ridge, alpha, last_digits)
         return replace(solution, evidence=replace(solution.evidence, rank=None), moments=moments)
     if factor is None:
         factor = data.factor(intercept) if isinstance(data, Summary) else factorise(data, intercept, moments)
@@ -67,9 +74,9 @@ def least_squares(
         solution = _non_negative(data, factor, alpha)
     elif alpha:
         root = alpha**0.5 * factor.minimum_norm.whiten(np.eye(factor.rank))
-        solution = _solve(data, _refactored(factor, factor.R, root), root.T @ root)
+        solution = _solve(data, _refactored(factor, factor.R, root), root.T @ root, last_digits)
     else:
-        solution = replace(_solve(data, factor, 0.0), factor=factor)
+        solution = replace(_solve(data, factor, 0.0, last_digits), factor=factor)
     return replace(solution, moments=moments) if factor.method == "cholesky" else solution
 
 
@@ -102,26 +109,34 @@ def require_factorable(data: Data) -> None:
 def _refactored(factor: Factor, columns: np.ndarray, penalty_root: np.ndarray) -> Factor:
     """The factor for other `columns` in the same row space, with penalty rows beneath them."""
     rank, k = columns.shape[1], factor.qty.shape[1]
-    stacked = np.block([[columns, factor.qty], [penalty_root, np.zeros((len(penalty_root), k))]])
+    stacked = np.zeros((len(columns) + len(penalty_root), rank + k))
+    stacked[: len(columns)], stacked[len(columns) :, :rank] = np.hstack([columns, factor.qty]), penalty_root
     upper = triangle(stacked)[:rank]
     R = np.asfortranarray(upper[:, :rank])
     return replace(factor, R=R, qty=upper[:, rank:], condition=triangular_condition(R))
 
 
-def _solve(data: Data | Summary, factor: Factor, penalty: np.ndarray | float) -> Solution:
+def _solve(
+    data: Data | Summary, factor: Factor, penalty: np.ndarray | float, last_digits: bool = True
+) -> Solution:
     """Back-substitute, refine where that is cheap or needed, and share among collinear columns."""
-    b, norms, p = solve_upper(factor.R, factor.qty), factor.norms, data.n_features
-    cells = data.count * (p + data.n_targets)
-    cheap = cells <= ALWAYS_REFINE_CELLS or (
-        cells <= INTERCEPT_REFINE_CELLS and _intercept_cancels(factor, b)
-    )
+    b, norms = solve_upper(factor.R, factor.qty), factor.norms
     error, steps, exact, gradient = solve_error(factor), 0, None, None
     in_range = norms.max() < SMALLEST**-1 and (
         factor.method != "qr" or not ((norms > 0) & (norms < SMALLEST)).any()
     )
-    if (cheap or EPS * factor.condition**2 > TOLERATED_ERROR) and in_range:
+    cells = data.count * len(norms)
+    if cells <= ALWAYS_REFINE_CELLS:
+        cheap = last_digits or not (in_range and _is_good_enough(factor, b))
+    else:
+        cheap = cells <= INTERCEPT_REFINE_CELLS and _intercept_cancels(factor, b, 1000)
+    doubtful = EPS * factor.condition**2 > TOLERATED_ERROR
+    if in_range and doubtful and not cheap and factor.method == "cholesky" and isinstance(data, Data):
+        (b, error, gradient), steps = polish(data, factor, b, penalty), 2
+        doubtful = error > TOLERATED_ERROR / 4
+    if in_range and (cheap or doubtful):
         exact = refine(data, factor, b, penalty, EPS / 4096 if cheap else TOLERATED_ERROR / 100)
-        b, error, steps, gradient = exact.coef[0], exact.error, exact.steps, exact.gradient
+        b, error, steps, gradient = exact.coef[0], exact.error, steps + exact.steps, exact.gradient
     if isinstance(data, Summary):
         error = max(error, data.error)
     shared = factor.minimum_norm
@@ -140,11 +155,23 @@ def _solve(data: Data | Summary, factor: Factor, penalty: np.ndarray | float) ->
     return Solution(coef, constants + 0.0, evidence, shared.groups, low=low, squares=squares)
 
 
-def _intercept_cancels(factor: Factor, b: np.ndarray) -> bool:
-    """Is an intercept the difference of numbers a thousand times its size?"""
+def _is_good_enough(factor: Factor, b: np.ndarray) -> bool:
+    """Is the error negligible, in the user's units as well as in scaled ones?"""
+    error, norms = EPS * factor.condition**2, factor.norms[factor.basis, None]
+    if error > NEGLIGIBLE_ERROR or len(factor.dependent) or not factor.rank:
+        return False
+    lengths, sizes = factor.norms[factor.n_features :], np.abs(b).max(axis=0)
+    # A target that fits exactly deserves its last digits, so that 2 comes out as 2.
+    noisy = np.square(factor.qty).sum(axis=0) < lengths**2 * (1 - 1e-6)
+    in_units = error * lengths < (20 * NEGLIGIBLE_ERROR * norms.min()) * sizes
+    return bool((noisy & in_units).all()) and not _intercept_cancels(factor, b, 100)
+
+
+def _intercept_cancels(factor: Factor, b: np.ndarray, ratio: float) -> bool:
+    """Is an intercept the difference of numbers `ratio` times its size?"""
     centre = factor.shift + factor.offset
     means, targets = centre[factor.basis], centre[factor.n_features :]
-    return bool((np.abs(means) @ np.abs(b) > 1000 * np.abs(targets - means @ b)).any())
+    return bool((np.abs(means) @ np.abs(b) > ratio * np.abs(targets - means @ b)).any())
 
 
 def _relative_gradient(factor: Factor, b: np.ndarray, gradient: np.ndarray | None) -> float:

@@ -10,7 +10,7 @@ from regresso.linear.solution import Evidence, Solution, intercepts
 
 # The dual cannot rescale columns, so Cholesky is trusted only this far.
 DUAL_CONDITION = 1e9
-REFINED_ERROR = 1e-12
+TOLERATED_ERROR = 1e-10
 
 Inverse = Callable[[np.ndarray], np.ndarray]
 
@@ -23,7 +23,7 @@ def solve_dual(dual: Dual, alpha: float) -> Solution | None:
     R, condition = _cholesky(dual, alpha) if diagonal.min() > SMALLEST**2 else (dual.gram, np.inf)
     if condition <= DUAL_CONDITION:
         method, rank, null, root = "cholesky", n - dual.centred, np.empty((n, 0)), R.T
-        steps = int(EPS * condition > REFINED_ERROR)
+        steps = int(EPS * condition > TOLERATED_ERROR)
 
         def inverse(values: np.ndarray) -> np.ndarray:
             return solve_upper(R, solve_upper(R, values, transposed=True))
@@ -33,7 +33,7 @@ def solve_dual(dual: Dual, alpha: float) -> Solution | None:
         method, rank, condition = "decomposition", len(squares), float(squares[-1] / squares[0])
         root, steps = (
             left * np.sqrt(squares),
-            int(EPS * condition > REFINED_ERROR) + (condition > DUAL_CONDITION),
+            int(EPS * condition > TOLERATED_ERROR) + (condition > DUAL_CONDITION),
         )
 
         def inverse(values: np.ndarray) -> np.ndarray:

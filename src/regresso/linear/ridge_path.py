@@ -17,6 +17,7 @@ from regresso.linalg.dual import Dual, Spectrum
 from regresso.linalg.factor import EPS, Factor, column_norms, factorise, solve_upper
 from regresso.linalg.moments import Moments
 from regresso.linalg.refine import solve_error
+from regresso.linalg.threads import blas_for_order
 from regresso.linear.direct import least_squares, require_factorable
 from regresso.linear.direct_dual import solve_dual
 from regresso.linear.solution import Solution
@@ -140,7 +141,8 @@ def ridge_path(data: Data, intercept: bool = True, moments: Moments | None = Non
         dual = Dual(data, intercept)
         if dual.spectrum:
             return _DualPath(dual, dual.spectrum)
-    return _PrimalPath(data, factorise(data, intercept, moments))
+    moments = moments or (data.moments() if data.count > data.n_features else None)
+    return _PrimalPath(data, factorise(data, intercept, moments), moments)
 
 
 def _graded_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -148,7 +150,8 @@ def _graded_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     if not matrix.size:
         return matrix, np.empty(0), matrix
     if np.ptp(np.log10(column_norms(matrix))) < 3:
-        squares, V = linalg.eigh(matrix.T @ matrix, driver="evd", check_finite=False)
+        with blas_for_order(len(matrix)):
+            squares, V = np.linalg.eigh(matrix.T @ matrix)
         if 0 < squares[-1] < SINGULAR_SPREAD * squares[0]:  # Several times faster, and then as good.
             return matrix @ V / np.sqrt(squares), np.sqrt(squares), V
         with suppress(linalg.LinAlgError):  # Divide and conquer can fail on clusters of equal values.
@@ -164,8 +167,9 @@ def _graded_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
 class _PrimalPath(RidgePath):
     factor: Factor
 
-    def __init__(self, data: Data, factor: Factor) -> None:
+    def __init__(self, data: Data, factor: Factor, moments: Moments | None) -> None:
         self.data, self.factor, self.centred = data, factor, factor.centred
+        self._moments = moments if factor.method == "cholesky" and not len(factor.dependent) else None
         matrix = (
             factor.R @ factor.minimum_norm.unwhiten(np.eye(factor.rank))
             if len(factor.dependent)
@@ -186,9 +190,11 @@ class _PrimalPath(RidgePath):
         return self.factor.minimum_norm.expand(z).reshape(-1, *shape)
 
     def solve(self, alpha: float) -> Solution:
-        # Adding a penalty to a large factor takes a QR, which costs more than another pass and Cholesky.
-        reuse = self.factor.rank < 500 or self.factor.method == "qr" or not alpha
-        return least_squares(self.data, alpha, intercept=self.centred, factor=self.factor if reuse else None)
+        # Adding a penalty to a factor takes a QR, which costs more than another Cholesky.
+        factor = None if alpha and self._moments else self.factor
+        return least_squares(
+            self.data, alpha, intercept=self.centred, moments=self._moments, factor=factor, last_digits=False
+        )
 
     @cached_property
     def _to_left(self) -> np.ndarray:
@@ -242,7 +248,7 @@ class _PrimalPath(RidgePath):
                     device, rows[kept], *(device.take(values, kept) for values in (U, residuals, slack))
                 )
 
-            return part.sum_blocks(of_block, max(512, 32_768 // (self.factor.rank + 1))), tight
+            return part.sum_blocks(of_block, max(512, min(4096, 131_072 // (self.factor.rank + 1)))), tight
 
         self._to_left  # noqa: B018 (computed once, before the threads share it)
         sums, tight = self.data.reduce(of_part, lambda a, b: (a[0] + b[0], a[1] + b[1]))
