@@ -48,6 +48,7 @@ class Smoother:
         self._diagonal = np.maximum(self.gram.diagonal(), 1e-12 * self.gram.diagonal().max(initial=1e-280))
         self._layout()
         self._solved: np.ndarray | None = None
+        self._inverse: np.ndarray | None = None
         self.set_target(self.moments.xy[:, 0], self.moments.yy[0, 0])
 
     def _to_modes(self, values: np.ndarray) -> np.ndarray:
@@ -114,17 +115,17 @@ class Smoother:
             return
         self._solved, v = self.variances, self._mode_variances(self.variances)
         self._active = ((v * self._diagonal > NEGLIGIBLE) | self._always).nonzero()[0]
+        self._R, self._inverse = np.empty(0), None  # Each is as large as the new factor.
         failed = 1
         while failed:
             self._v, self._deviation = v, np.sqrt(v[self._active])
-            system = self.gram.take(self._active, axis=0).take(self._active, axis=1)
+            system = self.gram[np.ix_(self._active, self._active)]
             system *= self._deviation
             system *= self._deviation[:, None]
             system.flat[:: len(system) + 1] += 1.0
             with blas_for_order(self.size):
                 self._R, failed = lapack.dpotrf(system.T, overwrite_a=True) if system.size else (system, 0)
             v = np.minimum(v, (v * self._diagonal).max(initial=0.0) / 10 / self._diagonal)
-        self._inverse: np.ndarray | None = None
         self._back_substitute()
 
     def _back_substitute(self) -> None:

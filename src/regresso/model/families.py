@@ -111,7 +111,7 @@ def learn_blend(
 ) -> Learned:
     """The readable model, two corrections of it and two rivals, in equal shares until validation reweights them."""
     readable, variables = readable or learn_auto(known, options, rows), _variables(known, options, rows)
-    first = readable.predictor
+    first, go_on, expected_error = readable.predictor, readable.resume, readable.expected_error
     assert not isinstance(first, Ensemble)
     centre = first.predict(rows.inputs, rows.count)
     left = changed(rows, inputs={**rows.inputs, CENTRE: centre}, target=rows.target - centre)
@@ -135,13 +135,11 @@ def learn_blend(
         kept = np.where(shares >= LEAST_SHARE, shares, 0.0)
         own, *others = (kept / kept.sum()).tolist()
         chosen = tuple(replace(member, share=share) for member, share in zip(members, others) if share)
-        return changed(
-            _learned(Ensemble(chosen, link, first, own), known), expected_error=readable.expected_error
-        )
+        return changed(_learned(Ensemble(chosen, link, first, own), known), expected_error=expected_error)
 
     def resume(more: Rows) -> Learned:
-        assert readable.resume
-        return learn_blend(known, options, more, readable.resume(more))
+        assert go_on
+        return learn_blend(known, options, more, go_on(more))
 
     return changed(
         shared(np.full(len(members) + 1, 1 / (len(members) + 1))), resume=resume, reweighted=shared

@@ -1,7 +1,7 @@
 """What every way of learning from rows gives back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -68,6 +68,10 @@ class Details:
     sums: ResidualSums | None = None
 
 
+def _no_details() -> Details:
+    raise AssertionError("only the final model has details")
+
+
 @dataclass
 class Learned:
     """`expected_error` is the fit's own guess, on the link's scale, used only to compare sizes of training set.
@@ -82,6 +86,10 @@ class Learned:
     resume: "Learner | None" = None
     left_out: Callable[[np.ndarray], np.ndarray | None] | None = None
     reweighted: "Callable[[np.ndarray], Learned] | None" = None
+
+    def without_details(self) -> "Learned":
+        """What the details are made from takes much memory."""
+        return replace(self, details=_no_details, left_out=None)
 
     def candidates(self, inputs: Inputs, n_rows: int) -> np.ndarray:
         """A column of predictions or, for a blend that is yet to be reweighted, one for each part."""

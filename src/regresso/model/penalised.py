@@ -18,8 +18,8 @@ from regresso.model.rows import Response, Rows
 from regresso.terms.term import Term
 
 CONJUGATE_STEPS = 12
-# Each step takes two passes over a long table.
-LONG_STEPS = 8
+# Each step takes two passes over a long table. On jittered diamonds, more lower the RMSE by under 0.1%.
+LONG_STEPS = 4
 VARIANCE_STEPS = 6
 AS_GIVEN = Link().response
 

@@ -180,7 +180,7 @@ class Rows:
             x, weights = expression.evaluate(self.inputs), self.weights
             if sampled:
                 more = self.whole.witnesses(expression, every_value) if self.whole else witnesses(x, False)
-                chosen = self.positions(KEPT_ROWS if self.whole else KEPT_ROWS // 4)
+                chosen = self.positions(KEPT_ROWS // 4)
                 x = np.append(x[chosen], more)
                 weights = None if weights is None else np.append(weights[chosen], np.ones(len(more)))
             self._distributions[key] = Distribution(x, weights)

@@ -47,7 +47,7 @@ class Validated:
 class Trial:
     """The outcome of `fits` folds. `scored` marks the held-out rows that count in the error.
 
-    `last` is the last fold's model, and `shares` the best mix for a blend.
+    `last` is the last fold's model without its details, and `shares` the best mix for a blend.
     """
 
     validation: Validation
@@ -93,7 +93,7 @@ def hold_out(learn: Learner, rows: Rows, options: Options) -> Trial:
     parts, baselines = [], []
     for train, test in folds:
         known = rows.training(train)
-        learned, ahead, size = learn(known), np.zeros(len(test)), len(test)
+        learned, ahead, size = learn(known).without_details(), np.zeros(len(test)), len(test)
         baselines.append(rows.target[test] - known.shares() @ known.target)
         if rows.times is not None:  # Later rows too, to see how the error grows with the horizon.
             steps = folds.labels - folds.labels[test[0]]

@@ -16,9 +16,7 @@ from regresso.tables.parted import PartedSource
 from regresso.tables.source import Opener
 
 Reopen = Callable[[], AbstractContextManager[BinaryIO]]
-PART_BYTES = 1 << 24
-# A quote that stays open for longer than this was a stray one, as in `5" pipe`.
-_LONGEST_QUOTE = 1 << 20
+PART_BYTES = 1 << 23
 _LINE_END = re.compile(rb"\r?\n|\r(?=[^\r\n])")
 
 
@@ -30,29 +28,30 @@ def _count(content: bytes, character: bytes) -> int:
     )
 
 
-def _record_end(block: bytes, following: bytes) -> int | None:
-    """Where in `following` the record ends that is open at the end of `block`."""
-    quotes, start, first = _count(block, b'"'), 0, None
+def _record_end(quotes: int, following: bytes) -> int:
+    """Where in `following` the record ends that has had so many `quotes` before it; 0 if it does not."""
+    start = first = 0
     for end in (found.end() for found in _LINE_END.finditer(following)):
         quotes, start, first = quotes + following.count(b'"', start, end), end, first or end
         if not quotes % 2:
             return end
-        if end > _LONGEST_QUOTE:
-            break
     return first
 
 
 def cut(stream: BinaryIO, size: int) -> Iterator[tuple[bytes, bool]]:
     """Whole records, about `size` bytes at a time, and whether they are the last, which are never few."""
-    block = stream.read(size)
-    while len(following := stream.read(size)) >= size:
-        end = _record_end(block, following)
-        if end is None:
-            block += following
-        else:
-            yield block + following[:end], False
-            block = following[end:]
-    yield block + following, True
+    blocks, ahead = [stream.read(size)], max(size // 16, 4096)
+    # A quote that stays open for all of `following` was a stray one, as in `5" pipe`.
+    while len(following := stream.read(2 * ahead)) >= 2 * ahead:
+        if end := _record_end(sum(_count(block, b'"') for block in blocks), following[:ahead]):
+            yield b"".join([*blocks, following[:end]]), False
+            blocks = []
+        blocks += [following[end:], stream.read(size)]
+    yield b"".join([*blocks, following]), True
+
+
+def _count_lines(content: bytes) -> int:
+    return _count(content, b"\n") or _count(content, b"\r")
 
 
 class _Stretch:
@@ -73,26 +72,30 @@ class _Stretch:
             return stream.read(self.length)
 
 
+def _lines_before(path: Path, end: int) -> int:
+    starts = range(0, end, PART_BYTES)
+    return sum(_count_lines(_Stretch(path, start, min(PART_BYTES, end - start)).read()) for start in starts)
+
+
 def _open_part(model: DelimitedSource, stretch: _Stretch, lines: int, ends: bool) -> DelimitedSource:
-    return model.part(stretch.read(), lines, begins=not stretch.start, ends=ends)
+    """The lines of a plain file are counted only if a message needs them."""
+    before = partial(_lines_before, stretch.path, stretch.start) if stretch.path else lambda: lines
+    return model.part(stretch.read(), before, begins=not stretch.start, ends=ends)
 
 
 def long_text(reopen: Reopen, path: Path | None, label: str, options: ReadOptions) -> PartedSource:
     """`path` is given if the stream is that file's own bytes."""
     with reopen() as stream:
-        model = DelimitedSource(next(cut(stream, PART_BYTES // 8))[0], label, options).without_rows()
+        model = DelimitedSource(next(cut(stream, PART_BYTES // 4))[0], label, options).without_rows()
     # Each column of each part costs some Python, so a wide table has larger parts.
-    size = PART_BYTES * min(4, 1 + len(model.names) // 200)
+    size = PART_BYTES * min(8, 1 + len(model.names) // 100)
 
     def parts(names: list[str]) -> Iterator[Opener]:
         start = lines = 0
         with reopen() as stream:
             for content, ends in cut(stream, size):
                 yield partial(_open_part, model, _Stretch(path, start, len(content), content), lines, ends)
-                start, lines = (
-                    start + len(content),
-                    lines + (_count(content, b"\n") or _count(content, b"\r")),
-                )
+                start, lines = start + len(content), 0 if path else lines + _count_lines(content)
                 progress.report("Reading", start / path.stat().st_size if path else None)
 
     return PartedSource(label, model.names, options, parts, model.delimiter)

@@ -3,7 +3,7 @@
 import copy
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -77,14 +77,14 @@ class _Body:
 
 
 class DelimitedSource(CellSource):
-    """If it is a part of a file, it starts after `_lines_before`, and says if it `_begins` and `_ends` the file."""
+    """If it is a part of a file, it starts after `_lines_before()`, and says if it `_begins` and `_ends` the file."""
 
     delimiter: str
-    _lines_before = 0
     _begins = _ends = True
 
     def __init__(self, content: bytes, label: str, options: ReadOptions) -> None:
         self.label, self.options = label, options
+        self._lines_before: Callable[[], int] = int
         self._hold(content)
         text = self._content
         if text[:_SAMPLE_BYTES].count(0) > len(text[:_SAMPLE_BYTES]) / 4:
@@ -112,6 +112,7 @@ class DelimitedSource(CellSource):
         self._needed = layout.positions[-1] + 1
         self._width = max(self._needed, mode(map(len, self._head))) if self._head else self._needed
         self._allowed = max(self._width, len(rows[layout.header]))
+        self._decimals: dict[int, bool] = {}  # All parts share this.
 
     def _hold(self, content: bytes) -> None:
         text, self._decoding_notes = _decode(content, self.label, self.options.encoding)
@@ -122,9 +123,11 @@ class DelimitedSource(CellSource):
 
     def without_rows(self) -> "DelimitedSource":
         """The file's dialect and header alone."""
-        return self.part(b"", 0, begins=True, ends=True)
+        return self.part(b"", int, begins=True, ends=True)
 
-    def part(self, content: bytes, lines_before: int, *, begins: bool, ends: bool) -> "DelimitedSource":
+    def part(
+        self, content: bytes, lines_before: Callable[[], int], *, begins: bool, ends: bool
+    ) -> "DelimitedSource":
         """Other records of the same file."""
         part = copy.copy(self)
         part._hold(content)
@@ -153,12 +156,12 @@ class DelimitedSource(CellSource):
             )
             if "new-line" in str(error):
                 problem = "a carriage return stands inside the line. Remove it, or put its cell in quotes"
-            raise DataError(f"In {self.label}, line {self._lines_before + line}: {problem}.") from error
+            raise DataError(f"In {self.label}, line {self._lines_before() + line}: {problem}.") from error
 
     def _line(self, grid: pl.DataFrame, record: int) -> str:
         above = (column.head(record) for column in grid if column.dtype == pl.String)
         breaks = sum(int(cells.str.count_matches("\n", literal=True).sum()) for cells in above)
-        return f"line {self._lines_before + (self._first_line or 0) + record + breaks}"
+        return f"line {self._lines_before() + (self._first_line or 0) + record + breaks}"
 
     def _find_data(self, grid: pl.DataFrame) -> _Body:
         rows, notes = data_rows(grid, partial(self._line, grid), begins=self._begins, ends=self._ends)
@@ -248,8 +251,10 @@ class DelimitedSource(CellSource):
     def _cells(self, names: list[str], as_text: set[str]) -> tuple[list[Cells], int]:
         positions = {name: self._layout.positions[self._positions[name]] for name in names}
         large = len(self._content) > _SAMPLE_BYTES
+        for at in set(positions.values()) - set(self._decimals) if large else ():
+            self._decimals[at] = self._holds_decimals(at)
         floats = {
-            at for name, at in positions.items() if large and name not in as_text and self._holds_decimals(at)
+            at for name, at in positions.items() if large and name not in as_text and self._decimals[at]
         }
         grid = self._load(set(positions.values()) - floats, floats)
         columns = (grid.to_series(positions[name]) for name in names)

@@ -172,8 +172,8 @@ def _quantities(found: Distinct, request: Request) -> Typed | None:
         request.notes.append(f"Read {count} such as {example} in `{request.name}` as missing.")
     elif not typed and words.any() and cells.counts[words].sum() < cells.counts[~words].sum():
         row, cell = cells.first(words)
-        place = request.origin.locate(row)
-        request.notes.append(f"Read `{request.name}` as labels, as it holds {shown(cell)} ({place}).")
+        place = "" if request.origin.part else f" ({request.origin.locate(row)})"
+        request.notes.append(f"Read `{request.name}` as labels, as it holds {shown(cell)}{place}.")
     return typed
 
 

@@ -13,7 +13,7 @@ from regresso.tables.table import ColumnType, Kind
 class Origin:
     """Where cells come from. `sample` gives text from all columns, which may settle one column's doubt.
 
-    If they are only `part` of a column, a note cannot count them.
+    If they are only `part` of a column, a note neither counts nor places them.
     """
 
     label: str

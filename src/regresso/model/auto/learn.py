@@ -45,6 +45,7 @@ def learn_auto(
         search = _best_start(known, options, rows)
         search.explore()
     if search.rows is not rows:
+        search = search.without_fit()
         search = search.moved_to(rows, variables_of(known, rows, options.time, options.group))
     fit = search.fit
     effects = tuple(_with_forecast(e, search) if e.term.name == options.time else e for e in effects_of(fit))
@@ -57,7 +58,10 @@ def learn_auto(
         return dataclasses.replace(describe(fit, known, robust), notes=[note] if unused else [])
 
     return Learned(
-        predictor, details, fit.expected_error(), partial(learn_auto, known, options, earlier=search)
+        predictor,
+        details,
+        fit.expected_error(),
+        partial(learn_auto, known, options, earlier=search.without_fit()),
     )
 
 

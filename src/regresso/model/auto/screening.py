@@ -1,5 +1,7 @@
 """Cheap tests for structure that a fit has left in its residuals. Gains are rough log Bayes factors."""
 
+import weakref
+
 import numpy as np
 
 from regresso.linalg.threads import parallel_map, serial_blas, spans
@@ -20,11 +22,12 @@ class Screen:
 
     def _binned(self, margin: Margin) -> tuple[np.ndarray, int]:
         if margin not in self._cells:
-            self._cells[margin] = margin[0].cells(self.rows, margin[1])
+            codes, count = margin[0].cells(self.rows, margin[1])
+            self._cells[margin] = codes.astype(np.uint16), count
         return self._cells[margin]
 
     def look_at(self, fit: PenalisedFit) -> None:
-        self._fit = fit
+        self._fit = weakref.proxy(fit)  # A fit that the search has replaced must give up its memory.
         self._weights = np.ones(self.rows.count) if fit.weights is None else fit.weights
         residuals = fit.target - fit.fitted
         self._residuals = residuals / (np.mean(self._weights * residuals**2) ** 0.5 or 1.0)

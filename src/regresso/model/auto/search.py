@@ -122,6 +122,13 @@ class Search:
         if not self._is_robust and self._grow(screen, last=True):
             self._refit(0)
 
+    def without_fit(self) -> "Search":
+        """The choices alone, which are all that `moved_to` needs."""
+        other = replace(self)
+        other.choices, other.parts = self.choices, self.parts
+        self.rows.forget(but=[])
+        return other
+
     def moved_to(self, rows: Rows, variables: list[Variable]) -> "Search":
         """The same choices refitted to more rows, with any variable that was too rare to judge before."""
         other = replace(self, rows=rows, variables=variables)
@@ -153,6 +160,7 @@ class Search:
         rows, parts = self.rows, list(self.parts.values())
         rows.forget(but=[part.term for part in parts])
         response = self.scale.response(rows, self.earlier)
+        vars(self).pop("fit", None)  # Its matrices are as large as the new ones.
         self.fit: PenalisedFit = fit_under(
             self.loss, rows, parts, response, steps, start=self._working_target
         )
