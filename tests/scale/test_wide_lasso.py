@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from regresso import ConstrainedRegression, DataError, ElasticNet, ElasticNetCV, Lasso, lasso_path
 from regresso.linalg import mapped
-from regresso.linear import lasso_columns, lasso_gram, lasso_pool, lasso_pooled
+from regresso.linear import lasso_columns, lasso_gram, lasso_pool, lasso_pooled, lasso_working
 from tests.sparse.problems import violation
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -20,6 +20,7 @@ def passes(monkeypatch):
     """Let small arrays take the route of large ones, and list the passes over them."""
     monkeypatch.setattr(lasso_pooled, "LEAST_BYTES", 0)
     monkeypatch.setattr(lasso_columns, "MOST_MAPPED", 0)
+    monkeypatch.setattr(lasso_working, "SHED_FROM", 0)
     monkeypatch.setattr(mapped, "LARGE_MAPPING", 0)
     sizes, refresh = [], lasso_pool.Pool.refresh
 

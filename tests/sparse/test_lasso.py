@@ -90,7 +90,8 @@ def test_optimality_with_every_option(seed, n, p, fill):
 
 
 @pytest.mark.parametrize(("n", "p", "fill"), [*SHAPES, (2000, 4000, 0.005)])
-def test_every_point_of_a_path_is_optimal(n, p, fill):
+def test_every_point_of_a_path_is_optimal(monkeypatch, n, p, fill):
+    monkeypatch.setattr(lasso_working, "SHED_FROM", 0)
     X, y, _ = problem(1, n, p, fill)
     given = sparse.csc_array(X) if fill < 1 else X
     alphas, coefs, gaps, intercepts = lasso_path(given, y, eps=0.003, alphas=40, fit_intercept=True)

@@ -52,7 +52,7 @@ class SparseRegressor(LinearRegressor):
     def predict(self, X: Any) -> Any:
         """Of a wide integer array, which can hide no NaN, only the columns in the model are read."""
         is_wide = isinstance(X, np.ndarray) and X.dtype.kind in "iub" and X.shape[1:] > (WIDE_COLUMNS,)
-        if is_wide and not np.ma.isMaskedArray(X) and "evidence_" in vars(self):
+        if is_wide and not np.ma.isMaskedArray(X) and {"coef_", "n_features_in_"} <= vars(self).keys():
             coef = np.asarray(self.coef_).T
             if len(used := np.unique(coef.nonzero()[0])) * len(X) <= min(X.size / 16, 2**24):
                 design = DenseDesign(self._features(X, reset=False))

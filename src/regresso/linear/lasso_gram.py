@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 
 from regresso.linalg.factor import EPS, triangular_condition
 from regresso.linalg.jit import kernel
-from regresso.linalg.threads import map_pieces
+from regresso.linalg.threads import map_pieces, pieces
 from regresso.linear.lasso_problem import Subproblem
 
 # A gradient below this share of the terms that were summed for it is rounding.
@@ -50,7 +50,7 @@ class GramSolver(Subproblem):
         """Take more columns, of `most` in all. `products` gives theirs with others, at `cost` each."""
         old, size = len(self.xy), len(self.xy) + len(xy)
         if size > len(self.gram):
-            room = min(max(3 * size // 2, FIRST_ROOM), most) | 1  # An odd stride spreads over the cache.
+            room = min(max(5 * size // 4, FIRST_ROOM), most) | 1  # An odd stride spreads over the cache.
             gram, self.gram = self.gram, np.empty((room, room))
             self.gram[:old, :old] = gram[:old, :old]
             self._make_room()
@@ -63,6 +63,13 @@ class GramSolver(Subproblem):
         map_pieces(fill, size, 512, cost)
         self.gradient = np.append(self.gradient, xy - self.gram[old:size, :old] @ self.coef)
         self.xy, self.coef = np.append(self.xy, xy), np.append(self.coef, np.zeros(len(xy)))
+
+    def keep(self, kept: np.ndarray) -> None:
+        """Forget all but the `kept` columns, which ascend and include those in use."""
+        for part in pieces(slice(0, len(kept)), 64):
+            self.gram[part, : len(kept)] = self.gram[kept[part], : len(self.xy)].take(kept, axis=1)
+        self._order[: self._count] = kept.searchsorted(self._order[: self._count])
+        self.xy, self.coef, self.gradient = self.xy[kept], self.coef[kept], self.gradient[kept]
 
     def restart(self, coef: np.ndarray) -> None:
         size = len(coef)

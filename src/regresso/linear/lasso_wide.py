@@ -117,7 +117,10 @@ class WideProblem(Problem):
             reach = REACH * min(self.level, levels[0] / REACH**0.25)
             most = LANES if self._data.design.is_sparse else 3 * LANES
             levels = levels[: np.clip(np.count_nonzero(levels >= reach), 1, most)]
-            self._add_strongest(self._forecast(levels[-1]), NEAR * levels[-1])
+            forecast = self._forecast(levels[-1])
+            if not spent[start]:  # A second try needs the columns that failed the first.
+                points = self._shed(forecast[self._set.columns] < NEAR * levels[-1], points)
+            self._add_strongest(forecast, NEAR * levels[-1])
             batch = slice(start, start + len(levels))
             found = self._set.solve(steps[batch], l1_ratio, max_iter)
             spent[batch] += [point.iterations for point in found]
@@ -128,6 +131,15 @@ class WideProblem(Problem):
                 self._set.restart(found[sound].coef)
         kept = [point for point, keep in zip(points, wanted) if keep]
         return self._assemble(alphas, self._set.columns, kept, self._set.means, self._set.y_mean)
+
+    def _shed(self, far: np.ndarray, points: list[Point]) -> list[Point]:
+        """Drop `far` columns that none of `points` uses, and return those points on the rest."""
+        idle = far & (self.factors[self._set.columns] > 0) & (self._set.solver.coef == 0)
+        for point in points:
+            idle[: len(point.coef)] &= point.coef == 0
+        if not self._set.shed(idle):
+            return points
+        return [replace(point, coef=point.coef[~idle[: len(point.coef)]]) for point in points]
 
     def _check(self, found: list[Point], levels: np.ndarray) -> np.ndarray:
         """Which fits a column outside the working set would improve. Such columns join it."""

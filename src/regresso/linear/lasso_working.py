@@ -8,7 +8,7 @@ from scipy import sparse
 
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.design import densify
-from regresso.linalg.threads import parallel_map, worker_count
+from regresso.linalg.threads import parallel_map, pieces, worker_count
 from regresso.linear.lasso_columns import take_columns
 from regresso.linear.lasso_gram import GramSolver
 from regresso.linear.lasso_problem import Point, Subproblem, require_in_range
@@ -19,6 +19,8 @@ MOST_ACTIVE = {"dense": 2000, "dense with ridge": 700, "sparse": 100}
 MOST_COLUMNS = 8000
 # Iteration that needs more rounds than this has met ill-conditioned columns, and factors take over.
 PATIENCE = 25
+# A smaller working set keeps every column that it ever took.
+SHED_FROM = 1000
 
 
 class WorkingSet:
@@ -98,6 +100,20 @@ class WorkingSet:
             self._extend(self.solver, block, along, xy)
         else:
             self._iterate()
+
+    def shed(self, idle: np.ndarray) -> bool:
+        """Drop the columns marked `idle`, which are not in use, if that is worth the copying."""
+        is_large = len(idle) > SHED_FROM and isinstance(self._store, np.ndarray)
+        if not (is_large and isinstance(self.solver, GramSolver) and idle.mean() > 0.2):
+            return False
+        kept = np.flatnonzero(~idle)
+        self.solver.keep(kept)
+        for part in pieces(slice(0, len(kept)), 64):
+            self._store[part] = self._store[kept[part]]
+        self.holds[self.columns[idle]], self._recent = False, []
+        self.columns, self.means = self.columns[kept], self.means[kept]
+        self._along, self._squares = self._along[kept], self._squares[kept]
+        return True
 
     def _extend(self, solver: GramSolver, block: Any, along: np.ndarray, xy: np.ndarray) -> None:
         held, is_sparse = self._held, self._design.is_sparse
