@@ -83,11 +83,11 @@ def path_race(title, X, y, targets, celer=False):
     }
     if celer:  # It takes minutes on paths that keep many columns.
         contenders["celer"] = lambda: with_celer(X, y, alphas)
-    return Race(title + ", 100 penalties down to 1%", contenders, partial(objective, X, y, alphas), targets)
+    return Race(title, contenders, partial(objective, X, y, alphas), targets)
 
 
 def wide_path(n, p, true, rng):
-    return path_race(f"Lasso path, {n:,} x {p:,}, {true} true", *correlated(rng, n, p, true), {"adelie": 2})
+    return path_race(f"Lasso path, {n:,} x {p:,}", *correlated(rng, n, p, true), {"adelie": 2})
 
 
 def sparse_path(n, p, fill, true, rng):
@@ -97,7 +97,7 @@ def sparse_path(n, p, fill, true, rng):
     signal = X[:, :true] @ rng.standard_normal(true)
     y = signal + rng.standard_normal(n) * signal.std() / 3
     return path_race(
-        f"Sparse lasso path, {n:,} x {p:,}, {fill:.1%} filled, {true:,} true",
+        f"Sparse lasso path, {true:,} true",
         X,
         y,
         {"fastest": 2},
@@ -131,10 +131,23 @@ def lasso_cv(n, p, rng):
         """The objective at our penalty, which a peer must choose too or its fit is of another problem."""
         return objective(X, y, ours.alpha_, found[1:, None])
 
-    return Race(f"LassoCV, {n:,} x {p:,}, 10 folds, 100 penalties", contenders, loss, {"fastest": 40})
+    return Race(f"LassoCV, {n:,} x {p:,}", contenders, loss, {"fastest": 40})
+
+
+def one_fit(n, p, rng):
+    """At a twentieth of the penalty that empties the model."""
+    X, y = correlated(rng, n, p, 10)
+    alpha = regresso.lasso_path(X, y, alphas=1, fit_intercept=True)[0][0] / 20
+    contenders = {
+        name: lambda library=library: library.Lasso(alpha).fit(X, y).coef_[:, None]
+        for name, library in {OURS: regresso, "scikit-learn": linear_model}.items()
+    }
+    return Race(f"Lasso, {n:,} x {p:,}", contenders, partial(objective, X, y, alpha), {"fastest": 2})
 
 
 RACES = {
+    "lasso-small": partial(one_fit, 100, 1000),
+    "lasso-tall": partial(one_fit, 10_000, 1500),
     "lasso-cv": partial(lasso_cv, 500_000, 100),
     "lasso-wide": partial(wide_path, 1000, 20_000, 50),
     "lasso-wider": partial(wide_path, 400, 60_000, 15),

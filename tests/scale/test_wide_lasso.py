@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from regresso import ConstrainedRegression, DataError, ElasticNet, ElasticNetCV, Lasso, lasso_path
 from regresso.linalg import mapped
-from regresso.linear import lasso_columns, lasso_gram, lasso_pool, lasso_pooled, lasso_working
+from regresso.linear import lasso_columns, lasso_pool, lasso_pooled, lasso_working
 from tests.sparse.problems import violation
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -112,8 +112,7 @@ def test_a_missing_value_is_placed(passes, column):
         Lasso().fit(X, y)
 
 
-def test_the_array_is_not_converted_and_results_are_ordinary(passes, monkeypatch, tmp_path):
-    monkeypatch.setattr(lasso_gram, "FIRST_ROOM", 100)  # Room that is never written would count.
+def test_the_array_is_not_converted_and_results_are_ordinary(passes, tmp_path):
     X, y, _ = genotypes(5, 200, 60_000)
     given = on_disk(tmp_path, X)
     lasso_path(given[:, :500], y, alphas=2)  # Loads the kernels.

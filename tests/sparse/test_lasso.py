@@ -108,6 +108,14 @@ def test_threads_that_take_turns_along_the_path_reach_every_optimum(monkeypatch)
     assert max(violation(X, y, *fit) for fit in zip(coefs.T, intercepts, alphas)) < 1e-5
 
 
+@pytest.mark.parametrize(("alpha", "solver"), [(0.5, "working sets"), (0.002, "active set")])
+def test_one_tall_fit_takes_all_cross_products_only_if_it_needs_many_columns(alpha, solver):
+    X, y, _ = problem(3, 700, 620, shared=0)
+    model = Lasso(alpha).fit(X, y)
+    assert model.evidence_.solver.startswith(solver) and model.coef_.any()
+    assert violation(X, y, model.coef_, model.intercept_, alpha) < 1e-8
+
+
 def test_path_matches_scikit_learn_when_that_runs_to_the_end():
     X, y, _ = problem(2, 60, 9)
     ours, theirs = (
@@ -219,7 +227,7 @@ def test_bad_arguments_are_named(options, words):
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csc_array])
 def test_a_missing_value_in_wide_data_is_placed(form):
-    X, y, _ = problem(0, 20, 400, 0.03)
+    X, y, _ = problem(0, 200, 700, 0.03)
     X[7, 333] = np.nan
     with pytest.raises(DataError, match="row 7, column 333"):
         Lasso().fit(form(X), y)

@@ -18,7 +18,8 @@ PATIENT = {"tol": 1e-12, "max_iter": 10**6}
 
 @pytest.mark.parametrize("cv", [4, KFold(3, shuffle=True, random_state=0), TimeSeriesSplit(3)], ids=str)
 @pytest.mark.parametrize(("n", "p", "fill"), [(90, 8, 1.0), (50, 240, 1.0), (150, 260, 0.05)])
-def test_matches_scikit_learn_when_that_runs_to_the_end(cv, n, p, fill):
+def test_matches_scikit_learn_when_that_runs_to_the_end(monkeypatch, cv, n, p, fill):
+    monkeypatch.setattr("regresso.estimators.lasso.DENSE_CELLS", 0)
     X, y, rng = problem(0, n, p, fill)
     options, weights = {"cv": cv, "alphas": 8, "eps": 0.05, "l1_ratio": [0.5, 0.9]}, rng.uniform(0.5, 2, n)
     ours = ElasticNetCV(**options).fit(sparse.csr_array(X) if fill < 1 else X, y, weights)

@@ -17,6 +17,9 @@ from regresso.linalg.design import WIDE_COLUMNS, DenseDesign
 from regresso.linear.lasso import elastic_net, lasso_problem, penalty_grid
 from regresso.linear.lasso_columns import ColumnMajorDesign, take_columns
 
+# A sparse matrix of up to this many cells fits faster as a dense one.
+DENSE_CELLS = 2**17
+
 
 def check_alphas(alphas: Any, eps: float) -> int | np.ndarray:
     """The length of an automatic grid, or the penalties in descending order."""
@@ -41,7 +44,9 @@ class SparseRegressor(LinearRegressor):
 
     def _features(self, X: Any, *, reset: bool) -> Any:
         X = super()._features(X, reset=reset)
-        return ColumnMajorDesign(X) if reset and sparse.issparse(X) else X
+        if not (reset and sparse.issparse(X)):
+            return X
+        return X.toarray() if X.shape[0] * X.shape[1] <= DENSE_CELLS else ColumnMajorDesign(X)
 
     def _check_options(self) -> None:
         check_choice("fit_intercept", self.fit_intercept, (True, False))

@@ -1,5 +1,6 @@
 """The lasso and the elastic net; `lasso_problem` states the objective."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from regresso.errors import RegressoError
 from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset
-from regresso.linalg.design import DenseDesign, Rows
+from regresso.linalg.design import DenseDesign, Rows, SparseDesign
 from regresso.linalg.moments import Moments
 from regresso.linear.direct import LARGEST_FACTOR, least_squares
 from regresso.linear.lasso_problem import MAX_ITER, Path, Problem, check_factors, require_in_range
@@ -16,6 +17,8 @@ from regresso.linear.solution import Evidence, Solution
 
 # All cross products are worth having for this many columns, and for the second number on tall data.
 FEW_COLUMNS, MOST_COLUMNS = 200, 2000
+# From this many, one fit first tries working sets: if it needs few columns, their cross products cost less.
+SCREENED_COLUMNS = 600
 
 
 class TallProblem(Problem):
@@ -131,7 +134,19 @@ def elastic_net(
         check_factors(factors, data.n_features)
         solution = least_squares(data, float(alpha * data.weight), intercept=intercept, positive=positive)
         return replace(solution, evidence=replace(solution.evidence, duality_gap=0.0))
-    problem = lasso_problem(data, factors, intercept=intercept, positive=positive)
-    if start is not None:
-        problem.restart(np.asarray(start, dtype=np.float64))
-    return solve_at(problem, alpha, l1_ratio, max_iter)
+
+    def solved(problem: Problem) -> Solution:
+        if start is not None:
+            problem.restart(np.asarray(start, dtype=np.float64))
+        return solve_at(problem, alpha, l1_ratio, max_iter)
+
+    p, is_stored = data.n_features, isinstance(getattr(data, "design", None), DenseDesign | SparseDesign)
+    if is_stored and isinstance(data, Dataset) and p >= SCREENED_COLUMNS and suits_moments(data):
+        from regresso.linear.lasso_wide import TooManyColumns, WideProblem
+
+        limit = np.inf if data.design.is_sparse else p // 4  # A working set is a copy of its columns.
+        with suppress(TooManyColumns):
+            return solved(
+                WideProblem(data, check_factors(factors, p), bool(intercept), bool(positive), limit)
+            )
+    return solved(lasso_problem(data, factors, intercept=intercept, positive=positive))

@@ -13,7 +13,7 @@ import numpy as np
 from regresso.linalg.factor import EPS
 from regresso.linalg.jit import kernel
 from regresso.linalg.threads import parallel_map, spans
-from regresso.linear.lasso_problem import Subproblem
+from regresso.linear.lasso_subproblem import Subproblem
 
 # The gradient of a unit column must be right to this share of the target's length and of its own penalty.
 OF_TARGET, OF_PENALTY = 1e-9, 1e-6

@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 from regresso.linalg.factor import EPS, triangular_condition
 from regresso.linalg.jit import kernel
 from regresso.linalg.threads import map_pieces, pieces
-from regresso.linear.lasso_problem import Subproblem
+from regresso.linear.lasso_subproblem import Subproblem
 
 # A gradient below this share of the terms that were summed for it is rounding.
 ROUNDING = 32 * EPS
@@ -22,8 +22,8 @@ ROUNDING = 32 * EPS
 LEAST_PIVOT = 1e-14
 # Cross products of columns with this condition still give ten digits.
 TRUSTED_CONDITION = 1e3
-# Memory costs nothing until it is written, whereas growing means copying.
-FIRST_ROOM = 2000
+# Growing means copying, so room trebles up to this many columns; past it, spare room is dear.
+CHEAP_ROOM = 2000
 
 vectorised = kernel(fastmath={"reassoc", "contract"})
 inlined = kernel(fastmath={"reassoc", "contract"}, forceinline=True)
@@ -50,7 +50,8 @@ class GramSolver(Subproblem):
         """Take more columns, of `most` in all. `products` gives theirs with others, at `cost` each."""
         old, size = len(self.xy), len(self.xy) + len(xy)
         if size > len(self.gram):
-            room = min(max(5 * size // 4, FIRST_ROOM), most) | 1  # An odd stride spreads over the cache.
+            room = max(5 * size // 4, min(3 * size, CHEAP_ROOM), 256)
+            room = min(room, most) | 1  # An odd stride spreads over the cache.
             gram, self.gram = self.gram, np.empty((room, room))
             self.gram[:old, :old] = gram[:old, :old]
             self._make_room()

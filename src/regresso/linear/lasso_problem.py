@@ -121,61 +121,6 @@ class Point:
     converged: bool
 
 
-class Subproblem(ABC):
-    """The objective on some columns, with `gradient = X.T @ residuals` kept in step with `coef`.
-
-    Columns and targets are centred and carry the root of each row's share of the weight.
-    """
-
-    name: str
-    xy: np.ndarray
-    yy: float
-    coef: np.ndarray
-    gradient: np.ndarray
-    positive: bool
-
-    @abstractmethod
-    def restart(self, coef: np.ndarray) -> None:
-        """Continue from `coef`."""
-
-    @abstractmethod
-    def minimise(self, l1: np.ndarray, ridge: np.ndarray, budget: int) -> tuple[int, bool]:
-        """Move `coef` to the minimum for these penalties. Return the rounds taken, and if they sufficed."""
-
-    def solve(self, factors: np.ndarray, alpha: float, l1_ratio: float, budget: int) -> Point:
-        l1, ridge = factors * (alpha * l1_ratio), factors * (alpha * (1 - l1_ratio))
-        iterations, converged = self.minimise(l1, ridge, budget)
-        gap = _duality_gap(self.xy, self.yy, l1, ridge, self.positive, self.coef, self.gradient)
-        return Point(self.coef.copy(), gap, iterations, converged)
-
-    def fit_unpenalised(self, factors: np.ndarray) -> None:
-        self.restart(np.zeros(len(factors)))
-        self.minimise(np.where(factors > 0, np.inf, 0.0), np.zeros(len(factors)), MAX_ITER)
-
-
-def _duality_gap(
-    xy: np.ndarray,
-    yy: float,
-    l1: np.ndarray,
-    ridge: np.ndarray,
-    positive: bool,
-    coef: np.ndarray,
-    gradient: np.ndarray,
-) -> float:
-    """The gap to the dual point that shrinks the residuals until feasible; the ridge counts as extra rows."""
-    slope = gradient - ridge * coef
-    bounded = l1 > 0
-    excess = float((pull(slope, positive)[bounded] / l1[bounded]).max(initial=1.0))
-    along = float(slope @ coef)
-    squares = max(yy - float(xy @ coef) - along, 0.0)
-    size = float(l1 @ np.abs(coef))
-    gap = (1 - 1 / excess) ** 2 * squares / 2 + size - along / excess
-    if len(curved := ridge.nonzero()[0]):  # Under a ridge the residuals themselves are feasible too.
-        beyond = np.maximum(pull(gradient, positive) - l1, 0)[curved]
-        gap = min(gap, size - along + float(beyond @ (beyond / ridge[curved]) - ridge @ coef**2) / 2)
-    return max(gap, 0.0)
-
-
 def pull(gradient: np.ndarray, positive: bool) -> np.ndarray:
     """How hard the residuals pull a zero coefficient in a direction that it may take."""
     return gradient if positive else np.abs(gradient)

@@ -23,11 +23,18 @@ NEAR = 0.93
 WIDEST_STEP, MOST_STONES = 2.0, 16
 
 
+class TooManyColumns(Exception):
+    """The working set would pass the limit that it was given."""
+
+
 class WideProblem(Problem):
-    reason = "there are too many columns for all their cross products"
+    reason = "the cross products of all columns would cost more"
 
     @serial_blas()
-    def __init__(self, data: Dataset, factors: np.ndarray, intercept: bool, positive: bool) -> None:
+    def __init__(
+        self, data: Dataset, factors: np.ndarray, intercept: bool, positive: bool, limit: float = np.inf
+    ) -> None:
+        self._limit = limit
         self.factors, self.intercept, self.positive = factors, intercept, positive
         self._data = Dataset(by_columns(data.design), data.targets, data.weights)
         if not np.isfinite(data.targets[data.used_rows()]).all():
@@ -41,7 +48,7 @@ class WideProblem(Problem):
         # Columns are not centred for the check, so a large mean blurs its product with the residuals.
         self._blur = 16 * EPS * np.abs(means) * self._inverse
         if not factors.all():
-            working.add(np.flatnonzero(factors == 0))
+            self._add(np.flatnonzero(factors == 0))
             working.solver.fit_unpenalised(factors[working.columns])
             gradient = self._gradients(working.residuals(working.solver.coef[None]))[0]
         self._add_strongest(pull(gradient, positive) * self._inverse, 0.0, 8)
@@ -67,7 +74,7 @@ class WideProblem(Problem):
 
     @serial_blas()
     def restart(self, coef: np.ndarray) -> None:
-        self._set.add(coef.nonzero()[0])
+        self._add(coef.nonzero()[0])
         self._set.restart(coef[self._set.columns])
         gradient = self._gradients(self._set.residuals(self._set.solver.coef[None]))[0]
         self._known = [(self._strongest(gradient), gradient)]
@@ -99,6 +106,11 @@ class WideProblem(Problem):
         columns = np.flatnonzero((scores > least) & ~self._set.holds)
         if len(columns) > most:
             columns = columns[np.argpartition(scores[columns], -most)[-most:]]
+        self._add(columns)
+
+    def _add(self, columns: np.ndarray) -> None:
+        if len(self._set.columns) + len(columns) > self._limit:
+            raise TooManyColumns
         self._set.add(columns)
 
     def _forecast(self, level: float) -> np.ndarray:
@@ -118,7 +130,9 @@ class WideProblem(Problem):
             most = LANES if self._data.design.is_sparse else 3 * LANES
             levels = levels[: np.clip(np.count_nonzero(levels >= reach), 1, most)]
             forecast = self._forecast(levels[-1])
-            if not spent[start]:  # A second try needs the columns that failed the first.
+            if (
+                self._set.can_shed and not spent[start]
+            ):  # A second try needs the columns that failed the first.
                 points = self._shed(forecast[self._set.columns] < NEAR * levels[-1], points)
             self._add_strongest(forecast, NEAR * levels[-1])
             batch = slice(start, start + len(levels))
@@ -137,8 +151,9 @@ class WideProblem(Problem):
         idle = far & (self.factors[self._set.columns] > 0) & (self._set.solver.coef == 0)
         for point in points:
             idle[: len(point.coef)] &= point.coef == 0
-        if not self._set.shed(idle):
+        if idle.mean() < 0.2:  # Not worth the copying.
             return points
+        self._set.shed(idle)
         return [replace(point, coef=point.coef[~idle[: len(point.coef)]]) for point in points]
 
     def _check(self, found: list[Point], levels: np.ndarray) -> np.ndarray:

@@ -11,7 +11,8 @@ from regresso.linalg.design import densify
 from regresso.linalg.threads import parallel_map, pieces, worker_count
 from regresso.linear.lasso_columns import take_columns
 from regresso.linear.lasso_gram import GramSolver
-from regresso.linear.lasso_problem import Point, Subproblem, require_in_range
+from regresso.linear.lasso_problem import Point, require_in_range
+from regresso.linear.lasso_subproblem import Subproblem
 
 # Past these many active columns, dense factors cost more than iterating. A ridge needs one per penalty.
 MOST_ACTIVE = {"dense": 2000, "dense with ridge": 700, "sparse": 100}
@@ -101,11 +102,17 @@ class WorkingSet:
         else:
             self._iterate()
 
-    def shed(self, idle: np.ndarray) -> bool:
-        """Drop the columns marked `idle`, which are not in use, if that is worth the copying."""
-        is_large = len(idle) > SHED_FROM and isinstance(self._store, np.ndarray)
-        if not (is_large and isinstance(self.solver, GramSolver) and idle.mean() > 0.2):
-            return False
+    @property
+    def can_shed(self) -> bool:
+        return (
+            len(self.columns) > SHED_FROM
+            and not self._design.is_sparse
+            and isinstance(self.solver, GramSolver)
+        )
+
+    def shed(self, idle: np.ndarray) -> None:
+        """Drop the columns marked `idle`, which are not in use."""
+        assert isinstance(self.solver, GramSolver)
         kept = np.flatnonzero(~idle)
         self.solver.keep(kept)
         for part in pieces(slice(0, len(kept)), 64):
@@ -113,7 +120,6 @@ class WorkingSet:
         self.holds[self.columns[idle]], self._recent = False, []
         self.columns, self.means = self.columns[kept], self.means[kept]
         self._along, self._squares = self._along[kept], self._squares[kept]
-        return True
 
     def _extend(self, solver: GramSolver, block: Any, along: np.ndarray, xy: np.ndarray) -> None:
         held, is_sparse = self._held, self._design.is_sparse
