@@ -54,6 +54,19 @@ def test_equals_exact_arithmetic(seed):
             assert_allclose(model.intercept_, constant, atol=1e-9 * (1 + np.abs(X[0] * coef).sum()))
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_wide_ridge_with_collinear_columns_in_wild_units(seed):
+    X, y, units, offsets = awkward(np.random.default_rng(seed), 9, 11)
+    X[:, 3], X[:, 5] = X[:, 0] - 3 * X[:, 1], X[:, 4]
+    X = (X + offsets) * units
+    coef = exact_fit(X, y, None, 2.0)[0]
+    # Some of these problems are so ill-conditioned that the last bit of X moves the answer by a percent.
+    nudged = X + np.spacing(X) * np.random.default_rng(0).choice([-1, 0, 1], X.shape)
+    allowed = max(1e-9 * np.abs(coef).max(), np.abs(exact_fit(nudged, y, None, 2.0)[0] - coef).max() / 100)
+    for model in (Ridge(2.0).fit(X, y), Ridge(2.0).partial_fit(X[:4], y[:4]).partial_fit(X[4:], y[4:])):
+        assert_allclose(model.coef_, coef, rtol=0, atol=allowed)
+
+
 @pytest.mark.parametrize("n", [40, 30_000])
 @pytest.mark.parametrize("unit", [1e-200, 1e-9, 1e12, 1e200])
 def test_rank_and_fit_ignore_units(n, unit):

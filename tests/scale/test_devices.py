@@ -114,7 +114,7 @@ def test_collinear_integers_with_targets_on_the_host(put):
 @pytest.mark.usefixtures("no_rows_travel")
 @pytest.mark.parametrize("unit", [1, 1e5])
 def test_an_ill_conditioned_dual(put, monkeypatch, unit):
-    X, Y, _ = problem(150, 200)
+    X, Y, _ = problem(130, 140)
     X[1], X[:, 0] = X[0], X[:, 0] * unit
     X[1, 0] = X[0, 0]
     host = RidgeCV([1e-3, 10]).fit(X, Y)

@@ -1,5 +1,6 @@
 """A design with its targets and weights, and the blocked, threaded passes over them."""
 
+import math
 import operator
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -9,7 +10,7 @@ import numpy as np
 
 from regresso.errors import DataError
 from regresso.linalg.data import Data
-from regresso.linalg.design import DenseDesign, Design, Rows, as_design
+from regresso.linalg.design import DenseDesign, Design, Rows, as_design, pilot_shift
 from regresso.linalg.device_design import DeviceDesign
 from regresso.linalg.devices import HOST, Array, to_host
 from regresso.linalg.moments import Moments, total
@@ -151,6 +152,12 @@ class Dataset(Data):
             ]
             rows = np.array(firsts)[self.weights[firsts] > 0]
         with np.errstate(invalid="ignore", over="ignore"):
+            if (
+                type(self.design) is DenseDesign and self.n_features < PILOT_ROWS
+            ):  # One sort is quicker than two.
+                return pilot_shift(
+                    np.concatenate([self.design.array[rows], self.targets[rows]], axis=1, dtype=float)
+                )
             return np.concatenate([self.design.pilot(rows), self.target_design.pilot(rows)])
 
     def moments(self) -> Moments:
@@ -163,7 +170,7 @@ class Dataset(Data):
             squares = whole.cross.diagonal()
             drifted = whole.weight * whole.offset**2 > MOST_CANCELLATION * squares
             drifted[: self.n_features] &= self.design.shiftable
-        if not np.isfinite(squares).all():
+        if not math.isfinite(squares.max()):
             self.require_finite()
         elif drifted.any():
             return self._moments_about(np.where(drifted, whole.mean, whole.shift), labels, n_folds)
@@ -186,12 +193,14 @@ class Dataset(Data):
             return [self._reduce(self._blocks(span, size, chosen), shift) for chosen in choices]
 
         by_span = parallel_map(of_span, self._spans(len(shift)))
+        if len(by_span) == 1:
+            return by_span[0]
         with np.errstate(invalid="ignore", over="ignore"):
             return [total(list(parts)) for parts in zip(*by_span)]
 
     def x_shift(self, shift: np.ndarray) -> np.ndarray | None:
         """The features' part of `shift`, or None if it is all zero and blocks need no copy."""
-        return shift[: self.n_features] if shift[: self.n_features].any() else None
+        return shift[: self.n_features] if np.count_nonzero(shift[: self.n_features]) else None
 
     def side(self, rows: Rows, shift: np.ndarray, scale: Array, last: Array = None) -> Array:
         """The rows `[y - shift, 1].T`, each column times its `scale`, on the design's device.

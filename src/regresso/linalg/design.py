@@ -183,7 +183,9 @@ def pilot_shift(sample: np.ndarray) -> np.ndarray:
 
     A median is one of the column's own values, so it turns a constant column into exact zeros.
     """
-    ordered = np.sort(np.ascontiguousarray(sample.T), axis=1).T
+    columns = sample.T.copy()
+    columns.sort()
+    ordered = columns.T
     last = len(ordered) - 1
     middle = ordered[last // 2]
     return np.where(np.abs(middle) <= ordered[last - last // 4] - ordered[last // 4], 0.0, middle)

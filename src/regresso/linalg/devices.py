@@ -43,7 +43,9 @@ class Device:
             return left @ right
         # `matmul` keeps the interpreter's lock when its result is small, and `dot` copies a strided view.
         multiply: Any = np.dot if right.flags.forc else np.matmul
-        if len(left) <= 2:  # A matrix product would spend its time repacking the block.
+        if (
+            len(left) <= 2 and right.size > 2**14
+        ):  # A matrix product would spend its time repacking the block.
             return np.array([multiply(row, right) for row in left])
         return multiply(left, right)
 

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
-from scipy import linalg
 
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.design import Block, densify
@@ -127,7 +126,9 @@ class Dual:
                 return found
         if n * self.n_features <= 8 * COPIED_CELLS:  # QR of the rows is then affordable, and more exact.
             return None
-        _, singular, right = linalg.svd(self._triangle(), check_finite=False)
+        upper = self._triangle()
+        with blas_for_order(3 * n):
+            _, singular, right = np.linalg.svd(upper)
         found = self._split(singular[::-1] ** 2, right[::-1].T, (n * EPS) ** 2)
         return found if found and EPS * (found.squares[-1] / found.squares[0]) ** 0.5 < 1e-7 else None
 

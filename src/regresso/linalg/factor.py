@@ -64,7 +64,7 @@ class Factor:
 
     def root(self) -> np.ndarray:
         """`Q.T @ Xc`, over all columns."""
-        if np.array_equal(self.basis, np.arange(self.n_features)):
+        if self.method == "cholesky" and self.rank == self.n_features:  # Its basis is in order.
             return self.R
         root = np.zeros((self.rank, self.n_features))
         root[:, self.basis] = self.R

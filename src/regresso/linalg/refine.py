@@ -42,6 +42,17 @@ def _size(factor: Factor, coef: np.ndarray) -> np.ndarray:
     return np.maximum(largest, EPS * factor.norms[factor.n_features :])
 
 
+def _penalty_gradient(penalty: np.ndarray | float, coef: Pair) -> Pair:
+    if not isinstance(penalty, np.ndarray):
+        return penalty * coef[0], penalty * coef[1]
+    # The matrix may be ill-conditioned, and rounding here would be amplified by the square of that.
+    found = np.empty((2, *coef[0].shape))
+    for target, (high, low) in enumerate(zip(coef[0].T, coef[1].T)):
+        high, low = extended.dot((penalty.T, 0.0), (high[:, None], low[:, None]))
+        found[:, :, target] = extended.dot((penalty, 0.0), (high[:, None], low[:, None]))
+    return found[0], found[1]
+
+
 def polish(
     data: Data, factor: Factor, coef: np.ndarray, penalty: np.ndarray | float
 ) -> tuple[np.ndarray, float, np.ndarray]:
@@ -64,7 +75,7 @@ def polish(
 
     for _ in range(2):
         whole[factor.basis] = coef
-        gradient = data.sum_blocks(products)[factor.basis] - np.dot(penalty, coef)
+        gradient = data.sum_blocks(products)[factor.basis] - _penalty_gradient(penalty, (coef, 0 * coef))[0]
         change = solve_upper(factor.R, solve_upper(factor.R, gradient, transposed=True))
         coef += change
     moved = np.abs(change * factor.norms[factor.basis, None]) / _size(factor, coef)
@@ -76,7 +87,8 @@ def refine(
 ) -> Refined:
     """Correct `coef` until its estimated error is below `goal`.
 
-    `factor.R.T @ factor.R` approximates `Xc.T @ Xc + penalty`, where `penalty` is a matrix or a multiple of I.
+    `factor.R.T @ factor.R` approximates `Xc.T @ Xc + P`, where `P` is `penalty * I` for a number, and
+    `penalty.T @ penalty` for a matrix.
     """
     rank, k = coef.shape
     columns = np.concatenate([factor.basis, np.arange(factor.n_features, len(factor.norms))])
@@ -91,9 +103,10 @@ def refine(
     size = _size(factor, coef)
     steps, error, contraction = 0, math.inf, min(solve_error(factor), 0.5)
     while error > goal and steps < MOST_STEPS:
-        sums = np.add(*_residual_products(data, factor.basis, origin, (high.T, low.T)))
+        found = _residual_products(data, factor.basis, origin, (high.T, low.T))
+        sums, pull = np.add(*found), _penalty_gradient(penalty, (high[:rank], low[:rank]))
         products = sums[:-1]
-        gradient = products[:rank] - np.dot(penalty, high[:rank])
+        gradient = (found[0][:rank] - pull[0]) + (found[1][:rank] - pull[1])
         if factor.centred:
             gradient -= gap[:rank, None] * products[-1]
         change[:rank] = solve_upper(factor.R, solve_upper(factor.R, gradient, transposed=True))

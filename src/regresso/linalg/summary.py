@@ -28,6 +28,9 @@ from regresso.linalg.moments import Moments
 # Moments serve while their rounding changes the cross products, in any direction, by less than this share.
 # Later rows only add to the products, so the share can never grow.
 TRUSTED_ERROR = 1e-10
+# Shorter blocks leave wider slices. These give products of about 95 bits, and a device's longer ones 87.
+EXACT_ROWS = 1023
+EXACT_ERROR = 2.0**-90
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,12 @@ class Summary:
     @property
     def n_targets(self) -> int:
         return len(self.moments.shift) - self.n_features
+
+    @property
+    def underflowed(self) -> bool:
+        """Is a column too small for its moments?"""
+        lengths = np.ones(1) if self.upper is None else column_norms(self.upper)
+        return bool(((lengths > 0) & (lengths < SMALLEST)).any())
 
     @classmethod
     def trusting(cls, moments: Moments) -> "Summary | None":
@@ -125,10 +134,10 @@ def summarise(data: Data, earlier: Summary | None = None, exact_cells: int = 0) 
         new = _recentred(data.moments())
         moments = new if earlier is None else _recentred(earlier.moments + new)
         error = earlier.error if earlier else 0.0
-        if moments.count * len(moments.shift) > exact_cells and in_range(data, new):
-            lengths = np.ones(1) if earlier is None or earlier.upper is None else column_norms(earlier.upper)
-            if not ((lengths > 0) & (lengths < SMALLEST)).any() and (plain := Summary.trusting(moments)):
-                return replace(plain, error=max(error, plain.error))
+        large = moments.count * len(moments.shift) > exact_cells
+        usable = large and in_range(data, new) and not (earlier and earlier.underflowed)
+        if usable and (plain := Summary.trusting(moments)):
+            return replace(plain, error=max(error, plain.error))
         upper = triangle_of(data, True, new.shift)[1:, 1:]
         origin, sums = earlier.products() if earlier else (new.shift, (0.0, 0.0))
         if earlier:
@@ -161,4 +170,4 @@ def _exact_products(part: Dataset, origin: np.ndarray) -> Pair:
         with np.errstate(over="ignore", invalid="ignore"):
             return reduce(extended.add, map(of_block, blocks), (0.0, 0.0))
 
-    return reduce(extended.add, part.map_blocks(of_blocks, min(4096, max(1024, 49_152 // len(negated)))))
+    return reduce(extended.add, part.map_blocks(of_blocks, EXACT_ROWS))

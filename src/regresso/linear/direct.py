@@ -21,7 +21,7 @@ from regresso.linalg.factor import (
 )
 from regresso.linalg.moments import Moments
 from regresso.linalg.refine import polish, refine, solve_error
-from regresso.linalg.summary import Summary
+from regresso.linalg.summary import EXACT_ERROR, Summary
 from regresso.linalg.threads import blas_for_order
 from regresso.linear.direct_dual import solve_dual
 from regresso.linear.solution import Evidence, Solution, intercepts
@@ -55,7 +55,7 @@ def least_squares(
     it is spared that where the error is negligible.
     """
     if isinstance(data, Summary):
-        rows, moments = None, data.moments if data.upper is None else None
+        rows, moments = None, None if data.underflowed else data.moments
     else:
         rows, unreduced = data, moments is None and factor is None
         if unreduced and not positive and (solution := _matrix_free(data, alpha, intercept)):
@@ -64,7 +64,9 @@ def least_squares(
         wide = data if isinstance(data, Dataset) and data.n_features >= data.count else None
         if wide and not (factor or positive) and (solution := solve_dual(Dual(wide, intercept), alpha)):
             return solution
-        moments = None if wide or factor else moments or data.moments()
+        # Where the dual fails, a penalty often leaves the cross products of a few columns well-conditioned.
+        by_moments = not wide or (alpha and data.n_features <= ALWAYS_FACTOR)
+        moments = (moments or data.moments()) if by_moments and not factor else None
     if alpha and moments and not positive and (ridge := factorise_moments(rows, moments, intercept, alpha)):
         solution = _solve(data, ridge, alpha, last_digits)
         return replace(solution, evidence=replace(solution.evidence, rank=None), moments=moments)
@@ -74,10 +76,12 @@ def least_squares(
         solution = _non_negative(data, factor, alpha)
     elif alpha:
         root = alpha**0.5 * factor.minimum_norm.whiten(np.eye(factor.rank))
-        solution = _solve(data, _refactored(factor, factor.R, root), root.T @ root, last_digits)
+        penalty = root if len(factor.dependent) else alpha
+        solution = _solve(data, _refactored(factor, factor.R, root), penalty, last_digits)
     else:
-        solution = replace(_solve(data, factor, 0.0, last_digits), factor=factor)
-    return replace(solution, moments=moments) if factor.method == "cholesky" else solution
+        solution = _solve(data, factor, 0.0, last_digits)
+    kept = moments if factor.method == "cholesky" else None
+    return replace(solution, factor=factor if positive or not alpha else None, moments=kept)
 
 
 def _matrix_free(data: Data, alpha: float, intercept: bool) -> Solution | None:
@@ -138,7 +142,7 @@ def _solve(
         exact = refine(data, factor, b, penalty, EPS / 4096 if cheap else TOLERATED_ERROR / 100)
         b, error, steps, gradient = exact.coef[0], exact.error, steps + exact.steps, exact.gradient
     if isinstance(data, Summary):
-        error = max(error, data.error)
+        error = max(error, data.error, EXACT_ERROR * factor.condition**2)
     shared = factor.minimum_norm
     coef, low = shared.expand(shared.whiten(b)), None
     if exact is None or len(factor.dependent):
@@ -179,10 +183,8 @@ def _relative_gradient(factor: Factor, b: np.ndarray, gradient: np.ndarray | Non
     R, lengths = factor.R, factor.norms[factor.basis, None]
     with blas_for_order(factor.rank):
         gradient = R.T @ (factor.qty - R @ b) if gradient is None else gradient
-        return float(
-            np.abs(gradient / lengths).max(initial=0.0)
-            / np.abs(R.T @ factor.qty / lengths).max(initial=1e-300)
-        )
+        at_zero = R.T @ factor.qty
+    return float(np.abs(gradient / lengths).max(initial=0.0) / np.abs(at_zero / lengths).max(initial=1e-300))
 
 
 _QR_REASON = "the cross products could not decide the rank; the scaled condition is about {:.2g}"
@@ -227,4 +229,4 @@ def _non_negative(data: Data | Summary, factor: Factor, alpha: float) -> Solutio
         rank=factor.rank,
     )
     coef, constants = np.hstack([s.coef for s in solutions]), np.concatenate([s.intercept for s in solutions])
-    return Solution(coef, constants, evidence, factor.minimum_norm.groups, factor)
+    return Solution(coef, constants, evidence, factor.minimum_norm.groups)
