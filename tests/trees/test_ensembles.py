@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.tree import DecisionTreeRegressor
@@ -39,6 +40,33 @@ def test_out_of_bag_predictions_come_from_the_trees_that_did_not_draw_the_row():
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(two.out_of_bag(X), (trees * unseen).sum(axis=0) / unseen.sum(axis=0))
     assert unseen.mean() == pytest.approx(np.exp(-1), abs=0.02)
+
+
+def test_no_column_is_favoured_for_coming_first():
+    copies = np.tile(X[:200, 3:4], 3)
+    forest = ForestRegressor(30, random_state=0).fit(copies, y[:200])
+    used = np.concatenate([tree.tree_.feature for tree in forest.estimators_])
+    assert np.bincount(used[used >= 0]) / np.sum(used >= 0) == pytest.approx(1 / 3, abs=0.03)
+
+
+def test_a_forest_is_the_mean_of_its_estimators():
+    labelled = np.column_stack([X[:300], 20 * X[:300, 3] // 1])
+    forest = ForestRegressor(2, categorical_features=[8], max_depth=5, random_state=0).fit(labelled, y[:300])
+    assert len(forest.estimators_) == 2
+    trees = forest.set_params(n_estimators=5).fit(labelled, y[:300]).estimators_
+    assert [tree.get_depth() for tree in trees] == [5] * 5
+    assert np.mean([tree.predict(labelled) for tree in trees], axis=0) == pytest.approx(
+        forest.predict(labelled)
+    )
+    marks, starts = forest.decision_path(labelled)
+    assert np.take_along_axis(marks.toarray(), forest.apply(labelled) + starts[:-1], axis=1).all()
+    assert np.ptp(forest.set_params(ccp_alpha=100.0).fit(labelled, y[:300]).predict(labelled)) == 0
+
+
+def test_a_sparse_forest_equals_a_dense_one():
+    dense, forest = X[:300] * (X[:300] > 0.6), ForestRegressor(30, oob_score=True, random_state=0)
+    expected = forest.fit(dense, y[:300]).oob_prediction_
+    np.testing.assert_array_equal(forest.fit(sparse.csc_array(dense), y[:300]).oob_prediction_, expected)
 
 
 def test_results_do_not_depend_on_threads_or_storage():

@@ -7,10 +7,13 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from scipy import sparse
 from sklearn.linear_model import Ridge
 from sklearn.tree import DecisionTreeRegressor
 
 from regresso import DataError, RegressoError, TreeRegressor
+from regresso.trees.binning import bin_columns
+from regresso.trees.pruning import errors_by_price
 from regresso.trees.tree import fit_tree
 
 
@@ -37,6 +40,10 @@ def test_matches_scikit_learn(settings, missing):
     ours, theirs = (cls(**settings).fit(X, y, weights) for cls in (TreeRegressor, DecisionTreeRegressor))
     np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-10)
     assert (ours.get_n_leaves(), ours.get_depth()) == (theirs.get_n_leaves(), theirs.get_depth())
+    assert (ours.decision_path(X).sum(axis=1) == theirs.decision_path(X).sum(axis=1)).all()
+    for name in ("value", "impurity", "n_node_samples", "weighted_n_node_samples"):
+        found, expected = (np.sort(getattr(model.tree_, name).ravel()) for model in (ours, theirs))
+        np.testing.assert_allclose(found, expected, atol=1e-10)
     np.testing.assert_allclose(ours.feature_importances_, theirs.feature_importances_, atol=0.01)
 
 
@@ -84,6 +91,91 @@ def test_rules_name_columns_and_levels(frame):
     )
 
 
+def noisy_steps(seed, n):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(60, size=(n, 3)) / 4
+    return X, X[:, 0] // 4 + rng.normal(size=n), 0.5 + 3 * rng.random(n)
+
+
+def test_following_the_arrays_of_tree_gives_the_path_and_the_prediction():
+    X, y, _ = noisy_steps(0, 80)
+    X[::7, 0] = np.nan
+    model = TreeRegressor().fit(X[:9], y[:9])
+    assert model.tree_.n_node_samples[0] == 9
+    tree = model.fit(X, y).tree_
+    for x, marks, prediction in zip(X, model.decision_path(X).toarray(), model.predict(X)):
+        path = [0]
+        while tree.children_left[at := path[-1]] != -1:
+            value = x[tree.feature[at]]
+            goes_left = tree.missing_go_to_left[at] if np.isnan(value) else value <= tree.threshold[at]
+            path.append((tree.children_left if goes_left else tree.children_right)[at])
+        assert np.flatnonzero(marks).tolist() == path
+        assert tree.value[at, 0, 0] == prediction
+
+
+def test_the_pruning_path_is_scikit_learns_and_each_step_prunes():
+    data = noisy_steps(1, 200)
+    ours, theirs = (
+        cls(min_samples_leaf=4).cost_complexity_pruning_path(*data)
+        for cls in (TreeRegressor, DecisionTreeRegressor)
+    )
+    np.testing.assert_allclose(ours.ccp_alphas, theirs.ccp_alphas, atol=1e-12)
+    np.testing.assert_allclose(ours.impurities, theirs.impurities)
+    X, y, weights = data
+    for price, impurity in zip(ours.ccp_alphas, ours.impurities):
+        model = TreeRegressor(min_samples_leaf=4, ccp_alpha=price).fit(*data)
+        assert np.average((model.predict(X) - y) ** 2, weights=weights) == pytest.approx(impurity)
+
+
+def test_errors_at_every_price_are_those_of_pruning_at_each():
+    (X, y, _), (new, truth, weights) = noisy_steps(2, 300), noisy_steps(3, 100)
+    whole, prices = TreeRegressor().fit(X, y), np.geomspace(2, 1e-4, 12)
+    found = errors_by_price(
+        whole.model_.nodes.splits, whole._summaries, 300 * prices, whole.apply(new), truth, weights
+    )
+    expected = [
+        weights @ (TreeRegressor(ccp_alpha=price).fit(X, y).predict(new) - truth) ** 2 for price in prices
+    ]
+    np.testing.assert_allclose(found + weights @ truth**2, expected)
+
+
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
+@pytest.mark.parametrize("settings", [{}, {"ccp_alpha": "cv"}, {"leaf": "linear"}], ids=str)
+def test_sparse_equals_dense(form, settings):
+    X, y, weights = noisy_steps(4, 100)
+    X[X < 8], weights[::9], model = 0, 0, TreeRegressor(random_state=0, **settings)
+    assert model.fit(form(X), y, weights).predict(form(X)) == pytest.approx(
+        model.fit(X, y, weights).predict(X)
+    )
+
+
+@pytest.mark.parametrize("settings", [{"min_samples_leaf": 6}, {"max_leaf_nodes": 9}], ids=str)
+def test_mostly_constant_columns_match_scikit_learn(settings):
+    rng = np.random.default_rng(6)
+    X, weights = (
+        rng.integers(-9, 9, (600, 30)) * (rng.random((600, 30)) < 0.07) + np.arange(30.0),
+        rng.random(600),
+    )
+    y = np.abs(X - np.arange(30)) @ rng.normal(size=30) + rng.normal(size=600)
+    X[::40, 3], weights[::13] = np.nan, 0.0
+    assert bin_columns(X, weights, None, 100).entries
+    ours, theirs = (cls(**settings).fit(X, y, weights) for cls in (TreeRegressor, DecisionTreeRegressor))
+    np.testing.assert_allclose(ours.predict(X[weights > 0]), theirs.predict(X[weights > 0]), atol=1e-10)
+
+
+@pytest.mark.parametrize("max_bins", [2, 100, 9000])
+def test_any_number_of_bins_holds_the_rows_that_its_thresholds_say(max_bins):
+    rng = np.random.default_rng(5)
+    X = rng.lognormal(size=(8000, 2))
+    y = np.sin(X[:, 0]) + rng.normal(size=8000)
+    X[::11, 1] = np.nan
+    model = TreeRegressor(max_bins=max_bins).fit(X, y)
+    is_leaf = model.tree_.children_left < 0
+    assert (np.bincount(model.apply(X))[is_leaf] == model.tree_.n_node_samples[is_leaf]).all()
+    assert model.get_n_leaves() <= max_bins * (max_bins + 1)
+    assert (model.get_n_leaves() == 8000) == (max_bins == 9000)
+
+
 def test_cross_validation_prunes_the_noise():
     rng = np.random.default_rng(2)
     X = rng.random((1500, 4))
@@ -121,5 +213,7 @@ def test_bad_input_is_named():
         TreeRegressor().fit([[1], [np.inf]], [1, 2])
     with pytest.raises(DataError, match="whole-number codes"):
         fit_tree(np.array([[0.5], [1e9]]), np.ones(2), categorical=np.array([True]))
+    with pytest.raises(DataError, match="at most 2,000,000,000 cells"):
+        TreeRegressor().fit(sparse.eye_array(50_000, format="csr"), np.ones(50_000))
     with pytest.raises(RegressoError, match="max_features"):
         TreeRegressor(max_features=1.5).fit([[1], [2]], [1, 2])

@@ -1,18 +1,22 @@
 """What `TreeRegressor` and `ForestRegressor` share: scikit-learn's limits, and columns of labels."""
 
+from itertools import repeat
 from math import ceil
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils.validation import validate_data
 
 from regresso.checks import check_choice, check_number
 from regresso.errors import DataError, RegressoError, suggest
 from regresso.estimators.base import Regressor
+from regresso.estimators.frame_inputs import column_names, numeric_frame
 from regresso.trees.limits import Limits
 
 LABEL_TYPES = ("category", "object", "str", "enum", "dictionary")
+INPUT_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "n_outputs_", "categories_", "max_features_")
 
 
 def _is_missing(cell: Any) -> bool:
@@ -44,6 +48,13 @@ def _holds_labels(column: Any) -> bool:
     return kind.startswith(LABEL_TYPES)
 
 
+def _codes(column: Any, levels: list[Any]) -> np.ndarray:
+    cells, places = _cells(column), {level: code for code, level in enumerate(levels)}
+    codes = np.fromiter(map(places.get, cells, repeat(-1)), np.float64, len(cells))
+    codes[[row for row in np.flatnonzero(codes < 0).tolist() if _is_missing(cells[row])]] = np.nan
+    return codes
+
+
 def _count(name: str, value: Any, total: int, least: int) -> int:
     """A whole number as it is, or a share of `total`."""
     if isinstance(value, Integral):
@@ -54,7 +65,7 @@ def _count(name: str, value: Any, total: int, least: int) -> int:
 
 
 class TreeInputs(Regressor):
-    _accepts_sparse = False
+    model_: Any
     criterion: str
     max_depth: int | None
     min_samples_split: float
@@ -89,16 +100,21 @@ class TreeInputs(Regressor):
                 f"`categorical_features` must be names, positions or a mask: {error}."
             ) from error
 
-    def _encoded(self, X: Any, *, reset: bool) -> np.ndarray:
+    def _encoded(self, X: Any, *, reset: bool) -> Any:
         """Numbers, with each label replaced by its place in `categories_`, or -1 if it is new."""
-        is_frame = hasattr(X, "columns")
+        self._require_fitted(reset)
         if reset:
+            self.n_outputs_ = 1
             self.categories_: dict[int, list[Any]] = {}
-        elif "categories_" not in vars(self):
-            return self._features(X, reset=False)  # Says that the model is not fitted.
-        is_listed = not isinstance(self.categorical_features, str | None)
-        if not (is_frame or is_listed or self.categories_):
-            return self._features(X, reset=reset)
+        is_frame, is_listed = hasattr(X, "columns"), not isinstance(self.categorical_features, str | None)
+        if not (is_listed or self.categories_):
+            if not is_frame:
+                return self._features(X, reset=reset)
+            if (numbers := numeric_frame(X, whole=True)) is not None:
+                self._check_columns(X, column_names(X), reset)
+                return numbers
+        if issparse(X):
+            raise DataError("`categorical_features` needs a dense X; pass the labels in an array or a frame.")
         if is_frame:
             validate_data(self, X, reset=reset, skip_check_array=True)
             columns = [
@@ -111,21 +127,24 @@ class TreeInputs(Regressor):
         for j in self._chosen_columns(columns, is_frame) if reset else ():
             levels = (cell for cell in set(_cells(columns[j])) if not _is_missing(cell))
             self.categories_[j] = sorted(levels, key=lambda cell: (isinstance(cell, str), cell))
-        encoded = np.empty((X.shape[0], len(columns)))
+        encoded = np.empty((X.shape[0], len(columns)), order="F")
         for j, (column, name) in enumerate(zip(columns, self._feature_names())):
-            if j in self.categories_:
-                codes = {level: code for code, level in enumerate(self.categories_[j])}
-                column = [
-                    codes[cell] if cell in codes else np.nan if _is_missing(cell) else -1
-                    for cell in _cells(column)
-                ]
-            encoded[:, j] = _numbers(column, name)
+            encoded[:, j] = (
+                _codes(column, self.categories_[j]) if j in self.categories_ else _numbers(column, name)
+            )
         return encoded
 
-    def _categorical(self) -> np.ndarray:
-        return np.isin(np.arange(self.n_features_in_), list(self.categories_))
+    def predict(self, X: Any) -> np.ndarray:
+        X = self._encoded(X, reset=False)
+        return self.model_.predict(X)
 
-    def _limits(self, n_rows: int) -> Limits:
+    def _categorical(self) -> np.ndarray:
+        mask = np.zeros(self.n_features_in_, dtype=bool)
+        mask[list(self.categories_)] = True
+        return mask
+
+    def _limits(self, n_rows: int, ccp_alpha: float) -> Limits:
+        check_number("ccp_alpha", ccp_alpha)
         check_choice("criterion", self.criterion, ("squared_error", "friedman_mse"))
         for name, least in (("max_depth", 1), ("max_leaf_nodes", 2)):
             if getattr(self, name) is not None:
@@ -147,5 +166,6 @@ class TreeInputs(Regressor):
             min_split=_count("min_samples_split", self.min_samples_split, n_rows, 2),
             min_weight_share=float(self.min_weight_fraction_leaf),
             min_gain=float(self.min_impurity_decrease),
+            leaf_price=float(ccp_alpha),
             tries=self.max_features_ if self.max_features_ < n_columns else None,
         )

@@ -1,21 +1,28 @@
 """`TreeRegressor` and `ForestRegressor`."""
 
 import warnings
+from functools import cached_property
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
+from sklearn.base import clone
 from sklearn.metrics import r2_score
+from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from regresso.checks import check_choice, check_number
 from regresso.errors import RegressoError, counted
 from regresso.estimators.seeds import seed_from
-from regresso.estimators.tree_inputs import TreeInputs
+from regresso.estimators.tree_inputs import INPUT_ATTRIBUTES, TreeInputs
+from regresso.estimators.tree_structure import paths, structure
 from regresso.linalg.dataset import check_weights
 from regresso.trees.binning import MAX_BINS
 from regresso.trees.forest import grow_forest
-from regresso.trees.tree import fit_tree
+from regresso.trees.nodes import shares
+from regresso.trees.pruning import pruning_path
+from regresso.trees.tree import Tree, grow_tree
 
 
 class TreeRegressor(TreeInputs):
@@ -60,33 +67,45 @@ class TreeRegressor(TreeInputs):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        if self.ccp_alpha != "cv":
-            check_number("ccp_alpha", self.ccp_alpha)
         check_number("alpha", self.alpha)
         X = self._encoded(X, reset=True)
-        self.model_ = fit_tree(
+        self.model_, self._summaries = grow_tree(
             X,
-            self._targets(y, len(X)),
+            self._targets(y, X.shape[0]),
             sample_weight,
             seed_from(self.random_state),
             categorical=self._categorical(),
             leaf=self.leaf,
-            limits=self._limits(len(X)),
-            ccp_alpha=None if self.ccp_alpha == "cv" else self.ccp_alpha,
+            limits=self._limits(X.shape[0], 0.0 if self.ccp_alpha == "cv" else self.ccp_alpha),
+            tunes_price=self.ccp_alpha == "cv",
             alpha=self.alpha,
             max_bins=self.max_bins,
         )
+        vars(self).pop("tree_", None)
         self.feature_importances_, self.ccp_alpha_ = self.model_.importances, self.model_.ccp_alpha
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
-        X = self._encoded(X, reset=False)
-        return self.model_.predict(X)
+    @cached_property
+    def tree_(self) -> Bunch:
+        check_is_fitted(self)
+        return structure(self.model_, vars(self).get("_summaries"))
 
     def apply(self, X: Any) -> np.ndarray:
         """The number of the node where each row ends, counting breadth first."""
         X = self._encoded(X, reset=False)
         return self.model_.nodes.walk(X)[1].astype(np.int64)
+
+    def decision_path(self, X: Any) -> Any:
+        """A sparse matrix that marks the nodes which each row passes through."""
+        ends = self.apply(X)
+        return paths(self.model_.nodes, ends)
+
+    def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
+        """The `ccp_alphas` at which the tree loses a branch, and its mean squared errors, the `impurities`."""
+        check_choice("leaf", self.leaf, ("mean",))
+        whole = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
+        prices, errors = pruning_path(whole.model_.nodes.splits, whole._summaries)
+        return Bunch(ccp_alphas=prices, impurities=errors)
 
     def get_depth(self) -> int:
         check_is_fitted(self)
@@ -125,6 +144,7 @@ class ForestRegressor(TreeInputs):
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = True,
         oob_score: Any = False,
+        ccp_alpha: float = 0.0,
         max_samples: float | None = None,
         categorical_features: Any = "from_dtype",
         max_bins: int = MAX_BINS,
@@ -143,6 +163,7 @@ class ForestRegressor(TreeInputs):
         self.min_impurity_decrease = min_impurity_decrease
         self.bootstrap = bootstrap
         self.oob_score = oob_score
+        self.ccp_alpha = ccp_alpha
         self.max_samples = max_samples
         self.categorical_features = categorical_features
         self.max_bins = max_bins
@@ -164,19 +185,22 @@ class ForestRegressor(TreeInputs):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         check_number("n_estimators", self.n_estimators, 1, whole=True)
         X = self._encoded(X, reset=True)
-        y, weights = self._targets(y, len(X)), check_weights(sample_weight, len(X))
+        y, weights = self._targets(y, X.shape[0]), check_weights(sample_weight, X.shape[0])
         fit = grow_forest(
             X,
             y,
             weights,
             seed_from(self.random_state),
             categorical=self._categorical(),
-            limits=self._limits(len(X)),
+            limits=self._limits(len(y), self.ccp_alpha),
             n_trees=self.n_estimators,
-            sample=self._sample(len(X) if weights is None else int(np.count_nonzero(weights))),
+            sample=self._sample(len(y) if weights is None else int(np.count_nonzero(weights))),
             max_bins=self.max_bins,
         )
         self.model_, self.feature_importances_ = fit.forest, fit.forest.importances
+        self._gains = fit.gains
+        for stale in ("estimators_", "oob_prediction_", "oob_score_", "oob_error_"):
+            vars(self).pop(stale, None)
         if self.oob_score:
             self._score_out_of_bag(fit.out_of_bag(X), y, np.ones(len(y)) if weights is None else weights)
         return self
@@ -196,6 +220,24 @@ class ForestRegressor(TreeInputs):
                 else r2_score(y, predictions, sample_weight=weights)
             )
 
-    def predict(self, X: Any) -> np.ndarray:
+    @cached_property
+    def estimators_(self) -> list[TreeRegressor]:
+        """The trees, made when first asked for."""
+        check_is_fitted(self)
+        shared = self.get_params().keys() & TreeRegressor().get_params().keys() | set(INPUT_ATTRIBUTES)
+        trees = [TreeRegressor() for _ in self._gains]
+        for number, (tree, gains) in enumerate(zip(trees, self._gains)):
+            vars(tree).update({name: value for name, value in vars(self).items() if name in shared})
+            tree.model_ = Tree(self.model_.nodes.tree(number), shares(gains))
+            tree.feature_importances_, tree.ccp_alpha_ = tree.model_.importances, self.ccp_alpha
+        return trees
+
+    def apply(self, X: Any) -> np.ndarray:
+        """For each row and tree, the number of the node where it ends."""
         X = self._encoded(X, reset=False)
-        return self.model_.predict(X)
+        return np.column_stack([tree.model_.nodes.walk(X)[1] for tree in self.estimators_]).astype(np.int64)
+
+    def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
+        """The trees' `decision_path`s side by side, and the column at which each starts."""
+        parts = [paths(tree.model_.nodes, ends) for ends, tree in zip(self.apply(X).T, self.estimators_)]
+        return sparse.hstack(parts, "csr"), np.r_[0, np.cumsum(self.model_.nodes.sizes)]

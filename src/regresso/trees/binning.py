@@ -1,15 +1,26 @@
 """Columns as small integers, which is all that a tree needs to choose its splits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from regresso.checks import check_number
 from regresso.errors import DataError
-from regresso.linalg.threads import parallel_map, spans
+from regresso.linalg.design import densify
+from regresso.linalg.threads import map_pieces
 
 MAX_BINS = 1023  # The default.
 MOST_BINS = 65_535
+MOST_SPARSE_CELLS = 2_000_000_000
+PIECE_CELLS = 2**15
+SPARSE_SHARE = 1 / 8
+
+# A sparse table by rows: where each row's cells start, those cells, and each column's commonest bin, which is left
+# out. A cell is a bin; or, after all the bins, a column's total of those listed; or, last, the total of every row.
+Entries = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -23,25 +34,44 @@ class Bins:
     offsets: np.ndarray
     ranges: np.ndarray
     categorical: np.ndarray
+    used: np.ndarray  # Which rows were binned.
+
+    def of_rows(self, rows: np.ndarray) -> "Bins":
+        return replace(self, codes=np.ascontiguousarray(self.codes[:, rows]), used=self.used[rows])
+
+    @cached_property
+    def entries(self) -> Entries | None:
+        """None unless nearly every cell is in its column's commonest bin, as with indicators."""
+        (n_columns, n_rows), first = self.codes.shape, self.offsets[-1]
+        if n_columns < 2 / SPARSE_SHARE:
+            return None
+        rows = np.flatnonzero(self.used)
+        sample = np.sort(self.codes[:, rows[:: len(rows) // 64 + 1]])
+        commonest = sample[:, sample.shape[1] // 2, None]
+        if np.mean(sample != commonest) > SPARSE_SHARE:
+            return None
+        columns, rows = np.divmod(np.flatnonzero((self.codes != commonest) & self.used), n_rows)
+        own = self.offsets[columns] + self.codes[columns, rows]
+        cells = np.concatenate([own, first + columns, np.full(n_rows, first + n_columns)])
+        rows = np.concatenate([rows, rows, np.arange(n_rows)])
+        starts, cells = np.r_[0, np.bincount(rows).cumsum()], cells[rows.argsort(kind="stable")]
+        return starts.astype(np.uint64), cells.astype(np.uint32), self.offsets[:-1] + commonest[:, 0]
 
 
 def refuse_infinity(X: np.ndarray) -> None:
-    if X.dtype.kind == "f" and np.isinf(X).any():
+    if np.isinf(X).any():
         raise DataError("Input X contains infinity; trees take finite numbers, and NaN for a missing value.")
 
 
-def categorical_mask(categorical: np.ndarray | None, n_columns: int) -> np.ndarray:
+def _categorical_mask(categorical: np.ndarray | None, n_columns: int) -> np.ndarray:
     mask = np.zeros(n_columns, dtype=bool) if categorical is None else np.array(categorical, dtype=bool)
     if mask.shape != (n_columns,):
         raise DataError(f"The mask of categorical columns has shape {mask.shape}; ({n_columns},) is needed.")
     return mask
 
 
-def _bin_starts(ordered: np.ndarray, most: int) -> np.ndarray:
-    """Where each bin starts among the sorted values: at every new value, if there are few enough."""
-    starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])
-    if len(starts) <= most:
-        return starts
+def _fewer_starts(ordered: np.ndarray, starts: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` of the places where a new value `starts` among the sorted ones."""
     # Quantiles alone would lump a long tail into one bin, so some edges are evenly spaced, and some
     # follow the distinct values, which matters where one value fills most rows.
     even, distinct = most // 8, most // 8
@@ -51,22 +81,32 @@ def _bin_starts(ordered: np.ndarray, most: int) -> np.ndarray:
         ordered[starts[(2 * np.arange(distinct) + 1) * len(starts) // max(2 * distinct, 1)]],
         np.clip(ordered[0] * (1 - steps) + ordered[-1] * steps, ordered[0], ordered[-1]),
     ]
-    return np.unique(np.searchsorted(ordered, np.concatenate(edges)))
+    return np.searchsorted(ordered, np.concatenate(edges))
 
 
-def _bin_numbers(values: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    order = np.argsort(values)[: len(values) - np.count_nonzero(np.isnan(values))]
-    codes = np.zeros(len(values), dtype=np.uint16)
-    if not len(order):
-        return codes, np.zeros((1, 2))
-    ordered = values[order]
-    starts = _bin_starts(ordered, most)
-    stops = np.r_[starts[1:], len(ordered)]
-    codes[order] = np.repeat(np.arange(1, len(starts) + 1, dtype=np.uint16), stops - starts)
-    return codes, np.vstack([[0.0, 0.0], np.column_stack([ordered[starts], ordered[stops - 1]])])
+def _bin_numbers(columns: np.ndarray, most: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The bins of each row of `columns`, and their ranges. Each distinct value has a bin, if there are few enough."""
+    count, n_rows = columns.shape
+    order = columns.argsort(axis=1)
+    order += n_rows * np.arange(count)[:, None]
+    ordered = columns.take(order)
+    is_present, is_new = ordered == ordered, np.ones(ordered.shape, dtype=bool)
+    np.greater(ordered[:, 1:], ordered[:, :-1], out=is_new[:, 1:])
+    is_new &= is_present
+    for j in np.flatnonzero(is_new.sum(axis=1) > most) if n_rows > most else ():
+        starts = _fewer_starts(ordered[j, : np.count_nonzero(is_present[j])], np.flatnonzero(is_new[j]), most)
+        is_new[j] = False
+        is_new[j, starts] = True
+    numbers, codes = is_new.cumsum(axis=1, dtype=np.uint16), np.empty(columns.size, dtype=np.uint16)
+    codes[order] = numbers * is_present
+    is_last = is_present.copy()
+    is_last[:, :-1] &= is_new[:, 1:] | ~is_present[:, 1:]
+    ranges = np.column_stack([ordered[is_new], ordered[is_last]])
+    stops = numbers[:, -1].cumsum().tolist()
+    return codes.reshape(columns.shape), [ranges[start:stop] for start, stop in pairwise([0, *stops])]
 
 
-def level_bins(values: np.ndarray) -> np.ndarray:
+def _bin_levels(values: np.ndarray) -> np.ndarray:
     """Bins for the codes of a categorical column. In training, a negative code counts as missing."""
     codes = np.where(values >= 0, values + 1, 0)
     if codes.max() > MOST_BINS or (codes % 1).any():
@@ -76,24 +116,38 @@ def level_bins(values: np.ndarray) -> np.ndarray:
     return codes.astype(np.uint16)
 
 
-def bin_columns(X: np.ndarray, weights: np.ndarray, categorical: np.ndarray | None, max_bins: int) -> Bins:
-    """Rows of weight zero play no part."""
+def bin_columns(X: Any, weights: np.ndarray, categorical: np.ndarray | None, max_bins: int) -> Bins:
+    """`X` may be sparse. Rows of weight zero play no part."""
     check_number("max_bins", max_bins, 2, MOST_BINS, whole=True)
-    mask = categorical_mask(categorical, X.shape[1])
+    n_rows, n_columns = X.shape
+    if not isinstance(X, np.ndarray):
+        if n_rows * n_columns > MOST_SPARSE_CELLS:
+            raise DataError(
+                f"Trees hold two bytes for every cell of a sparse X, and take at most {MOST_SPARSE_CELLS:,} cells; "
+                f"X is {n_rows:,} x {n_columns:,}. Drop columns, or give categories as labels, not indicators."
+            )
+        X = X.tocsc()
+    mask = _categorical_mask(categorical, n_columns)
     used = slice(None) if weights.all() else np.flatnonzero(weights)
-    codes = np.zeros(X.shape[::-1], dtype=np.uint16)
+    codes = np.zeros((n_columns, n_rows), dtype=np.uint16)
 
-    def fill(j: int) -> np.ndarray:
-        refuse_infinity(X[:, j])
-        values = X[used, j].astype(np.float64)
-        if mask[j]:
-            codes[j, used] = level_bins(values)
-            return np.zeros((int(codes[j].max()) + 1, 2))
-        codes[j, used], ranges = _bin_numbers(values, max_bins)
+    def fill(piece: slice) -> list[np.ndarray]:
+        columns = np.ascontiguousarray(densify(X[:, piece]).T, dtype=np.float64)
+        refuse_infinity(columns)
+        columns = np.ascontiguousarray(columns[:, used])
+        codes[piece, used], ranges = _bin_numbers(columns, max_bins)
+        for j in np.flatnonzero(mask[piece]):
+            codes[piece.start + j, used] = levels = _bin_levels(columns[j])
+            ranges[j] = np.zeros((levels.max(), 2))
         return ranges
 
-    parts = parallel_map(
-        lambda span: [fill(j) for j in range(span.start, span.stop)], spans(len(mask), 8 * len(X))
+    parts = map_pieces(fill, n_columns, max(1, PIECE_CELLS // n_rows), 8 * n_rows)
+    missing, ranges = np.zeros((1, 2)), [column for part in parts for column in part]
+    offsets = np.cumsum([0, *(1 + len(column) for column in ranges)])
+    return Bins(
+        codes,
+        offsets,
+        np.concatenate([each for column in ranges for each in (missing, column)]),
+        mask,
+        weights > 0,
     )
-    ranges = [column for part in parts for column in part]
-    return Bins(codes, np.cumsum([0, *map(len, ranges)]), np.vstack(ranges), mask)

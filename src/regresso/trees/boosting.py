@@ -89,13 +89,14 @@ def fit_boosting(
             drawn = training * (rng.random(len(X), dtype=np.float32) < row_share)
             columns = np.sort(rng.permutation(n_columns)[: int(np.ceil(column_share * n_columns))])
             drawn = drawn if drawn.any() else training
-            grown = growers[lane].grow(residuals, drawn, columns=columns)
-            splits, values, levels = tree = grown.arrays(0.0, rate * targets.scale)
+            tree = growers[lane].grow(residuals, drawn, columns=columns, scale=rate * targets.scale).arrays
+            splits, values, levels = tree
             links = np.column_stack([splits, 2 * np.cumsum(splits >= 0, dtype=np.int32) - 1])
             step = np.zeros(len(X))
             walk(X, links, values, root, levels, (drawn > 0).view(np.uint8)[None], is_plain, step, ends[lane])
             step /= targets.scale
-            step[grown.rows.astype(np.intp)] = rate * grown.means()  # The rows that it grew on need no walk.
+            rows, means = growers[lane].leaf_means()  # The rows that it grew on need no walk.
+            step[rows] = rate * means
             return tree, step
 
         trees: list[Arrays] = []

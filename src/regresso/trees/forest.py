@@ -1,6 +1,8 @@
 """Random forests."""
 
 from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -26,22 +28,23 @@ class Forest(Record, frozen=True, tag="forest"):
     def __post_init__(self) -> None:
         require(self.importances.shape == (self.nodes.n_columns,), "there is not one importance per column")
 
-    def predict(self, X: np.ndarray) -> np.ndarray:
+    def predict(self, X: Any) -> np.ndarray:
         return self.nodes.walk(X)[0] / len(self.nodes.sizes)
 
 
 @dataclass(frozen=True)
 class ForestFit:
-    """A forest, and for each tree the packed bits of the training rows that it drew."""
+    """A forest, and for each tree the packed bits of the training rows that it drew, and its columns' gains."""
 
     forest: Forest
     in_bag: np.ndarray
+    gains: np.ndarray
 
-    def out_of_bag(self, X: np.ndarray) -> np.ndarray:
+    def out_of_bag(self, X: Any) -> np.ndarray:
         """Each training row's prediction by the trees that did not draw it; NaN if every tree did."""
-        votes = np.full(len(X), len(self.in_bag))
+        votes = np.full(X.shape[0], len(self.in_bag))
         for bits in self.in_bag:
-            votes -= np.unpackbits(bits, count=len(X))
+            votes -= np.unpackbits(bits, count=len(votes))
         return self.forest.nodes.walk(X, self.in_bag)[0] / np.where(votes, votes, np.nan)
 
 
@@ -51,14 +54,18 @@ def _grow(
     from regresso.trees.growing import Grower
 
     rows, n_columns = np.flatnonzero(targets.weights), len(bins.codes)
+    # Columns always come in a random order, or the first would win every tie, and small nodes are full of ties.
+    limits = replace(limits, tries=limits.tries or n_columns)
 
     def grow_one(grower: Grower, tree: int) -> tuple[Arrays, np.ndarray, np.ndarray]:
         rng = np.random.default_rng([seed, tree])  # A stream for each tree, whichever thread grows it.
         weights = targets.weights
         if draws:
             weights = weights * np.bincount(rows[rng.integers(len(rows), size=draws)], minlength=len(weights))
-        grown = grower.grow(targets.values, weights, int(rng.integers(2**63)))
-        return grown.arrays(targets.centre, targets.scale), grown.gains(), np.packbits(weights > 0)
+        grown = grower.grow(
+            targets.values, weights, int(rng.integers(2**63)), None, targets.centre, targets.scale
+        )
+        return grown.arrays, grown.gains, np.packbits(weights > 0)
 
     def grow_many(span: slice) -> list[tuple[Arrays, np.ndarray, np.ndarray]]:
         grower = Grower(bins, limits)
@@ -74,16 +81,17 @@ def _grow(
     arrays, gains, in_bag = zip(*trees)
     importances = shares(np.sum(gains, axis=0))
     forest = Forest(join(n_columns, arrays), importances, limits.min_leaf, limits.tries or n_columns)
-    return ForestFit(forest, np.array(in_bag))
+    return ForestFit(forest, np.array(in_bag), np.array(gains))
 
 
 def _tuned(X: np.ndarray, bins: Bins, targets: Targets, seed: int) -> Limits:
     """The leaf size and number of tries with the least out-of-bag error, in small forests on some of the rows."""
     rows = some_rows(targets.weights, PILOT_ROWS, seed)
-    X, bins = X[rows], replace(bins, codes=np.ascontiguousarray(bins.codes[:, rows]))
+    X, bins = X[rows], bins.of_rows(rows)
     pilot = Targets(targets.values[rows], targets.weights[rows], 0.0, 1.0)
     n_trees = PILOT_TREES * int(np.clip(PILOT_ROWS // len(rows), 1, 3)) // 2
 
+    @cache
     def error(limits: Limits) -> float:
         # The product of two forests' errors estimates the square for an endless forest, without their noise.
         fits = (_grow(bins, pilot, limits, n_trees, len(rows), seed + half) for half in (1, 2))
@@ -97,7 +105,7 @@ def _tuned(X: np.ndarray, bins: Bins, targets: Targets, seed: int) -> Limits:
 
 
 def grow_forest(
-    X: np.ndarray,
+    X: Any,
     y: np.ndarray,
     weights: np.ndarray | None = None,
     seed: int = 0,

@@ -1,6 +1,7 @@
 """What stops a tree growing, and the targets that it grows on."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from regresso.linalg.rows import centres_and_scales, targets_and_weights
 
 @dataclass(frozen=True)
 class Limits:
-    """`tries` columns are drawn for each split, or all. `min_gain` is a fall in the mean squared error.
+    """`tries` columns are drawn for each split, or else all are taken in order.
 
+    A split must lower the mean squared error by `min_gain`, and pruning charges `leaf_price` for each leaf.
     `level_prior` is the number of rows' worth of the node's mean that is added to each level before ordering them.
     """
 
@@ -22,25 +24,28 @@ class Limits:
     min_gain: float = 0.0
     tries: int | None = None
     level_prior: float = 0.0
+    leaf_price: float = 0.0
 
 
 @dataclass(frozen=True)
 class Targets:
-    """The target is `centre + scale * values`. The largest weight is 1, so no square overflows."""
+    """The target is `centre + scale * values`. Weights are shares of the `heaviest`, so no square overflows."""
 
     values: np.ndarray
     weights: np.ndarray
     centre: float
     scale: float
+    heaviest: float = 1.0
 
     @classmethod
-    def of(cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> "Targets":
+    def of(cls, X: Any, y: np.ndarray, weights: np.ndarray | None) -> "Targets":
         y, weights = targets_and_weights(X, y, weights)
-        weights /= weights.max()
+        weights /= (heaviest := float(weights.max()))
         (centre,), (scale,) = centres_and_scales(y[:, None], weights)
         # A centre among the targets and a power of two keep round numbers round.
         centre, scale = y[np.abs(y - centre).argmin()], 2.0 ** np.round(np.log2(scale))
-        return cls((y - centre) / scale, weights, float(centre), float(scale))
+        return cls((y - centre) / scale, weights, float(centre), float(scale), heaviest)
 
     def rescaled(self, limits: Limits) -> Limits:
-        return replace(limits, min_gain=limits.min_gain / self.scale / self.scale)
+        gain, price = (each / self.scale / self.scale for each in (limits.min_gain, limits.leaf_price))
+        return replace(limits, min_gain=gain, leaf_price=price)

@@ -192,13 +192,13 @@ def _condition(node: _Node, bins: Bins, weights: np.ndarray, levels: list[int]) 
 
 
 def grow_linear(
-    X: np.ndarray, bins: Bins, targets: Targets, limits: Limits, price: float, alpha: float, seed: int
+    X: np.ndarray, bins: Bins, targets: Targets, limits: Limits, alpha: float, seed: int
 ) -> tuple[Nodes, Slopes, np.ndarray]:
     """The tree, its leaves' slopes, and the squared error that the splits on each column removed."""
     numeric, n_columns = np.flatnonzero(~bins.categorical), X.shape[1]
     centres, scales = centres_and_scales(X, targets.weights)
     weights = targets.weights / targets.weights[targets.weights > 0].mean()
-    least_gain = max(price, limits.min_gain, 1e-14) * weights.sum()
+    least_gain = max(limits.leaf_price, limits.min_gain, 1e-14) * weights.sum()
     rng, tickets = np.random.default_rng(seed), count()
     waiting: list[tuple[float, int, _Node, int, list[_Node]]] = []
 

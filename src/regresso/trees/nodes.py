@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from regresso.errors import DataError
+from regresso.linalg.design import densify
 from regresso.linalg.threads import map_pieces
 from regresso.records import Record, require
 from regresso.trees.binning import refuse_infinity
@@ -19,6 +21,10 @@ PIECE_CELLS = 131_072
 def _are_whole(values: np.ndarray, least: float, below: float) -> bool:
     in_range = values.ndim == 1 and (not len(values) or (least <= values.min() and values.max() < below))
     return bool(in_range and (values.dtype.kind in "iu" or (values == np.floor(values)).all()))
+
+
+def _is_by_level(splits: np.ndarray) -> np.ndarray:
+    return (splits >= 0) & (splits & BY_LEVEL > 0)
 
 
 class Nodes(Record, frozen=True):
@@ -43,18 +49,16 @@ class Nodes(Record, frozen=True):
             _are_whole(self.sizes, 1, total + 1) and self.sizes.sum() == total, "the trees' sizes are wrong"
         )
         require(_are_whole(self.levels, 0, 2**31), "a level's code is not a whole number")
-        is_split = self.links[:, 0] >= 0
+        is_split = self.splits >= 0
         require(
-            (2 * np.add.reduceat(is_split, self.roots, dtype=np.int64) + 1 == self.sizes).all()
-            and (self.links[:, 1] > np.arange(total, dtype=np.int32))[is_split].all(),
+            (2 * np.add.reduceat(is_split, self.roots, dtype=np.int32) + 1 == self.sizes).all()
+            and not (is_split & (self.links[:, 1] <= np.arange(total, dtype=np.int32))).any(),
             "the nodes do not form trees",
         )
-        places = self.values[self.by_level]
-        require(_are_whole(places, 0, len(self.levels)), "a split has no list of levels")
-        require(
-            (places + self.levels[places.astype(int)] < len(self.levels)).all(),
-            "a list of levels is cut short",
-        )
+        if len(places := self.values[self.by_level]):
+            require(_are_whole(places, 0, len(self.levels)), "a split has no list of levels")
+            stops = places + self.levels[places.astype(int)]
+            require((stops < len(self.levels)).all(), "a list of levels is cut short")
 
     @cached_property
     def roots(self) -> np.ndarray:
@@ -71,7 +75,7 @@ class Nodes(Record, frozen=True):
 
     @cached_property
     def by_level(self) -> np.ndarray:
-        return np.flatnonzero((self.links[:, 0] >= 0) & (self.links[:, 0] & BY_LEVEL > 0))
+        return np.flatnonzero(_is_by_level(self.splits.astype(np.int32, copy=False)))
 
     @cached_property
     def codes(self) -> np.ndarray:
@@ -82,7 +86,13 @@ class Nodes(Record, frozen=True):
         at = int(self.values[node])
         return self.codes[at + 1 : at + 1 + self.codes[at]]
 
-    def walk(self, X: np.ndarray, in_bag: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def tree(self, number: int) -> "Nodes":
+        own = slice(self.roots[number], self.roots[number] + int(self.sizes[number]))
+        return Nodes(
+            self.n_columns, self.sizes[number : number + 1], self.splits[own], self.values[own], self.levels
+        )
+
+    def walk(self, X: Any, in_bag: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The sum of the trees' values for each row, and its node in the last tree.
 
         `in_bag` has a row of packed bits for each tree, which marks the rows that it leaves out of the sum.
@@ -91,23 +101,39 @@ class Nodes(Record, frozen=True):
 
         if X.ndim != 2 or X.shape[1] != self.n_columns:
             raise DataError(f"X has shape {X.shape}, but the trees were grown on {self.n_columns} columns.")
-        total, leaves = np.zeros(len(X)), np.empty(len(X), dtype=np.uint32)
-        trees = self.links, self.values, self.roots, self.codes
+        total, leaves = np.zeros(X.shape[0]), np.empty(X.shape[0], dtype=np.uint32)
+        trees, X = (
+            (self.links, self.values, self.roots, self.codes),
+            X if isinstance(X, np.ndarray) else X.tocsr(),
+        )
 
         def fill(rows: slice) -> None:
-            block, skip = np.require(X[rows], np.float64, ("C", "W")), NO_SKIP
-            if not (is_finite := bool(np.isfinite(block).all())):
+            part, skip = X[rows], NO_SKIP
+            block = np.require(densify(part), np.float64, ("C", "W"))
+            if not (
+                is_finite := bool(np.isfinite(block if isinstance(part, np.ndarray) else part.data).all())
+            ):
                 refuse_infinity(block)
             if in_bag is not None:
                 bits = np.unpackbits(in_bag[:, rows.start // 8 : rows.stop // 8 + 1], axis=1)
                 skip = np.ascontiguousarray(bits[:, rows.start % 8 :])
             walk(block, *trees, skip, is_finite and not len(self.by_level), total[rows], leaves[rows])
 
-        map_pieces(fill, len(X), max(256, PIECE_CELLS // self.n_columns), 20 * len(self.sizes))
+        map_pieces(fill, len(total), max(256, PIECE_CELLS // self.n_columns), 20 * len(self.sizes))
         return total, leaves
 
 
 Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]  # The splits, values and levels of one tree.
+
+
+class Summaries(NamedTuple):
+    """For each node of a tree, its training rows' number, mean, weight and squared error, and its split's gain."""
+
+    counts: np.ndarray
+    means: np.ndarray
+    masses: np.ndarray
+    squares: np.ndarray
+    gains: np.ndarray
 
 
 def join(n_columns: int, trees: Sequence[Arrays]) -> Nodes:
@@ -115,9 +141,17 @@ def join(n_columns: int, trees: Sequence[Arrays]) -> Nodes:
     sizes = np.array([len(tree[0]) for tree in trees])
     if len(levels):
         lengths = np.array([len(tree[2]) for tree in trees])
-        by_level = (splits >= 0) & (splits & BY_LEVEL > 0)
+        by_level = _is_by_level(splits)
         values[by_level] += np.repeat(np.cumsum(lengths) - lengths, sizes)[by_level]
     return Nodes(n_columns, sizes, splits, values, levels)
+
+
+def tiers(splits: np.ndarray) -> list[slice]:
+    """The nodes at each depth of one tree. Each tier holds the children of the last one's splits, in pairs."""
+    splits_so_far, found = np.cumsum(splits >= 0), [slice(0, 1)]
+    while (stop := found[-1].stop) < len(splits):
+        found.append(slice(stop, 2 * int(splits_so_far[stop - 1]) + 1))
+    return found
 
 
 def shares(gains: np.ndarray) -> np.ndarray:

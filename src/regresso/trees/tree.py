@@ -1,16 +1,21 @@
 """A single regression tree, with the mean or a linear model in each leaf."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from regresso.checks import check_choice
-from regresso.linalg.threads import map_pieces, parallel_map
+from regresso.linalg.design import densify
+from regresso.linalg.threads import map_columns, map_pieces
 from regresso.records import Record, require
 from regresso.trees.binning import MAX_BINS, Bins, bin_columns
 from regresso.trees.limits import Limits, Targets
 from regresso.trees.linear_leaves import Slopes, grow_linear
-from regresso.trees.nodes import LARGEST, Nodes, join, shares
+from regresso.trees.nodes import LARGEST, Nodes, Summaries, join, shares, tiers
+from regresso.trees.pruning import errors_by_price
 from regresso.trees.rules import rules
 
 FOLDS, PRICES = 5, 30
@@ -37,21 +42,20 @@ class Tree(Record, frozen=True, tag="tree"):
 
     @property
     def depth(self) -> int:
-        splits_before = np.cumsum(self.nodes.splits >= 0)
-        depth, last = 0, 0
-        while last + 1 < len(splits_before):
-            depth, last = depth + 1, 2 * splits_before[last]
-        return depth
+        return len(tiers(self.nodes.splits)) - 1
 
-    def predict(self, X: np.ndarray) -> np.ndarray:
+    @cached_property
+    def _leaf_numbers(self) -> np.ndarray:
+        return np.cumsum(self.nodes.splits < 0) - 1
+
+    def predict(self, X: Any) -> np.ndarray:
         total, ends = self.nodes.walk(X)
         if (slopes := self.slopes) is not None:
-            leaves = (np.cumsum(self.nodes.splits < 0) - 1)[ends]
 
             def add(rows: slice) -> None:
-                total[rows] += slopes.extra(X[rows], leaves[rows])
+                total[rows] += slopes.extra(densify(X[rows]), self._leaf_numbers[ends[rows]])
 
-            map_pieces(add, len(X), 4096, X.shape[1])
+            map_pieces(add, len(total), 4096, X.shape[1])
         return total
 
     def rules(
@@ -65,24 +69,61 @@ class Tree(Record, frozen=True, tag="tree"):
         return rules(self.nodes, self.slopes, names, labels or {}, target)
 
 
-def _best_price(X: np.ndarray, bins: Bins, targets: Targets, limits: Limits, seed: int) -> float:
+def _best_price(X: Any, bins: Bins, targets: Targets, limits: Limits, seed: int) -> float:
     """The price of a leaf, per unit of weight, with the least cross-validated error."""
     from regresso.trees.growing import Grower
 
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(targets.weights))
-    prices = np.geomspace(1.0, 1e-3 / len(rows), PRICES)
-
-    def errors(fold: int) -> list[float]:
-        held, training = np.sort(rows[fold::FOLDS]), targets.weights.copy()
-        training[held] = 0.0
-        grown = Grower(bins, limits).grow(targets.values, training, seed)
-        features, y, weights = X[held], targets.values[held], targets.weights[held]
-        trees = (join(X.shape[1], [grown.arrays(0.0, 1.0, price * training.sum())]) for price in prices)
-        return [weights @ (tree.walk(features)[0] - y) ** 2 for tree in trees]
-
     if len(rows) < 2:
         return 0.0
-    return float(prices[np.sum(parallel_map(errors, range(min(FOLDS, len(rows)))), axis=0).argmin()])
+    prices = np.geomspace(1.0, 1e-3 / len(rows), PRICES)
+
+    def errors(fold: int) -> np.ndarray:
+        held, training = np.sort(rows[fold::FOLDS]), targets.weights.copy()
+        training[held] = 0.0
+        grower = Grower(bins, limits)
+        nodes = join(X.shape[1], [grower.grow(targets.values, training, seed).arrays])
+        tested = nodes.walk(X[held])[1], targets.values[held], targets.weights[held]
+        return errors_by_price(nodes.splits, grower.summaries(), prices * training.sum(), *tested)
+
+    by_fold = map_columns(errors, range(min(FOLDS, len(rows))), 10 * bins.codes.size)
+    return float(prices[np.sum(by_fold, axis=0).argmin()])
+
+
+def grow_tree(
+    X: Any,
+    y: np.ndarray,
+    weights: np.ndarray | None = None,
+    seed: int = 0,
+    *,
+    categorical: np.ndarray | None = None,
+    leaf: str = "mean",
+    limits: Limits,
+    tunes_price: bool = False,
+    alpha: float = 1.0,
+    max_bins: int = MAX_BINS,
+) -> tuple[Tree, Summaries | None]:
+    """Grow a tree and prune it to minimise `mean squared error + leaf_price * leaves`.
+
+    With `tunes_price`, cross-validation chooses that price. Linear leaves, whose ridge penalty is `alpha`, need
+    no pruning: they are split only where that gains more than chance would. They have no summaries.
+    """
+    check_choice("leaf", leaf, ("mean", "linear"))
+    targets = Targets.of(X, y, weights)
+    bins, limits = bin_columns(X, targets.weights, categorical, max_bins), targets.rescaled(limits)
+    if leaf == "linear":
+        nodes, slopes, gains = grow_linear(densify(X), bins, targets, limits, alpha, seed)
+        return Tree(nodes, shares(gains), slopes), None
+
+    from regresso.trees.growing import Grower
+
+    if tunes_price:
+        limits = replace(limits, leaf_price=_best_price(X, bins, targets, limits, seed))
+    grower, centre, scale = Grower(bins, limits), targets.centre, targets.scale
+    grown = grower.grow(targets.values, targets.weights, seed, None, centre, scale)
+    price = min(limits.leaf_price * scale * scale, LARGEST)
+    tree = Tree(join(X.shape[1], [grown.arrays]), shares(grown.gains), ccp_alpha=price)
+    return tree, grower.summaries(centre, scale, targets.heaviest)
 
 
 def fit_tree(
@@ -93,31 +134,9 @@ def fit_tree(
     *,
     categorical: np.ndarray | None = None,
     leaf: str = "mean",
-    limits: Limits | None = None,
-    ccp_alpha: float | None = None,
-    alpha: float = 1.0,
-    max_bins: int = MAX_BINS,
 ) -> Tree:
-    """Grow a tree and prune it to minimise `mean squared error + ccp_alpha * leaves`.
-
-    Without `ccp_alpha`, cross-validation chooses it. Linear leaves, whose ridge penalty is `alpha`, need
-    no pruning: they are split only where that gains more than chance would.
-    """
-    check_choice("leaf", leaf, ("mean", "linear"))
-    targets = Targets.of(X, y, weights)
-    bins = bin_columns(X, targets.weights, categorical, max_bins)
-    price = None if ccp_alpha is None else ccp_alpha / targets.scale / targets.scale
-    limits = Limits(min_leaf=min(5, 1 + len(y) // 50)) if limits is None else targets.rescaled(limits)
-    if leaf == "linear":
-        nodes, slopes, gains = grow_linear(X, bins, targets, limits, price or 0.0, alpha, seed)
-        return Tree(nodes, shares(gains), slopes)
-
-    from regresso.trees.growing import Grower
-
-    price = _best_price(X, bins, targets, limits, seed) if price is None else price
-    grown = Grower(bins, limits).grow(targets.values, targets.weights, seed)
-    cost = price * targets.weights.sum() or -1.0  # A split that gains nothing is kept if leaves are free.
-    nodes = join(X.shape[1], [grown.arrays(targets.centre, targets.scale, cost)])
-    return Tree(
-        nodes, shares(grown.gains(cost)), ccp_alpha=min(price * targets.scale * targets.scale, LARGEST)
-    )
+    """A tuned tree. `grow_tree` has the settings."""
+    limits = Limits(min_leaf=min(5, 1 + len(y) // 50))
+    return grow_tree(
+        X, y, weights, seed, categorical=categorical, leaf=leaf, limits=limits, tunes_price=True
+    )[0]
