@@ -1,10 +1,10 @@
-"""Lowess and nearest neighbours."""
+"""Lowess, nearest neighbours, smoothers and mixtures."""
 
 from functools import cache, partial
 
 import numpy as np
-from scipy import sparse
-from sklearn import neighbors
+from scipy import sparse, stats
+from sklearn import mixture, neighbors
 
 import regresso
 from benchmarks.harness import OURS, Race, in_r
@@ -53,11 +53,18 @@ def lowess(n, frac, draw, rng):
         "fastlowess": with_fastlowess,
         "statsmodels": with_statsmodels,
     }
-    title = f"Exact lowess, {n:,} {draw} points, span {frac}, 3 robust rounds"
-    return Race(title, contenders, lambda found: max(np.abs(found - exact).max(), 1e-9), {"fastest": 20})
+    if n < 1_000:  # R's clock counts whole milliseconds.
+        del contenders["R"]
+    title = f"Lowess, {n:,} {draw} points"
+    return Race(
+        title,
+        contenders,
+        lambda found: max(np.abs(found - exact).max(), 1e-9),
+        {"fastest": 20 if n > 1_000 else 1},
+    )
 
 
-def neighbours(n, p, n_queries, rng, *, fill=None, predict_only=False):
+def neighbours(n, p, n_queries, rng, *, fill=None, power=2, predict_only=False):
     """Ten neighbours. The loss is the test error."""
     shape = n + n_queries, p
     X = (
@@ -75,17 +82,19 @@ def neighbours(n, p, n_queries, rng, *, fill=None, predict_only=False):
         return lambda queries: y[tree.query(queries, 10)[1]].mean(axis=1)
 
     fits = {
-        OURS: lambda: regresso.KNeighborsRegressor(10).fit(X, y).predict,
-        "scikit-learn": lambda: neighbors.KNeighborsRegressor(10, n_jobs=-1).fit(X, y).predict,
+        OURS: lambda: regresso.KNeighborsRegressor(10, p=power).fit(X, y).predict,
+        "scikit-learn": lambda: (
+            neighbors.KNeighborsRegressor(10, p=power, n_jobs=-1 if n > 1_000 else 1).fit(X, y).predict
+        ),
     }
     targets = {"fastest": 2}
-    if p <= 8:
+    if p <= 8 and n > 1_000:
         fits["pykdtree"], targets = with_pykdtree, {"pykdtree": 1, "scikit-learn": 4}
     contenders = {
         name: partial(_predict, cache(fit) if predict_only else fit, queries) for name, fit in fits.items()
     }
-    work = "prediction" if predict_only else "fit and prediction"
-    title = f"10 neighbours, {n:,} x {p:,}{' sparse' * bool(fill)}, {n_queries:,} queries, {work}"
+    notes = ", sparse" * bool(fill) + ", Manhattan" * (power == 1) + ", predicting" * predict_only
+    title = f"Neighbours, {n:,} x {p:,}{notes}"
     return Race(title, contenders, lambda found: np.sqrt(np.mean((found - truth) ** 2)), targets)
 
 
@@ -93,12 +102,58 @@ def _predict(fit, queries):
     return fit()(queries)
 
 
+def smoother(n, rng):
+    """A local line with its bandwidth chosen by leave-one-out. The loss is the test error."""
+    X = rng.random((2 * n, 1))
+    y = np.sin(9 * X[:, 0]) + 0.3 * rng.standard_normal(2 * n)
+
+    def with_statsmodels():
+        from statsmodels.nonparametric.kernel_regression import KernelReg
+
+        return KernelReg(y[:n], X[:n], "c").fit(X[n:])[0]
+
+    contenders = {
+        OURS: lambda: regresso.LocalRegressor().fit(X[:n], y[:n]).predict(X[n:]),
+        "statsmodels": with_statsmodels,
+    }
+    title = f"Tuned local line, {n:,} points"
+    return Race(title, contenders, lambda found: np.std(found - y[n:]), {"fastest": 2}, slack=0.02)
+
+
+def gaussians(n, p, count, rng):
+    """The loss is the negative log-likelihood of the training rows."""
+    labels = rng.integers(count, size=n)
+    table = 1.5 * rng.standard_normal((count, p))[labels]
+    table += (
+        np.einsum("nij,nj->ni", rng.standard_normal((count, p, p))[labels], rng.standard_normal((n, p))) / 2
+    )
+    table += 0.3 * rng.standard_normal((n, p))
+
+    def loss(model):
+        parts = zip(model.weights_, model.means_, model.covariances_)
+        return -np.log(
+            sum(share * stats.multivariate_normal(mean, spread).pdf(table) for share, mean, spread in parts)
+        ).mean()
+
+    contenders = {
+        OURS: lambda: regresso.GaussianMixtureRegressor(count).fit(table[:, :-1], table[:, -1]),
+        "scikit-learn": lambda: mixture.GaussianMixture(count, random_state=0).fit(table),
+    }
+    return Race(f"{count} Gaussians, {n:,} x {p}", contenders, loss, {"fastest": 2}, slack=0.01)
+
+
 RACES = {
     "lowess-uniform": partial(lowess, 50_000, 0.1, "uniform"),
     "lowess-skewed": partial(lowess, 8_000, 0.3, "lognormal"),
+    "lowess-small": partial(lowess, 100, 2 / 3, "uniform"),
     "neighbours-tree": partial(neighbours, 200_000, 6, 100_000),
     "neighbours-predict": partial(neighbours, 200_000, 6, 100_000, predict_only=True),
+    "neighbours-small": partial(neighbours, 100, 6, 100),
     "neighbours-plane": partial(neighbours, 500_000, 2, 200_000),
     "neighbours-wide": partial(neighbours, 50_000, 50, 10_000),
     "neighbours-sparse": partial(neighbours, 20_000, 5_000, 4_000, fill=0.005),
+    "neighbours-manhattan": partial(neighbours, 10_000, 30, 3_000, power=1),
+    "neighbours-short-wide": partial(neighbours, 1_000, 30, 1_000),
+    "smoother": partial(smoother, 500),
+    "mixture": partial(gaussians, 50_000, 6, 8),
 }

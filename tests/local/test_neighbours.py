@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn import neighbors
+from sklearn.model_selection import cross_val_predict
 
 from regresso import DataError, KNeighborsRegressor, RegressoError
 from regresso.local.neighbours import COUNTS, fit_neighbours
+from regresso.local.tree_search import CompiledTreeSearch
 from tests.shared import case_files, check_case
 
 
@@ -56,7 +59,7 @@ def test_brute_force_is_exact_beside_a_timestamp_of_wide_range(form):
     assert found == pytest.approx([plain(X, y, q, 4, "distance") for q in queries], rel=1e-12)
 
 
-@pytest.mark.parametrize("shape", [(3000, 3), (1200, 20)])
+@pytest.mark.parametrize("shape", [(3000, 3), (1200, 20), (7000, 3)])
 @pytest.mark.parametrize(
     "settings",
     [
@@ -87,6 +90,59 @@ def test_sparse_equals_dense(power):
     X, y = sparse.random_array((300, 40), density=0.3, rng=rng).tocsc(), rng.normal(size=300)
     model = KNeighborsRegressor(p=power)
     assert model.fit(X, y).predict(X.toarray()) == pytest.approx(model.fit(X.toarray(), y).predict(X))
+
+
+TABLES = {
+    "normal": lambda rng, shape: rng.normal(size=shape),
+    "ties": lambda rng, shape: 1.0 * rng.integers(3, size=shape),
+    "constant": lambda rng, shape: np.zeros(shape),
+    "every scale": lambda rng, shape: 10 ** rng.uniform(-140, 140, shape),
+    "timestamps": lambda rng, shape: 1.7e15 + rng.integers(900, size=shape),
+}
+
+
+@pytest.mark.parametrize("draw", TABLES.values(), ids=TABLES)
+@pytest.mark.parametrize("power", [1, 2, np.inf])
+def test_the_compiled_tree_finds_what_sorting_does(draw, power):
+    rng = np.random.default_rng(4)
+    for n, p in [(1, 1), (900, 1), (900, 2), (900, 5), (700, 30)]:
+        X, queries = draw(rng, (n, p)), draw(rng, (12, p))
+        search, every = CompiledTreeSearch(X, power), cdist(queries, X, "minkowski", p=power)
+        for count in {1, min(n, 11), min(n, 200), n}:
+            distances, rows = search.query(queries, count)
+            np.testing.assert_allclose(distances, np.sort(every)[:, :count], rtol=1e-13)
+            np.testing.assert_allclose(distances, np.take_along_axis(every, rows, 1), rtol=1e-13)
+            assert np.diff(np.sort(rows)).all()
+    with pytest.raises(DataError, match="overflows"):
+        CompiledTreeSearch(X).query(queries + 1e200, 2)
+
+
+def test_haversine_matches_scikit_learn():
+    rng = np.random.default_rng(5)
+    X, y = rng.uniform(-1, 1, (400, 2)) * [np.pi / 2, np.pi], rng.normal(size=300)
+    ours, theirs = (
+        cls(metric="haversine").fit(X[:300], y)
+        for cls in (KNeighborsRegressor, neighbors.KNeighborsRegressor)
+    )
+    np.testing.assert_allclose(ours.kneighbors(X[300:]), theirs.kneighbors(X[300:]), atol=1e-12)
+
+
+def test_precomputed_distances_equal_computed_ones():
+    rng = np.random.default_rng(6)
+    X, y = rng.normal(size=(80, 3)), rng.normal(size=80)
+    direct, given = (
+        KNeighborsRegressor(weights="distance", metric=metric) for metric in ("l2", "precomputed")
+    )
+    assert cross_val_predict(given, cdist(X, X), y) == pytest.approx(cross_val_predict(direct, X, y))
+    graphs = neighbors.KNeighborsTransformer(n_neighbors=5)
+    direct.fit(X[:60], y[:60])
+    given.fit(graphs.fit_transform(X[:60]), y[:60])
+    assert given.predict(graphs.transform(X[60:])) == pytest.approx(direct.predict(X[60:]))
+    assert given.predict(None) == pytest.approx(direct.predict(None))
+    with pytest.raises(DataError, match="lists only 6"):
+        given.kneighbors(graphs.transform(X), 7)
+    with pytest.raises(DataError, match="a column per training row"):
+        given.fit(X, y)
 
 
 def test_tuning_finds_the_least_leave_one_out_error():

@@ -87,6 +87,18 @@ def test_the_tuned_bandwidth_has_nearly_the_least_error_and_copies_do_not_shrink
     )
 
 
+@pytest.mark.parametrize("degree", [0, 1])
+def test_tuning_on_merged_cells_nearly_minimises_the_exact_error(degree):
+    rng = np.random.default_rng(5)
+    X = rng.random((600, 1))
+    y = np.sin(20 * X[:, 0]) + 0.3 * rng.normal(size=600)
+    tuned, *given = (
+        np.mean((smoother(degree, h).fit(X, y).leave_one_out() - y) ** 2)
+        for h in ["auto", *np.geomspace(0.004, 0.04, 12)]
+    )
+    assert tuned < 1.005 * min(given)
+
+
 def test_tied_values_are_averaged():
     X, y = np.tile([0.0, 1.0, 2.0], 10)[:, None], np.random.default_rng(4).normal(size=30)
     for degree in range(3):

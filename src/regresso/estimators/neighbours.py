@@ -7,23 +7,12 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from regresso.checks import check_choice, check_number
-from regresso.errors import DataError, RegressoError
+from regresso.errors import DataError
 from regresso.estimators.base import Regressor
 from regresso.linalg.rows import targets_and_weights
+from regresso.local.metrics import check_precomputed, search_for
 from regresso.local.neighbours import COUNTS, WEIGHTINGS, Averager, checked_queries
-from regresso.local.search import Search, minkowski_search
-
-POWERS = {
-    "euclidean": 2,
-    "l2": 2,
-    "manhattan": 1,
-    "cityblock": 1,
-    "l1": 1,
-    "chebyshev": np.inf,
-    "infinity": np.inf,
-}
-# SciPy would estimate these afresh from each block of rows.
-NEEDED = {"seuclidean": "V", "mahalanobis": "VI"}
+from regresso.local.search import Search
 
 
 class KNeighborsRegressor(Regressor):
@@ -59,27 +48,14 @@ class KNeighborsRegressor(Regressor):
         self.metric_params = metric_params
         self.n_jobs = n_jobs
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        return tags
+
     def _search(self, points: Any) -> Search:
-        options = dict(self.metric_params or {})
-        if self.metric == "minkowski":
-            if (power := options.setdefault("p", self.p)) != np.inf:
-                check_number("p", power, strict=True)
-            if len(options) == 1:
-                return minkowski_search(points, power, self.algorithm)
-        if self.metric in POWERS and not options:
-            return minkowski_search(points, POWERS[self.metric], self.algorithm)
-        if self.metric in NEEDED and NEEDED[self.metric] not in options:
-            raise RegressoError(
-                f"The metric {self.metric!r} needs `{NEEDED[self.metric]}` in `metric_params`."
-            )
-        search = Search(points, self.metric, **options)
-        try:
-            search.distances(points[:1], slice(0, 1))
-        except (TypeError, ValueError) as error:
-            raise RegressoError(
-                f"`metric` must be a function or one of SciPy's `cdist` names: {error}."
-            ) from error
-        return search
+        options = ({"p": self.p} if self.metric == "minkowski" else {}) | (self.metric_params or {})
+        return search_for(points, self.metric, options, self.algorithm)
 
     def fit(self, X: Any, y: Any) -> Self:
         if self.n_neighbors != "auto":
@@ -89,9 +65,8 @@ class KNeighborsRegressor(Regressor):
         check_choice("algorithm", self.algorithm, ("auto", "kd_tree", "ball_tree", "brute"))
         X = self._features(X, reset=True)
         y, ones = targets_and_weights(X, self._targets(y, X.shape[0]), None)
-        self._averager = Averager(
-            checked_queries(X, X.shape[1]), y.reshape(len(y), -1).copy(), ones, self._search
-        )
+        X, merges = checked_queries(X, X.shape[1]), self.metric != "precomputed"
+        self._averager = Averager(X, y.reshape(len(y), -1).copy(), ones, self._search, merges)
         self._target_shape, self.n_samples_fit_ = y.shape[1:], len(y)
         power = (self.metric_params or {}).get("p", self.p)
         names = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"} if self.metric == "minkowski" else {}
@@ -112,10 +87,13 @@ class KNeighborsRegressor(Regressor):
             raise DataError(
                 f"n_neighbors = {count} needs more training rows than n_samples_fit = {self.n_samples_fit_}; lower it."
             )
+        if self.metric == "precomputed":
+            check_precomputed(self._averager.X if X is None else X, self.n_samples_fit_, count + (X is None))
         return X
 
     def predict(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
+        if "n_neighbors_" not in vars(self):  # scikit-learn's check takes a third of one row's time.
+            check_is_fitted(self)
         queries, k = self._queries(X, self.n_neighbors_), self.n_neighbors_
         if X is None:
             return self._averager.leave_one_out(k, self.weights_).reshape(-1, *self._target_shape)

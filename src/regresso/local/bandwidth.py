@@ -10,9 +10,7 @@ from regresso.linalg.rows import some_rows
 from regresso.local.points import Points
 from regresso.local.polynomial import Kernel, LocalFits, Sample, count_terms
 
-TUNING_CELLS = (
-    2_000_000  # Left-out rows x points x terms in one trial, which sets how many rows are left out.
-)
+TUNING_CELLS = 2_000_000  # Left-out rows x points x terms in a trial: it sets how many are left out.
 MOST_COLUMNS_TUNED = 24
 WIDEST = 1024.0  # In standard deviations.
 ALL_POINTS = 400  # With several columns and more points than this, only the nearest are weighed.
@@ -48,7 +46,8 @@ class _Tuner:
         self.squares = self._squares(start)
 
     def _squares(self, kernel: Kernel) -> np.ndarray:
-        return (LocalFits(self.sample, kernel).left_out(self.rows)[0] - self.sample.y[self.rows]) ** 2
+        fitted = LocalFits(self.sample, kernel, is_trial=True).left_out(self.rows)[0]
+        return (fitted - self.sample.y[self.rows]) ** 2
 
     def offer(self, kernel: Kernel, caution: float = 0.0) -> bool:
         """Take `kernel` if it lowers the error by more than `caution` standard errors of the difference."""

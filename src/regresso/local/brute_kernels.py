@@ -10,7 +10,7 @@ U = np.uint64
 RUN = 32
 
 
-@kernel(_nrt=False, fastmath={"reassoc", "contract"})
+@kernel(no_cpython_wrapper=True, _nrt=False, fastmath={"reassoc", "contract"})
 def _dense_square(one: Any, other: Any) -> float:
     total = 0.0
     for j in range(len(one)):
@@ -18,7 +18,7 @@ def _dense_square(one: Any, other: Any) -> float:
     return total
 
 
-@kernel(_nrt=False)
+@kernel(no_cpython_wrapper=True, _nrt=False, forceinline=True)
 def _distance(queries: Any, query: int, points: Any, point: int, power: float) -> float:
     """`sum(abs(a - b) ** power)` between rows held as CSR arrays; dense rows come with no column numbers."""
     (a, a_columns, a_starts), (b, b_columns, b_starts) = queries, points

@@ -7,8 +7,8 @@ import numpy as np
 from regresso.checks import check_number
 from regresso.errors import DataError
 from regresso.linalg.design import DenseDesign
-from regresso.linalg.threads import map_pieces
-from regresso.local.robustness import bisquare_weights
+from regresso.linalg.threads import parallel_map, pieces
+from regresso.local.robustness import bisquare_weights, median, rounding_error
 
 PIECE = 16_384  # Fixed, so that rounding does not depend on the number of threads.
 
@@ -18,16 +18,15 @@ def _column(values: Any, name: str) -> np.ndarray:
         column = np.asarray(values)
         if column.dtype.kind in "mM" and column.size:
             column = np.where(np.isnat(column), np.nan, (column - column.flat[0]).astype(np.int64))
-        column = np.where(
-            np.ma.getmask(values),
-            np.nan,
-            column.astype(np.float64, casting="same_kind" if column.dtype.kind == "c" else "unsafe"),
-        )
+        column = column.astype(np.float64, casting="same_kind" if column.dtype.kind == "c" else "unsafe")
+        if np.ma.is_masked(values):
+            column[values.mask] = np.nan
     except (TypeError, ValueError) as error:
         raise DataError(f"`{name}` must hold real numbers: {error}.") from error
     if not column.size or column.shape not in ((column.size,), (column.size, 1)):
         raise DataError(f"`{name}` must be one column of numbers; it has shape {column.shape}.")
-    DenseDesign(column.reshape(-1, 1)).require_finite(name)
+    if not np.isfinite(column).all():
+        DenseDesign(column.reshape(-1, 1)).require_finite(name)
     return column.ravel()
 
 
@@ -41,10 +40,9 @@ class _Windows:
         self.stops = self.starts + size
         self.radii = np.maximum(queries - x[self.starts], x[self.stops - 1] - queries)
         # Rows tied at a window's edge have no weight, unless they are the whole window.
-        tied = self.radii == 0
-        self.starts[tied], self.stops[tied] = (
-            np.searchsorted(x, queries[tied], side) for side in ("left", "right")
-        )
+        if (tied := self.radii == 0).any():
+            self.starts[tied] = np.searchsorted(x, queries[tied], "left")
+            self.stops[tied] = np.searchsorted(x, queries[tied], "right")
 
     def smooth(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         from regresso.local.lowess_kernels import smooth
@@ -52,12 +50,10 @@ class _Windows:
         out = np.empty(len(self.queries))
         each = self.queries, self.starts, self.stops, self.radii, out
 
-        def fill(numbers: slice) -> None:
-            smooth(
-                self.x, y, weights, *(array[numbers.start * PIECE : numbers.stop * PIECE] for array in each)
-            )
+        def fill(piece: slice) -> None:
+            smooth(self.x, y, weights, *[array[piece] for array in each])
 
-        map_pieces(fill, -(-len(out) // PIECE), 1, 100 * PIECE)
+        parallel_map(fill, pieces(slice(0, len(out)), PIECE))
         return out
 
 
@@ -73,14 +69,14 @@ def lowess(x: Any, y: Any, frac: float = 2 / 3, iterations: int = 3) -> np.ndarr
     if len(x) != len(y):
         raise DataError(f"`x` and `y` must be equally long; they have {len(x):,} and {len(y):,} values.")
     order = np.argsort(x)
-    x, y, level = x[order], y[order], np.median(y)
-    is_new = np.r_[True, x[1:] != x[:-1]]
+    x, y, level = x[order], y[order], median(y)
+    is_new = np.concatenate([[True], x[1:] != x[:-1]])
     queries, members, centred = x[is_new], np.cumsum(is_new) - 1, y - level
     size = max(2, int(frac * len(x) + 1e-10))
     windows = _Windows(x, queries, size)
-    fitted = windows.smooth(centred, np.ones(len(x)))
+    fitted, rounding = windows.smooth(centred, np.ones(len(x))), rounding_error(y)
     for _ in range(iterations):
-        weights = bisquare_weights(centred - fitted[members], y)
+        weights = bisquare_weights(centred - fitted[members], rounding)
         previous, fitted = fitted, windows.smooth(centred, weights)
         if (empty := np.isnan(fitted)).any():
             # An outlier can discredit its whole window. Reach past it, to the nearest rows that still count.

@@ -12,35 +12,42 @@ from regresso.linalg.jit import kernel
 
 POWERS = 12
 DRIFT = 0.25  # How far, in radii, a query may lie from the centre of its power sums.
-FEW = 24  # Windows or runs of queries this short are summed directly.
+FEW_QUERIES, FEW_ROWS = 12, 160  # A run or a window this short is summed directly.
 # Sliding sums are trusted where the weighted variance of x, in radii, is this share of what has been added.
 TRUSTED = 1e-3
 NEGLIGIBLE = 1e-12
 
+inner = kernel(no_cpython_wrapper=True, _nrt=False)
 
-@kernel(_nrt=False)
+
+@inner
+def _tricube(u: float, weight: float) -> float:
+    closeness = 1 - abs(u) * u * u
+    weight *= closeness * closeness * closeness
+    return weight if weight > NEGLIGIBLE else 0.0
+
+
+@kernel(no_cpython_wrapper=True, _nrt=False, fastmath={"reassoc"})
 def _direct(x: Any, y: Any, weights: Any, start: int, stop: int, query: float, radius: float) -> float:
     """One window's line at `query`; NaN unless two rows have weight, or one at the query itself."""
     mass = x_mean = y_mean = xx = xy = 0.0
-    count, is_present = 0, False
-    for i in range(start, stop):
-        u = (x[i] - query) / radius if radius else 0.0
-        closeness = 1 - abs(u) * u * u
-        weight = weights[i] * closeness * closeness * closeness
-        if weight > NEGLIGIBLE:
-            count, is_present = count + 1, is_present or u == 0
-            mass += weight
-            across, up = u - x_mean, y[i] - y_mean
-            x_mean += across * (weight / mass)
-            y_mean += up * (weight / mass)
-            xx += weight * across * (u - x_mean)
-            xy += weight * up * (u - x_mean)
-    if count < 2 and not is_present:
+    count, unit = 0, radius if radius else 1.0
+    for i in range(np.uint64(start), np.uint64(stop)):
+        u = (x[i] - query) / unit
+        weight = _tricube(u, weights[i])
+        count += (weight > 0) * (1 + (u == 0))
+        mass, x_mean, y_mean = mass + weight, x_mean + weight * u, y_mean + weight * y[i]
+    if count < 2:
         return np.nan
+    x_mean, y_mean = x_mean / mass, y_mean / mass
+    for i in range(np.uint64(start), np.uint64(stop)):
+        u = (x[i] - query) / unit
+        pull = _tricube(u, weights[i]) * (u - x_mean)
+        xx, xy = xx + pull * (u - x_mean), xy + pull * (y[i] - y_mean)
     return y_mean - x_mean * xy / xx if xx > 1e-24 * mass else y_mean
 
 
-@kernel(_nrt=False)
+@inner
 def _slide(
     sums: Any, x: Any, y: Any, weights: Any, start: int, stop: int, centre: float, unit: float
 ) -> None:
@@ -52,7 +59,7 @@ def _slide(
             term *= t
 
 
-@kernel(_nrt=False)
+@inner
 def _from_sums(running: Any, moments: Any, shift: float, stretch: float) -> float:
     """The line at a query `shift` from the centre, from the power sums up to its window's start, middle and end."""
     for power in range(POWERS):
@@ -91,7 +98,7 @@ def smooth(x: Any, y: Any, weights: Any, queries: Any, starts: Any, stops: Any, 
         unit, last = radii[first], first + 1
         while last < len(queries) and queries[last] - queries[first] < DRIFT * unit:
             last += 1
-        slides = min(last - first, stops[first] - starts[first]) > FEW
+        slides = last - first > FEW_QUERIES and stops[first] - starts[first] > FEW_ROWS
         centre = queries[first] / 2 + queries[last - 1] / 2
         running[:] = 0.0
         start = middle = stop = starts[first]

@@ -9,8 +9,10 @@ import numpy as np
 from regresso.errors import DataError
 from regresso.linalg.design import as_design
 from regresso.linalg.rows import some_rows, targets_and_weights
+from regresso.linalg.threads import pieces
+from regresso.local.metrics import minkowski_search
 from regresso.local.points import Points
-from regresso.local.search import Search, as_rows, minkowski_search
+from regresso.local.search import PIECE_CELLS, Search, as_rows
 from regresso.records import Record, require
 
 Weighting = str | Callable[[np.ndarray], np.ndarray]
@@ -28,9 +30,14 @@ class Averager:
     """
 
     def __init__(
-        self, X: Any, y: np.ndarray, weights: np.ndarray, search: Callable[[Any], Search] = minkowski_search
+        self,
+        X: Any,
+        y: np.ndarray,
+        weights: np.ndarray,
+        search: Callable[[Any], Search] = minkowski_search,
+        merges: bool = True,
     ) -> None:
-        self.X, self.y, self.weights, self.points = X, y, weights, Points.of(X)
+        self.X, self.y, self.weights, self.points = X, y, weights, Points.of(X, merges)
         self.search = search(self.points.X)
         self.counts = self.points.totals(np.ones(len(y)))
         self.totals = self.points.totals(np.column_stack([weights, weights[:, None] * y]))
@@ -49,11 +56,14 @@ class Averager:
         left_out: np.ndarray | None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The averages, and which of them may lack a row that ties for the last place."""
-        if left_out is None and len(self.points) == len(self.y) and found.shape[1] > k:
-            is_open = distances[:, k] <= distances[:, k - 1] * (1 + TIE)
-            if found.shape[1] == k + 1 < len(self.y):  # The usual case; ties come back with more rows.
-                found, distances = found[:, :k], distances[:, :k]
-                return _mean(np.ones(found.shape), distances, *self._gather(found), weighting), is_open
+        reach = k - (left_out is None)  # The k-th row is no farther than the point in this place.
+        if reach + 1 < found.shape[1]:
+            is_near = distances[:, reach:] <= distances[:, reach, None] * (1 + TIE)
+            width = reach + np.count_nonzero(is_near.any(axis=0))
+            if width == k and len(self.points) == len(self.y):  # The usual case: no ties and no copies.
+                distances, (masses, sums) = distances[:, :k], self._gather(found[:, :k])
+                return _mean(np.ones(masses.shape), distances, masses, sums, weighting), is_near[:, -1]
+            distances, found = distances[:, : width + 1], found[:, : width + 1]
         counts, (masses, sums) = self.counts.take(found), self._gather(found)
         if left_out is not None:
             queries, places = np.nonzero(found == self.points.members[left_out, None])
@@ -66,9 +76,8 @@ class Averager:
         tied = ~inside & (distances <= last * (1 + TIE))
         share = (k - (counts * inside).sum(axis=1)) / (counts * tied).sum(axis=1)
         shares = (inside + tied * share[:, None]) * (counts > 0)
-        return _mean(shares, distances, masses, sums, weighting), tied[:, -1] & (
-            found.shape[1] < len(self.points)
-        )
+        is_open = tied[:, -1] & (found.shape[1] < len(self.points))
+        return _mean(shares, distances, masses, sums, weighting), is_open
 
     def averages(
         self, queries: Any, settings: Sequence[tuple[int, Weighting]], left_out: np.ndarray | None = None
@@ -77,15 +86,23 @@ class Averager:
         out = np.empty((len(settings), queries.shape[0], self.y.shape[1]))
         enough = max(k for k, _ in settings) + 1 + (left_out is not None)
 
-        def fill(chosen: np.ndarray, count: int = enough) -> None:
+        def fill(
+            chosen: np.ndarray, count: int = enough, asked: Sequence[int] = range(len(settings))
+        ) -> None:
             distances, found = self.search.nearest(queries[chosen], min(count, len(self.points)))
-            own, unsettled = None if left_out is None else left_out[chosen], np.zeros(len(chosen), dtype=bool)
-            for at, (k, weighting) in enumerate(settings):
-                out[at, chosen], is_open = self._average(distances, found, k, weighting, own)
-                unsettled |= is_open
-            again, size = chosen[unsettled], max(1, 2**16 // count)
-            for start in range(0, len(again), size):
-                fill(again[start : start + size], 3 * count)
+            own, is_open = (
+                None if left_out is None else left_out[chosen],
+                np.empty((len(asked), len(chosen)), bool),
+            )
+            for turn, at in enumerate(asked):
+                out[at, chosen], is_open[turn] = self._average(distances, found, *settings[at], own)
+            if is_open.any():
+                again, open_settings = (
+                    chosen[is_open.any(axis=0)],
+                    np.compress(is_open.any(axis=1), asked).tolist(),
+                )
+                for piece in pieces(slice(0, len(again)), max(1, PIECE_CELLS // count)):
+                    fill(again[piece], 2 * count, open_settings)
 
         self.search.each(fill, queries, enough)
         return out

@@ -1,10 +1,18 @@
 """Rows that coincide, merged: ties then cost nothing, and cannot depend on the order of the rows."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+
+FEW_COLUMNS = 4  # Measurements tell rows apart long before the last column.
+
+
+@lru_cache(maxsize=8)
+def _salts(count: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(2**63, size=count, dtype=np.uint64) | np.uint64(1)
 
 
 def _hashes(values: np.ndarray, salts: np.ndarray) -> np.ndarray:
@@ -15,16 +23,26 @@ def _hashes(values: np.ndarray, salts: np.ndarray) -> np.ndarray:
     return bits
 
 
-def merge_rows(X: Any) -> tuple[np.ndarray, np.ndarray] | None:
-    """A row for each distinct point, and each row's point; None if no two rows are alike."""
-    salts = np.random.default_rng(0).integers(2**63, size=X.shape[1], dtype=np.uint64) | np.uint64(1)
+def _keys(X: Any) -> np.ndarray:
+    """A hash of each row."""
+    salts = _salts(X.shape[1])
     if sparse.issparse(X):
         running = np.r_[np.uint64(0), np.cumsum(_hashes(X.data, salts[X.indices]))]
-        keys = np.diff(running[X.indptr])
-    else:
-        step = max(1, 2**15 // X.shape[1])
-        keys = np.concatenate([_hashes(X[at : at + step], salts) @ salts for at in range(0, len(X), step)])
-    if np.diff(np.sort(keys)).all():
+        return np.diff(running[X.indptr])
+    step = max(1, 2**15 // X.shape[1])
+    return np.concatenate([_hashes(X[at : at + step], salts) @ salts for at in range(0, len(X), step)])
+
+
+def _are_distinct(values: np.ndarray) -> bool:
+    ordered = np.sort(values)
+    return bool((ordered[1:] != ordered[:-1]).all())
+
+
+def merge_rows(X: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """A row for each distinct point, and each row's point; None if no two rows are alike."""
+    if not sparse.issparse(X) and X.shape[1] > 2 * FEW_COLUMNS and _are_distinct(_keys(X[:, :FEW_COLUMNS])):
+        return None
+    if _are_distinct(keys := _keys(X)):
         return None
     _, firsts, members = np.unique(keys, return_index=True, return_inverse=True)
     repeats = np.flatnonzero(firsts[members] != np.arange(len(keys)))
@@ -41,15 +59,19 @@ class Points:
     members: np.ndarray
 
     @classmethod
-    def of(cls, X: Any) -> "Points":
-        merged = merge_rows(X)
-        return cls(X, np.arange(X.shape[0])) if merged is None else cls(X[merged[0]], merged[1])
+    def of(cls, X: Any, merges: bool = True) -> "Points":
+        merged = merge_rows(X) if merges else None
+        if merged is None or len(merged[0]) == X.shape[0]:
+            return cls(X, np.arange(X.shape[0]))
+        return cls(X[merged[0]], merged[1])
 
     def __len__(self) -> int:
         return int(self.X.shape[0])
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """The sums of the rows of `values` at each point."""
+        if len(self) == len(values):
+            return values
         if values.ndim == 2:
             return np.column_stack([self.totals(column) for column in values.T])
         return np.bincount(self.members, values, len(self))

@@ -6,8 +6,8 @@ from math import comb
 import numpy as np
 
 from regresso.linalg.threads import parallel_map, pieces
+from regresso.local.metrics import minkowski_search
 from regresso.local.points import Points
-from regresso.local.search import minkowski_search
 from regresso.records import Record, require
 
 MOST_TERMS = 500
@@ -73,13 +73,19 @@ def _monomials(offsets: np.ndarray, degree: int) -> np.ndarray:
 
 
 class LocalFits:
-    """The sample's distinct points, measured in bandwidths, ready to be fitted around any query."""
+    """The sample's distinct points, measured in bandwidths, ready to be fitted around any query.
 
-    def __init__(self, sample: Sample, kernel: Kernel) -> None:
+    A trial only has to rank its kernel among others, so it merges cells sooner and takes the faster search. That
+    search may break a tie for the last place differently, which would move the predictions of saved models.
+    """
+
+    def __init__(self, sample: Sample, kernel: Kernel, is_trial: bool = False) -> None:
         self.sample, self.kernel = sample, kernel
         points, self.masses = sample.points, sample.weights * sample.trust
         self.places, self.members = self._scaled(points.X), points.members
-        self.is_window = self.places.shape[1] == 1 and len(points) > EXACT_POINTS
+        self.is_window = self.places.shape[1] == 1 and len(points) > (
+            2 * WINDOW if is_trial else EXACT_POINTS
+        )
         if self.is_window:
             x = self.places[self.members, 0]
             width = min(1 / CELLS_PER_BANDWIDTH, np.ptp(x) / (WINDOW - 1)) or 1.0
@@ -97,7 +103,8 @@ class LocalFits:
         self.totals, self.counts, self.places = totals[:, kept], counts[kept], self.places[kept]
         self.columns = np.ascontiguousarray(self.places.T)
         self.size = min(len(kept), WINDOW if self.is_window else kernel.most or len(kept))
-        self.search = minkowski_search(self.places) if self.size < len(kept) and not self.is_window else None
+        searches = self.size < len(kept) and not self.is_window
+        self.search = minkowski_search(self.places, compiled=is_trial) if searches else None
 
     def _scaled(self, X: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):

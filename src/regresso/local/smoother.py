@@ -13,7 +13,7 @@ from regresso.local.bandwidth import plain_kernel, tuned_kernel
 from regresso.local.neighbours import checked_queries, require_rows, training_rows
 from regresso.local.points import Points
 from regresso.local.polynomial import MOST_TERMS, Kernel, LocalFits, Sample, count_terms
-from regresso.local.robustness import bisquare_weights
+from regresso.local.robustness import bisquare_weights, rounding_error
 from regresso.records import Record, require
 
 NOISE_ROWS = 5_000
@@ -127,7 +127,9 @@ def fit_smoother(
     for turn in range(rounds):
         # A narrow kernel follows an outlier, so each row is judged by the fit without it.
         residuals = scale * (sample.y - LocalFits(sample, kernel).left_out(np.arange(len(y)))[0])
-        sample = replace(sample, trust=bisquare_weights(residuals * np.sqrt(sample.weights), y))
+        sample = replace(
+            sample, trust=bisquare_weights(residuals * np.sqrt(sample.weights), rounding_error(y))
+        )
         if is_tuned and turn == min(1, rounds - 1):
             kernel = tuned_kernel(sample, degree, seed)
     return Smoother(X.ravel(), y, weights, kernel, sample.trust if rounds else None)
