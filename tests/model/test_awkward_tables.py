@@ -99,3 +99,23 @@ def test_too_many_levels_are_refused(monkeypatch):
     monkeypatch.setattr("regresso.tables.table.MOST_LEVELS", 20)
     with pytest.raises(regresso.DataError, match="`g` has more levels than the limit, 20"):
         regresso.fit({"g": [f"g{k % 30}" for k in range(90)], "y": np.arange(90.0)}, "y")
+
+
+@pytest.mark.parametrize("model", ["ridge", "lasso"])
+def test_thousands_of_levels_are_shrunk_by_about_the_right_amount(model):
+    rng = np.random.default_rng(0)
+    shop, x, effects = rng.integers(1_050, size=7_000), rng.normal(size=7_000), rng.normal(size=1_050)
+    truth = 30 * x + effects[shop]
+    table = {"x": x, "shop": [f"s{k}" for k in shop], "y": truth + rng.normal(size=7_000)}
+    fitted = regresso.fit(table, "y", model=model, folds=2)
+    # Knowing the effects' variance, the best possible error is about 0.38.
+    assert np.std(fitted.predict(table) - truth) < 0.45
+    if model == "ridge":
+        from scipy import sparse
+        from sklearn.linear_model import Ridge
+
+        X = sparse.hstack(
+            [x[:, None] / x.std(), sparse.csr_array((np.ones(7_000), (np.arange(7_000), shop)))]
+        )
+        peer = Ridge(fitted.validation_curves["penalty"].sort("validation_rmse")["penalty"][0], tol=1e-12)
+        np.testing.assert_allclose(fitted.predict(table), peer.fit(X, table["y"]).predict(X), atol=1e-6)

@@ -34,8 +34,10 @@ class Values:
         if self.index is None:
             return self.value
         full = np.zeros((size, self.value.shape[1]))
-        for index, value in zip(self.index, self.value):
-            full[index, np.arange(len(value))] += value
+        places = self.index.astype(np.intp) * full.shape[1] + np.arange(full.shape[1])
+        full.ravel()[places[0]] = self.value[0]
+        for at, value in zip(places[1:], self.value[1:]):
+            full.ravel()[at] += value
         return full
 
     def combine(self, coef: np.ndarray) -> np.ndarray:

@@ -14,6 +14,11 @@ def _mixed(state: np.ndarray, values: np.ndarray) -> np.ndarray:
     return state ^ (state >> np.uint64(32))
 
 
+def _distinct(values: np.ndarray) -> int:
+    ordered = np.sort(values)
+    return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
+
+
 def _is_lookup(rows: Rows, distinct: np.ndarray) -> bool:
     """Is every column a code or a count, or does one such column name the row?"""
     whole = [x[distinct] for x in rows.inputs.values() if not (x[distinct] % 1 > 0).any()]
@@ -26,12 +31,12 @@ def merge_copies(rows: Rows) -> Rows:
     Rows count as copies only if equal predictors nearly always bring an equal target, and few times each.
     Otherwise they are honest repeats, as are those of a table that looks its target up by codes.
     """
-    if rows.count > MOST_ROWS or rows.whole:
+    if rows.count > MOST_ROWS or rows.whole or _distinct(rows.target) == rows.count:
         return rows
     state = np.zeros(rows.count, dtype=np.uint64)
     for values in (*rows.inputs.values(), *(keys for keys in (rows.groups, rows.times) if keys is not None)):
         state = _mixed(state, values)
-    settings = len(np.unique(state))
+    settings = _distinct(state)
     if settings == rows.count:
         return rows
     _, first, members = np.unique(_mixed(state, rows.target), return_index=True, return_inverse=True)

@@ -9,11 +9,12 @@ import numpy as np
 from regresso.inference.coefficients import Coefficients
 from regresso.inference.covariance import Influence, matrix_root
 from regresso.linalg.factor import Factor, factorise
+from regresso.linalg.moments import Moments
 from regresso.linalg.term_design import TermDesign
 from regresso.linear.direct import least_squares
-from regresso.linear.ridge_path import RidgePath, ridge_path
 from regresso.linear.solution import Evidence, Solution
 from regresso.model.additive import Additive, Effect
+from regresso.model.degrees import tune_degrees
 from regresso.model.formula_terms import Builder
 from regresso.model.learned import Details, Exact, Learned
 from regresso.model.link import Link
@@ -21,7 +22,7 @@ from regresso.model.options import Options
 from regresso.model.residuals import Residuals, ResidualSums
 from regresso.model.rows import Rows
 from regresso.model.schema import Known
-from regresso.model.tuning import Tuning, tune_degrees
+from regresso.model.shrinkage import Shrinkage, Shrunk
 from regresso.model.units import reported, units_of
 from regresso.terms.formula import PENALISED, Formula
 from regresso.terms.term import Term
@@ -81,32 +82,20 @@ class LinearFit:
         self._own = self.rows.dataset(self.terms, self.link.response)
         self.data = data = self.rows.data(self.terms, self.link.response) if self.rows.whole else self._own
         self._robust_root: np.ndarray | None = None
+        self._shrunk: Shrunk | None = None
+        self._moments: Moments | None = None
         if options.loss.name != "squared":
             self.solution = self._robust()
         elif options.model in ("ridge", "lasso") and self.terms:
-            self.solution = self._shrunk(penalty)
+            shrinkage = Shrinkage(data, self.rows, self.terms, self.link.response, options, intercept)
+            self._shrunk = found = (
+                shrinkage.ridge(penalty) if options.model == "ridge" else shrinkage.lasso(penalty)
+            )
+            self.solution, self._moments = found.solution, found.moments
+            self.curves += [found.curve] if found.curve else []
         else:
             self.solution = least_squares(data, intercept=intercept, factor=factorise(data, intercept))
-
-    def _shrunk(self, penalty: float | None) -> Solution:
-        curve, tuning = None, Tuning(self.rows, self.terms, self.link.response, self.options, self.intercept)
-        if self.options.model == "ridge" and penalty is None:
-            solution, curve = tuning.ridge(self._path)
-        elif self.options.model == "ridge":
-            solution = least_squares(self.data, penalty or 0.0, intercept=self.intercept)
-        elif penalty is None:
-            solution, curve = tuning.lasso(self.data)
-        else:
-            from regresso.linear.lasso import elastic_net
-
-            solution = elastic_net(self.data, penalty, intercept=self.intercept)
-        self.curves += [curve] if curve else []
-        self.penalty = curve.chosen if curve else penalty
-        return solution
-
-    @cached_property
-    def _path(self) -> RidgePath:
-        return ridge_path(self.data, self.intercept)
+            self._moments = data.moments() if self.rows.whole else None
 
     def _robust(self) -> Solution:
         from regresso.linear.huber import huber
@@ -125,9 +114,7 @@ class LinearFit:
 
     @property
     def is_plain(self) -> bool:
-        return self.options.loss.name == "squared" and not (
-            self.options.model in ("ridge", "lasso") and self.terms
-        )
+        return self.options.loss.name == "squared" and not self._shrunk
 
     @cached_property
     def _residuals(self) -> tuple[Residuals, np.ndarray, ResidualSums]:
@@ -146,7 +133,7 @@ class LinearFit:
         found, values = found.less(constant), values - constant
         if not self.rows.whole:
             return found, values, found.sums(self.rows, values)
-        sums = self.rows.reduce(found.sums)
+        sums = (self._moments and found.sums_from(self._moments)) or self.rows.reduce(found.sums)
         mean = has_no_mean * sums.residuals.mean
         return found.less(mean), values - mean, sums.centred(self.link.unit) if has_no_mean else sums
 
@@ -212,10 +199,10 @@ class LinearFit:
             undefined = _undefined(solution.factor, solution.groups)
         else:
             undefined = np.isin(np.arange(-1, p), np.concatenate([np.empty(0, dtype=int), *solution.groups]))
-        if self.options.model in ("ridge", "lasso") and self.terms:
+        if self._shrunk:
             method = "none"
             notes.append(
-                f"The {self.options.model} penalty is {self.penalty or 0:.4g}, on standardised columns. "
+                f"The {self.options.model} penalty is {self._shrunk.penalty:.4g}, on standardised columns. "
                 "Shrunken coefficients have no standard errors."
             )
         root = np.full((p + 1, 1), np.nan) if root is None else np.where(undefined[:, None], np.nan, root)
@@ -251,10 +238,8 @@ class LinearFit:
         return float(self.solution.squares[0] / self.data.count) ** 0.5
 
     def _freedom(self) -> float:
-        if self.options.model == "lasso" and self.terms:
-            return int(np.count_nonzero(self.solution.coef)) + self.intercept
-        if self.options.model == "ridge" and self.terms:
-            return float(self._path.degrees_of_freedom(np.array([self.penalty]))[0])
+        if self._shrunk:
+            return self._shrunk.freedom + self.intercept
         rank = self.solution.evidence.rank
         return (self.design.shape[1] if rank is None else rank) + self.intercept
 

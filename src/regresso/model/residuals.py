@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from regresso.linalg.dataset import Dataset
+from regresso.linalg.moments import Moments
 from regresso.model.link import Link
 from regresso.model.rows import Rows
 from regresso.terms.term import Term
@@ -61,4 +62,17 @@ class Residuals:
             Spread.of(self.link.forward(rows.target), rows.weights),
             Spread.of(values, rows.weights),
             Spread.of(self.link.growth(values), rows.weights) if is_log else Spread(1.0, 0.0, 0.0),
+        )
+
+    def sums_from(self, moments: Moments) -> ResidualSums | None:
+        """Without a pass, unless the link needs one or the moments would leave fewer than 12 digits."""
+        both, weight = np.append(-self.coef, 1.0), moments.weight
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares, bound = both @ moments.cross @ both, np.abs(both) @ np.abs(moments.cross) @ np.abs(both)
+        if self.link.transform == "log" or not 1e-250 < 1e-4 * bound < squares < np.inf:
+            return None
+        mean = both @ ((moments.shift - self.shift) + moments.offset) - self.constant
+        target = Spread(weight, float(moments.mean[-1]), float(moments.yy[0, 0] / weight) ** 0.5)
+        return ResidualSums(
+            target, Spread(weight, float(mean), float(squares / weight) ** 0.5), Spread(1.0, 0.0, 0.0)
         )

@@ -52,6 +52,7 @@ class Rows:
     whole: Whole | None = None
     _bound: dict[Term, BoundTerm] = field(default_factory=dict, init=False)
     _distributions: dict[tuple[Expression, bool], Distribution] = field(default_factory=dict, init=False)
+    _latest: tuple[list[Term], TermDesign] | None = field(default=None, init=False)
     _samples: dict[int, "Rows"] = field(default_factory=dict, init=False)
 
     @property
@@ -187,11 +188,15 @@ class Rows:
         return self._distributions[key]
 
     def design(self, terms: list[Term]) -> TermDesign:
+        if self._latest and self._latest[0] == terms:
+            return self._latest[1]
         keep = self.count <= KEPT_ROWS and self.places is None
         for term in terms:
             if term not in self._bound:
                 self._bound[term] = BoundTerm(term, self.inputs, keep and term.width < term.size)
-        return TermDesign([self._bound[term] for term in terms], self.count, keep)
+        self._latest = list(terms), TermDesign([self._bound[term] for term in terms], self.count, keep)
+        return self._latest[1]
 
     def forget(self, but: list[Term]) -> None:
+        self._latest = None
         self._bound = {term: self._bound[term] for term in but if term in self._bound}

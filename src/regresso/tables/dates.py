@@ -11,6 +11,8 @@ from regresso.tables.table import EXCEL_1970, LIKELY_SERIALS
 
 _MICROSECONDS_A_DAY = 86_400e6
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_WEEKDAY = "mon|tue|wed|thu|fri|sat|sun"
+CALENDAR_WORDS = "|".join([*_MONTHS, _WEEKDAY, "q[1-4]"])
 _MONTH = rf"({'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
 _DAY = r"([0-9]{1,2})(?:st|nd|rd|th|\.)?"
 _YEAR = r"([0-9]{4}|[0-9]{2})"
@@ -92,7 +94,7 @@ def _clock(texts: pl.Series) -> np.ndarray:
 
 
 def _calendar_part(texts: pl.Series) -> pl.Series:
-    return texts.str.replace(_TIME, "").str.replace(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ", "")
+    return texts.str.replace(_TIME, "").str.replace(rf"^(?:{_WEEKDAY})[a-z]*\.?,? ", "")
 
 
 def _readings(dates: pl.Series) -> dict[str, np.ndarray]:

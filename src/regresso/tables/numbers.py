@@ -9,10 +9,10 @@ from regresso.tables.distinct import Distinct
 from regresso.tables.labels import shown
 from regresso.tables.request import Request
 
-_CURRENCY = (
-    r"(?:US|CA|AU|NZ|HK|[ACRS])?\p{Sc}|kr\.?|Rs\.?|Fr\.|zł|Kč"
-    r"|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR"
+CURRENCY_CODES = (
+    r"kr\.?|Rs\.?|Fr\.|zł|Kč|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR"
 )
+_CURRENCY = rf"(?:US|CA|AU|NZ|HK|[ACRS])?\p{{Sc}}|{CURRENCY_CODES}"
 # Any word is a unit after a space. Without one only these are, since `1st` and `4WD` are labels.
 _UNIT = (
     rf"{_CURRENCY}|%|°[CF]?|[kmμ]?g|lbs?|oz|[kcm]m|m[23]|ml|cc|ft|sqft|mph|km/h|kWh?|hp|ms|min"
