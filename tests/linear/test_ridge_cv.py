@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
-from sklearn import linear_model
+from sklearn import config_context, linear_model
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, TimeSeriesSplit
+from sklearn.pipeline import make_pipeline
 
 from regresso import RidgeCV
 from tests.linear.exact import exact_fit
@@ -138,6 +139,9 @@ def test_groups_and_positive():
     ours = RidgeCV(alphas, cv=GroupKFold(3), positive=True).fit(X, y, groups=groups)
     assert_allclose(ours.scores_, search.cv_results_["mean_test_score"], atol=1e-5)
     assert_allclose(ours.coef_, search.best_estimator_.coef_, atol=1e-5)
+    with config_context(enable_metadata_routing=True):
+        routed = make_pipeline(RidgeCV(alphas, cv=GroupKFold(3), positive=True)).fit(X, y, groups=groups)
+    assert_allclose(routed[0].scores_, ours.scores_)
 
 
 def test_folds_may_be_masks():

@@ -1,7 +1,7 @@
 """`RidgeCV`."""
 
 from collections.abc import Callable
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
@@ -43,6 +43,8 @@ class RidgeCV(LinearRegressor):
     """
 
     _multi_output = _any_storage = True
+    # With metadata routing on, `groups` reaches `fit` unasked, as it reaches scikit-learn's splitter.
+    __metadata_request__fit: ClassVar = {"groups": True}
     alpha_: Any
     best_score_: Any
 
