@@ -120,26 +120,29 @@ def smoother(n, rng):
     return Race(title, contenders, lambda found: np.std(found - y[n:]), {"fastest": 2}, slack=0.02)
 
 
-def gaussians(n, p, count, rng):
-    """The loss is the negative log-likelihood of the training rows."""
+def _clusters(rng, n, p, count):
     labels = rng.integers(count, size=n)
-    table = 1.5 * rng.standard_normal((count, p))[labels]
-    table += (
-        np.einsum("nij,nj->ni", rng.standard_normal((count, p, p))[labels], rng.standard_normal((n, p))) / 2
-    )
-    table += 0.3 * rng.standard_normal((n, p))
+    centres, shapes = 1.5 * rng.standard_normal((count, p)), rng.standard_normal((count, p, p)) / 2
+    spread = np.einsum("nij,nj->ni", shapes[labels], rng.standard_normal((n, p)))
+    return centres[labels] + spread + 0.3 * rng.standard_normal((n, p))
 
-    def loss(model):
-        parts = zip(model.weights_, model.means_, model.covariances_)
-        return -np.log(
-            sum(share * stats.multivariate_normal(mean, spread).pdf(table) for share, mean, spread in parts)
-        ).mean()
 
+def _surprise(model, table):
+    parts = zip(model.weights_, model.means_, model.covariances_)
+    return -np.log(sum(share * stats.multivariate_normal(*part).pdf(table) for share, *part in parts)).mean()
+
+
+def gaussians(n, p, count, rng):
+    """The loss is the negative log-likelihood, over ten tables because each fit is only a local optimum."""
+    tables = [_clusters(rng, n, p, count) for _ in range(10)]
     contenders = {
-        OURS: lambda: regresso.GaussianMixtureRegressor(count).fit(table[:, :-1], table[:, -1]),
-        "scikit-learn": lambda: mixture.GaussianMixture(count, random_state=0).fit(table),
+        OURS: lambda: [regresso.GaussianMixtureRegressor(count).fit(t[:, :-1], t[:, -1]) for t in tables],
+        "scikit-learn": lambda: [mixture.GaussianMixture(count, random_state=0).fit(t) for t in tables],
     }
-    return Race(f"{count} Gaussians, {n:,} x {p}", contenders, loss, {"fastest": 2}, slack=0.01)
+    title = f"Ten mixtures, {n:,} x {p}"
+    return Race(
+        title, contenders, lambda fits: np.mean([*map(_surprise, fits, tables)]), {"fastest": 2}, slack=0.01
+    )
 
 
 RACES = {
@@ -155,5 +158,5 @@ RACES = {
     "neighbours-manhattan": partial(neighbours, 10_000, 30, 3_000, power=1),
     "neighbours-short-wide": partial(neighbours, 1_000, 30, 1_000),
     "smoother": partial(smoother, 500),
-    "mixture": partial(gaussians, 50_000, 6, 8),
+    "mixture": partial(gaussians, 20_000, 6, 8),
 }

@@ -81,7 +81,7 @@ class TreeRegressor(TreeInputs):
             alpha=self.alpha,
             max_bins=self.max_bins,
         )
-        vars(self).pop("tree_", None)
+        self.__dict__.pop("tree_", None)
         self.feature_importances_, self.ccp_alpha_ = self.model_.importances, self.model_.ccp_alpha
         return self
 
@@ -200,7 +200,7 @@ class ForestRegressor(TreeInputs):
         self.model_, self.feature_importances_ = fit.forest, fit.forest.importances
         self._gains = fit.gains
         for stale in ("estimators_", "oob_prediction_", "oob_score_", "oob_error_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         if self.oob_score:
             self._score_out_of_bag(fit.out_of_bag(X), y, np.ones(len(y)) if weights is None else weights)
         return self
@@ -227,7 +227,7 @@ class ForestRegressor(TreeInputs):
         shared = self.get_params().keys() & TreeRegressor().get_params().keys() | set(INPUT_ATTRIBUTES)
         trees = [TreeRegressor() for _ in self._gains]
         for number, (tree, gains) in enumerate(zip(trees, self._gains)):
-            vars(tree).update({name: value for name, value in vars(self).items() if name in shared})
+            tree.__dict__.update({name: value for name, value in vars(self).items() if name in shared})
             tree.model_ = Tree(self.model_.nodes.tree(number), shares(gains))
             tree.feature_importances_, tree.ccp_alpha_ = tree.model_.importances, self.ccp_alpha
         return trees

@@ -86,7 +86,7 @@ class _Problem:
             )
 
         by_piece = map_pieces(sums, len(self.table), max(64, PIECE_CELLS // means.size), 4 * means.size)
-        masses, moves, squares, fits = map(sum, zip(*by_piece))
+        masses, moves, squares, fits = (np.sum(part, axis=0) for part in zip(*by_piece))
         shares = masses * (masses >= np.minimum(1.5, masses.max(axis=1, keepdims=True)))
         masses = np.where(shares > 0, masses, 1.0)[..., None, None]  # A component that lost its rows is idle.
         moves = moves[..., None] / masses

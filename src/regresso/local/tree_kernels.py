@@ -144,8 +144,8 @@ def search(tree: Any, queries: Any, power: float, sorts: bool, work: Any, neares
                 for i in range(min(U(64), size - base)):
                     bits |= U(totals[base + i] < bar) << i
                 while bits:
-                    i = base + U(trailing_zeros(bits))
-                    distances[held], places[held] = totals[i], start + i
+                    hit = base + U(trailing_zeros(bits))
+                    distances[held], places[held] = totals[hit], start + hit
                     bits, held = bits & (bits - U(1)), held + U(1)
             if held >= room:
                 bar, held, room = (

@@ -134,8 +134,8 @@ def _gather(table: Any, seen: Any, words: Any, found: Any, clears: bool) -> Any:
     """List the occupied bins in `found`. A small node has marked them, which spares it a visit to every bin."""
     count, size = U(0), U(table.shape[0])
     if not words:
-        for word in range((size + U(63)) >> U(6)):
-            bits, base = U(0), word << U(6)
+        for base in range(U(0), size, U(64)):
+            bits, word = U(0), U(base) >> U(6)
             for bit in range(U(64) if base + U(64) < size else size - base):
                 bits |= U(table[base + bit, COUNT] > 0.0) << bit
             seen[word] = bits
