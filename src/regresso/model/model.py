@@ -26,7 +26,12 @@ if TYPE_CHECKING:
 def _frame(columns: dict[str, Any]) -> "pl.DataFrame":
     import polars as pl
 
-    return pl.DataFrame(columns).cast({pl.Null: pl.String}).fill_nan(None)
+    return pl.DataFrame(
+        [
+            pl.Series(name, values, pl.String if isinstance(values, list) else None, nan_to_null=True)
+            for name, values in columns.items()
+        ]
+    )
 
 
 class Model:

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from regresso.errors import DataError
+from regresso.tables.forks import require_polars
 from regresso.tables.request import Request
 from regresso.tables.table import EXCEL_1970, LIKELY_SERIALS, Column, ColumnType
+from regresso.tables.words import Coded, plain_words
 
 if TYPE_CHECKING:
     import polars as pl
@@ -19,7 +21,7 @@ _DATE_NAME = re.compile(r"(?i:(?<![a-z])(?<!to[-_ ])(?:date|datum|fecha)(?![a-z]
 
 @dataclass(frozen=True)
 class Cells:
-    """A NumPy array of numbers or of datetime64, or a Polars series of strings.
+    """A NumPy array of numbers or of datetime64, or strings: `Coded`, or a Polars series.
 
     `labels` marks strings that their source holds as categories; `finite` numbers that are known to hold
     no infinity and are to be used in their own dtype; `decimal` is the mark that a text file gave them.
@@ -33,6 +35,9 @@ class Cells:
     def as_text(self) -> "pl.Series":
         import polars as pl
 
+        if isinstance(self.values, Coded):
+            texts = pl.Series([*self.values.texts, None], dtype=pl.String)
+            return texts.gather(self.values.codes % len(texts))
         if not isinstance(self.values, np.ndarray):
             return self.values
         if self.values.dtype.kind == "M":
@@ -65,8 +70,11 @@ def _typed(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
         request = replace(request, origin=replace(request.origin, options=options))
     elif cells.labels and not request.kind:
         request = replace(request, kind="text")
+    if isinstance(values, Coded) and (plain := plain_words(values, request)):
+        return plain
     from regresso.tables.inference import infer
 
+    require_polars()
     column, column_type = infer(cells.as_text(), request)
     if column.kind == "number":
         column = replace(column, values=_without_markers(column.values, request))

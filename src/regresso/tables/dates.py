@@ -6,14 +6,12 @@ import numpy as np
 import polars as pl
 
 from regresso.tables.distinct import Distinct
+from regresso.tables.labels import MONTHS, WEEKDAY
 from regresso.tables.request import Request
 from regresso.tables.table import EXCEL_1970, LIKELY_SERIALS
 
 _MICROSECONDS_A_DAY = 86_400e6
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_WEEKDAY = "mon|tue|wed|thu|fri|sat|sun"
-CALENDAR_WORDS = "|".join([*_MONTHS, _WEEKDAY, "q[1-4]"])
-_MONTH = rf"({'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
+_MONTH = rf"({'|'.join(MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
 _DAY = r"([0-9]{1,2})(?:st|nd|rd|th|\.)?"
 _YEAR = r"([0-9]{4}|[0-9]{2})"
 _CENTURY_YEAR = r"((?:1[7-9]|20)[0-9]{2})"
@@ -74,7 +72,7 @@ def _midnights(dates: pl.Series) -> np.ndarray:
     """Microseconds since 1970 of texts in the form year|month|day."""
     dates = dates.str.replace(r"^(69|[7-9][0-9])\|", "19${1}|").str.replace(r"^([0-9]{2})\|", "20${1}|")
     dates = dates.str.replace_many(
-        [*_MONTHS, "q1", "q2", "q3", "q4"], list(map(str, [*range(1, 13), 1, 4, 7, 10]))
+        [*MONTHS, "q1", "q2", "q3", "q4"], list(map(str, [*range(1, 13), 1, 4, 7, 10]))
     )
     return _microseconds(dates.str.extract(r"^[0-9]{4}\|.*", 0).str.to_date("%Y|%m|%d", strict=False))
 
@@ -94,7 +92,7 @@ def _clock(texts: pl.Series) -> np.ndarray:
 
 
 def _calendar_part(texts: pl.Series) -> pl.Series:
-    return texts.str.replace(_TIME, "").str.replace(rf"^(?:{_WEEKDAY})[a-z]*\.?,? ", "")
+    return texts.str.replace(_TIME, "").str.replace(rf"^(?:{WEEKDAY})[a-z]*\.?,? ", "")
 
 
 def _readings(dates: pl.Series) -> dict[str, np.ndarray]:

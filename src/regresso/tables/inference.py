@@ -10,10 +10,11 @@ from regresso.errors import counted
 from regresso.tables.dates import any_date, iso_days, numbered_days, parse_dates
 from regresso.tables.distinct import Distinct
 from regresso.tables.labels import MISSING, NOT_A_VALUE, shown
-from regresso.tables.levels import ZERO_PADDED, plain_labels, text_column
+from regresso.tables.levels import ZERO_PADDED, text_column
 from regresso.tables.numbers import EITHER_WAY, Numbers, any_number, parse_numbers
 from regresso.tables.request import Request
 from regresso.tables.table import Column, ColumnType
+from regresso.tables.words import MOST_WORDS, Coded, plain_words
 
 Typed = tuple[Column, ColumnType]
 
@@ -184,7 +185,9 @@ def infer(cells: pl.Series, request: Request) -> Typed:
     if request.kind in (None, "date") and not request.missing and (days := iso_days(cells)) is not None:
         return Column(request.name, "date", days), ColumnType("date")
     found = Distinct.of(cells)
-    if request.kind in (None, "text") and (plain := plain_labels(found, request)):
+    if len(found.texts) <= MOST_WORDS and (
+        plain := plain_words(Coded(found.texts.to_list(), found.codes), request)
+    ):
         return plain
     typed = None if request.kind == "text" else _quantities(found, request)
     return typed or text_column(found, request)

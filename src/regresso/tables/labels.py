@@ -12,6 +12,13 @@ MISSING = frozenset(("", "na", "n/a", "nan", "null", "<na>", "\\n", "?", *_EXCEL
 # Missing among numbers and dates; among words each is a level.
 NOT_A_VALUE = MISSING | {*_DASHES, *_NO_ANSWER}
 
+CURRENCY_CODES = (
+    r"kr\.?|Rs\.?|Fr\.|zł|Kč|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR"
+)
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+WEEKDAY = "mon|tue|wed|thu|fri|sat|sun"
+CALENDAR_WORDS = "|".join([*MONTHS, WEEKDAY, "q[1-4]"])
+
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _DECIMAL = re.compile(r"(-?[0-9]+)(?:\.0+|,00?|,([0-9]{1,2}))")
 

@@ -1,47 +1,17 @@
 """A text column as sorted levels, with one spelling for each."""
 
-import re
 from collections.abc import Callable
 
 import numpy as np
 import polars as pl
 
-from regresso.tables.dates import CALENDAR_WORDS
 from regresso.tables.distinct import Distinct
-from regresso.tables.labels import MISSING, NOT_A_VALUE, level_key, spelling
-from regresso.tables.numbers import CURRENCY_CODES
+from regresso.tables.labels import MISSING, level_key, spelling
 from regresso.tables.request import Request
 from regresso.tables.table import Column, ColumnType
 
 ZERO_PADDED = "^0[0-9]+$"
 CAPITAL_CODE = "^[A-Z]{2,5}$"
-
-
-_PLAIN_LABEL = re.compile("[A-Za-z][!-~]*(?: [!-~]+)*")
-# All that a number or date can start with, if it starts with a letter.
-_LETTERED_QUANTITY = re.compile(rf"(?i)(?:{CURRENCY_CODES}|[a-z]{{1,2}}\$|{CALENDAR_WORDS}).*[0-9]")
-_FEW = 500
-
-
-def plain_labels(cells: Distinct, request: Request) -> tuple[Column, ColumnType] | None:
-    """The quick way, for a few words in ASCII that need no tidying and cannot be missing, numbers or dates."""
-    if len(cells.texts) > _FEW:
-        return None
-    labels = cells.texts.to_list()
-    keys = {label.lower(): label for label in labels}
-    if not labels or len(keys) < len(labels) or not all(map(_PLAIN_LABEL.fullmatch, labels)):
-        return None
-    if keys.keys() & {*NOT_A_VALUE, *request.missing, "true", "false"}:
-        return None
-    if not request.kind and any(map(_LETTERED_QUANTITY.match, labels)):
-        return None
-    places = {keys[key]: at for at, key in enumerate(sorted(keys))}
-    codes, known = (
-        np.array([places[label] for label in labels], np.int32),
-        request.known or ColumnType("text"),
-    )
-    column_type = ColumnType("text", digits=known.digits, keeps_na=known.keeps_na, missing=request.missing)
-    return Column(request.name, "text", cells.spread(codes, -1), tuple(places)), column_type
 
 
 def _mapped(texts: pl.Series, plain: pl.Series, function: Callable[[str], str]) -> pl.Series:

@@ -10,6 +10,7 @@ from regresso.errors import DataError
 from regresso.tables.columns import Cells, unusable
 from regresso.tables.options import ReadOptions
 from regresso.tables.source import CellSource, check_width
+from regresso.tables.words import Coded
 
 if TYPE_CHECKING:
     import polars as pl
@@ -17,11 +18,14 @@ if TYPE_CHECKING:
 _BLOCK_CELLS = 1 << 16
 
 
-def _strings(values: list[Any]) -> "pl.Series":
-    import polars as pl
+def _text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
-    texts = [value.decode(errors="replace") if isinstance(value, bytes) else value for value in values]
-    return pl.Series([None if text is None else str(text) for text in texts], dtype=pl.String)
+
+def _strings(values: list[Any]) -> Coded:
+    places: dict[str, int] = {}
+    codes = [-1 if value is None else places.setdefault(_text(value), len(places)) for value in values]
+    return Coded(list(places), np.array(codes, dtype=np.intp))
 
 
 def _array_cells(name: str, values: np.ndarray) -> Cells:
@@ -58,17 +62,12 @@ def _pandas_cells(name: str, series: Any) -> Cells:
         return _array_cells(name, series.to_numpy())
     if dtype.kind in "iuf":
         return Cells(series.to_numpy(np.float64, na_value=np.nan))
-    import polars as pl
-
     try:
         codes, distinct = series.factorize()
     except (TypeError, NotImplementedError) as error:
         raise unusable(name, "nested") from error
-    positions = pl.Series(codes).replace(-1, None)
-    return Cells(
-        _strings(distinct.tolist()).gather(positions),
-        labels=dtype.name.startswith(("category", "dictionary")),
-    )
+    coded = Coded(list(map(_text, distinct.tolist())), codes)
+    return Cells(coded, labels=dtype.name.startswith(("category", "dictionary")))
 
 
 class MemorySource(CellSource):
@@ -132,6 +131,6 @@ class MemorySource(CellSource):
             try:
                 return self._column(name).as_text()
             except DataError:
-                return _strings(list(values))
+                return Cells(_strings(list(values))).as_text()
 
         return pl.DataFrame({name: written(name, values) for name, values in zip(self.names, self._columns)})

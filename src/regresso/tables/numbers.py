@@ -6,12 +6,9 @@ import numpy as np
 import polars as pl
 
 from regresso.tables.distinct import Distinct
-from regresso.tables.labels import shown
+from regresso.tables.labels import CURRENCY_CODES, shown
 from regresso.tables.request import Request
 
-CURRENCY_CODES = (
-    r"kr\.?|Rs\.?|Fr\.|zł|Kč|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR"
-)
 _CURRENCY = rf"(?:US|CA|AU|NZ|HK|[ACRS])?\p{{Sc}}|{CURRENCY_CODES}"
 # Any word is a unit after a space. Without one only these are, since `1st` and `4WD` are labels.
 _UNIT = (

@@ -20,6 +20,7 @@ from typing import Any, BinaryIO
 
 from regresso import progress
 from regresso.errors import DataError, suggest
+from regresso.tables.forks import require_polars
 from regresso.tables.options import ReadOptions
 from regresso.tables.parted import PartedSource
 from regresso.tables.source import Source
@@ -145,6 +146,7 @@ def expand(name: str) -> list[str]:
 
 def open_files(names: list[str], options: ReadOptions) -> Source:
     """Several files make one table, and each has its own header."""
+    require_polars()
     files = [file for name in names for file in _matches(name)]
     if len(files) == 1:
         return _open_file(files[0], options)

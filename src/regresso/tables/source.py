@@ -135,7 +135,7 @@ class CellSource(Source):
         return []
 
     def _sample(self, columns: list[Cells]) -> list[str]:
-        texts = (cells.values for cells in columns if not isinstance(cells.values, np.ndarray))
+        texts = (cells.as_text() for cells in columns if not isinstance(cells.values, np.ndarray))
         return [cell for text in texts for cell in text.head(SAMPLE_ROWS).drop_nulls()]
 
     def parts(self, names: Iterable[str] | None = None) -> Iterator[Opener]:
