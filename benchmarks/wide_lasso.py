@@ -12,6 +12,7 @@ from unittest import mock
 import numpy as np
 
 import regresso
+from benchmarks.wide_ridge import watch, write_genotypes
 from regresso.linear.lasso_pool import Pool
 
 
@@ -27,8 +28,6 @@ def worst_violation(X, y, alphas, coefs, intercepts):
 
 
 def main():
-    from benchmarks.wide_ridge import watch, write_genotypes
-
     parser = argparse.ArgumentParser(prog="python -m benchmarks.wide_lasso")
     parser.add_argument("path", type=Path)
     parser.add_argument("--rows", type=int, default=2504)

@@ -79,6 +79,14 @@ def test_more_copies_of_a_column_than_the_pool_holds(passes):
     assert max(passes) == passes[0]
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_pool_grows_to_hold_the_fit(passes, seed):
+    X, y, _ = genotypes(seed, 80, 400)
+    alphas, coefs, _, intercepts = lasso_path(X, y, eps=0.01, alphas=30, fit_intercept=True)
+    assert max(violation(X, y, *fit) for fit in zip(coefs.T, intercepts, alphas)) < 1e-8
+    assert max(passes) > passes[0]
+
+
 def test_constant_columns_and_targets_and_no_penalty(passes):
     X, y, _ = genotypes(2)
     X[:, :1000] = 2

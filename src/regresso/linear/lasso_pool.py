@@ -46,7 +46,7 @@ class Pool:
         n_rows, width = design.shape
         self.columns, self._store = np.empty(0, dtype=np.int64), np.empty((0, n_rows), design.array.dtype)
         self._checked = Duals(np.empty((0, n_rows)), np.empty(0))
-        self.radius, self.arrived, self.passes = 0.0, np.empty(0, dtype=bool), 0
+        self.radius, self.arrived = 0.0, np.empty(0, dtype=bool)
         self.grow(max(1, min(MOST_BYTES // (n_rows * design.array.itemsize), MOST_COLUMNS, width // 12)))
 
     @property
@@ -85,6 +85,7 @@ class Pool:
 
     def refresh(self, paths: list[Duals], kept: np.ndarray, exact: bool) -> None:
         """Pass over the array for the fits of all `paths`. The columns in `kept` stay whatever their margin."""
+        solved_on = self.columns.copy()
         self.include(kept)
         gauge, before = _Gauge(self, paths, exact), np.sort(self.columns)
         margins = gauge.margins(self._store.T, self.factors[self.columns])
@@ -101,8 +102,7 @@ class Pool:
             margins[slots] = found[admitted]
             self._load(slots, admitted + block.start)
             release_pages(self.whole.mapping)
-        self._checked, self.arrived = Duals.joined(paths), ~np.isin(self.columns, before)
-        self.passes += 1
+        self._checked, self.arrived = Duals.joined(paths), ~np.isin(self.columns, solved_on)
 
 
 class _Gauge:

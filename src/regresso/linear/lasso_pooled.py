@@ -9,7 +9,7 @@ import numpy as np
 
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.design import DenseDesign
-from regresso.linalg.threads import parallel_map, serial_blas
+from regresso.linalg.threads import serial_blas
 from regresso.linear.lasso_columns import products
 from regresso.linear.lasso_pool import Duals, Pool
 from regresso.linear.lasso_problem import MAX_ITER, Path, Problem, pull
@@ -172,7 +172,8 @@ def _finish(walks: list[_Walk], pool: Pool) -> None:
     exact = False
     while going := [walk for walk in walks if not walk.is_done]:
         pool.include(needed())
-        parallel_map(_Walk.propose, going)
+        for walk in going:  # In turn, so that memory does not grow with the threads.
+            walk.propose()
         if not (going := [walk for walk in going if walk.trials]):
             continue
         for walk in going if exact else ():
