@@ -1,5 +1,7 @@
 """Fits on a real cluster of processes on loopback."""
 
+import gzip
+import importlib
 import os
 import socket
 import threading
@@ -26,6 +28,7 @@ def cluster():
         def setup(self, worker):
             for module, name, value in SMALL_LIMITS:
                 setattr(module, name, value)
+            importlib.import_module("regresso.parts.dask_runner").HEAVY_BYTES = 30_000
 
     with (
         distributed.LocalCluster(
@@ -93,8 +96,11 @@ def test_a_workers_error_reaches_the_user(cluster, path):
         regresso.fit(path, "y", model="forest", scheduler=cluster)
 
 
-@pytest.mark.parametrize("leading", [False, True])
-def test_a_worker_may_be_killed_during_the_fit(cluster, path, leading):
+@pytest.mark.parametrize(("leading", "zipped"), [(False, False), (True, False), (False, True)])
+def test_a_worker_may_be_killed_during_the_fit(cluster, path, tmp_path, leading, zipped):
+    if zipped:  # Its parts are sent to the workers, and die with them.
+        (tmp_path / "t.gz").write_bytes(gzip.compress(path.read_bytes()))
+        path = tmp_path / "t.gz"
     cluster.wait_for_workers(2)
     processes, passing, killed = cluster.run(os.getpid), threading.Event(), []
 

@@ -96,6 +96,16 @@ def test_a_total_of_all_parts_is_skipped(both_ways, label):
     assert len(both_ways(text_of(["2"] * N, after=f"{label};{2 * N};{total}\n"))[0]["y"][2]) == N
 
 
+def test_a_total_is_found_above_many_empty_rows(both_ways):
+    total = f"Total;{2 * N};{sum(k % 13 + 1 for k in range(N))}\n"
+    assert len(both_ways(text_of(["2"] * N, after=total + ";;\n" * 20_000))[0]["y"][2]) == N
+
+
+def test_a_shop_named_total_is_kept_beside_a_rising_column(both_ways):
+    rows = (f"{'Total Wine' if k % 470 == 469 else 'Corner'};{k};{k % 13}\n" for k in range(N))
+    assert len(both_ways("shop;t;y\n" + "".join(rows))[0]["y"][2]) == N
+
+
 @pytest.mark.parametrize("size", [30, 250])
 def test_subtotals_that_span_parts_are_skipped(both_ways, size):
     groups = (
@@ -127,6 +137,7 @@ def test_a_thinned_digest_keeps_the_odd_cells(both_ways, monkeypatch):
 
 def test_files_match_by_name_and_say_where_a_fault_is(tmp_path):
     (tmp_path / "a.csv").write_text("x,g\n1.5,red\n2.5,blue\n")
+    (tmp_path / "_SUCCESS.csv").touch()
     (tmp_path / "b.csv").write_text("g;x\n")
     (tmp_path / "c.csv").write_text("g;x\nRED;3.5\n")
     pl.DataFrame({"x": [4], "g": ["green"]}).write_parquet(tmp_path / "d.csv")

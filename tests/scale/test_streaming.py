@@ -137,6 +137,38 @@ def test_many_levels_learn_from_all_rows(tmp_path, monkeypatch):
     assert gaps.std() < 0.05  # The noise is 0.5, and the levels of a sample would be off by 0.3.
 
 
+@pytest.mark.parametrize("is_long", [True, False])
+def test_penalties_see_the_scale_of_all_rows(is_long, monkeypatch):
+    from sklearn.linear_model import Ridge
+
+    n, rng = 120_000, np.random.default_rng(0)
+    monkeypatch.setattr(prepare, "LONG_ROWS", 3_000 if is_long else n)
+    x = rng.lognormal(0, 2.5, n)
+    y = x / x.std() + rng.normal(size=n)
+    found = regresso.fit({"x": x, "y": y}, "y", model="ridge", penalty=1e5).coefficients["estimate"][1]
+    assert found == pytest.approx(Ridge(1e5).fit(x[:, None] / x.std(), y).coef_[0] / x.std(), rel=1e-10)
+
+
+def rare_jumps():
+    rng = np.random.default_rng(1)
+    x, jumps = rng.normal(size=30_000), np.isin(np.arange(30_000), np.arange(777, 30_000, 4_321))
+    return x, jumps, x + 200 * jumps + rng.normal(0, 0.5, 30_000)
+
+
+@pytest.mark.parametrize("model", ["linear", "ridge"])
+def test_the_reported_error_counts_wild_rows_outside_the_sample(model):
+    x, _, y = rare_jumps()
+    found = regresso.fit({"x": x, "y": y}, "y", model=model, folds=5 if model == "ridge" else None)
+    assert found.validation["rmse"] == pytest.approx(np.std(y - x), rel=0.01)
+
+
+@pytest.mark.parametrize("usual", [0.0, np.nan])
+def test_an_effect_that_the_sample_misses_is_fitted(usual):
+    x, jumps, y = rare_jumps()
+    table = {"x": x, "flag": np.where(jumps, 1.0, usual), "y": y}
+    assert np.abs(regresso.fit(table, "y").predict(table) - y).max() < 3
+
+
 def test_faults_are_counted_over_all_parts(folder):
     wrong = TABLE.with_row_index().filter(pl.col("y").is_not_null(), pl.col("size") < -2.5)
     with pytest.raises(regresso.DataError, match=f"in {len(wrong)} rows .* line {wrong['index'][0] + 2}\\)"):

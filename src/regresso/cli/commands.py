@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
 import json
+import logging
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -132,6 +133,8 @@ def fit(
     check_output(report, *data)
     if out and report and Path(out).expanduser().resolve() == Path(report).expanduser().resolve():
         raise RegressoError("--out and --report name the same file. Choose two names.")
+    if scheduler:  # Dask logs a traceback for what we then say in a sentence.
+        logging.disable()
     with _working("Fitting"):
         from regresso.model import fitting
 

@@ -113,7 +113,7 @@ def _contents(job: Job, validated: Validated, formula: str | None, loss: str) ->
         notes += wild_row_notes(job.rows, validated.held)
     if job.rows.whole:
         notes.append(
-            f"All rows were fitted. Choices were made, and errors measured, on a sample of {job.rows.count:,}."
+            f"All rows were fitted. Terms and intervals were chosen on a sample of {job.rows.count:,}."
         )
     if validated.validation is None:
         notes.append("There are too few rows to validate the model.")

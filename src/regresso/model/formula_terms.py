@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from regresso.tables import Table
 from regresso.terms.expression import CALENDAR, Expression, column
 from regresso.terms.formula import PENALISED, Formula, Piece, Product
 from regresso.terms.term import Factor, Term
+from regresso.validation.scores import Spread
 
 MOST_COLUMNS = 10_000
 MOST_PENALISED_COLUMNS = 6_000
@@ -67,6 +68,18 @@ class Builder:
     def _is_levels(self, piece: Piece) -> bool:
         name = piece.arguments[0].name
         return piece.basis == "C" or (bool(name) and self.known[name].type.kind == "text")
+
+    @cached_property
+    def _spreads(self) -> dict[Expression, Spread]:
+        """Of the numeric arguments. A long table's are its sample's, unless they affect the fit."""
+        numbers = list(
+            {a: None for piece in self.formula.pieces if not self._is_levels(piece) for a in piece.arguments}
+        )
+        exact = self.shrunk or any(
+            self.known[name].gaps for argument in numbers for name in argument.columns()
+        )
+        found = self.rows.reduce(lambda part: part.spreads(numbers)) if exact else self.rows.spreads(numbers)
+        return dict(zip(numbers, found))
 
     def products(self) -> list[Product]:
         """A smooth holds no constant and a surface no main effect, so each brings its lower terms along."""
@@ -156,11 +169,8 @@ class Builder:
             spread = rows.distribution(arguments[0], every_value=True)
             values = spread.values if len(spread.values) else np.zeros(1)
             return [Factor(arguments, Levels(values, spread.missing, reference and not self.shrunk))]
-        spreads = [rows.distribution(argument) for argument in arguments]
-        fills, size = (
-            tuple(spread.mean for spread in spreads),
-            int(piece.option("k", DEFAULT_SIZES.get(piece.basis, 1))),
-        )
+        fills = tuple(self._spreads[argument].mean for argument in arguments)
+        size = int(piece.option("k", DEFAULT_SIZES.get(piece.basis, 1)))
         if piece.basis in ("s", "te"):
             return [
                 Factor(
@@ -168,14 +178,20 @@ class Builder:
                     spread.spline(size, gaps=False) if len(spread.values) > 1 else Line(fill),
                     (fill,),
                 )
-                for argument, spread, fill in zip(arguments, spreads, fills)
+                for argument, spread, fill in zip(arguments, map(rows.distribution, arguments), fills)
             ]
         if piece.basis == "fourier":
             return [
                 Factor(arguments, Fourier(piece.option("period", 1), int(piece.option("order", 3))), fills)
             ]
         if not piece.basis:
-            return [Factor(arguments, Line(scale=(self.shrunk and spreads[0].deviation) or 1.0), fills)]
+            return [
+                Factor(
+                    arguments,
+                    Line(scale=(self.shrunk and self._spreads[arguments[0]].deviation) or 1.0),
+                    fills,
+                )
+            ]
         sample = rows.sample(50_000).inputs
         columns = [
             np.nan_to_num(argument.evaluate(sample), nan=fill) for argument, fill in zip(arguments, fills)

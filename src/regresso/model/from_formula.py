@@ -61,7 +61,8 @@ def learn_formula(formula: Formula, known: Mapping[str, Known], options: Options
     )
     fit.solve(tuned.penalty)
     chose = bool(tuned.degrees) or builder.shrunk or options.loss.name != "squared"
-    return Learned(fit.predictor, fit.details, left_out=None if chose else fit.left_out)
+    unscored = fit.unscored if link.transform == "identity" else None
+    return Learned(fit.predictor, fit.details, left_out=None if chose else fit.left_out, unscored=unscored)
 
 
 @dataclass
@@ -164,6 +165,10 @@ class LinearFit:
         if slack.min() < 1e-6:
             return None
         return self.predictor.link.predict(self._own.targets[chosen, 0] - self._residuals[1][chosen] / slack)
+
+    def unscored(self, chosen: np.ndarray) -> tuple[float, ResidualSums]:
+        _, values, sums = self._residuals
+        return root_mean_square(values[chosen], self.rows.shares()[chosen]), sums
 
     def details(self) -> Details:
         solution, p = self.solution, self.design.shape[1]

@@ -77,7 +77,8 @@ class Learned:
     """`expected_error` is the fit's own guess, on the link's scale, used only to compare sizes of training set.
 
     `resume` learns from more rows, starting from this fit's choices. `left_out` gives the exact leave-one-out
-    predictions of the chosen rows, or None. `reweighted` gives a blend other shares.
+    predictions of the chosen rows, or None; `unscored` gives their residuals' RMS, and the sums of all rows'.
+    `reweighted` gives a blend other shares.
     """
 
     predictor: Predictor
@@ -85,11 +86,12 @@ class Learned:
     expected_error: float = 1.0
     resume: "Learner | None" = None
     left_out: Callable[[np.ndarray], np.ndarray | None] | None = None
+    unscored: Callable[[np.ndarray], tuple[float, ResidualSums]] | None = None
     reweighted: "Callable[[np.ndarray], Learned] | None" = None
 
     def without_details(self) -> "Learned":
         """What the details are made from takes much memory."""
-        return replace(self, details=_no_details, left_out=None)
+        return replace(self, details=_no_details, left_out=None, unscored=None)
 
     def candidates(self, inputs: Inputs, n_rows: int) -> np.ndarray:
         """A column of predictions or, for a blend that is yet to be reweighted, one for each part."""

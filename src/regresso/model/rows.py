@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -13,11 +13,12 @@ from regresso.linalg.dataset import Dataset
 from regresso.linalg.moments import FoldMoments, add_each
 from regresso.linalg.parted import PartedData
 from regresso.linalg.term_design import TermDesign
+from regresso.linalg.threads import map_columns
 from regresso.model.whole import Whole, witnesses
 from regresso.terms.expression import Expression
 from regresso.terms.term import BoundTerm, Term
 from regresso.validation.folds import Folds, make_folds
-from regresso.validation.scores import root_mean_square
+from regresso.validation.scores import Spread, root_mean_square
 
 Result = TypeVar("Result")
 # From rows, what is to be fitted to them and with what weights.
@@ -98,7 +99,7 @@ class Rows:
         """What decides a row's fold."""
         return next(keys for keys in (self.times, self.groups, self.places) if keys is not None)
 
-    def _extended(self, labels: np.ndarray) -> Callable[["Rows"], np.ndarray]:
+    def extended(self, labels: np.ndarray) -> Callable[["Rows"], np.ndarray]:
         """Any row of the whole takes the label of the sample's next row in time, group or place."""
         keys, first = np.unique(self._keys(), return_index=True)
         labels = labels[first]
@@ -110,16 +111,18 @@ class Rows:
             return self.take(chosen)
         rows, whole = (
             self.picked(chosen),
-            self.whole.where(self._extended(np.isin(np.arange(self.count), chosen))),
+            self.whole.where(self.extended(np.isin(np.arange(self.count), chosen))),
         )
         return replace(rows, weights=None if rows.weights is None else rows.weights / whole.unit, whole=whole)
 
     def reduce(
-        self, work: Callable[["Rows"], Result], merge: Callable[[Result, Result], Result] = operator.add
+        self,
+        work: Callable[["Rows"], Result | None],
+        merge: Callable[[Result, Result], Result] = operator.add,
     ) -> Result:
         """Merge the results of `work` on all parts of the whole. It may run elsewhere, so must not hold rows."""
         if self.whole is None:
-            return work(self)
+            return cast(Result, work(self))
         return self.whole.parts.reduce(lambda part: work(part) if part.count else None, merge)
 
     def dataset(self, terms: list[Term], response: Response) -> Dataset:
@@ -137,7 +140,7 @@ class Rows:
         """Of the whole, in one pass."""
         if self.whole is None:
             return folds.moments(self.dataset(terms, response))
-        labels, count = self._extended(folds.labels), folds.count
+        labels, count = self.extended(folds.labels), folds.count
         found = self.reduce(
             lambda part: part.dataset(terms, response).fold_moments(labels(part), count), add_each
         )
@@ -183,9 +186,23 @@ class Rows:
                 more = self.whole.witnesses(expression, every_value) if self.whole else witnesses(x, False)
                 chosen = self.positions(KEPT_ROWS // 4)
                 x = np.append(x[chosen], more)
-                weights = None if weights is None else np.append(weights[chosen], np.ones(len(more)))
+                own = np.ones(len(chosen)) if weights is None else weights[chosen]
+                weights = np.append(
+                    own, np.full(len(more), len(chosen) / self.whole_count)
+                )  # Each is one row.
             self._distributions[key] = Distribution(x, weights)
         return self._distributions[key]
+
+    def spreads(self, expressions: list[Expression]) -> np.ndarray:
+        """A `Spread` of the values that each has on the rows in memory."""
+
+        def of(expression: Expression) -> Spread:
+            x, weights = np.ascontiguousarray(expression.evaluate(self.inputs)), self.weights
+            if (gaps := np.isnan(x)).any():
+                x, weights = x[~gaps], None if weights is None else weights[~gaps]
+            return Spread.of(x, weights)
+
+        return np.array(map_columns(of, expressions, self.count), dtype=object)
 
     def design(self, terms: list[Term]) -> TermDesign:
         if self._latest and self._latest[0] == terms:

@@ -20,7 +20,7 @@ from regresso.model.schema import inputs_of
 from regresso.parts import Parts
 from regresso.tables import CellSource, ColumnType, Scan, Source, scan
 from regresso.tables.source import each_part
-from regresso.validation.scores import Spread, r_squared
+from regresso.validation.scores import Tally
 
 
 @dataclass
@@ -95,23 +95,22 @@ def targeted_rows(contents: Contents, source: Source) -> tuple[Scan, Options, Pa
     return found, options, row_parts(found, census.sizes, contents.target.name, contents.columns, options)
 
 
-def _tally(contents: Contents, level: float, rows: Rows) -> np.ndarray | None:
+def _tally(contents: Contents, level: float, rows: Rows) -> Tally | None:
     if not rows.count:
         return None
     scoring = Scoring(contents, rows.inputs, rows.count)
-    errors, (lower, upper) = rows.target - scoring.predictions, scoring.interval(level)
-    inside = ((lower <= rows.target) & (rows.target <= upper)).astype(np.float64)
-    spreads = [Spread.of(values, rows.weights) for values in (rows.target, errors, np.abs(errors), inside)]
-    return np.array([rows.count, *spreads], dtype=object)
+    lower, upper = scoring.interval(level)
+    inside = (lower <= rows.target) & (rows.target <= upper)
+    return Tally.of(rows.target, rows.target - scoring.predictions, inside, rows.weights)
 
 
 def evaluate(contents: Contents, source: Source, level: float) -> dict[str, Any]:
-    parts = targeted_rows(contents, source)[2]
-    count, target, errors, distances, inside = parts.reduce(partial(_tally, contents, level))
+    tally = targeted_rows(contents, source)[2].reduce(partial(_tally, contents, level))
+    scores, coverage = tally.scores(), tally.hits.mean if contents.intervals else None
     return {
-        "rows": count,
-        "rmse": errors.size,
-        "mae": distances.mean,
-        "r2": r_squared(errors.size, target.deviation),
-        "coverage": inside.mean if contents.intervals else None,
+        "rows": scores.rows,
+        "rmse": scores.rmse,
+        "mae": scores.mae,
+        "r2": scores.r2,
+        "coverage": coverage,
     }

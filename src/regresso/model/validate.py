@@ -1,17 +1,22 @@
 """Honest error: every choice is made again without the rows that are scored."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
 from msgspec.structs import replace
 
 from regresso.errors import RegressoError, counted
+from regresso.model.ensemble import Predictor
 from regresso.model.intervals import HeldOut
 from regresso.model.learned import Learned, Learner
 from regresso.model.options import Options
+from regresso.model.residuals import ResidualSums
 from regresso.model.rows import Rows
 from regresso.records import Record
-from regresso.validation.scores import Scores, rmse_pulls, root_mean_square, score
+from regresso.validation.scores import Scores, Spread, Tally, r_squared, rmse_pulls, root_mean_square, score
 
 # Folds are run until this many rows are scored, which puts the RMSE within about 2%.
 ENOUGH_ROWS = 2500
@@ -71,6 +76,8 @@ def validate(learn: Learner, rows: Rows, options: Options, final: Learned | None
                 1 - shares[chosen] * rows.count / rows.whole_count
             )
             validation = _scored("exact leave-one-out", rows, chosen, predictions, baseline)
+            if len(chosen) < rows.whole_count and final.unscored:
+                validation = _with_unscored(validation, *final.unscored(chosen))
             return Validated(final, validation, HeldOut(chosen, predictions, nothing, nothing))
     trial, improvement = hold_out(learn, rows, options), 1.0
     if final is None and trial.last.resume and rows.count > RESUMED_ROWS:
@@ -83,6 +90,36 @@ def validate(learn: Learner, rows: Rows, options: Options, final: Learned | None
     return Validated(final, trial.validation, trial.held, improvement)
 
 
+def _with_unscored(validation: Validation, scored: float, whole: ResidualSums) -> Validation:
+    """Leaving out adds about as much to all rows' squared residuals as to those `scored`, which may miss wild ones."""
+    added = (validation.scores.rmse / scored) ** 2 - 1 if scored else 0.0
+    rmse = float(np.hypot(whole.residuals.size, scored * max(added, 0.0) ** 0.5))
+    scores = replace(validation.scores, rmse=rmse, r2=r_squared(rmse, whole.target.deviation))
+    return replace(validation, method="leave-one-out", scores=scores, baseline_rmse=whole.target.deviation)
+
+
+def _tally(
+    predictor: Predictor, mean: float, is_tested: Callable[[Rows], np.ndarray], part: Rows
+) -> np.ndarray | None:
+    """Of a part's held-out rows: a `Tally` of the model's errors, and a `Spread` of the baseline's."""
+    rows = part.picked(is_tested(part))
+    if not rows.count:
+        return None
+    errors = rows.target - predictor.predict(rows.inputs, rows.count)
+    found = (
+        Tally.of(rows.target, errors, errors <= 0, rows.weights),
+        Spread.of(rows.target - mean, rows.weights),
+    )
+    return np.array(found, dtype=object)
+
+
+def _on_all_rows(validation: Validation, tally: Tally, baseline: Spread) -> Validation:
+    """The standard error stays that of the sample, in proportion."""
+    sampled = validation.scores
+    scores = tally.scores(sampled.rmse_stderr * tally.errors.size / (sampled.rmse or 1.0))
+    return Validation(validation.method, scores, baseline.size, tally.hits.mean)
+
+
 def hold_out(learn: Learner, rows: Rows, options: Options) -> Trial:
     default = (10 if rows.count < 10_000 else 4) if options.time else 5
     folds = rows.folds(rows.count if options.folds == "loo" else int(options.folds or default))
@@ -90,11 +127,14 @@ def hold_out(learn: Learner, rows: Rows, options: Options) -> Trial:
         raise RegressoError(
             f"That would take {folds.count:,} fits, and the limit is {MOST_REFITS:,}. Ask for fewer folds."
         )
-    parts, baselines = [], []
+    parts, baselines, tallies = [], [], []
     for train, test in folds:
         known = rows.training(train)
         learned, ahead, size = learn(known).without_details(), np.zeros(len(test)), len(test)
-        baselines.append(rows.target[test] - known.shares() @ known.target)
+        baselines.append(rows.target[test] - (mean := float(known.shares() @ known.target)))
+        if rows.whole:
+            is_tested = rows.extended(folds.labels == folds.labels[test[0]])
+            tallies.append(rows.reduce(partial(_tally, learned.predictor, mean, is_tested)))
         if rows.times is not None:  # Later rows too, to see how the error grows with the horizon.
             steps = folds.labels - folds.labels[test[0]]
             later = ((steps > 0) & (steps < 0.6 * folds.count)).nonzero()[0]
@@ -113,6 +153,8 @@ def hold_out(learn: Learner, rows: Rows, options: Options) -> Trial:
     )
     method = _method(options, folds.count - folds.forward, len(parts))
     validation = _scored(method, rows, tested[scored], predictions[scored], np.concatenate(baselines))
+    if tallies:
+        validation = _on_all_rows(validation, *reduce(operator.add, tallies))
     return Trial(validation, HeldOut(tested, predictions, extra, ahead), scored, len(parts), learned, shares)
 
 

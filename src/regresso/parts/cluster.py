@@ -4,9 +4,12 @@ The job itself runs on a worker and gives the other workers its passes, so only 
 """
 
 import logging
+import signal
+import threading
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -17,6 +20,7 @@ from regresso.parts.runner import Runner, is_dask
 Result = TypeVar("Result")
 CONNECT_SECONDS = 3
 WORKER_SECONDS = 30
+RESTARTS = 2
 
 
 def client_of(data: Any) -> Any:
@@ -26,6 +30,19 @@ def client_of(data: Any) -> Any:
     from regresso.parts.dask_runner import active_client
 
     return active_client()
+
+
+@contextmanager
+def _deaf_to_interrupts() -> Iterator[None]:
+    """A terminal sends Ctrl-C to our children too. Those started meanwhile ignore it, and we stop them in order."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 @contextmanager
@@ -41,15 +58,15 @@ def _client(scheduler: Any) -> Iterator[Any]:
         return
     with ExitStack() as stack:
         if scheduler == "local":
-            # Workers are processes with one thread each, and limit their own memory only by spilling to disk.
-            scheduler = stack.enter_context(
-                distributed.LocalCluster(
-                    threads_per_worker=1,
-                    host="127.0.0.1",
-                    dashboard_address=None,
-                    silence_logs=logging.CRITICAL,
+            with _deaf_to_interrupts():
+                scheduler = stack.enter_context(
+                    distributed.LocalCluster(
+                        threads_per_worker=1,
+                        host="127.0.0.1",
+                        dashboard_address=None,
+                        silence_logs=logging.CRITICAL,
+                    )
                 )
-            )
         try:
             client = distributed.Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
@@ -74,6 +91,9 @@ def _on_worker(job: Callable[[Runner], Result], channel: str) -> Result:
             client.log_event(channel, (step, share))
 
         with progress.listening(relay):
+            for _ in range(RESTARTS):
+                with suppress(CancelledError):  # A worker died with rows that had been sent to it.
+                    return job(DaskRunner())
             return job(DaskRunner())
 
 
@@ -101,11 +121,11 @@ def run_on(scheduler: Any, job: Callable[[Runner], Result]) -> Result:
             raise RegressoError(
                 "Workers died repeatedly on one task. Check their logs and memory limit."
             ) from error
-        except (ImportError, AttributeError) as error:
+        except ImportError as error:
             raise RegressoError(
                 f"A worker could not run the fit ({error}). Install the same regresso on every worker."
             ) from error
-        except (distributed.client.FutureCancelledError, distributed.core.CommClosedError) as error:
+        except (CancelledError, distributed.core.CommClosedError) as error:
             raise RegressoError("The connection to the scheduler was lost during the fit.") from error
         finally:
             if client.status == "running":

@@ -12,6 +12,8 @@ from dask.delayed import Delayed
 from regresso import progress
 from regresso.parts.runner import Merge, Runner, merged
 
+HEAVY_BYTES = 1 << 20
+
 
 def active_client() -> Any:
     """The dask.distributed client that Dask would use now, or None."""
@@ -25,6 +27,17 @@ def _task(function: Callable[..., Any], *arguments: Any) -> Delayed:
 def _shared(value: Any) -> Delayed:
     """One copy for all the tasks of a pass. Unlike scattered data, it can be made again if its worker dies."""
     return _task(cloudpickle.loads, cloudpickle.dumps(value))
+
+
+def _sent(item: Any) -> Delayed:
+    """A part that carries its rows goes straight to a worker, as the scheduler would hold all of them in memory."""
+    if isinstance(item, Delayed):
+        return item
+    packed = cloudpickle.dumps(item)
+    return _task(
+        cloudpickle.loads,
+        active_client().scatter(packed, hash=False) if len(packed) > HEAVY_BYTES else packed,
+    )
 
 
 def _call(work: Callable[..., Any], *arguments: Any) -> Any:
@@ -53,7 +66,7 @@ def _result(
         [root, *kept, *(_task(bool, _task(id, leaf)) for leaf in leaves)], optimize_graph=False
     )
     for done, _ in enumerate(as_completed([result, *futures[len(kept) :]], loop=client.loop), 1):
-        if result.status == "error":
+        if result.status in ("error", "cancelled", "lost"):
             break
         progress.report(step, min(1.0, done / len(leaves)))
     return result.result(), futures[: len(kept)]
@@ -71,10 +84,7 @@ class DaskRunner(Runner):
         self, items: Iterable[Any], work: Callable[[Any, int], tuple[Any, Any]], merge: Merge
     ) -> tuple[list[Any], Any]:
         shared = _shared(work)
-        pairs = [
-            _task(_call, shared, item if isinstance(item, Delayed) else _shared(item), at)
-            for at, item in enumerate(items)
-        ]
+        pairs = [_task(_call, shared, _sent(item), at) for at, item in enumerate(items)]
         values, leaves = ([_task(itemgetter(side), pair) for pair in pairs] for side in (0, 1))
         summary, handles = _result("Reading", leaves, _tree(leaves, merge), values)
         return handles, summary

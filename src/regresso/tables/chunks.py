@@ -40,13 +40,15 @@ def _record_end(quotes: int, following: bytes) -> int:
 
 def cut(stream: BinaryIO, size: int) -> Iterator[tuple[bytes, bool]]:
     """Whole records, about `size` bytes at a time, and whether they are the last, which are never few."""
-    blocks, ahead = [stream.read(size)], max(size // 16, 4096)
+    blocks, quotes, ahead = [stream.read(size)], 0, max(size // 16, 4096)
     # A quote that stays open for all of `following` was a stray one, as in `5" pipe`.
     while len(following := stream.read(2 * ahead)) >= 2 * ahead:
-        if end := _record_end(sum(_count(block, b'"') for block in blocks), following[:ahead]):
+        quotes += sum(_count(block, b'"') for block in blocks[-2:])
+        # Empty rows may trail the table, and then belong with its last rows.
+        if following[-ahead // 4 :].strip(b',;|\t\r\n "') and (end := _record_end(quotes, following[:ahead])):
             yield b"".join([*blocks, following[:end]]), False
-            blocks = []
-        blocks += [following[end:], stream.read(size)]
+            blocks, quotes, following = [], 0, following[end:]
+        blocks += [following, stream.read(size)]
     yield b"".join([*blocks, following]), True
 
 

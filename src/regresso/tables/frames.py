@@ -103,7 +103,7 @@ def open_lazy(frame: pl.LazyFrame, options: ReadOptions) -> Source:
     whole = FrameSource(frame, "the table", options)
 
     def parts(names: list[str]) -> Iterator[Opener]:
-        wanted, start = frame.select(pl.nth([whole.names.index(name) for name in names] or [0])), 0
+        wanted, start = frame.select(pl.nth([whole.names.index(name) for name in names])), 0
         with _reading(whole.label):
             for batch in wanted.collect_batches(chunk_size=_part_rows(len(names))):
                 yield partial(FrameSource, batch, whole.label, options, start)

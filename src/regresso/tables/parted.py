@@ -22,7 +22,9 @@ class PartedSource(Source):
     def parts(self, names: Iterable[str] | None = None) -> Iterator[Opener]:
         wanted = self.names if names is None else [*names, *self.options.categorical, *self.options.dates]
         found = [self.find(name) or name for name in wanted]
-        return iter(self._parts([name for name in dict.fromkeys(found) if name in self._positions]))
+        return iter(
+            self._parts([name for name in dict.fromkeys(found) if name in self._positions] or self.names[:1])
+        )
 
     def read(
         self,

@@ -119,7 +119,8 @@ def _by_content(file: File, options: ReadOptions, short: bool) -> Source:
     is_long = bool(own_bytes and own_bytes.stat().st_size > SHORT_BYTES)
     if not is_long and len(content := file.read(SHORT_BYTES + 1)) <= SHORT_BYTES:
         return DelimitedSource(content, label, options)
-    if b"\0" in head:  # UTF-16 cannot be cut at the byte of a line end.
+    # UTF-16 cannot be cut at the byte of a line end.
+    if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) or head.count(0) > len(head) / 4:
         file, own_bytes = replace(file, encoding=options.encoding or "utf-16"), None
         options = replace(options, encoding="utf-8")
     return long_text(file.open, own_bytes, label, options)
@@ -134,11 +135,11 @@ def _matches(name: str) -> list[File]:
 
 
 def expand(name: str) -> list[str]:
-    """The file of that name or else, in order of name, those that it matches as a pattern."""
+    """The file of that name or else, in order of name, those that match it as a pattern and are not empty."""
     pattern = os.path.expanduser(name)
     if os.path.lexists(pattern) or not re.search(r"[*?\[]", name):
         return [name]
-    found = sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
+    found = sorted(p for p in glob.glob(pattern, recursive=True) if os.path.isfile(p) and os.path.getsize(p))
     if not found:
         raise DataError(f"Cannot read {name}: there is no such file, and none matches it as a pattern.")
     return found

@@ -34,6 +34,13 @@ def _filled(grid: pl.DataFrame, row: int) -> dict[int, str]:
     return {index: text for index, cell in cells if cell is not None and (text := str(cell).strip())}
 
 
+def _could_sum_up(stated: float, parts: np.ndarray, mean: bool) -> bool:
+    """Could this be the mean or sum of `parts` and of earlier rows? For a sum it must be far from an ordinary value."""
+    if mean:
+        return bool(abs(stated - parts.mean()) < parts.std() / 2)
+    return bool(stated >= parts.sum() if parts.min() >= 0 else abs(stated) > 10 * np.abs(parts).max())
+
+
 def _adds_up(
     column: pl.Series, above: np.ndarray, row: int, *, mean: bool, bare: bool, partial: bool
 ) -> bool:
@@ -45,10 +52,8 @@ def _adds_up(
         stated, parts = values[-1], values[:-1][np.isfinite(values[:-1])]
         if bare and ((parts > 0).sum() < 5 or (parts < 0).any()):  # A match could then be chance.
             continue
-        if partial and len(parts) >= _ENOUGH_TO_EXCEED:
-            bound = parts.sum() if bare else np.abs(parts).max()
-            if parts.min() <= stated <= parts.max() if mean else abs(stated) > bound:
-                return True
+        if partial and np.count_nonzero(parts) >= _ENOUGH_TO_EXCEED and _could_sum_up(stated, parts, mean):
+            return True
         if len(parts) and stated and np.isclose(parts.mean() if mean else parts.sum(), stated, 1e-3, 0):
             return True
     return False

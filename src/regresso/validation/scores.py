@@ -50,12 +50,16 @@ class Spread:
 
     @classmethod
     def of(cls, values: np.ndarray, weights: np.ndarray | None = None) -> "Spread":
+        if not len(values):
+            return cls(0.0, 0.0, 0.0)
         shifted = values - values[0]
         offset = float(np.average(shifted, weights=weights))
         weight = len(values) if weights is None else float(weights.sum())
         return cls(weight, float(values[0]) + offset, root_mean_square(shifted - offset, weights))
 
     def __add__(self, other: "Spread") -> "Spread":
+        if not (self.weight and other.weight):
+            return self if self.weight else other
         weight, gap = self.weight + other.weight, other.mean - self.mean
         own, share = self.weight / weight, other.weight / weight
         deviation = math.hypot(
@@ -71,3 +75,32 @@ class Spread:
 
 def r_squared(rmse: float, spread: float) -> float | None:
     return 1 - (rmse / spread) ** 2 if spread else None
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What scores are made from, in a form that adds over parts. `hits` is of some event, such as being covered."""
+
+    rows: int
+    truth: Spread
+    errors: Spread
+    distances: Spread
+    hits: Spread
+
+    @classmethod
+    def of(
+        cls, truth: np.ndarray, errors: np.ndarray, hits: np.ndarray, weights: np.ndarray | None
+    ) -> "Tally":
+        return cls(
+            len(truth),
+            *(Spread.of(x, weights) for x in (truth, errors, np.abs(errors), hits.astype(np.float64))),
+        )
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*(own + others for own, others in zip(vars(self).values(), vars(other).values())))
+
+    def scores(self, rmse_stderr: float = 0.0) -> Scores:
+        rmse = self.errors.size
+        return Scores(
+            self.rows, rmse, self.distances.mean, r_squared(rmse, self.truth.deviation), rmse_stderr
+        )

@@ -47,6 +47,8 @@ def new_pairs(
 ) -> dict[Group, float]:
     """Pairs worth a closer look, each with the gain of its smooth product if `smooth` asks for that."""
     free = [v for v in variables if v.kind != "levels" or v.distinct(screen.rows) <= MOST_LEVELS]
+    # In a pair, a variable that hardly ever moves would only stand in for its own effect.
+    free = [v for v in free if not v.is_rare(screen.rows, least=8)]
     if len(free) < 2:
         return {}
     most = int(np.clip(3e7 / min(len(free), MOST_IN_PRODUCTS) ** 2, 2000, 20_000))

@@ -48,14 +48,13 @@ class Variable:
     def distinct(self, rows: Rows) -> int:
         return self.spread(rows).count
 
-    def is_rare(self, rows: Rows) -> bool:
-        """Do too few of many rows differ from the usual value to show an effect?"""
+    def is_rare(self, rows: Rows, least: int = 30) -> bool:
+        """Do fewer than `least` of many rows differ from the usual value, which may be a gap?"""
+        if rows.count <= 1000:
+            return False
         spread = self.spread(rows)
-        return (
-            rows.count > 2000
-            and (1 - spread.shares.max(initial=0.0)) * rows.count < 30
-            and not spread.missing
-        )
+        gaps = int(np.isnan(self.expression.evaluate(rows.inputs)).sum()) if spread.missing else 0
+        return rows.count - max(gaps, spread.shares.max(initial=0.0) * (rows.count - gaps)) < least
 
     def can_bend(self, rows: Rows) -> bool:
         return self.kind == "curve" and len(self.spread(rows).values) > 2
