@@ -127,3 +127,17 @@ def test_transformers_give_named_frames(transformer, library):
     assert list(frame.columns) == list(steps[0].get_feature_names_out()) == list(steps[1].feature_names_in_)
     assert_array_equal(frame.to_numpy(), fitted_output(transformer))
     assert library == "polars" or frame.index.equals(FRAME.index)
+
+
+@pytest.mark.parametrize("name", ["RidgeCV", "LassoCV", "ElasticNetCV"])
+def test_groups_are_routed_to_the_splitter(name):
+    from sklearn import config_context
+    from sklearn.model_selection import GroupKFold
+    from sklearn.pipeline import make_pipeline
+
+    rng = np.random.default_rng(0)
+    X, y, groups = rng.normal(size=(60, 3)), rng.normal(size=60), np.arange(60) % 6
+    direct = getattr(regresso, name)(cv=GroupKFold(3)).fit(X, y, groups=groups)
+    with config_context(enable_metadata_routing=True):
+        routed = make_pipeline(getattr(regresso, name)(cv=GroupKFold(3))).fit(X, y, groups=groups)
+    assert routed[-1].alpha_ == direct.alpha_

@@ -1,5 +1,7 @@
 """One indicator per level."""
 
+from functools import cached_property
+
 import numpy as np
 
 from regresso.linalg.term_design import Values
@@ -34,9 +36,16 @@ class Levels(Record, frozen=True, tag="levels"):
     def size(self) -> int:
         return max(1, len(self.values) + self.missing - self.reference)
 
+    @cached_property
+    def _are_codes(self) -> bool:
+        return np.array_equal(self.values, np.arange(len(self.values)))
+
     def positions(self, x: np.ndarray) -> np.ndarray:
         """Each value's place among the levels, or -1."""
-        places = np.minimum(np.searchsorted(self.values, x), len(self.values) - 1)
+        if self._are_codes:
+            places = np.fmin(np.fmax(x, 0), len(self.values) - 1).astype(np.intp)
+        else:
+            places = np.minimum(np.searchsorted(self.values, x), len(self.values) - 1)
         places[self.values[places] != x] = -1
         if self.missing:
             places[np.isnan(x)] = len(self.values)

@@ -1,7 +1,7 @@
 """`LassoCV` and `ElasticNetCV`."""
 
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.model_selection import check_cv
@@ -38,6 +38,7 @@ class ElasticNetCV(SparseRegressor):
     """
 
     path = staticmethod(enet_path)
+    __metadata_request__fit: ClassVar = {"groups": True}  # As in RidgeCV.
 
     def __init__(
         self,
