@@ -1,10 +1,12 @@
 """Time and peak memory of the command on long, sorted files: `python -m benchmarks.long [MILLIONS ...]`."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +28,13 @@ def million_rows(number, millions):
     )
 
 
+def write(millions, csv, parquet):
+    with csv.open("wb") as stream:
+        for number in range(millions):
+            million_rows(number, millions).write_csv(stream, include_header=not number)
+    pl.scan_csv(csv).sink_parquet(parquet)
+
+
 def measured(*arguments):
     start = time.perf_counter()
     process = subprocess.Popen([sys.executable, "-m", "regresso", *arguments], stdout=subprocess.DEVNULL)
@@ -38,10 +47,9 @@ def main(sizes):
     for millions in sizes:
         with tempfile.TemporaryDirectory() as folder:
             csv, parquet, model = (Path(folder, name) for name in ("t.csv", "t.parquet", "m.json"))
-            with csv.open("wb") as stream:
-                for number in range(millions):
-                    million_rows(number, millions).write_csv(stream, include_header=not number)
-            pl.scan_csv(csv).sink_parquet(parquet)
+            # A child's peak memory starts from its parent's, so this process must stay small.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as other:
+                other.submit(write, millions, csv, parquet).result()
             os.sync()
             print(f"{millions} million rows, {csv.stat().st_size / 1e6:,.0f} MB of CSV", flush=True)
             plain = ["--target", "y", "--drop", "shop", "--model"]

@@ -1,5 +1,6 @@
 """The `regresso` command."""
 
+import gc
 import os
 import signal
 import sys
@@ -24,3 +25,5 @@ def main() -> None:
         sys.exit(2)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    finally:
+        gc.freeze()  # Collecting the libraries' objects on the way out takes a tenth of a second.

@@ -29,7 +29,10 @@ def _count(content: bytes, character: bytes) -> int:
 
 
 def _record_end(quotes: int, following: bytes) -> int:
-    """Where in `following` the record ends that has had so many `quotes` before it; 0 if it does not."""
+    """Where in `following` the record ends that has had so many `quotes` before it; 0 if it does not.
+
+    A quote that stays open for all of `following` was a stray one, as in `5" pipe`.
+    """
     start = first = 0
     for end in (found.end() for found in _LINE_END.finditer(following)):
         quotes, start, first = quotes + following.count(b'"', start, end), end, first or end
@@ -38,66 +41,61 @@ def _record_end(quotes: int, following: bytes) -> int:
     return first
 
 
-def cut(stream: BinaryIO, size: int) -> Iterator[tuple[bytes, bool]]:
-    """Whole records, about `size` bytes at a time, and whether they are the last, which are never few."""
+def cut(stream: BinaryIO, size: int) -> Iterator[tuple[list[bytes], bool]]:
+    """Whole records, about `size` bytes at a time, in pieces; and whether they are the last, which are never few."""
     blocks, quotes, ahead = [stream.read(size)], 0, max(size // 16, 4096)
-    # A quote that stays open for all of `following` was a stray one, as in `5" pipe`.
     while len(following := stream.read(2 * ahead)) >= 2 * ahead:
         quotes += sum(_count(block, b'"') for block in blocks[-2:])
         # Empty rows may trail the table, and then belong with its last rows.
         if following[-ahead // 4 :].strip(b',;|\t\r\n "') and (end := _record_end(quotes, following[:ahead])):
-            yield b"".join([*blocks, following[:end]]), False
+            yield [*blocks, following[:end]], False
             blocks, quotes, following = [], 0, following[end:]
         blocks += [following, stream.read(size)]
-    yield b"".join([*blocks, following]), True
+    yield [*blocks, following], True
 
 
 def _count_lines(content: bytes) -> int:
     return _count(content, b"\n") or _count(content, b"\r")
 
 
-class _Stretch:
-    """Some of a file's bytes. Sent to another process, it leaves them behind and reads them there."""
-
-    def __init__(self, path: Path | None, start: int, length: int, content: bytes | None = None) -> None:
-        self.path, self.start, self.length, self.content = path, start, length, content
-
-    def __reduce__(self) -> tuple[type, tuple]:
-        return _Stretch, (self.path, self.start, self.length, None if self.path else self.content)
-
-    def read(self) -> bytes:
-        if self.content is not None:
-            return self.content
-        assert self.path
-        with self.path.open("rb") as stream:
-            stream.seek(self.start)
-            return stream.read(self.length)
+def _read(path: Path, start: int, length: int) -> bytes:
+    with path.open("rb") as stream:
+        stream.seek(start)
+        return stream.read(length)
 
 
 def _lines_before(path: Path, end: int) -> int:
-    starts = range(0, end, PART_BYTES)
-    return sum(_count_lines(_Stretch(path, start, min(PART_BYTES, end - start)).read()) for start in starts)
+    return sum(_count_lines(_read(path, at, min(PART_BYTES, end - at))) for at in range(0, end, PART_BYTES))
 
 
-def _open_part(model: DelimitedSource, stretch: _Stretch, lines: int, ends: bool) -> DelimitedSource:
-    """The lines of a plain file are counted only if a message needs them."""
-    before = partial(_lines_before, stretch.path, stretch.start) if stretch.path else lambda: lines
-    return model.part(stretch.read(), before, begins=not stretch.start, ends=ends)
+def _from_file(model: DelimitedSource, path: Path, start: int, length: int, ends: bool) -> DelimitedSource:
+    """A part that is read wherever it is opened. The lines before it are counted only if a message needs them."""
+    return model.part(
+        _read(path, start, length), partial(_lines_before, path, start), begins=not start, ends=ends
+    )
 
 
 def long_text(reopen: Reopen, path: Path | None, label: str, options: ReadOptions) -> PartedSource:
     """`path` is given if the stream is that file's own bytes."""
     with reopen() as stream:
-        model = DelimitedSource(next(cut(stream, PART_BYTES // 4))[0], label, options).without_rows()
+        model = DelimitedSource(
+            b"".join(next(cut(stream, PART_BYTES // 4))[0]), label, options
+        ).without_rows()
     # Each column of each part costs some Python, so a wide table has larger parts.
     size = PART_BYTES * min(8, 1 + len(model.names) // 100)
 
     def parts(names: list[str]) -> Iterator[Opener]:
         start = lines = 0
         with reopen() as stream:
-            for content, ends in cut(stream, size):
-                yield partial(_open_part, model, _Stretch(path, start, len(content), content), lines, ends)
-                start, lines = start + len(content), 0 if path else lines + _count_lines(content)
+            for pieces, ends in cut(stream, size):
+                length = sum(map(len, pieces))
+                if path:
+                    yield partial(_from_file, model, path, start, length, ends)
+                else:
+                    content = b"".join(pieces)
+                    yield partial(model.part, content, partial(int, lines), begins=not start, ends=ends)
+                    lines += _count_lines(content)
+                start += length
                 progress.report("Reading", start / path.stat().st_size if path else None)
 
     return PartedSource(label, model.names, options, parts, model.delimiter)

@@ -95,7 +95,7 @@ def _final_link(search: Search, options: Options) -> Link:
     rows, fit, link = search.rows, search.fit, search.scale.link
     if options.loss.name == "squared":
         sample = rows.sample(ADDITIVE_ROWS)
-        total = fit.fitted[rows.positions(ADDITIVE_ROWS)]
+        total = fit.sum_of_terms().total(sample.inputs, sample.count)
         # Leaving a row out would move its total away from its target by about this much.
         leverage = min(sum(fit.degrees_of_freedom().values()) + 1, 0.8 * rows.whole_count) / rows.whole_count
         total -= (link.forward(sample.target) - total) * leverage / (1 - leverage)
