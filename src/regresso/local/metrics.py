@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.spatial.distance import cdist
 
 from regresso.checks import check_number
 from regresso.errors import DataError, RegressoError
@@ -53,6 +52,8 @@ def _suits_a_tree(points: np.ndarray) -> bool:
         return False
     # In d dimensions the 10th neighbour is (10 / j) ** (1 / d) times as far as the j-th (Levina and Bickel 2004).
     sample = points[:: n_rows // 2_000]
+    from scipy.spatial.distance import cdist
+
     distances = np.sort(cdist(sample[:: len(sample) // 64], sample), axis=1)[:, 1:11]
     distances = distances[distances[:, 0] > 0]
     growth = np.log(distances[:, -1:] / distances[:, :-1]).mean() if len(distances) else 1.0

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.spatial.distance import cdist
 
 from regresso.errors import DataError
 from regresso.linalg.design import densify
@@ -39,6 +38,8 @@ class Search:
         if self.metric == "cosine" and not self.options:  # A row of zeros is at right angles to all others.
             one, other = (rows * _inverse_lengths(rows)[:, None] for rows in (queries, points))
             return np.clip(1 - densify(one @ other.T), 0.0, 2.0)
+        from scipy.spatial.distance import cdist
+
         return cdist(densify(queries), densify(points), self.metric, **self.options)
 
     def _nearest(self, queries: Any, count: int) -> Found:

@@ -78,11 +78,11 @@ def _from_file(model: DelimitedSource, path: Path, start: int, length: int, ends
 def long_text(reopen: Reopen, path: Path | None, label: str, options: ReadOptions) -> PartedSource:
     """`path` is given if the stream is that file's own bytes."""
     with reopen() as stream:
-        model = DelimitedSource(
-            b"".join(next(cut(stream, PART_BYTES // 4))[0]), label, options
-        ).without_rows()
-    # Each column of each part costs some Python, so a wide table has larger parts.
-    size = PART_BYTES * min(8, 1 + len(model.names) // 100)
+        head = b"".join(next(cut(stream, PART_BYTES // 4))[0])
+    model = DelimitedSource(head, label, options).without_rows()
+    # Each column of each part costs some Python, so long cells and wide tables have larger parts.
+    cell_bytes = len(head) // (len(model.names) * (_count_lines(head) + 1))
+    size = PART_BYTES * max(min(3, cell_bytes // 8), min(8, 1 + len(model.names) // 100))
 
     def parts(names: list[str]) -> Iterator[Opener]:
         start = lines = 0
