@@ -3,7 +3,7 @@
 A histogram has a row of four lanes for each bin: the weighted sum of the targets, the weight, the number of
 rows, and one spare, which holds the bin's number once the occupied bins are gathered into a list.
 
-Loops over rows read each bin `AHEAD` rows early, so that no store waits for the two loads that give its address.
+Loops over rows read each bin up to `AHEAD` rows early, so that no store waits for the loads that give its address.
 """
 
 from typing import Any
@@ -111,10 +111,22 @@ def _update(
     """Take `less` from every column's histogram, which clears it if they are the same, and add some rows."""
     codes, offsets, _, _, _ = bins
     for i in range(columns.size):
-        low, high = offsets[columns[i]], offsets[columns[i] + 1]
-        for code in range(U(low), U(high)):
+        for code in range(U(offsets[columns[i]]), U(offsets[columns[i] + 1])):
             _subtract(histogram, code, less, code)
-        _add_rows(codes[columns[i]], rows, start, stop, lanes, histogram[low:high], seen[:0])
+    odd = columns.size & 1
+    if odd:
+        _add_rows(codes[columns[0]], rows, start, stop, lanes, histogram[offsets[columns[0]] :], seen[:0])
+    # Two columns at a time share the loads of a row, and overlap their waits on a busy bin.
+    for at in range(odd, columns.size, 2):
+        one, table = codes[columns[at]], histogram[offsets[columns[at]] :]
+        other, other_table = codes[columns[at + 1]], histogram[offsets[columns[at + 1]] :]
+        row, ahead = rows[start], rows[start + U(1)]
+        code, other_code, c, d = one[row], other[row], one[ahead], other[ahead]
+        for i in range(start, stop):
+            ahead = rows[i + U(2)]
+            _add(table, code, lanes, i)
+            _add(other_table, other_code, lanes, i)
+            code, other_code, c, d = c, d, one[ahead], other[ahead]
 
 
 @inner
@@ -237,6 +249,10 @@ def _choose_split(
             _subtract(pool, entries[2][column], pool, totals + column)
         base, size, words = offsets[column], offsets[column + 1] - offsets[column], U(0)
         table = histogram[base : base + size] if histogram.size else scratch[:size]
+        # Few columns beat the best so far, and that shows without gathering their bins.
+        is_plain = (histogram.size > 0) & (pool.size == 0) & (not categorical[column])
+        if is_plain and not table[0, COUNT] and not _best_cut(table, U(1), U(size - 1), whole, best, tie)[2]:
+            continue
         if not histogram.size:
             words = _add_rows(
                 codes[column], rows, start, stop, lanes, table, seen[: seen.size * (n_rows < size)]
