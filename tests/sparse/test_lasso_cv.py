@@ -10,7 +10,7 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 from regresso import ConstrainedRegression, ElasticNetCV, Lasso, LassoCV, RegressoError, Ridge
 from regresso.linalg.dataset import Dataset
 from regresso.linear.lasso_search import cross_validated_lasso
-from tests.sparse.problems import PlainDesign, problem
+from tests.sparse.problems import PlainDesign, problem, violation
 
 pytestmark = pytest.mark.filterwarnings("error")
 PATIENT = {"tol": 1e-12, "max_iter": 10**6}
@@ -103,6 +103,15 @@ def test_balls_that_are_empty_tight_slack_or_tuned(norm, p):
     assert tuned.radius_ == pytest.approx(tuned.radii_[tuned.mse_path_.mean(axis=1).argmin()])
     fixed = ConstrainedRegression(norm, tuned.radius_ * 1e-9).fit(X, y * 1e-9)
     np.testing.assert_allclose(fixed.coef_ * 1e9, tuned.coef_, atol=1e-7)
+
+
+def test_an_l1_ball_reaches_a_column_in_far_smaller_units():
+    X, y, _ = problem(7, 40, 4)
+    X[:, 0] *= 1e-9
+    radius = abs(np.polyfit(X[:, 0], y, 1)[0]) / 10
+    model = ConstrainedRegression("l1", radius).fit(X, y)
+    assert np.abs(model.coef_).sum() == pytest.approx(radius, rel=1e-12)
+    assert violation(X, y, model.coef_, model.intercept_, model.alpha_) < 1e-4
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,10 @@ from regresso.linear.ridge_path import ridge_path
 from regresso.linear.ridge_search import Split, fold_paths, grow_grid, scored_splits
 from regresso.linear.solution import Solution
 
-# The search for an L1 penalty divides it by this until the fit leaves the ball. The last stride
-# is below rounding even for a column whose spread is 1e-20 of another's.
-STRIDE, MOST_STRIDES = 4.0, 60
+# The search for an L1 penalty divides it by this, or more while no sign changes, until the fit leaves the ball.
+STRIDE = 4.0
+# This share of the largest penalty is below rounding even for a column whose spread is 1e-20 of another's.
+LEAST_SHARE = 1e-36
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ def _require_radius(radius: float) -> None:
         raise RegressoError(f"The radius must be 0 or more; got {radius!r}.")
 
 
+def _signs_differ(one: Solution, other: Solution) -> bool:
+    return bool((np.sign(one.coef) != np.sign(other.coef)).any())
+
+
 def within_l1(data: Dataset, radius: float, *, intercept: bool = True, max_iter: int = MAX_ITER) -> BallFit:
     """Minimise `sum(w * (y - b - X @ coef)**2)` subject to `sum(abs(coef)) <= radius`."""
     _require_radius(radius)
@@ -48,18 +53,19 @@ def within_l1(data: Dataset, radius: float, *, intercept: bool = True, max_iter:
     inside = solve_at(problem, high, max_iter=max_iter)
     if not (radius and high):
         return BallFit(inside, radius, high)
-    least = high * STRIDE**-MOST_STRIDES
+    least, stride = high * LEAST_SHARE, STRIDE
     while True:
-        low = high / STRIDE
+        low = max(high / stride, least)
         outside = solve_at(problem, low, max_iter=max_iter)
         if np.abs(outside.coef).sum() >= radius:
             break
         if low <= least:
             return BallFit(outside, radius, 0.0)
+        stride = STRIDE if _signs_differ(inside, outside) else stride * stride
         high, inside = low, outside
     # Between two fits with the same signs the path is a straight line; bisect until the ends are such.
-    while high - low > 64 * EPS * high and (np.sign(inside.coef) != np.sign(outside.coef)).any():
-        middle = (low + high) / 2
+    while high > STRIDE * low > 0 or (high - low > 64 * EPS * high and _signs_differ(inside, outside)):
+        middle = low**0.5 * high**0.5 if low else high / 2
         found = solve_at(problem, middle, max_iter=max_iter)
         if np.abs(found.coef).sum() >= radius:
             low, outside = middle, found
