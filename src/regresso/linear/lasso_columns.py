@@ -8,7 +8,7 @@ from scipy import sparse
 
 from regresso.linalg.design import DenseDesign, Design, Rows, SparseDesign
 from regresso.linalg.mapped import release_pages
-from regresso.linalg.threads import map_pieces, parallel_map, pieces, spans
+from regresso.linalg.threads import CELLS_PER_THREAD, map_pieces, parallel_map, pieces, spans
 
 # Residuals that one pass over a sparse matrix serves: a row of them fills a cache line.
 LANES = 8
@@ -85,9 +85,11 @@ def products(design: Design, vectors: np.ndarray) -> np.ndarray:
         return out
     if not isinstance(design, ColumnMajorDesign):
         return design.rmatvec(vectors.T).T
+    matrix = design.transposed
+    if len(vectors) <= 2 and matrix.nnz < CELLS_PER_THREAD * 2:  # Too little work for threads or idle lanes.
+        return np.array([matrix @ vector for vector in vectors])
     from regresso.linear.lasso_lanes import multiply
 
-    matrix = design.transposed
     spare = np.zeros((n_rows + 1) * LANES)
     aligned = -spare.ctypes.data // 8 % LANES
     lanes = spare[aligned : aligned + n_rows * LANES].reshape(n_rows, LANES)

@@ -97,7 +97,13 @@ class WorkingSet:
         self.holds[columns] = True
         self.columns, self.means = np.append(self.columns, columns), np.append(self.means, means)
         self._along, self._squares = np.append(self._along, along), np.append(self._squares, squares)
-        if isinstance(self.solver, GramSolver) and len(self.columns) <= MOST_COLUMNS:
+        # Sparse cross products are dear, and wasted if the next solve is going to iterate.
+        outgrown = (
+            self._design.is_sparse
+            and not self._stalled
+            and np.count_nonzero(self.solver.coef) > MOST_ACTIVE["sparse"]
+        )
+        if isinstance(self.solver, GramSolver) and len(self.columns) <= MOST_COLUMNS and not outgrown:
             self._extend(self.solver, block, along, xy)
         else:
             self._iterate()
