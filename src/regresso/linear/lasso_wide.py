@@ -177,7 +177,8 @@ class WideProblem(Problem):
         earlier = self._known[-1] if middle < 0 else (levels[middle], gradients[middle])
         self._known = [earlier, (levels[-1], gradients[-1])]
         suspects, excess = self._excess(gradients, levels, blur)
-        if (failed := (excess > 0).any(axis=1)).any():
+        failed = np.asarray((excess > 0).any(axis=1))
+        if failed.any():
             scores = np.zeros(len(blur))
             scores[suspects] = excess.max(axis=0)
             self._add_strongest(scores, 0.0)
