@@ -55,6 +55,14 @@ class Shrinkage:
     options: Options
     intercept: bool
 
+    def __post_init__(self) -> None:
+        """Solvers for many columns come back to the design very often, so it is computed only once."""
+        data, self._is_tall = self.data, self.data.count >= 20 * self.data.n_features
+        if isinstance(data, Dataset):
+            is_sparse = not isinstance(data.design.block(slice(0, 1)), np.ndarray)
+            if is_sparse or not self._is_tall:
+                self.data = Dataset(data.design.block(slice(0, data.n_rows)), data.targets, data.weights)
+
     def _folds(self) -> Folds:
         return tuning_folds(self.rows, self.options, self.data.n_features)
 
@@ -68,7 +76,7 @@ class Shrinkage:
 
     def ridge(self, penalty: float | None) -> Shrunk:
         data = self.data
-        is_tall = (
+        is_very_tall = (
             data.count > max(MANY_ROWS, MANY_TO_A_COLUMN * data.n_features) and self.options.folds != "loo"
         )
         if not self.rows.can_fold():
@@ -81,7 +89,11 @@ class Shrinkage:
         ):
             matrix = data.design.block(slice(0, data.n_rows))
             return self._ridge_by_iteration(Dataset(matrix, data.targets, data.weights), penalty)
-        return self._ridge_by_moments(penalty) if is_tall or self.rows.whole else self._ridge_by_path(penalty)
+        return (
+            self._ridge_by_moments(penalty)
+            if is_very_tall or self.rows.whole
+            else self._ridge_by_path(penalty)
+        )
 
     def _ridge_by_moments(self, penalty: float | None) -> Shrunk:
         data, curve = self.data, None
@@ -187,10 +199,9 @@ class Shrinkage:
         reduced = self._fold_moments() if self.rows.whole else None
         given = reduced or (list(folds) if folds.forward else folds.labels)
         # With many columns the path's far end is slow and seldom wanted. Rare levels, though, want a tiny penalty.
-        stop_early = data.count < 20 * data.n_features
         for eps in (1e-4, 1e-7) if data.count > data.n_features else (1e-3,):
             search = cross_validated_lasso(
-                data, given, eps=eps, intercept=self.intercept, stop_early=stop_early
+                data, given, eps=eps, intercept=self.intercept, stop_early=not self._is_tall
             )
             alphas, mean, spread = search.curve()
             if search.best[1] < len(alphas) - 3 or mean[-10:].max() < 1.001 * mean[-1]:
