@@ -89,12 +89,11 @@ def lasso_problem(
         return TallProblem(data, moments or data.moments(), factors, bool(intercept), bool(positive))
     from regresso.linear.lasso_pool import Pool
     from regresso.linear.lasso_pooled import PooledProblem, suits_pool
-    from regresso.linear.lasso_screen import screen_for
     from regresso.linear.lasso_wide import WideProblem
 
     if isinstance(data.design, DenseDesign) and suits_pool(data.design):
         return PooledProblem(data, Pool(data.design, factors, bool(intercept), bool(positive)))
-    return WideProblem(data, factors, bool(intercept), bool(positive), screen=screen_for(data.design))
+    return WideProblem(data, factors, bool(intercept), bool(positive))
 
 
 def penalty_grid(largest: float, l1_ratio: float, count: int, eps: float) -> np.ndarray:

@@ -11,9 +11,8 @@ import numpy as np
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.factor import EPS
 from regresso.linalg.threads import serial_blas
-from regresso.linear.lasso_columns import LANES, by_columns, products, take_columns
+from regresso.linear.lasso_columns import LANES, by_columns, products
 from regresso.linear.lasso_problem import MAX_ITER, Path, Point, Problem, pull
-from regresso.linear.lasso_screen import Screen
 from regresso.linear.lasso_working import WorkingSet
 
 # A batch reaches down to this share of the last penalty; further off, the forecast is poor.
@@ -22,10 +21,6 @@ REACH = 0.6
 NEAR = 0.93
 # Penalties further apart than this ratio get stepping stones between them, up to the number below.
 WIDEST_STEP, MOST_STONES = 2.0, 16
-# A float32 copy of X costs about two checks and halves each, so it is made for a path of this many batches.
-SCREENED_BATCHES = 6
-# Past this share of the columns, checking the doubtful ones again costs more than the screen saves.
-MOST_DOUBTFUL = 0.02
 
 
 class TooManyColumns(Exception):
@@ -37,10 +32,9 @@ class WideProblem(Problem):
 
     @serial_blas()
     def __init__(
-        self, data: Dataset, factors: np.ndarray, intercept: bool, positive: bool,
-        limit: float = np.inf, screen: Screen | None = None,
-    ) -> None:  # fmt: skip
-        self._limit, self._screen = limit, screen
+        self, data: Dataset, factors: np.ndarray, intercept: bool, positive: bool, limit: float = np.inf
+    ) -> None:
+        self._limit = limit
         self.factors, self.intercept, self.positive = factors, intercept, positive
         self._data = Dataset(by_columns(data.design), data.targets, data.weights)
         if not np.isfinite(data.targets[data.used_rows()]).all():
@@ -68,8 +62,7 @@ class WideProblem(Problem):
         return f"working sets, {self._set.solver.name}"
 
     def like(self, data: Dataset) -> "WideProblem":
-        screen = self._screen if data.design is self._data.design else None
-        return WideProblem(data, self.factors, self.intercept, self.positive, screen=screen)
+        return WideProblem(data, self.factors, self.intercept, self.positive)
 
     def largest_alpha(self) -> float:
         return self._largest
@@ -129,7 +122,6 @@ class WideProblem(Problem):
     @serial_blas()
     def path(self, alphas: np.ndarray, l1_ratio: float = 1.0, max_iter: int = MAX_ITER) -> Path:
         steps, wanted = with_stones(alphas, self.level, l1_ratio)
-        is_long = len(alphas) > LANES and 0 < alphas[-1] * l1_ratio < self.level * REACH**SCREENED_BATCHES
         points: list[Point] = []
         spent = np.zeros(len(steps), dtype=np.int64)
         while (start := len(points)) < len(steps):
@@ -146,7 +138,7 @@ class WideProblem(Problem):
             batch = slice(start, start + len(levels))
             found = self._set.solve(steps[batch], l1_ratio, max_iter)
             spent[batch] += [point.iterations for point in found]
-            failed = self._check(found, levels, is_long) & wanted[batch]
+            failed = self._check(found, levels) & wanted[batch]
             sound = int(failed.argmax()) if failed.any() else len(found)
             points += [replace(point, iterations=int(n)) for point, n in zip(found[:sound], spent[batch])]
             if sound < len(found) - 1:
@@ -164,50 +156,27 @@ class WideProblem(Problem):
         self._set.shed(idle)
         return [replace(point, coef=point.coef[~idle[: len(point.coef)]]) for point in points]
 
-    def _check(self, found: list[Point], levels: np.ndarray, screens: bool) -> np.ndarray:
+    def _check(self, found: list[Point], levels: np.ndarray) -> np.ndarray:
         """Which fits a column outside the working set would improve. Such columns join it."""
         if self._set.holds.all():
             self._known = [(levels[-1], self._known[-1][1])]
             return np.zeros(len(found), dtype=bool)
         residuals = self._set.residuals(np.array([point.coef for point in found]))
-        blur = self._blur * max(np.linalg.norm(residuals[0]), 1e-2 * self._set.solver.yy**0.5)
-        gradients = self._screened(residuals, levels, blur) if screens else None
-        gradients = self._gradients(residuals) if gradients is None else gradients
+        gradients = self._gradients(residuals)
         middle = len(found) // 2 - 1
         earlier = self._known[-1] if middle < 0 else (levels[middle], gradients[middle])
         self._known = [earlier, (levels[-1], gradients[-1])]
-        suspects, excess = self._excess(gradients, levels, blur)
-        failed = np.asarray((excess > 0).any(axis=1))
-        if failed.any():
-            scores = np.zeros(len(blur))
-            scores[suspects] = excess.max(axis=0)
-            self._add_strongest(scores, 0.0)
-        return failed
-
-    def _excess(
-        self, gradients: np.ndarray, levels: np.ndarray, blur: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The columns outside the working set that may pull harder than a level, and by how much they pass each."""
+        blur = self._blur * max(np.linalg.norm(residuals[0]), 1e-2 * self._set.solver.yy**0.5)
         peaks = gradients.max(axis=0)
         peaks = peaks if self.positive else np.maximum(peaks, -gradients.min(axis=0))
         suspects = np.flatnonzero((peaks * self._inverse + blur > levels[-1]) & ~self._set.holds)
         excess = pull(gradients[:, suspects], self.positive) * self._inverse[suspects] + blur[suspects]
-        return suspects, excess - levels[:, None]
-
-    def _screened(self, residuals: np.ndarray, levels: np.ndarray, blur: np.ndarray) -> np.ndarray | None:
-        """Gradients in float32, but in float64 for any column that rounding may have put on the wrong side."""
-        weighted = self._weighted(residuals)
-        if self._screen is None or (found := self._screen.products(weighted)) is None:
-            return None
-        gradients, errors = found[0], found[1] * self._inverse
-        suspects, excess = self._excess(gradients, levels, blur + errors)
-        doubtful = suspects[((excess > 0) & (excess <= 2 * errors[suspects])).any(axis=0)]
-        if len(doubtful) > MOST_DOUBTFUL * len(errors):
-            self._screen = None
-            return None
-        if len(doubtful):
-            gradients[:, doubtful] = weighted @ take_columns(self._data.design, doubtful, slice(None)).T
-        return gradients
+        excess -= levels[:, None]
+        if (failed := (excess > 0).any(axis=1)).any():
+            scores = np.zeros(len(peaks))
+            scores[suspects] = excess.max(axis=0)
+            self._add_strongest(scores, 0.0)
+        return failed
 
 
 def with_stones(alphas: np.ndarray, level: float, l1_ratio: float) -> tuple[np.ndarray, np.ndarray]:

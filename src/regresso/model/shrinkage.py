@@ -8,6 +8,7 @@ import numpy as np
 
 from regresso.linalg.data import Data
 from regresso.linalg.dataset import Dataset
+from regresso.linalg.design import SparseDesign
 from regresso.linalg.moments import FoldMoments, Moments
 from regresso.linalg.threads import parallel_map
 from regresso.linear.direct import least_squares
@@ -76,32 +77,26 @@ class Shrinkage:
 
     def ridge(self, penalty: float | None) -> Shrunk:
         data = self.data
-        is_very_tall = (
-            data.count > max(MANY_ROWS, MANY_TO_A_COLUMN * data.n_features) and self.options.folds != "loo"
-        )
         if not self.rows.can_fold():
             return self._ridge_by_path(penalty)
         is_large = min(data.count, data.n_features) > DECOMPOSED_COLUMNS
         if (
             is_large
             and isinstance(data, Dataset)
-            and not isinstance(data.design.block(slice(0, 1)), np.ndarray)
+            and data.design.is_sparse
+            and isinstance(data.design, SparseDesign)
         ):
-            matrix = data.design.block(slice(0, data.n_rows))
-            return self._ridge_by_iteration(Dataset(matrix, data.targets, data.weights), penalty)
-        return (
-            self._ridge_by_moments(penalty)
-            if is_very_tall or self.rows.whole
-            else self._ridge_by_path(penalty)
-        )
+            return self._ridge_by_iteration(data, penalty)
+        has_many = data.count > max(MANY_ROWS, MANY_TO_A_COLUMN * data.n_features)
+        if self.rows.whole or (has_many and self.options.folds != "loo"):
+            return self._ridge_by_moments(penalty)
+        return self._ridge_by_path(penalty)
 
     def _ridge_by_moments(self, penalty: float | None) -> Shrunk:
         data, curve = self.data, None
         if penalty is None:
-            folds, alphas = (
-                self._fold_moments(),
-                10 ** np.arange(np.ceil(np.log10(data.count)) + 4, -8, -0.25),
-            )
+            folds = self._fold_moments()
+            alphas = 10 ** np.arange(np.ceil(np.log10(data.count)) + 4, -8, -0.25)
             curve = self._curve(
                 alphas, fold_errors(folds.splits(), np.arange(data.n_features), alphas, self.intercept)
             )
