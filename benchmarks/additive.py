@@ -33,7 +33,7 @@ def additive(n, draw, through_fit, rng):
         return in_r("mgcv", call, "predict(fit, data.frame(new))", "d <- data.frame(X, y)", X=X, y=y, new=new)
 
     return Race(
-        f"Additive model, {n:,} x 8 {draw} columns, through {'regresso.fit' if through_fit else 'the estimator'}",
+        f"Additive, {n:,} x 8 {draw}, {'regresso.fit' if through_fit else 'estimator'}",
         {OURS: ours, "mgcv bam": bam},
         lambda found: np.mean(
             (fresh - (found if isinstance(found, np.ndarray) else found.predict(new))) ** 2

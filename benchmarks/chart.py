@@ -14,7 +14,8 @@ FASTER, SLOWER = "#1f6fb2", "#c8552b"
 def ratios(results):
     """Each race's title, with the fastest peer's time over ours; the best first."""
     found = []
-    for race in results.values():
+    # The races of the outputs are against our own exports.
+    for race in (race for key, race in results.items() if not key.startswith("outputs")):
         if peers := [seconds for name, seconds in race["seconds"].items() if name != OURS]:
             found.append((race["title"], min(peers) / race["seconds"][OURS]))
     return sorted(found, key=lambda race: -race[1])
@@ -29,7 +30,7 @@ def draw(races):
         axes.barh(titles, [value - 1 for value in values], 0.6, left=1, color=colours)
         axes.set(
             xscale="log",
-            xlim=(0.1, 300),
+            xlim=(0.03, 300),
             ylim=(half - 0.4, -0.6),
             xlabel="Times faster than the fastest peer",
         )
