@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from regresso import DataError
-from regresso.tables import ReadOptions, agreement, chunks, open_table, paths, reading, scan, table
+from regresso.tables import ReadOptions, agreement, chunks, open_table, paths, scan, table
 from regresso.tables.parted import PartedSource
 
 N = 3_000
@@ -160,7 +160,7 @@ def test_files_match_by_name_and_say_where_a_fault_is(tmp_path):
 def test_levels_stop_growing_at_their_limit(tmp_path, small_limits, monkeypatch):
     import regresso
 
-    for module in (agreement, reading, table):
+    for module in (agreement, table):
         monkeypatch.setattr(module, "MOST_LEVELS", 500)
     n = 12_000
     frame = pl.DataFrame(
@@ -171,7 +171,9 @@ def test_levels_stop_growing_at_their_limit(tmp_path, small_limits, monkeypatch)
         }
     )
     frame.write_csv(path := tmp_path / "t.csv")
-    assert 500 < len(scan(open_table(path), ["key"]).heading.columns["key"].levels) < n / 2
+    assert scan(open_table(path), ["key", "pair"]).cut_short == pytest.approx(
+        {"key": 1, "pair": 0.5}, abs=0.01
+    )
     assert "`key`: an identifier" in regresso.fit(path, "y", drop="pair", model="linear").notes[0]
     with pytest.raises(DataError, match="`pair` has more levels than the limit"):
         regresso.fit(path, "y", model="linear")

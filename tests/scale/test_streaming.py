@@ -253,6 +253,6 @@ def test_a_stopped_fit_leaves_the_earlier_model_whole(tmp_path, stop):
         rows.write("x,y\n1,2\n")
         rows.flush()
         fit.send_signal(stop)
-        message = fit.communicate()[1]
+    message = fit.communicate()[1]
     assert fit.returncode in (128 + stop, -stop) and "Traceback" not in message
     assert out.read_text() == "earlier" and sorted(os.listdir(tmp_path)) == ["m.json", "rows"]

@@ -12,7 +12,7 @@ from regresso.model.link import Link
 from regresso.model.options import Options
 from regresso.model.rows import Rows, stratified
 from regresso.model.schema import Known
-from regresso.model.useless import why_useless
+from regresso.model.useless import why_too_varied, why_useless
 from regresso.model.whole import Survey, Whole
 from regresso.parts import Parts
 from regresso.tables import Scan, Table
@@ -22,7 +22,7 @@ from regresso.terms.expression import column
 # A table is long past so many rows or cells, unless its cross products would be nearly as large as itself.
 LONG_ROWS, LONG_CELLS, ROWS_PER_COLUMN = 200_000, 25_000_000, 30
 # Four fifths of the sample are as many rows as the automatic search takes.
-SAMPLE_ROWS, SAMPLE_CELLS = 125_000, 10_000_000
+SAMPLE_ROWS, SAMPLE_CELLS = 125_000, 6_000_000
 
 
 @dataclass
@@ -130,9 +130,7 @@ def prepare(
     table = scan.heading
     scan.require_levels(options.roles)
     census = take_census(scan, target, options.weights, _checks(table, target, options, link) + checks)
-    # Past the limit on levels, a column read in parts is judged by the rows up to there.
-    met = census.met | {name: np.arange(len(table.columns[name].levels)) for name in scan.cut_short}
-    known = [Known.of(table.columns[name], table.types[name], met[name]) for name in predictors]
+    known = [Known.of(table.columns[name], table.types[name], census.met[name]) for name in predictors]
 
     width, unit = len(known) + 1, census.weight / census.count
     is_long = streamed and census.count > max(min(LONG_ROWS, LONG_CELLS // width), ROWS_PER_COLUMN * width)
@@ -151,16 +149,19 @@ def prepare(
     notes = [*table.notes, *census.notes(table.n_rows, target)]
     reasons: dict[str, list[str]] = {}
     for about in known if choose else ():
-        count = (census.present | scan.cut_short).get(about.name, census.count)
-        if reason := about.name != options.time and why_useless(
-            about, rows.inputs[about.name], count, len(known) == 1
-        ):
+        if about.name in scan.cut_short:
+            reason = why_too_varied(about.levels, scan.cut_short[about.name])
+        else:
+            count = census.present.get(about.name, census.count)
+            reason = why_useless(about, rows.inputs[about.name], count, len(known) == 1)
+        if reason and about.name != options.time:
             reasons.setdefault(reason, []).append(about.name)
     notes += [f"Left out {listing(names)}: {reason}." for reason, names in reasons.items()]
     left_out = {name for names in reasons.values() for name in names}
     known = [about for about in known if about.name not in left_out]
+    scan.require_levels(about.name for about in known)
     for about in known:
-        require_few_levels(about.name, about.levels)
+        require_few_levels(about.name, len(about.levels))
     rows = replace(rows, inputs={about.name: rows.inputs[about.name] for about in known})
     if is_long:
         parts = row_parts(scan, census.sizes, target, known, options, numbered=True)

@@ -1,6 +1,7 @@
 """Columns that say nothing about new rows."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,6 +13,13 @@ _ID_NAMES = {"index", "idx", "row", "rowid", "rownames", "unnamed", "column", "n
 _TIME_WORDS = {"time", "year", "quarter", "month", "week", "day", "hour", "period", "step", "cycle", "epoch"}
 
 
+def why_too_varied(labels: Sequence[str], levels_per_row: float) -> str | None:
+    sample = labels[:: len(labels) // 500 + 1]
+    if sum(len(label.split()) for label in sample) >= 2.5 * len(sample):
+        return "free text" if levels_per_row > 0.5 else None
+    return "an identifier, different in nearly every row" if levels_per_row > 0.9 else None
+
+
 def why_useless(known: Known, values: np.ndarray, count: int, alone: bool) -> str | None:
     """`values` may be a sample. `count` is of the whole column's cells; for text, of those that are not missing."""
     if not known.levels and not known.range:
@@ -19,11 +27,7 @@ def why_useless(known: Known, values: np.ndarray, count: int, alone: bool) -> st
     if not known.gaps and (len(known.levels) == 1 or (known.range and known.range[0] == known.range[1])):
         return "constant"
     if not known.range:
-        sample = known.levels[:: len(known.levels) // 500 + 1]
-        length = sum(len(level.split()) for level in sample) / len(sample)
-        if len(known.levels) > max(2, (0.5 if length >= 2.5 else 0.9) * count):
-            return "free text" if length >= 2.5 else "an identifier, different in nearly every row"
-        return None
+        return why_too_varied(known.levels, len(known.levels) / count) if len(known.levels) > 2 else None
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", known.name).lower())
     if (
         known.type.kind == "date"

@@ -55,7 +55,7 @@ class Survey:
             key: witnesses(np.append(own, other.answers[key]), key[1]) for key, own in self.answers.items()
         }
         for (expression, _), values in answers.items():
-            require_few_levels(str(expression), values[values == values])
+            require_few_levels(str(expression), int((values == values).sum()))
         target, times = (
             witnesses(np.append(*pair), False)
             for pair in [(self.target, other.target), (self.times, other.times)]

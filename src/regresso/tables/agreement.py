@@ -33,7 +33,8 @@ class Findings:
     """What the parts have shown of a column.
 
     `types` are those of parts with a value in it, and `blank` that of one without. `levels` has a row for each
-    spelling: its `key`, that key's `hash`, its `label` and its `rows`. It stops growing past the limit on levels.
+    spelling: the `hash` of its key, its `label`, that label's hash `spelling`, and its `rows`.
+    It stops growing past the limit on levels.
     """
 
     types: frozenset[ColumnType] = frozenset()
@@ -43,13 +44,28 @@ class Findings:
     levels: pl.DataFrame | None = None
     notes: tuple[str, ...] = field(default=())
 
+    @property
+    def n_levels(self) -> int:
+        if self.levels is None:
+            return 0
+        return 1 + int(np.count_nonzero(np.diff(np.sort(self.levels["hash"].to_numpy()))))
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.n_levels > MOST_LEVELS
+
     def __add__(self, other: "Findings") -> "Findings":
         levels = self.levels if other.levels is None else other.levels
         if self.levels is not None and other.levels is not None:
             levels = self.levels
-            if len(levels) <= MOST_LEVELS or levels["hash"].n_unique() <= MOST_LEVELS:
-                levels = (
-                    pl.concat([levels, other.levels]).group_by("key", "hash", "label").agg(pl.sum("rows"))
+            if not self.is_cut_short:
+                # A `group_by` of a million rows takes several times the memory.
+                both = pl.concat([levels, other.levels])
+                _, first, members = np.unique(
+                    both["spelling"].to_numpy(), return_index=True, return_inverse=True
+                )
+                levels = both[first].with_columns(
+                    rows=np.bincount(members, both["rows"].to_numpy()).astype(np.int64)
                 )
         return Findings(
             self.types | other.types, self.blank or other.blank, self.failed or other.failed,

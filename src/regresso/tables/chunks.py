@@ -82,7 +82,7 @@ def long_text(reopen: Reopen, path: Path | None, label: str, options: ReadOption
     model = DelimitedSource(head, label, options).without_rows()
     # Each column of each part costs some Python, so long cells and wide tables have larger parts.
     cell_bytes = len(head) // (len(model.names) * (_count_lines(head) + 1))
-    size = PART_BYTES * max(min(3, cell_bytes // 8), min(8, 1 + len(model.names) // 100))
+    size = PART_BYTES * max(min(3, cell_bytes // 8), min(6, 1 + len(model.names) // 250))
 
     def parts(names: list[str]) -> Iterator[Opener]:
         start = lines = 0

@@ -3,7 +3,6 @@
 import codecs
 import glob
 import gzip
-import io
 import os
 import re
 import shutil
@@ -32,7 +31,10 @@ SHORT_BYTES = 1 << 25
 
 @dataclass(frozen=True)
 class File:
-    """`copy` holds the bytes of a pipe, which gives them only once. `encoding` is one that must be undone first."""
+    """Without a `path` it is standard input.
+
+    `copy` holds the bytes of a pipe, which gives them only once. `encoding` is one that must be undone first.
+    """
 
     label: str
     path: Path | None
@@ -43,8 +45,8 @@ class File:
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
         try:
-            with self.path.open("rb") if self.path else nullcontext(self.copy) as stream:
-                if not self.path:
+            with self.path.open("rb") if self.path else nullcontext(self.copy or sys.stdin.buffer) as stream:
+                if self.copy:
                     stream.seek(0)
                 plain: Any = gzip.GzipFile(fileobj=stream, mode="rb") if self.zipped else stream
                 yield codecs.EncodedFile(plain, "utf-8", self.encoding) if self.encoding else plain
@@ -86,8 +88,8 @@ def _rereadable(file: File) -> File:
     if not file.path and (sys.stdin is None or sys.stdin.isatty()):
         raise DataError("Nothing is piped to standard input. Pipe a table in, or name a file.")
     copy = tempfile.SpooledTemporaryFile(SHORT_BYTES + 1)  # noqa: SIM115 (closed with the source)
-    with file.open() if file.path else File(file.label, None, io.BytesIO()).open() as stream:
-        shutil.copyfileobj(stream if file.path else sys.stdin.buffer, copy)
+    with file.open() as stream:
+        shutil.copyfileobj(stream, copy)
     return File(file.label, None, copy)
 
 

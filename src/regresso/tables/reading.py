@@ -17,9 +17,10 @@ from regresso.tables.levels import keys_of
 from regresso.tables.request import Request
 from regresso.tables.scanning import Scan
 from regresso.tables.source import CellSource, Opener, Source, opened
-from regresso.tables.table import MOST_LEVELS, Column, ColumnType, Table
+from regresso.tables.table import Column, ColumnType, Table
 
 _MOST_NOTES = 5
+_SOME_LEVELS = 500
 # A part's values by column; for text, the hashes of the levels that its codes stand for; and its empty columns.
 Stored = tuple[dict[str, np.ndarray], dict[str, np.ndarray], set[str]]
 Read = Callable[..., Table]
@@ -60,8 +61,10 @@ def _type_part(read: Read, final: bool, opener: Opener, at: int) -> tuple[Stored
         gaps, levels = column.missing(), None
         if column.levels:
             labels = pl.Series(column.levels, dtype=pl.String)
-            keys, rows = keys_of(labels), np.bincount(column.values + 1, minlength=len(labels) + 1)[1:]
-            levels = pl.DataFrame({"key": keys, "hash": keys.hash(), "label": labels, "rows": rows})
+            rows = np.bincount(column.values + 1, minlength=len(labels) + 1)[1:]
+            levels = pl.DataFrame(
+                {"hash": keys_of(labels).hash(), "spelling": labels.hash(), "label": labels, "rows": rows}
+            )
             hashes[request.name] = levels["hash"].to_numpy()
         types, blank = (frozenset(), found) if gaps.all() else (frozenset([found]), None)
         findings[request.name] = Findings(
@@ -91,13 +94,16 @@ def _digest_part(read: Read, opener: Opener, at: int) -> tuple[None, dict[str, p
 class _Codes:
     """From the hashes of a part's levels to their positions among the whole column's."""
 
-    def __init__(self, found: pl.DataFrame) -> None:
-        ranked = found.sort("key", "rows", "label", descending=[False, True, False])
+    def __init__(self, findings: Findings) -> None:
+        found, self.complete = findings.levels, not findings.is_cut_short
+        assert found is not None
+        self.variety = findings.n_levels / int(found["rows"].sum())
+        found = found if self.complete else found.head(_SOME_LEVELS)
+        ranked = found.with_columns(key=keys_of(found["label"])).sort(
+            "key", "rows", "label", descending=[False, True, False]
+        )
         ranked = ranked.with_columns(code=pl.col("key").rle_id().cast(pl.Int32))
         self.labels = ranked.filter(pl.col("key").is_first_distinct())["label"]
-        self.complete, self.rows = len(self.labels) <= MOST_LEVELS, int(found["rows"].sum())
-        if not self.complete:  # Only whether a cell is missing is then of any use.
-            ranked = ranked.head(1)
         self._hashes, self._codes = (column.to_numpy() for column in ranked.sort("hash")["hash", "code"])
 
     def __getstate__(self) -> dict[str, Any]:
@@ -176,9 +182,7 @@ class PartReader:
         return self._assemble(handles, replace(summary, notes=(*summary.notes, *notes)), types)
 
     def _assemble(self, handles: list[Any], summary: Summary, types: dict[str, ColumnType]) -> Scan:
-        codes = {
-            name: _Codes(found.levels) for name, found in summary.columns.items() if found.levels is not None
-        }
+        codes = {name: _Codes(found) for name, found in summary.columns.items() if found.levels is not None}
         columns = {
             name: Column(name, found.kind, np.empty(0), tuple(codes[name].labels) if name in codes else ())
             for name, found in types.items()
@@ -192,5 +196,5 @@ class PartReader:
         heading = Table(columns, int(starts[-1]), self.source.label, summary.notes, locate, types)
         parts: Parts[Stored] = Parts(handles, self.runner)
         kinds = {name: found.kind for name, found in types.items()}
-        cut_short = {name: own.rows for name, own in codes.items() if not own.complete}
+        cut_short = {name: own.variety for name, own in codes.items() if not own.complete}
         return Scan(heading, parts.map(partial(_recoded, kinds, codes)), summary.sizes, cut_short=cut_short)

@@ -1,5 +1,6 @@
 """Reading a table once, into typed parts that can be passed over again."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -19,14 +20,15 @@ _PART_CELLS = 1 << 23
 class Scan:
     """`heading` describes the whole table, but its columns hold no values. `parts` hold them, `sizes` rows each.
 
-    Text is coded by the heading's levels, unless they passed their limit and were `cut_short` after so many rows.
+    Text is coded by the heading's levels. Of a column that passed their limit only a few are kept, so its codes tell
+    only which cells are missing; `cut_short` has its levels per row up to there.
     """
 
     heading: Table
     parts: Parts[dict[str, np.ndarray]]
     sizes: list[int]
     in_memory: Table | None = None
-    cut_short: dict[str, int] = field(default_factory=dict)
+    cut_short: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, table: Table) -> "Scan":
@@ -59,7 +61,7 @@ class Scan:
 
     def require_levels(self, names: Iterable[str]) -> None:
         for name in set(names) & set(self.cut_short):
-            require_few_levels(name, self.heading.columns[name].levels)
+            require_few_levels(name, math.inf)
 
 
 def scan(

@@ -1,6 +1,6 @@
 """Typed columns: what every reader produces and every model consumes."""
 
-from collections.abc import Callable, Sized
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -73,8 +73,8 @@ class Column:
         return replace(self, values=self.values[rows])
 
 
-def require_few_levels(name: str, levels: Sized) -> None:
-    if len(levels) > MOST_LEVELS:
+def require_few_levels(name: str, count: float) -> None:
+    if count > MOST_LEVELS:
         raise DataError(f"`{name}` has more levels than the limit, {MOST_LEVELS:,}. Drop it or merge levels.")
 
 
