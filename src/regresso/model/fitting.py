@@ -76,7 +76,7 @@ def fit(
         options=options,
         reading=reading,
     )
-    if scheduler := scheduler or client_of(data):
+    if scheduler := scheduler or (client_of(data) if options.can_stream else None):
         if not options.can_stream:
             raise RegressoError(
                 "A cluster fits the auto, linear, ridge and lasso models and formulas, with the squared loss."
