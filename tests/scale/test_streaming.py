@@ -169,6 +169,21 @@ def test_an_effect_that_the_sample_misses_is_fitted(usual):
     assert np.abs(regresso.fit(table, "y").predict(table) - y).max() < 3
 
 
+def test_a_long_tail_of_levels_is_never_factorised():
+    n, rng = 100_000, np.random.default_rng(2)
+    codes, effects, x = (
+        np.where(rng.random(n) < 0.08, rng.integers(1, 1_000, n), 0),
+        rng.normal(size=1_000),
+        rng.normal(size=n),
+    )
+    table = {"x": x, "code": [f"c{code}" for code in codes], "y": x + effects[codes] + rng.normal(0, 0.5, n)}
+    model = regresso.fit(table, "y")
+    assert "conjugate" in model.describe()["evidence"]["solver"]
+    assert (
+        np.std((model.predict(table) - x - effects[codes])[codes > 0]) < 0.22
+    )  # Eight rows a level allow 0.18.
+
+
 def test_faults_are_counted_over_all_parts(folder):
     wrong = TABLE.with_row_index().filter(pl.col("y").is_not_null(), pl.col("size") < -2.5)
     with pytest.raises(regresso.DataError, match=f"in {len(wrong)} rows .* line {wrong['index'][0] + 2}\\)"):

@@ -14,7 +14,7 @@ from regresso.model.auto.candidates import (
     new_triples,
     ranked,
 )
-from regresso.model.auto.plan import FINE, SIZES, Choice, Group, Slot, opening_choices
+from regresso.model.auto.plan import FINE, MOST_DENSE_LEVELS, SIZES, Choice, Group, Slot, opening_choices
 from regresso.model.auto.scale import Scale
 from regresso.model.auto.screening import Screen
 from regresso.model.auto.variables import Variable
@@ -132,14 +132,24 @@ class Search:
     def moved_to(self, rows: Rows, variables: list[Variable]) -> "Search":
         """The same choices refitted to more rows, with any variable that was too rare to judge before."""
         other = replace(self, rows=rows, variables=variables)
-        other.choices = dict(self.choices)
-        other.parts = {slot: choice.part(rows, self.parts[slot]) for slot, choice in self.choices.items()}
-        used = {group[0] for group, _ in self.choices if len(group) == 1}
+        # A long tail of levels that the sample hardly showed is too many to factorise, or to pair.
+        grown = [
+            v for v in variables
+            if v.kind == "levels" and v.distinct(rows) > 2 * max(MOST_DENSE_LEVELS, v.distinct(self.rows))
+        ]  # fmt: skip
+        other.choices = {
+            slot: c for slot, c in self.choices.items() if c.grade == FINE or not set(c.group) & set(grown)
+        }
+        other.parts = {slot: choice.part(rows, self.parts[slot]) for slot, choice in other.choices.items()}
+        for choice in (Choice((v,), FINE) for v in grown):
+            if choice.slot not in other.choices:
+                other._put(choice)
+        used = {group[0] for group, _ in other.choices if len(group) == 1}
         rare = [v for v in variables if v not in used and v.is_rare(self.rows)]
         for choice in opening_choices(rare, rows, 0):
             other._put(choice)
         # A fine layer would take the credit for what the curves beneath it do, so those then keep their smoothness.
-        layered = any(is_fine for _, is_fine in self.choices)
+        layered = any(is_fine for _, is_fine in other.choices)
         other._refit(
             3 if self._is_robust or rare else 0 if layered else 1 + (rows.whole_count > 2 * self.rows.count)
         )
