@@ -6,13 +6,12 @@ python -m benchmarks.wide_lasso genotypes.i8     # writes the 5 GB file first, i
 import argparse
 import threading
 import time
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 
 import regresso
-from benchmarks.wide_ridge import watch, write_genotypes
+from benchmarks.wide_ridge import genotypes, watch
 from regresso.linear.lasso_pool import Pool
 
 
@@ -29,17 +28,10 @@ def worst_violation(X, y, alphas, coefs, intercepts):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.wide_lasso")
-    parser.add_argument("path", type=Path)
-    parser.add_argument("--rows", type=int, default=2504)
-    parser.add_argument("--columns", type=int, default=2_000_000)
-    parser.add_argument("--order", choices="CF", default="C")
     parser.add_argument("--eps", type=float, default=0.01)
     parser.add_argument("--cv", type=int, help="run LassoCV with this many folds, in place of the path")
-    options = parser.parse_args()
-    n, p = options.rows, options.columns
-    if not options.path.exists():
-        write_genotypes(options.path, n, p)
-    X = np.memmap(options.path, np.int8, "r", shape=(n, p), order=options.order)
+    X, options = genotypes(parser)
+    n, p = X.shape
     rng, peaks, passes = np.random.default_rng(1), {"RssAnon": 0, "VmHWM": 0}, []
     threading.Thread(target=watch, args=(peaks,), daemon=True).start()
     truth = regresso.Lasso()

@@ -32,17 +32,22 @@ def watch(peaks):
         time.sleep(0.02)
 
 
-def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.wide_ridge")
+def genotypes(parser):
+    """Add the file's arguments to `parser`. Return the mapped matrix, and all the options."""
     parser.add_argument("path", type=Path)
     parser.add_argument("--rows", type=int, default=2504)
     parser.add_argument("--columns", type=int, default=2_000_000)
     parser.add_argument("--order", choices="CF", default="C")
     options = parser.parse_args()
-    n, p = options.rows, options.columns
+    shape = options.rows, options.columns
     if not options.path.exists():
-        write_genotypes(options.path, n, p)
-    X = np.memmap(options.path, np.int8, "r", shape=(n, p), order=options.order)
+        write_genotypes(options.path, *shape)
+    return np.memmap(options.path, np.int8, "r", shape=shape, order=options.order), options
+
+
+def main():
+    X = genotypes(argparse.ArgumentParser(prog="python -m benchmarks.wide_ridge"))[0]
+    n, p = X.shape
     rng, peaks = np.random.default_rng(1), {"RssAnon": 0, "VmHWM": 0}
     truth = regresso.Ridge()
     truth.coef_, truth.intercept_ = rng.standard_normal(p) / p**0.5, 0.0

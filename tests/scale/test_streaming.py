@@ -71,6 +71,12 @@ def test_every_kind_of_source(folder, form):
     assert model.evaluate(data) == pytest.approx(model.evaluate(TABLE), rel=1e-12)
 
 
+def test_a_dask_array_is_a_table_as_its_array_is():
+    array = TABLE.select("day", "size", "rain", "y").to_numpy()
+    blocks = pytest.importorskip("dask.array").from_array(array, (1_300, 2))
+    assert_same_model(*(regresso.fit(data, "x3", model="linear") for data in (blocks, array)), array[::53])
+
+
 @pytest.mark.parametrize("stderr", ["classical", "hc3", "cluster"])
 def test_least_squares_is_that_of_all_rows(folder, stderr):
     group = "shop" if stderr == "cluster" else None

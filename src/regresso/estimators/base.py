@@ -19,6 +19,7 @@ from regresso.linalg.design import Design, as_design
 from regresso.linalg.device_design import DeviceDesign
 from regresso.linalg.devices import HOST, detached, device_of, to_host
 from regresso.linear.solution import Solution
+from regresso.parts import is_dask
 
 # Any solver that makes only passes works from the moments if X is tall and no wider than this.
 MOMENT_COLUMNS = 2000
@@ -39,7 +40,7 @@ def _unmasked(array: Any) -> Any:
 
 
 def _is_dask(array: Any) -> bool:
-    return hasattr(type(array), "__dask_graph__") and hasattr(array, "_meta")
+    return is_dask(array) and hasattr(array, "_meta")
 
 
 def _is_real_on_device(array: Any, dimensions: tuple[int, ...]) -> bool:

@@ -37,3 +37,9 @@ def some_rows(weights: np.ndarray, most: int, seed: int) -> np.ndarray:
     return (
         rows if len(rows) <= most else np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
     )
+
+
+def count_distinct(values: np.ndarray) -> int:
+    """Of one or more values."""
+    ordered = np.sort(values)
+    return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))

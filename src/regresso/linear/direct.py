@@ -23,14 +23,13 @@ from regresso.linalg.moments import Moments
 from regresso.linalg.refine import polish, refine, solve_error
 from regresso.linalg.summary import EXACT_ERROR, Summary
 from regresso.linalg.threads import blas_for_order
-from regresso.linear.direct_dual import solve_dual
+from regresso.linear.direct_dual import TOLERATED_ERROR, solve_dual
 from regresso.linear.solution import Evidence, Solution, intercepts
 
 # Up to this many cells, refinement takes a fraction of a millisecond, so every fit gets its last digits.
 ALWAYS_REFINE_CELLS = 8192
 # Up to this many it takes milliseconds, which an intercept that is far from the data is worth.
 INTERCEPT_REFINE_CELLS = 2**18
-TOLERATED_ERROR = 1e-10
 # An error under this is not worth a refinement that would double the time of a small fit.
 NEGLIGIBLE_ERROR = 5e-14
 # A factor of this order takes 3.2 GB.

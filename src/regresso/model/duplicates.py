@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from regresso.linalg.rows import count_distinct
 from regresso.model.rows import Rows
 
 MOST_ROWS = 200_000
@@ -12,11 +13,6 @@ def _mixed(state: np.ndarray, values: np.ndarray) -> np.ndarray:
     state ^= state >> np.uint64(29)
     state *= np.uint64(0xBF58476D1CE4E5B9)
     return state ^ (state >> np.uint64(32))
-
-
-def _distinct(values: np.ndarray) -> int:
-    ordered = np.sort(values)
-    return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
 
 
 def _is_lookup(rows: Rows, distinct: np.ndarray) -> bool:
@@ -31,12 +27,12 @@ def merge_copies(rows: Rows) -> Rows:
     Rows count as copies only if equal predictors nearly always bring an equal target, and few times each.
     Otherwise they are honest repeats, as are those of a table that looks its target up by codes.
     """
-    if rows.count > MOST_ROWS or rows.whole or _distinct(rows.target) == rows.count:
+    if rows.count > MOST_ROWS or rows.whole or count_distinct(rows.target) == rows.count:
         return rows
     state = np.zeros(rows.count, dtype=np.uint64)
     for values in (*rows.inputs.values(), *(keys for keys in (rows.groups, rows.times) if keys is not None)):
         state = _mixed(state, values)
-    settings = _distinct(state)
+    settings = count_distinct(state)
     if settings == rows.count:
         return rows
     _, first, members = np.unique(_mixed(state, rows.target), return_index=True, return_inverse=True)

@@ -16,7 +16,7 @@ from regresso.model.options import Options
 from regresso.model.residuals import ResidualSums
 from regresso.model.rows import Rows
 from regresso.records import Record
-from regresso.validation.scores import Scores, Spread, Tally, r_squared, rmse_pulls, root_mean_square, score
+from regresso.validation.scores import Scores, Spread, Tally, r_squared, rmse_pulls, root_mean_square
 
 # Folds are run until this many rows are scored, which puts the RMSE within about 2%.
 ENOUGH_ROWS = 2500
@@ -203,9 +203,6 @@ def _scored(
 ) -> Validation:
     truth, weights = rows.target[chosen], None if rows.weights is None else rows.weights[chosen]
     errors = truth - predictions
-    scores = replace(
-        score(truth, errors, weights), rmse_stderr=rows.stderr_of_sum(rmse_pulls(errors, weights), chosen)
-    )
-    return Validation(
-        method, scores, root_mean_square(baseline, weights), float(np.average(errors <= 0, weights=weights))
-    )
+    tally = Tally.of(truth, errors, errors <= 0, weights)
+    scores = tally.scores(rows.stderr_of_sum(rmse_pulls(errors, weights), chosen))
+    return Validation(method, scores, root_mean_square(baseline, weights), tally.hits.mean)

@@ -63,7 +63,7 @@ def _result(
 
     # Waiting on the leaves themselves would hold every summary in memory.
     result, *futures = client.compute(
-        [root, *kept, *(_task(bool, _task(id, leaf)) for leaf in leaves)], optimize_graph=False
+        [root, *kept, *(_task(id, leaf) for leaf in leaves)], optimize_graph=False
     )
     for done, _ in enumerate(as_completed([result, *futures[len(kept) :]], loop=client.loop), 1):
         if result.status in ("error", "cancelled", "lost"):

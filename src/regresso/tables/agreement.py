@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
+from regresso.linalg.rows import count_distinct
 from regresso.tables.columns import Cells, typed_column
 from regresso.tables.levels import CAPITAL_CODE
 from regresso.tables.request import Request
@@ -46,9 +47,7 @@ class Findings:
 
     @property
     def n_levels(self) -> int:
-        if self.levels is None:
-            return 0
-        return 1 + int(np.count_nonzero(np.diff(np.sort(self.levels["hash"].to_numpy()))))
+        return 0 if self.levels is None else count_distinct(self.levels["hash"].to_numpy())
 
     @property
     def is_cut_short(self) -> bool:

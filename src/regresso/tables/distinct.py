@@ -19,7 +19,7 @@ class Distinct:
 
     @classmethod
     def of(cls, cells: pl.Series) -> "Distinct":
-        texts = cells.drop_nulls() if len(cells) < 2 else cells.drop_nulls().unique(maintain_order=True)
+        texts = cells.drop_nulls().unique(maintain_order=True)
         if len(texts) == len(cells):
             return cls(texts, np.ones(len(texts), np.int64), np.arange(len(texts), dtype=np.int32))
         positions = pl.int_range(len(texts), dtype=pl.Int32, eager=True)

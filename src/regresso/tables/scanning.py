@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from regresso.linalg.threads import pieces
 from regresso.parts import Parts, Runner
 from regresso.tables.source import Source, opened
 from regresso.tables.table import ColumnType, Table, require_few_levels
@@ -33,7 +34,7 @@ class Scan:
     @classmethod
     def of(cls, table: Table) -> "Scan":
         step = max(_PART_CELLS // max(len(table.columns), 1), 1 << 15)
-        spans = [slice(start, min(start + step, table.n_rows)) for start in range(0, table.n_rows, step)]
+        spans = list(pieces(slice(0, table.n_rows), step))
         parts = [{name: column.values[span] for name, column in table.columns.items()} for span in spans]
         heading = replace(
             table, columns={name: column.take(slice(0)) for name, column in table.columns.items()}

@@ -33,13 +33,6 @@ def rmse_pulls(errors: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     )
 
 
-def score(truth: np.ndarray, errors: np.ndarray, weights: np.ndarray | None = None) -> Scores:
-    rmse = root_mean_square(errors, weights)
-    stderr = root_mean_square(rmse_pulls(errors, weights)) * len(errors) ** 0.5
-    mae = float(np.average(np.abs(errors), weights=weights))
-    return Scores(len(truth), rmse, mae, r_squared(rmse, Spread.of(truth, weights).deviation), stderr)
-
-
 @dataclass(frozen=True)
 class Spread:
     """The weighted mean and standard deviation of some values. Those of two sets add, and no square overflows."""

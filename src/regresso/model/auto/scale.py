@@ -1,6 +1,7 @@
 """Choosing the target's transform, and correcting for it so that predictions are means."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -34,13 +35,14 @@ class Scale:
         def sizes(part: Rows) -> np.ndarray:
             return link.slope(np.minimum(earlier.total(part.inputs, part.count), top))
 
-        typical = np.average(sizes(rows), weights=rows.weights)
+        own = sizes(rows)
+        typical = np.average(own, weights=rows.weights)
 
-        def tilted(part: Rows) -> tuple[np.ndarray, np.ndarray]:
-            tilt = (sizes(part) / typical + 0.1) / 1.1
+        def tilted(part: Rows, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            tilt = (size / typical + 0.1) / 1.1
             return link.forward(part.target), tilt if part.weights is None else tilt * part.weights
 
-        return tilted
+        return (lambda part: tilted(part, sizes(part))) if rows.whole else partial(tilted, size=own)
 
 
 def links_for(rows: Rows) -> list[Link]:
