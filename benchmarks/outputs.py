@@ -22,7 +22,7 @@ def fitted():
 
 def writing(form, rng):
     """A model made from its contents, like a loaded one, has no rows for a learning curve."""
-    model = regresso.Model(fitted().contents)
+    model = regresso.Model(fitted().record)
 
     def write():
         with tempfile.TemporaryDirectory() as folder:

@@ -12,7 +12,7 @@ import numpy as np
 
 import regresso
 from benchmarks.wide_ridge import genotypes, watch
-from regresso.linear.lasso_pool import Pool
+from regresso.linear.lasso.pool import Pool
 
 
 def worst_violation(X, y, alphas, coefs, intercepts):

@@ -18,7 +18,7 @@ from sklearn.utils.validation import has_fit_parameter
 from threadpoolctl import threadpool_info
 
 import regresso
-from regresso.linalg import threads
+from regresso.runtime import threads
 from tests.estimators.public import CLASSES
 
 # Seeded, and with less to tune.

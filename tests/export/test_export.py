@@ -17,11 +17,11 @@ from msgspec.structs import replace
 import regresso
 from regresso.bases import Levels, Line, Spline
 from regresso.errors import RegressoError
-from regresso.model.additive import Additive, Effect
-from regresso.model.learned import TermSummary
-from regresso.model.link import Link
 from regresso.model.model import Model
-from regresso.model.portrait import Portrait
+from regresso.modelfile.plot_data import PlotData
+from regresso.modelfile.results import TermSummary
+from regresso.predictors.additive import Additive, Effect
+from regresso.predictors.transform import TargetTransform
 from regresso.terms.expression import Expression, column
 from regresso.terms.term import Factor, Term
 from tests.export.engines import on_duckdb, on_libreoffice, on_postgresql, on_python, on_sqlite
@@ -34,16 +34,16 @@ def check(found, model, frame):
     np.testing.assert_allclose(found, model.predict(frame), rtol=1e-9, atol=1e-9, equal_nan=False)
 
 
-def rebuilt(model, effects, link):
+def rebuilt(model, effects, transform):
     terms = tuple(TermSummary(effect.term.name, "curve", 1.0) for effect in effects)
-    predictor = Additive(1.0, tuple(effects), link)
+    predictor = Additive(1.0, tuple(effects), transform)
     return Model(
-        replace(model.contents, predictor=predictor, terms=terms, intervals=None, portrait=Portrait())
+        replace(model.record, predictor=predictor, terms=terms, intervals=None, plot_data=PlotData())
     )
 
 
 def layered():
-    """Random coefficients on a fine surface, a three-way term with a cycle, and a link with a curve and a ceiling."""
+    """Random coefficients on a fine surface, a three-way term with a cycle, and a curved, capped transform."""
     (model, new), rng = case("lasso"), np.random.default_rng(3)
 
     def spline(argument, low, high, count, *options):
@@ -61,7 +61,9 @@ def layered():
     effects = [Effect(term, rng.normal(size=term.size) / 2, 0.2) for term in terms]
     curve = Spline(np.linspace(0, 3, 5), 1)
     return rebuilt(
-        model, effects, Link("sqrt", noise=0.1, correction=rng.normal(size=5) / 3, spline=curve, ceiling=5.0)
+        model,
+        effects,
+        TargetTransform("sqrt", noise=0.1, correction=rng.normal(size=5) / 3, spline=curve, ceiling=5.0),
     ), new
 
 

@@ -9,7 +9,7 @@ from sklearn.model_selection import cross_val_predict
 
 from regresso import DataError, KNeighborsRegressor, RegressoError
 from regresso.local.neighbours import COUNTS, fit_neighbours
-from regresso.local.tree_search import CompiledTreeSearch
+from regresso.local.search.tree import CompiledTreeSearch
 from tests.shared import case_files, check_case
 
 

@@ -11,14 +11,14 @@ from msgspec.structs import asdict
 from numpy.testing import assert_allclose, assert_array_equal
 
 import regresso
+from regresso.data.rows import Rows
 from regresso.errors import ModelFileError
 from regresso.linear.solution import Evidence
-from regresso.model.learned import TermSummary
-from regresso.model.link import Link
 from regresso.model.model import Model
-from regresso.model.portrait import even_bins, portray
-from regresso.model.rows import Rows
-from regresso.model.views import leading_views
+from regresso.modelfile.results import TermSummary
+from regresso.predictors.transform import TargetTransform
+from regresso.present.plot_data import even_bins, gather_plot_data
+from regresso.present.views import leading_views
 from regresso.report import scales
 from tests.report.pages import Page, report
 
@@ -34,7 +34,7 @@ def houses(n, seed=0):
 
 def loaded(model):
     """Without the rows for a learning curve, which takes the time."""
-    return Model(model.contents)
+    return Model(model.record)
 
 
 def doubts(text):
@@ -178,13 +178,13 @@ def test_size_does_not_grow_with_the_rows(tmp_path):
 
 
 def test_counts_match_numpys_and_hold_no_row(model, tmp_path):
-    table, portrait = houses(600), model.contents.portrait
-    area, joint = portrait.coverage["area"], portrait.coverage["area:town"]
+    table, plot_data = houses(600), model.record.plot_data
+    area, joint = plot_data.coverage["area"], plot_data.coverage["area:town"]
     assert_array_equal(area.rows, np.histogram(table["area"], area.bins[0].points)[0])
     assert_array_equal(joint.rows.sum(axis=0), table["town"].value_counts().sort("town")["count"])
-    assert area.rows.sum() == portrait.errors.actual.rows.sum() == 600
+    assert area.rows.sum() == plot_data.errors.actual.rows.sum() == 600
     model.save(tmp_path / "m.json")
-    stored = json.dumps(json.loads((tmp_path / "m.json").read_text())["model"]["portrait"])
+    stored = json.dumps(json.loads((tmp_path / "m.json").read_text())["model"]["plot_data"])
     numbers = np.array(re.findall(r"-?\d+\.\d+(?:e-?\d+)?", stored), dtype=float)
     assert not np.isin(table.drop("town").to_numpy(), numbers).any()
 
@@ -205,7 +205,7 @@ def test_a_damaged_portrait_is_refused_or_still_draws(model, tmp_path):
     text, rng, refused = (tmp_path / "m.json").read_text(), np.random.default_rng(0), 0
     for _ in range(100):
         file = json.loads(text)
-        inner = file["model"]["portrait"]
+        inner = file["model"]["plot_data"]
         while True:
             outer, key = (
                 inner,
@@ -233,7 +233,7 @@ def test_a_robust_line_has_the_band_of_its_slope():
 
 def test_a_three_way_map_is_a_slice_of_the_predictions():
     model = regresso.fit(houses(600), formula="price ~ area:age:town")
-    (view,) = leading_views(model.contents, 12)
+    (view,) = leading_views(model.record, 12)
     area, age = np.meshgrid(
         *((s.edges[1:] + s.edges[:-1]) / 2 for s in (view.across, view.up)), indexing="ij"
     )
@@ -249,7 +249,7 @@ def test_a_three_way_map_is_a_slice_of_the_predictions():
 class Opaque:
     """All that a predictor which is no sum of terms offers."""
 
-    link = Link()
+    transform = TargetTransform()
 
     def columns(self):
         return ["area", "town"]
@@ -262,9 +262,9 @@ def test_other_predictors_get_partial_dependence(model, tmp_path):
     rng = np.random.default_rng(0)
     rows = Rows({"area": rng.uniform(30, 200, 900), "town": np.arange(900.0) % 3}, np.zeros(900))
     terms = TermSummary("area", "column", 9.0), TermSummary("town", "column", 1.0)
-    portrait = portray(rows, model.contents.columns, Opaque(), None, terms)
-    changes = {"predictor": Opaque(), "portrait": portrait, "terms": terms}
-    other = Model(SimpleNamespace(**asdict(model.contents) | changes))
+    plot_data = gather_plot_data(rows, model.record.columns, Opaque(), None, terms)
+    changes = {"predictor": Opaque(), "plot_data": plot_data, "terms": terms}
+    other = Model(SimpleNamespace(**asdict(model.record) | changes))
     area, town = other.effect("area"), other.effect("town")
     assert_allclose(area["effect"], 2 * (area["value"] - rows.inputs["area"].mean()), atol=1)
     assert town["value"].to_list() == ["Ax", "By", "Cz"]

@@ -14,7 +14,7 @@ import xlsxwriter
 
 from regresso.errors import DataError
 from regresso.tables import MAX_COLUMNS, ReadOptions, open_table
-from regresso.tables.source import each_part
+from regresso.tables.sources.source import each_part
 from tests.tables.contents import cells, contents, days
 
 COLUMNS = {

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from regresso.linalg.term_design import Values
+from regresso.linalg.designs.terms import Values
 from regresso.records import Record, require
 
 

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from regresso.linalg.term_design import Values
+from regresso.linalg.designs.terms import Values
 from regresso.records import Record, require
 
 

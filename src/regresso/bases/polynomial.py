@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from regresso.linalg import extended
-from regresso.linalg.term_design import Values
+from regresso.linalg.designs.terms import Values
 from regresso.records import Record, require
 
 MOST_DEGREE = 30

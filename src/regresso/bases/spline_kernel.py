@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from regresso.linalg.jit import kernel
+from regresso.runtime.jit import kernel
 
 
 @kernel(fastmath={"contract"})

@@ -176,11 +176,11 @@ def predict(
     from regresso.tables import ReadOptions, open_table
 
     check_output(out, model, *data)
-    contents, source = load(model).contents, open_table(data, ReadOptions.of(reading(context)))
+    record, source = load(model).record, open_table(data, ReadOptions.of(reading(context)))
     header, notes, flagged = None, dict[str, None](), Counter[str]()
     output = replacing(out) if out else nullcontext(sys.stdout.buffer)
     with _working("Predicting", bool(out) or not sys.stdout.isatty()), output as stream:
-        for part, scoring in scorings(contents, source, every_column=True):
+        for part, scoring in scorings(record, source, every_column=True):
             lower, upper = scoring.interval(level)
             added: dict[str, Any] = {
                 "prediction": scoring.predictions,
@@ -215,7 +215,7 @@ def evaluate(
 ) -> None:
     """Score a model on rows whose target is known."""
     from regresso.model.model import load
-    from regresso.model.summary import number
+    from regresso.present.summary import number
 
     with _working("Scoring"):
         found = load(model).evaluate(data, level, **reading(context))
@@ -254,8 +254,8 @@ def compare(
     missing: Missing = None,
 ) -> None:
     """Score every family of model on the same folds."""
+    from regresso.learners.options import MODELS
     from regresso.model import comparison
-    from regresso.model.options import MODELS
 
     if target is None:
         raise RegressoError("Name the column to predict, as in `--target price`.")

@@ -60,7 +60,7 @@ def check_output(out: str | None, *inputs: str) -> None:
     if out is None:
         return
     path = Path(out).expanduser()
-    from regresso.tables.paths import expand
+    from regresso.tables.sources.paths import expand
 
     for given in (found for name in inputs for found in expand(name)) if path.is_file() else ():
         source = Path(given).expanduser()

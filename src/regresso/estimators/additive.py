@@ -5,16 +5,16 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from regresso.data.duplicates import merge_copies
+from regresso.data.rows import Rows
+from regresso.data.schema import ColumnSchema, inputs_of, schemas_of
 from regresso.estimators.base import Regressor
-from regresso.estimators.seeds import seed_from
+from regresso.estimators.inputs.seeds import seed_from
+from regresso.learners.auto.learn import learn_auto
+from regresso.learners.options import Options
 from regresso.linalg.dataset import check_weights
-from regresso.linalg.design import DenseDesign
-from regresso.model.additive import Additive
-from regresso.model.auto.learn import learn_auto
-from regresso.model.duplicates import merge_copies
-from regresso.model.options import Options
-from regresso.model.rows import Rows
-from regresso.model.schema import Known, inputs_of, known_columns
+from regresso.linalg.designs.design import DenseDesign
+from regresso.predictors.additive import Additive
 from regresso.tables import Table, open_table
 
 
@@ -39,7 +39,7 @@ class AdditiveRegressor(Regressor):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _table(self, X: Any, known: list[Known] | None) -> Table:
+    def _table(self, X: Any, known: list[ColumnSchema] | None) -> Table:
         """Columns are matched by position, as everywhere in scikit-learn."""
         if hasattr(X, "columns") and X.shape[0] and X.shape[1]:
             validate_data(self, X, reset=known is None, skip_check_array=True)
@@ -61,7 +61,7 @@ class AdditiveRegressor(Regressor):
         weights = check_weights(sample_weight, table.n_rows)
         if weights is not None and not weights.all():
             table, y, weights = table.take(weights.nonzero()[0]), y[weights > 0], weights[weights > 0]
-        self._known = known_columns(table)
+        self._known = schemas_of(table)
         rows = Rows(
             inputs_of(self._known, table),
             y,
@@ -74,7 +74,7 @@ class AdditiveRegressor(Regressor):
         assert isinstance(predictor, Additive)
         self._predictor = predictor
         self.terms_, self.intercept_ = list(self._predictor.named), self._predictor.intercept
-        self.transform_ = self._predictor.link.describe("y")
+        self.transform_ = self._predictor.transform.describe("y")
         return self
 
     def _inputs(self, X: Any) -> tuple[dict[str, np.ndarray], int]:

@@ -12,14 +12,13 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from regresso.errors import DataError
-from regresso.estimators.frame_inputs import column_names, numeric_frame, numeric_series
-from regresso.linalg.data import Data
-from regresso.linalg.dataset import Dataset, check_weights
-from regresso.linalg.design import Design, as_design
-from regresso.linalg.device_design import DeviceDesign
-from regresso.linalg.devices import HOST, detached, device_of, to_host
+from regresso.estimators.inputs.frames import column_names, numeric_frame, numeric_series
+from regresso.linalg.dataset import Data, Dataset, check_weights
+from regresso.linalg.designs.design import Design, as_design
+from regresso.linalg.designs.device import DeviceDesign
 from regresso.linear.solution import Solution
-from regresso.parts import is_dask
+from regresso.runtime.devices import HOST, detached, device_of, to_host
+from regresso.runtime.parts import is_dask
 
 # Any solver that makes only passes works from the moments if X is tall and no wider than this.
 MOMENT_COLUMNS = 2000
@@ -186,7 +185,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         return _checked(X, y, sample_weight), y
 
     def _parted(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> tuple[Data, Any]:
-        from regresso.estimators.dask_inputs import outline, parted_data
+        from regresso.estimators.inputs.dask import outline, parted_data
 
         validate_data(self, outline(X), reset=reset, skip_check_array=True)
         data, y = parted_data(X, y, sample_weight)
@@ -238,7 +237,7 @@ class LinearRegressor(Regressor):
         if not _is_dask(X):
             prediction = _linear(self._in_place(X, reset=False), coef, intercept)
             return device_of(X).put(prediction) if isinstance(prediction, np.ndarray) else prediction
-        from regresso.estimators.dask_inputs import lazily, outline
+        from regresso.estimators.inputs.dask import lazily, outline
 
         validate_data(self, outline(X), reset=False, skip_check_array=True)
         return lazily(partial(_linear, coef=coef, intercept=intercept), X, coef.shape[1:])

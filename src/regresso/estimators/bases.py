@@ -12,7 +12,7 @@ from regresso.bases.polynomial import MOST_DEGREE, PLAIN_STEP, count_monomials
 from regresso.bases.spline import Distribution
 from regresso.checks import check_number
 from regresso.errors import RegressoError
-from regresso.linalg.threads import map_pieces, parallel_map
+from regresso.runtime.threads import map_pieces, parallel_map
 
 MOST_COLUMNS = 100_000
 MOST_CELLS = 2**30

@@ -12,11 +12,11 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validat
 from regresso.checks import check_choice, check_number
 from regresso.errors import DataError, RegressoError
 from regresso.estimators.base import Regressor
-from regresso.estimators.ridge_cv import RidgeCV
-from regresso.estimators.seeds import seed_from
-from regresso.estimators.trees import ForestRegressor
+from regresso.estimators.inputs.seeds import seed_from
+from regresso.estimators.linear.ridge_cv import RidgeCV
+from regresso.estimators.trees.regressors import ForestRegressor
 from regresso.linalg.dataset import check_weights
-from regresso.linalg.design import DenseDesign, as_design
+from regresso.linalg.designs.design import DenseDesign, as_design
 from regresso.linear.blending import blend_weights
 
 

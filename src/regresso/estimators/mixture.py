@@ -6,7 +6,7 @@ import numpy as np
 
 from regresso.checks import check_number
 from regresso.estimators.base import Regressor
-from regresso.estimators.seeds import seed_from
+from regresso.estimators.inputs.seeds import seed_from
 from regresso.local.mixture_fitting import fit_mixture
 
 

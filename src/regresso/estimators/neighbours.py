@@ -9,10 +9,10 @@ from sklearn.utils.validation import check_is_fitted
 from regresso.checks import check_choice, check_number
 from regresso.errors import DataError
 from regresso.estimators.base import Regressor
-from regresso.linalg.rows import targets_and_weights
-from regresso.local.metrics import check_precomputed, search_for
+from regresso.linalg.arrays import targets_and_weights
 from regresso.local.neighbours import COUNTS, WEIGHTINGS, Averager, checked_queries
-from regresso.local.search import Search
+from regresso.local.search.base import Search
+from regresso.local.search.metrics import check_precomputed, search_for
 
 
 class KNeighborsRegressor(Regressor):

@@ -4,43 +4,43 @@ import os
 
 import numpy as np
 
+from regresso.data.schema import ColumnSchema
 from regresso.errors import RegressoError, suggest
 from regresso.export.recipe import recipe
 from regresso.files import replacing
-from regresso.model.additive import Additive
-from regresso.model.contents import Contents
-from regresso.model.portrait import Portrait
-from regresso.model.schema import Known
+from regresso.modelfile.plot_data import PlotData
+from regresso.modelfile.record import ModelRecord
+from regresso.predictors.additive import Additive
 
 FORMS = ("sql", "python", "excel")
 
 
-def export(contents: Contents, to: str, path: str | os.PathLike[str] | None, table: str) -> str | None:
+def export(record: ModelRecord, to: str, path: str | os.PathLike[str] | None, table: str) -> str | None:
     """Write the model to `path` or, without one, return it as text."""
-    predictor = contents.predictor
+    predictor = record.predictor
     if to not in FORMS:
         raise RegressoError(f"There is no export to `{to}`. {suggest(str(to), FORMS)}")
     if not isinstance(predictor, Additive):
         raise RegressoError(
-            f"The {contents.family} model is not a sum of terms, so it cannot be exported. "
+            f"The {record.learner} model is not a sum of terms, so it cannot be exported. "
             "Fit the automatic model, a formula, or the linear, ridge or lasso model."
         )
     used = set(predictor.columns())
-    columns = [column for column in contents.columns if column.name in used]
+    columns = [column for column in record.columns if column.name in used]
     root = recipe(predictor, {column.name: column for column in columns})
     if to == "excel":
         from regresso.export.excel import to_excel
 
         if path is None:
             raise RegressoError("A workbook needs a file. Give a path, as in `--out model.xlsx`.")
-        example = {column.name: _example(column, contents.portrait) for column in columns}
+        example = {column.name: _example(column, record.plot_data) for column in columns}
         expected = predictor.predict({name: np.array([value]) for name, value in example.items()}, 1)
         written = to_excel(root, columns, list(example.values()), float(expected[0]))
     else:
         from regresso.export.python import to_python
         from regresso.export.sql import to_sql
 
-        text = to_sql(root, columns, table) if to == "sql" else to_python(root, columns, contents.target.name)
+        text = to_sql(root, columns, table) if to == "sql" else to_python(root, columns, record.target.name)
         if path is None:
             return text
         written = text.encode()
@@ -49,11 +49,11 @@ def export(contents: Contents, to: str, path: str | os.PathLike[str] | None, tab
     return None
 
 
-def _example(column: Known, portrait: Portrait) -> float:
+def _example(column: ColumnSchema, plot_data: PlotData) -> float:
     """The first level, or a round number where the rows are many."""
     if not column.range:
         return 0.0 if column.levels else np.nan
-    (low, high), data = column.range, portrait.coverage.get(column.name)
+    (low, high), data = column.range, plot_data.coverage.get(column.name)
     if data and len(data.bins) == 1 and not data.bins[0].levels:
         low, high = np.clip(data.bins[0].points[data.rows.argmax() :][:2], low, high).tolist()
     digits = 0 if column.type.kind == "date" else -int(np.floor(np.log10(high - low or 1.0)))

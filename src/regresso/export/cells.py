@@ -3,7 +3,7 @@
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
-from regresso.tables.labels import level_key, spelling
+from regresso.tables.typing.labels import level_key, spelling
 
 
 def _cell(row: Any, name: str, absent: list[str]) -> Any:

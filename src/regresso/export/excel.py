@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import xlsxwriter
 from xlsxwriter.utility import xl_col_to_name
 
+from regresso.data.schema import ColumnSchema
 from regresso.errors import RegressoError
 from regresso.export.graph import Node, Speller, steps
 from regresso.export.spellings import absent, codes
-from regresso.model.schema import Known
 from regresso.tables.table import EXCEL_1970
 
 READY_ROWS = 100
@@ -44,7 +44,7 @@ class _Excel(Speller):
         "window": "{}",
     }
 
-    def __init__(self, columns: Sequence[Known]) -> None:
+    def __init__(self, columns: Sequence[ColumnSchema]) -> None:
         super().__init__()
         self.cells = {column: f"${xl_col_to_name(at)}{ROW}" for at, column in enumerate(columns)}
         self.tables: dict[tuple[Any, ...], int] = {}
@@ -53,7 +53,7 @@ class _Excel(Speller):
         letter = xl_col_to_name(self.tables.setdefault(values, len(self.tables)))
         return f"Tables!${letter}$1:${letter}${len(values)}"
 
-    def _matches(self, column: Known, spellings: tuple[str, ...]) -> str:
+    def _matches(self, column: ColumnSchema, spellings: tuple[str, ...]) -> str:
         """MATCH would take `*` and `?` in a cell for wildcards."""
         key = f'LOWER(TRIM(SUBSTITUTE(IFERROR({self.cells[column]}&"",""),"\u00a0"," ")))'
         return f"EXACT({self.table(spellings)},{key})"
@@ -81,7 +81,7 @@ class _Excel(Speller):
         return f"INDEX({self.table(window.data[0])},{self.use(window)}+{part.data + 1})"
 
 
-def to_excel(root: Node, columns: Sequence[Known], example: Sequence[float], expected: float) -> bytes:
+def to_excel(root: Node, columns: Sequence[ColumnSchema], example: Sequence[float], expected: float) -> bytes:
     """`example` is a row as `Inputs` holds it, and `expected` its prediction, shown until Excel recalculates."""
     speller, first = _Excel(columns), len(columns) + 1
     plan = steps(root, lambda part, uses: uses > 1 or part.operation in ("term", "input", "code"))[:-1]
@@ -128,7 +128,7 @@ def to_excel(root: Node, columns: Sequence[Known], example: Sequence[float], exp
     return stream.getvalue()
 
 
-def _write_inputs(book: Any, sheet: Any, columns: Sequence[Known], example: Sequence[float]) -> None:
+def _write_inputs(book: Any, sheet: Any, columns: Sequence[ColumnSchema], example: Sequence[float]) -> None:
     """Always `write_string`: plain `write` would make a formula of a name that starts with `=`."""
     heading = book.add_format({"bold": True, "bottom": 1})
     forms = {"text": "@", "date": "yyyy-mm-dd hh:mm", "number": "General"}

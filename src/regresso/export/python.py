@@ -6,11 +6,11 @@ import textwrap
 from collections.abc import Sequence
 from typing import ClassVar
 
+from regresso.data.schema import ColumnSchema
 from regresso.export import cells
 from regresso.export.graph import Node, Speller, steps
 from regresso.export.spellings import absent
-from regresso.model.schema import Known
-from regresso.tables import labels
+from regresso.tables.typing import labels
 
 _TEMPLATE = '''\
 """A model exported by regresso. It needs only the standard library of Python 3.11 or later."""
@@ -66,14 +66,14 @@ class _Python(Speller):
         )
         return self.constant("TABLE", f"[\n{lines}\n]")
 
-    def _cell(self, column: Known) -> str:
+    def _cell(self, column: ColumnSchema) -> str:
         return f"row, {column.name!a}, {self.constant('ABSENT', ascii(absent(column)))}"
 
     def spell_input(self, part: Node) -> str:
         return f"{'_days' if part.data.type.kind == 'date' else '_number'}({self._cell(part.data)})"
 
     def spell_code(self, part: Node) -> str:
-        column: Known = part.data
+        column: ColumnSchema = part.data
         lines = "".join(f"    {labels.level_key(v)!a}: {code},\n" for code, v in enumerate(column.levels, 1))
         levels = self.constant("LEVELS", f"{{\n{lines}}}")
         return f"_code({self._cell(column)}, {levels}, {column.type.digits})"
@@ -88,7 +88,7 @@ class _Python(Speller):
         return f"{self.tables[window]}[{self.use(window)}{f' + {part.data}' if part.data else ''}]"
 
 
-def to_python(root: Node, columns: Sequence[Known], target: str) -> str:
+def to_python(root: Node, columns: Sequence[ColumnSchema], target: str) -> str:
     """Names and levels are written only as escaped literals, in comments too."""
     speller, body = _Python(), []
     plan = steps(root, lambda part, uses: uses > 1 or part.operation in ("term", "input", "code"))

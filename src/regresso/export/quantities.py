@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from regresso.data.schema import ColumnSchema
 from regresso.export.graph import NEVER, Node, exp, floor, least, modulo, most, node, number, where
-from regresso.model.schema import Known
 from regresso.terms.expression import YEAR, Expression
 
 LARGEST_EXPONENT = math.log(sys.float_info.max)
@@ -29,7 +29,7 @@ class Quantity:
         return where(self.gap, fill, self.value)
 
 
-def quantity(expression: Expression, known: Mapping[str, Known]) -> Quantity:
+def quantity(expression: Expression, known: Mapping[str, ColumnSchema]) -> Quantity:
     if not expression.columns():
         value = float(expression.evaluate({}))
         return Quantity(number(value)) if np.isfinite(value) else Quantity(number(1), number(0) < 1)
@@ -49,7 +49,7 @@ def quantity(expression: Expression, known: Mapping[str, Known]) -> Quantity:
     return Quantity(node(expression.operation, left, right), gap)
 
 
-def _column(column: Known) -> Quantity:
+def _column(column: ColumnSchema) -> Quantity:
     cell = node("input", data=column)
     value, gap = node("fill", cell, 0), node("missing", cell)
     for marker in column.type.missing if column.type.kind == "number" else ():

@@ -9,12 +9,12 @@ from operator import mul, or_
 import numpy as np
 
 from regresso.bases import Fourier, Levels, Line, Polynomial, Radial, Spline
+from regresso.data.schema import UNSEEN, ColumnSchema
 from regresso.export import graph
 from regresso.export.graph import NEVER, Node, clip, entries, exp, modulo, node, number, rank, total, where
 from regresso.export.quantities import Quantity, quantity
-from regresso.model.additive import Additive, Effect, Tail
-from regresso.model.link import Link
-from regresso.model.schema import UNSEEN, Known
+from regresso.predictors.additive import Additive, Effect, Tail
+from regresso.predictors.transform import TargetTransform
 from regresso.terms.term import Factor
 
 # Workbooks keep 16 digits, and SQLite may read a literal one bit off.
@@ -34,16 +34,16 @@ class Side:
     unseen: Node = NEVER
 
 
-def recipe(predictor: Additive, known: Mapping[str, Known]) -> Node:
+def recipe(predictor: Additive, known: Mapping[str, ColumnSchema]) -> Node:
     terms = [
         node("term", value, data=name)
         for name, effects in predictor.named.items()
         if (value := total(_effect(effect, known) for effect in effects)) is not number(0)
     ]
-    return _linked(predictor.link, total([predictor.intercept, *terms]))
+    return _back_transformed(predictor.transform, total([predictor.intercept, *terms]))
 
 
-def _effect(effect: Effect, known: Mapping[str, Known]) -> Node:
+def _effect(effect: Effect, known: Mapping[str, ColumnSchema]) -> Node:
     factors, unseen = effect.term.factors, NEVER
     if len(factors) == 1 and isinstance(factors[0].basis, Spline):
         value = _curve(factors[0].basis, effect.coef, _arguments(factors[0], known)[0])
@@ -72,12 +72,12 @@ def _contract(coef: np.ndarray, sides: list[Side]) -> Node:
     return values[0]
 
 
-def _arguments(factor: Factor, known: Mapping[str, Known]) -> list[Quantity]:
+def _arguments(factor: Factor, known: Mapping[str, ColumnSchema]) -> list[Quantity]:
     found = [quantity(argument, known) for argument in factor.arguments]
     return [Quantity(x.filled(fill)) for x, fill in zip(found, factor.fills)] or found
 
 
-def _side(factor: Factor, known: Mapping[str, Known]) -> Side:
+def _side(factor: Factor, known: Mapping[str, ColumnSchema]) -> Side:
     basis, column = factor.basis, known.get(factor.arguments[0].name)
     if isinstance(basis, Levels) and column and column.type.kind == "text":
         values = np.array([UNSEEN, *range(len(column.levels)), np.nan])
@@ -169,20 +169,22 @@ def _tail(tail: Tail, x: Quantity) -> Node:
     return beyond * tail.slope + step
 
 
-def _linked(link: Link, z: Node) -> Node:
-    """`Link.predict`."""
+def _back_transformed(transform: TargetTransform, z: Node) -> Node:
+    """`TargetTransform.predict`."""
     plain, slope = z, number(1)
-    if link.transform == "sqrt":
-        plain = node("power", graph.most(z, 0), 2) + link.noise
+    if transform.function == "sqrt":
+        plain = node("power", graph.most(z, 0), 2) + transform.noise
         slope = node("sqrt", plain) * 2
-    elif link.transform == "log":
-        slope = exp(graph.least(z * link.unit, 700))
-        plain = slope - link.shift
+    elif transform.function == "log":
+        slope = exp(graph.least(z * transform.unit, 700))
+        plain = slope - transform.shift
     y = plain
-    if link.correction is not None:
+    if transform.correction is not None:
         y += slope * (
-            _curve(link.spline, link.correction, Quantity(z)) if link.spline else link.correction[0]
+            _curve(transform.spline, transform.correction, Quantity(z))
+            if transform.spline
+            else transform.correction[0]
         )
-        if link.transform != "identity":
-            y = graph.most(y, plain * 0.01 if link.transform == "log" else 0)
-    return y if link.ceiling is None else graph.least(y, link.ceiling)
+        if transform.function != "identity":
+            y = graph.most(y, plain * 0.01 if transform.function == "log" else 0)
+    return y if transform.ceiling is None else graph.least(y, transform.ceiling)

@@ -3,19 +3,19 @@
 import re
 import unicodedata
 
-from regresso.model.schema import Known
-from regresso.tables.labels import MISSING, NOT_A_VALUE, level_key
+from regresso.data.schema import ColumnSchema
+from regresso.tables.typing.labels import MISSING, NOT_A_VALUE, level_key
 
 _TRUTHS = {"false": "0", "true": "1"}
 
 
-def absent(column: Known) -> list[str]:
+def absent(column: ColumnSchema) -> list[str]:
     """The cells that count as missing, in lower case."""
     usual = MISSING if column.type.kind == "text" else NOT_A_VALUE
     return sorted((usual - {"na"} if column.type.keeps_na else usual) | set(column.type.missing))
 
 
-def codes(column: Known) -> dict[str, int]:
+def codes(column: ColumnSchema) -> dict[str, int]:
     """The `code` of each lower-cased spelling. A level's own spellings come before another's stand-ins."""
     found = dict.fromkeys(absent(column), len(column.levels) + 1)
     for variants in (_cases, _stand_ins):
@@ -25,7 +25,7 @@ def codes(column: Known) -> dict[str, int]:
     return found
 
 
-def _cases(level: str, column: Known) -> list[str]:
+def _cases(level: str, column: ColumnSchema) -> list[str]:
     """Some engines lower only the letters A to Z, so other letters are listed in their usual cases."""
     if level.isascii() and "'" not in level:
         return [level.lower()]
@@ -35,7 +35,7 @@ def _cases(level: str, column: Known) -> list[str]:
     return [lowered for form in same for lowered in (form.lower(), form.encode().lower().decode())]
 
 
-def _stand_ins(level: str, column: Known) -> list[str]:
+def _stand_ins(level: str, column: ColumnSchema) -> list[str]:
     """What a typed column turns the label into: 007 becomes 7 or 7.0, and SQLite's true is 1."""
     if all(other in _TRUTHS for other in column.levels):
         return [_TRUTHS[level]]

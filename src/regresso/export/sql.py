@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
+from regresso.data.schema import ColumnSchema
 from regresso.errors import RegressoError
 from regresso.export.graph import Node, Speller, steps
 from regresso.export.spellings import absent, codes
-from regresso.model.schema import Known
 
 MOST_COLUMNS = 1600  # PostgreSQL's limit, the lowest.
 BRANCHES = 8
@@ -100,7 +100,7 @@ class _Sql(Speller):
 
     def __init__(self) -> None:
         super().__init__()
-        self.keys: dict[Known, str] = {}
+        self.keys: dict[ColumnSchema, str] = {}
         self.widths: dict[Node, int] = {}
 
     def spell_number(self, part: Node) -> str:
@@ -108,7 +108,7 @@ class _Sql(Speller):
 
     def spell_input(self, part: Node) -> str:
         """A CSV file imported into SQLite keeps its words for a missing cell, and CAST would make them 0."""
-        column: Known = part.data
+        column: ColumnSchema = part.data
         # Qualified, because SQLite takes an unknown name in double quotes for a string.
         cell = f"data.{_name(column.name)}"
         text = f"TRIM(CAST({cell} AS TEXT))"
@@ -152,7 +152,7 @@ def _is_short(window: Node) -> bool:
     return window.data[1] == 1 and len(window.data[0]) <= BLOCK_ENTRIES
 
 
-def _key(column: Known) -> str:
+def _key(column: ColumnSchema) -> str:
     text = f"COALESCE(CAST(data.{_name(column.name)} AS TEXT), '')"
     if column.type.kind == "date":
         return f"TRIM({text})"
@@ -161,7 +161,7 @@ def _key(column: Known) -> str:
     return f"LOWER(TRIM({text}))"
 
 
-def _plan(root: Node, columns: Sequence[Known]) -> list[Node]:
+def _plan(root: Node, columns: Sequence[ColumnSchema]) -> list[Node]:
     """What is used twice is computed once; for a very wide model, reading a cell again is the lesser evil."""
     searched, seen, waiting = set(), {root}, [root]
     while waiting:
@@ -188,7 +188,7 @@ def _plan(root: Node, columns: Sequence[Known]) -> list[Node]:
     )
 
 
-def to_sql(root: Node, columns: Sequence[Known], table: str) -> str:
+def to_sql(root: Node, columns: Sequence[ColumnSchema], table: str) -> str:
     if not all(table.split(".")) or "\0" in table:
         raise RegressoError("The table needs a name, such as `sales` or `shop.sales`.")
     # The table may have columns that the model does not know, and SQLite would read one in place of a step.

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from regresso.linalg.dataset import Dataset
-from regresso.linalg.design import Design, Rows
+from regresso.linalg.designs.design import Design, Rows
 from regresso.linalg.factor import Factor, invert_upper
-from regresso.linalg.threads import map_pieces
+from regresso.runtime.threads import map_pieces
 
 
 @dataclass(frozen=True)

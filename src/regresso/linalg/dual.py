@@ -8,10 +8,10 @@ from typing import TypeVar
 import numpy as np
 
 from regresso.linalg.dataset import Dataset
-from regresso.linalg.design import Block, densify
-from regresso.linalg.devices import HOST, to_host
+from regresso.linalg.designs.design import Block, densify
 from regresso.linalg.factor import EPS
-from regresso.linalg.threads import blas_for_order
+from regresso.runtime.devices import HOST, to_host
+from regresso.runtime.threads import blas_for_order
 
 Result = TypeVar("Result")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from regresso.linalg.devices import Array, Device, to_host
+from regresso.runtime.devices import Array, Device, to_host
 
 Pair = tuple[Any, Any]
 

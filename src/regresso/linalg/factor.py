@@ -12,13 +12,12 @@ from scipy import linalg
 from scipy.linalg import blas, lapack
 
 from regresso.errors import DataError
-from regresso.linalg.data import Data
-from regresso.linalg.dataset import Dataset
-from regresso.linalg.design import Rows, densify
-from regresso.linalg.devices import HOST, Array, to_host
+from regresso.linalg.dataset import Data, Dataset
+from regresso.linalg.designs.design import Rows, densify
 from regresso.linalg.minimum_norm import MinimumNorm
 from regresso.linalg.moments import Moments
-from regresso.linalg.threads import blas_for_order
+from regresso.runtime.devices import HOST, Array, to_host
+from regresso.runtime.threads import blas_for_order
 
 EPS = float(np.finfo(np.float64).eps)
 # Past this condition of the scaled cross products, Cholesky leaves too few digits to refine quickly.

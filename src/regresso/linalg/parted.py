@@ -8,10 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from regresso.errors import DataError
-from regresso.linalg.data import Data
-from regresso.linalg.dataset import Dataset
+from regresso.linalg.dataset import Data, Dataset
 from regresso.linalg.moments import Moments, add_each
-from regresso.parts import Parts
+from regresso.runtime.parts import Parts
 
 Result = TypeVar("Result")
 
@@ -33,6 +32,11 @@ class PartedData(Data):
         self, work: Callable[[Dataset], Result], merge: Callable[[Result, Result], Result] = operator.add
     ) -> Result:
         return self._parts.reduce(lambda part: work(part) if part and part.count else None, merge)
+
+    def map(self, change: Callable[[Dataset], Dataset], n_features: int | None = None) -> "PartedData":
+        parts = self._parts.map(lambda part: part and change(part))
+        width = self.n_features if n_features is None else n_features
+        return PartedData(parts, self.n_rows, self.count, width, self.n_targets)
 
     def moments(self) -> Moments:
         return self._moments

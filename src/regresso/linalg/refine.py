@@ -8,13 +8,12 @@ from functools import reduce
 import numpy as np
 
 from regresso.linalg import extended
-from regresso.linalg.data import Data
-from regresso.linalg.dataset import Dataset
-from regresso.linalg.design import Rows, densify
-from regresso.linalg.devices import Array, to_host
+from regresso.linalg.dataset import Data, Dataset
+from regresso.linalg.designs.design import Rows, densify
 from regresso.linalg.extended import Pair
 from regresso.linalg.factor import EPS, Factor, solve_upper
 from regresso.linalg.summary import Summary
+from regresso.runtime.devices import Array, to_host
 
 MOST_STEPS = 8
 

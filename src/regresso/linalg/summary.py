@@ -7,10 +7,8 @@ from functools import reduce
 import numpy as np
 
 from regresso.linalg import extended
-from regresso.linalg.data import Data
-from regresso.linalg.dataset import Dataset
-from regresso.linalg.design import Rows, densify
-from regresso.linalg.devices import to_host
+from regresso.linalg.dataset import Data, Dataset
+from regresso.linalg.designs.design import Rows, densify
 from regresso.linalg.extended import Pair
 from regresso.linalg.factor import (
     EPS,
@@ -24,6 +22,7 @@ from regresso.linalg.factor import (
     triangle_of,
 )
 from regresso.linalg.moments import Moments
+from regresso.runtime.devices import to_host
 
 # Moments serve while their rounding changes the cross products, in any direction, by less than this share.
 # Later rows only add to the products, so the share can never grow.

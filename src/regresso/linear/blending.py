@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import nnls
 
-from regresso.linalg.design import DenseDesign
+from regresso.linalg.designs.design import DenseDesign
 
 
 def blend_weights(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:

@@ -9,7 +9,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from regresso.errors import DataError
 from regresso.linalg.dataset import Dataset
-from regresso.linalg.design import Design, Rows, SparseDesign, densify, pilot_shift, shifted_sparse
+from regresso.linalg.designs.design import Design, Rows, SparseDesign, densify, pilot_shift, shifted_sparse
 from regresso.linalg.factor import EPS
 from regresso.linear.solution import intercepts
 
@@ -84,7 +84,7 @@ class Centred:
             matrix.sum_duplicates()
 
         def measured(shift: np.ndarray | None) -> tuple[Any, np.ndarray, np.ndarray]:
-            from regresso.linear.sparse_products import column_sums
+            from regresso.linalg.designs.sparse_products import column_sums
 
             scaled = shifted_sparse(matrix, shift, scale)
             return scaled, *column_sums(scaled, self.root)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
-from regresso.linalg.rows import some_rows
+from regresso.linalg.arrays import some_rows
 from regresso.local.points import Points
 from regresso.local.polynomial import Kernel, LocalFits, Sample, count_terms
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from regresso.checks import check_number
 from regresso.errors import DataError
-from regresso.linalg.design import DenseDesign
-from regresso.linalg.threads import parallel_map, pieces
+from regresso.linalg.designs.design import DenseDesign
 from regresso.local.robustness import bisquare_weights, median, rounding_error
+from regresso.runtime.threads import parallel_map, pieces
 
 PIECE = 16_384  # Fixed, so that rounding does not depend on the number of threads.
 

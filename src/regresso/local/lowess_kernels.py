@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from regresso.linalg.jit import kernel
+from regresso.runtime.jit import kernel
 
 POWERS = 12
 DRIFT = 0.25  # How far, in radii, a query may lie from the centre of its power sums.

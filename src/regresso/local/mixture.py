@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import logsumexp, ndtr, ndtri
 
 from regresso.errors import RegressoError
-from regresso.linalg.threads import map_pieces
 from regresso.local.neighbours import checked_queries
 from regresso.records import Record, require
+from regresso.runtime.threads import map_pieces
 
 PIECE_CELLS = 2**16
 FARTHEST = 1e100  # In standard deviations.

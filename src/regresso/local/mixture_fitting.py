@@ -7,10 +7,10 @@ from scipy.linalg import solve_triangular
 
 from regresso.checks import check_number
 from regresso.errors import DataError
-from regresso.linalg.rows import centres_and_scales, some_rows
-from regresso.linalg.threads import map_pieces, parallel_map, pieces, serial_blas
+from regresso.linalg.arrays import centres_and_scales, some_rows
 from regresso.local.mixture import PIECE_CELLS, Mixture
 from regresso.local.neighbours import training_rows
+from regresso.runtime.threads import map_pieces, parallel_map, pieces, serial_blas
 
 SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 STARTS, SEARCH_ROWS, MOST_COLUMNS = 4, 6_000, 500

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from regresso.errors import DataError
-from regresso.linalg.design import as_design
-from regresso.linalg.rows import some_rows, targets_and_weights
-from regresso.linalg.threads import pieces
-from regresso.local.metrics import minkowski_search
+from regresso.linalg.arrays import some_rows, targets_and_weights
+from regresso.linalg.designs.design import as_design
 from regresso.local.points import Points
-from regresso.local.search import PIECE_CELLS, Search, as_rows
+from regresso.local.search.base import PIECE_CELLS, Search, as_rows
+from regresso.local.search.metrics import minkowski_search
 from regresso.records import Record, require
+from regresso.runtime.threads import pieces
 
 Weighting = str | Callable[[np.ndarray], np.ndarray]
 

@@ -5,10 +5,10 @@ from math import comb
 
 import numpy as np
 
-from regresso.linalg.threads import parallel_map, pieces
-from regresso.local.metrics import minkowski_search
 from regresso.local.points import Points
+from regresso.local.search.metrics import minkowski_search
 from regresso.records import Record, require
+from regresso.runtime.threads import parallel_map, pieces
 
 MOST_TERMS = 500
 # A single column with more distinct values is merged into cells, of which a query weighs the nearest.

@@ -8,7 +8,7 @@ import numpy as np
 
 from regresso.checks import check_choice, check_number
 from regresso.errors import DataError, RegressoError
-from regresso.linalg.rows import centres_and_scales
+from regresso.linalg.arrays import centres_and_scales
 from regresso.local.bandwidth import plain_kernel, tuned_kernel
 from regresso.local.neighbours import checked_queries, require_rows, training_rows
 from regresso.local.points import Points

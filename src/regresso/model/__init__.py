@@ -1,1 +1,1 @@
-"""From a table to a validated model: choosing terms, fitting them, intervals, and the model file."""
+"""`regresso.fit`, the `Model` that it returns, and scoring new rows."""

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from regresso.assess.held_out import hold_out
 from regresso.errors import RegressoError, printable
+from regresso.learners.options import MODELS
 from regresso.model.job import job_from_keywords, learner_of
-from regresso.model.options import MODELS
-from regresso.model.summary import aligned, number
-from regresso.model.validate import hold_out
+from regresso.present.summary import aligned, number
 from regresso.validation.scores import rmse_pulls
 
 if TYPE_CHECKING:

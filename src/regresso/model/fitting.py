@@ -7,24 +7,26 @@ from typing import Any
 import numpy as np
 
 from regresso import progress
+from regresso.assess.held_out import Validated, validate
+from regresso.assess.intervals import calibrate
+from regresso.assess.learning import learning
+from regresso.assess.warnings import leak_notes, wild_row_notes
+from regresso.data.schema import ColumnSchema
 from regresso.errors import RegressoError
-from regresso.model.additive import Additive
-from regresso.model.contents import Contents, Statistics
-from regresso.model.doubts import leak_notes, wild_row_notes
-from regresso.model.ensemble import Predictor
-from regresso.model.importance import term_summaries
-from regresso.model.intervals import Calibrated, calibrate
+from regresso.learners.learned import Details
+from regresso.learners.options import Loss, Options
 from regresso.model.job import Job, open_job
-from regresso.model.learned import Details, Exact, TermSummary
-from regresso.model.learning import learning
 from regresso.model.model import Model
-from regresso.model.options import Loss, Options
-from regresso.model.portrait import portray
-from regresso.model.schema import Known
-from regresso.model.validate import Validated, validate
-from regresso.parts import Runner
-from regresso.parts.cluster import client_of, run_on
-from regresso.tables.opening import for_workers
+from regresso.modelfile.record import ModelRecord
+from regresso.modelfile.results import Statistics, TermSummary
+from regresso.predictors.additive import Additive
+from regresso.predictors.ensemble import Predictor
+from regresso.predictors.intervals import Calibrated, Exact
+from regresso.present.importance import term_summaries
+from regresso.present.plot_data import gather_plot_data
+from regresso.runtime.cluster import client_of, run_on
+from regresso.runtime.parts import Runner
+from regresso.tables.sources.opening import for_workers
 from regresso.validation.scores import Spread, r_squared, root_mean_square
 
 LEARNING_ROWS = 20_000
@@ -84,23 +86,23 @@ def fit(
         data = for_workers(data)
         return Model(run_on(scheduler, lambda runner: _fitted(opening(data, runner=runner), formula, loss)))
     job = opening(data, runner=Runner())
-    contents = _fitted(job, formula, loss)
-    if contents.validation is None:
-        return Model(contents)
+    record = _fitted(job, formula, loss)
+    if record.validation is None:
+        return Model(record)
     # A copy of some rows waits in memory, never in the file, in case a report asks for the learning curve.
     most = int(np.clip(LEARNING_CELLS // (1 + len(job.rows.inputs)), 1000, LEARNING_ROWS))
-    return Model(contents, partial(learning, job.learn, job.rows.take(job.rows.positions(most))))
+    return Model(record, partial(learning, job.learn, job.rows.take(job.rows.positions(most))))
 
 
-def _fitted(job: Job, formula: str | None, loss: str) -> Contents:
+def _fitted(job: Job, formula: str | None, loss: str) -> ModelRecord:
     progress.report("Fitting")
     validated = validate(job.learn, job.rows, job.options, job.learn(job.rows) if job.formula else None)
     if job.final_rows is not job.rows:
         validated.final = job.learn(job.final_rows)
-    return _contents(job, validated, formula, loss)
+    return _record(job, validated, formula, loss)
 
 
-def _contents(job: Job, validated: Validated, formula: str | None, loss: str) -> Contents:
+def _record(job: Job, validated: Validated, formula: str | None, loss: str) -> ModelRecord:
     predictor, details, prepared = validated.final.predictor, validated.final.details(), job.prepared
     terms = term_summaries(predictor, details, job.rows)
     kinds: dict[str, str] = {column.name: column.type.kind for column in prepared.known}
@@ -118,10 +120,10 @@ def _contents(job: Job, validated: Validated, formula: str | None, loss: str) ->
     if validated.validation is None:
         notes.append("There are too few rows to validate the model.")
     outliers = [] if details.outliers is None else details.outliers.tolist()
-    return Contents(
-        target=Known(job.target, prepared.heading.types[job.target]),
+    return ModelRecord(
+        target=ColumnSchema(job.target, prepared.heading.types[job.target]),
         columns=tuple(column for column in prepared.known if column.name in needed),
-        family=job.options.model if formula is None or job.options.model != "auto" else "formula",
+        learner=job.options.model if formula is None or job.options.model != "auto" else "formula",
         formula=formula,
         loss=loss,
         weights=job.options.weights,
@@ -135,7 +137,7 @@ def _contents(job: Job, validated: Validated, formula: str | None, loss: str) ->
         evidence=details.evidence,
         outliers=tuple(prepared.locate(row) for row in outliers),
         notes=tuple(notes),
-        portrait=portray(job.rows, prepared.known, predictor, validated.held, terms),
+        plot_data=gather_plot_data(job.rows, prepared.known, predictor, validated.held, terms),
     )
 
 
@@ -156,7 +158,9 @@ def _intervals(
         if options.held_out_group and options.model == "auto" and job.formula is None
         else None
     )
-    return calibrate(validated.held, job.rows, predictor.link, ranked, time, validated.improvement, within)
+    return calibrate(
+        validated.held, job.rows, predictor.transform, ranked, time, validated.improvement, within
+    )
 
 
 def _statistics(job: Job, predictor: Predictor, details: Details) -> Statistics:
@@ -168,7 +172,7 @@ def _statistics(job: Job, predictor: Predictor, details: Details) -> Statistics:
         if isinstance(predictor, Additive):
             sample = rows.sample(100_000)
             truth, fitted = (
-                predictor.link.forward(sample.target),
+                predictor.transform.forward(sample.target),
                 predictor.total(sample.inputs, sample.count),
             )
         else:

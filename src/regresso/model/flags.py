@@ -5,30 +5,30 @@ from collections.abc import Iterator
 import numpy as np
 
 from regresso.bases import Levels
-from regresso.model.contents import Contents
-from regresso.model.schema import UNSEEN
+from regresso.data.schema import UNSEEN
+from regresso.modelfile.record import ModelRecord
 from regresso.terms.expression import Inputs
 
 
-def flag_masks(contents: Contents, inputs: Inputs, predictions: np.ndarray) -> dict[str, np.ndarray]:
+def flag_masks(record: ModelRecord, inputs: Inputs, predictions: np.ndarray) -> dict[str, np.ndarray]:
     """Each flag that some row raises, with the rows that raise it."""
     masks: dict[str, np.ndarray] = {}
-    for flag, mask in _candidates(contents, inputs):
+    for flag, mask in _candidates(record, inputs):
         if mask.any():
             masks[flag] = masks.get(flag, False) | mask
-    ceiling = contents.predictor.link.ceiling
+    ceiling = record.predictor.transform.ceiling
     if ceiling is not None and (capped := predictions >= ceiling).any():
         masks["prediction capped"] = capped
     return masks
 
 
-def _candidates(contents: Contents, inputs: Inputs) -> Iterator[tuple[str, np.ndarray]]:
-    factors = contents.predictor.factors()
+def _candidates(record: ModelRecord, inputs: Inputs) -> Iterator[tuple[str, np.ndarray]]:
+    factors = record.predictor.factors()
     categories = {factor.arguments[0]: factor.basis for factor in factors if isinstance(factor.basis, Levels)}
     numeric = {
         name for f in factors if not isinstance(f.basis, Levels) for a in f.arguments for name in a.columns()
     }
-    for column in contents.columns:
+    for column in record.columns:
         x = inputs[column.name]
         if not column.gaps:
             yield f"missing {column.name}", np.isnan(x)

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from regresso.data.duplicates import merge_copies
+from regresso.data.prepare import Prepared, prepare
+from regresso.data.rows import Rows
 from regresso.errors import DataError, RegressoError, counted, suggest
-from regresso.model.duplicates import merge_copies
-from regresso.model.formula_terms import formula_checks
-from regresso.model.from_formula import learn_formula
-from regresso.model.learned import Learner
-from regresso.model.link import Link
-from regresso.model.options import LINEAR_MODELS, Loss, Options
-from regresso.model.prepare import Prepared, prepare
-from regresso.model.rows import Rows
-from regresso.parts import Runner
+from regresso.learners.formula.builder import formula_checks
+from regresso.learners.formula.learn import learn_formula
+from regresso.learners.learned import Learner
+from regresso.learners.options import LINEAR_MODELS, Loss, Options
+from regresso.predictors.transform import TargetTransform
+from regresso.runtime.parts import Runner
 from regresso.tables import ReadOptions, Source, open_table, scan
 from regresso.terms.formula import Formula, parse
 
@@ -66,10 +66,10 @@ def learner_of(
         )
         return partial(learn_formula, formula, known, options), formula
     if options.model == "auto":
-        from regresso.model.auto.learn import learn_auto
+        from regresso.learners.auto.learn import learn_auto
 
         return partial(learn_auto, known, options), None
-    from regresso.model.families import learn_blend, learn_family
+    from regresso.learners.ensembles.learn import learn_blend, learn_family
 
     return partial(learn_blend if options.model == "blend" else learn_family, known, options), None
 
@@ -95,13 +95,13 @@ def open_job(
     options.check_against(formula)
     names = dict.fromkeys([target, *predictors, *options.roles])
     table = scan(source, names, numeric=filter(None, [target, options.weights]), runner=runner)
-    link, checks = (
-        Link.named(formula.transform if formula else None),
+    transform, checks = (
+        TargetTransform.named(formula.transform if formula else None),
         formula_checks(formula, table.heading) if formula else [],
     )
     streamed = runner is not None and options.can_stream
     prepared = prepare(
-        table, target, predictors, options, link, checks, choose=formula is None, streamed=streamed
+        table, target, predictors, options, transform, checks, choose=formula is None, streamed=streamed
     )
     learn, formula = learner_of(prepared, target, options, formula)
     rows = merge_copies(prepared.rows)

@@ -10,11 +10,11 @@ import numpy as np
 
 from regresso.errors import printable
 from regresso.inference.coefficients import check_level
-from regresso.model import contents as storage
-from regresso.model.additive import Additive
-from regresso.model.contents import Contents
 from regresso.model.scoring import Scoring, evaluate, scorings
-from regresso.model.summary import Summary, summarise, tree_rules
+from regresso.modelfile import file as storage
+from regresso.modelfile.record import ModelRecord
+from regresso.predictors.additive import Additive
+from regresso.present.summary import Summary, summarise, tree_rules
 from regresso.tables import ReadOptions, open_table
 from regresso.validation.curves import Curve
 
@@ -41,14 +41,14 @@ class Model:
     frames that come back, null stands for a figure that is undefined.
     """
 
-    def __init__(self, contents: Contents, learning: Callable[[], Curve] | None = None) -> None:
-        self.contents, self._learning = contents, learning
+    def __init__(self, record: ModelRecord, learning: Callable[[], Curve] | None = None) -> None:
+        self.record, self._learning = record, learning
 
-    def __reduce__(self) -> tuple[type["Model"], tuple[Contents]]:
-        return Model, (self.contents,)
+    def __reduce__(self) -> tuple[type["Model"], tuple[ModelRecord]]:
+        return Model, (self.record,)
 
     def _scorings(self, data: Any, reading: dict[str, Any]) -> Iterator[Scoring]:
-        return (scoring for _, scoring in scorings(self.contents, open_table(data, ReadOptions.of(reading))))
+        return (scoring for _, scoring in scorings(self.record, open_table(data, ReadOptions.of(reading))))
 
     def predict(self, data: Any, **reading: Any) -> np.ndarray:
         """One prediction per row, in the target's units."""
@@ -72,27 +72,27 @@ class Model:
 
     def evaluate(self, data: Any, level: float = 0.9, **reading: Any) -> dict[str, Any]:
         """`rows`, `rmse`, `mae`, `r2` and the `coverage` of the intervals, over the rows that have a target."""
-        return evaluate(self.contents, open_table(data, ReadOptions.of(reading)), check_level(level))
+        return evaluate(self.record, open_table(data, ReadOptions.of(reading)), check_level(level))
 
     def diagnostics(self, data: Any, **reading: Any) -> "pl.DataFrame":
         """`residual`, `leverage`, `studentized` and `cooks_distance` for each row of the training table."""
-        from regresso.model.diagnostics import diagnose_table
+        from regresso.assess.diagnostics import diagnose_table
 
-        return _frame(diagnose_table(self.contents, open_table(data, ReadOptions.of(reading))))
+        return _frame(diagnose_table(self.record, open_table(data, ReadOptions.of(reading))))
 
     @property
     def target(self) -> str:
-        return self.contents.target.name
+        return self.record.target.name
 
     @property
     def notes(self) -> list[str]:
         """What was done to the data, and what to distrust."""
-        return list(self.contents.notes)
+        return list(self.record.notes)
 
     @property
     def outliers(self) -> list[str]:
         """Under a robust loss, where the training rows are that were treated as outliers."""
-        return list(self.contents.outliers)
+        return list(self.record.outliers)
 
     @property
     def coefficients(self) -> "pl.DataFrame":
@@ -102,20 +102,20 @@ class Model:
     def coefficient_table(self, level: float = 0.95) -> "pl.DataFrame":
         """`coefficients`, with bounds at another level."""
         return _frame(
-            {"term": list(self.contents.coefficients.terms), **self.contents.coefficients.columns(level)}
+            {"term": list(self.record.coefficients.terms), **self.record.coefficients.columns(level)}
         )
 
     @property
     def variance_inflation(self) -> "pl.DataFrame":
         """`term` and `vif`, for plain least squares."""
-        found = self.contents.coefficients
+        found = self.record.coefficients
         values = np.array(found.inflation or [None] * len(found.terms), dtype=np.float64)
         return _frame({"term": list(found.terms), "vif": values})[int(found.has_intercept) :]
 
     @property
     def terms(self) -> "pl.DataFrame":
         """`term`, `shape`, `importance` and effective degrees of freedom `dof`, most important first."""
-        terms = self.contents.terms
+        terms = self.record.terms
         numbers = {
             name: np.array([getattr(t, name) for t in terms], dtype=np.float64)
             for name in ("importance", "dof")
@@ -127,12 +127,12 @@ class Model:
     @property
     def statistics(self) -> dict[str, Any]:
         """`rows`, `skipped_rows`, `dof`, `r2`, `adjusted_r2` and `residual_sd` of the training fit."""
-        return msgspec.structs.asdict(self.contents.statistics)
+        return msgspec.structs.asdict(self.record.statistics)
 
     @property
     def validation(self) -> dict[str, Any] | None:
         """The held-out `rmse`, `rmse_stderr`, `mae` and `r2`, with `baseline_rmse`, `rows` and the `method`."""
-        found = self.contents.validation
+        found = self.record.validation
         return found and {
             "method": found.method,
             **msgspec.structs.asdict(found.scores),
@@ -143,74 +143,74 @@ class Model:
     @property
     def validation_curves(self) -> dict[str, "pl.DataFrame"]:
         """For each degree or penalty that was tuned: the errors and the coefficients' size along it."""
-        return {curve.over: _frame(curve.columns()) for curve in self.contents.curves}
+        return {curve.over: _frame(curve.columns()) for curve in self.record.curves}
 
     def effect(self, term: str, level: float = 0.95) -> "pl.DataFrame":
         """A term of one variable as `value`, `effect`, `lower` and `upper`, on the scale where terms add."""
-        from regresso.model.views import effect_curve
+        from regresso.present.views import effect_curve
 
-        return _frame(effect_curve(self.contents, term, check_level(level)))
+        return _frame(effect_curve(self.record, term, check_level(level)))
 
     def plot(self, what: str = "effects") -> "Figure":
         """A Matplotlib figure of the `"effects"` with their bands, or of the `"validation"` curves."""
-        from regresso.model.plots import plot_model
+        from regresso.present.plots import plot_model
 
-        return plot_model(self.contents, what)
+        return plot_model(self.record, what)
 
     def rules(self) -> Summary:
         """A tree model as nested conditions."""
-        return Summary(printable(tree_rules(self.contents)))
+        return Summary(printable(tree_rules(self.record)))
 
     def summary(self) -> Summary:
         """A short account of the model, as text."""
-        return summarise(self.contents)
+        return summarise(self.record)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page. The first call after fitting also computes the learning curve."""
         from regresso.report import write_report
 
         if self._learning:
-            self.contents, self._learning = (
-                msgspec.structs.replace(self.contents, learning=self._learning()),
+            self.record, self._learning = (
+                msgspec.structs.replace(self.record, learning=self._learning()),
                 None,
             )
-        write_report(self.contents, path)
+        write_report(self.record, path)
 
     def export(self, to: str, path: str | os.PathLike[str] | None = None, table: str = "data") -> str | None:
         """The model as `"sql"`, `"python"` or `"excel"`: written to `path`, or without one returned as text."""
         from regresso.export import export
 
-        return export(self.contents, to, path, table)
+        return export(self.record, to, path, table)
 
     def _repr_html_(self) -> str:
         from regresso.report import notebook_html
 
-        return notebook_html(self.contents)
+        return notebook_html(self.record)
 
     def describe(self) -> dict[str, Any]:
         """The summary as plain data, ready for JSON."""
-        contents = self.contents
+        record = self.record
         return {
             "target": self.target,
-            "model": contents.family,
-            "formula": contents.formula,
-            "loss": contents.loss,
-            "scale": contents.predictor.link.describe(self.target)
-            if isinstance(contents.predictor, Additive)
+            "model": record.learner,
+            "formula": record.formula,
+            "loss": record.loss,
+            "scale": record.predictor.transform.describe(self.target)
+            if isinstance(record.predictor, Additive)
             else self.target,
-            "rows": contents.statistics.rows,
+            "rows": record.statistics.rows,
             "validation": self.validation,
             "statistics": self.statistics,
             "terms": self.terms.to_dicts(),
             "coefficients": self.coefficients.to_dicts(),
             "outliers": self.outliers,
             "notes": self.notes,
-            "evidence": asdict(contents.evidence),
+            "evidence": asdict(record.evidence),
         }
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON. A failure leaves any earlier file whole."""
-        storage.save(self.contents, path)
+        storage.save(self.record, path)
 
     def __repr__(self) -> str:
         return self.summary()

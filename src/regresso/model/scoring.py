@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from regresso.data.census import take_census
+from regresso.data.prepare import row_parts
+from regresso.data.rows import Rows
+from regresso.data.schema import inputs_of
 from regresso.errors import DataError
 from regresso.inference.coefficients import check_level
-from regresso.model.census import take_census
-from regresso.model.contents import Contents
+from regresso.learners.options import Options
 from regresso.model.flags import flag_masks, flag_texts
-from regresso.model.intervals import bounds
-from regresso.model.options import Options
-from regresso.model.prepare import row_parts
-from regresso.model.rows import Rows
-from regresso.model.schema import inputs_of
-from regresso.parts import Parts
+from regresso.modelfile.record import ModelRecord
+from regresso.predictors.intervals import bounds
+from regresso.runtime.parts import Parts
 from regresso.tables import CellSource, ColumnType, Scan, Source, scan
-from regresso.tables.source import each_part
+from regresso.tables.sources.source import each_part
 from regresso.validation.scores import Tally
 
 
@@ -27,33 +27,33 @@ from regresso.validation.scores import Tally
 class Scoring:
     """Some new rows, read once."""
 
-    contents: Contents
+    record: ModelRecord
     inputs: dict[str, np.ndarray]
     n_rows: int
     notes: tuple[str, ...] = ()
 
     @cached_property
     def predictions(self) -> np.ndarray:
-        return self.contents.predictor.predict(self.inputs, self.n_rows)
+        return self.record.predictor.predict(self.inputs, self.n_rows)
 
     def interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
         """NaN if the model had too few rows to tell."""
         check_level(level)
-        if self.contents.intervals is None:
+        if self.record.intervals is None:
             return np.full(self.n_rows, np.nan), np.full(self.n_rows, np.nan)
-        return bounds(self.contents.intervals, self.contents.predictor, self.inputs, self.predictions, level)
+        return bounds(self.record.intervals, self.record.predictor, self.inputs, self.predictions, level)
 
     @cached_property
     def flagged(self) -> dict[str, np.ndarray]:
-        return flag_masks(self.contents, self.inputs, self.predictions)
+        return flag_masks(self.record, self.inputs, self.predictions)
 
     def flags(self) -> list[str]:
         return flag_texts(self.flagged, self.n_rows)
 
     def explanation(self) -> dict[str, np.ndarray]:
-        base, shares = self.contents.additive("Explanations").explain(self.inputs, self.n_rows)
+        base, shares = self.record.additive("Explanations").explain(self.inputs, self.n_rows)
         return {"baseline": np.full(self.n_rows, base)} | {
-            f"effect of {t.name}": shares[t.name] for t in self.contents.terms
+            f"effect of {t.name}": shares[t.name] for t in self.record.terms
         }
 
 
@@ -69,10 +69,10 @@ def _require_alike(earlier: dict[tuple[str, str], str], types: dict[str, ColumnT
 
 
 def scorings(
-    contents: Contents, source: Source, every_column: bool = False
+    record: ModelRecord, source: Source, every_column: bool = False
 ) -> Iterator[tuple[CellSource, Scoring]]:
     """Each part of the table that has rows. Its cells include `every_column`, or only those that the model uses."""
-    known, is_empty = {column.name: column.type for column in contents.columns}, True
+    known, is_empty = {column.name: column.type for column in record.columns}, True
     earlier: dict[tuple[str, str], str] = {}
     source.resolve(known, known)
     for part in each_part(source, None if every_column else known):
@@ -80,33 +80,33 @@ def scorings(
         _require_alike(earlier, table.types, table.source)
         if table.n_rows:
             is_empty = False
-            yield part, Scoring(contents, inputs_of(contents.columns, table), table.n_rows, table.notes)
+            yield part, Scoring(record, inputs_of(record.columns, table), table.n_rows, table.notes)
     if is_empty:
         raise source.no_rows()
 
 
-def targeted_rows(contents: Contents, source: Source) -> tuple[Scan, Options, Parts[Rows]]:
+def targeted_rows(record: ModelRecord, source: Source) -> tuple[Scan, Options, Parts[Rows]]:
     """The rows that have a target, with their weights as given if the table has the model's column of them."""
-    options = Options(weights=contents.weights if contents.weights in source.names else None)
-    known = {column.name: column.type for column in (contents.target, *contents.columns)}
+    options = Options(weights=record.weights if record.weights in source.names else None)
+    known = {column.name: column.type for column in (record.target, *record.columns)}
     found = scan(source, dict.fromkeys([*known, *options.roles]), numeric=options.roles, known=known)
     found.require_levels(known)
-    census = take_census(found, contents.target.name, options.weights)
-    return found, options, row_parts(found, census.sizes, contents.target.name, contents.columns, options)
+    census = take_census(found, record.target.name, options.weights)
+    return found, options, row_parts(found, census.sizes, record.target.name, record.columns, options)
 
 
-def _tally(contents: Contents, level: float, rows: Rows) -> Tally | None:
+def _tally(record: ModelRecord, level: float, rows: Rows) -> Tally | None:
     if not rows.count:
         return None
-    scoring = Scoring(contents, rows.inputs, rows.count)
+    scoring = Scoring(record, rows.inputs, rows.count)
     lower, upper = scoring.interval(level)
     inside = (lower <= rows.target) & (rows.target <= upper)
     return Tally.of(rows.target, rows.target - scoring.predictions, inside, rows.weights)
 
 
-def evaluate(contents: Contents, source: Source, level: float) -> dict[str, Any]:
-    tally = targeted_rows(contents, source)[2].reduce(partial(_tally, contents, level))
-    scores, coverage = tally.scores(), tally.hits.mean if contents.intervals else None
+def evaluate(record: ModelRecord, source: Source, level: float) -> dict[str, Any]:
+    tally = targeted_rows(record, source)[2].reduce(partial(_tally, record, level))
+    scores, coverage = tally.scores(), tally.hits.mean if record.intervals else None
     return {
         "rows": scores.rows,
         "rmse": scores.rmse,

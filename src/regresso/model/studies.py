@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from regresso.assess.learning import learning
 from regresso.errors import DataError, RegressoError
 from regresso.model.job import job_from_keywords
-from regresso.model.learning import learning
 from regresso.tables import ReadOptions, open_table
 from regresso.validation.curves import Curve
 from regresso.validation.folds import split_rows
@@ -35,7 +35,7 @@ class ErrorCurve:
         return self.curve.chosen
 
     def plot(self) -> "Figure":
-        from regresso.model.plots import plot_curves
+        from regresso.present.plots import plot_curves
 
         return plot_curves([self.curve])
 

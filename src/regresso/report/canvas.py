@@ -7,7 +7,7 @@ import numpy as np
 from markupsafe import Markup, escape
 
 from regresso.errors import printable
-from regresso.model.views import cut
+from regresso.present.views import cut
 from regresso.report.scales import Scale, Ticks
 
 WIDTH, HEIGHT = 360, 236

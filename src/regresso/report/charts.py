@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from markupsafe import Markup
 
-from regresso.model.portrait import Counts, Errors
-from regresso.model.summary import number
-from regresso.model.views import CurveView, LevelsView, MapSide, MapView, View, error_ceiling
+from regresso.modelfile.plot_data import Counts, Errors
+from regresso.present.summary import number
+from regresso.present.views import CurveView, LevelsView, MapSide, MapView, View, error_ceiling
 from regresso.report import scales
 from regresso.report.canvas import WIDTH, Canvas
 from regresso.report.scales import Scale, extent

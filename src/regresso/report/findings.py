@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from regresso.errors import counted, listing
-from regresso.model.additive import Additive
-from regresso.model.contents import Contents
-from regresso.model.summary import number
-from regresso.model.views import CurveView, LevelsView, View
+from regresso.modelfile.record import ModelRecord
+from regresso.predictors.additive import Additive
+from regresso.present.summary import number
+from regresso.present.views import CurveView, LevelsView, View
 
 FEW_ROWS = 100
 # Notes that warn; the others tell what was done. Saved models hold notes as text, so wordings are only added.
@@ -27,11 +27,11 @@ def _percent(share: float) -> str:
     return f"{share:.0%}" if share < 0.99 else f"{share:.1%}" if share < 0.999 else "over 99.9%"
 
 
-def verdict(contents: Contents) -> str:
-    found, target = contents.validation, contents.target.name
+def verdict(record: ModelRecord) -> str:
+    found, target = record.validation, record.target.name
     if not found:
         return "There were too few rows to test the model, so how well it predicts is unknown."
-    scores, errors = found.scores, contents.portrait.errors
+    scores, errors = found.scores, record.plot_data.errors
     if scores.r2 is None:
         return f"`{target}` had the same value in every row tested, so there was nothing to explain."
     gain = 1 - scores.rmse / found.baseline_rmse if found.baseline_rmse else 0.0
@@ -46,9 +46,9 @@ def verdict(contents: Contents) -> str:
     return text
 
 
-def figures(contents: Contents) -> list[tuple[str, str]]:
+def figures(record: ModelRecord) -> list[tuple[str, str]]:
     """The headline numbers, each with its label."""
-    if not (found := contents.validation):
+    if not (found := record.validation):
         return []
     scores = found.scores
     r2 = "undefined" if scores.r2 is None else f"{scores.r2:.{3 if scores.r2 < 0.999 else 5}f}"
@@ -84,35 +84,35 @@ def shape_in_words(view: View) -> str:
     return "goes up and down"
 
 
-def doubts(contents: Contents) -> list[str]:
+def doubts(record: ModelRecord) -> list[str]:
     """Those particular to this model first."""
     return [
-        *filter(is_warning, contents.notes),
-        *_of_fit(contents),
-        *_of_columns(contents),
-        *_of_errors(contents),
+        *filter(is_warning, record.notes),
+        *_of_fit(record),
+        *_of_columns(record),
+        *_of_errors(record),
         "These are associations in the data: changing a column need not change the target. "
         "Predictions for new levels, or beyond the ranges seen, are guesses, and are flagged as such.",
     ]
 
 
-def _of_fit(contents: Contents) -> Iterator[str]:
-    found, statistics, curve = contents.validation, contents.statistics, contents.learning
-    if contents.loss.startswith("quantile"):
+def _of_fit(record: ModelRecord) -> Iterator[str]:
+    found, statistics, curve = record.validation, record.statistics, record.learning
+    if record.loss.startswith("quantile"):
         yield (
-            f"The model predicts a quantile ({contents.loss}), not the mean. "
+            f"The model predicts a quantile ({record.loss}), not the mean. "
             "It errs to one side on purpose, and the scores above count that against it."
         )
     elif found and found.scores.rmse > 0.97 * found.baseline_rmse:
         yield "The model does hardly better than guessing the mean, if at all. Its terms may be chance."
-    is_told = any("squared error comes from" in note for note in contents.notes)
+    is_told = any("squared error comes from" in note for note in record.notes)
     if statistics.rows < FEW_ROWS:
         yield f"With only {counted(statistics.rows, 'row')}, both the model and its scores are rough."
     elif found and found.scores.rmse_stderr > 0.12 * found.scores.rmse and not is_told:
         yield "The RMSE is uncertain: it rests on a few large misses, or differs much from one test to the next."
-    if contents.outliers:
+    if record.outliers:
         yield (
-            f"The fit gave little weight to {counted(len(contents.outliers), 'outlying row')}, "
+            f"The fit gave little weight to {counted(len(record.outliers), 'outlying row')}, "
             "and will not predict rows like those."
         )
     if found and 3 * (statistics.dof or 0) > statistics.rows > 2:
@@ -126,26 +126,26 @@ def _of_fit(contents: Contents) -> Iterator[str]:
             yield "The error was still falling as rows were added: more data would probably help."
 
 
-def _of_columns(contents: Contents) -> Iterator[str]:
-    for group in contents.portrait.alike[:3]:
+def _of_columns(record: ModelRecord) -> Iterator[str]:
+    for group in record.plot_data.alike[:3]:
         yield (
             f"The columns {listing(group, 6)} move almost in step. The model can trade one for another, "
             "so trust their joint effect more than any one of them."
         )
-    inflation = zip(contents.coefficients.terms, contents.coefficients.inflation)
+    inflation = zip(record.coefficients.terms, record.coefficients.inflation)
     tangled = [
         term for term, factor in inflation if factor and factor > 10 and not re.search(r"[\^:\[]", term)
     ]
-    if len(tangled) > 1 and not contents.portrait.alike:
+    if len(tangled) > 1 and not record.plot_data.alike:
         yield f"The other terms nearly determine {listing(tangled, 6)}, so those coefficients are unstable."
-    predictor = contents.predictor
+    predictor = record.predictor
     tails = [t for e in predictor.effects for t in e.tails] if isinstance(predictor, Additive) else []
     if any(tail.limit > 1e299 for tail in tails):
         yield "Forecasts continue the recent trend in a straight line. The further ahead, the less that is worth."
 
 
-def _of_errors(contents: Contents) -> Iterator[str]:
-    errors = contents.portrait.errors
+def _of_errors(record: ModelRecord) -> Iterator[str]:
+    errors = record.plot_data.errors
     if not errors or not (profile := errors.profile) or len(profile.at) < 4:
         return
     spread, quarter = profile.high - profile.low, len(profile.at) // 4
@@ -158,6 +158,6 @@ def _of_errors(contents: Contents) -> Iterator[str]:
         )
     # Where 90% of a stretch's errors have one sign, the fit is off there.
     lopsided = int(((profile.low > 0) | (profile.high < 0)).sum())
-    is_exact = contents.validation and (contents.validation.scores.r2 or 0) > 1 - 1e-12
-    if 4 * lopsided >= len(profile.at) and not contents.loss.startswith("quantile") and not is_exact:
+    is_exact = record.validation and (record.validation.scores.r2 or 0) > 1 - 1e-12
+    if 4 * lopsided >= len(profile.at) and not record.loss.startswith("quantile") and not is_exact:
         yield "Over part of the range, predictions are nearly always too high or too low; see the residuals."

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from regresso.model.portrait import round_step
-from regresso.model.views import as_dates, cut
+from regresso.present.plot_data import round_step
+from regresso.present.views import as_dates, cut
 
 Ticks = list[tuple[float, str]]
 

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 
 from regresso.errors import counted
-from regresso.model.additive import Additive
-from regresso.model.contents import Contents
-from regresso.model.summary import number, tree_rules
-from regresso.model.views import axes_of, axis, effect_scale, on_grid
+from regresso.modelfile.record import ModelRecord
+from regresso.predictors.additive import Additive
+from regresso.present.summary import number, tree_rules
+from regresso.present.views import axes_of, axis, effect_scale, on_grid
 
 MOST_ADDENDS = 12
 MOST_ROWS = 200
@@ -35,20 +35,20 @@ def _addend(coefficient: float, name: str) -> str:
     return f"{'+' if coefficient > 0 else '−'} {_signed(abs(coefficient), 6)} · {name}"
 
 
-def equation(contents: Contents) -> str:
+def equation(record: ModelRecord) -> str:
     """With its coefficients where they tell all, and otherwise as a sum of named effects."""
-    predictor, found = contents.predictor, contents.coefficients
+    predictor, found = record.predictor, record.coefficients
     if not isinstance(predictor, Additive):
         return ""
     addends: list[str] = []
-    if found.method == "bayesian" or contents.family == "auto":
+    if found.method == "bayesian" or record.learner == "auto":
         level = predictor.intercept + sum(effect.mean for effect in predictor.effects)
-        for term in (term for term in contents.terms if term.importance > 0):
+        for term in (term for term in record.terms if term.importance > 0):
             if term.shape != "line" or len(addends) >= MOST_ADDENDS:
                 addends.append(f"+ f({term.name.replace(' × ', ', ')})")
                 continue
             effects = predictor.named[term.name]
-            ends = axis(contents, *axes_of(effects)[0])[0][[0, -1]]
+            ends = axis(record, *axes_of(effects)[0])[0][[0, -1]]
             low, high = on_grid(effects, [ends])
             slope = (high - low) / ((ends[1] - ends[0]) or 1.0)
             level += low - slope * ends[0]
@@ -61,32 +61,32 @@ def equation(contents: Contents) -> str:
     more = [f"+ {counted(len(addends) - MOST_ADDENDS, 'other term')}"] * (len(addends) > MOST_ADDENDS)
     # Lines break only between addends.
     parts = [addend.replace(" ", "\u00a0") for addend in addends[:MOST_ADDENDS] + more]
-    return f"{effect_scale(contents)} = " + (" ".join([start, *parts]).strip().removeprefix("+\u00a0") or "0")
+    return f"{effect_scale(record)} = " + (" ".join([start, *parts]).strip().removeprefix("+\u00a0") or "0")
 
 
-def rules(contents: Contents) -> str:
+def rules(record: ModelRecord) -> str:
     """A single tree's, cut short if it is large."""
-    if contents.family != "tree" or isinstance(contents.predictor, Additive):
+    if record.learner != "tree" or isinstance(record.predictor, Additive):
         return ""
-    lines = tree_rules(contents).splitlines()
+    lines = tree_rules(record).splitlines()
     return "\n".join(
         lines[:MOST_RULES]
         + [f"… and {counted(len(lines) - MOST_RULES, 'more line')}"] * (len(lines) > MOST_RULES)
     )
 
 
-def term_listing(contents: Contents) -> Listing:
-    has_freedom = any(term.dof is not None for term in contents.terms)
+def term_listing(record: ModelRecord) -> Listing:
+    has_freedom = any(term.dof is not None for term in record.terms)
     rows = [
         [term.name, term.shape, _signed(term.importance, 3), *[_signed(term.dof, 3)] * has_freedom]
-        for term in contents.terms[:MOST_ROWS]
+        for term in record.terms[:MOST_ROWS]
     ]
     header = ["Term", "Shape", "Importance", *["Degrees of freedom"] * has_freedom]
-    return Listing(header, rows, _rest(len(contents.terms), "smaller term", "terms"))
+    return Listing(header, rows, _rest(len(record.terms), "smaller term", "terms"))
 
 
-def coefficient_listing(contents: Contents) -> Listing:
-    found = contents.coefficients
+def coefficient_listing(record: ModelRecord) -> Listing:
+    found = record.coefficients
     if found.method == "none":
         rows = [[term, _signed(value, 6)] for term, value in zip(found.terms, found.estimates) if value]
         zeros = len(found.terms) - len(rows)

@@ -1,11 +1,11 @@
 """Files and frames to typed columns. Importing this package does not import Polars."""
 
-from regresso.tables.labels import level_key
-from regresso.tables.opening import open_table
 from regresso.tables.options import ReadOptions
-from regresso.tables.scanning import Scan, scan
-from regresso.tables.source import MAX_COLUMNS, CellSource, Source
+from regresso.tables.sources.opening import open_table
+from regresso.tables.sources.scanning import Scan, scan
+from regresso.tables.sources.source import MAX_COLUMNS, CellSource, Source
 from regresso.tables.table import Column, ColumnType, Kind, Table
+from regresso.tables.typing.labels import level_key
 
 __all__ = [
     "MAX_COLUMNS",

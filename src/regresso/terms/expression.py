@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from regresso.linalg import extended
-from regresso.linalg.design import Rows
+from regresso.linalg.designs.design import Rows
 from regresso.records import Record, require
 
 # Columns as numbers: dates are days since 1970, text is the position of its level, and NaN is missing.

@@ -8,8 +8,8 @@ import numpy as np
 
 from regresso.bases import Basis, Levels, Polynomial
 from regresso.linalg import extended
-from regresso.linalg.design import Rows
-from regresso.linalg.term_design import Values
+from regresso.linalg.designs.design import Rows
+from regresso.linalg.designs.terms import Values
 from regresso.records import Record, require
 from regresso.terms.expression import Expression, Inputs
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from regresso.checks import check_number
 from regresso.errors import DataError
-from regresso.linalg.design import densify
-from regresso.linalg.threads import map_pieces
+from regresso.linalg.designs.design import densify
+from regresso.runtime.threads import map_pieces
 
 MAX_BINS = 1023  # The default.
 MOST_BINS = 65_535

@@ -4,8 +4,8 @@ import numpy as np
 
 from regresso.checks import check_number
 from regresso.errors import DataError
-from regresso.linalg.threads import parallel_map, spans
 from regresso.records import Record
+from regresso.runtime.threads import parallel_map, spans
 from regresso.trees.binning import bin_columns, refuse_infinity
 from regresso.trees.limits import Limits, Targets
 from regresso.trees.nodes import Arrays, Nodes, join

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from regresso.linalg.rows import some_rows
-from regresso.linalg.threads import parallel_map, spans
+from regresso.linalg.arrays import some_rows
 from regresso.records import Record, require
+from regresso.runtime.threads import parallel_map, spans
 from regresso.trees.binning import MAX_BINS, Bins, bin_columns
 from regresso.trees.limits import Limits, Targets
 from regresso.trees.nodes import Arrays, Nodes, join, shares

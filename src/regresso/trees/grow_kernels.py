@@ -14,7 +14,7 @@ from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
-from regresso.linalg.jit import kernel
+from regresso.runtime.jit import kernel
 from regresso.trees.nodes import BY_LEVEL, LARGEST, LEAF
 
 SUM, WEIGHT, COUNT, BIN = range(4)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from regresso.linalg.rows import centres_and_scales, targets_and_weights
+from regresso.linalg.arrays import centres_and_scales, targets_and_weights
 
 
 @dataclass(frozen=True)

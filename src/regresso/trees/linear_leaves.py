@@ -8,9 +8,9 @@ from itertools import count, pairwise
 
 import numpy as np
 
-from regresso.linalg.rows import centres_and_scales
-from regresso.linalg.threads import serial_blas
+from regresso.linalg.arrays import centres_and_scales
 from regresso.records import Record, require
+from regresso.runtime.threads import serial_blas
 from regresso.trees.binning import Bins
 from regresso.trees.limits import Limits, Targets
 from regresso.trees.nodes import BY_LEVEL, LARGEST, LEAF, Nodes

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regresso.errors import DataError
-from regresso.linalg.design import densify
-from regresso.linalg.threads import map_pieces
+from regresso.linalg.designs.design import densify
 from regresso.records import Record, require
+from regresso.runtime.threads import map_pieces
 from regresso.trees.binning import refuse_infinity
 
 LEAF, MISSING_RIGHT, BY_LEVEL = -1, 1, 2

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from regresso.checks import check_choice
-from regresso.linalg.design import densify
-from regresso.linalg.threads import map_columns, map_pieces
+from regresso.linalg.designs.design import densify
 from regresso.records import Record, require
+from regresso.runtime.threads import map_columns, map_pieces
 from regresso.trees.binning import MAX_BINS, Bins, bin_columns
 from regresso.trees.limits import Limits, Targets
 from regresso.trees.linear_leaves import Slopes, grow_linear

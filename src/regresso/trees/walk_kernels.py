@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from regresso.linalg.jit import kernel
+from regresso.runtime.jit import kernel
 
 U = np.uint64
 BATCH = 256

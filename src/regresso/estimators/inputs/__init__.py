@@ -1,0 +1,1 @@
+"""Frames, Dask collections and seeds, in the forms that the solvers take."""

@@ -1,0 +1,206 @@
+"""`RidgeCV`."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, cast
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import check_cv
+
+from regresso.checks import check_choice, check_number
+from regresso.errors import RegressoError
+from regresso.estimators.base import LinearRegressor
+from regresso.estimators.linear.least_squares import ridge_per_target
+from regresso.linalg.dataset import Data, Dataset
+from regresso.linalg.moments import Moments
+from regresso.linear.least_squares.direct import least_squares
+from regresso.linear.ridge.path import RidgePath, ridge_path
+from regresso.linear.ridge.search import Split, fold_paths, grow_grid, scored_splits
+from regresso.runtime.devices import to_host
+
+# Maps penalties to scores: a row for each penalty, and a column for each target or one for all.
+Scores = Callable[[np.ndarray], np.ndarray]
+
+
+class _Predictions(RegressorMixin, BaseEstimator):
+    """Lets a scorer judge predictions that are already made."""
+
+    def predict(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions
+
+
+class RidgeCV(LinearRegressor):
+    """`Ridge` with `alpha` chosen by cross-validation, all penalties coming from one decomposition.
+
+    `alphas=None` starts a grid from the data's own scale and grows it until the best penalty is inside;
+    a grid that you give is kept. `cv` is None for exact leave-one-out, `"gcv"` for generalised
+    cross-validation, or anything that scikit-learn takes. With `positive=True` each penalty needs its own
+    fit, and `cv=None` means 5 folds. `gcv_mode` is accepted for scikit-learn's sake.
+
+    Attributes beyond scikit-learn's: `alphas_`, the grid that was scored, `scores_` and `evidence_`.
+    """
+
+    _multi_output = _any_storage = True
+    # With metadata routing on, `groups` reaches `fit` unasked, as it reaches scikit-learn's splitter.
+    __metadata_request__fit: ClassVar = {"groups": True}
+    alpha_: Any
+    best_score_: Any
+
+    def __init__(
+        self,
+        alphas: Any = None,
+        *,
+        fit_intercept: bool = True,
+        scoring: Any = None,
+        cv: Any = None,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+        positive: bool = False,
+    ) -> None:
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.scoring = scoring
+        self.cv = cv
+        self.gcv_mode = gcv_mode
+        self.store_cv_results = store_cv_results
+        self.alpha_per_target = alpha_per_target
+        self.positive = positive
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """`groups` goes to the splitter in `cv`."""
+        by_rows = self.cv is None and not self.positive
+        by_gcv = isinstance(self.cv, str) and self.cv == "gcv"
+        alphas = self._check_arguments(by_rows, by_gcv)
+        needs_rows = self.scoring is not None or self.store_cv_results
+        data, y = self._data(X, y, sample_weight, in_parts=not needs_rows)
+        path = ridge_path(data, self.fit_intercept)
+        if by_gcv:
+            scores = self._from_squares(path.generalised_cross_validation, data)
+        elif by_rows:
+            scores = self._leave_one_out(path)
+        else:
+            splits = check_cv(self.cv).split(np.empty((data.n_rows, 0)), to_host(y), to_host(groups))
+            scores = self._folds(data if self.positive else path.narrowed(), list(splits))
+
+        def losses(grid: np.ndarray) -> np.ndarray:
+            return np.fmin(-scores(grid), np.inf)  # NaN is the worst.
+
+        self.alphas_, found = grow_grid(losses, path.squares) if alphas is None else (alphas, losses(alphas))
+        best, best_scores = self.alphas_[found.argmin(axis=0)], -found.min(axis=0)
+        several = len(best) > 1
+        self.scores_ = -found if several else -found[:, 0]
+        self.alpha_, self.best_score_ = (
+            (best, best_scores) if several else (float(best[0]), float(best_scores[0]))
+        )
+        if self.store_cv_results:
+            self.cv_results_ = self._row_results(path).reshape(*y.shape, -1)
+        separately = several or self.positive
+        self._keep(
+            ridge_per_target(data, best, self.fit_intercept, self.positive)
+            if separately
+            else path.solve(best[0]),
+            y,
+        )
+        return self
+
+    def _check_arguments(self, by_rows: bool, by_gcv: bool) -> np.ndarray | None:
+        for flag in ("fit_intercept", "store_cv_results", "alpha_per_target", "positive"):
+            check_choice(flag, getattr(self, flag), (True, False))
+        if self.store_cv_results and not by_rows:
+            raise RegressoError(
+                "cv!=None and store_cv_results=True are incompatible: rows have leave-one-out results only."
+            )
+        if by_gcv and (self.positive or self.scoring is not None):
+            raise RegressoError(
+                'cv="gcv" takes neither `positive` nor `scoring`; give `cv` a number of folds.'
+            )
+        if self.alphas is None:
+            return None
+        if not np.size(self.alphas):
+            raise RegressoError(
+                "`alphas` is empty; give at least one penalty, or None for an automatic grid."
+            )
+        for position, alpha in enumerate(np.ravel(self.alphas).tolist()):
+            check_number(f"alphas[{position}]", alpha, strict=by_rows or by_gcv)
+        return np.array(self.alphas, dtype=np.float64).ravel()
+
+    def _pooled(self, scores: np.ndarray) -> np.ndarray:
+        return scores if self.alpha_per_target else scores.mean(axis=1, keepdims=True)
+
+    def _from_squares(self, squares: Scores, data: Data) -> Scores:
+        return lambda alphas: self._pooled(-squares(alphas) / data.n_rows)
+
+    def _scored(self, data: Any, rows: Any, errors: np.ndarray) -> np.ndarray:
+        """The user's score for each penalty, from `errors` by row, penalty and target."""
+        scorer, truth = check_scoring(None, self.scoring), data.targets[rows]
+        weights = {} if data.weights is None else {"sample_weight": data.weights[rows]}
+        parts: Any = range(data.n_targets) if self.alpha_per_target or data.n_targets == 1 else [slice(None)]
+        return np.array(
+            [
+                [
+                    scorer(_Predictions(), (truth - error)[:, part], truth[:, part], **weights)
+                    for part in parts
+                ]
+                for error in errors.transpose(1, 0, 2)
+            ]
+        )
+
+    def _leave_one_out(self, path: RidgePath) -> Scores:
+        if self.scoring is None:
+            return self._from_squares(path.leave_one_out, path.data)
+        return lambda alphas: self._scored(path.data, slice(None), _row_errors(path, alphas))
+
+    def _row_results(self, path: RidgePath) -> np.ndarray:
+        errors, data = _row_errors(path, self.alphas_).transpose(0, 2, 1), cast(Dataset, path.data)
+        if self.scoring is not None:
+            return data.targets[:, :, None] - errors
+        return errors**2 * (1.0 if data.weights is None else data.weights[:, None, None])
+
+    def _folds(self, data: Data, splits: list[Split]) -> Scores:
+        """The mean over folds of the score, which by default is R² as in scikit-learn."""
+        everyone = np.arange(data.n_rows)  # Indexing by it turns masks into row numbers.
+        splits = scored_splits(data, [(everyone[train], everyone[test]) for train, test in splits])
+        paths, tests = (
+            fold_paths(data, splits, self.fit_intercept),
+            [data.restricted(test) for _, test in splits],
+        )
+        whole, *parts = (rows.reduce(_target_moments) for rows in (data, *tests))
+        # R² is undefined on a fold whose targets are all equal; measure those against all rows instead.
+        spreads = [
+            np.where(
+                own.yy.diagonal() > 0, own.yy.diagonal(), whole.yy.diagonal() * own.weight / whole.weight
+            )
+            for own in parts
+        ]
+
+        def of_fold(fold: int, alphas: np.ndarray) -> np.ndarray:
+            path, test, spread = paths[fold], splits[fold][1], spreads[fold]
+            coef = _positive_path(path, alphas) if self.positive else path.coefficients(alphas)
+            if self.scoring is not None:
+                return self._scored(data, test, to_host(path.errors(coef, cast(Dataset, data), test)))
+            return self._pooled(1 - path.squares_on(tests[fold], coef) / np.where(spread > 0, spread, 1))
+
+        return lambda alphas: np.mean([of_fold(fold, alphas) for fold in range(len(splits))], axis=0)
+
+
+def _target_moments(part: Dataset) -> Moments:
+    return Dataset(np.empty((part.n_rows, 0)), part.targets, part.weights).moments()
+
+
+def _row_errors(path: RidgePath, alphas: np.ndarray) -> np.ndarray:
+    data = cast(Dataset, path.data)
+    errors = np.zeros((data.n_rows, len(alphas), data.n_targets))
+    path.leave_one_out(alphas, errors)
+    if data.weights is not None:
+        errors /= np.sqrt(np.where(data.weights > 0, data.weights, 1.0))[:, None, None]
+    return errors
+
+
+def _positive_path(path: RidgePath, alphas: np.ndarray) -> np.ndarray:
+    fits = (
+        least_squares(path.data, alpha, intercept=path.centred, positive=True, factor=path.factor)
+        for alpha in alphas
+    )
+    return np.stack([fit.coef for fit in fits], axis=1)

@@ -1,0 +1,1 @@
+"""`TreeRegressor` and `ForestRegressor`."""

@@ -1,0 +1,243 @@
+"""`TreeRegressor` and `ForestRegressor`."""
+
+import warnings
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.metrics import r2_score
+from sklearn.utils import Bunch
+from sklearn.utils.validation import check_is_fitted
+
+from regresso.checks import check_choice, check_number
+from regresso.errors import RegressoError, counted
+from regresso.estimators.inputs.seeds import seed_from
+from regresso.estimators.trees.inputs import INPUT_ATTRIBUTES, TreeInputs
+from regresso.estimators.trees.structure import paths, structure
+from regresso.linalg.dataset import check_weights
+from regresso.trees.binning import MAX_BINS
+from regresso.trees.forest import grow_forest
+from regresso.trees.nodes import shares
+from regresso.trees.pruning import pruning_path
+from regresso.trees.tree import Tree, grow_tree
+
+
+class TreeRegressor(TreeInputs):
+    """A regression tree with the mean, or for `leaf="linear"` a ridge fit with penalty `alpha`, in each leaf.
+
+    The arguments are those of scikit-learn's `DecisionTreeRegressor`, and `ccp_alpha="cv"` prunes by
+    cross-validation. NaN is a missing value. `categorical_features` gives names, positions or a mask; by
+    default they are a frame's text and category columns. `rules()` prints the tree.
+    """
+
+    def __init__(
+        self,
+        *,
+        leaf: str = "mean",
+        criterion: str = "squared_error",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: Any = None,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        ccp_alpha: Any = 0.0,
+        alpha: float = 1.0,
+        categorical_features: Any = "from_dtype",
+        max_bins: int = MAX_BINS,
+        random_state: Any = None,
+    ) -> None:
+        self.leaf = leaf
+        self.criterion = criterion
+        self.max_depth = max_depth
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.min_weight_fraction_leaf = min_weight_fraction_leaf
+        self.max_features = max_features
+        self.max_leaf_nodes = max_leaf_nodes
+        self.min_impurity_decrease = min_impurity_decrease
+        self.ccp_alpha = ccp_alpha
+        self.alpha = alpha
+        self.categorical_features = categorical_features
+        self.max_bins = max_bins
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        check_number("alpha", self.alpha)
+        X = self._encoded(X, reset=True)
+        self.model_, self._summaries = grow_tree(
+            X,
+            self._targets(y, X.shape[0]),
+            sample_weight,
+            seed_from(self.random_state),
+            categorical=self._categorical(),
+            leaf=self.leaf,
+            limits=self._limits(X.shape[0], 0.0 if self.ccp_alpha == "cv" else self.ccp_alpha),
+            tunes_price=self.ccp_alpha == "cv",
+            alpha=self.alpha,
+            max_bins=self.max_bins,
+        )
+        self.__dict__.pop("tree_", None)
+        self.feature_importances_, self.ccp_alpha_ = self.model_.importances, self.model_.ccp_alpha
+        return self
+
+    @cached_property
+    def tree_(self) -> Bunch:
+        check_is_fitted(self)
+        return structure(self.model_, vars(self).get("_summaries"))
+
+    def apply(self, X: Any) -> np.ndarray:
+        """The number of the node where each row ends, counting breadth first."""
+        X = self._encoded(X, reset=False)
+        return self.model_.nodes.walk(X)[1].astype(np.int64)
+
+    def decision_path(self, X: Any) -> Any:
+        """A sparse matrix that marks the nodes which each row passes through."""
+        ends = self.apply(X)
+        return paths(self.model_.nodes, ends)
+
+    def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
+        """The `ccp_alphas` at which the tree loses a branch, and its mean squared errors, the `impurities`."""
+        check_choice("leaf", self.leaf, ("mean",))
+        whole = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
+        prices, errors = pruning_path(whole.model_.nodes.splits, whole._summaries)
+        return Bunch(ccp_alphas=prices, impurities=errors)
+
+    def get_depth(self) -> int:
+        check_is_fitted(self)
+        return self.model_.depth
+
+    def get_n_leaves(self) -> int:
+        check_is_fitted(self)
+        return self.model_.n_leaves
+
+    def rules(self, feature_names: Any = None, target: str = "y") -> str:
+        """The tree as nested conditions."""
+        check_is_fitted(self)
+        names = self._feature_names() if feature_names is None else list(feature_names)
+        return self.model_.rules(names, self.categories_, target)
+
+
+class ForestRegressor(TreeInputs):
+    """A random forest, with the arguments of scikit-learn's `RandomForestRegressor`.
+
+    Missing values and categories are as in `TreeRegressor`. With `oob_score`, the out-of-bag predictions are kept
+    as `oob_prediction_`, their R² as `oob_score_` and their root mean squared error as `oob_error_`.
+    `n_jobs` and `verbose` are accepted for scikit-learn's sake: all cores are used, with the same result.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "squared_error",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: Any = 1.0,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = True,
+        oob_score: Any = False,
+        ccp_alpha: float = 0.0,
+        max_samples: float | None = None,
+        categorical_features: Any = "from_dtype",
+        max_bins: int = MAX_BINS,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.criterion = criterion
+        self.max_depth = max_depth
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.min_weight_fraction_leaf = min_weight_fraction_leaf
+        self.max_features = max_features
+        self.max_leaf_nodes = max_leaf_nodes
+        self.min_impurity_decrease = min_impurity_decrease
+        self.bootstrap = bootstrap
+        self.oob_score = oob_score
+        self.ccp_alpha = ccp_alpha
+        self.max_samples = max_samples
+        self.categorical_features = categorical_features
+        self.max_bins = max_bins
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _sample(self, n_rows: int) -> float | None:
+        check_choice("bootstrap", self.bootstrap, (True, False))
+        if not self.bootstrap:
+            if self.oob_score or self.max_samples is not None:
+                raise RegressoError("`oob_score` and `max_samples` need `bootstrap=True`.")
+            return None
+        if self.max_samples is None:
+            return 1.0
+        check_number("max_samples", self.max_samples, strict=True)
+        return self.max_samples / (n_rows if isinstance(self.max_samples, Integral) else 1)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        check_number("n_estimators", self.n_estimators, 1, whole=True)
+        X = self._encoded(X, reset=True)
+        y, weights = self._targets(y, X.shape[0]), check_weights(sample_weight, X.shape[0])
+        fit = grow_forest(
+            X,
+            y,
+            weights,
+            seed_from(self.random_state),
+            categorical=self._categorical(),
+            limits=self._limits(len(y), self.ccp_alpha),
+            n_trees=self.n_estimators,
+            sample=self._sample(len(y) if weights is None else int(np.count_nonzero(weights))),
+            max_bins=self.max_bins,
+        )
+        self.model_, self.feature_importances_ = fit.forest, fit.forest.importances
+        self._gains = fit.gains
+        for stale in ("estimators_", "oob_prediction_", "oob_score_", "oob_error_"):
+            self.__dict__.pop(stale, None)
+        if self.oob_score:
+            self._score_out_of_bag(fit.out_of_bag(X), y, np.ones(len(y)) if weights is None else weights)
+        return self
+
+    def _score_out_of_bag(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
+        self.oob_prediction_, self.oob_score_, self.oob_error_ = predictions, np.nan, np.nan
+        if unscored := int(np.isnan(predictions).sum()):
+            message = f"Every tree drew {counted(unscored, 'row')}, which the out-of-bag score omits; grow more trees."
+            warnings.warn(message, stacklevel=3)
+        if (known := ~np.isnan(predictions) & (weights > 0)).any():
+            y, predictions, weights = y[known], predictions[known], weights[known]
+            self.oob_error_ = float(np.sqrt(np.average((y - predictions) ** 2, weights=weights)))
+            is_custom = callable(self.oob_score)
+            self.oob_score_ = (
+                self.oob_score(y, predictions)
+                if is_custom
+                else r2_score(y, predictions, sample_weight=weights)
+            )
+
+    @cached_property
+    def estimators_(self) -> list[TreeRegressor]:
+        """The trees, made when first asked for."""
+        check_is_fitted(self)
+        shared = self.get_params().keys() & TreeRegressor().get_params().keys() | set(INPUT_ATTRIBUTES)
+        trees = [TreeRegressor() for _ in self._gains]
+        for number, (tree, gains) in enumerate(zip(trees, self._gains)):
+            tree.__dict__.update({name: value for name, value in vars(self).items() if name in shared})
+            tree.model_ = Tree(self.model_.nodes.tree(number), shares(gains))
+            tree.feature_importances_, tree.ccp_alpha_ = tree.model_.importances, self.ccp_alpha
+        return trees
+
+    def apply(self, X: Any) -> np.ndarray:
+        """For each row and tree, the number of the node where it ends."""
+        X = self._encoded(X, reset=False)
+        return np.column_stack([tree.model_.nodes.walk(X)[1] for tree in self.estimators_]).astype(np.int64)
+
+    def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
+        """The trees' `decision_path`s side by side, and the column at which each starts."""
+        parts = [paths(tree.model_.nodes, ends) for ends, tree in zip(self.apply(X).T, self.estimators_)]
+        return sparse.hstack(parts, "csr"), np.r_[0, np.cumsum(self.model_.nodes.sizes)]

@@ -1,0 +1,1 @@
+"""The ways of learning a predictor from rows. `catalogue` lists them."""

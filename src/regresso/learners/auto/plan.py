@@ -1,0 +1,95 @@
+"""Grades of detail: how many coefficients a curve or an interaction gets, and the term that makes."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate
+
+from regresso.data.rows import Rows
+from regresso.learners.auto.variables import Variable
+from regresso.learners.terms.penalised import Part
+from regresso.terms.term import Term
+
+Group = tuple[Variable, ...]
+Slot = tuple[Group, bool]  # A model holds one choice for each group, and one more that is fine.
+
+# The last grade is a second layer, of independent coefficients, that is too large to factorise.
+FINE = 3
+MOST_DENSE_LEVELS = 300
+DENSE_LEVELS_IN_ALL = 1500
+# By the number of variables: the coefficients at each grade, and the cells in which to look for that much detail.
+SIZES = {1: (1, 20, 64, 1024), 2: (49, 144, 400, 10_000), 3: (100, 340, 0, 0)}
+CELLS = {1: (0, 6, 40, 1024), 2: (16, 100, 360, 4000), 3: (40, 250, 0, 0)}
+
+
+def share_out(group: Group, rows: Rows, budget: int) -> list[int]:
+    """Sizes whose product is near `budget`: equal, but for variables that need more or can use fewer."""
+    counts = [2 if v.kind == "trend" and len(group) > 1 else v.distinct(rows) for v in group]
+    return _shared(tuple((v.kind != "levels", count) for v, count in zip(group, counts)), budget)
+
+
+@lru_cache(maxsize=4096)
+def _shared(margins: tuple[tuple[bool, int], ...], budget: int) -> list[int]:
+    sizes, left = [distinct for _, distinct in margins], float(budget)
+    for done, at in enumerate(sorted(range(len(margins)), key=margins.__getitem__)):
+        if margins[at][0]:
+            sizes[at] = min(sizes[at], max(2, round(left ** (1 / (len(margins) - done)))))
+        left /= sizes[at]
+    return sizes
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Some variables at one grade of detail."""
+
+    group: Group
+    grade: int
+
+    @property
+    def slot(self) -> Slot:
+        return self.group, self.grade == FINE
+
+    @property
+    def budget(self) -> int:
+        return SIZES[len(self.group)][self.grade]
+
+    def size(self, rows: Rows) -> int:
+        return math.prod(share_out(self.group, rows, self.budget)) if self.budget > 1 else self.budget
+
+    def grid(self, rows: Rows) -> list[tuple[Variable, int]]:
+        return list(zip(self.group, share_out(self.group, rows, CELLS[len(self.group)][self.grade])))
+
+    def part(self, rows: Rows, like: Part | None = None) -> Part:
+        """The term on these rows, starting from the smoothness of `like`."""
+        if self.budget == 1:
+            factors = [self.group[0].line(rows)]
+        else:
+            degree = 3 if len(self.group) == 1 and self.grade < FINE else 1
+            factors = [
+                v.line(rows) if v.kind == "trend" and len(self.group) > 1 else v.factor(rows, size, degree)
+                for v, size in zip(self.group, share_out(self.group, rows, self.budget))
+            ]
+        term = Term(" × ".join(str(variable.expression) for variable in self.group), tuple(factors))
+        if self.grade == FINE:
+            return Part(term, None, like.variance, like.settled, like.freedom) if like else Part(term, None)
+        part = Part.smooth(term, rows)
+        if like and like.prior and part.prior:
+            part.prior.variances = {
+                name: v for name, v in like.prior.variances.items() if name in part.prior.components
+            }
+        return part
+
+
+def opening_choices(variables: list[Variable], rows: Rows, room: int) -> list[Choice]:
+    """A curve or a set of levels for each variable. A wide table starts from lines, and earns its curves."""
+    wide = sum(v.can_bend(rows) for v in variables) * SIZES[1][1] > min(room, 1000)
+    counts = sorted(v.distinct(rows) for v in variables if v.kind == "levels")
+    fitting = [n for n, total in zip(counts, accumulate(counts)) if total < DENSE_LEVELS_IN_ALL]
+    most_levels = min(MOST_DENSE_LEVELS, max([8, *fitting]))
+
+    def grade(variable: Variable) -> int:
+        if variable.kind == "levels":
+            return FINE if variable.distinct(rows) > most_levels else 1
+        return 0 if variable.kind == "curve" and (wide or not variable.can_bend(rows)) else 1
+
+    return [Choice((variable,), grade(variable)) for variable in variables]

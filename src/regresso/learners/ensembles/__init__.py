@@ -1,0 +1,1 @@
+"""Trees, neighbours, smoothers and mixtures fitted to a table, alone or blended."""

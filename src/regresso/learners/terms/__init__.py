@@ -1,0 +1,1 @@
+"""Fitting a list of terms under an objective, and describing the fit."""

@@ -1,0 +1,45 @@
+"""Training rows as plain arrays, for the methods that need the rows themselves and not their moments."""
+
+from typing import Any
+
+import numpy as np
+
+from regresso.errors import DataError
+from regresso.linalg.dataset import check_weights
+from regresso.linalg.designs.design import DenseDesign
+
+
+def targets_and_weights(X: Any, y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Finite float64 targets, and a weight for each row, 1 by default."""
+    if X.ndim != 2 or 0 in X.shape or len(y) != X.shape[0]:
+        raise DataError(f"X has shape {X.shape} and y {y.shape}; both need the same rows, and X a column.")
+    DenseDesign(y.reshape(len(y), -1)).require_finite("y")
+    weights = check_weights(weights, len(y))
+    return np.ascontiguousarray(y, dtype=np.float64), np.ones(len(y)) if weights is None else weights.copy()
+
+
+def centres_and_scales(X: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's weighted mean and standard deviation, ignoring NaN. A constant column has the scale 1."""
+    centres, scales = np.zeros(X.shape[1]), np.ones(X.shape[1])
+    for j, column in enumerate(X.T):
+        used = (weights > 0) & ~np.isnan(column)
+        if used.any():
+            values, shares = column[used].astype(np.float64), weights[used] / weights[used].sum()
+            centres[j] = values[0] + shares @ (values - values[0])
+            if largest := np.abs(values - centres[j]).max():
+                scales[j] = largest * np.sqrt(shares @ ((values - centres[j]) / largest) ** 2) or 1.0
+    return centres, scales
+
+
+def some_rows(weights: np.ndarray, most: int, seed: int) -> np.ndarray:
+    """The rows of positive weight, or a random `most` of them, in order."""
+    rows = np.flatnonzero(weights)
+    return (
+        rows if len(rows) <= most else np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
+    )
+
+
+def count_distinct(values: np.ndarray) -> int:
+    """Of one or more values."""
+    ordered = np.sort(values)
+    return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))

@@ -1,0 +1,1 @@
+"""Design matrices, one for each way of storing or computing the columns."""

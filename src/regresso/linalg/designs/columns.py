@@ -1,0 +1,45 @@
+"""A frame's columns as a design: each keeps its own type and place, and only blocks are copied."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from regresso.linalg.designs.design import Design, Rows
+from regresso.runtime.threads import map_pieces
+
+
+class ColumnDesign(Design):
+    """A column is anything that gives numbers when indexed by rows."""
+
+    def __init__(self, columns: Sequence[Any]) -> None:
+        self._columns = columns
+        self.shape = (len(columns[0]), len(columns))
+
+    @property
+    def block_rows(self) -> int:
+        # Each column costs a Python call per block.
+        return max(super().block_rows, min(16_384, 2**19 // self.shape[1]))
+
+    def block(
+        self, rows: Rows, shift: np.ndarray | None = None, scale: np.ndarray | None = None
+    ) -> np.ndarray:
+        block = self.column_block(rows, slice(None))
+        if shift is not None:
+            block -= shift
+        if scale is not None:
+            block *= scale[:, None]
+        return block
+
+    def column_block(self, rows: Rows, columns: slice) -> np.ndarray:
+        return np.array([np.asarray(column[rows]) for column in self._columns[columns]], dtype=np.float64).T
+
+    def toarray(self, dtype: np.dtype) -> np.ndarray:
+        """A copy in column-major order."""
+        array = np.empty(self.shape, dtype, order="F")
+
+        def fill(at: slice) -> None:
+            array[:, at.start] = self._columns[at.start]
+
+        map_pieces(fill, self.shape[1], 1, self.shape[0])
+        return array

@@ -1,0 +1,1 @@
+"""Any loss with any penalty, by the solver that suits the pair."""

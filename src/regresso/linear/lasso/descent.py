@@ -1,0 +1,212 @@
+"""The elastic net on columns too many or too sparse for their cross products to pay.
+
+Coordinate descent finds the signs; where it slows down, conjugate gradients solve on the active set.
+Column `j` is `values[starts[j]:starts[j + 1]]` at `rows` (empty if dense). Sparse columns cannot be
+centred, so `along[j]` is their part along the intercept's unit column, and products leave that part out.
+"""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from regresso.linalg.factor import EPS
+from regresso.linear.lasso.subproblem import Subproblem
+from regresso.runtime.jit import kernel
+from regresso.runtime.threads import parallel_map, spans
+
+# The gradient of a unit column must be right to this share of the target's length and of its own penalty.
+OF_TARGET, OF_PENALTY = 1e-9, 1e-6
+STEPS_PER_ROUND = 40
+
+vectorised = kernel(fastmath={"reassoc", "contract"})
+# A call that is not inlined counts references to each array, which costs as much as a sparse column.
+inlined = kernel(fastmath={"reassoc", "contract"}, forceinline=True)
+Stored = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+
+class DescentSolver(Subproblem):
+    name = "coordinate descent and conjugate gradients"
+
+    def __init__(
+        self, columns: Any, along: np.ndarray, squares: np.ndarray, targets: np.ndarray, positive: bool
+    ) -> None:
+        """`columns` holds each column as a row, in a dense or CSR array."""
+        if isinstance(columns, np.ndarray):
+            values, rows = columns.ravel(), np.empty(0, dtype=np.uint32)
+            starts = np.arange(len(columns) + 1) * len(targets)
+        else:
+            values, rows, starts = columns.data, columns.indices.astype(np.uint32), columns.indptr
+        self._stored = (values, rows, starts.astype(np.int64), along)
+        self._squares, self._targets, self.positive = squares, targets, positive
+        self._cells = len(values) / len(along)
+        self.xy, self.yy = self._correlate(np.arange(len(along)), targets, 0.0), float(targets @ targets)
+        self.coef, self.gradient = np.zeros(len(along)), self.xy.copy()
+        self._residuals = targets.copy()
+
+    def restart(self, coef: np.ndarray) -> None:
+        self.coef = np.where((self._squares > 0) & ((coef > 0) | (not self.positive)), coef, 0.0)
+        active = self.coef.nonzero()[0]
+        self._residuals = self._targets - self._combine(active, self.coef[active])[0]
+
+    def twin(self) -> "DescentSolver":
+        """One that shares the columns, and can work on another thread."""
+        twin = copy.copy(self)
+        twin.coef, twin.gradient, twin._residuals = map(np.copy, (self.coef, self.gradient, self._residuals))
+        return twin
+
+    def _combine(self, chosen: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, float]:
+        """`X[:, chosen] @ times`, and its part along the intercept."""
+
+        def of_span(span: slice) -> np.ndarray:
+            out = np.zeros(len(self._targets))
+            _combine(self._stored, chosen[span], times[span], out)
+            return out
+
+        parts = parallel_map(of_span, spans(len(chosen), self._cells))
+        return sum(parts[1:], parts[0]), float(self._stored[3][chosen] @ times)
+
+    def _correlate(self, chosen: np.ndarray, vector: np.ndarray, along: float) -> np.ndarray:
+        """`X[:, chosen].T @ vector`, given the vector's part along the intercept."""
+        out = np.empty(len(chosen))
+        parallel_map(
+            lambda span: _correlate(self._stored, chosen[span], vector, out[span]),
+            spans(len(chosen), self._cells),
+        )
+        return out - self._stored[3][chosen] * along
+
+    def minimise(self, l1: np.ndarray, ridge: np.ndarray, budget: int) -> tuple[int, bool]:
+        norms, length = np.sqrt(self._squares), self.yy**0.5
+        tolerance = np.minimum(OF_TARGET * length * norms, np.where(l1 > 0, OF_PENALTY * l1, np.inf))
+        for done in range(1, budget + 1):
+            bound = np.maximum(tolerance, 256 * EPS * (length + norms @ np.abs(self.coef)) * norms) + 1e-300
+            # Longer steps than the exact ones converge faster, the more so as active columns near the rows.
+            stride = 1 + 0.6 * min(np.count_nonzero(self.coef) / len(self._targets), 0.5)
+            if _sweeps(
+                self._stored, self._squares, stride, l1, ridge, self.positive, bound,
+                self.coef, self.gradient, self._residuals, -float(self._stored[3] @ self.coef),
+            ):  # fmt: skip
+                return done, True
+            self._newton(self.coef.nonzero()[0], l1, ridge, bound)
+        return budget, False
+
+    def _newton(self, active: np.ndarray, l1: np.ndarray, ridge: np.ndarray, bound: np.ndarray) -> None:
+        """Step towards the minimum with the signs fixed, holding at zero what would cross it."""
+        coef, l1, ridge, bound = self.coef[active], l1[active], ridge[active], bound[active]
+        signs, signed, diagonal = np.sign(coef), (l1 > 0) | self.positive, self._squares[active] + ridge
+        along = -float(self._stored[3] @ self.coef)
+        slope = self._correlate(active, self._residuals, along) - ridge * coef - l1 * signs
+        step, direction, left, last = np.zeros(len(active)), np.zeros(len(active)), slope.copy(), np.inf
+        first = slope @ (slope / diagonal)
+        for _ in range(STEPS_PER_ROUND):
+            size = left @ (left / diagonal)
+            # Once a sign has turned this is the wrong face, and a rough step serves as well.
+            if (np.abs(left) < bound / 4).all() or (
+                size < 1e-2 * first and (signed & ((coef + step) * signs < 0)).any()
+            ):
+                break
+            direction, last = left / diagonal + direction * (size / last), size
+            bent = self._correlate(active, *self._combine(active, direction)) + ridge * direction
+            share = size / max(direction @ bent, 1e-14 * (direction * diagonal) @ direction)
+            step += share * direction
+            left -= share * bent
+        crossing = signed & ((coef + step) * signs < 0)
+        nearest, share = (-coef[crossing] / step[crossing]).min(initial=1.0), 1.0
+        while True:
+            moved = coef + share * step
+            change = np.where(signed & (moved * signs <= 4 * EPS * np.abs(coef)), 0.0, moved) - coef
+            fitted, along = self._combine(active, change)
+            if fitted @ fitted - along**2 + (ridge * change) @ change <= 2 * (slope @ change):
+                self.coef[active] += change
+                self._residuals -= fitted
+                return
+            if share == nearest:
+                return
+            share = max(share / 4, nearest) if share > 1e-12 else nearest
+
+
+@kernel(fastmath={"contract"}, forceinline=True)
+def _sparse_dot(stored: Stored, at: Any, stop: Any, vector: np.ndarray) -> float:
+    """Two sums in order: left free, the compiler would use vector gathers, which are slower."""
+    values, rows, _, _ = stored
+    even, odd, one = 0.0, 0.0, np.uint64(1)
+    while at + one < stop:
+        even += values[at] * vector[rows[at]]
+        odd += values[at + one] * vector[rows[at + one]]
+        at += one + one
+    return even + odd + (values[at] * vector[rows[at]] if at < stop else 0.0)
+
+
+@inlined
+def _dot(stored: Stored, j: int, vector: np.ndarray) -> float:
+    values, rows, starts, _ = stored
+    total, start, stop = 0.0, np.uint64(starts[j]), np.uint64(starts[j + 1])
+    if len(rows):
+        return _sparse_dot(stored, start, stop, vector)
+    for row in range(stop - start):
+        total += values[start + row] * vector[row]
+    return total
+
+
+@inlined
+def _add(stored: Stored, j: int, times: float, vector: np.ndarray) -> None:
+    values, rows, starts, _ = stored
+    start, stop = np.uint64(starts[j]), np.uint64(starts[j + 1])
+    if len(rows):
+        for at in range(start, stop):
+            vector[rows[at]] += times * values[at]
+    else:
+        for row in range(stop - start):
+            vector[row] += times * values[start + row]
+
+
+@vectorised
+def _combine(stored: Stored, chosen: np.ndarray, times: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(chosen)):
+        _add(stored, chosen[i], times[i], out)
+
+
+@vectorised
+def _correlate(stored: Stored, chosen: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(chosen)):
+        out[i] = _dot(stored, chosen[i], vector)
+
+
+@vectorised
+def _sweeps(
+    stored: Stored,
+    squares: np.ndarray,
+    stride: float,
+    l1: np.ndarray,
+    ridge: np.ndarray,
+    positive: bool,
+    bound: np.ndarray,
+    coef: np.ndarray,
+    gradient: np.ndarray,
+    residuals: np.ndarray,
+    along: float,
+) -> bool:
+    """Sweep while that converges quickly. True once a sweep finds every column within its `bound`."""
+    everything, last, sweep = True, np.inf, 0
+    while True:
+        worst, sweep = 0.0, sweep + 1
+        for j in range(len(coef)):
+            if squares[j] <= 0 or not (everything or coef[j] != 0):
+                continue
+            gradient[j] = _dot(stored, j, residuals) - stored[3][j] * along
+            curvature = (squares[j] + ridge[j]) / stride
+            free = gradient[j] + (curvature - ridge[j]) * coef[j]
+            shrunk = max((free if positive else abs(free)) - l1[j], 0.0) / curvature
+            change = (shrunk if free > 0 else -shrunk) - coef[j]
+            error = abs(change) * curvature / bound[j]
+            worst = max(worst, error)
+            if error > 0.25 or (shrunk == 0 and change != 0):
+                coef[j] += change
+                gradient[j] -= squares[j] * change
+                along -= stored[3][j] * change
+                _add(stored, j, -change, residuals)
+        if worst <= 1 and everything:
+            return True
+        if sweep > 100 or (worst > 1 and worst > 0.6 * last and sweep > 3 and not everything):
+            return False
+        everything, last = worst <= 1 or sweep % 8 == 2, np.inf if everything else worst

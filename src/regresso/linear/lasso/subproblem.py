@@ -1,0 +1,71 @@
+"""What the solvers on a fixed set of columns have in common: their state, and the duality gap."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from regresso.linear.lasso.problem import MAX_ITER, Point
+from regresso.runtime.jit import kernel
+
+
+class Subproblem(ABC):
+    """The objective on some columns, with `gradient = X.T @ residuals` kept in step with `coef`.
+
+    Columns and targets are centred and carry the root of each row's share of the weight.
+    """
+
+    name: str
+    xy: np.ndarray
+    yy: float
+    coef: np.ndarray
+    gradient: np.ndarray
+    positive: bool
+
+    @abstractmethod
+    def restart(self, coef: np.ndarray) -> None:
+        """Continue from `coef`."""
+
+    @abstractmethod
+    def minimise(self, l1: np.ndarray, ridge: np.ndarray, budget: int) -> tuple[int, bool]:
+        """Move `coef` to the minimum for these penalties. Return the rounds taken, and if they sufficed."""
+
+    def solve(self, factors: np.ndarray, alpha: float, l1_ratio: float, budget: int) -> Point:
+        l1, ridge = factors * (alpha * l1_ratio), factors * (alpha * (1 - l1_ratio))
+        iterations, converged = self.minimise(l1, ridge, budget)
+        gap = _duality_gap(self.xy, self.yy, l1, ridge, self.positive, self.coef, self.gradient)
+        return Point(self.coef.copy(), gap, iterations, converged)
+
+    def fit_unpenalised(self, factors: np.ndarray) -> None:
+        self.restart(np.zeros(len(factors)))
+        self.minimise(np.where(factors > 0, np.inf, 0.0), np.zeros(len(factors)), MAX_ITER)
+
+
+@kernel
+def _duality_gap(
+    xy: np.ndarray,
+    yy: float,
+    l1: np.ndarray,
+    ridge: np.ndarray,
+    positive: bool,
+    coef: np.ndarray,
+    gradient: np.ndarray,
+) -> float:
+    """The gap to the dual point that shrinks the residuals until feasible; the ridge counts as extra rows."""
+    excess, explained, along, size, curved, has_ridge = 1.0, 0.0, 0.0, 0.0, 0.0, False
+    for j in range(len(coef)):
+        slope = gradient[j] - ridge[j] * coef[j]
+        explained, along, size = (
+            explained + xy[j] * coef[j],
+            along + slope * coef[j],
+            size + l1[j] * abs(coef[j]),
+        )
+        if l1[j] > 0:
+            excess = max(excess, (slope if positive else abs(slope)) / l1[j])
+        if ridge[j] > 0:
+            beyond, has_ridge = max((gradient[j] if positive else abs(gradient[j])) - l1[j], 0.0), True
+            curved += beyond * (beyond / ridge[j]) - ridge[j] * coef[j] * coef[j]
+    shrunk = 1 - 1 / excess
+    gap = shrunk * shrunk * max(yy - explained - along, 0.0) / 2 + size - along / excess
+    if has_ridge:  # Under a ridge the residuals themselves are feasible too.
+        gap = min(gap, size - along + curved / 2)
+    return max(gap, 0.0)

@@ -1,0 +1,193 @@
+"""The elastic net on many columns: solve on a working set, then check optimality on all of them.
+
+The gradient is piecewise linear in the penalty, so extending its last piece foretells which columns will
+enter. One matrix product checks a batch of penalties, and those that fail are solved again.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from regresso.linalg.dataset import Dataset
+from regresso.linalg.factor import EPS
+from regresso.linear.lasso.columns import LANES, by_columns, products
+from regresso.linear.lasso.problem import MAX_ITER, Path, Point, Problem, pull
+from regresso.linear.lasso.working import WorkingSet
+from regresso.runtime.threads import serial_blas
+
+# A batch reaches down to this share of the last penalty; further off, the forecast is poor.
+REACH = 0.6
+# A column joins the working set once its forecast gradient is this share of its penalty.
+NEAR = 0.93
+# Penalties further apart than this ratio get stepping stones between them, up to the number below.
+WIDEST_STEP, MOST_STONES = 2.0, 16
+
+
+class TooManyColumns(Exception):
+    """The working set would pass the limit that it was given."""
+
+
+class WideProblem(Problem):
+    reason = "the cross products of all columns would cost more"
+
+    @serial_blas()
+    def __init__(
+        self, data: Dataset, factors: np.ndarray, intercept: bool, positive: bool, limit: float = np.inf
+    ) -> None:
+        self._limit = limit
+        self.factors, self.intercept, self.positive = factors, intercept, positive
+        self._data = Dataset(by_columns(data.design), data.targets, data.weights)
+        if not np.isfinite(data.targets[data.used_rows()]).all():
+            data.require_finite()
+        self._set = working = WorkingSet(self._data, factors, intercept, positive)
+        with np.errstate(invalid="ignore", over="ignore"):
+            means, gradient = self._gradients(np.array([working.roots, working.targets]))
+        if not np.isfinite(means).all():
+            data.require_finite()
+        self._inverse = np.divide(1.0, factors, out=np.zeros(len(factors)), where=factors > 0)
+        # Columns are not centred for the check, so a large mean blurs its product with the residuals.
+        self._blur = 16 * EPS * np.abs(means) * self._inverse
+        if not factors.all():
+            self._add(np.flatnonzero(factors == 0))
+            working.solver.fit_unpenalised(factors[working.columns])
+            gradient = self._gradients(working.residuals(working.solver.coef[None]))[0]
+        self._add_strongest(pull(gradient, positive) * self._inverse, 0.0, 8)
+        gradient[working.columns] = working.solver.gradient
+        self._largest = self._strongest(gradient)
+        # The last two gradients over all columns, each with its L1 penalty.
+        self._known = [(self._largest, gradient)]
+
+    @property
+    def solver(self) -> str:  # type: ignore[override]
+        return f"working sets, {self._set.solver.name}"
+
+    def like(self, data: Dataset) -> "WideProblem":
+        return WideProblem(data, self.factors, self.intercept, self.positive)
+
+    def largest_alpha(self) -> float:
+        return self._largest
+
+    @property
+    def level(self) -> float:
+        """The L1 penalty that the last fit suits."""
+        return self._known[-1][0]
+
+    @serial_blas()
+    def restart(self, coef: np.ndarray) -> None:
+        self._add(coef.nonzero()[0])
+        self._set.restart(coef[self._set.columns])
+        gradient = self._gradients(self._set.residuals(self._set.solver.coef[None]))[0]
+        self._known = [(self._strongest(gradient), gradient)]
+
+    def refine(self) -> bool:
+        return self._set.refine()
+
+    def weighted_residuals(self, path: Path | None = None) -> np.ndarray:
+        """A row for each fit of the latest `path`, or for the last fit; times X they give the gradients."""
+        coef = self._set.solver.coef[None]
+        if path is not None:
+            coef = np.zeros((len(path.alphas), len(self._set.columns)))
+            coef[:, np.isin(self._set.columns, path.columns)] = path.values.T
+        return self._weighted(self._set.residuals(coef))
+
+    def _gradients(self, residuals: np.ndarray) -> np.ndarray:
+        return products(self._data.design, self._weighted(residuals))
+
+    def _weighted(self, residuals: np.ndarray) -> np.ndarray:
+        weighted = residuals * self._set.roots
+        if not isinstance(self._set.rows, slice):
+            weighted, used = np.zeros((len(residuals), self._data.n_rows)), weighted
+            weighted[:, self._set.rows] = used
+        return weighted
+
+    def _add_strongest(self, scores: np.ndarray, least: float, most: int | None = None) -> None:
+        """Add the columns that score above `least`, but no more than the fit is likely to use."""
+        most = most or max(100, int(np.count_nonzero(self._set.solver.coef)))
+        columns = np.flatnonzero((scores > least) & ~self._set.holds)
+        if len(columns) > most:
+            columns = columns[np.argpartition(scores[columns], -most)[-most:]]
+        self._add(columns)
+
+    def _add(self, columns: np.ndarray) -> None:
+        if len(self._set.columns) + len(columns) > self._limit:
+            raise TooManyColumns
+        self._set.add(columns)
+
+    def _forecast(self, level: float) -> np.ndarray:
+        (before, earlier), (last, gradient) = self._known[0], self._known[-1]
+        if before > last:
+            gradient = gradient + (gradient - earlier) * np.clip((last - level) / (before - last), -1, 3)
+        return pull(gradient, self.positive) * self._inverse
+
+    @serial_blas()
+    def path(self, alphas: np.ndarray, l1_ratio: float = 1.0, max_iter: int = MAX_ITER) -> Path:
+        steps, wanted = with_stones(alphas, self.level, l1_ratio)
+        points: list[Point] = []
+        spent = np.zeros(len(steps), dtype=np.int64)
+        while (start := len(points)) < len(steps):
+            levels = steps[start:] * l1_ratio
+            reach = REACH * min(self.level, levels[0] / REACH**0.25)
+            most = LANES if self._data.design.is_sparse else 3 * LANES
+            levels = levels[: np.clip(np.count_nonzero(levels >= reach), 1, most)]
+            forecast = self._forecast(levels[-1])
+            if (
+                self._set.can_shed and not spent[start]
+            ):  # A second try needs the columns that failed the first.
+                points = self._shed(forecast[self._set.columns] < NEAR * levels[-1], points)
+            self._add_strongest(forecast, NEAR * levels[-1])
+            batch = slice(start, start + len(levels))
+            found = self._set.solve(steps[batch], l1_ratio, max_iter)
+            spent[batch] += [point.iterations for point in found]
+            failed = self._check(found, levels) & wanted[batch]
+            sound = int(failed.argmax()) if failed.any() else len(found)
+            points += [replace(point, iterations=int(n)) for point, n in zip(found[:sound], spent[batch])]
+            if sound < len(found) - 1:
+                self._set.restart(found[sound].coef)
+        kept = [point for point, keep in zip(points, wanted) if keep]
+        return self._assemble(alphas, self._set.columns, kept, self._set.means, self._set.y_mean)
+
+    def _shed(self, far: np.ndarray, points: list[Point]) -> list[Point]:
+        """Drop `far` columns that none of `points` uses, and return those points on the rest."""
+        idle = far & (self.factors[self._set.columns] > 0) & (self._set.solver.coef == 0)
+        for point in points:
+            idle[: len(point.coef)] &= point.coef == 0
+        if idle.mean() < 0.2:  # Not worth the copying.
+            return points
+        self._set.shed(idle)
+        return [replace(point, coef=point.coef[~idle[: len(point.coef)]]) for point in points]
+
+    def _check(self, found: list[Point], levels: np.ndarray) -> np.ndarray:
+        """Which fits a column outside the working set would improve. Such columns join it."""
+        if self._set.holds.all():
+            self._known = [(levels[-1], self._known[-1][1])]
+            return np.zeros(len(found), dtype=bool)
+        residuals = self._set.residuals(np.array([point.coef for point in found]))
+        gradients = self._gradients(residuals)
+        middle = len(found) // 2 - 1
+        earlier = self._known[-1] if middle < 0 else (levels[middle], gradients[middle])
+        self._known = [earlier, (levels[-1], gradients[-1])]
+        blur = self._blur * max(np.linalg.norm(residuals[0]), 1e-2 * self._set.solver.yy**0.5)
+        peaks = gradients.max(axis=0)
+        peaks = peaks if self.positive else np.maximum(peaks, -gradients.min(axis=0))
+        suspects = np.flatnonzero((peaks * self._inverse + blur > levels[-1]) & ~self._set.holds)
+        excess = pull(gradients[:, suspects], self.positive) * self._inverse[suspects] + blur[suspects]
+        excess -= levels[:, None]
+        if (failed := (excess > 0).any(axis=1)).any():
+            scores = np.zeros(len(peaks))
+            scores[suspects] = excess.max(axis=0)
+            self._add_strongest(scores, 0.0)
+        return failed
+
+
+def with_stones(alphas: np.ndarray, level: float, l1_ratio: float) -> tuple[np.ndarray, np.ndarray]:
+    """`alphas` with penalties in their wide gaps from the L1 `level` down, and which of those were asked for."""
+    start = level / l1_ratio if l1_ratio else 0.0
+    steps, wanted = [], []
+    for above, alpha in zip([start, *np.minimum(alphas, start)], alphas):
+        if above > WIDEST_STEP * alpha > 0:
+            count = min(int((np.log(above) - np.log(alpha)) / np.log(WIDEST_STEP)), MOST_STONES)
+            steps += list(np.geomspace(above, alpha, count + 2)[1:-1])
+            wanted += [False] * count
+        steps.append(alpha)
+        wanted.append(True)
+    return np.array(steps), np.array(wanted)

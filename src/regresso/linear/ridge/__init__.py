@@ -1,0 +1,1 @@
+"""Ridge along a path of penalties, and choosing among them."""

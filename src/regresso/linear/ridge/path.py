@@ -1,0 +1,339 @@
+"""Every ridge penalty from one decomposition, with exact leave-one-out and GCV scores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from regresso.linalg.dataset import Data, Dataset
+from regresso.linalg.designs.design import Rows
+from regresso.linalg.dual import Dual, Spectrum
+from regresso.linalg.factor import EPS, Factor, column_norms, factorise, solve_upper
+from regresso.linalg.moments import Moments
+from regresso.linalg.refine import solve_error
+from regresso.linear.least_squares.direct import least_squares, require_factorable
+from regresso.linear.least_squares.dual import solve_dual
+from regresso.linear.solution import Solution
+from regresso.runtime.devices import HOST, Array, Device, to_host
+from regresso.runtime.threads import blas_for_order
+
+# An ordinary decomposition is good to EPS times the ratio of its largest value to its smallest: at most this.
+SINGULAR_SPREAD = 1e6
+# Below this, `1 - leverage` has lost too many digits to cancellation, and is found another way.
+LEAST_SLACK = 1e-5
+# Is given a device, rows' positions, and their `U`, residuals and `slack = 1 - leverage` under least squares.
+Visit = Callable[[Device, Rows, Array, Array, Array], Array]
+
+
+class RidgePath(ABC):
+    """`Xc = U @ diag(sqrt(squares)) @ V.T` and `projected = U.T @ yc`.
+
+    Results have the axes (rows or features, penalties, targets).
+    """
+
+    data: Data
+    centred: bool
+    squares: np.ndarray
+    projected: np.ndarray
+    factor: Factor | None = None
+
+    @abstractmethod
+    def centre(self) -> tuple[np.ndarray, np.ndarray]:
+        """The `shift` and `offset` of `[X, y]`."""
+
+    def narrowed(self) -> Data:
+        """The same rows in as few columns as give every ridge fit, on any of them, the same predictions."""
+        return self.data
+
+    @abstractmethod
+    def coefficients(self, alphas: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def solve(self, alpha: float) -> Solution:
+        """The fit at one penalty, to full accuracy."""
+
+    @abstractmethod
+    def _each_block(self, visit: Visit) -> np.ndarray:
+        """The sum of `visit` over all rows."""
+
+    @abstractmethod
+    def _least_squares(self) -> np.ndarray:
+        """The weighted residual sums of squares without a penalty."""
+
+    def degrees_of_freedom(self, alphas: np.ndarray) -> np.ndarray:
+        return self.centred + (self.squares / (self.squares + alphas[:, None])).sum(axis=1)
+
+    def _shrinkage(self, alphas: np.ndarray) -> np.ndarray:
+        return alphas / (self.squares[:, None] + alphas)
+
+    def leave_one_out(self, alphas: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """Weighted sums of squared leave-one-out errors. `out` receives each row's, times its root weight.
+
+        Residual and slack are each the least-squares value plus what the penalty gives back, so neither
+        is a difference of near-equal numbers, even at leverage 1.
+        """
+        shrinkage = self._shrinkage(alphas)
+        given_back = (shrinkage[:, :, None] * self.projected[:, None, :]).reshape(
+            len(shrinkage), len(alphas) * self.data.n_targets
+        )
+
+        def visit(device: Device, rows: Rows, U: Array, residuals: Array, slack: Array) -> Array:
+            xp, shape = device.xp, (len(alphas), self.data.n_targets)
+            errors = xp.reshape(U @ device.put(given_back), (U.shape[0], *shape))
+            errors += residuals[:, None, :]
+            slacks = (U * U) @ device.put(shrinkage)
+            slacks += slack[:, None]
+            with np.errstate(invalid="ignore", divide="ignore"):  # A single row has no others to learn from.
+                errors /= slacks[:, :, None]
+            if out is not None:
+                out[rows] = to_host(errors)
+            flat = xp.reshape(errors, (U.shape[0], -1))
+            return xp.reshape(device.dots(flat, flat, 0), shape)
+
+        return self._each_block(visit)
+
+    def squared_errors(self, alphas: np.ndarray) -> np.ndarray:
+        """Weighted residual sums of squares on the training rows."""
+        return self._least_squares() + np.square(self._shrinkage(alphas).T) @ np.square(self.projected)
+
+    def generalised_cross_validation(self, alphas: np.ndarray) -> np.ndarray:
+        """`RSS / (1 - df / n)**2`, on the scale of `leave_one_out`."""
+        shrinkage, n = self._shrinkage(alphas), self.data.count
+        left = n - self.centred - len(self.squares) + shrinkage.sum(axis=0)
+        return self.squared_errors(alphas) * (n / left[:, None]) ** 2
+
+    def squares_on(self, data: Data, coef: np.ndarray) -> np.ndarray:
+        """The weighted sums of squared `errors` on any data, by penalty and target."""
+
+        def of_block(part: Dataset, rows: Rows) -> Array:
+            device, errors, weights = (
+                part.design.device,
+                self.errors(coef, part, rows),
+                part.local_weights(rows),
+            )
+            flat = device.xp.reshape(errors, (errors.shape[0], -1))
+            return device.dots(flat, flat if weights is None else flat * weights[:, None], 0)
+
+        size = max(64, 2**18 // max(data.n_features, 4 * coef[0].size))
+        return data.sum_blocks(of_block, size).reshape(coef.shape[1:])
+
+    def errors(self, coef: np.ndarray, part: Dataset, rows: Rows) -> Array:
+        """`y - prediction` on any rows, on their device, for `coef` from `coefficients`."""
+        fitted, targets = self._centred(part, rows, coef.reshape(part.n_features, -1))
+        return targets[:, None, :] - part.design.device.xp.reshape(fitted, (-1, *coef.shape[1:]))
+
+    def _centred(self, part: Dataset, rows: Rows, matrix: np.ndarray) -> tuple[Array, Array]:
+        """`(X - mean) @ matrix` and `y - mean`, for some rows."""
+        (shift, offset), p, put = self.centre(), part.n_features, part.design.device.put
+        product = part.design.local_block(rows, part.x_shift(shift)) @ put(matrix)
+        product -= put(offset[:p] @ matrix)
+        return product, part.local_targets(rows, shift) - put(offset[p:])
+
+
+def ridge_path(data: Data, intercept: bool = True, moments: Moments | None = None) -> RidgePath:
+    require_factorable(data)
+    if isinstance(data, Dataset) and data.n_features >= data.count:
+        dual = Dual(data, intercept)
+        if dual.spectrum:
+            return _DualPath(dual, dual.spectrum)
+    moments = moments or (data.moments() if data.count > data.n_features else None)
+    return _PrimalPath(data, factorise(data, intercept, moments), moments)
+
+
+def _graded_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`U, s, V` of a square matrix, with small singular values right even if its columns differ in scale."""
+    if not matrix.size:
+        return matrix, np.empty(0), matrix
+    if np.ptp(np.log10(column_norms(matrix))) < 3:
+        with blas_for_order(len(matrix)):
+            squares, V = np.linalg.eigh(matrix.T @ matrix)
+        if 0 < squares[-1] < SINGULAR_SPREAD * squares[0]:  # Several times faster, and then as good.
+            return matrix @ V / np.sqrt(squares), np.sqrt(squares), V
+        with suppress(linalg.LinAlgError):  # Divide and conquer can fail on clusters of equal values.
+            U, s, Vt = linalg.svd(matrix, check_finite=False)
+            if s[0] < SINGULAR_SPREAD * s[-1]:
+                return U, s, Vt.T
+    s, U, V, work, _, _ = lapack.dgejsv(
+        matrix, joba=2, jobr=0, jobp=0
+    )  # One-sided Jacobi (Drmač and Veselić 2008).
+    return U, s * (work[0] / work[1]), V
+
+
+class _PrimalPath(RidgePath):
+    factor: Factor
+
+    def __init__(self, data: Data, factor: Factor, moments: Moments | None) -> None:
+        self.data, self.factor, self.centred = data, factor, factor.centred
+        self._moments = moments if factor.method == "cholesky" and not len(factor.dependent) else None
+        matrix = (
+            factor.R @ factor.minimum_norm.unwhiten(np.eye(factor.rank))
+            if len(factor.dependent)
+            else factor.R
+        )
+        self._left, self._singular, self._right = _graded_svd(matrix)
+        self.squares, self.projected = self._singular**2, self._left.T @ factor.qty
+
+    def centre(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.factor.shift, self.factor.offset
+
+    def coefficients(self, alphas: np.ndarray) -> np.ndarray:
+        gains = self._singular[:, None] / (self.squares[:, None] + alphas)
+        shape = (len(alphas), self.data.n_targets)
+        z = self._right @ (gains[:, :, None] * self.projected[:, None, :]).reshape(
+            len(gains), shape[0] * shape[1]
+        )
+        return self.factor.minimum_norm.expand(z).reshape(-1, *shape)
+
+    def solve(self, alpha: float) -> Solution:
+        # Adding a penalty to a factor takes a QR, which costs more than another Cholesky.
+        factor = None if alpha and self._moments else self.factor
+        return least_squares(
+            self.data, alpha, intercept=self.centred, moments=self._moments, factor=factor, last_digits=False
+        )
+
+    @cached_property
+    def _to_left(self) -> np.ndarray:
+        """`U = Xc @ _to_left`."""
+        transform = np.zeros((self.data.n_features, self.factor.rank))
+        transform[self.factor.basis] = solve_upper(self.factor.R, self._left)
+        return transform
+
+    def _rows(self, part: Dataset, rows: Rows) -> tuple[Array, Array, Array]:
+        """For a block: `U`, the intercept's unit column, and the least-squares residuals."""
+        device, (U, residuals) = part.design.device, self._centred(part, rows, self._to_left)
+        residuals -= U @ device.put(self.projected)
+        unit = float(self.centred / self.factor.weight**0.5)
+        if (scale := part.local_roots(rows)) is None:
+            return U, device.ones(U.shape[0]) * unit, residuals
+        U *= scale[:, None]
+        return U, scale * unit, residuals * scale[:, None]
+
+    def _least_squares(self) -> np.ndarray:
+        return self._residual_squares
+
+    @cached_property
+    def _residual_squares(self) -> np.ndarray:
+        if self.factor.rank + self.centred >= self.data.count:
+            return np.zeros(self.data.n_targets)
+        return self.squares_on(self.data, (self._to_left @ self.projected)[:, None, :])[0]
+
+    def _each_block(self, visit: Visit) -> np.ndarray:
+        interpolates = self.factor.rank + self.centred >= self.data.count
+        least = float(max(LEAST_SLACK, 1e4 * solve_error(self.factor)))
+
+        def of_part(part: Dataset) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
+            device, tight = part.design.device, []
+
+            def of_block(_: Dataset, rows: Rows) -> Array:
+                U, ones, residuals = self._rows(part, rows)
+                slack = 1 - ones**2 - device.dots(U, U, 1)
+                if interpolates:
+                    return visit(
+                        device, rows, device.put(self._lone_rows(to_host(U))), 0 * residuals, 0 * slack
+                    )
+                if bool(device.xp.all(loose := slack > least)):
+                    return visit(device, rows, U, residuals, slack)
+                rows, loose = _positions(rows), to_host(loose)
+                kept, apart = np.flatnonzero(loose), np.flatnonzero(~loose)
+                own = [to_host(device.take(values, apart)) for values in (U, ones)]
+                tight.append((part.start + rows[apart], np.column_stack(own)))
+                if not len(kept):
+                    return 0.0
+                return visit(
+                    device, rows[kept], *(device.take(values, kept) for values in (U, residuals, slack))
+                )
+
+            return part.sum_blocks(of_block, max(512, min(4096, 131_072 // (self.factor.rank + 1)))), tight
+
+        self._to_left  # noqa: B018 (computed once, before the threads share it)
+        sums, tight = self.data.reduce(of_part, lambda a, b: (a[0] + b[0], a[1] + b[1]))
+        if not tight:
+            return sums
+        return sums + visit(
+            HOST, *self._tight_rows(*map(np.concatenate, zip(*sorted(tight, key=lambda found: found[0][0]))))
+        )
+
+    def _tight_rows(
+        self, tight: np.ndarray, own: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Slack and residual of rows whose leverage is nearly 1, from the other rows alone. `own` is their `[U, ones]`.
+
+        The hat matrix has `H @ H = H` and `H @ r = 0`, so `1 - H[i, i] = sum(H[j, i]**2) / H[i, i]` and
+        `r[i] = -sum(H[j, i] * r[j]) / H[i, i]`, both over `j != i`.
+        """
+
+        def with_ones(part: Dataset, rows: Rows) -> tuple[Array, Array]:
+            U, ones, residuals = self._rows(part, rows)
+            return part.design.device.xp.concat([U, ones[:, None]], axis=1), residuals
+
+        def overlap(part: Dataset, rows: Rows) -> Array:
+            U = with_ones(part, rows)[0]
+            return U.T @ (U @ part.design.device.put(own.T))
+
+        # U is orthonormal only to the factor's accuracy; one correction removes that from H.
+        right = 2 * own.T - self.data.sum_blocks(overlap)
+
+        def sums_of(part: Dataset, rows: Rows) -> Array:
+            device, (U, residuals) = part.design.device, with_ones(part, rows)
+            others = device.put(part.start + _positions(rows)[:, None]) != device.put(tight)
+            hat = device.xp.where(others, U @ device.put(right), 0.0)
+            return device.xp.concat([device.dots(hat, hat, 0)[:, None], hat.T @ residuals], axis=1)
+
+        sums = self.data.sum_blocks(sums_of) / np.square(own).sum(axis=1, keepdims=True)
+        alone, U = sums[:, 0] < (64 * EPS * self.factor.condition) ** 2, own[:, :-1]
+        sums[alone], U[alone] = 0.0, self._lone_rows(U[alone])
+        return tight, U, -sums[:, 1:], sums[:, 0]
+
+    def _lone_rows(self, U: np.ndarray) -> np.ndarray:
+        """Rows of leverage 1 again, with their tiny entries right too: a small penalty weighs those most.
+
+        The coefficients that fit such a row alone involve few columns. The rest are rounding, and go.
+        """
+        coef = self._to_left[self.factor.basis] @ U.T
+        sizes = np.abs(coef) * self.factor.norms[self.factor.basis, None]
+        coef[sizes < 64 * EPS * self.factor.condition**2 * sizes.max(axis=0, initial=0.0)] = 0.0
+        again = (self._right.T @ self.factor.minimum_norm.whiten(coef)).T * self._singular
+        return np.where(np.abs(again - U).max(axis=1, keepdims=True, initial=0.0) < 1e-9, again, U)
+
+
+def _positions(rows: Rows) -> np.ndarray:
+    return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+
+
+class _DualPath(RidgePath):
+    data: Dataset
+
+    def __init__(self, dual: Dual, spectrum: Spectrum) -> None:
+        self.data, self._dual, self.centred = dual.data, dual, dual.centred
+        self.squares, self._left, self._null = spectrum.squares, spectrum.left, spectrum.null
+        self.projected = self._left.T @ dual.targets
+        self._residuals = self._null @ (self._null.T @ dual.targets)
+
+    def centre(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._dual.shift, self._dual.offset
+
+    def narrowed(self) -> Data:
+        """A ridge penalty does not see a rotation of the columns, so the principal components serve."""
+        components = np.zeros((self.data.n_rows, len(self.squares)))
+        components[self.data.used_rows()] = self._left * np.sqrt(self.squares) / self._dual.root[:, None]
+        return Dataset(components, self.data.targets, self.data.weights) if self._dual.is_large else self.data
+
+    def coefficients(self, alphas: np.ndarray) -> np.ndarray:
+        gains = self.projected[:, None, :] / (self.squares[:, None] + alphas)[:, :, None]
+        return self._dual.coefficients(self._left @ gains.reshape(len(gains), -1)).reshape(
+            -1, *gains.shape[1:]
+        )
+
+    def solve(self, alpha: float) -> Solution:
+        return solve_dual(self._dual, alpha) or least_squares(self.data, alpha, intercept=self.centred)
+
+    def _least_squares(self) -> np.ndarray:
+        return HOST.dots(self._residuals, self._residuals, 0)
+
+    def _each_block(self, visit: Visit) -> np.ndarray:
+        slack = HOST.dots(self._null, self._null, 1)
+        return visit(HOST, self.data.used_rows(), self._left, self._residuals, slack)

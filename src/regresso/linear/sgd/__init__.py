@@ -1,0 +1,1 @@
+"""Stochastic gradient descent for linear models."""

@@ -1,0 +1,257 @@
+"""Stochastic gradient descent on `sum(w * loss(y - b - X @ coef)) / sum(w) + penalty(coef)`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from regresso.linalg.dataset import Dataset
+from regresso.linear.sgd.spread import Spread
+from regresso.linear.sgd.steps import Batch, Stepper, Survey
+from regresso.linear.solution import Evidence, Solution
+from regresso.objectives import Loss, Penalty
+from regresso.optimize.stochastic import mini_batches, run_epoch
+from regresso.runtime.threads import serial_blas
+
+# On many rows, runs of neighbours are shuffled together: they share cache lines, in either memory order.
+RUN, RUNS_FROM = 8, 100_000
+# Until this many rows have been visited more epochs cost nothing that anyone notices, so they go on.
+FREE_VISITS, FREE_EPOCHS = 100_000, 20
+SLOWEST = 2.0**-14  # The share of the first rate at which halving has nothing more to find.
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`schedule` maps the rows seen to a step per row, on standardised columns; None chooses the step.
+
+    `tol` is a share of the objective. With None, all `max_epochs` are run. With `whole_steps`, the first
+    epochs take all rows as one batch, for as long as that gains quickly.
+    """
+
+    tol: float | None = 1e-4
+    max_epochs: int = 1000
+    patience: int = 5
+    batch_size: int | None = None
+    schedule: Callable[[float], float] | None = None
+    average: bool = True
+    shuffle: bool = True
+    report: Callable[[int, float], None] | None = None
+    whole_steps: bool = False
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a later chunk needs to carry on: `x` is the latest iterate and `mean` the one to report."""
+
+    spread: Spread
+    x: np.ndarray
+    mean: np.ndarray
+    seen: int = 0
+    bend: float = 1.0
+    rows: int = 0  # Those behind `spread`; `seen` counts a row again in every epoch.
+
+    def solution(self, evidence: Evidence) -> Solution:
+        coef = self.mean[1:] + 0.0
+        intercept = (self.mean[0] - self.spread.shift @ coef) - self.spread.offset @ coef
+        return Solution(coef[:, None], np.array([intercept]), evidence)
+
+
+def _begin(data: Dataset, penalty: Penalty, intercept: bool, start: Solution | None) -> Progress:
+    spread = Spread.of(data, intercept)
+    coef = np.zeros(data.n_features) if start is None else start.coef[:, 0]
+    if not penalty.smooth:
+        coef = penalty.prox(coef, penalty.shared_steps(np.full(len(coef), 1e-300)))
+    if start is None:
+        y = data.targets[data.used_rows(), 0]
+        level = np.median(y[:: len(y) // 4096 + 1].astype(np.float64))
+    else:
+        level = start.intercept[0] + (spread.shift + spread.offset) @ coef
+    x = np.append(level * intercept, coef)
+    return Progress(spread, x, x)
+
+
+def _batches(
+    stepper: Stepper, settings: Settings, rng: np.random.Generator, seen: int = 0
+) -> list[np.ndarray]:
+    data = stepper.data
+    rows, n = np.arange(data.n_rows)[data.used_rows()], data.count
+    if settings.shuffle and n < RUNS_FROM:
+        rows = rng.permutation(rows)
+    elif settings.shuffle:
+        whole = rows[: n - n % RUN].reshape(-1, RUN)
+        whole[:] = whole.take(rng.permutation(len(whole)), axis=0)
+    share, least, most = (16, 8, max(1024, 8 * data.n_features)) if stepper.is_whitened else (64, 16, 256)
+    size = min(max(n // share, least), most)
+    if stepper.is_whitened:  # Late in a stream steps are short, and many add up to one.
+        size = max(size, int(2 * seen**0.5))
+    if data.design.is_sparse:  # A step touches every coefficient, so a batch should hold as many entries.
+        size = max(size, min(n // 16, max(1024, int(16 * data.n_features / data.design.cells_per_row))))
+    return mini_batches(rows, settings.batch_size or size)
+
+
+def _mean_or_last(last: np.ndarray, mean: np.ndarray, stepper: Stepper, settings: Settings) -> np.ndarray:
+    """An average would smear the zeros that a penalty has found."""
+    if not settings.average:
+        return last
+    return mean if stepper.penalty.smooth or not stepper.loss.smooth else np.where(last == 0, 0.0, mean)
+
+
+class _Run:
+    """Epochs from the `best` point so far. One that gains nothing is undone."""
+
+    def __init__(self, stepper: Stepper, x: np.ndarray, settings: Settings, rng: np.random.Generator) -> None:
+        self._stepper, self._settings, self._rng = stepper, settings, rng
+        self.seen, self.damping, self._streak, self._may_hold = 0, 1.0, 0, True
+        self._accept(stepper.survey(x))
+        self._previous, self._whole_bend, self._reaches = x, self.bend, [np.inf] * 2
+        self._is_whole = settings.whole_steps and (stepper.is_whitened or stepper.can_hold_signs)
+
+    def _accept(self, survey: Survey) -> None:
+        stepper = self._stepper
+        self.best, self.bend = (
+            survey,
+            stepper.loss.typical_curvature(survey.residuals[stepper.data.used_rows()]),
+        )
+
+    def epoch(self, anchored: bool) -> float:
+        """Return about how far the objective is then above its least."""
+        if not self._is_whole:
+            self._by_batches(anchored)
+            self._stepper.rescale(self.bend)
+            return self._stepper.within_reach(self.best)
+        self._at_once()
+        self._stepper.rescale(min(self.bend, self._whole_bend) if self._whole_bend > 0 else self.bend)
+        self._stepper.hold_signs(self.best)
+        # The estimate is rough, and another whole step is cheap, so it errs on the high side.
+        self._reaches.append(reach := 4 * self._stepper.within_reach(self.best))
+        self._is_whole = reach < self._reaches[-3] / 2 and self._whole_bend > 0
+        return reach
+
+    def _at_once(self) -> None:
+        stepper, before = self._stepper, self.best
+        trial = stepper.survey(stepper.whole_step(before, self._whole_bend))
+        self._whole_bend, self.seen = stepper.bend_between(before, trial), self.seen + stepper.data.count
+        if trial.objective < before.objective:
+            self._accept(trial)
+
+    def _by_batches(self, anchored: bool) -> None:
+        stepper, settings, best = self._stepper, self._settings, self.best
+
+        def step(x: np.ndarray, batch: Batch) -> np.ndarray:
+            self.seen += len(batch.rows)
+            rate = 0.5 if settings.schedule is None else settings.schedule(self.seen) * len(batch.rows)
+            return stepper.step(x, batch, self.damping * rate, best if anchored else None)
+
+        stepper.rescale(self.bend)
+        held = stepper.hold_signs(best if self._may_hold else None)
+        # Without whitening, momentum between epochs makes up for correlated columns.
+        lead = 0.0 if stepper.is_whitened or held else max(self._streak - 1, 0) / (self._streak + 2)
+        origin, batches = best.x + lead * (best.x - self._previous), _batches(stepper, settings, self._rng)
+        ends = run_epoch(origin, stepper.read(batches), len(batches), step)
+        trial = stepper.survey(_mean_or_last(*ends, stepper, settings))
+        if trial.objective < best.objective:
+            self._accept(trial)
+            self._previous, self._streak = best.x, self._streak + 1
+            self.damping, self._may_hold = min(1.0, self.damping * 1.1), True
+        else:
+            self.damping *= 1.0 if lead else 0.7 if held else 0.5
+            self._streak, self._may_hold = 0, not held
+
+
+def stochastic_fit(
+    data: Dataset,
+    loss: Loss,
+    penalty: Penalty,
+    intercept: bool,
+    settings: Settings,
+    rng: np.random.Generator,
+    start: Solution | None = None,
+    held_out: Dataset | None = None,
+) -> tuple[Solution, Progress]:
+    """Epochs until the objective is near its least, or the loss on `held_out` stops falling.
+
+    The first is plain; later ones are anchored at the best point so far.
+    """
+    progress = _begin(data, penalty, intercept, start)
+    stepper = Stepper(data, progress.spread, loss, penalty, intercept)
+    judge = None if held_out is None else Stepper(held_out, progress.spread, loss, penalty, intercept)
+    with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
+        run = _Run(stepper, progress.x, settings, rng)
+        history, least_held_out, chosen, chosen_at = [run.best.objective], np.inf, progress.x, 0
+        for epoch in range(1, settings.max_epochs + 1):
+            reach = run.epoch(anchored=epoch > 1 or start is not None)
+            history.append(run.best.objective)
+            if settings.report:
+                settings.report(epoch, history[-1])
+            reason = _verdict(history, reach, run.damping, stepper, settings)
+            if judge is None:
+                chosen = run.best.x
+            elif (score := judge.survey(run.best.x).loss) < least_held_out:
+                least_held_out, chosen, chosen_at = score, run.best.x, epoch
+            elif epoch - chosen_at >= settings.patience:
+                reason = "the validation loss stopped falling"
+            if reason:
+                break
+    evidence = Evidence(
+        "sgd", reason or "it ran all its epochs", gradient_norm=(reach / (history[0] or 1.0)) ** 0.5,
+        iterations=epoch, converged=bool(reason) or settings.tol is None,
+    )  # fmt: skip
+    progress = Progress(progress.spread, chosen, chosen, run.seen, run.bend, data.count)
+    return progress.solution(evidence), progress
+
+
+def _verdict(
+    history: list[float], reach: float, damping: float, stepper: Stepper, settings: Settings
+) -> str | None:
+    """Why to stop, if it is time. `reach` estimates the excess, but runs low unless columns are whitened."""
+    if settings.tol is None:
+        return None
+    epochs, goal = len(history) - 1, settings.tol * (abs(history[-1]) + 1e-12 * abs(history[0]))
+    is_free = epochs < FREE_EPOCHS and epochs * stepper.data.count < FREE_VISITS
+    if reach <= goal * (1.0 if stepper.is_whitened else 1e-3) * (1e-8 if is_free else 1.0):
+        return "the gradient is within the tolerance"
+    is_idle = epochs >= settings.patience and history[-1 - settings.patience] - history[-1] <= goal / 10
+    if is_idle and not is_free and (reach <= goal or damping <= SLOWEST):
+        return "the objective stopped falling"
+    return None
+
+
+def stochastic_update(
+    data: Dataset,
+    loss: Loss,
+    penalty: Penalty,
+    intercept: bool,
+    settings: Settings,
+    rng: np.random.Generator,
+    progress: Progress | None,
+) -> Progress:
+    """One pass over a chunk of a stream. The scaling follows all the rows seen so far."""
+    if progress is None:
+        progress = _begin(data, penalty, intercept, None)
+    else:
+        spread = progress.spread + Spread.of(data, intercept)
+        drift = progress.spread.gap_to(spread)
+        x, mean = (
+            np.append(point[0] + drift @ point[1:], point[1:]) for point in (progress.x, progress.mean)
+        )
+        progress = replace(progress, spread=spread, x=x, mean=mean)
+    stepper = Stepper(data, progress.spread, loss, penalty, intercept)
+    x, mean, seen = progress.x, progress.mean, progress.seen
+    # Rows count by their weight against all those seen, and not only against this chunk's.
+    stepper.mean_weight = progress.spread.weight / (progress.rows + data.count)
+    with serial_blas():
+        share = 1.0 if not seen else data.count / (data.count + 20)
+        bend = progress.bend ** (1 - share) * stepper.typical_bend(x) ** share
+        stepper.rescale(bend)
+        for batch in stepper.read(_batches(stepper, settings, rng, seen)):
+            seen += len(batch.rows)
+            if settings.schedule is None:
+                # A batch of b rows counts for about b / seen of the answer; steps stay longer, to forget.
+                rate = min(1.0, len(batch.rows) * (0.5 * seen**-0.5 + 2 / seen))
+            else:
+                rate = len(batch.rows) * settings.schedule(seen)
+            x = stepper.step(x, batch, rate, None)
+            mean = mean + (x - mean) * min(1.0, 4 * len(batch.rows) / seen)
+    return Progress(
+        progress.spread, x, mean if settings.average else x, seen, bend, progress.rows + data.count
+    )

@@ -1,0 +1,1 @@
+"""Penalised terms, whose smoothness is chosen by restricted maximum likelihood."""

@@ -1,0 +1,118 @@
+"""What the plots need of the training data and the held-out errors. None of it is a training row.
+
+Every part is optional, so a reader must do without any of them.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from regresso.records import Record, require
+
+MOST_BINS = 256
+
+
+def _is_finite(*arrays: np.ndarray) -> bool:
+    return all(np.isfinite(array).all() for array in arrays)
+
+
+class Bins(Record, frozen=True):
+    """`points` are the edges of bins or, for `levels`, positions among a factor's or a column's levels."""
+
+    points: np.ndarray
+    levels: bool = False
+
+    def __post_init__(self) -> None:
+        points = self.points
+        require(points.ndim == 1 and self.size > 0 and _is_finite(points), "the report's bins are damaged")
+        require((points[1:] > points[:-1]).all(), "the report's bins are out of order")
+        require(
+            (points >= 0).all() and not (points % 1).any() if self.levels else self.size <= MOST_BINS,
+            "the report's bins are out of range",
+        )
+
+    @property
+    def size(self) -> int:
+        return len(self.points) - (not self.levels)
+
+    @property
+    def centres(self) -> np.ndarray:
+        return self.points if self.levels else self.points[1:] / 2 + self.points[:-1] / 2
+
+    def places(self, x: np.ndarray) -> np.ndarray:
+        """Each value's bin, or -1."""
+        places = np.searchsorted(self.points, x, "right") - 1
+        inside = self.points[places] == x if self.levels else x <= self.points[-1]
+        return np.where(inside, np.minimum(places, self.size - 1), -1)
+
+
+class Counts(Record, frozen=True):
+    """Rows in each cell of a grid of one or two dimensions. Missing values and far outliers fall in none.
+
+    For a term with further arguments, `others` holds a usual value of each; the rows are those near the first.
+    """
+
+    bins: tuple[Bins, ...]
+    rows: np.ndarray
+    others: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        shape = tuple(bins.size for bins in self.bins)
+        require(len(shape) in (1, 2) and self.rows.shape == shape, "the report's counts are ragged")
+        require(_is_finite(self.rows) and (self.rows >= 0).all(), "the report's counts are out of range")
+
+    @classmethod
+    def of(
+        cls, bins: Sequence[Bins], columns: Sequence[np.ndarray], others: Sequence[float] = ()
+    ) -> "Counts":
+        places, shape = np.array([b.places(x) for b, x in zip(bins, columns)]), [b.size for b in bins]
+        cells = np.ravel_multi_index(tuple(places[:, (places >= 0).all(axis=0)]), shape)
+        counts = np.bincount(cells, minlength=math.prod(shape)).reshape(shape)
+        return cls(tuple(bins), counts.astype(np.float64), tuple(others))
+
+
+class Profile(Record, frozen=True):
+    """The mean of something, and its 10th and 90th percentiles, at each value of `at`."""
+
+    at: np.ndarray
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def __post_init__(self) -> None:
+        arrays = self.at, self.mean, self.low, self.high
+        require(
+            {a.shape for a in arrays} == {(self.at.size,)} and self.at.size and _is_finite(*arrays),
+            "a profile in the report is damaged",
+        )
+
+
+class Errors(Record, frozen=True):
+    """Of held-out rows, in the target's units. An error is the actual value less the prediction.
+
+    `actual` and `by_prediction` run along the prediction; `sizes` are the 50th and 90th percentiles of |error|.
+    """
+
+    actual: Counts
+    by_prediction: Counts
+    profile: Profile | None = None
+    sizes: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        grids = self.actual.bins + self.by_prediction.bins
+        require(len(grids) == 4 and not any(b.levels for b in grids), "the report's errors are damaged")
+
+
+class PlotData(Record, frozen=True):
+    """`coverage` and `dependence` are by term, for the leading ones.
+
+    Only a model that is no sum of terms has `dependence`: how far predictions move from their average when one
+    column is set to each value. `alike` holds groups of columns so correlated that they stand in for each other.
+    """
+
+    sampled: int = 0
+    coverage: dict[str, Counts] = {}  # noqa: RUF012 (msgspec copies it)
+    dependence: dict[str, Profile] = {}  # noqa: RUF012
+    errors: Errors | None = None
+    alike: tuple[tuple[str, ...], ...] = ()

@@ -1,0 +1,49 @@
+"""The figures that a model keeps about its own fit."""
+
+import numpy as np
+
+from regresso.records import Record, require
+from regresso.validation.scores import Scores
+
+
+class Band(Record, frozen=True):
+    """The standard error of a term of one variable, at the values `at`."""
+
+    at: np.ndarray
+    stderr: np.ndarray
+
+    def __post_init__(self) -> None:
+        require(self.at.ndim == 1 and self.at.shape == self.stderr.shape, "a band is ragged")
+
+
+class TermSummary(Record, frozen=True):
+    """`importance` is the standard deviation of the term's contribution to predictions, in the target's units."""
+
+    name: str
+    shape: str
+    importance: float
+    dof: float | None = None
+    band: Band | None = None
+
+
+class Validation(Record, frozen=True):
+    """`baseline_rmse` is the error, on the same rows, of predicting the training mean.
+
+    `share_below` is the share of targets at or below their prediction, which a quantile should match.
+    """
+
+    method: str
+    scores: Scores
+    baseline_rmse: float
+    share_below: float | None = None
+
+
+class Statistics(Record, frozen=True):
+    """Of the training rows, on the transform's scale. A figure that is undefined is None."""
+
+    rows: int
+    skipped_rows: int
+    dof: float | None
+    r2: float | None
+    adjusted_r2: float | None
+    residual_sd: float | None

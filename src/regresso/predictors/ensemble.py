@@ -1,0 +1,103 @@
+"""A fitted model made of trees, neighbours, smoothers or mixtures, alone or blended with the readable model."""
+
+import numpy as np
+
+from regresso.local.mixture import Mixture
+from regresso.local.neighbours import Neighbours
+from regresso.local.smoother import Smoother
+from regresso.predictors.additive import Additive, Effect
+from regresso.predictors.transform import TargetTransform
+from regresso.records import Record, require
+from regresso.runtime.threads import pieces
+from regresso.terms.expression import CENTRE, Inputs
+from regresso.terms.term import Factor
+from regresso.trees.boosting import Boosted
+from regresso.trees.forest import Forest
+from regresso.trees.tree import Tree
+
+Engine = Tree | Forest | Boosted | Neighbours | Smoother | Mixture
+
+PIECE_CELLS = 2**22
+
+
+def matrix_of(features: tuple[Effect, ...], inputs: Inputs, rows: slice) -> np.ndarray:
+    return np.column_stack([feature.values(inputs, rows) for feature in features])
+
+
+def _width(engine: Engine) -> int:
+    if isinstance(engine, Mixture):
+        return len(engine.centres) - 1
+    return (
+        len(engine.rows) // len(engine.y)
+        if isinstance(engine, Neighbours | Smoother)
+        else engine.nodes.n_columns
+    )
+
+
+class Member(Record, frozen=True):
+    """An `engine` and the `features` that encode the table for it. `on_residuals`, it adds to the readable model."""
+
+    name: str
+    features: tuple[Effect, ...]
+    engine: Engine
+    share: float = 1.0
+    on_residuals: bool = False
+
+    def __post_init__(self) -> None:
+        require(len(self.features) == _width(self.engine), "a member has the wrong number of features")
+
+    @property
+    def holds_rows(self) -> bool:
+        return isinstance(self.engine, Neighbours | Smoother)
+
+    def predict(self, inputs: Inputs, n_rows: int) -> np.ndarray:
+        blocks = pieces(slice(0, n_rows), PIECE_CELLS // len(self.features) + 1)
+        found = np.concatenate(
+            [self.engine.predict(matrix_of(self.features, inputs, rows)) for rows in blocks]
+        )
+        return found + inputs[CENTRE] if self.on_residuals else found
+
+
+class Ensemble(Record, frozen=True, tag="ensemble"):
+    """The members and the `readable` model, each times its share. `transform` only gives the scale of the intervals."""
+
+    members: tuple[Member, ...]
+    transform: TargetTransform
+    readable: Additive | None = None
+    readable_share: float = 0.0
+
+    def __post_init__(self) -> None:
+        corrects = any(m.on_residuals or CENTRE in f.term.columns() for m in self.members for f in m.features)
+        require(self.readable or (self.members and not corrects), "the blend lacks its readable model")
+
+    def factors(self) -> list[Factor]:
+        own = [f for member in self.members for feature in member.features for f in feature.term.factors]
+        return (self.readable.factors() if self.readable else []) + [
+            f for f in own if f.arguments[0].name != CENTRE
+        ]
+
+    def columns(self) -> list[str]:
+        return list(
+            dict.fromkeys(
+                name for f in self.factors() for argument in f.arguments for name in argument.columns()
+            )
+        )
+
+    def separately(self, inputs: Inputs, n_rows: int) -> np.ndarray:
+        """A column of predictions for the readable model, if there is one, and then for each member."""
+        first = [self.readable.predict(inputs, n_rows)] if self.readable else []
+        inputs = {**inputs, CENTRE: first[0]} if first else inputs
+        return np.column_stack(first + [member.predict(inputs, n_rows) for member in self.members])
+
+    def predict(self, inputs: Inputs, n_rows: int) -> np.ndarray:
+        shares = [self.readable_share] * bool(self.readable) + [member.share for member in self.members]
+        separate = self.separately(inputs, n_rows)
+        # A correction must not take a target that is never negative below zero.
+        floor = -np.inf if self.transform.function == "identity" else 0.01 * separate[:, 0]
+        return np.maximum(separate @ shares, floor)
+
+    def extra_variance(self, inputs: Inputs, n_rows: int) -> np.ndarray:
+        return self.readable.extra_variance(inputs, n_rows) if self.readable else np.zeros(n_rows)
+
+
+Predictor = Additive | Ensemble

@@ -1,0 +1,100 @@
+"""The scale on which terms add up, and the way back to unbiased predictions in the target's units."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+from msgspec.structs import replace
+
+from regresso.bases import Spline
+from regresso.records import Record, require
+
+
+class TargetTransform(Record, frozen=True):
+    """Terms add up to `z = f(y + shift) / unit`, and predictions are `backward(z) + slope(z) * correction(z)`.
+
+    Undoing `f` alone would give about the median. The correction, a constant or a curve through `spline`,
+    restores the mean; `noise` is the variance of `z` about the fit.
+    """
+
+    function: Literal["identity", "sqrt", "log"] = "identity"
+    shift: float = 0.0
+    unit: float = 1.0
+    noise: float = 0.0
+    correction: np.ndarray | None = None
+    spline: Spline | None = None
+    ceiling: float | None = None
+
+    def __post_init__(self) -> None:
+        size = self.spline.size if self.spline else 1
+        require(
+            self.correction is None or self.correction.shape == (size,),
+            "the transform's correction has the wrong size",
+        )
+        require(self.unit > 0 and self.noise >= 0, "the transform's unit or noise is out of range")
+
+    @classmethod
+    def named(cls, function: str | None) -> "TargetTransform":
+        """The transform of a formula's left-hand side."""
+        if function in (None, "sqrt"):
+            return cls("sqrt" if function else "identity")
+        return cls(
+            "log",
+            float(function == "log1p"),
+            {"log2": math.log(2), "log10": math.log(10)}.get(str(function), 1.0),
+        )
+
+    def describe(self, target: str) -> str:
+        if self.function == "identity":
+            return target
+        base = "" if self.unit == 1 else round(math.exp(self.unit))
+        return f"{self.function}{base}({target}{f' + {self.shift:g}' if self.shift else ''})"
+
+    def admits(self, y: np.ndarray) -> np.ndarray:
+        if self.function == "identity":
+            return np.ones(len(y), dtype=bool)
+        return y >= 0 if self.function == "sqrt" else y + self.shift > 0
+
+    def forward(self, y: np.ndarray) -> np.ndarray:
+        if self.function == "identity":
+            return y
+        if self.function == "sqrt":
+            return np.sqrt(np.maximum(y, 0))
+        return np.log(np.maximum(y + self.shift, 1e-300)) / self.unit
+
+    def backward(self, z: np.ndarray) -> np.ndarray:
+        if self.function == "identity":
+            return z
+        if self.function == "sqrt":
+            return np.square(np.maximum(z, 0))
+        return np.exp(np.minimum(z * self.unit, 700)) - self.shift
+
+    def slope(self, z: np.ndarray) -> np.ndarray:
+        """About the derivative of `backward`, and never zero."""
+        if self.function == "identity":
+            return np.ones_like(z)
+        if self.function == "sqrt":
+            return 2 * np.sqrt(self.backward(z) + self.noise + 1e-300)
+        return np.exp(np.clip(z * self.unit, -700, 700))
+
+    def response(self, rows: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        """The target of some `Rows` on this scale, and their weights."""
+        return self.forward(rows.target), rows.weights
+
+    def growth(self, residuals: np.ndarray) -> np.ndarray:
+        """Under a log, what each residual adds to its prediction, as a share of it."""
+        return np.expm1(residuals * self.unit) if self.function == "log" else np.zeros(len(residuals))
+
+    def smeared(self, rmse: float, growth: float) -> "TargetTransform":
+        """With Duan's (1983) constant correction, the mean `growth`, which holds where residuals are alike."""
+        return replace(self, noise=rmse**2, correction=np.array([growth]) if self.function == "log" else None)
+
+    def predict(self, z: np.ndarray) -> np.ndarray:
+        y = self.backward(z) + self.noise if self.function == "sqrt" else self.backward(z)
+        if self.correction is not None:
+            y = y + self.slope(z) * (
+                self.spline.evaluate(z).combine(self.correction) if self.spline else self.correction
+            )
+            if self.function != "identity":
+                y = np.maximum(y, 0.01 * self.backward(z) if self.function == "log" else 0.0)
+        return y if self.ceiling is None else np.minimum(y, self.ceiling)

@@ -1,0 +1,179 @@
+"""Summaries of the training data and of the held-out errors, for the report. None of them is a training row.
+
+All are taken from a sample of the rows. Bins have round edges, and are fewer where the rows are few.
+Every part is optional, so that a reader must do without any of them.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from regresso.assess.intervals import HeldOut
+from regresso.bases import Levels
+from regresso.data.rows import Rows
+from regresso.data.schema import ColumnSchema
+from regresso.modelfile.plot_data import Bins, Counts, Errors, PlotData, Profile
+from regresso.modelfile.results import TermSummary
+from regresso.predictors.additive import Additive
+from regresso.predictors.ensemble import Predictor
+from regresso.terms.term import Term
+
+SAMPLE_ROWS = 5000
+MOST_TERMS = 12
+MOST_MAP_LEVELS = 12
+DEPENDENCE_ROWS = 200
+DEPENDENCE_POINTS = 20
+STRETCH_ROWS = 30
+ALIKE = 0.9
+
+
+def round_step(least: float, choices: Sequence[float] = (1, 2, 2.5, 4, 5, 10)) -> float:
+    """The smallest round number that is at least `least`."""
+    power = 10.0 ** math.floor(math.log10(least))
+    return next((choice * power for choice in choices if choice * power >= least), 10 * power)
+
+
+def even_bins(x: np.ndarray, count: int) -> Bins:
+    """About `count` bins. They stop short of a few far outliers, which would squeeze all else into one."""
+    x = np.sort(x[np.abs(x) < 1e300]).astype(np.float64)
+    if not len(x):
+        return Bins(np.array([0.0, 1.0]))
+    low, high = x[len(x) // 200], x[-1 - len(x) // 200]
+    margin = (high - low) / 4 or np.inf
+    low, high = max(x[0], low - margin), min(x[-1], high + margin)
+    step = round_step(
+        max((high - low) / count, 1e-12 * abs(high), 1e-290) if high > low else abs(high) / 9 or 1
+    )
+    shift = 0.0
+    if step < 10 and not (x[:: len(x) // 100 + 1] % 1).any() and abs(high) < 1e12:
+        step, shift = math.ceil(step), 0.5  # Whole numbers lie inside bins, the same number in each.
+    first, last = math.floor((low + shift) / step), math.floor((high + shift) / step)
+    edges = np.array([float(f"{k * step - shift:.15g}") for k in range(first - 1, last + 3)])
+    start = int(np.searchsorted(edges, low, "right")) - 1
+    return Bins(edges[start : max(int(np.searchsorted(edges, high)), start + 1) + 1])
+
+
+def _level_bins(positions: np.ndarray, size: int, most: int) -> Bins:
+    counts = np.bincount(positions[positions >= 0], minlength=size)
+    return Bins(np.sort(np.argsort(-counts, kind="stable")[:most]).astype(np.float64), levels=True)
+
+
+def _resolution(rows: int, dimensions: int) -> int:
+    return int(np.clip(2 * rows**0.5, 6, 48) if dimensions == 1 else np.clip(1.6 * rows ** (1 / 3), 4, 28))
+
+
+def _coverage(term: Term, inputs: Mapping[str, np.ndarray]) -> Counts:
+    bins, columns = [], []
+    for factor in term.factors:
+        for x in (argument.evaluate(inputs) for argument in factor.arguments):
+            if isinstance(basis := factor.basis, Levels):
+                x, size = basis.positions(x), len(basis.values) + basis.missing
+                bins.append(_level_bins(x, size, size if len(term.arguments) == 1 else MOST_MAP_LEVELS))
+            else:
+                bins.append(even_bins(x, _resolution(len(x), len(term.arguments)) if len(bins) < 2 else 8))
+            columns.append(x)
+    usual = [int(Counts.of([b], [x]).rows.argmax()) for b, x in zip(bins[2:], columns[2:])]
+    near = bins[2].places(columns[2]) == usual[0] if usual else slice(None)
+    others = [float(b.centres[at]) for b, at in zip(bins[2:], usual)]
+    return Counts.of(bins[:2], [x[near] for x in columns[:2]], others)
+
+
+def _dependence(
+    predictor: Predictor, column: ColumnSchema, inputs: Mapping[str, np.ndarray]
+) -> tuple[Counts, Profile]:
+    x = inputs[column.name]
+    if column.levels:
+        x = np.nan_to_num(x, nan=-1).astype(np.intp)
+        bins = _level_bins(x, len(column.levels), DEPENDENCE_POINTS)
+        at = bins.points
+    else:
+        bins = even_bins(x, _resolution(len(x), 1))
+        low, high = np.clip(bins.points[[0, -1]], *column.range or (0, 0))
+        at = np.unique(np.linspace(low, high, DEPENDENCE_POINTS))
+    few = _thinned(inputs, DEPENDENCE_ROWS)
+    count = len(few[column.name])
+    varied = {name: np.tile(values, len(at)) for name, values in few.items()} | {
+        column.name: at.repeat(count)
+    }
+    moves = predictor.predict(varied, len(at) * count).reshape(len(at), count)
+    # Each row is measured from its own average over the values that the column takes.
+    nearest = np.searchsorted(at[1:] / 2 + at[:-1] / 2, x[np.isin(x, at) if column.levels else x == x])
+    moves -= np.bincount(nearest, minlength=len(at)) @ moves / max(len(nearest), 1)
+    return Counts.of([bins], [x]), _profile(at, moves)
+
+
+def _profile(at: np.ndarray, values: np.ndarray) -> Profile:
+    """`values` has a row for each of `at`."""
+    ordered, cut = np.sort(np.nan_to_num(values), axis=1), values.shape[1] // 10
+    low, high = (ordered.take([k - 1, k], 1, mode="wrap").mean(axis=1) for k in (max(cut, 1), -max(cut, 1)))
+    return Profile(at, (ordered / values.shape[1]).sum(axis=1), low, high)
+
+
+def _thinned(inputs: Mapping[str, np.ndarray], most: int) -> dict[str, np.ndarray]:
+    count = len(next(iter(inputs.values())))
+    chosen = np.arange(min(most, count)) * count // min(most, count)
+    return {name: x[chosen] for name, x in inputs.items()}
+
+
+def _alike(inputs: Mapping[str, np.ndarray]) -> tuple[tuple[str, ...], ...]:
+    if len(inputs) < 2 or len(next(iter(inputs.values()))) < 20:
+        return ()
+    X = np.array(list(_thinned(inputs, 500).values()), dtype=np.float64)
+    with np.errstate(all="ignore"):
+        present = ~np.isnan(X)
+        X = np.nan_to_num(X - np.nansum(X, axis=1, keepdims=True) / present.sum(axis=1, keepdims=True))
+        close = np.abs(np.corrcoef(X)) > ALIKE
+    groups, left = [], np.ones(len(X), dtype=bool)
+    for at in range(len(X)):
+        if left[at] and (members := close[at] & left).sum() > 1:
+            groups.append(tuple(name for name, member in zip(inputs, members) if member))
+            left &= ~members
+    return tuple(groups)
+
+
+def _errors(held: HeldOut, target: np.ndarray) -> Errors:
+    chosen = np.arange(len(held.rows))
+    if held.ahead.any():  # A row was forecast from several origins; the scores count the nearest.
+        chosen = np.argsort(held.ahead, kind="stable")
+        chosen = chosen[np.unique(held.rows[chosen], return_index=True)[1]]
+    chosen = chosen[:: len(chosen) // (2 * SAMPLE_ROWS) + 1]
+    predicted, actual = held.predictions[chosen], target[held.rows[chosen]]
+    errors, count = actual - predicted, int(np.clip(3 * len(chosen) ** 0.5, 20, 48))
+    shared, profile, sizes = even_bins(np.append(predicted, actual), count), None, None
+    if (stretches := min(len(chosen) // STRETCH_ROWS, 16)) > 1:
+        order = np.argsort(predicted)[: len(chosen) // stretches * stretches].reshape(stretches, -1)
+        profile = _profile(np.nan_to_num(predicted[order].mean(axis=1)), errors[order])
+    if len(chosen) >= 20:
+        half, most = (float(f"{size:.3g}") for size in np.quantile(np.nan_to_num(np.abs(errors)), [0.5, 0.9]))
+        sizes = half, most
+    return Errors(
+        Counts.of([shared, shared], [predicted, actual]),
+        Counts.of([shared, even_bins(errors, count)], [predicted, errors]),
+        profile,
+        sizes,
+    )
+
+
+def gather_plot_data(
+    rows: Rows,
+    known: Sequence[ColumnSchema],
+    predictor: Predictor,
+    held: HeldOut | None,
+    terms: Sequence[TermSummary],
+) -> PlotData:
+    """`terms` come most important first."""
+    columns, chosen = {column.name: column for column in known}, rows.positions(SAMPLE_ROWS)
+    names, dependence = [term.name for term in terms[:MOST_TERMS]], {}
+    if isinstance(predictor, Additive):
+        shown = [predictor.named[name][0].term for name in names]
+        # Only the columns that are drawn are gathered, as a table may have thousands.
+        names = list(dict.fromkeys(name for term in shown for name in term.columns()))
+        inputs = {name: rows.inputs[name][chosen] for name in names}
+        coverage = {term.name: _coverage(term, inputs) for term in shown}
+    else:
+        inputs, coverage = {name: rows.inputs[name][chosen] for name in predictor.columns()}, {}
+        for name in names:
+            coverage[name], dependence[name] = _dependence(predictor, columns[name], inputs)
+    alike = _alike({name: inputs[name] for name in names[:64] if columns[name].type.kind != "text"})
+    return PlotData(len(chosen), coverage, dependence, _errors(held, rows.target) if held else None, alike)

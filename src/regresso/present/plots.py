@@ -1,0 +1,151 @@
+"""Matplotlib figures of a model's effects and of its error curves."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+
+from regresso.errors import RegressoError, printable
+from regresso.modelfile.record import ModelRecord
+from regresso.present.views import (
+    CurveView,
+    LevelsView,
+    MapView,
+    as_dates,
+    cut,
+    effect_scale,
+    error_ceiling,
+    has_bands,
+    leading_views,
+)
+from regresso.validation.curves import Curve
+
+MOST_PANELS = 12
+BLUE, ORANGE = "#1f5fa8", "#d9730d"
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook draws a plain figure only once pyplot has been used."""
+        self.savefig(stream := io.BytesIO(), format="png")
+        return stream.getvalue()
+
+
+def _text(label: object) -> str:
+    """Dollar signs would start Matplotlib's mathematics."""
+    return printable(str(label)).replace("$", r"\$")
+
+
+def _panels(count: int) -> tuple[Figure, list[Axes]]:
+    across = min(max(count, 1), 3)
+    down = max(1, -(-count // across))
+    figure = _Figure(figsize=(4.4 * across, 3.2 * down), layout="constrained")
+    panels = [figure.add_subplot(down, across, at + 1) for at in range(count)]
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, panels
+
+
+def _placed(side: Axis, values: np.ndarray, is_date: bool) -> np.ndarray:
+    if not is_date:
+        return values
+    side.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+    side.set_major_formatter(ConciseDateFormatter(locator))
+    return as_dates(values)
+
+
+def _draw_levels(panel: Axes, view: LevelsView) -> None:
+    places = np.arange(len(view.labels))
+    panel.hlines(places, view.lower, view.upper, color=BLUE)
+    panel.plot(view.effect, places, "o", color=BLUE, markersize=4)
+    panel.set_yticks(places, [_text(cut(label, 24)) for label in view.labels], fontsize=8)
+    panel.set_ylim(len(places) - 0.5, -0.5)
+    panel.axvline(0, color="0.8", zorder=0)
+    panel.locator_params("x", nbins=4)
+    if view.total > len(places):
+        panel.set_xlabel(f"{len(places)} of {view.total:,} levels")
+
+
+def _draw_curve(panel: Axes, view: CurveView) -> None:
+    at = _placed(panel.xaxis, view.at, view.is_date)
+    panel.fill_between(at, view.lower, view.upper, color=BLUE, alpha=0.2, linewidth=0)
+    panel.plot(at, view.effect, color=BLUE)
+    panel.axhline(0, color="0.8", zorder=0)
+    if view.data and view.data.rows.any():
+        edges = _placed(panel.xaxis, view.data.bins[0].points, view.is_date)
+        heights = 0.15 * np.append(view.data.rows, 0) / view.data.rows.max()
+        low, high = panel.get_ylim()
+        panel.set_ylim(low - 0.16 * (high - low), high)  # Room for the rows, below the curve.
+        foot = panel.get_xaxis_transform()
+        panel.fill_between(edges, heights, step="post", color="0.88", linewidth=0, zorder=0, transform=foot)
+
+
+def _draw_map(panel: Axes, view: MapView) -> None:
+    sides = [(panel.xaxis, view.across), (panel.yaxis, view.up)]
+    edges = [_placed(line, side.edges, side.is_date and not side.labels) for line, side in sides]
+    mesh = panel.pcolormesh(*edges, view.values.T, cmap="RdBu_r", vmin=-view.reach, vmax=view.reach)
+    panel.figure.colorbar(mesh, ax=panel)
+    panel.set_facecolor("0.85")
+    for line, side in sides:
+        line.set_label_text(_text(side.name))
+        if side.labels:
+            turn = 30 if side is view.across and sum(map(len, side.labels)) > 30 else 0
+            labels = [_text(cut(label, 14)) for label in side.labels]
+            line.set_ticks(side.edges[1:] - 0.5, labels, fontsize=8, rotation=turn)
+    if view.held_at:
+        panel.set_xlabel(f"{panel.get_xlabel()}, at {_text(cut(view.held_at, 60))}")
+
+
+def plot_model(record: ModelRecord, what: str) -> Figure:
+    if what == "validation":
+        if not record.curves:
+            raise RegressoError(
+                "No degree or penalty was tuned by cross-validation. Fit `poly(x)`, ridge or the lasso."
+            )
+        return plot_curves(record.curves)
+    if what != "effects":
+        raise RegressoError(f"There is no `{what}` plot; choose `effects` or `validation`.")
+    views = leading_views(record, MOST_PANELS)
+    figure, panels = _panels(len(views))
+    for panel, view in zip(panels, views):
+        if isinstance(view, CurveView):
+            _draw_curve(panel, view)
+        elif isinstance(view, LevelsView):
+            _draw_levels(panel, view)
+        else:
+            _draw_map(panel, view)
+        panel.set_title(_text(cut(view.name, 48)), loc="left", fontsize=11)
+    bands = "with the middle 80% of rows" if record.plot_data.dependence else "with 95% bands"
+    figure.suptitle(_text(f"Effects on {effect_scale(record)}" + f", {bands}" * has_bands(views)))
+    return figure
+
+
+def plot_curves(curves: Sequence[Curve]) -> Figure:
+    """Errors along each curve and, where it has them, the size of the coefficients."""
+    sized = [curve for curve in curves if curve.coefficient_norm is not None]
+    figure, panels = _panels(len(curves) + len(sized))
+    for panel, curve in zip(panels, curves):
+        error, reach = curve.validation_rmse, curve.validation_stderr
+        panel.fill_between(
+            curve.values, np.maximum(error - reach, 0), error + reach, color=ORANGE, alpha=0.2, linewidth=0
+        )
+        panel.plot(curve.values, error, ".-", color=ORANGE, label="validation")
+        panel.plot(curve.values, curve.train_rmse, ".-", color=BLUE, label="training")
+        panel.set(ylabel="RMSE", ylim=(0, error_ceiling(curve)))
+        panel.legend(frameon=False)
+    for panel, curve in zip(panels[len(curves) :], sized):
+        assert curve.coefficient_norm is not None
+        panel.plot(curve.values, curve.coefficient_norm, ".-", color=BLUE)
+        panel.set(
+            ylabel="length of the coefficients",
+            yscale="log" if curve.coefficient_norm.min() > 0 else "linear",
+        )
+    for panel, curve in zip(panels, [*curves, *sized]):
+        panel.set(xlabel=_text(curve.over), xscale="linear" if curve.over.startswith("degree") else "log")
+        if curve.chosen is not None:
+            panel.axvline(curve.chosen, color="0.6", linestyle=":")
+    return figure

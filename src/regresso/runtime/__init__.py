@@ -1,0 +1,1 @@
+"""Where work runs: threads, compiled loops, devices, mapped files, parts and clusters."""

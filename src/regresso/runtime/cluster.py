@@ -1,0 +1,132 @@
+"""Running a whole job on dask.distributed.
+
+The job itself runs on a worker and gives the other workers its passes, so only its result reaches the client.
+"""
+
+import logging
+import signal
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import copy_context
+from typing import Any, TypeVar
+
+from regresso import progress
+from regresso.errors import RegressoError
+from regresso.runtime.parts import Runner, is_dask
+
+Result = TypeVar("Result")
+CONNECT_SECONDS = 3
+WORKER_SECONDS = 30
+RESTARTS = 2
+
+
+def client_of(data: Any) -> Any:
+    """The client on which Dask would compute `data`, if it is a Dask collection and there is one."""
+    if not is_dask(data):
+        return None
+    from regresso.runtime.dask_runner import active_client
+
+    return active_client()
+
+
+@contextmanager
+def _deaf_to_interrupts() -> Iterator[None]:
+    """A terminal sends Ctrl-C to our children too. Those started meanwhile ignore it, and we stop them in order."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+@contextmanager
+def _client(scheduler: Any) -> Iterator[Any]:
+    try:
+        import distributed
+    except ImportError as error:
+        raise RegressoError(
+            'A scheduler needs Dask. Install it with: pip install "regresso[dask]"'
+        ) from error
+    if isinstance(scheduler, distributed.Client):
+        yield scheduler
+        return
+    with ExitStack() as stack:
+        if scheduler == "local":
+            with _deaf_to_interrupts():
+                scheduler = stack.enter_context(
+                    distributed.LocalCluster(
+                        threads_per_worker=1,
+                        host="127.0.0.1",
+                        dashboard_address=None,
+                        silence_logs=logging.CRITICAL,
+                    )
+                )
+        try:
+            client = distributed.Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, TypeError) as error:
+            raise RegressoError(
+                f"Cannot reach a Dask scheduler at {scheduler}. Check that one is running there, and that the "
+                "address is like tcp://HOST:8786; or use `local`."
+            ) from error
+        yield stack.enter_context(client)
+
+
+def _on_worker(job: Callable[[Runner], Result], channel: str) -> Result:
+    from distributed import Event, worker_client
+
+    from regresso.runtime.dask_runner import DaskRunner
+
+    with worker_client() as client, client.as_current():
+        stopped = Event(channel, client)
+
+        def relay(step: str, share: float | None) -> None:
+            if stopped.is_set():
+                raise RegressoError("The fit was stopped.")
+            client.log_event(channel, (step, share))
+
+        with progress.listening(relay):
+            for _ in range(RESTARTS):
+                with suppress(CancelledError):  # A worker died with rows that had been sent to it.
+                    return job(DaskRunner())
+            return job(DaskRunner())
+
+
+def run_on(scheduler: Any, job: Callable[[Runner], Result]) -> Result:
+    """`scheduler` is an address, "local", a cluster or a client."""
+    with _client(scheduler) as client:
+        import distributed
+
+        try:
+            client.wait_for_workers(1, timeout=WORKER_SECONDS)
+        except TimeoutError as error:
+            raise RegressoError(
+                f"The scheduler has had no worker for {WORKER_SECONDS} seconds. Start one with `dask worker ADDRESS`."
+            ) from error
+        channel, context = f"regresso-{uuid.uuid4().hex}", copy_context()
+        client.subscribe_topic(channel, lambda event: context.run(progress.report, *event[1]))
+        # The job is wrapped so that Dask does not compute a collection inside it.
+        future = client.submit(lambda: _on_worker(job, channel), key=channel)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            distributed.Event(channel, client).set()
+            raise
+        except distributed.KilledWorker as error:
+            raise RegressoError(
+                "Workers died repeatedly on one task. Check their logs and memory limit."
+            ) from error
+        except ImportError as error:
+            raise RegressoError(
+                f"A worker could not run the fit ({error}). Install the same regresso on every worker."
+            ) from error
+        except (CancelledError, distributed.core.CommClosedError) as error:
+            raise RegressoError("The connection to the scheduler was lost during the fit.") from error
+        finally:
+            if client.status == "running":
+                client.unsubscribe_topic(channel)

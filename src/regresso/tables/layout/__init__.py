@@ -1,0 +1,1 @@
+"""Which rows of a sheet are its header, and which hold no data."""

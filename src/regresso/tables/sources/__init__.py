@@ -1,0 +1,1 @@
+"""Opening files and frames, and reading them whole or in parts."""

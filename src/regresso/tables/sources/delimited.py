@@ -1,0 +1,280 @@
+"""CSV and its relatives. Polars reads a regular file; the csv module reads the rest, or finds the fault."""
+
+import copy
+import csv
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from statistics import mode
+
+import numpy as np
+import polars as pl
+
+from regresso.errors import DataError, counted
+from regresso.tables.layout.header import find_layout
+from regresso.tables.layout.totals import data_rows, keep
+from regresso.tables.options import ReadOptions
+from regresso.tables.sources.source import SAMPLE_ROWS, CellSource, check_width
+from regresso.tables.typing.columns import Cells
+from regresso.tables.typing.numbers import EITHER_WAY
+
+_MAX_CELL = 10_000_000
+_SAMPLE_BYTES = 1 << 16
+_DELIMITERS = "\t;|,"
+_SAMPLE_CELLS = 100_000
+_QUOTED = r'(^|[\t\n;|, ])(?:"[^"]*")+'
+_PLAIN_DECIMAL = re.compile(r"[-+]?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?")
+
+
+def _decode(content: bytes, label: str, encoding: str | None) -> tuple[bytes, list[str]]:
+    """The content as UTF-8, and a note if it was not Unicode."""
+    if encoding:
+        try:
+            return str(content, encoding).encode(), []
+        except (LookupError, UnicodeError) as error:
+            raise DataError(f"Cannot read {label} with --encoding {encoding}: {error}.") from error
+    if content.isascii():  # ASCII is UTF-8 already.
+        return content, []
+    from charset_normalizer import from_bytes
+
+    # A few rows of symbols look like noise in any encoding, so only validity counts, and UTF-8 comes first.
+    matches = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=np.inf)
+    match = min(matches, key=lambda match: "utf_8" not in match.could_be_from_charset, default=None)
+    if match is None:
+        raise DataError(
+            f"Cannot read {label} as text. Name its encoding with --encoding, or save it as UTF-8."
+        )
+    note = f"Read {label} as {match.encoding}, since it is not Unicode; --encoding names another."
+    return content if match.encoding == "utf_8" else str(match).encode(), [note] * (
+        match.encoding[:3] != "utf"
+    )
+
+
+def _sniff(head: str) -> str:
+    """The delimiter. Titles, quoted text and ragged rows would mislead the sniffer, so it sees none."""
+    if re.fullmatch(f"[^\n{_DELIMITERS}]+" + r"(\n(-?[0-9.]+(,[0-9]*)?)?\r?)+", head) and "," in head:
+        return ";"  # One name over numbers: their commas are decimal marks.
+    blocks = re.split(r"\n\r?\n", re.sub(_QUOTED, r"\1", head))
+    lines = max(blocks, key=lambda block: min(block.count("\n"), 10)).split("\n")
+    marks = ("".join(mark for mark in _DELIMITERS if mark in line) for line in lines)
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
+    try:
+        return sniffer.sniff("\n".join(filter(None, marks)), _DELIMITERS).delimiter
+    except csv.Error:  # A single column has no delimiter.
+        return ","
+
+
+@dataclass(frozen=True)
+class _Body:
+    """All records under the header, and the positions of those that are data."""
+
+    grid: pl.DataFrame
+    rows: np.ndarray
+    notes: list[str]
+
+
+class DelimitedSource(CellSource):
+    """If it is a part of a file, it starts after `_lines_before()`, and says if it `_begins` and `_ends` the file."""
+
+    delimiter: str
+    _begins = _ends = True
+
+    def __init__(self, content: bytes, label: str, options: ReadOptions) -> None:
+        self.label, self.options = label, options
+        self._lines_before: Callable[[], int] = int
+        self._hold(content)
+        text = self._content
+        if text[:_SAMPLE_BYTES].count(0) > len(text[:_SAMPLE_BYTES]) / 4:
+            raise DataError(f"Cannot read {label} as text. If it is text, name its encoding with --encoding.")
+        head = text[:_SAMPLE_BYTES].decode("utf-8-sig", "ignore")
+        declared = re.match(r'(?i)"?sep=([\t -~])"?[,;\t]*\r?\n', head)
+        self.delimiter = options.delimiter or (declared[1] if declared else _sniff(head))
+        # Polars takes no notice of a quote that follows a space.
+        self._padded = self.delimiter == " " or f'{self.delimiter} "' in re.sub(r'(?<! )"[^"]*"', "", head)
+
+        lines, rows = [], []
+        for line, row in islice(self._records(1 if declared else 0), SAMPLE_ROWS):
+            check_width(len(row), label)
+            lines.append(line)
+            rows.append(row)
+            if len(rows) >= 20 and len(rows) * len(row) > _SAMPLE_CELLS:
+                break
+        if not any(cell.strip() for row in rows for cell in row):
+            raise DataError(f"There are no columns and no rows in {label}: it is empty.")
+        self._layout = layout = find_layout(rows, lambda row: f"line {lines[row]}")
+        super().__init__(label, layout.names, options, f", line {lines[layout.header]}")
+        self._head = [row for row in rows[layout.first :] if "".join(row).strip()]
+        self._first_line = lines[layout.first] if layout.first < len(lines) else None
+        # A row may end in empty cells if the header or most rows do.
+        self._needed = layout.positions[-1] + 1
+        self._width = max(self._needed, mode(map(len, self._head))) if self._head else self._needed
+        self._allowed = max(self._width, len(rows[layout.header]))
+        self._decimals: dict[int, bool] = {}  # All parts share this.
+
+    def _hold(self, content: bytes) -> None:
+        text, self._decoding_notes = _decode(content, self.label, self.options.encoding)
+        if re.search(b"\r[^\r\n]", text[:_SAMPLE_BYTES]):
+            text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        self._content = text
+        self._body: _Body | None = None
+
+    def without_rows(self) -> "DelimitedSource":
+        """The file's dialect and header alone."""
+        return self.part(b"", int, begins=True, ends=True)
+
+    def part(
+        self, content: bytes, lines_before: Callable[[], int], *, begins: bool, ends: bool
+    ) -> "DelimitedSource":
+        """Other records of the same file."""
+        part = copy.copy(self)
+        part._hold(content)
+        part._lines_before, part._begins, part._ends = lines_before, begins, ends
+        part._first_line = self._first_line if begins else 1
+        return part
+
+    def _lines(self) -> Iterator[str]:
+        for number, line in enumerate(re.finditer(b"[^\n]*\n|[^\n]+", self._content)):
+            yield line[0].decode("utf-8" if number else "utf-8-sig")
+
+    def _records(self, skip: int) -> Iterator[tuple[int, list[str]]]:
+        """Each record after the first `skip` lines, with the line on which it starts."""
+        csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL))
+        spaced = self.delimiter == " "
+        lines = (line.strip(" \r\n") + "\n" if spaced else line for line in islice(self._lines(), skip, None))
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self._padded, strict=True)
+        line = skip + 1
+        try:
+            for row in reader:
+                yield line, row
+                line = skip + reader.line_num + 1
+        except csv.Error as error:
+            problem = (
+                "a quote is not closed, or text follows it. Close it, and double any quote inside a cell"
+            )
+            if "new-line" in str(error):
+                problem = "a carriage return stands inside the line. Remove it, or put its cell in quotes"
+            raise DataError(f"In {self.label}, line {self._lines_before() + line}: {problem}.") from error
+
+    def _line(self, grid: pl.DataFrame, record: int) -> str:
+        above = (column.head(record) for column in grid if column.dtype == pl.String)
+        breaks = sum(int(cells.str.count_matches("\n", literal=True).sum()) for cells in above)
+        return f"line {self._lines_before() + (self._first_line or 0) + record + breaks}"
+
+    def _find_data(self, grid: pl.DataFrame) -> _Body:
+        rows, notes = data_rows(grid, partial(self._line, grid), begins=self._begins, ends=self._ends)
+        end = grid.height if not self._ends else int(rows[-1]) + 1 if len(rows) else 0
+        if end > len(rows) and self._is_scoring and not notes and not self._layout.notes:
+            # A program writes a row of missing values as bare separators, and expects a prediction for it.
+            bare = re.escape(self.delimiter * (self._needed - 1)).encode()
+            if len(re.findall(b"(?m)^" + bare + b"(?=\r?\n)", self._content)) == grid.height - len(rows):
+                rows = np.arange(end)
+        return _Body(grid, rows, notes)
+
+    def _read_quickly(self, floats: set[int]) -> _Body | None:
+        """None unless every row is regular. All columns are parsed, or Polars would pass over a long row."""
+        if self._first_line is None or self._padded:
+            return None
+        schema = {str(index): pl.Float64 if index in floats else pl.String for index in range(self._width)}
+        try:
+            grid = pl.scan_csv(
+                self._content,
+                has_header=False,
+                separator=self.delimiter,
+                skip_lines=self._first_line - 1,
+                schema=schema,
+                missing_columns="insert",
+                glob=False,
+            ).collect()
+        except pl.exceptions.PolarsError:
+            return self._read_quickly(set()) if floats else None
+        if any(column.null_count() < grid.height for column in grid[:, self._needed :]):
+            return None
+        body = self._find_data(grid)
+        # Polars fills a short row without a word, so a row that ends in a null must have its fields counted.
+        last = grid.to_series(self._needed - 1)
+        suspects = body.rows[last.is_null().to_numpy()[body.rows]] if last.null_count() else body.rows[:0]
+        if not len(suspects):
+            return body
+        lines = pl.scan_lines(self._content, glob=False).collect().to_series()[self._first_line - 1 :]
+        if len(lines) != grid.height:
+            return None
+        bare = lines.gather(suspects).str.replace_all(_QUOTED, "${1}")
+        sizes = bare.str.count_matches(self.delimiter, literal=True) + 1
+        if len(short := (sizes < self._needed).arg_true()):
+            raise self._ragged(grid, suspects[short[0]], sizes[short[0]])
+        return body
+
+    def _ragged(self, grid: pl.DataFrame, record: int, size: int) -> DataError:
+        return DataError(
+            f"In {self.label}, {self._line(grid, record)}: the row has {counted(size, 'field')}, but the "
+            f"header has {self._needed}. Correct the row, put quotes around any cell that holds "
+            f"{self.delimiter!r}, or give --delimiter."
+        )
+
+    def _read_carefully(self) -> _Body:
+        records = self._records(self._first_line - 1) if self._first_line else iter(())
+        schema = dict.fromkeys(map(str, range(self._needed)), pl.String)
+        parts, sizes = [pl.DataFrame(schema=schema)], []
+        while batch := [row for _, row in islice(records, 10_000)]:
+            for row in batch:
+                spare = len(row) <= self._allowed and not "".join(row[self._needed :]).strip()
+                sizes.append(min(len(row), self._needed) if spare else len(row))
+            cells = [[cell or None for cell in (row + [""] * self._needed)[: self._needed]] for row in batch]
+            parts.append(pl.DataFrame(cells, schema=schema, orient="row"))
+            if max(sizes[-2 * len(batch) : -len(batch)], default=0) > self._needed:
+                break  # A long row so far from the end is no footnote.
+        body = self._find_data(pl.concat(parts))
+        for record in body.rows:
+            if sizes[record] != self._needed and (sizes[record] or self._needed > 1):
+                raise self._ragged(body.grid, record, sizes[record])
+        return body
+
+    def _load(self, texts: Iterable[int], floats: set[int]) -> pl.DataFrame:
+        """The data rows. Columns at `texts` are strings; those at `floats` are parsed, if they can be."""
+        if self._body is None or any(self._body.grid.to_series(at).dtype != pl.String for at in texts):
+            self._body = self._read_quickly(floats) or self._read_carefully()
+        return keep(self._body.grid, self._body.rows)
+
+    def _holds_decimals(self, position: int) -> bool:
+        """Whether the first rows show plain decimals, so that no spelling further down can matter."""
+        cells = [row[position] for row in self._head if position < len(row) and row[position]]
+        decimals = list(filter(_PLAIN_DECIMAL.fullmatch, cells))
+        return (
+            self.options.decimal != ","
+            and any(float(cell) % 1 and not re.match(EITHER_WAY, cell) for cell in decimals)
+            and all(_PLAIN_DECIMAL.fullmatch(cell) or cell.lstrip("-").isdecimal() for cell in cells)
+        )
+
+    def _cells(self, names: list[str], as_text: set[str]) -> tuple[list[Cells], int]:
+        positions = {name: self._layout.positions[self._positions[name]] for name in names}
+        large = len(self._content) > _SAMPLE_BYTES
+        for at in set(positions.values()) - set(self._decimals) if large else ():
+            self._decimals[at] = self._holds_decimals(at)
+        floats = {
+            at for name, at in positions.items() if large and name not in as_text and self._decimals[at]
+        }
+        grid = self._load(set(positions.values()) - floats, floats)
+        columns = (grid.to_series(positions[name]) for name in names)
+        return [
+            Cells(column) if column.dtype == pl.String else Cells(column.to_numpy(), decimal=".")
+            for column in columns
+        ], grid.height
+
+    def _unchanged(self) -> pl.DataFrame:
+        grid = self._load(self._layout.positions, set())
+        return pl.DataFrame(
+            {name: grid.to_series(at) for name, at in zip(self.names, self._layout.positions)}
+        )
+
+    def _locate(self, row: int) -> str:
+        assert self._body
+        return self._line(self._body.grid, int(self._body.rows[row]))
+
+    def _notes(self) -> list[str]:
+        return [*self._decoding_notes, *self._layout.notes, *(self._body.notes if self._body else ())]
+
+    def _sample(self, columns: list[Cells]) -> list[str]:
+        return [cell for row in self._head for cell in row]

@@ -1,0 +1,115 @@
+"""Tables that Polars holds or scans with their types: its own frames, Arrow tables and Parquet files."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from regresso import progress
+from regresso.errors import DataError
+from regresso.tables.options import ReadOptions
+from regresso.tables.sources.parted import PartedSource
+from regresso.tables.sources.source import CellSource, Opener, Source
+from regresso.tables.table import row_number
+from regresso.tables.typing.columns import Cells, unusable
+
+PART_CELLS = 1 << 21
+
+
+def series_cells(series: pl.Series) -> Cells:
+    dtype = series.dtype
+    if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
+        raise unusable(series.name, dtype)
+    series = series.alias("")  # Some methods take a name such as `^a$` for a pattern.
+    if dtype in (pl.Date, pl.Datetime):
+        return Cells(series.to_numpy())
+    if dtype == pl.Duration:
+        return Cells(series.dt.total_microseconds().to_numpy() / 86_400e6)
+    if dtype.is_decimal():  # By way of text, which is rounded only once.
+        return Cells(series.cast(pl.String).cast(pl.Float64).to_numpy())
+    if dtype.is_numeric():
+        exact = dtype in (pl.Float32, pl.Int64, pl.UInt64)
+        return Cells((series if exact else series.cast(pl.Float64)).to_numpy())
+    return Cells(series.cast(pl.String), labels=dtype in (pl.Categorical, pl.Enum))
+
+
+@contextmanager
+def _reading(label: str) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise DataError(f"Cannot read {label}: {str(error).splitlines()[0]}") from error
+
+
+class FrameSource(CellSource):
+    """A lazy frame is asked only for the columns that are read. `start` rows of the table come before these."""
+
+    def __init__(
+        self, frame: pl.DataFrame | pl.LazyFrame, label: str, options: ReadOptions, start: int = 0
+    ) -> None:
+        self._frame, self._start = frame, start
+        with _reading(label):
+            super().__init__(label, frame.collect_schema().names(), options)
+
+    def _locate(self, row: int) -> str:
+        return row_number(self._start + row)
+
+    def _collect(self, names: list[str]) -> pl.DataFrame:
+        if isinstance(self._frame, pl.DataFrame):
+            return self._frame
+        # By position, since Polars takes names such as `*` and `^a$` for patterns.
+        with _reading(self.label):
+            return self._frame.select(pl.nth(sorted({self._positions[name] for name in names}))).collect()
+
+    def _cells(self, names: list[str], as_text: set[str]) -> tuple[list[Cells], int]:
+        frame = self._collect(names or self.names[:1])
+        return [series_cells(frame.get_column(name)) for name in names], frame.height
+
+    def _unchanged(self) -> pl.DataFrame:
+        def written(series: pl.Series) -> pl.Series:
+            if series.dtype.is_nested() or series.dtype in (pl.Binary, pl.Object, pl.Duration):
+                texts = [None if value is None else str(value) for value in series.to_list()]
+                return pl.Series(series.name, texts, dtype=pl.String)
+            return series
+
+        return pl.DataFrame([written(series) for series in self._collect(self.names)])
+
+
+def _part_rows(width: int) -> int:
+    return max(PART_CELLS // max(width, 8), PART_CELLS // 256)
+
+
+def open_parquet(file: Path | bytes, label: str, options: ReadOptions) -> Source:
+    """Each part is a slice of the file, which its reader scans for itself."""
+    frame = pl.scan_parquet(file, glob=False)
+    whole = FrameSource(frame, label, options)
+    with _reading(label):
+        length = frame.select(pl.len()).collect().item()
+    if length <= 2 * _part_rows(len(whole.names)):
+        return whole
+
+    def parts(names: list[str]) -> Iterator[Opener]:
+        for start in range(0, length, step := _part_rows(len(names))):
+            yield partial(FrameSource, frame.slice(start, step), label, options, start)
+            progress.report("Reading", min(1.0, (start + step) / length))
+
+    return PartedSource(label, whole.names, options, parts)
+
+
+def open_lazy(frame: pl.LazyFrame, options: ReadOptions) -> Source:
+    """The query runs once for each reading, since slices of it need not fit together."""
+    whole = FrameSource(frame, "the table", options)
+
+    def parts(names: list[str]) -> Iterator[Opener]:
+        wanted, start = frame.select(pl.nth([whole.names.index(name) for name in names])), 0
+        with _reading(whole.label):
+            for batch in wanted.collect_batches(chunk_size=_part_rows(len(names))):
+                yield partial(FrameSource, batch, whole.label, options, start)
+                start += batch.height
+                progress.report("Reading")
+        if not start:
+            raise whole.no_rows()
+
+    return PartedSource(whole.label, whole.names, options, parts)

@@ -1,0 +1,136 @@
+"""Tables that are already in memory: NumPy arrays, dictionaries of columns and pandas frames."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from regresso.errors import DataError
+from regresso.tables.options import ReadOptions
+from regresso.tables.sources.source import CellSource, check_width
+from regresso.tables.typing.columns import Cells, unusable
+from regresso.tables.typing.words import Coded
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_BLOCK_CELLS = 1 << 16
+
+
+def _text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _strings(values: list[Any]) -> Coded:
+    places: dict[str, int] = {}
+    codes = [-1 if value is None else places.setdefault(_text(value), len(places)) for value in values]
+    return Coded(list(places), np.array(codes, dtype=np.intp))
+
+
+def _array_cells(name: str, values: np.ndarray) -> Cells:
+    kind = values.dtype.kind
+    if kind in "cV":
+        raise unusable(name, values.dtype)
+    if kind == "m":
+        return Cells(np.asarray(values / np.timedelta64(1, "D")))
+    if kind not in "iufM":
+        return Cells(_strings(values.tolist()))
+    if np.ma.is_masked(values):
+        values = np.where(np.ma.getmaskarray(values), np.datetime64("NaT") if kind == "M" else np.nan, values)
+    if kind == "f" and values.itemsize not in (4, 8):
+        values = values.astype(np.float64)
+    return Cells(np.asarray(values, dtype=values.dtype.newbyteorder("=")))
+
+
+def _list_cells(name: str, values: list[Any]) -> Cells:
+    types = set(map(type, values)) - {type(None)}
+    if any(issubclass(found, list | tuple | dict | np.ndarray) for found in types):
+        raise unusable(name, "nested")
+    if all(issubclass(found, float | np.floating) for found in types):
+        return Cells(np.array(values, dtype=np.float64))
+    return Cells(_strings(values))
+
+
+def _pandas_cells(name: str, series: Any) -> Cells:
+    series = series.infer_objects() if series.dtype == object else series
+    dtype = series.dtype
+    if dtype.kind == "M":
+        aware = getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
+        return Cells((series.dt.tz_convert(None) if aware else series).astype("datetime64[us]").to_numpy())
+    if isinstance(dtype, np.dtype) and dtype.kind in "iufmc":
+        return _array_cells(name, series.to_numpy())
+    if dtype.kind in "iuf":
+        return Cells(series.to_numpy(np.float64, na_value=np.nan))
+    try:
+        codes, distinct = series.factorize()
+    except (TypeError, NotImplementedError) as error:
+        raise unusable(name, "nested") from error
+    coded = Coded(list(map(_text, distinct.tolist())), codes)
+    return Cells(coded, labels=dtype.name.startswith(("category", "dictionary")))
+
+
+class MemorySource(CellSource):
+    """Columns of equal length, each a NumPy array, a list, or a pandas, Polars or Arrow series."""
+
+    def __init__(
+        self, columns: list[tuple[object, Any]], options: ReadOptions, *, finite: bool = False
+    ) -> None:
+        super().__init__("the table", [str(name) for name, _ in columns], options)
+        self._columns = [values for _, values in columns]
+        self._finite = finite
+        for name, values in columns:
+            if isinstance(values, str | bytes | Mapping | set) or getattr(values, "ndim", 1) != 1:
+                raise DataError(f"Column `{name}` must be a list or an array of one dimension.")
+            if not hasattr(values, "__len__"):
+                raise DataError(f"Column `{name}` is a single value. Put it in a list, as in [{values!r}].")
+            if len(values) != len(self._columns[0]):
+                raise DataError(
+                    f"Columns must be of one length, but `{name}` has length {len(values):,} "
+                    f"and `{self.names[0]}` has length {len(self._columns[0]):,}."
+                )
+
+    @classmethod
+    def of_array(cls, array: np.ndarray, options: ReadOptions) -> "MemorySource":
+        if array.dtype.names:
+            return cls([(name, array[name]) for name in array.dtype.names], options)
+        if array.ndim != 2:
+            raise DataError(f"A table needs rows and columns, but this array has shape {array.shape}.")
+        check_width(array.shape[1], "the table")
+        array = np.asarray(array) if isinstance(array, np.matrix) else array
+        # One pass in memory order costs less than a strided pass for each column.
+        lines = array.T if array.flags.f_contiguous else array
+        step = max(1, _BLOCK_CELLS // max(1, lines.shape[1]))
+        finite = array.dtype.kind == "f" and not any(
+            np.isinf(lines[start : start + step]).any() for start in range(0, len(lines), step)
+        )
+        return cls([(f"x{index}", column) for index, column in enumerate(array.T)], options, finite=finite)
+
+    def _column(self, name: str) -> Cells:
+        values = self._columns[self._positions[name]]
+        if hasattr(values, "iloc"):
+            return _pandas_cells(name, values)
+        if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
+            import polars as pl
+
+            from regresso.tables.sources.frames import series_cells
+
+            return series_cells(pl.Series(name, values))
+        if not isinstance(values, np.ndarray):
+            return _list_cells(name, list(values))
+        cells = _array_cells(name, values)
+        return replace(cells, finite=self._finite or values.dtype.kind in "iu")
+
+    def _cells(self, names: list[str], as_text: set[str]) -> tuple[list[Cells], int]:
+        return [self._column(name) for name in names], len(self._columns[0])
+
+    def _unchanged(self) -> "pl.DataFrame":
+        import polars as pl
+
+        def written(name: str, values: Any) -> "pl.Series":
+            try:
+                return self._column(name).as_text()
+            except DataError:
+                return Cells(_strings(list(values))).as_text()
+
+        return pl.DataFrame({name: written(name, values) for name, values in zip(self.names, self._columns)})

@@ -1,0 +1,238 @@
+"""An opened table: its names at once, its typed columns on request, and its cells again for output."""
+
+import io
+import os
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, BinaryIO, Self
+
+import numpy as np
+
+from regresso.errors import DataError, counted, listing, suggest
+from regresso.runtime.parts import is_dask
+from regresso.tables.options import ReadOptions
+from regresso.tables.table import Column, ColumnType, Kind, Table, row_number
+from regresso.tables.typing.columns import Cells, typed_column
+from regresso.tables.typing.labels import level_key, shown
+from regresso.tables.typing.request import Origin, Request
+
+if TYPE_CHECKING:
+    import polars as pl
+
+MAX_COLUMNS = 100_000
+SAMPLE_ROWS = 200
+_THREADED_ROWS = 20_000
+_WRITTEN_CELLS = 4_000_000
+# Opens one part of a table, in this process or another. Dask's are delayed.
+Opener = Callable[[], "CellSource"]
+Typer = Callable[[Cells, Request], tuple[Column, ColumnType]]
+
+
+def check_width(width: int, label: str) -> None:
+    if width > MAX_COLUMNS:
+        raise DataError(
+            f"There are {width:,} columns in {label}, and the limit for a table is {MAX_COLUMNS:,}. "
+            "Give wider data to an estimator such as Ridge or Lasso, as an array."
+        )
+
+
+class Source(ABC):
+    """`names` lists the columns, and `label` is what messages call the table."""
+
+    delimiter: str | None = None
+
+    def __init__(self, label: str, names: Sequence[str], options: ReadOptions, header: str = "") -> None:
+        check_width(len(names), label)
+        if not names:
+            raise DataError(f"There are no columns and no rows in {label}.")
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise DataError(
+                f"In {label}{header}: the column name {shown(repeated[0])} is a duplicate. "
+                "Give each column a name of its own."
+            )
+        self.label, self.names, self.options = label, list(names), options
+        self._positions = {name: position for position, name in enumerate(names)}
+
+    @cached_property
+    def _by_key(self) -> dict[str, str | None]:
+        found: dict[str, str | None] = {}
+        for name in self.names:
+            found[level_key(name)] = None if level_key(name) in found else name
+        return found
+
+    def find(self, name: str) -> str | None:
+        """The column of that name, or else the only one that differs from it in case or spaces alone."""
+        return name if name in self._positions else self._by_key.get(level_key(name))
+
+    def _resolve(self, name: str, known: Mapping[str, ColumnType]) -> str:
+        # Only a model's columns match loosely: a target that did could also be taken for a predictor.
+        found = self.find(name)
+        if found == name or (found and name in known and found not in known):
+            return found
+        advice = suggest(name, [other for other in self.names if other not in known] or self.names)
+        if len(self.names) == 1 and self.delimiter:
+            advice += " If the file has more columns, give their separator with --delimiter."
+        elif self.delimiter and 2 * sum(other[0] in "-0123456789" for other in self.names) > len(self.names):
+            advice += " The first row must hold the columns' names."
+        raise DataError(f"There is no column `{name}` in {self.label}. {advice}")
+
+    def resolve(self, names: Iterable[str], known: Mapping[str, ColumnType]) -> dict[str, str]:
+        """The table's own name for each of these. Columns that the options name must be there too."""
+        found = {name: self._resolve(name, known) for name in names}
+        for name in (*self.options.categorical, *self.options.dates):
+            self._resolve(name, known)
+        return found
+
+    def no_rows(self) -> DataError:
+        return DataError(f"There are no rows of data in {self.label}, only the columns' names.")
+
+    @abstractmethod
+    def parts(self, names: Iterable[str] | None = None) -> Iterator[Opener]:
+        """The rows in order, in parts that fit in memory and have at least the named columns."""
+
+    @abstractmethod
+    def read(
+        self,
+        names: Iterable[str],
+        *,
+        numeric: Iterable[str] = (),
+        known: Mapping[str, ColumnType] | None = None,
+    ) -> Table:
+        """Type the named columns. Those in `numeric` must be numbers; `known` are a fitted model's types."""
+
+
+def opened(part: Any) -> "CellSource":
+    return (part.compute() if is_dask(part) else part)()
+
+
+def each_part(source: Source, names: Iterable[str] | None = None) -> Iterator["CellSource"]:
+    for part in map(opened, source.parts(names)):
+        yield part if part is source else part.as_part()
+
+
+class CellSource(Source):
+    """A table, or one part of a table, whose cells are all at hand."""
+
+    _is_scoring = False
+    _is_part = False
+
+    @abstractmethod
+    def _cells(self, names: list[str], as_text: set[str]) -> tuple[list[Cells], int]:
+        """The named columns and the number of rows. Those in `as_text` must keep their spelling."""
+
+    @abstractmethod
+    def _unchanged(self) -> "pl.DataFrame":
+        """Every column, as it should be written out."""
+
+    def _locate(self, row: int) -> str:
+        return row_number(row)
+
+    def _notes(self) -> list[str]:
+        return []
+
+    def _sample(self, columns: list[Cells]) -> list[str]:
+        texts = (cells.as_text() for cells in columns if not isinstance(cells.values, np.ndarray))
+        return [cell for text in texts for cell in text.head(SAMPLE_ROWS).drop_nulls()]
+
+    def parts(self, names: Iterable[str] | None = None) -> Iterator[Opener]:
+        return iter([lambda: self])
+
+    def as_part(self) -> Self:
+        """A part may have no rows, and its notes do not count."""
+        self._is_part = True
+        return self
+
+    def read(
+        self,
+        names: Iterable[str],
+        *,
+        numeric: Iterable[str] = (),
+        known: Mapping[str, ColumnType] | None = None,
+        settled: Mapping[str, ColumnType] = {},
+        typer: Typer = typed_column,
+    ) -> Table:
+        """`settled` types are those of the whole table, of which this is a part."""
+        self._is_scoring = known is not None
+        known, options = known or {}, self.options
+        found = self.resolve(names, known)
+        kinds: dict[str, Kind] = {
+            **dict.fromkeys(options.categorical, "text"),
+            **dict.fromkeys(options.dates, "date"),
+            **{name: column_type.kind for name, column_type in known.items()},
+            **dict.fromkeys(numeric, "number"),
+            **{name: column_type.kind for name, column_type in settled.items()},
+        }
+        as_text = {found[name] for name in found if kinds.get(name) == "text"}
+        columns, n_rows = self._cells(list(found.values()), as_text)
+        if not n_rows and not self._is_part:
+            raise self.no_rows()
+        sample = cache(lambda: self._sample(columns))
+        origin = Origin(self.label, options, self._locate, sample, self.delimiter, self._is_part)
+
+        def request(name: str) -> Request:
+            if not (whole := settled.get(name)):
+                return Request(name, kinds.get(name), known.get(name), origin)
+            forced = replace(options, decimal=whole.decimal or options.decimal, date_order=whole.date_order)
+            whole = known.get(name) or replace(whole, serials=False)
+            return Request(
+                name, whole.kind, whole, replace(origin, options=forced), settled=name not in known
+            )
+
+        requests = list(map(request, found))
+        if n_rows < _THREADED_ROWS:
+            typed = list(map(typer, columns, requests))
+        else:
+            with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+                typed = list(pool.map(typer, columns, requests))
+        return Table(
+            {column.name: column for column, _ in typed},
+            n_rows,
+            self.label,
+            (*self._notes(), *(note for request in requests for note in request.notes)),
+            self._locate,
+            {column.name: column_type for column, column_type in typed},
+        )
+
+    def write_csv(
+        self,
+        stream: BinaryIO,
+        extra: Mapping[str, np.ndarray | Sequence[str]],
+        under: list[str] | None = None,
+    ) -> None:
+        """Write the rows as UTF-8 CSV, then `extra`. An input column of the same name gains `_input`.
+
+        A later part goes `under` the names of the first, without a header.
+        """
+        import polars as pl
+
+        frame = self._unchanged()
+        if under:
+            found = [self.find(name) or name for name in under]
+            if odd := sorted(set(found) ^ set(self.names)):
+                raise DataError(
+                    f"The files must have the same columns to be written together, "
+                    f"but {self.label} differs in {listing(odd)}."
+                )
+            frame = pl.DataFrame([frame.get_column(name) for name in found])
+        taken = {*frame.columns, *extra}
+        for name, values in extra.items():
+            if len(values) != frame.height:
+                raise DataError(f"`{name}` has {len(values):,} values for {counted(frame.height, 'row')}.")
+            if name in frame.columns:
+                other = name
+                while other in taken:
+                    other += "_input"
+                taken.add(other)
+                frame = frame.rename({name: other})
+            added = pl.Series(name, values, nan_to_null=True)
+            frame = frame.hstack([added.replace("", None) if added.dtype == pl.String else added])
+        # Going through a buffer keeps a full disk or a closed pipe an ordinary OSError.
+        step = max(1, _WRITTEN_CELLS // frame.width)
+        for start in range(0, max(1, frame.height), step):
+            buffer = io.BytesIO()
+            frame.slice(start, step).write_csv(buffer, include_header=start == 0 and not under)
+            stream.write(buffer.getbuffer())

@@ -1,0 +1,116 @@
+"""One column's cells, from any source, to a typed column. Numeric arrays never touch Polars."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from regresso.errors import DataError
+from regresso.runtime.forks import require_polars
+from regresso.tables.table import EXCEL_1970, LIKELY_SERIALS, Column, ColumnType
+from regresso.tables.typing.request import Request
+from regresso.tables.typing.words import Coded, plain_words
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+_DATE_NAME = re.compile(r"(?i:(?<![a-z])(?<!to[-_ ])(?:date|datum|fecha)(?![a-z]))|(?<!To)Date(?![a-z])")
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A NumPy array of numbers or of datetime64, or strings: `Coded`, or a Polars series.
+
+    `labels` marks strings that their source holds as categories; `finite` numbers that are known to hold
+    no infinity and are to be used in their own dtype; `decimal` is the mark that a text file gave them.
+    """
+
+    values: Any
+    labels: bool = False
+    finite: bool = False
+    decimal: str | None = None
+
+    def as_text(self) -> "pl.Series":
+        import polars as pl
+
+        if isinstance(self.values, Coded):
+            texts = pl.Series([*self.values.texts, None], dtype=pl.String)
+            return texts.gather(self.values.codes % len(texts))
+        if not isinstance(self.values, np.ndarray):
+            return self.values
+        if self.values.dtype.kind == "M":
+            text = pl.Series(self.values.astype("datetime64[us]")).cast(pl.String)
+            return text.str.replace(r"( 00:00:00)?\.0+$", "")
+        return pl.Series(self.values, nan_to_null=True).cast(pl.String)
+
+
+def _without_markers(values: np.ndarray, request: Request) -> np.ndarray:
+    """Numbers with those that the user calls missing, such as -999, made NaN."""
+    markers = [float(text) for text in request.missing if re.fullmatch(r"[-+]?([0-9]*\.?[0-9]+|inf)", text)]
+    return np.where(np.isin(values, markers), np.nan, values) if markers else values
+
+
+def _typed(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
+    values = cells.values
+    if isinstance(values, np.ndarray):
+        if values.dtype.kind == "M" and request.kind in (None, "date"):
+            days = (values.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+            return Column(request.name, "date", days), ColumnType("date")
+        if values.dtype.kind != "M" and request.kind in (None, "number"):
+            values = _without_markers(values, request)
+            if not cells.finite:
+                values = values if values.dtype.kind == "f" else values.astype(np.float64)
+                if (infinite := np.isinf(values)).any():
+                    raise request.infinite(int(infinite.argmax()), values[infinite][0])
+            return Column(request.name, "number", values), ColumnType("number", decimal=cells.decimal)
+        # The text made here has a decimal point, whatever the rest of the source has.
+        options = replace(request.origin.options, decimal=".")
+        request = replace(request, origin=replace(request.origin, options=options))
+    elif cells.labels and not request.kind:
+        request = replace(request, kind="text")
+    if isinstance(values, Coded) and (plain := plain_words(values, request)):
+        return plain
+    from regresso.tables.typing.inference import infer
+
+    require_polars()
+    column, column_type = infer(cells.as_text(), request)
+    if column.kind == "number":
+        column = replace(column, values=_without_markers(column.values, request))
+    return column, column_type
+
+
+def _could_be_serials(values: np.ndarray) -> bool:
+    low, high = LIKELY_SERIALS
+    return not any(((part < low) | (part >= high)).any() for part in (values[:100], values))
+
+
+def _as_serials(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
+    """A model fitted on what were really Excel serials may be given the dates themselves."""
+    try:
+        return _typed(cells, request)
+    except DataError as error:
+        try:
+            dates, _ = _typed(cells, replace(request, kind="date"))
+        except DataError:
+            raise error from None
+    return Column(request.name, "number", dates.values + EXCEL_1970), ColumnType("number")
+
+
+def typed_column(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
+    column, column_type = (_as_serials if request.known and request.known.serials else _typed)(cells, request)
+    if column.kind == "number" and not request.kind:
+        column_type = replace(column_type, serials=_could_be_serials(column.values))
+        if _DATE_NAME.search(request.name):
+            from regresso.tables.typing.dates import numbered_days
+
+            days = numbered_days(column.values, declared=False)
+            if np.array_equal(np.isnan(days), column.missing()) and not np.isnan(days).all():
+                request.notes.append(f"Read `{request.name}` as dates written as Excel serials or YYYYMMDD.")
+                column, column_type = Column(request.name, "date", days), ColumnType("date")
+    return column, replace(column_type, missing=request.missing)
+
+
+def unusable(name: str, dtype: object) -> DataError:
+    return DataError(f"Column `{name}` holds {dtype} values, not numbers, dates or text. Convert or drop it.")

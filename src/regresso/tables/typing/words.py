@@ -1,0 +1,49 @@
+"""The quick way to type a column of plain words, which needs no Polars."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from regresso.tables.table import Column, ColumnType
+from regresso.tables.typing.labels import CALENDAR_WORDS, CURRENCY_CODES, NOT_A_VALUE
+from regresso.tables.typing.request import Request
+
+MOST_WORDS = 5_000
+_PLAIN = re.compile("[A-Za-z][!-~]*(?: [!-~]+)*")
+# All that a number or date can start with, if it starts with a letter.
+_LETTERED_QUANTITY = re.compile(rf"(?i)(?:{CURRENCY_CODES}|[a-z]{{1,2}}\$|{CALENDAR_WORDS}).*[0-9]")
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Text as its distinct `texts`, and each row's position in them or -1."""
+
+    texts: list[str]
+    codes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+
+def plain_words(cells: Coded, request: Request) -> tuple[Column, ColumnType] | None:
+    """None unless all are ASCII, need no tidying, and cannot be missing, numbers or dates."""
+    texts = cells.texts
+    if (
+        request.kind not in (None, "text")
+        or not 0 < len(texts) <= MOST_WORDS
+        or not all(map(_PLAIN.fullmatch, texts))
+    ):
+        return None
+    keys = {text.lower(): text for text in texts}
+    if len(keys) < len(texts) or keys.keys() & {*NOT_A_VALUE, *request.missing, "true", "false"}:
+        return None
+    if not request.kind and any(map(_LETTERED_QUANTITY.match, texts)):
+        return None
+    places, known = (
+        {keys[key]: at for at, key in enumerate(sorted(keys))},
+        request.known or ColumnType("text"),
+    )
+    codes = np.array([*(places[text] for text in texts), -1], np.int32)[cells.codes]
+    column_type = ColumnType("text", digits=known.digits, keeps_na=known.keeps_na, missing=request.missing)
+    return Column(request.name, "text", codes, tuple(places)), column_type
