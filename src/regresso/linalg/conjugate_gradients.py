@@ -1,27 +1,50 @@
-"""Conjugate gradients, run down to rounding, for a system that may be singular."""
+"""Conjugate gradients for a symmetric, positive semi-definite system that is known only by its products."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
-from scipy.linalg.blas import daxpy
 
 Product = Callable[[np.ndarray], np.ndarray]
+# A run's step lengths, and the multiples of each direction that were carried into the next.
+Recurrence = tuple[list[float], list[float]]
 
+# The default relative residual is about as small as float64 products can make it.
 GOAL = 1e-14
 # Under this relative residual, a rise is more likely to be rounding in a null space than slow convergence.
 NEAR_FLOOR = 1e-11
+# A squared residual rises at most by the condition, so a steeper rise means that there is no solution.
+# Near the floor there is little left to gain, and a milder rise ends the run.
+MOST_RISE = 1e12
+MOST_RISE_NEAR_FLOOR = 1e4
+# Eigenvalues further apart than this cannot be told from those of a singular matrix.
+LARGEST_CONDITION = 1e16
 
 
 @dataclass(frozen=True)
 class Run:
-    """`residual` is relative. `condition` is that of the part of the system that the run has seen."""
+    """The outcome of conjugate gradients. `residual` is the norm of that of `x`, relative to the given size."""
 
     x: np.ndarray
     residual: float
-    condition: float
     iterations: int
+    recurrences: list[Recurrence]
+
+    @property
+    def condition(self) -> float:
+        """The condition of the part of the preconditioned system that the run saw, computed when it is read."""
+        return max(_condition(*recurrence) for recurrence in self.recurrences)
+
+    def after(self, earlier: "Run | None") -> "Run":
+        """This result, with the iterations and the condition of an `earlier` run counted in."""
+        if earlier is None:
+            return self
+        return replace(
+            self,
+            iterations=earlier.iterations + self.iterations,
+            recurrences=earlier.recurrences + self.recurrences,
+        )
 
 
 def conjugate_gradients(
@@ -31,44 +54,66 @@ def conjugate_gradients(
     budget: int,
     project: Product | None = None,
     goal: float = GOAL,
+    *,
+    precondition: Product | None = None,
+    keep_last: bool = False,
+    stop: Callable[[np.ndarray, np.ndarray], bool] | None = None,
 ) -> Run:
-    """Solve `product(x) = right`, within the range of `project`, to a residual of `goal * size`."""
-    x, residual, direction = np.zeros_like(right), right.copy(), right.copy()
-    square = least = float(residual @ residual)
-    best, kept = x, 0
+    """Solve `product(x) = right` from zero, to a residual of `goal * size` or for `budget` products.
+
+    The run also ends at a direction without positive curvature, or when `stop(x, residual)` is true.
+    `project` keeps the residual within a subspace, and `precondition` applies an approximate inverse.
+
+    By default the iterate with the least residual is returned, because on a singular system rounding can
+    make later ones diverge. With `precondition` or `keep_last` it is the last one, which has the least
+    energy `x @ product(x) / 2 - x @ right`, and so is the best step for a caller that minimises.
+    """
+    keep_last = keep_last or precondition is not None
+    x = best = np.zeros(len(right))
+    residual = right
+    square = best_square = float(residual.dot(residual))
+    best_count = 0
+    direction = residual if precondition is None else precondition(residual)
+    weighted_square = square if precondition is None else float(residual.dot(direction))
     steps: list[float] = []
     ratios: list[float] = []
-    near = (NEAR_FLOOR * size) ** 2
-    while square > (goal * size) ** 2 and len(steps) < budget:
+    enough = (goal * size) ** 2
+    near_floor = (NEAR_FLOOR * size) ** 2
+    while square > enough and len(steps) < budget and not (stop and stop(x, residual)):
         image = product(direction)
-        curvature = float(direction @ image)
-        # A residual rises at most by the root of the condition, so a steep rise means there is no solution.
-        if not curvature > 0 or square > least * (1e4 if least < near else 1e12):
+        curvature = float(direction.dot(image))
+        if not (curvature > 0 and weighted_square > 0):
             break
-        steps.append(square / curvature)
-        x, residual = daxpy(direction, x, a=steps[-1]), daxpy(image, residual, a=-steps[-1])
+        step = weighted_square / curvature
+        x = x + step * direction
+        residual = -step * image + residual
         if project is not None:
             residual = project(residual)
-        previous, square = square, float(residual @ residual)
-        ratios.append(square / previous)
-        if square < least:
-            best, least, kept = x.copy(), square, len(steps)
-        direction *= ratios[-1]
-        direction += residual
-    if not kept:
-        best = np.zeros_like(right)
-    return Run(best, least**0.5 / (size or 1.0), _condition(steps[:kept], ratios[:kept]), len(steps))
+        square = float(residual.dot(residual))
+        scaled = residual if precondition is None else precondition(residual)
+        previous = weighted_square
+        weighted_square = square if precondition is None else float(residual.dot(scaled))
+        steps.append(step)
+        ratios.append(weighted_square / previous)
+        if keep_last or square < best_square:
+            best, best_square, best_count = x, square, len(steps)
+        elif square > best_square * (MOST_RISE_NEAR_FLOOR if best_square < near_floor else MOST_RISE):
+            break
+        direction = ratios[-1] * direction + scaled
+    recurrence = steps[:best_count], ratios[:best_count]
+    return Run(best, best_square**0.5 / (size or 1.0), len(steps), [recurrence])
 
 
 def _condition(steps: list[float], ratios: list[float]) -> float:
-    """From the extreme eigenvalues of the Lanczos matrix that the run's coefficients define."""
+    """The ratio of the extreme eigenvalues of the Lanczos matrix that a run's coefficients define."""
     if len(steps) < 2:
         return 1.0
-    diagonal, ratio = 1 / np.array(steps), np.array(ratios[:-1])
-    beside = np.sqrt(ratio) * diagonal[:-1]
+    diagonal = 1 / np.array(steps)
+    ratio = np.array(ratios[:-1])
+    off_diagonal = np.sqrt(ratio) * diagonal[:-1]
     diagonal[1:] += ratio * diagonal[:-1]
     least, most = (
-        eigvalsh_tridiagonal(diagonal, beside, select="i", select_range=(i, i))[0]
+        eigvalsh_tridiagonal(diagonal, off_diagonal, select="i", select_range=(i, i))[0]
         for i in (0, len(steps) - 1)
     )
-    return float(most / max(least, 1e-16 * most))
+    return float(most / max(least, most / LARGEST_CONDITION))

@@ -7,12 +7,16 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.linalg.blas import dgemv
 
+from regresso.linalg.conjugate_gradients import conjugate_gradients
 from regresso.optimize.problem import Point, Problem
 from regresso.optimize.steps import StepRule
 
 # From a point: a direction downhill, and whether a step of 1 is its natural length.
 Pointer = Callable[[Point], tuple[np.ndarray, bool]]
 Direction = Callable[[Problem], Pointer]
+
+# A Hessian-free step cuts the residual of Newton's system at least to this share of the gradient.
+LOOSEST_NEWTON_RESIDUAL = 0.1
 
 
 def descend(problem: Problem, point: Point, direction: Direction, rule: StepRule) -> Iterator[Point]:
@@ -78,28 +82,20 @@ def equilibration(hessian: np.ndarray) -> np.ndarray:
 
 def hessian_free(problem: Problem) -> Pointer:
     """Newton's step by conjugate gradients: loosely at first, and only up to any negative curvature."""
-    first = 0.0
+    first_size = 0.0
 
     def pointer(point: Point) -> tuple[np.ndarray, bool]:
-        nonlocal first
-        product, residual = problem.hessian_product(point), -point.g
-        square = float(residual.dot(residual))
-        first = first or square
-        goal = min(0.01, math.sqrt(square / (first or 1.0))) * square
-        step, direction = np.zeros_like(residual), residual
-        for turn in range(2 * len(step) + 10):
-            image = product(direction)
-            curvature = float(direction.dot(image))
-            if not curvature > 0:
-                return (step, True) if turn else (direction, False)
-            size = square / curvature
-            step += size * direction
-            residual = residual - size * image
-            previous, square = square, float(residual.dot(residual))
-            if square <= goal:
-                break
-            direction = residual + square / previous * direction
-        return step, True
+        nonlocal first_size
+        downhill = -point.g
+        size = math.sqrt(downhill.dot(downhill))
+        first_size = first_size or size
+        # A goal that tightens as the gradient falls makes the convergence superlinear.
+        goal = min(LOOSEST_NEWTON_RESIDUAL, math.sqrt(size / (first_size or 1.0)))
+        # Exact arithmetic would need one product for each variable; the rest allows for rounding.
+        budget = 2 * len(downhill) + 10
+        product = problem.hessian_product(point)
+        run = conjugate_gradients(product, downhill, size, budget, goal=goal, keep_last=True)
+        return (run.x, True) if run.iterations else (downhill, False)
 
     return pointer
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from regresso.linalg.conjugate_gradients import conjugate_gradients
 from regresso.linalg.factor import EPS
 from regresso.linear.lasso.subproblem import Subproblem
 from regresso.runtime.jit import kernel
@@ -17,7 +18,12 @@ from regresso.runtime.threads import parallel_map, spans
 
 # The gradient of a unit column must be right to this share of the target's length and of its own penalty.
 OF_TARGET, OF_PENALTY = 1e-9, 1e-6
+# After this many steps of conjugate gradients, sweeps look again at which columns are active.
 STEPS_PER_ROUND = 40
+# Once a sign has turned, conjugate gradients stop at this share of their first squared residual.
+ROUGH_STEP = 1e-2
+# This share of the diagonal is added to the Hessian, so that a step along dependent columns is long but finite.
+LEAST_CURVATURE = 1e-14
 
 vectorised = kernel(fastmath={"reassoc", "contract"})
 # A call that is not inlined counts references to each array, which costs as much as a sparse column.
@@ -96,20 +102,22 @@ class DescentSolver(Subproblem):
         signs, signed, diagonal = np.sign(coef), (l1 > 0) | self.positive, self._squares[active] + ridge
         along = -float(self._stored[3] @ self.coef)
         slope = self._correlate(active, self._residuals, along) - ridge * coef - l1 * signs
-        step, direction, left, last = np.zeros(len(active)), np.zeros(len(active)), slope.copy(), np.inf
         first = slope @ (slope / diagonal)
-        for _ in range(STEPS_PER_ROUND):
-            size = left @ (left / diagonal)
-            # Once a sign has turned this is the wrong face, and a rough step serves as well.
-            if (np.abs(left) < bound / 4).all() or (
-                size < 1e-2 * first and (signed & ((coef + step) * signs < 0)).any()
-            ):
-                break
-            direction, last = left / diagonal + direction * (size / last), size
-            bent = self._correlate(active, *self._combine(active, direction)) + ridge * direction
-            share = size / max(direction @ bent, 1e-14 * (direction * diagonal) @ direction)
-            step += share * direction
-            left -= share * bent
+        damping = ridge + LEAST_CURVATURE * diagonal
+
+        def hessian_product(direction: np.ndarray) -> np.ndarray:
+            return self._correlate(active, *self._combine(active, direction)) + damping * direction
+
+        def is_enough(step: np.ndarray, left: np.ndarray) -> bool:
+            if (np.abs(left) < bound / 4).all():
+                return True
+            # Once a sign has turned these are the wrong signs to solve for, and a rough step serves as well.
+            is_rough = left @ (left / diagonal) < ROUGH_STEP * first
+            return bool(is_rough and (signed & ((coef + step) * signs < 0)).any())
+
+        step = conjugate_gradients(
+            hessian_product, slope, 0.0, STEPS_PER_ROUND, precondition=lambda r: r / diagonal, stop=is_enough
+        ).x
         crossing = signed & ((coef + step) * signs < 0)
         nearest, share = (-coef[crossing] / step[crossing]).min(initial=1.0), 1.0
         while True:

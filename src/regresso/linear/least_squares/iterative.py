@@ -137,12 +137,7 @@ class _Solver:
         shortest = self._shortest(self.design.forward(part), columns)
         # A failure here must not cost the fit, which is already right.
         coef = run.x - part + shortest.x if shortest.residual < NEAR_FLOOR else run.x
-        return Run(
-            coef,
-            max(run.residual, shortest.residual),
-            max(run.condition, shortest.condition),
-            run.iterations + shortest.iterations,
-        )
+        return replace(shortest.after(run), x=coef, residual=max(run.residual, shortest.residual))
 
     def _shortest(self, fitted: np.ndarray, columns: np.ndarray) -> Run:
         """The shortest coefficients on `columns` that give `fitted`."""

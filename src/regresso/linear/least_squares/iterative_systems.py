@@ -20,13 +20,6 @@ def _goal(alpha: float, scale: np.ndarray) -> float:
     return min(max(1e-11 * least, GOAL), 1e-12)
 
 
-def _joined(earlier: Run | None, latest: Run) -> Run:
-    if earlier is None:
-        return latest
-    iterations = earlier.iterations + latest.iterations
-    return replace(earlier, iterations=iterations, condition=max(earlier.condition, latest.condition))
-
-
 class ColumnSystem:
     """`(A.T @ A + alpha * I) @ coef = A.T @ y`, scaled to a unit diagonal, so that units do not matter."""
 
@@ -60,7 +53,8 @@ class ColumnSystem:
         size, run, left = max(linalg.norm(right), linalg.norm(y) / 16) or 1.0, None, np.inf
         for _ in range(ROUNDS):
             latest = conjugate_gradients(self.product, right, size, budget, goal=self._goal)
-            run, budget = _joined(run, latest), budget - latest.iterations
+            run = latest.after(run)
+            budget -= latest.iterations
             coef += self.scale * latest.x
             right = self.gradient(y, coef)
             before, left = left, linalg.norm(right) / max(size, linalg.norm(coef * self._design.norms))
@@ -142,7 +136,8 @@ class RowSystem:
             if run and (left < 10 * self._goal or left > before / 4 or not budget or attempt == ROUNDS):
                 break
             latest = conjugate_gradients(self._product, right, size, budget, self._project, self._goal)
-            run, budget = _joined(run, latest), budget - latest.iterations
+            run = latest.after(run)
+            budget -= latest.iterations
             unknowns += latest.x
             right = right - self._product(latest.x)
         assert run is not None
