@@ -9,15 +9,15 @@ from functools import cached_property
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from regresso.errors import DataError
+from regresso.linalg.cholesky import invert_upper, scaled_cholesky, solve_cholesky, solve_upper
 from regresso.linalg.dataset import Data, Dataset
 from regresso.linalg.designs.design import Rows, densify
 from regresso.linalg.minimum_norm import MinimumNorm
 from regresso.linalg.moments import Moments
 from regresso.runtime.devices import HOST, Array, to_host
-from regresso.runtime.threads import blas_for_order
 
 EPS = float(np.finfo(np.float64).eps)
 # Past this condition of the scaled cross products, Cholesky leaves too few digits to refine quickly.
@@ -71,22 +71,9 @@ class Factor:
         return root
 
 
-def solve_upper(R: np.ndarray, right: np.ndarray, transposed: bool = False) -> np.ndarray:
-    # LAPACK's `dtrtrs` would wake its threads however small the system, which can take milliseconds.
-    if not (R.size and right.size):
-        return right.copy()
-    if right.size == len(right):
-        return blas.dtrsv(R, right.ravel(), trans=int(transposed)).reshape(right.shape)
-    return blas.dtrsm(1.0, R, right, trans_a=int(transposed))
-
-
 def triangle(matrix: np.ndarray) -> np.ndarray:
     """`R` of the QR factorisation."""
     return HOST.triangle(matrix)
-
-
-def invert_upper(R: np.ndarray) -> np.ndarray:
-    return lapack.dtrtri(R)[0] if R.size else R
 
 
 def column_norms(matrix: np.ndarray) -> np.ndarray:
@@ -99,21 +86,6 @@ def column_norms(matrix: np.ndarray) -> np.ndarray:
 def triangular_condition(R: np.ndarray) -> float:
     """An estimate of the condition of `R` once its columns have length 1."""
     return 1 / max(lapack.dtrcon(R / column_norms(R))[0], EPS**2) if R.size else 1.0
-
-
-def scaled_cholesky(gram: np.ndarray) -> tuple[np.ndarray, float]:
-    """`R` with `R.T @ R = gram`, and the condition of `gram` scaled to a unit diagonal (inf on failure)."""
-    if not gram.size:
-        return gram, 1.0
-    norms = np.sqrt(gram.diagonal())
-    scaled = gram / norms
-    scaled /= norms[:, None]
-    size = lapack.dlange("1", scaled.T)
-    with blas_for_order(len(gram)):
-        R, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
-        reciprocal = 0.0 if failed else lapack.dpocon(R, size)[0]
-    R *= norms
-    return R, 1 / reciprocal if reciprocal > 0 else np.inf
 
 
 def _rounding(norms: np.ndarray, mean: np.ndarray, weight: float) -> np.ndarray:
@@ -210,7 +182,7 @@ def _confirm_dependence(data: Data, moments: Moments, factor: Factor, rounding: 
 
     overlap = moments.xx[:, dependent]
     for _ in range(2):
-        null[basis] -= solve_upper(factor.R, solve_upper(factor.R, overlap[basis], transposed=True))
+        null[basis] -= solve_cholesky(factor.R, overlap[basis])
         sums = data.sum_blocks(products, int(np.clip(2**20 // max(p, 16 * len(dependent)), 256, 8192)))
         overlap, squares = sums[:-1], sums[-1]
         if (squares <= (rounding @ np.abs(null)) ** 2).all():

@@ -8,10 +8,11 @@ from functools import reduce
 import numpy as np
 
 from regresso.linalg import extended
+from regresso.linalg.cholesky import solve_cholesky
 from regresso.linalg.dataset import Data, Dataset
 from regresso.linalg.designs.design import Rows, densify
 from regresso.linalg.extended import Pair
-from regresso.linalg.factor import EPS, Factor, solve_upper
+from regresso.linalg.factor import EPS, Factor
 from regresso.linalg.summary import Summary
 from regresso.runtime.devices import Array, to_host
 
@@ -75,7 +76,7 @@ def polish(
     for _ in range(2):
         whole[factor.basis] = coef
         gradient = data.sum_blocks(products)[factor.basis] - _penalty_gradient(penalty, (coef, 0 * coef))[0]
-        change = solve_upper(factor.R, solve_upper(factor.R, gradient, transposed=True))
+        change = solve_cholesky(factor.R, gradient)
         coef += change
     moved = np.abs(change * factor.norms[factor.basis, None]) / _size(factor, coef)
     return coef, float(moved.max(initial=EPS * factor.condition)), gradient
@@ -108,7 +109,7 @@ def refine(
         gradient = (found[0][:rank] - pull[0]) + (found[1][:rank] - pull[1])
         if factor.centred:
             gradient -= gap[:rank, None] * products[-1]
-        change[:rank] = solve_upper(factor.R, solve_upper(factor.R, gradient, transposed=True))
+        change[:rank] = solve_cholesky(factor.R, gradient)
         if factor.centred:
             change[-1] = products[-1] / factor.weight - gap[:rank] @ change[:rank]
         squares = np.maximum(sums[-1] - (change * products).sum(axis=0), 0.0)

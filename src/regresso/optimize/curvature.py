@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from regresso.errors import RegressoError
+from regresso.linalg.cholesky import cholesky, solve_cholesky
 from regresso.optimize.arguments import as_point
 from regresso.optimize.differences import EPS
 from regresso.optimize.directions import equilibration
@@ -16,6 +16,10 @@ from regresso.optimize.problem import Point, Problem
 
 # An eigenvalue of the scaled Hessian under this share of the largest may be rounding.
 FLAT = 1e-9
+# Curvature of this share of the largest is clear of the error in a Hessian that comes from differences.
+CLEAR_CURVATURE = 1e-6
+# Near a true minimum a Newton step is at most this share of the last; beside a flat point it shrinks slowly.
+NEWTON_CONTRACTION = 0.1
 
 
 @dataclass(frozen=True)
@@ -52,12 +56,13 @@ def classify(
 def is_clear_minimum(problem: Problem, point: Point) -> bool:
     """A quick test that settles most runs: the curvature is well above zero, and Newton's steps collapse."""
     hessian = problem.hessian(point.x)
-    factor, step, failed = lapack.dposv(hessian, point.g)
-    hessian.flat[:: len(hessian) + 1] -= 1e-6 * max(1.0, *hessian.diagonal().tolist())
-    if failed or lapack.dpotrf(hessian)[1]:
+    factor = cholesky(hessian)
+    hessian.flat[:: len(hessian) + 1] -= CLEAR_CURVATURE * max(1.0, *hessian.diagonal().tolist())
+    if factor is None or cholesky(hessian, overwrite=True) is None:
         return False
-    following = lapack.dpotrs(factor, problem.gradient(point.x - step))[0]
-    return bool(following.dot(following) <= 0.1**2 * step.dot(step))
+    step = solve_cholesky(factor, point.g)
+    following = solve_cholesky(factor, problem.gradient(point.x - step))
+    return bool(following.dot(following) <= NEWTON_CONTRACTION**2 * step.dot(step))
 
 
 def examine(problem: Problem, point: Point, tol: float = math.inf) -> Curvature:
@@ -115,7 +120,7 @@ def negative_curvature(problem: Problem, point: Point, most_steps: int) -> np.nd
     if not np.isfinite(small).all():
         return None
     values, vectors = np.linalg.eigh(small + small.T)
-    return vectors[:, 0] @ basis if values[0] < -1e-6 * np.abs(values).max() else None
+    return vectors[:, 0] @ basis if values[0] < -CLEAR_CURVATURE * np.abs(values).max() else None
 
 
 def lower_along(problem: Problem, point: Point, direction: np.ndarray) -> Point | None:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.linalg import lapack
 from scipy.linalg.blas import dgemv
 
+from regresso.linalg.cholesky import cholesky, solve_cholesky
 from regresso.linalg.conjugate_gradients import conjugate_gradients
 from regresso.optimize.problem import Point, Problem
 from regresso.optimize.steps import StepRule
@@ -15,6 +15,8 @@ from regresso.optimize.steps import StepRule
 Pointer = Callable[[Point], tuple[np.ndarray, bool]]
 Direction = Callable[[Problem], Pointer]
 
+# A Cholesky pivot under this share of its diagonal entry is rounding, and the Hessian is singular.
+LEAST_PIVOT = 1e-14
 # A Hessian-free step cuts the residual of Newton's system at least to this share of the gradient.
 LOOSEST_NEWTON_RESIDUAL = 0.1
 
@@ -56,9 +58,9 @@ def conjugate(problem: Problem) -> Pointer:
 def newton(problem: Problem) -> Pointer:
     def pointer(point: Point) -> tuple[np.ndarray, bool]:
         hessian = problem.hessian(point.x)
-        factor, failed = lapack.dpotrf(hessian, clean=False)
-        if not failed and (factor.diagonal() ** 2 > 1e-14 * hessian.diagonal()).all():
-            return -lapack.dpotrs(factor, point.g)[0], True
+        factor = cholesky(hessian)
+        if factor is not None and (factor.diagonal() ** 2 > LEAST_PIVOT * hessian.diagonal()).all():
+            return -solve_cholesky(factor, point.g), True
         if not (np.isfinite(hessian).all() and hessian.any()):
             return -point.g, False
         # Turn negative curvature over and lift what is flat, so that the step leads down and is finite.

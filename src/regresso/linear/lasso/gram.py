@@ -8,8 +8,8 @@ minimum unless a coefficient meets zero on the way and leaves (Osborne, Presnell
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import lapack
 
+from regresso.linalg.cholesky import leading_cholesky
 from regresso.linalg.factor import EPS, triangular_condition
 from regresso.linear.lasso.subproblem import Subproblem
 from regresso.runtime.jit import kernel
@@ -87,12 +87,11 @@ class GramSolver(Subproblem):
                 return
             hessian = self.gram[active[:, None], active]
             hessian.flat[:: count + 1] += ridge[active]
-            least = LEAST_PIVOT * hessian.diagonal()
-            lower, failed = lapack.dpotrf(hessian.T, lower=True, overwrite_a=True)
-            if not failed and (sound := lower.diagonal() ** 2 > least).all():
-                self._R[:count, :count], self._order[:count] = lower.T, active
+            factor = leading_cholesky(hessian, LEAST_PIVOT)
+            if len(factor) == count:
+                self._R[:count, :count], self._order[:count] = factor, active
                 return
-            self.coef[active[failed - 1 if failed else sound.argmin() :]] = 0.0
+            self.coef[active[len(factor) :]] = 0.0
             self.restart(self.coef)
 
     def minimise(self, l1: np.ndarray, ridge: np.ndarray, budget: int) -> tuple[int, bool]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from regresso.errors import DataError
+from regresso.linalg.cholesky import solve_upper
 from regresso.linalg.dataset import Data, Dataset
 from regresso.linalg.dual import Dual
 from regresso.linalg.factor import (
@@ -14,7 +15,6 @@ from regresso.linalg.factor import (
     column_norms,
     factorise,
     factorise_moments,
-    solve_upper,
     triangle,
     triangular_condition,
 )

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from regresso.linalg.cholesky import scaled_cholesky, solve_cholesky
 from regresso.linalg.dual import Dual
-from regresso.linalg.factor import EPS, SMALLEST, scaled_cholesky, solve_upper
+from regresso.linalg.factor import EPS, SMALLEST
 from regresso.linear.solution import Evidence, Solution, intercepts
 
 # The dual cannot rescale columns, so Cholesky is trusted only this far.
@@ -26,7 +27,7 @@ def solve_dual(dual: Dual, alpha: float) -> Solution | None:
         steps = int(EPS * condition > TOLERATED_ERROR)
 
         def inverse(values: np.ndarray) -> np.ndarray:
-            return solve_upper(R, solve_upper(R, values, transposed=True))
+            return solve_cholesky(R, values)
 
     elif dual.is_large and (spectrum := dual.spectrum):
         left, squares, null = spectrum.left, spectrum.squares + alpha, spectrum.null

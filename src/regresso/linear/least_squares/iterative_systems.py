@@ -5,11 +5,17 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg, sparse
 
+from regresso.linalg.cholesky import nudged_cholesky, solve_cholesky
 from regresso.linalg.conjugate_gradients import GOAL, Run, conjugate_gradients
 from regresso.linalg.designs.sparse_products import column_sums, columns_as_rows, gram_product
 from regresso.linear.centred import Centred
 
+# At most this many long columns are eliminated exactly, as every step solves with their dense factor.
 MOST_HEAVY = 1000
+# Long columns that depend on each other have cross products that are singular but for this lift.
+HEAVY_NUDGE = 1e-12
+# If the other long columns leave less than this share of one's squares, a factor shares out their effect.
+COLLINEAR_PIVOT = 1e-6
 # The residual that conjugate gradients carry drifts from the true one, so a run is checked and repeated.
 ROUNDS = 4
 
@@ -101,14 +107,15 @@ class RowSystem:
             [sparse.diags_array(self._scale) @ top, -sparse.eye_array(k, k + lead)], format="csr"
         )
         gram = (self._border.T @ self._border).toarray()
-        # Long columns that depend on each other leave this singular to rounding.
-        self._factor = linalg.cholesky(gram + np.diag(1e-12 * gram.diagonal()), check_finite=False)
-        self.heavy_is_collinear = bool((self._factor.diagonal() ** 2 < 1e-6 * gram.diagonal()).any())
+        self._factor = nudged_cholesky(gram, HEAVY_NUDGE)
+        self.heavy_is_collinear = bool(
+            (self._factor.diagonal() ** 2 < COLLINEAR_PIVOT * gram.diagonal()).any()
+        )
         if k == 0:
             self._border = self._border.toarray()
 
     def _explained(self, values: np.ndarray) -> np.ndarray:
-        return linalg.cho_solve((self._factor, False), self._border.T @ values, check_finite=False)
+        return solve_cholesky(self._factor, self._border.T @ values)
 
     def _project(self, values: np.ndarray) -> np.ndarray:
         values -= self._border.dot(self._explained(values))

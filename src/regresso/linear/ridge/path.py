@@ -9,10 +9,11 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
+from regresso.linalg.cholesky import solve_upper
 from regresso.linalg.dataset import Data, Dataset
 from regresso.linalg.designs.design import Rows
 from regresso.linalg.dual import Dual, Spectrum
-from regresso.linalg.factor import EPS, Factor, column_norms, factorise, solve_upper
+from regresso.linalg.factor import EPS, Factor, column_norms, factorise
 from regresso.linalg.moments import Moments
 from regresso.linalg.refine import solve_error
 from regresso.linear.least_squares.direct import least_squares, require_factorable
