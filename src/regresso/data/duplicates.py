@@ -1,14 +1,25 @@
 """Rows that were copied, rather than observed again."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from regresso.data.rows import Rows
+from regresso.data.training import Training
 from regresso.linalg.arrays import count_distinct
 
+# Looking for copies sorts every row, which a longer table is spared.
 MOST_ROWS = 200_000
+# Among copies, at least this share of the distinct rows have predictors of their own, and none is met very often.
+OWN_PREDICTORS_SHARE, MOST_COPIES = 0.98, 5
+# With more rows than this to each distinct one, a table of codes repeats by nature.
+LOOKUP_REPEATS = 1.25
+# A column of whole numbers names the row if it differs in this share of the distinct rows.
+NAMING_SHARE = 0.9
 
 
 def _mixed(state: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Each row's hash, with one more column mixed in."""
     state = (state ^ (values.astype(np.float64) + 0.0).view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
     state ^= state >> np.uint64(29)
     state *= np.uint64(0xBF58476D1CE4E5B9)
@@ -18,28 +29,28 @@ def _mixed(state: np.ndarray, values: np.ndarray) -> np.ndarray:
 def _is_lookup(rows: Rows, distinct: np.ndarray) -> bool:
     """Is every column a code or a count, or does one such column name the row?"""
     whole = [x[distinct] for x in rows.inputs.values() if not (x[distinct] % 1 > 0).any()]
-    return len(whole) == len(rows.inputs) or any(len(np.unique(x)) > 0.9 * len(distinct) for x in whole)
+    return len(whole) == len(rows.inputs) or any(len(np.unique(x)) > NAMING_SHARE * len(distinct) for x in whole)
 
 
-def merge_copies(rows: Rows) -> Rows:
+def merge_copies(training: Training) -> Training:
     """Turn copies of a row into its weight, so that none can vouch for a fit to its twin.
 
     Rows count as copies only if equal predictors nearly always bring an equal target, and few times each.
     Otherwise they are honest repeats, as are those of a table that looks its target up by codes.
     """
-    if rows.count > MOST_ROWS or rows.whole or count_distinct(rows.target) == rows.count:
-        return rows
+    rows = training.sample
+    if rows.count > MOST_ROWS or training.is_streamed or count_distinct(rows.target) == rows.count:
+        return training
     state = np.zeros(rows.count, dtype=np.uint64)
     for values in (*rows.inputs.values(), *(keys for keys in (rows.groups, rows.times) if keys is not None)):
         state = _mixed(state, values)
     settings = count_distinct(state)
     if settings == rows.count:
-        return rows
+        return training
     _, first, members = np.unique(_mixed(state, rows.target), return_index=True, return_inverse=True)
-    if len(first) == rows.count or settings < 0.98 * len(first) or rows.count > 5 * len(first):
-        return rows
-    if rows.count > 1.25 * len(first) and _is_lookup(rows, first):
-        return rows
-    merged, weights = rows.take(np.sort(first)), np.bincount(members, rows.shares())[np.argsort(first)]
-    merged.weights = weights / weights.mean()
-    return merged
+    if len(first) == rows.count or settings < OWN_PREDICTORS_SHARE * len(first) or rows.count > MOST_COPIES * len(first):
+        return training
+    if rows.count > LOOKUP_REPEATS * len(first) and _is_lookup(rows, first):
+        return training
+    weights = np.bincount(members, rows.shares())[np.argsort(first)]
+    return Training.in_memory(replace(rows.take(np.sort(first)), weights=weights), training.seed)

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
-from regresso.data.census import Census, Check, Values, only, take_census, usable
+from regresso import notes
+from regresso.data.census import Census, Check, take_census
+from regresso.data.extent import Extent
+from regresso.data.roles import Columns, Roles, only
 from regresso.data.rows import Rows, stratified
 from regresso.data.schema import ColumnSchema
+from regresso.data.training import Training
 from regresso.data.useless import why_too_varied, why_useless
-from regresso.data.whole import Survey, Whole
-from regresso.errors import DataError, listing
-from regresso.learners.options import Options
-from regresso.predictors.transform import TargetTransform
+from regresso.errors import DataError
+from regresso.notes import Note
 from regresso.runtime.parts import Parts
 from regresso.tables import Scan, Table
 from regresso.tables.table import require_few_levels
@@ -22,148 +24,148 @@ from regresso.terms.expression import column
 # A table is long past so many rows or cells, unless its cross products would be nearly as large as itself.
 LONG_ROWS, LONG_CELLS, ROWS_PER_COLUMN = 200_000, 25_000_000, 30
 # Four fifths of the sample are as many rows as the automatic search takes.
-SAMPLE_ROWS, SAMPLE_CELLS = 125_000, 6_000_000
+SAMPLE_ROWS = 125_000
+# The sample of a wide table has fewer rows, to bound its memory, but never under this share of the usual.
+SAMPLE_CELLS, LEAST_SAMPLE_SHARE = 6_000_000, 0.04
 
 
 @dataclass
 class Prepared:
-    """`heading` describes the table. `locate` words where one of the `rows` stands, if they are not a sample."""
+    """`heading` describes the table. `locate` words where the usable rows at some sorted positions stand in it."""
 
     heading: Table
-    rows: Rows
-    known: list[ColumnSchema]
-    notes: list[str]
-    locate: Callable[[int], str]
+    training: Training
+    schemas: dict[str, ColumnSchema]
+    notes: list[Note]
+    locate: Callable[[np.ndarray], list[str]]
 
     @property
     def skipped(self) -> int:
-        return self.heading.n_rows - self.rows.whole_count
+        return self.heading.n_rows - self.training.count
 
 
 def row_parts(
-    scan: Scan,
-    sizes: list[int],
-    target: str,
-    known: Sequence[ColumnSchema],
-    options: Options,
-    numbered: bool = False,
+    scan: Scan, roles: Roles, schemas: Sequence[ColumnSchema], sizes: list[int] | None = None
 ) -> Parts[Rows]:
-    """The usable rows of each part, `sizes` in number, with their weights as given."""
-    lookups = {about.name: about.lookup(scan.heading.columns[about.name]) for about in known}
-    starts = np.cumsum([0, *sizes])
+    """The usable rows of each part, with their weights as given. Given the parts' `sizes`, they have positions."""
+    lookups = {schema.name: schema.lookup(scan.heading.columns[schema.name]) for schema in schemas}
+    starts = None if sizes is None else np.cumsum([0, *sizes])
 
-    def rows_of(values: Values, at: int) -> Rows:
-        needed = {name: values[name] for name in (*lookups, target, *options.roles)}
-        values = only(needed, usable(target, options.weights, values))
-        groups, times = (values[name] if name else None for name in (options.group, options.time))
+    def rows_of(columns: Columns, at: int) -> Rows:
+        needed = {name: columns[name] for name in (*lookups, roles.target, *roles.others)}
+        columns = only(needed, roles.usable(columns))
         return Rows(
             {
-                name: values[name] if lookup is None else lookup[values[name]]
+                name: columns[name] if lookup is None else lookup[columns[name]]
                 for name, lookup in lookups.items()
             },
-            values[target].astype(np.float64, copy=False),
-            values[options.weights].astype(np.float64) if options.weights else None,
-            options.seed,
-            groups,
-            times,
-            np.arange(starts[at], starts[at + 1]) if numbered else None,
+            columns[roles.target].astype(np.float64, copy=False),
+            columns[roles.weights].astype(np.float64) if roles.weights else None,
+            columns[roles.group] if roles.group else None,
+            columns[roles.time] if roles.time else None,
+            None if starts is None else np.arange(starts[at], starts[at + 1]),
         )
 
     return scan.parts.map_numbered(rows_of)
 
 
-def joined(parts: list[Rows], unit: float) -> Rows:
-    """With the weights divided by `unit`."""
-
-    def join(arrays: list) -> np.ndarray:
-        return arrays[0] if len(arrays) == 1 or arrays[0] is None else np.concatenate(arrays)
-
-    fields = {
-        name: join([getattr(part, name) for part in parts])
-        for name in ("target", "weights", "groups", "times", "places")
-    }
-    inputs = {name: join([part.inputs[name] for part in parts]) for name in parts[0].inputs}
-    weights = fields.pop("weights")
-    return Rows(inputs, weights=None if weights is None else weights / unit, seed=parts[0].seed, **fields)  # type: ignore[arg-type]
-
-
-def _sampled(places: np.ndarray, part: Rows) -> Rows:
-    assert part.places is not None
+def _at_positions(positions: np.ndarray, part: Rows) -> Rows:
+    assert part.positions is not None
     if not part.count:
         return part
-    start, stop = np.searchsorted(places, [part.places[0], part.places[-1] + 1])
-    return part.picked(places[start:stop] - part.places[0])
+    start, stop = np.searchsorted(positions, [part.positions[0], part.positions[-1] + 1])
+    return part.take(positions[start:stop] - part.positions[0])
 
 
-def _checks(table: Table, target: str, options: Options, transform: TargetTransform) -> list[Check]:
-    if options.time and table.columns[options.time].kind == "text":
-        raise DataError(f"The time column `{options.time}` holds text; it must hold dates or numbers.")
-    refuse = partial(Check.of_column, table.source)
-    problem = f"{transform.describe(target)} is undefined. Fit `{target}` itself, or drop those rows."
-    checks = [refuse(target, lambda y: ~transform.admits(y), problem)]
-    for role, name in [("groups", options.group), ("times", options.time)]:
+def _role_checks(table: Table, roles: Roles) -> list[Check]:
+    if roles.time and table.columns[roles.time].kind == "text":
+        raise DataError(f"The time column `{roles.time}` holds text; it must hold dates or numbers.")
+    checks = []
+    for role, name in [("groups", roles.group), ("times", roles.time)]:
         if name:
             is_missing = (lambda codes: codes < 0) if table.columns[name].kind == "text" else np.isnan
-            checks.append(refuse(name, is_missing, f"a value is missing, and {role} cannot be. Fill it in."))
+            problem = f"a value is missing, and {role} cannot be. Fill it in."
+            checks.append(Check.of_column(table.source, name, is_missing, problem))
     return checks
 
 
-def _survey(census: Census, target: str, known: list[ColumnSchema], options: Options) -> Survey:
-    answers = {(column(about.name), bool(about.levels)): about.witnesses() for about in known}
-    times = census.met[options.time] if options.time else np.empty(0)
-    return Survey(census.count, census.weight, census.met[target], times, answers)
+def _locate(scan: Scan, roles: Roles, sizes: list[int], positions: np.ndarray) -> list[str]:
+    starts, usable_starts = np.cumsum([0, *scan.sizes]), np.cumsum([0, *sizes])
+
+    def of_part(columns: Columns, at: int) -> list[int]:
+        own = positions[slice(*np.searchsorted(positions, usable_starts[at : at + 2]))] - usable_starts[at]
+        return (starts[at] + roles.usable(columns).nonzero()[0][own]).tolist()
+
+    rows = scan.parts.map_numbered(of_part).reduce(lambda own: own) if len(positions) else []
+    return [scan.heading.locate(row) for row in rows]
 
 
-def _locator(scan: Scan, target: str, weights: str | None) -> Callable[[int], str]:
-    @cache
-    def kept() -> np.ndarray:
-        return np.concatenate(scan.parts.gather(partial(usable, target, weights))).nonzero()[0]
+def _useless(
+    scan: Scan, census: Census, schemas: list[ColumnSchema], sample: Rows, time: str | None
+) -> dict[str, list[str]]:
+    """The names of the predictors that cannot help, by the reason."""
+    reasons: dict[str, list[str]] = {}
+    for schema in schemas:
+        if schema.name in scan.cut_short:
+            reason = why_too_varied(schema.levels, scan.cut_short[schema.name])
+        else:
+            count = census.present.get(schema.name, census.count)
+            reason = why_useless(schema, sample.inputs[schema.name], count, len(schemas) == 1)
+        if reason and schema.name != time:
+            reasons.setdefault(reason, []).append(schema.name)
+    return reasons
 
-    return lambda row: scan.heading.locate(int(kept()[row]))
+
+def _reading_notes(table: Table, census: Census, target: str) -> list[Note]:
+    found = [Note("reading", text) for text in table.notes]
+    if census.without_target:
+        found.append(notes.without_target(census.without_target, target))
+    if weightless := table.n_rows - census.without_target - census.count:
+        found.append(notes.without_weight(weightless))
+    return found
 
 
 def prepare(
-    scan: Scan, target: str, predictors: list[str], options: Options, transform: TargetTransform,
-    checks: list[Check], *, choose: bool, streamed: bool,
-) -> Prepared:  # fmt: skip
-    """With `choose`, predictors that cannot help are left out. A long table is sampled if it may be `streamed`."""
+    scan: Scan,
+    roles: Roles,
+    predictors: list[str],
+    checks: list[Check],
+    *,
+    seed: int,
+    choose: bool,
+    may_stream: bool,
+) -> Prepared:
+    """With `choose`, predictors that cannot help are left out. A long table is sampled if it `may_stream`."""
     table = scan.heading
-    scan.require_levels(options.roles)
-    census = take_census(scan, target, options.weights, _checks(table, target, options, transform) + checks)
-    known = [ColumnSchema.of(table.columns[name], table.types[name], census.met[name]) for name in predictors]
+    scan.require_levels(roles.others)
+    census = take_census(scan, roles, _role_checks(table, roles) + checks)
+    schemas = [ColumnSchema.of(table.columns[name], table.types[name], census.extents[name]) for name in predictors]
 
-    width, unit = len(known) + 1, census.weight / census.count
-    is_long = streamed and census.count > max(min(LONG_ROWS, LONG_CELLS // width), ROWS_PER_COLUMN * width)
+    width = len(schemas) + 1
+    is_long = may_stream and census.count > max(min(LONG_ROWS, LONG_CELLS // width), ROWS_PER_COLUMN * width)
     if is_long:
-        places = stratified(
-            census.count, min(SAMPLE_ROWS, max(SAMPLE_CELLS // width, SAMPLE_ROWS // 25)), options.seed
-        )
-        found = row_parts(scan, census.sizes, target, known, options, numbered=True).gather(
-            partial(_sampled, places)
-        )
+        most = int(np.clip(SAMPLE_CELLS // width, LEAST_SAMPLE_SHARE * SAMPLE_ROWS, SAMPLE_ROWS))
+        sampled = partial(_at_positions, stratified(census.count, most, seed))
+        sample = Rows.joined(row_parts(scan, roles, schemas, census.sizes).gather(sampled))
     else:
-        whole = scan.in_one_part()
-        found = row_parts(whole, [], target, known, options).gather(lambda part: part)
-    rows = joined(found, unit)
+        sample = Rows.joined(row_parts(scan.in_one_part(), roles, schemas).gather(lambda part: part))
 
-    notes = [*table.notes, *census.notes(table.n_rows, target)]
-    reasons: dict[str, list[str]] = {}
-    for about in known if choose else ():
-        if about.name in scan.cut_short:
-            reason = why_too_varied(about.levels, scan.cut_short[about.name])
-        else:
-            count = census.present.get(about.name, census.count)
-            reason = why_useless(about, rows.inputs[about.name], count, len(known) == 1)
-        if reason and about.name != options.time:
-            reasons.setdefault(reason, []).append(about.name)
-    notes += [f"Left out {listing(names)}: {reason}." for reason, names in reasons.items()]
+    reasons = _useless(scan, census, schemas, sample, roles.time) if choose else {}
     left_out = {name for names in reasons.values() for name in names}
-    known = [about for about in known if about.name not in left_out]
-    scan.require_levels(about.name for about in known)
-    for about in known:
-        require_few_levels(about.name, len(about.levels))
-    rows = replace(rows, inputs={about.name: rows.inputs[about.name] for about in known})
+    schemas = [schema for schema in schemas if schema.name not in left_out]
+    scan.require_levels(schema.name for schema in schemas)
+    for schema in schemas:
+        require_few_levels(schema.name, len(schema.levels))
+    sample = replace(sample, inputs={schema.name: sample.inputs[schema.name] for schema in schemas})
+
     if is_long:
-        parts = row_parts(scan, census.sizes, target, known, options, numbered=True)
-        rows.whole = Whole(parts, _survey(census, target, known, options))
-    return Prepared(table, rows, known, notes, _locator(scan, target, options.weights))
+        quantities = {(column(schema.name), bool(schema.levels)): schema.extent() for schema in schemas}
+        times = census.extents[roles.time] if roles.time else np.empty(0)
+        extent = Extent(census.count, census.weight, census.extents[roles.target], times, quantities)
+        training = Training.streamed(sample, seed, row_parts(scan, roles, schemas, census.sizes), extent)
+    else:
+        training = Training.in_memory(sample, seed)
+    found = _reading_notes(table, census, roles.target)
+    found += [notes.left_out(names, reason) for reason, names in reasons.items()]
+    by_name = {schema.name: schema for schema in schemas}
+    return Prepared(table, training, by_name, found, partial(_locate, scan, roles, census.sizes))

@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from regresso.data.whole import witnesses
+from regresso.data.extent import extent_of
 from regresso.records import Record, require
 from regresso.runtime.threads import map_columns
 from regresso.tables import Column, ColumnType, Table, level_key
 
+# Stands in `Inputs` for a level that the training rows did not have.
 UNSEEN = -1.0
 
 
@@ -26,18 +27,18 @@ class ColumnSchema(Record, frozen=True):
         require(self.type.kind == "text" or not self.levels, "a column of numbers has levels")
 
     @classmethod
-    def of(cls, column: Column, column_type: ColumnType, met: np.ndarray) -> "ColumnSchema":
-        """From the column's witnesses. Levels that were not `met` came from rows that the model must not tell of."""
+    def of(cls, column: Column, column_type: ColumnType, extent: np.ndarray) -> "ColumnSchema":
+        """From the `extent` of the usable rows. Other levels come from rows that the model must not tell of."""
         if column.kind == "text":
-            levels = tuple(column.levels[code] for code in met[met >= 0].tolist())
-            return cls(column.name, column_type, levels, gaps=len(levels) < len(met))
-        ends = met[met == met].astype(np.float64).tolist()
+            levels = tuple(column.levels[code] for code in extent[extent >= 0].tolist())
+            return cls(column.name, column_type, levels, gaps=len(levels) < len(extent))
+        ends = extent[~np.isnan(extent)].astype(np.float64).tolist()
         return cls(
-            column.name, column_type, range=(ends[0], ends[-1]) if ends else None, gaps=len(ends) < len(met)
+            column.name, column_type, range=(ends[0], ends[-1]) if ends else None, gaps=len(ends) < len(extent)
         )
 
-    def witnesses(self) -> np.ndarray:
-        """Of the column as `Inputs` holds it."""
+    def extent(self) -> np.ndarray:
+        """What `extent_of` would give for the column as `Inputs` holds it."""
         return np.array([*(self.range or range(len(self.levels))), *[np.nan] * self.gaps], dtype=np.float64)
 
     @cached_property
@@ -69,11 +70,11 @@ class ColumnSchema(Record, frozen=True):
 def schemas_of(table: Table) -> list[ColumnSchema]:
     def of(column: Column) -> ColumnSchema:
         return ColumnSchema.of(
-            column, table.types[column.name], witnesses(column.values, column.kind == "text")
+            column, table.types[column.name], extent_of(column.values, column.kind == "text")
         )
 
     return map_columns(of, table.columns.values(), table.n_rows)
 
 
-def inputs_of(known: Sequence[ColumnSchema], table: Table) -> dict[str, np.ndarray]:
-    return {column.name: column.numbers(table.columns[column.name]) for column in known}
+def inputs_of(schemas: Sequence[ColumnSchema], table: Table) -> dict[str, np.ndarray]:
+    return {column.name: column.numbers(table.columns[column.name]) for column in schemas}

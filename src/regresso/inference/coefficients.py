@@ -7,22 +7,23 @@ from regresso.records import Record, require
 
 
 class Coefficients(Record, frozen=True):
-    """A standard error or variance inflation that is undefined is None. `dof` is that of the t distribution."""
+    """A standard error or variance inflation that is undefined is None. `dof` is that of the t distribution.
+
+    `method` names the kind of standard errors, and is None for a model that has none. An intercept comes first.
+    """
 
     terms: tuple[str, ...]
     estimates: tuple[float, ...]
     stderrs: tuple[float | None, ...]
     dof: float
-    method: str
+    method: str | None
+    has_intercept: bool
     inflation: tuple[float | None, ...] = ()
 
     def __post_init__(self) -> None:
         require(len(self.terms) == len(self.estimates) == len(self.stderrs), "the coefficients are ragged")
         require(len(self.inflation) in (0, len(self.terms)), "the variance inflation factors are ragged")
-
-    @property
-    def has_intercept(self) -> bool:
-        return self.terms[:1] == ("intercept",)
+        require(self.terms or not self.has_intercept, "the intercept is missing")
 
     @classmethod
     def of(
@@ -31,7 +32,8 @@ class Coefficients(Record, frozen=True):
         estimates: np.ndarray,
         stderrs: np.ndarray,
         dof: float,
-        method: str,
+        method: str | None,
+        has_intercept: bool,
         inflation: np.ndarray | None = None,
     ) -> "Coefficients":
         def defined(values: np.ndarray) -> tuple[float | None, ...]:
@@ -43,6 +45,7 @@ class Coefficients(Record, frozen=True):
             defined(stderrs),
             float(dof),
             method,
+            has_intercept,
             () if inflation is None else defined(inflation),
         )
 

@@ -1,117 +1,127 @@
-"""Leverage and the covariance of least-squares coefficients, from the factor that fitted them.
+"""The covariance of a fit's coefficients, from which standard errors, bands and leverage all come.
 
-A *root* has a row for the intercept and one per column, and `root @ root.T` is a covariance.
+With `U = [level, (X - centre) @ bread]`, a row's leverage is its weight times `|U|**2`, and the standard error of
+its fitted value is `|U @ meat|`. Without a penalty the weighted rows `U` have orthonormal columns.
 """
-
-from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
-from regresso.linalg.dataset import Dataset
+from regresso.linalg.cholesky import invert_upper
 from regresso.linalg.designs.design import Design, Rows
-from regresso.linalg.factor import Factor, invert_upper
+from regresso.linalg.designs.terms import TermDesign
+from regresso.linalg.factor import Factor
+from regresso.records import Record, require
 from regresso.runtime.threads import map_pieces
 
-
-@dataclass(frozen=True)
-class ClusterSums:
-    """A row of `sums` for each of the `clusters`."""
-
-    clusters: np.ndarray
-    sums: np.ndarray
-
-    def __add__(self, other: "ClusterSums") -> "ClusterSums":
-        clusters = np.union1d(self.clusters, other.clusters)
-        sums = np.zeros((len(clusters), self.sums.shape[1]))
-        for own in (self, other):
-            sums[np.searchsorted(clusters, own.clusters)] += own.sums
-        return ClusterSums(clusters, sums)
+# Rows are whitened in blocks of about this many cells, and of a number of rows within these bounds.
+BLOCK_CELLS, BLOCK_ROWS = 2**20, (256, 8192)
+# What is left of 1 by a leverage is kept above this, where it is a divisor.
+LEAST_SLACK = 1e-6
 
 
-@dataclass(frozen=True)
-class Influence:
-    """`U = sqrt(w) * [level, (X - shift - offset) @ slopes]` has orthonormal columns that span the fit."""
+class Covariance(Record, frozen=True):
+    """`level` is zero if there is no intercept; `centre` is then zero too, and `means` has the columns' means.
+
+    `weight` is the rows' total. Without `meat` the errors are those of equal noise of the deviation `sigma`; with
+    neither, they are undefined. Fine terms come after the columns of `bread`, and are taken to be independent,
+    with the variances `fine` in units of the noise.
+    """
 
     level: float
-    shift: np.ndarray
-    offset: np.ndarray
-    slopes: np.ndarray
+    weight: float
+    centre: np.ndarray
+    bread: np.ndarray
+    sigma: float | None = None
+    meat: np.ndarray | None = None
+    means: np.ndarray | None = None
+    fine: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        # JSON cannot tell an array without rows from one without columns.
+        is_whole = self.centre.ndim == 1 and self.bread.ndim == 2 and len(self.bread) == len(self.centre)
+        require(is_whole, "the covariance is ragged")
+        meat, means, fine = self.meat, self.means, self.fine
+        require(meat is None or (meat.ndim, len(meat)) == (2, self.rank + 1), "the sandwich is ragged")
+        require(means is None or means.shape == self.centre.shape, "the columns' means are ragged")
+        require(fine is None or (fine.ndim == 1 and (fine >= 0).all()), "a variance is negative")
+        require(self.weight > 0 and (self.sigma or 0) >= 0, "the covariance's scale is out of range")
 
     @classmethod
-    def of(cls, factor: Factor) -> "Influence":
+    def of(cls, factor: Factor) -> "Covariance":
+        """That of least squares, with the noise still unknown."""
         shared, p = factor.minimum_norm, factor.n_features
-        slopes = shared.expand(shared.whiten(invert_upper(factor.R)))
-        return cls(factor.centred / factor.weight**0.5, factor.shift[:p], factor.offset[:p], slopes)
+        bread = shared.expand(shared.whiten(invert_upper(factor.R)))
+        return cls(factor.centred / factor.weight**0.5, factor.weight, (factor.shift + factor.offset)[:p], bread)
 
     @property
-    def centre(self) -> np.ndarray:
-        return self.shift + self.offset
+    def rank(self) -> int:
+        return self.bread.shape[1]
 
     @property
+    def n_columns(self) -> int:
+        return len(self.centre) + (0 if self.fine is None else len(self.fine))
+
+    @property
+    def block_rows(self) -> int:
+        return int(np.clip(BLOCK_CELLS // (len(self.bread) + 1), *BLOCK_ROWS))
+
+    def _errors(self, level: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """`[level, slopes] @ meat`."""
+        if self.meat is not None:
+            return np.outer(level, self.meat[0]) + slopes @ self.meat[1:]
+        return np.column_stack([level, slopes]) * (np.nan if self.sigma is None else self.sigma)
+
     def root(self) -> np.ndarray:
-        top = np.append(self.level, -self.centre @ self.slopes)
-        return np.block([[top], [np.zeros((len(self.slopes), 1)), self.slopes]])
+        """A row for the intercept and for each column of `bread`; `root @ root.T` is their covariance."""
+        level = np.append(self.level, np.zeros(len(self.bread)))
+        return self._errors(level, np.vstack([-self.centre @ self.bread, self.bread]))
 
-    @property
-    def _block_rows(self) -> int:
-        return int(np.clip(2**20 // (len(self.slopes) + 1), 256, 8192))
+    def band(self, columns: slice, values: np.ndarray) -> np.ndarray:
+        """The standard error of a term less its mean, for each row of `values` of its `columns`."""
+        means = self.centre if self.means is None else self.means
+        slopes = (values - means[columns]) @ self.bread[columns]
+        return np.hypot.reduce(self._errors(np.zeros(len(values)), slopes), axis=1)
 
-    def _rows(self, design: Design, rows: Rows, scale: np.ndarray | None = None) -> np.ndarray:
-        slopes = design.block(rows, self.shift if self.shift.any() else None) @ self.slopes
-        U = np.column_stack([np.full(len(slopes), self.level), slopes - self.offset @ self.slopes])
+    def fine_stderrs(self, columns: slice) -> np.ndarray:
+        assert self.fine is not None
+        start = columns.start - len(self.centre)
+        return (self.sigma or 0.0) * np.sqrt(self.fine[start : start + columns.stop - columns.start])
+
+    def whitened(self, design: Design, rows: Rows, scale: np.ndarray | None = None) -> np.ndarray:
+        """`U` for some rows of the design, each times its `scale`."""
+        shift = np.where(design.shiftable, self.centre, 0.0)
+        slopes = design.block(rows, shift if shift.any() else None) @ self.bread
+        U = np.column_stack([np.full(len(slopes), self.level), slopes - (self.centre - shift) @ self.bread])
         return U if scale is None else U * scale[:, None]
 
-    def leverage(self, design: Design, rows: np.ndarray | None = None) -> np.ndarray:
-        """Of all rows or some, for each unit of their weight."""
+    def leverage(
+        self,
+        design: TermDesign,
+        weights: np.ndarray | float = 1.0,
+        *,
+        rows: np.ndarray | None = None,
+        fine: TermDesign | None = None,
+        rough: bool = False,
+    ) -> np.ndarray:
+        """Of all rows of the design or some, which have these `weights`. It passes 1 for new rows that lie far out.
+
+        Each `fine` term is taken to act on what the others leave. A `rough` result comes from the covariance
+        matrix itself, which is much faster for splines and levels, but squares the condition.
+        """
 
         def of_piece(piece: slice) -> np.ndarray:
-            U = self._rows(design, piece if rows is None else rows[piece])
+            U = self.whitened(design, piece if rows is None else rows[piece])
             return np.einsum("ij,ij->i", U, U)
 
-        count = design.shape[0] if rows is None else len(rows)
-        return np.concatenate(map_pieces(of_piece, count, self._block_rows, design.cells_per_row))
-
-    def hc3_meat(self, part: Dataset, residuals: np.ndarray) -> np.ndarray:
-        """The sum behind MacKinnon and White's (1985) estimate. It is NaN if a row has leverage 1."""
-
-        def of_block(_: Dataset, rows: Rows) -> np.ndarray:
-            scale = part.root_weights(rows)
-            U = self._rows(part.design, rows, scale)
-            slack = 1 - np.square(U).sum(axis=1)
-            U *= (residuals[rows] * (1 if scale is None else scale) / np.where(slack > 1e-10, slack, np.nan))[
-                :, None
-            ]
-            return U.T @ U
-
-        return part.sum_blocks(of_block, self._block_rows)
-
-    def hc3_root(self, meat: np.ndarray) -> np.ndarray | None:
-        return self.root @ matrix_root(meat) if np.isfinite(meat).all() else None
-
-    def cluster_sums(self, part: Dataset, residuals: np.ndarray, groups: np.ndarray | None) -> ClusterSums:
-        assert groups is not None
-        clusters, members = np.unique(groups, return_inverse=True)
-        weighted = residuals if part.weights is None else residuals * part.weights
-
-        def of_blocks(blocks: Iterator[Rows]) -> np.ndarray:
-            sums = np.zeros((len(clusters), 1 + self.slopes.shape[1]))
-            for rows in blocks:
-                np.add.at(sums, members[rows], self._rows(part.design, rows, weighted[rows]))
-            return sums
-
-        return ClusterSums(clusters, np.sum(part.map_blocks(of_blocks, self._block_rows), axis=0))
-
-    def cluster_root(self, found: ClusterSums, n_rows: int) -> np.ndarray | None:
-        """Liang and Zeger's (1986), with the usual small-sample factor."""
-        count, used = len(found.clusters), self.slopes.shape[1] + bool(self.level)
-        if count < 2 or n_rows <= used:
-            return None
-        factor = count / (count - 1) * (n_rows - 1) / (n_rows - used)
-        return self.root @ matrix_root(found.sums.T @ found.sums) * factor**0.5
-
-
-def matrix_root(covariance: np.ndarray) -> np.ndarray:
-    scale = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
-    squares, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
-    return scale[:, None] * vectors * np.sqrt(np.maximum(squares, 0))
+        if rough:
+            forms = design.quadratic_forms(self.bread @ self.bread.T, self.centre) + self.level**2
+        else:
+            count = design.shape[0] if rows is None else len(rows)
+            forms = np.concatenate(map_pieces(of_piece, count, self.block_rows, design.cells_per_row))
+        if fine is None or self.fine is None:
+            return weights * forms
+        slack = np.clip(1 - weights * forms, LEAST_SLACK, 1)
+        for term, at in zip(fine.terms, fine.columns):
+            own = weights * term.values(slice(None)).squared().combine(self.fine[at])
+            slack = 1 / (1 / slack + own / np.maximum(1 - own, LEAST_SLACK))
+        return 1 - slack

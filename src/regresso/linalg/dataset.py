@@ -163,6 +163,10 @@ class Dataset(Data):
     def used_rows(self) -> Rows:
         return slice(0, self.n_rows) if self.weights is None else np.flatnonzero(self.weights)
 
+    def weighted(self, values: np.ndarray) -> np.ndarray:
+        """A value for each row, times its weight."""
+        return values if self.weights is None else values * self.weights
+
     def root_weights(self, rows: Rows) -> np.ndarray | None:
         return None if self.weights is None else np.sqrt(self.weights[rows])
 

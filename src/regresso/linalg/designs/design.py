@@ -147,6 +147,21 @@ class Design(ABC):
         )
         return np.sum(parts, axis=0)
 
+    def matvec_about(self, shift: np.ndarray | None, coef: np.ndarray) -> np.ndarray:
+        """`(X - shift) @ coef`. Shifting first keeps the digits of columns that lie far from zero."""
+        if shift is None:
+            return self.matvec(coef)
+        return np.concatenate(self._map_blocks(lambda rows: self.block(rows, shift) @ coef))
+
+    def rmatvec_about(self, shift: np.ndarray | None, values: np.ndarray) -> np.ndarray:
+        """`(X - shift).T @ values`."""
+        if shift is None:
+            return self.rmatvec(values)
+        return np.sum(self._map_blocks(lambda rows: values[rows] @ self.block(rows, shift)), axis=0)
+
+    def _map_blocks(self, work: Callable[[slice], Result]) -> list[Result]:
+        return map_pieces(work, self.shape[0], self.block_rows, self.cells_per_row)
+
     def _scan(self) -> Iterator[slice]:
         """All rows, in blocks that are small even if a row is very long."""
         size = min(self.block_rows, max(1, int(16 * BLOCK_CELLS / max(self.cells_per_row, 1))))

@@ -227,12 +227,15 @@ class TermDesign(Design):
     def rmatvec(self, values: np.ndarray) -> np.ndarray:
         if values.ndim > 1 or not self._local:
             return super().rmatvec(values)
-        from regresso.linalg.designs import term_kernels
+        return self.rmatvec_about(None, values)
 
+    def rmatvec_about(self, shift: np.ndarray | None, values: np.ndarray) -> np.ndarray:
         def of_piece(rows: slice) -> np.ndarray:
             sums = np.zeros(self.shape[1])
-            sums[self._dense_columns] = values[rows] @ self._dense_block(rows, None, None)
+            sums[self._dense_columns] = values[rows] @ self._dense_block(rows, shift, None)
             for term, start in self._local:
+                from regresso.linalg.designs import term_kernels
+
                 own = term.values(rows)
                 assert own.index is not None
                 for index, value in zip(own.index, own.value):

@@ -21,7 +21,14 @@ from regresso.runtime.threads import blas_for_order, parallel_map, serial_blas
 DIFFUSE = 1e11
 # A mode that would take less than this share of a degree of freedom stays out of the factorisation.
 NEGLIGIBLE = 0.02
+# Fellner-Schall steps on the diagonal stand-in, between two factorisations.
 INNER_STEPS = 4
+# A rise in deviance above this means that overlapping terms all moved to do the same job, so the step is halved.
+OVERSHOOT = 5.0
+# First guesses at a line's variance and at any other, as a multiple of one over the rows plus a share of the noise.
+FIRST_LINE_VARIANCE, FIRST_VARIANCE = (30, 0.1), (5, 0.003)
+# Above this many cells, changing the cross products to modes is worth the threads.
+THREADED_CELLS = 50_000
 
 
 @dataclass
@@ -33,7 +40,7 @@ class Prior:
     variances: dict[str, float] = field(default_factory=dict)
 
 
-class Smoother:
+class Posterior:
     """The posterior of all terms for one target, and the tuning of their priors, which it updates in place."""
 
     def __init__(self, moments: Moments, priors: list[Prior], centred: bool = True) -> None:
@@ -42,16 +49,16 @@ class Smoother:
             priors,
             centred,
         )
-        self.columns = _slices([len(prior.matrix) for prior in priors])
-        self.modes = _slices([prior.matrix.shape[1] for prior in priors])
-        self.gram = self._to_modes(self._to_modes(self.moments.xx).T)
+        self.columns = slices_of([len(prior.matrix) for prior in priors])
+        self.modes = slices_of([prior.matrix.shape[1] for prior in priors])
+        self.gram = self.to_modes(self.to_modes(self.moments.xx).T)
         self._diagonal = np.maximum(self.gram.diagonal(), 1e-12 * self.gram.diagonal().max(initial=1e-280))
         self._layout()
         self._solved: np.ndarray | None = None
         self._inverse: np.ndarray | None = None
         self.set_target(self.moments.xy[:, 0], self.moments.yy[0, 0])
 
-    def _to_modes(self, values: np.ndarray) -> np.ndarray:
+    def to_modes(self, values: np.ndarray) -> np.ndarray:
         out = np.empty((self.modes[-1].stop if self.modes else 0, *values.shape[1:]))
 
         def fill(term: int) -> None:
@@ -60,12 +67,12 @@ class Smoother:
         terms = range(len(self.priors))
         list(
             parallel_map(fill, terms)
-            if values.size > 50_000 and len(out) > 4 * len(terms)
+            if values.size > THREADED_CELLS and len(out) > 4 * len(terms)
             else map(fill, terms)
         )
         return out
 
-    def _to_columns(self, modes: np.ndarray) -> np.ndarray:
+    def to_columns(self, modes: np.ndarray) -> np.ndarray:
         parts = [prior.matrix @ modes[at] for prior, at in zip(self.priors, self.modes)]
         return np.concatenate(parts) if parts else modes
 
@@ -82,10 +89,8 @@ class Smoother:
                 owners.append(np.full(len(used), len(self._names)))
                 modes.append(at.start + used)
                 weights.append(shape[used] * (self.moments.weight / (shape @ self._diagonal[at])))
-                guess = (30 if name == "line" else 5) / self.moments.weight + (
-                    0.1 if name == "line" else 0.003
-                )
-                start.append(prior.variances.get(name, guess))
+                over_rows, share = FIRST_LINE_VARIANCE if name == "line" else FIRST_VARIANCE
+                start.append(prior.variances.get(name, over_rows / self.moments.weight + share))
                 self._names.append((term, name))
         self._owner, self._mode = (
             np.concatenate([np.empty(0, dtype=int), *parts]) for parts in (owners, modes)
@@ -97,11 +102,11 @@ class Smoother:
 
     def set_target(self, products: np.ndarray, squares: float) -> None:
         """Fit a target given by its centred products with the columns and with itself."""
-        self._right, self._squares = self._to_modes(products), float(squares)
+        self._right, self._squares = self.to_modes(products), float(squares)
         if self._solved is self.variances:
             self._back_substitute()
 
-    def _mode_variances(self, variances: np.ndarray) -> np.ndarray:
+    def prior_variances(self, variances: np.ndarray) -> np.ndarray:
         v = np.bincount(self._mode, variances[self._owner] * self._weight, len(self.gram))
         return np.where(
             self._fixed,
@@ -113,12 +118,12 @@ class Smoother:
         """Factorise at the current variances, and find the posterior mean."""
         if self._solved is self.variances:
             return
-        self._solved, v = self.variances, self._mode_variances(self.variances)
+        self._solved, v = self.variances, self.prior_variances(self.variances)
         self._active = ((v * self._diagonal > NEGLIGIBLE) | self._always).nonzero()[0]
         self._R, self._inverse = np.empty(0), None  # Each is as large as the new factor.
         failed = 1
         while failed:
-            self._v, self._deviation = v, np.sqrt(v[self._active])
+            self.mode_variances, self._deviation = v, np.sqrt(v[self._active])
             system = self.gram[np.ix_(self._active, self._active)]
             system *= self._deviation
             system *= self._deviation[:, None]
@@ -129,13 +134,13 @@ class Smoother:
         self._back_substitute()
 
     def _back_substitute(self) -> None:
-        self._mean = self._posterior_mean(self._right)
+        self.mean = self.solve_modes(self._right)
         self.dof = max(1, self.moments.count - self.centred - int(self._fixed.sum()))
-        left = max(self._squares - self._right @ self._mean, 1e-14 * self._squares, 1e-300)
+        left = max(self._squares - self._right @ self.mean, 1e-14 * self._squares, 1e-300)
         self.noise = left / self.dof
         self.deviance = self.dof * np.log(self.noise) + 2 * np.log(self._R.diagonal()).sum()
 
-    def _posterior_mean(self, right: np.ndarray) -> np.ndarray:
+    def solve_modes(self, right: np.ndarray) -> np.ndarray:
         mean = np.zeros(len(self.gram))
         half = solve_upper(self._R, self._deviation * right[self._active], transposed=True)
         mean[self._active] = self._deviation * solve_upper(self._R, half)
@@ -143,8 +148,8 @@ class Smoother:
 
     def coefficients(self, products: np.ndarray | None = None) -> np.ndarray:
         """The fit to the target or, with the same smoothness, to another that has these centred products."""
-        return self._to_columns(
-            self._mean if products is None else self._posterior_mean(self._to_modes(products))
+        return self.to_columns(
+            self.mean if products is None else self.solve_modes(self.to_modes(products))
         )
 
     def _root(self) -> np.ndarray:
@@ -158,31 +163,33 @@ class Smoother:
         """For each active mode, the share of its prior variance that the data leave."""
         return np.einsum("ij,ij->i", self._root(), self._root())
 
-    def tune(self, steps: int, tolerance: float = 0.5) -> None:
-        """Update the variances until the deviance improves by less than `tolerance`."""
+    def tune(self, steps: int, tolerance: float = 0.5) -> bool:
+        """Update the variances until the deviance improves by less than `tolerance`, and say whether it did."""
         self.solve()
+        settled = not len(self.variances)
         for _ in range(steps if len(self.variances) else 0):
             before, earlier = self.deviance, self.variances
             self.variances = self._improved()
             self.solve()
-            if self.deviance > before + 5:  # Overlapping terms all moved to do the same job.
+            if self.deviance > before + OVERSHOOT:
                 self.variances = np.sqrt(earlier * self.variances)
                 self.solve()
-            elif abs(before - self.deviance) < tolerance:
+            elif settled := bool(abs(before - self.deviance) < tolerance):
                 break
         for (term, name), variance in zip(self._names, self.variances.tolist()):
             self.priors[term].variances[name] = variance
+        return settled
 
     def _improved(self) -> np.ndarray:
         # What the data and the other modes' priors say of each mode: a precision, and a score.
-        active, v, retained = self._active, self._v, self._retained()
-        precision, score = self._diagonal.copy(), self._right - np.einsum("ij,j->i", self.gram, self._mean)
+        active, v, retained = self._active, self.mode_variances, self._retained()
+        precision, score = self._diagonal.copy(), self._right - np.einsum("ij,j->i", self.gram, self.mean)
         precision[active] = np.maximum((1 / retained - 1) / v[active], 1e-9 * precision[active])
-        score[active] = self._mean[active] / (v[active] * retained)
+        score[active] = self.mean[active] / (v[active] * retained)
         squares, variances = score**2 / self.noise, self.variances
         least = 1e-3 / self.moments.weight
         for _ in range(INNER_STEPS):
-            kept = 1 / (1 + precision * self._mode_variances(variances))
+            kept = 1 / (1 + precision * self.prior_variances(variances))
             wanted = np.bincount(self._owner, self._weight * (squares * kept**2)[self._mode])
             expected = np.bincount(self._owner, self._weight * (precision * kept)[self._mode])
             variances = np.clip(
@@ -195,6 +202,13 @@ class Smoother:
                 pooled**0.75 * self.variances[self._lines] ** 0.25, least, DIFFUSE / self.moments.weight
             )
         return variances
+
+    @property
+    def is_active(self) -> np.ndarray:
+        """Which modes are in the factorisation. The others are zero."""
+        active = np.zeros(len(self.gram), dtype=bool)
+        active[self._active] = True
+        return active
 
     @property
     def size(self) -> int:
@@ -215,7 +229,7 @@ class Smoother:
     def shares_of_noise(self) -> list[float]:
         """Each term's variance over the rows, as a share of the noise's."""
         scale = self.moments.weight * self.noise
-        return [float(self._mean[at] @ self.gram[at, at] @ self._mean[at] / scale) for at in self.modes]
+        return [float(self.mean[at] @ self.gram[at, at] @ self.mean[at] / scale) for at in self.modes]
 
     def weakest(self, terms: list[int], bar: Callable[[list[int]], np.ndarray]) -> list[int]:
         """Those of `terms` whose curvature or interaction the data do not support, weakest first.
@@ -224,7 +238,7 @@ class Smoother:
         conditioning the posterior on the loss, so that of two terms that can do the same job one stays.
         """
         modes = {term: self._optional(term) for term in terms}
-        mean, root = self._mean[self._active] / self._deviation / self.noise**0.5, self._root()
+        mean, root = self.mean[self._active] / self._deviation / self.noise**0.5, self._root()
         dropped: list[int] = []
         with serial_blas():
             blocks = {term: root[at] for term, at in modes.items() if len(at)}
@@ -234,7 +248,7 @@ class Smoother:
                 return dropped
             stacked, places = (
                 np.vstack([blocks[term] for term in doubtful]),
-                _slices([len(modes[t]) for t in doubtful]),
+                slices_of([len(modes[t]) for t in doubtful]),
             )
             covariance, mean = stacked @ stacked.T, mean[np.concatenate([modes[term] for term in doubtful])]
             waiting = dict(zip(doubtful, places))
@@ -272,7 +286,7 @@ class Smoother:
         return root
 
 
-def _slices(sizes: list[int]) -> list[slice]:
+def slices_of(sizes: list[int]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(np.cumsum([0, *sizes]).tolist())]
 
 

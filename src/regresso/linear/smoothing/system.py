@@ -1,0 +1,136 @@
+"""Penalised terms under any objective: the loop, in turn with updates of the smoothness.
+
+The smoothness is tuned on the working least-squares problem of Fisher scoring, whose noise is of just the size
+that the estimate has (Gu's performance iteration). For a loss of the residual its weights never change, so the
+design is reduced only once.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from regresso.linalg.dataset import Data, Dataset
+from regresso.linear.reweighting.derivatives import Point
+from regresso.linear.reweighting.loop import CHEAP_STEPS, Loop
+from regresso.linear.reweighting.system import Coordinates, Fitted, System
+from regresso.linear.smoothing.least_squares import PenalisedLeastSquares
+from regresso.objectives.objective import Objective
+
+# The fit has converged when a step would move it by this many standard errors, over all coefficients together.
+TOLERANCE = 0.1
+# Between updates of the smoothness the fit only has to keep up, so it takes this many steps; at the end, up to
+# the second figure.
+STEPS_BETWEEN, LAST_STEPS = 2, 100
+# The smoothness has not settled while the fit is still this many tolerances from its minimum.
+KEPT_UP = 10
+
+
+class SmoothSystem(System):
+    """The variables are the constant, the dense terms' modes and the fine coefficients.
+
+    The penalty is that of the `working` problem times the mean `curvature` by which its target was made.
+    """
+
+    def __init__(self, data: Data, working: PenalisedLeastSquares) -> None:
+        self.data, self.working, self.curvature = data, working, 1.0
+        self._width = len(working.centre)
+        self._shift = working.moments.shift[: self._width] * working.centred
+        blocks = [prior.matrix for prior in working.posterior.priors]
+        transform = sparse.block_diag(
+            [np.array([[float(working.centred)]]), *blocks, sparse.eye_array(len(working.fine_coef))], "csr"
+        )
+        self.coordinates = Coordinates(sparse.csr_array(transform), self._shift if self._shift.any() else None)
+
+    def _split(self, z: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        end = len(z) - len(self.working.fine_coef)
+        return float(z[0]), z[1:end], z[end:]
+
+    def _mode_means(self) -> np.ndarray:
+        moments = self.working.posterior.moments
+        offset = (moments.shift[: self._width] - self._shift) + moments.offset[: self._width]
+        return self.working.posterior.to_modes(offset)
+
+    def start(self) -> np.ndarray:
+        """The solution of the working problem."""
+        modes = self.working.posterior.mean
+        return np.concatenate([[self.working.level - self._mode_means() @ modes], modes, self.working.fine_coef])
+
+    def within_active_modes(self, z: np.ndarray) -> np.ndarray:
+        constant, modes, fine = self._split(z)
+        kept = modes * self.working.posterior.is_active
+        return np.concatenate([[constant + self._mode_means() @ (modes - kept)], kept, fine])
+
+    def solution(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        """The intercept and the coefficients."""
+        parameters = self.coordinates.transform @ z
+        return float(parameters[0] - self._shift @ parameters[1:][: self._width]), parameters[1:]
+
+    def penalty_gradient(self, z: np.ndarray) -> np.ndarray:
+        _, modes, fine = self._split(z)
+        parts = [0.0], modes / self.working.posterior.mode_variances, fine * self.working.fine_precision()
+        return self.curvature * np.concatenate(parts)
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        (total, modes, fine), means = self._split(right), self._mode_means()
+        level, modes, fine = self.working.solve(total, modes - total * means, fine)
+        return np.concatenate([[level - means @ modes], modes, fine]) * self.information
+
+    @property
+    def information(self) -> float:
+        """The mean of the working problem's weights, over that of the rows' own."""
+        return self.working.moments.weight / self.data.weight
+
+    def linearise(self, point: Point, curvature: float) -> None:
+        """Make the working problem that of Fisher scoring at a point."""
+        old = self.working
+        data = self.data.map(lambda part: point.working(part, curvature))
+        old.set_fine(self._split(point.fitted.z)[2])
+        if point.objective.depends_on_residual:
+            self.curvature = curvature
+            old.retarget(data)
+        else:
+            self.working = PenalisedLeastSquares(data, old.posterior.priors, old.fine, old.centred, old.seed)
+
+
+@dataclass(frozen=True)
+class SmoothMinimum:
+    """`working` is the least-squares problem whose solution this is, and `curvature` divides its scores."""
+
+    intercept: float
+    coef: np.ndarray
+    objective: Objective
+    working: PenalisedLeastSquares
+    curvature: float = 1.0
+    steps: float = 0.0
+    converged: bool = True
+
+
+def minimise_smooth(
+    objective: Objective, data: Data, sample: Dataset, first: PenalisedLeastSquares, updates: int
+) -> SmoothMinimum:
+    """From the solution of a `first` working problem, with up to so many `updates` of the smoothness.
+
+    The `sample` is `data` itself, unless that is a stream.
+    """
+    system = SmoothSystem(data, first)
+    steps, has_kept_up = 0.0, False
+    fitted = Fitted.of(system, system.start())
+    point = Point(objective.scaled_to(sample.targets[:, 0] - fitted(sample), sample.weights), fitted)
+    size, tolerance = float(np.abs(fitted(sample)).max()), TOLERANCE / data.count**0.5
+    for update in range(max(updates, 1)):
+        point = Point(point.objective.adapted(sample, point.fitted, system.working.smooth), point.fitted)
+        curvature = point.mean_curvature(system)
+        system.linearise(point, curvature)
+        is_last = (system.working.tune(min(updates, 1)) and has_kept_up) or update + 1 >= updates
+        point = Point(point.objective, Fitted.of(system, system.within_active_modes(point.fitted.z)))
+        budget = (LAST_STEPS if is_last else STEPS_BETWEEN) / CHEAP_STEPS
+        found = Loop(system, point, curvature, size).run(tolerance, budget)
+        point, steps, has_kept_up = found.point, steps + found.steps, found.move < KEPT_UP * tolerance
+        if is_last:
+            break
+    system.linearise(point, curvature)
+    system.working.tune(0)
+    return SmoothMinimum(
+        *system.solution(point.fitted.z), point.objective, system.working, curvature, steps, found.converged
+    )

@@ -1,0 +1,136 @@
+"""What a fit tells its user: what was done to the data, and what to distrust. Each sentence is written here."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from regresso.errors import counted, listing
+from regresso.records import Record
+
+Kind = Literal[
+    "reading",
+    "skipped rows",
+    "left out",
+    "duplicates",
+    "sample",
+    "tuning",
+    "privacy",
+    "other",
+    # The rest are warnings.
+    "not validated",
+    "leak",
+    "wild rows",
+    "collinear",
+    "undefined errors",
+    "not converged",
+]
+WARNINGS = {"not validated", "leak", "wild rows", "collinear", "undefined errors", "not converged"}
+
+
+class Note(Record, frozen=True, eq=True):
+    """Code goes by the `kind`. The `text` is for people, with names between backticks."""
+
+    kind: Kind
+    text: str
+
+    @property
+    def is_warning(self) -> bool:
+        return self.kind in WARNINGS
+
+
+def without_target(count: int, target: str) -> Note:
+    return Note("skipped rows", f"Skipped {counted(count, 'row')} without `{target}`.")
+
+
+def without_weight(count: int) -> Note:
+    return Note("skipped rows", f"Skipped {counted(count, 'row')} of weight zero.")
+
+
+def left_out(names: Iterable[str], reason: str) -> Note:
+    return Note("left out", f"Left out {listing(names)}: {reason}.")
+
+
+def without_effect(names: Iterable[str]) -> Note:
+    return Note("left out", f"Dropped {listing(names)}: no sign of an effect on the prediction.")
+
+
+def duplicates(count: int, merged: bool) -> Note:
+    treatment = (
+        "count as extra weight on their originals" if merged else "were validated together with their originals"
+    )
+    return Note("duplicates", f"Exact duplicates ({counted(count, 'row')}) {treatment}.")
+
+
+def sampled(count: int) -> Note:
+    return Note("sample", f"All rows were fitted. Terms and intervals were chosen on a sample of {count:,}.")
+
+
+def chosen_degree(degree: int, term: str) -> Note:
+    return Note("tuning", f"Cross-validation chose degree {degree} for `{term}`.")
+
+
+def chosen_penalty(model: str, penalty: float) -> Note:
+    return Note(
+        "tuning",
+        f"The {model} penalty is {penalty:.4g}, on standardised columns. "
+        "Shrunken coefficients have no standard errors.",
+    )
+
+
+def blend_shares(shares: Iterable[tuple[str, float]]) -> Note:
+    return Note("tuning", f"The blend is {', '.join(f'{share:.0%} {name}' for name, share in shares if share)}.")
+
+
+def holds_rows() -> Note:
+    return Note(
+        "privacy",
+        "This model predicts from the training rows, so its file holds them. Guard it as you do the data.",
+    )
+
+
+def holds_targets() -> Note:
+    return Note("privacy", "Leaves of this forest hold single rows, so its file gives away training targets.")
+
+
+def too_few_to_validate() -> Note:
+    return Note("not validated", "There are too few rows to validate the model.")
+
+
+def not_validated(has_intervals: bool) -> Note:
+    rest = "" if has_intervals else " It has no prediction intervals."
+    return Note("not validated", f"Validation was turned off, so the model's error on new rows is unknown.{rest}")
+
+
+def leaks_alone(name: str) -> Note:
+    return Note("leak", f"`{name}` alone almost gives the target away. If it is not known when you predict, drop it.")
+
+
+def leak_together(names: Iterable[str]) -> Note:
+    return Note(
+        "leak",
+        f"Together, {listing(names)} almost give the target away. If one is not known when you predict, drop it.",
+    )
+
+
+def wild_rows(share: float, count: int, worst: float) -> Note:
+    rounded = float(f"{worst:.2g}")  # The file must not hold a training value.
+    return Note(
+        "wild rows",
+        f"{share:.0%} of the squared error comes from {counted(count, 'row')}, "
+        f"the worst with a target near {rounded:,g}. Check the data, or use the huber loss.",
+    )
+
+
+def collinear(names: Iterable[str]) -> Note:
+    return Note("collinear", f"{listing(names)} depend on each other, so they share their effect by minimum norm.")
+
+
+def undefined_errors(method: str) -> Note:
+    return Note(
+        "undefined errors",
+        f"{method.capitalize()} standard errors are undefined: "
+        "too few rows or groups, or a row decides a coefficient alone.",
+    )
+
+
+def not_converged() -> Note:
+    return Note("not converged", "The solver ran out of iterations, so the coefficients are approximate.")
