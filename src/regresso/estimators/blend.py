@@ -5,19 +5,21 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import clone
-from sklearn.model_selection import KFold, check_cv
-from sklearn.utils import Bunch, _safe_indexing, get_tags, indexable
+from sklearn.model_selection import check_cv
+from sklearn.utils import Bunch, _safe_indexing, check_random_state, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
-from regresso.checks import check_choice, check_number
+from regresso.checks import check_choice
 from regresso.errors import DataError, RegressoError
 from regresso.estimators.base import Regressor
+from regresso.estimators.inputs.folds import fold_count
 from regresso.estimators.inputs.seeds import seed_from
 from regresso.estimators.linear.ridge_cv import RidgeCV
 from regresso.estimators.trees.regressors import ForestRegressor
 from regresso.linalg.dataset import check_weights
 from regresso.linalg.designs.design import DenseDesign, as_design
 from regresso.linear.blending import blend_weights
+from regresso.validation.folds import consecutive_folds
 
 
 def _is_named(item: Any) -> bool:
@@ -100,15 +102,16 @@ class BlendRegressor(Regressor):
     def _splits(self, X: Any, y: np.ndarray, weights: np.ndarray | None, groups: Any) -> Any:
         if not np.isscalar(self.cv) and self.cv is not None:
             return check_cv(self.cv).split(X, y, groups)
-        count: Any = 5 if self.cv is None else self.cv
-        check_number("cv", count, 2, whole=True)
+        count = fold_count(self.cv)
         if groups is not None:
             raise RegressoError("`groups` needs a splitter that uses them; pass `cv=GroupKFold()`.")
         rows = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
         if len(rows) < 3:
             raise DataError(f"Fitting a blend's weights needs 3 rows, and n_samples = {len(rows)}.")
-        folds = KFold(min(count, len(rows)), shuffle=True, random_state=seed_from(self.random_state))
-        return ((rows[train], rows[test]) for train, test in folds.split(rows))
+        # This is the order in which scikit-learn's shuffled `KFold` takes the rows.
+        order = check_random_state(seed_from(self.random_state)).permutation(len(rows))
+        folds = consecutive_folds(len(rows), min(count, len(rows)), order)
+        return ((rows[train], rows[test]) for train, test in folds)
 
     def _given_weights(self, count: int) -> np.ndarray:
         if isinstance(self.weights, str):

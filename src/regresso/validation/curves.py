@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from regresso.linalg.moments import Moments
 from regresso.records import Record, require
 
 
@@ -56,32 +55,3 @@ def choose(rmse: np.ndarray, stderr: np.ndarray, one_se: bool, floor: float = 0.
     """
     best = int(np.argmin(rmse))
     return int(np.argmax(rmse <= rmse[best] + one_se * stderr[best] + floor))
-
-
-def ridge_from_moments(train: Moments, alphas: np.ndarray) -> np.ndarray:
-    """Coefficients by penalty, good enough to rank settings; the chosen one is refitted in full precision."""
-    scale = np.ones(train.n_features) if alphas.any() else np.sqrt(np.maximum(train.xx.diagonal(), 1e-300))
-    squares, vectors = np.linalg.eigh(train.xx / np.outer(scale, scale))
-    kept = squares > 1e-13 * squares.max(initial=0.0)
-    squares, vectors = squares[kept], vectors[:, kept] / scale[:, None]
-    return vectors @ (vectors.T @ train.xy / (squares[:, None] + alphas))
-
-
-def fold_errors(
-    splits: list[tuple[Moments, Moments]], columns: np.ndarray, alphas: np.ndarray, intercept: bool
-) -> np.ndarray:
-    """Training RMSE, validation RMSE, its standard error and the coefficients' norm (axis 0), by penalty."""
-    found = []
-    for train, test in ((a.select(columns), b.select(columns)) for a, b in splits):
-        coef = ridge_from_moments(train if intercept else train.about_zero(), alphas)
-        centre = train if intercept else None
-        found.append(
-            [
-                train.squared_error(coef, centre),
-                test.squared_error(coef, centre),
-                np.linalg.norm(coef, axis=0),
-            ]
-        )
-    trained, tested, norms = np.array(found).transpose(1, 0, 2)
-    train_weights, test_weights = np.array([[a.weight, b.weight] for a, b in splits]).T
-    return np.array([pooled(trained, train_weights)[0], *pooled(tested, test_weights), norms.mean(axis=0)])

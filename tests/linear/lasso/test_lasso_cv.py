@@ -10,6 +10,7 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 from regresso import ConstrainedRegression, ElasticNetCV, Lasso, LassoCV, RegressoError, Ridge
 from regresso.linalg.dataset import Dataset
 from regresso.linear.lasso.search import cross_validated_lasso
+from regresso.validation.folds import Folds
 from tests.linear.lasso.problems import PlainDesign, problem, violation
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -42,7 +43,7 @@ def test_options_match_scikit_learn(options):
 def test_labels_and_factors_on_any_design_equal_refitting(p):
     X, y, rng = problem(2, 60, p)
     labels, factors = rng.integers(0, 3, 60), np.append(0, rng.uniform(0.5, 2, p - 1))
-    search = cross_validated_lasso(Dataset(PlainDesign(X), y), labels, factors, alphas=6)
+    search = cross_validated_lasso(Dataset(PlainDesign(X), y), Folds(labels, 3), factors, alphas=6)
     alphas, mean, error = search.curve()
     assert search.path.coefficients()[:, 0].nonzero()[0].tolist() == [0]
     for position, alpha in enumerate(alphas):
@@ -133,7 +134,9 @@ def test_bad_arguments_are_named(model, words):
 def test_stopping_early_keeps_the_curve_up_to_its_turn(p):
     X, y, _ = problem(6, 60, p)
     whole, early = (
-        cross_validated_lasso(Dataset(X, y), np.arange(60) % 4, alphas=40, eps=1e-3, stop_early=stop)
+        cross_validated_lasso(
+            Dataset(X, y), Folds(np.arange(60) % 4, 4), alphas=40, eps=1e-3, stop_early=stop
+        )
         for stop in (False, True)
     )
     length = early.alphas.shape[1]

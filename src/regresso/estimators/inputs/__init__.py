@@ -1,1 +1,1 @@
-"""Frames, Dask collections and seeds, in the forms that the solvers take."""
+"""Frames, Dask collections, folds and seeds, in the forms that the solvers take."""

@@ -4,8 +4,8 @@ import math
 from typing import Any, Self
 
 from regresso.checks import check_choice, check_number
+from regresso.estimators.inputs.folds import folds_of
 from regresso.estimators.linear.lasso import SparseRegressor
-from regresso.estimators.linear.lasso_cv import folds_of
 from regresso.linear.lasso.constrained import cross_validated_l1, cross_validated_l2, within_l1, within_l2
 
 
@@ -49,7 +49,7 @@ class ConstrainedRegression(SparseRegressor):
         )
         if isinstance(self.radius, str):
             fit = (cross_validated_l1 if is_l1 else cross_validated_l2)(
-                data, folds_of(self.cv, y, groups), **options
+                data, folds_of(self.cv, data.n_rows, y, groups), **options
             )
         else:
             fit = (within_l1 if is_l1 else within_l2)(data, float(self.radius), **options)

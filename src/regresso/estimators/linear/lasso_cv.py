@@ -1,29 +1,16 @@
 """`LassoCV` and `ElasticNetCV`."""
 
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted
 
 from regresso.checks import check_number
-from regresso.errors import DataError, RegressoError
+from regresso.errors import RegressoError
+from regresso.estimators.inputs.folds import folds_of
 from regresso.estimators.linear.lasso import SparseRegressor, check_alphas, enet_path, lasso_path
 from regresso.estimators.linear.lasso_plots import plot_curve, plot_path
 from regresso.linear.lasso.search import cross_validated_lasso
-from regresso.linear.ridge.search import Split
-
-
-def folds_of(cv: Any, y: np.ndarray, groups: Any) -> np.ndarray | list[Split]:
-    """scikit-learn's folds: each row's fold if `cv` is a number, as listing them would outlast a tall fit."""
-    if not (cv is None or isinstance(cv, Integral)):
-        return list(check_cv(cv).split(np.empty((len(y), 0)), y, groups))
-    count = 5 if cv is None else int(cv)
-    check_number("cv", count, 2, whole=True)
-    if count > len(y):
-        raise DataError(f"Cannot make {count} folds of n_samples={len(y)} rows; lower `cv`.")
-    return np.repeat(np.arange(count, dtype=np.int32), len(y) // count + (np.arange(count) < len(y) % count))
 
 
 class ElasticNetCV(SparseRegressor):
@@ -88,8 +75,9 @@ class ElasticNetCV(SparseRegressor):
         if self.n_alphas is not None and isinstance(alphas, int):
             alphas = check_alphas(self.n_alphas, self.eps)
         data, y = self._data(X, y, sample_weight)
+        folds = folds_of(self.cv, data.n_rows, y, groups)
         search = cross_validated_lasso(
-            data, folds_of(self.cv, y, groups), self.penalty_factor, l1_ratios=ratios, alphas=alphas,
+            data, folds, self.penalty_factor, l1_ratios=ratios, alphas=alphas,
             eps=self.eps, intercept=self.fit_intercept, positive=self.positive, max_iter=self.max_iter,
         )  # fmt: skip
         self._keep(search.solution, y)

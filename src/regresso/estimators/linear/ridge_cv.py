@@ -6,21 +6,24 @@ from typing import Any, ClassVar, Self, cast
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import check_cv
 
 from regresso.checks import check_choice, check_number
 from regresso.errors import RegressoError
 from regresso.estimators.base import LinearRegressor
+from regresso.estimators.inputs.folds import folds_of
 from regresso.estimators.linear.least_squares import ridge_per_target
 from regresso.linalg.dataset import Data, Dataset
 from regresso.linalg.moments import Moments
 from regresso.linear.least_squares.direct import least_squares
 from regresso.linear.ridge.path import RidgePath, ridge_path
-from regresso.linear.ridge.search import Split, fold_paths, grow_grid, scored_splits
+from regresso.linear.ridge.scorers import FoldPaths
+from regresso.linear.ridge.tuning import Scorer, Scores, tune
 from regresso.runtime.devices import to_host
+from regresso.validation.folds import Splits
 
-# Maps penalties to scores: a row for each penalty, and a column for each target or one for all.
-Scores = Callable[[np.ndarray], np.ndarray]
+# Maps penalties to scikit-learn's scores, where greater is better: a row for each penalty, and a column for
+# each target or one for all.
+Scoring = Callable[[np.ndarray], np.ndarray]
 
 
 class _Predictions(RegressorMixin, BaseEstimator):
@@ -77,32 +80,33 @@ class RidgeCV(LinearRegressor):
         data, y = self._data(X, y, sample_weight, in_parts=not needs_rows)
         path = ridge_path(data, self.fit_intercept)
         if by_gcv:
-            scores = self._from_squares(path.generalised_cross_validation, data)
+            scoring = self._from_squares(path.generalised_cross_validation, data)
         elif by_rows:
-            scores = self._leave_one_out(path)
+            scoring = self._leave_one_out(path)
         else:
-            splits = check_cv(self.cv).split(np.empty((data.n_rows, 0)), to_host(y), to_host(groups))
-            scores = self._folds(data if self.positive else path.narrowed(), list(splits))
+            splits = folds_of(self.cv, data.n_rows, y, groups)
+            scoring = self._folds(data if self.positive else path.narrowed(), splits)
 
-        def losses(grid: np.ndarray) -> np.ndarray:
-            return np.fmin(-scores(grid), np.inf)  # NaN is the worst.
+        def score(grid: np.ndarray) -> Scores:
+            return Scores.of_losses(np.fmin(-scoring(grid), np.inf))  # NaN is the worst.
 
-        self.alphas_, found = grow_grid(losses, path.squares) if alphas is None else (alphas, losses(alphas))
-        best, best_scores = self.alphas_[found.argmin(axis=0)], -found.min(axis=0)
+        tuned = tune(Scorer(score, path.squares), alphas)
+        best = tuned.alphas[tuned.best]
         several = len(best) > 1
-        self.scores_ = -found if several else -found[:, 0]
-        self.alpha_, self.best_score_ = (
-            (best, best_scores) if several else (float(best[0]), float(best_scores[0]))
-        )
+        # The tuner lists its own grid from the largest penalty down, and `alphas_` ascends.
+        shown = slice(None, None, -1 if alphas is None else 1)
+        scores = -tuned.scores.validation[shown]
+        self.alphas_ = tuned.alphas[shown]
+        self.scores_ = scores if several else scores[:, 0]
+        self.alpha_ = best if several else float(best[0])
+        self.best_score_ = scores.max(axis=0) if several else float(scores.max())
         if self.store_cv_results:
             self.cv_results_ = self._row_results(path).reshape(*y.shape, -1)
-        separately = several or self.positive
-        self._keep(
-            ridge_per_target(data, best, self.fit_intercept, self.positive)
-            if separately
-            else path.solve(best[0]),
-            y,
-        )
+        if several or self.positive:
+            solution = ridge_per_target(data, best, self.fit_intercept, self.positive)
+        else:
+            solution = path.solve(best[0])
+        self._keep(solution, y)
         return self
 
     def _check_arguments(self, by_rows: bool, by_gcv: bool) -> np.ndarray | None:
@@ -129,7 +133,7 @@ class RidgeCV(LinearRegressor):
     def _pooled(self, scores: np.ndarray) -> np.ndarray:
         return scores if self.alpha_per_target else scores.mean(axis=1, keepdims=True)
 
-    def _from_squares(self, squares: Scores, data: Data) -> Scores:
+    def _from_squares(self, squares: Callable[[np.ndarray], np.ndarray], data: Data) -> Scoring:
         return lambda alphas: self._pooled(-squares(alphas) / data.n_rows)
 
     def _scored(self, data: Any, rows: Any, errors: np.ndarray) -> np.ndarray:
@@ -147,7 +151,7 @@ class RidgeCV(LinearRegressor):
             ]
         )
 
-    def _leave_one_out(self, path: RidgePath) -> Scores:
+    def _leave_one_out(self, path: RidgePath) -> Scoring:
         if self.scoring is None:
             return self._from_squares(path.leave_one_out, path.data)
         return lambda alphas: self._scored(path.data, slice(None), _row_errors(path, alphas))
@@ -158,15 +162,10 @@ class RidgeCV(LinearRegressor):
             return data.targets[:, :, None] - errors
         return errors**2 * (1.0 if data.weights is None else data.weights[:, None, None])
 
-    def _folds(self, data: Data, splits: list[Split]) -> Scores:
+    def _folds(self, data: Data, splits: Splits) -> Scoring:
         """The mean over folds of the score, which by default is R² as in scikit-learn."""
-        everyone = np.arange(data.n_rows)  # Indexing by it turns masks into row numbers.
-        splits = scored_splits(data, [(everyone[train], everyone[test]) for train, test in splits])
-        paths, tests = (
-            fold_paths(data, splits, self.fit_intercept),
-            [data.restricted(test) for _, test in splits],
-        )
-        whole, *parts = (rows.reduce(_target_moments) for rows in (data, *tests))
+        folds = FoldPaths(data, splits, self.fit_intercept)
+        whole, *parts = (rows.reduce(_target_moments) for rows in (data, *folds.tests))
         # R² is undefined on a fold whose targets are all equal; measure those against all rows instead.
         spreads = [
             np.where(
@@ -176,13 +175,15 @@ class RidgeCV(LinearRegressor):
         ]
 
         def of_fold(fold: int, alphas: np.ndarray) -> np.ndarray:
-            path, test, spread = paths[fold], splits[fold][1], spreads[fold]
+            path = folds.paths[fold]
             coef = _positive_path(path, alphas) if self.positive else path.coefficients(alphas)
             if self.scoring is not None:
-                return self._scored(data, test, to_host(path.errors(coef, cast(Dataset, data), test)))
-            return self._pooled(1 - path.squares_on(tests[fold], coef) / np.where(spread > 0, spread, 1))
+                rows = folds.test_rows[fold]
+                return self._scored(data, rows, to_host(path.errors(coef, cast(Dataset, data), rows)))
+            squares = path.squares_on(folds.tests[fold], coef)
+            return self._pooled(1 - squares / np.where(spreads[fold] > 0, spreads[fold], 1))
 
-        return lambda alphas: np.mean([of_fold(fold, alphas) for fold in range(len(splits))], axis=0)
+        return lambda alphas: np.mean([of_fold(fold, alphas) for fold in range(len(folds.paths))], axis=0)
 
 
 def _target_moments(part: Dataset) -> Moments:

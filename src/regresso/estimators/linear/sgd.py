@@ -14,6 +14,7 @@ from regresso.linalg.dataset import Dataset, check_weights
 from regresso.linear.sgd.descent import Progress, Settings, stochastic_fit, stochastic_update
 from regresso.linear.solution import Evidence, Solution
 from regresso.objectives import Loss, Penalty
+from regresso.validation.folds import hold_out
 
 RATES = ("auto", "constant", "adaptive", "invscaling", "optimal")
 WITH_EPSILON = ("huber", "epsilon_insensitive", "squared_epsilon_insensitive")
@@ -154,14 +155,13 @@ class SGDRegressor(LinearRegressor):
         return lambda seen: self.eta0 / seen**power
 
     def _split(self, data: Dataset) -> tuple[Dataset, Dataset]:
-        rows = self._rng.permutation(np.arange(data.n_rows)[data.used_rows()])
-        count = int(np.ceil(self.validation_fraction * len(rows)))
-        if count == len(rows):
+        train, test = hold_out(np.arange(data.n_rows)[data.used_rows()], self.validation_fraction, self._rng)
+        if not len(train):
             raise DataError(
                 "`early_stopping` leaves no rows to train on; lower `validation_fraction` or add rows."
             )
         data.require_finite()
-        return data.restricted(rows[count:]), data.restricted(rows[:count])
+        return data.restricted(train), data.restricted(test)
 
     def _start(self, coef: Any, intercept: Any) -> Solution | None:
         if self.warm_start and "coef_" in vars(self):

@@ -8,8 +8,9 @@ from regresso.bases.polynomial import count_monomials
 from regresso.data.rows import Response, Rows
 from regresso.learners.formula.builder import Builder, is_open
 from regresso.learners.options import Options
+from regresso.linear.ridge.moments import fold_errors
 from regresso.terms.formula import Piece
-from regresso.validation.curves import Curve, choose, fold_errors
+from regresso.validation.curves import Curve, choose
 from regresso.validation.folds import Folds
 from regresso.validation.scores import root_mean_square
 

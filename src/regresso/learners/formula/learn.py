@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,11 +11,11 @@ from regresso.data.schema import ColumnSchema
 from regresso.inference.coefficients import Coefficients
 from regresso.inference.covariance import Influence, matrix_root
 from regresso.learners.formula.builder import Builder
-from regresso.learners.formula.degrees import tune_degrees
+from regresso.learners.formula.degrees import tune_degrees, tuning_folds
 from regresso.learners.learned import Details, Learned
 from regresso.learners.options import Options
 from regresso.learners.terms.residuals import Residuals, ResidualSums
-from regresso.learners.terms.shrinkage import Shrinkage, Shrunk
+from regresso.learners.terms.shrinkage import Shrunk, Tuning, lasso, ridge
 from regresso.learners.terms.units import reported, units_of
 from regresso.linalg.designs.terms import TermDesign
 from regresso.linalg.factor import Factor, factorise
@@ -93,10 +93,18 @@ class LinearFit:
         if options.loss.name != "squared":
             self.solution = self._robust()
         elif options.model in ("ridge", "lasso") and self.terms:
-            shrinkage = Shrinkage(data, self.rows, self.terms, self.transform.response, options, intercept)
-            self._shrunk = found = (
-                shrinkage.ridge(penalty) if options.model == "ridge" else shrinkage.lasso(penalty)
+            rows, terms, response = self.rows, self.terms, self.transform.response
+            folds = partial(tuning_folds, rows, options, data.n_features)
+            tuning = Tuning(
+                folds if rows.can_fold() else None,
+                lambda: rows.fold_moments(terms, response, folds()),
+                lambda: rows.sample(20_000).dataset(terms, response),
+                rows.groups is None and rows.times is None,
+                options.folds,
+                options.one_se,
             )
+            shrink = ridge if options.model == "ridge" else lasso
+            self._shrunk = found = shrink(data, penalty, intercept, tuning)
             self.solution, self._moments = found.solution, found.moments
             self.curves += [found.curve] if found.curve else []
         else:

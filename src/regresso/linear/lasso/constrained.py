@@ -1,6 +1,5 @@
 """Least squares within an L1 or L2 ball: the penalised fit whose coefficients have the ball's radius."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,8 +12,10 @@ from regresso.linear.lasso.elastic_net import lasso_problem, solve_at
 from regresso.linear.lasso.problem import MAX_ITER
 from regresso.linear.lasso.search import cross_validated_lasso
 from regresso.linear.ridge.path import ridge_path
-from regresso.linear.ridge.search import Split, fold_paths, grow_grid, scored_splits
+from regresso.linear.ridge.scorers import FoldPaths
+from regresso.linear.ridge.tuning import Scorer, Scores, tune
 from regresso.linear.solution import Solution
+from regresso.validation.folds import Splits
 
 # The search for an L1 penalty divides it by this, or more while no sign changes, until the fit leaves the ball.
 STRIDE = 4.0
@@ -103,7 +104,7 @@ def within_l2(data: Dataset, radius: float, *, intercept: bool = True) -> BallFi
 
 
 def cross_validated_l1(
-    data: Dataset, folds: np.ndarray | Sequence[Split], *, intercept: bool = True, max_iter: int = MAX_ITER
+    data: Dataset, folds: Splits, *, intercept: bool = True, max_iter: int = MAX_ITER
 ) -> BallFit:
     """The radius of the lasso whose penalty has the least held-out error."""
     search = cross_validated_lasso(data, folds, intercept=intercept, max_iter=max_iter)
@@ -112,23 +113,16 @@ def cross_validated_l1(
     return BallFit(solution, float(np.abs(solution.coef).sum()), search.alpha, radii, search.errors[0])
 
 
-def cross_validated_l2(
-    data: Dataset, folds: np.ndarray | Sequence[Split], *, intercept: bool = True
-) -> BallFit:
+def cross_validated_l2(data: Dataset, folds: Splits, *, intercept: bool = True) -> BallFit:
     """The radius of the ridge whose penalty has the least held-out error."""
-    path, splits = ridge_path(data, intercept), scored_splits(data, folds)
-    weights = np.ones(data.n_rows) if data.weights is None else data.weights
-    parts = list(zip(fold_paths(data, splits, intercept), (test for _, test in splits)))
+    path = ridge_path(data, intercept)
+    fold_paths = FoldPaths(data, folds, intercept)
 
     def errors(alphas: np.ndarray) -> np.ndarray:
-        return np.hstack(
-            [
-                part.squares_on(data.restricted(test), part.coefficients(alphas)) / weights[test].sum()
-                for part, test in parts
-            ]
-        )
+        return fold_paths.test_squares(alphas).T / fold_paths.test_weights
 
-    alphas, mean = grow_grid(lambda alphas: errors(alphas).mean(axis=1, keepdims=True), path.squares)
-    best, alphas = float(alphas[mean.argmin()]), alphas[::-1]
-    solution, radii = path.solve(best), column_norms(path.coefficients(alphas)[:, :, 0])
-    return BallFit(solution, float(column_norms(solution.coef)[0]), best, radii, errors(alphas))
+    tuned = tune(Scorer(lambda alphas: Scores.of_losses(errors(alphas).mean(axis=1)), path.squares))
+    alpha = float(tuned.alphas[tuned.best[0]])
+    solution = path.solve(alpha)
+    radii = column_norms(path.coefficients(tuned.alphas)[:, :, 0])
+    return BallFit(solution, float(column_norms(solution.coef)[0]), alpha, radii, errors(tuned.alphas))

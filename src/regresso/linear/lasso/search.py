@@ -18,16 +18,16 @@ from regresso.linear.lasso.elastic_net import (
     suits_moments,
 )
 from regresso.linear.lasso.problem import MAX_ITER, Path, Problem, map_problems
-from regresso.linear.ridge.search import Split, partition_labels, scored_splits
 from regresso.linear.solution import Solution
 from regresso.runtime.threads import pieces
+from regresso.validation.folds import Splits, affordable_folds, scored_splits
 
-# The moments of all folds are held at once up to this many cells.
-MOST_CELLS = 2**25
 # So many folds may go down the penalties in step, and to stop early they look at the error this often.
 MOST_TOGETHER, STRETCH = 20, 4
 # The error has turned once the penalty is this many times below the best, and the error this many above.
 TURNED_SPAN, TURNED_RISE = 3.0, 1.02
+# A grid ends at these shares of its start by default. On wide data, smaller penalties are slow and interpolate.
+TALL_GRID_END, WIDE_GRID_END = 1e-4, 1e-2
 
 # A fold's problem, and the held-out mean squared errors of a path.
 Fold = tuple[Problem, Callable[[Path], np.ndarray]]
@@ -67,11 +67,11 @@ def mean_and_error(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return errors.mean(axis=1), errors.std(axis=1) / max(errors.shape[1] - 1, 1) ** 0.5
 
 
-def _fold_moments(data: Data, folds: np.ndarray | Sequence[Split]) -> FoldMoments | None:
-    labels = folds if isinstance(folds, np.ndarray) else partition_labels(folds, data.n_rows)
-    if labels is None or (count := int(labels.max()) + 1) * data.n_features**2 >= MOST_CELLS:
+def _fold_moments(data: Data, splits: Splits) -> FoldMoments | None:
+    folds = affordable_folds(data, splits)
+    if folds is None:
         return None
-    found = FoldMoments(data.fold_moments(labels, count))
+    found = folds.moments(data)
     return found if len(found.folds) > 1 else None
 
 
@@ -110,7 +110,7 @@ def _has_turned(alphas: np.ndarray, errors: np.ndarray) -> bool:
 
 def cross_validated_lasso(
     data: Data,
-    folds: np.ndarray | Sequence[Split] | FoldMoments,
+    folds: Splits | FoldMoments,
     factors: Any = None,
     *,
     l1_ratios: Sequence[float] = (1.0,),
@@ -123,10 +123,9 @@ def cross_validated_lasso(
 ) -> LassoSearch:
     """Fit at the penalty with the least mean held-out error.
 
-    `folds` is an array of each row's fold, counted from 0, a list of training and test rows, or the folds'
-    moments. `alphas` is a list, or the length of a grid that ends at `eps` times its start: 1e-4 on tall data,
-    1e-2 on wide. With `stop_early`, one L1 ratio and up to `MOST_TOGETHER` folds, the penalties end where
-    the error has clearly turned upwards.
+    `folds` are labels, a list of training and test rows, or the folds' moments. `alphas` is a list, or the
+    length of a grid that ends at `eps` times its start. With `stop_early`, one L1 ratio and up to
+    `MOST_TOGETHER` folds, the penalties end where the error has clearly turned upwards.
     """
     if isinstance(data, Dataset) and not isinstance(folds, FoldMoments) and not suits_moments(data):
         data = Dataset(by_columns(data.design), data.targets, data.weights)
@@ -137,7 +136,8 @@ def cross_validated_lasso(
     if isinstance(alphas, np.ndarray):
         grids = np.tile(np.sort(alphas)[::-1].astype(np.float64), (len(l1_ratios), 1))
     else:
-        largest, eps = whole.largest_alpha(), eps or (1e-4 if data.count > data.n_features else 1e-2)
+        largest = whole.largest_alpha()
+        eps = eps or (TALL_GRID_END if data.count > data.n_features else WIDE_GRID_END)
         grids = np.array([penalty_grid(largest, ratio, alphas, eps) for ratio in l1_ratios])
     pairs: list[Any] = folds.splits() if isinstance(folds, FoldMoments) else scored_splits(data, folds)
     stop_early &= len(l1_ratios) == 1 and len(pairs) <= MOST_TOGETHER and not whole.shares_passes

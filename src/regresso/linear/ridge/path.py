@@ -65,9 +65,6 @@ class RidgePath(ABC):
     def _least_squares(self) -> np.ndarray:
         """The weighted residual sums of squares without a penalty."""
 
-    def degrees_of_freedom(self, alphas: np.ndarray) -> np.ndarray:
-        return self.centred + (self.squares / (self.squares + alphas[:, None])).sum(axis=1)
-
     def _shrinkage(self, alphas: np.ndarray) -> np.ndarray:
         return alphas / (self.squares[:, None] + alphas)
 
