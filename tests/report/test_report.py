@@ -1,7 +1,6 @@
 import datetime as dt
 import json
 import re
-from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,6 +15,7 @@ from regresso.errors import ModelFileError
 from regresso.linear.solution import Evidence
 from regresso.model.model import Model
 from regresso.modelfile.results import TermSummary
+from regresso.predictors.base import BasePredictor
 from regresso.predictors.transform import TargetTransform
 from regresso.present.plot_data import even_bins, gather_plot_data
 from regresso.present.views import leading_views
@@ -37,7 +37,7 @@ def loaded(model):
     return Model(model.record)
 
 
-def doubts(text):
+def caveats(text):
     return text[text.index("What to distrust") : text.index("These are associations")]
 
 
@@ -121,7 +121,7 @@ def test_each_doubt_appears_only_when_it_applies(model, tmp_path):
     }
     for words, (data, options) in cases.items():
         text = report(loaded(regresso.fit(data, "price", model="linear", **options)), tmp_path).text
-        assert words in doubts(text).replace("rooms, area", "area, rooms")
+        assert words in caveats(text).replace("rooms, area", "area, rooms")
     plain = report(loaded(model), tmp_path).text
     assert not [words for words in cases if words in plain]
 
@@ -138,15 +138,15 @@ WARNINGS = {
 
 
 @pytest.mark.parametrize("words", WARNINGS)
-def test_the_fits_own_warnings_stand_among_the_doubts(words, tmp_path, monkeypatch):
+def test_the_fits_own_warnings_stand_among_the_caveats(words, tmp_path, monkeypatch):
     """The page knows them by their wording, so one that is reworded must be added in `findings` too."""
     if "ran out" in words:
         monkeypatch.setattr(Evidence, "converged", property(lambda _: False, lambda *_: None))
     table = pl.concat([WARNINGS[words], WARNINGS[words].head(1).with_columns(price=None)])
     text = report(loaded(regresso.fit(table, "price", model="linear")), tmp_path).text
     steps = text[text.index("What was done") :]
-    assert words in doubts(text) and words not in steps
-    assert "Skipped 1 row" in steps and "Skipped" not in doubts(text)
+    assert words in caveats(text) and words not in steps
+    assert "Skipped 1 row" in steps and "Skipped" not in caveats(text)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -245,8 +245,7 @@ def test_a_three_way_map_is_a_slice_of_the_predictions():
     assert np.nanstd(view.values.ravel() - model.predict(rows)) < 1e-9
 
 
-@dataclass
-class Opaque:
+class Opaque(BasePredictor, frozen=True):
     """All that a predictor which is no sum of terms offers."""
 
     transform = TargetTransform()
@@ -262,7 +261,7 @@ def test_other_predictors_get_partial_dependence(model, tmp_path):
     rng = np.random.default_rng(0)
     rows = Rows({"area": rng.uniform(30, 200, 900), "town": np.arange(900.0) % 3}, np.zeros(900))
     terms = TermSummary("area", "column", 9.0), TermSummary("town", "column", 1.0)
-    plot_data = gather_plot_data(rows, model.record.columns, Opaque(), None, terms)
+    plot_data = gather_plot_data(rows, 0, model.record.columns, Opaque(), None, terms)
     changes = {"predictor": Opaque(), "plot_data": plot_data, "terms": terms}
     other = Model(SimpleNamespace(**asdict(model.record) | changes))
     area, town = other.effect("area"), other.effect("town")
@@ -273,12 +272,12 @@ def test_other_predictors_get_partial_dependence(model, tmp_path):
     assert [panel.get_title("left") for panel in other.plot().axes] == ["area", "town"]
 
 
-@pytest.mark.parametrize("family", ["tree", "knn"])
-def test_a_saved_model_without_terms_reports(family, tmp_path):
-    regresso.fit(houses(300), "price", model=family).save(tmp_path / "m.json")
+@pytest.mark.parametrize("learner", ["tree", "knn"])
+def test_a_saved_model_without_terms_reports(learner, tmp_path):
+    regresso.fit(houses(300), "price", model=learner).save(tmp_path / "m.json")
     page = report(regresso.load(tmp_path / "m.json"), tmp_path)
     assert "area higher as it rises" in page.text and "middle 80%" in page.text
-    assert ("pre" in page.tags) == (family == "tree")
+    assert ("pre" in page.tags) == (learner == "tree")
 
 
 def test_ticks_stand_where_they_say():

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr, stdtrit
 
 from regresso.data.rows import Rows
-from regresso.predictors.additive import Additive, Effect
+from regresso.predictors.additive import Additive, Effect, numbered_by_name
 from regresso.predictors.intervals import SCORES, Calibrated, Horizon
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.expression import CENTRE, column
@@ -128,7 +128,7 @@ def _spread(
     fit = PenalisedFit(rows, parts).tune(6)
     if fit.smoother.explained_evidence() < 2 + np.log(len(parts)):
         return None, 0.0
-    effects = tuple(
+    effects = numbered_by_name(
         Effect(part.term, part.coef.copy()) for part, used in fit.degrees_of_freedom().items() if used > 0.5
     )
     return Additive(fit.intercept, effects, TargetTransform()), float(

@@ -1,4 +1,4 @@
-"""Bases: each turns one or more columns of numbers into the columns of a term."""
+"""Bases: each turns one or more columns of numbers into the columns of a term. `base` says how to add one."""
 
 from regresso.bases.fourier import Fourier
 from regresso.bases.levels import Levels

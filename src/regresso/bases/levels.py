@@ -1,14 +1,24 @@
 """One indicator per level."""
 
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from regresso.bases.base import BaseBasis, Shape
+from regresso.bases.modes import Modes
 from regresso.linalg.designs.terms import Values
-from regresso.records import Record, require
+from regresso.records import require
+
+if TYPE_CHECKING:
+    from regresso.graph import Node, Quantity, WeightedLookup
+
+# An export compares a code with up to this many unseen ones. For more, a table of flags is shorter.
+MOST_COMPARED_CODES = 2
 
 
-class Levels(Record, frozen=True, tag="levels"):
+class Levels(BaseBasis, frozen=True, tag="levels"):
     """A column for each of the sorted `values`, and a last one for `missing`.
 
     The first has none if it is the `reference`. An unknown value gives a row of zeros.
@@ -18,7 +28,7 @@ class Levels(Record, frozen=True, tag="levels"):
     missing: bool = False
     reference: bool = False
 
-    width = arity = 1
+    width = 1
 
     def __post_init__(self) -> None:
         require(
@@ -36,12 +46,20 @@ class Levels(Record, frozen=True, tag="levels"):
     def size(self) -> int:
         return max(1, len(self.values) + self.missing - self.reference)
 
+    @property
+    def shape(self) -> Shape:
+        return "levels"
+
+    @property
+    def levels(self) -> np.ndarray:
+        return np.append(self.values, np.nan) if self.missing else self.values
+
     @cached_property
     def _are_codes(self) -> bool:
+        """Whether the values are 0, 1, 2 ..., so that each is its own position and needs no search."""
         return np.array_equal(self.values, np.arange(len(self.values)))
 
     def positions(self, x: np.ndarray) -> np.ndarray:
-        """Each value's place among the levels, or -1."""
         if self._are_codes:
             places = np.fmin(np.fmax(x, 0), len(self.values) - 1).astype(np.intp)
         else:
@@ -54,3 +72,38 @@ class Levels(Record, frozen=True, tag="levels"):
     def evaluate(self, x: np.ndarray) -> Values:
         columns = self.positions(x) - self.reference
         return Values((columns >= 0).astype(np.float64)[None], np.maximum(columns, 0).astype(np.uint32)[None])
+
+    def modes(self, means: np.ndarray | None, alone: bool) -> Modes:
+        """Once centred, two levels differ by one contrast, so one mode is enough."""
+        matrix = np.eye(self.size)
+        if self.size <= 2 and means is not None:
+            matrix = matrix[:, -1:]
+        return Modes.independent(matrix).centred(means)
+
+    def grid(self, low: float, high: float, points: int) -> np.ndarray:
+        return self.values
+
+    def export_factor(self, *arguments: "Quantity") -> "WeightedLookup":
+        """A number is matched with the nearest level, as an engine may not reproduce its last digit."""
+        from regresso.graph import LITERAL_TOLERANCE, entries, node, rank, where
+
+        x = arguments[0]
+        nearest = rank(x.value, (self.values[1:] + self.values[:-1]) / 2)
+        distance = node("abs", x.value - entries(self.values, nearest, [0])[0])
+        differs = distance > node("abs", x.value) * LITERAL_TOLERANCE
+        code = where(x.gap, len(self.values) + 1, where(differs, 0, nearest + 1))
+        return self._lookup(code, np.append(-1, self.positions(np.append(self.values, np.nan))))
+
+    def export_codes(self, code: "Node", values: np.ndarray) -> "WeightedLookup":
+        return self._lookup(code, self.positions(values))
+
+    def _lookup(self, code: "Node", positions: np.ndarray) -> "WeightedLookup":
+        """`positions` gives each code's place among the levels, or -1."""
+        from regresso.graph import WeightedLookup, entries, number
+
+        unseen_codes = (positions < 0).nonzero()[0].tolist()
+        if len(unseen_codes) <= MOST_COMPARED_CODES:
+            unseen = reduce(or_, map(code.equals, unseen_codes))
+        else:
+            unseen = entries(positions < 0, code, [0])[0].equals(1)
+        return WeightedLookup([number(1)], np.maximum(positions - self.reference, -1), code, unseen)

@@ -11,16 +11,17 @@ from regresso.files import replacing
 from regresso.modelfile.plot_data import PlotData
 from regresso.modelfile.record import ModelRecord
 from regresso.predictors.additive import Additive
+from regresso.terms import expression
 
 FORMS = ("sql", "python", "excel")
 
 
 def export(record: ModelRecord, to: str, path: str | os.PathLike[str] | None, table: str) -> str | None:
     """Write the model to `path` or, without one, return it as text."""
-    predictor = record.predictor
+    predictor = record.predictor.additive
     if to not in FORMS:
         raise RegressoError(f"There is no export to `{to}`. {suggest(str(to), FORMS)}")
-    if not isinstance(predictor, Additive):
+    if predictor is None:
         raise RegressoError(
             f"The {record.learner} model is not a sum of terms, so it cannot be exported. "
             "Fit the automatic model, a formula, or the linear, ridge or lasso model."
@@ -33,7 +34,7 @@ def export(record: ModelRecord, to: str, path: str | os.PathLike[str] | None, ta
 
         if path is None:
             raise RegressoError("A workbook needs a file. Give a path, as in `--out model.xlsx`.")
-        example = {column.name: _example(column, record.plot_data) for column in columns}
+        example = {column.name: _example(column, predictor, record.plot_data) for column in columns}
         expected = predictor.predict({name: np.array([value]) for name, value in example.items()}, 1)
         written = to_excel(root, columns, list(example.values()), float(expected[0]))
     else:
@@ -49,11 +50,13 @@ def export(record: ModelRecord, to: str, path: str | os.PathLike[str] | None, ta
     return None
 
 
-def _example(column: ColumnSchema, plot_data: PlotData) -> float:
-    """The first level, or a round number where the rows are many."""
+def _example(column: ColumnSchema, predictor: Additive, plot_data: PlotData) -> float:
+    """A value for the workbook's example row: the first level, or a round number in the fullest bin."""
     if not column.range:
         return 0.0 if column.levels else np.nan
-    (low, high), data = column.range, plot_data.coverage.get(column.name)
+    low, high = column.range
+    main = predictor.main_effect(expression.column(column.name))
+    data = plot_data.coverage.get(main[0].term.name) if main else None
     if data and len(data.bins) == 1 and not data.bins[0].levels:
         low, high = np.clip(data.bins[0].points[data.rows.argmax() :][:2], low, high).tolist()
     digits = 0 if column.type.kind == "date" else -int(np.floor(np.log10(high - low or 1.0)))

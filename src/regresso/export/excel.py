@@ -9,15 +9,19 @@ from xlsxwriter.utility import xl_col_to_name
 
 from regresso.data.schema import ColumnSchema
 from regresso.errors import RegressoError
-from regresso.export.graph import Node, Speller, steps
+from regresso.export.speller import Speller, steps
 from regresso.export.spellings import absent, codes
+from regresso.graph import Node
 from regresso.tables.table import EXCEL_1970
 
+# Formulas are filled in for this many rows, or fewer if they would take more cells than keep the file small.
 READY_ROWS = 100
 READY_CELLS = 30_000
+# The size of an Excel sheet.
 MOST_COLUMNS = 16_384
 MOST_ROWS = 1_048_576
-MILLISECONDS = 86_400_000
+# Dates are rounded to the millisecond, which removes the rounding error of Excel's serial days.
+MILLISECONDS_PER_DAY = 86_400_000
 # Stands for the row's number. Names and levels never enter a formula, so it cannot clash.
 ROW = "§"
 ABOUT = (
@@ -63,10 +67,11 @@ class _Excel(Speller):
 
     def spell_input(self, part: Node) -> str:
         """Text that is neither a number nor a word for missing gives #VALUE!."""
-        column, cell = part.data, self.cells[part.data]
+        column = part.data
+        cell = self.cells[column]
         value = f"IF(ISNUMBER({cell}),{cell},VALUE(TRIM({cell})))"
         if column.type.kind == "date":
-            value = f"ROUND(({value}-{EXCEL_1970})*{MILLISECONDS},0)/{MILLISECONDS}"
+            value = f"ROUND(({value}-{EXCEL_1970})*{MILLISECONDS_PER_DAY},0)/{MILLISECONDS_PER_DAY}"
         return f'IF(SUMPRODUCT(--{self._matches(column, tuple(absent(column)))})>0,"",{value})'
 
     def spell_code(self, part: Node) -> str:
@@ -83,7 +88,8 @@ class _Excel(Speller):
 
 def to_excel(root: Node, columns: Sequence[ColumnSchema], example: Sequence[float], expected: float) -> bytes:
     """`example` is a row as `Inputs` holds it, and `expected` its prediction, shown until Excel recalculates."""
-    speller, first = _Excel(columns), len(columns) + 1
+    speller = _Excel(columns)
+    first = len(columns) + 1  # The steps start after the inputs and the prediction.
     plan = steps(root, lambda part, uses: uses > 1 or part.operation in ("term", "input", "code"))[:-1]
     formulas = []
     for at, part in enumerate(plan, first):
@@ -114,9 +120,8 @@ def to_excel(root: Node, columns: Sequence[ColumnSchema], example: Sequence[floa
             sheet.write_formula(row, first - 1, f"={result}".replace(ROW, str(row + 1)), shaded, shown)
             for at, formula in enumerate(formulas, first):
                 sheet.write_formula(row, at, formula.replace(ROW, str(row + 1)), None, "")
-        if (
-            columns
-        ):  # An empty row is one of missing values, so it has a prediction, which should not stand out.
+        if columns:
+            # An empty row is one of missing values, so it has a prediction, which should not stand out.
             is_empty = f"=COUNTA($A2:${xl_col_to_name(first - 2)}2)=0"
             faint = book.add_format({"font_color": "#C4CEDB", "bold": False})
             rule = {"type": "formula", "criteria": is_empty, "format": faint}

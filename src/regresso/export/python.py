@@ -8,8 +8,9 @@ from typing import ClassVar
 
 from regresso.data.schema import ColumnSchema
 from regresso.export import cells
-from regresso.export.graph import Node, Speller, steps
+from regresso.export.speller import Speller, steps
 from regresso.export.spellings import absent
+from regresso.graph import Node
 from regresso.tables.typing import labels
 
 _TEMPLATE = '''\
@@ -90,14 +91,15 @@ class _Python(Speller):
 
 def to_python(root: Node, columns: Sequence[ColumnSchema], target: str) -> str:
     """Names and levels are written only as escaped literals, in comments too."""
-    speller, body = _Python(), []
+    speller = _Python()
+    body = []
     plan = steps(root, lambda part, uses: uses > 1 or part.operation in ("term", "input", "code"))
     for at, part in enumerate(plan[:-1], 1):
         remark = f"  # The term {part.data!a}" if part.operation == "term" else ""
         body.append(f"    v{at} = {speller.define(part)}{remark}")
         speller.names[part] = f"v{at}"
     body.append(f"    return float({speller.define(root)})")
-    # The product's own rules for labels go along, so that the two cannot drift apart.
+    # The source of our own rules for matching labels is copied in, so that the export cannot drift from `predict`.
     helpers = [f for _, f in inspect.getmembers(cells, inspect.isfunction)] + [labels.tidy]
     patterns = {n: p for n, p in vars(labels).items() if isinstance(p, re.Pattern)}
     constants = [f"{name} = re.compile({pattern.pattern!a})" for name, pattern in patterns.items()]

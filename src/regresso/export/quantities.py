@@ -4,38 +4,37 @@ import math
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from regresso.data.schema import ColumnSchema
-from regresso.export.graph import NEVER, Node, exp, floor, least, modulo, most, node, number, where
+from regresso.graph import (
+    LEAST_EXPONENT,
+    NEVER,
+    Node,
+    Quantity,
+    exp,
+    floor,
+    least,
+    modulo,
+    most,
+    node,
+    number,
+    where,
+)
 from regresso.terms.expression import YEAR, Expression
 
 LARGEST_EXPONENT = math.log(sys.float_info.max)
 LOG_UNITS = {"log": 1.0, "log2": math.log(2), "log10": math.log(10)}
 
 
-@dataclass(frozen=True)
-class Quantity:
-    """Where `gap` holds, `value` is some harmless number."""
-
-    value: Node
-    gap: Node = NEVER
-
-    def filled(self, fill: float) -> Node:
-        if self.value.operation == "fill" and self.gap.operation == "missing":
-            return node("fill", self.value.arguments[0], fill)
-        return where(self.gap, fill, self.value)
-
-
-def quantity(expression: Expression, known: Mapping[str, ColumnSchema]) -> Quantity:
+def quantity(expression: Expression, schemas: Mapping[str, ColumnSchema]) -> Quantity:
     if not expression.columns():
         value = float(expression.evaluate({}))
         return Quantity(number(value)) if np.isfinite(value) else Quantity(number(1), number(0) < 1)
     if expression.operation == "column":
-        return _column(known[expression.name])
-    parts = [quantity(argument, known) for argument in expression.arguments]
+        return _column(schemas[expression.name])
+    parts = [quantity(argument, schemas) for argument in expression.arguments]
     if expression.operation == "missing":
         return Quantity(where(parts[0].gap, 1, 0))
     if len(parts) == 1:
@@ -43,7 +42,8 @@ def quantity(expression: Expression, known: Mapping[str, ColumnSchema]) -> Quant
         return Quantity(found.value, parts[0].gap | found.gap)
     if expression.operation == "^":
         return _power(*parts)
-    (left, right), gap = (part.value for part in parts), parts[0].gap | parts[1].gap
+    left, right = (part.value for part in parts)
+    gap = parts[0].gap | parts[1].gap
     if expression.operation == "/" and not (right.operation == "number" and right.data):
         return Quantity(left / where(right.equals(0), 1, right), gap | right.equals(0))
     return Quantity(node(expression.operation, left, right), gap)
@@ -51,7 +51,8 @@ def quantity(expression: Expression, known: Mapping[str, ColumnSchema]) -> Quant
 
 def _column(column: ColumnSchema) -> Quantity:
     cell = node("input", data=column)
-    value, gap = node("fill", cell, 0), node("missing", cell)
+    value = node("fill", cell, 0)
+    gap = node("missing", cell)
     for marker in column.type.missing if column.type.kind == "number" else ():
         gap |= value.equals(float(marker)) if re.fullmatch(r"[-+]?[0-9]*\.?[0-9]+", marker) else NEVER
     return Quantity(value, gap)
@@ -60,7 +61,8 @@ def _column(column: ColumnSchema) -> Quantity:
 def _unary(operation: str, x: Node) -> Quantity:
     if operation == "log1p":
         # Goldberg's form keeps the digits of a small `x`.
-        found, moved = _unary("log", x + 1), x + 1 - 1
+        found = _unary("log", x + 1)
+        moved = x + 1 - 1
         exact = where(moved.equals(0), x, found.value * (x / where(moved.equals(0), 1, moved)))
         return Quantity(exact, found.gap)
     if operation in LOG_UNITS:
@@ -90,7 +92,8 @@ def _power(base: Quantity, exponent: Quantity) -> Quantity:
     magnitude = y * node("log", where(x.equals(0), 1, node("abs", x)))
     undefined = ((x < 0) & (floor(y) < y)) | (x.equals(0) & (y < 0)) | (magnitude > LARGEST_EXPONENT)
     # As in IEEE 754, 1 to any power is 1, and so is anything to the power 0, even if the other is missing.
-    is_one, is_tiny = base.filled(0).equals(1) | exponent.filled(1).equals(0), magnitude < -600
+    is_one = base.filled(0).equals(1) | exponent.filled(1).equals(0)
+    is_tiny = magnitude < LEAST_EXPONENT
     value = where(is_tiny, 0, node("power", where(undefined | is_one | is_tiny, 1, x), y))
     return Quantity(value, where(is_one, 0, where(base.gap | exponent.gap | undefined, 1, 0)).equals(1))
 

@@ -10,13 +10,22 @@ from typing import ClassVar
 
 from regresso.data.schema import ColumnSchema
 from regresso.errors import RegressoError
-from regresso.export.graph import Node, Speller, steps
+from regresso.export.speller import Speller, steps
 from regresso.export.spellings import absent, codes
+from regresso.graph import Node
 
-MOST_COLUMNS = 1600  # PostgreSQL's limit, the lowest.
+# PostgreSQL's limit on the columns of a query, which is the lowest of the three engines'.
+MOST_COLUMNS = 1600
+# A search splits this many ways in each CASE. More means less nesting, but more comparisons in each.
 BRANCHES = 8
+# A table is cut into texts of this many entries, as SUBSTR may scan its text from the start.
 BLOCK_ENTRIES = 48
+# Up to this many labels are matched by one CASE, which tries them in turn. More are first split by a character.
 FLAT_CHOICES = 64
+# Labels are split at most this many times, which bounds the nesting.
+MOST_SPLITS = 5
+# Only this many leading characters are tried for a split, which bounds the time taken to write the query.
+SPLIT_CHARACTERS = 200
 # Keeps SQLite and PostgreSQL from pasting a step's expressions into every place that uses them.
 FENCE = "LIMIT 1000000000000000 OFFSET 0"
 
@@ -52,16 +61,14 @@ def _bisect(x: str, edges: Sequence[str], leaf: Callable[[int], str], first: int
 
 def _match(key: str, choices: dict[str, int], depth: int = 0) -> str:
     """Many labels are first split by their most telling characters. Sorting them would depend on the collation."""
-    if len(choices) > FLAT_CHOICES and depth < 5:
-        longest = min(max(map(len, choices)), 200)
+    if len(choices) > FLAT_CHOICES and depth < MOST_SPLITS:
+        longest = min(max(map(len, choices)), SPLIT_CHARACTERS)
         at = max(range(longest), key=lambda at: len({label[at : at + 1] for label in choices}))
         groups: dict[str, dict[str, int]] = defaultdict(dict)
         for label, code in choices.items():
             groups[label[at : at + 1]][label] = code
-        key, branches = (
-            f"SUBSTR({key}, {at + 1}, 1)",
-            {c: _match(key, g, depth + 1) for c, g in groups.items()},
-        )
+        branches = {letter: _match(key, group, depth + 1) for letter, group in groups.items()}
+        key = f"SUBSTR({key}, {at + 1}, 1)"
     else:
         branches = {label: str(code) for label, code in choices.items()}
     return f"CASE {key} {' '.join(f'WHEN {_text(k)} THEN {v}' for k, v in branches.items())} ELSE 0 END"
@@ -77,7 +84,8 @@ def _days(text: str) -> str:
     year, month = f"({field(1, length=4)} - {early})", f"({field(6)} + 12 * {early} - 3)"
     leaps = f"FLOOR({year} / 4) - FLOOR({year} / 100) + FLOOR({year} / 400)"
     days = f"365 * {year} + {leaps} + FLOOR((153 * {month} + 2) / 5) + {field(9)} - 719469"
-    rest, zone = f"SUBSTR({text}, 17)", f"LTRIM(SUBSTR({text}, 17), ':.0123456789 ')"
+    rest = f"SUBSTR({text}, 17)"
+    zone = f"LTRIM(SUBSTR({text}, 17), ':.0123456789 ')"
     seconds = _double(f"'0' || LTRIM(SUBSTR({rest}, 1, LENGTH({rest}) - LENGTH({zone})), ':')")
     offset = " + ".join(f"{k} * {field(at, f'''REPLACE({zone}, ':', '')''')}" for k, at in [(60, 2), (1, 4)])
     shift = f"CASE SUBSTR({zone}, 1, 1) WHEN '+' THEN -({offset}) WHEN '-' THEN {offset} ELSE 0 END"
@@ -125,19 +133,20 @@ class _Sql(Speller):
         return _bisect(self.use(part.arguments[0]), [_real(edge) for edge in part.data], str)
 
     def spell_window(self, part: Node) -> str:
-        (table, span), start = part.data, f"CAST({self.use(part.arguments[0])} AS INTEGER)"
+        table, span = part.data
+        start = f"CAST({self.use(part.arguments[0])} AS INTEGER)"
         if _is_short(part):
             return f"CASE {start} {' '.join(f'WHEN {at} THEN {_real(v)}' for at, v in enumerate(table))} END"
         texts = [repr(value).removesuffix(".0") for value in table]
         width = self.widths[part] = max(map(len, texts)) + 1
         block = max(BLOCK_ENTRIES, 2 * span)
 
-        def stretch(at: int) -> str:
+        def block_text(at: int) -> str:
             return _text(
                 "".join(text.rjust(width) for text in texts[at * block : (at + 1) * block + span - 1])
             )
 
-        found = _bisect(start, [str(at) for at in range(block, len(table) - span + 1, block)], stretch)
+        found = _bisect(start, [str(at) for at in range(block, len(table) - span + 1, block)], block_text)
         return f"SUBSTR({found}, {start} % {block} * {width} + 1, {span * width})"
 
     def spell_item(self, part: Node) -> str:
@@ -162,8 +171,10 @@ def _key(column: ColumnSchema) -> str:
 
 
 def _plan(root: Node, columns: Sequence[ColumnSchema]) -> list[Node]:
-    """What is used twice is computed once; for a very wide model, reading a cell again is the lesser evil."""
-    searched, seen, waiting = set(), {root}, [root]
+    """The steps. What is used twice is computed once, unless that needs too many columns: cells are then reread."""
+    searched = set()
+    seen = {root}
+    waiting = [root]
     while waiting:
         part = waiting.pop()
         if part.operation == "rank" or (part.operation == "window" and not _is_short(part)):
@@ -192,7 +203,8 @@ def to_sql(root: Node, columns: Sequence[ColumnSchema], table: str) -> str:
     if not all(table.split(".")) or "\0" in table:
         raise RegressoError("The table needs a name, such as `sales` or `shop.sales`.")
     # The table may have columns that the model does not know, and SQLite would read one in place of a step.
-    prefix, speller = "_rgs", _Sql()
+    prefix = "_rgs"
+    speller = _Sql()
     while any(column.name.lower().startswith(prefix) for column in columns):
         prefix += "_"
     stages: dict[int, list[str]] = defaultdict(list)
@@ -211,7 +223,8 @@ def to_sql(root: Node, columns: Sequence[ColumnSchema], table: str) -> str:
         stage = stage_of(part)
         stages[stage].append(f"{speller.define(part)} AS {prefix}{at}")
         speller.names[part], ready[part] = f"{prefix}{at}", stage + 1
-    source, clauses = "data" if table == "data" else ".".join(map(_name, table.split("."))) + " AS data", []
+    source = "data" if table == "data" else ".".join(map(_name, table.split("."))) + " AS data"
+    clauses = []
     for stage in sorted(stages):
         found = ",\n    ".join(["*", *stages[stage]])
         clauses.append(f"regresso_step{stage + 1} AS (\n  SELECT {found}\n  FROM {source} {FENCE}\n)")

@@ -104,7 +104,7 @@ def _fitted(job: Job, formula: str | None, loss: str) -> ModelRecord:
 
 def _record(job: Job, validated: Validated, formula: str | None, loss: str) -> ModelRecord:
     predictor, details, prepared = validated.final.predictor, validated.final.details(), job.prepared
-    terms = term_summaries(predictor, details, job.rows)
+    terms = term_summaries(predictor, details.freedom, details.bands, job.rows.sample, job.rows.seed)
     kinds: dict[str, str] = {column.name: column.type.kind for column in prepared.known}
     intervals = _intervals(job, validated, details, terms, kinds)
     needed = {*predictor.columns(), *(intervals.columns() if isinstance(intervals, Calibrated) else ())}
@@ -137,7 +137,7 @@ def _record(job: Job, validated: Validated, formula: str | None, loss: str) -> M
         evidence=details.evidence,
         outliers=tuple(prepared.locate(row) for row in outliers),
         notes=tuple(notes),
-        plot_data=gather_plot_data(job.rows, prepared.known, predictor, validated.held, terms),
+        plot_data=gather_plot_data(job.rows, job.rows.seed, prepared.known, predictor, validated.held, terms),
     )
 
 

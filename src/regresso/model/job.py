@@ -69,9 +69,9 @@ def learner_of(
         from regresso.learners.auto.learn import learn_auto
 
         return partial(learn_auto, known, options), None
-    from regresso.learners.ensembles.learn import learn_blend, learn_family
+    from regresso.learners.ensembles.learn import learn_blend, learn_single_member
 
-    return partial(learn_blend if options.model == "blend" else learn_family, known, options), None
+    return partial(learn_blend if options.model == "blend" else learn_single_member, known, options), None
 
 
 def open_job(

@@ -14,7 +14,7 @@ from regresso.model.scoring import Scoring, evaluate, scorings
 from regresso.modelfile import file as storage
 from regresso.modelfile.record import ModelRecord
 from regresso.predictors.additive import Additive
-from regresso.present.summary import Summary, summarise, tree_rules
+from regresso.present.summary import PlainText, summarise, tree_rules
 from regresso.tables import ReadOptions, open_table
 from regresso.validation.curves import Curve
 
@@ -157,11 +157,11 @@ class Model:
 
         return plot_model(self.record, what)
 
-    def rules(self) -> Summary:
+    def rules(self) -> PlainText:
         """A tree model as nested conditions."""
-        return Summary(printable(tree_rules(self.record)))
+        return PlainText(printable(tree_rules(self.record)))
 
-    def summary(self) -> Summary:
+    def summary(self) -> PlainText:
         """A short account of the model, as text."""
         return summarise(self.record)
 

@@ -12,4 +12,8 @@ def from_version_1(model: Json) -> Json:
     for own in filter(None, [predictor, predictor.get("readable"), intervals.get("spread")]):
         own["transform"] = transform = own.pop("link")
         transform["function"] = transform.pop("transform", "identity")
+        # In format 1, the layers of one term were told by their name.
+        ids: dict[str, int] = {}
+        for effect in own.get("effects", ()):
+            effect["term_id"] = ids.setdefault(effect["term"]["name"], len(ids))
     return model

@@ -1,6 +1,6 @@
 """What the plots need of the training data and the held-out errors. None of it is a training row.
 
-Every part is optional, so a reader must do without any of them.
+Every part is optional, so code that draws them must cope when any one is absent.
 """
 
 import math
@@ -10,6 +10,7 @@ import numpy as np
 
 from regresso.records import Record, require
 
+# A fit writes far fewer bins. The limit stops a damaged file from asking for an enormous chart.
 MOST_BINS = 256
 
 
@@ -50,7 +51,8 @@ class Bins(Record, frozen=True):
 class Counts(Record, frozen=True):
     """Rows in each cell of a grid of one or two dimensions. Missing values and far outliers fall in none.
 
-    For a term with further arguments, `others` holds a usual value of each; the rows are those near the first.
+    For a term with further arguments, `others` holds a usual value of each, and only the rows near the first of
+    those values are counted.
     """
 
     bins: tuple[Bins, ...]
@@ -66,7 +68,8 @@ class Counts(Record, frozen=True):
     def of(
         cls, bins: Sequence[Bins], columns: Sequence[np.ndarray], others: Sequence[float] = ()
     ) -> "Counts":
-        places, shape = np.array([b.places(x) for b, x in zip(bins, columns)]), [b.size for b in bins]
+        places = np.array([b.places(x) for b, x in zip(bins, columns)])
+        shape = [b.size for b in bins]
         cells = np.ravel_multi_index(tuple(places[:, (places >= 0).all(axis=0)]), shape)
         counts = np.bincount(cells, minlength=math.prod(shape)).reshape(shape)
         return cls(tuple(bins), counts.astype(np.float64), tuple(others))
@@ -89,7 +92,7 @@ class Profile(Record, frozen=True):
 
 
 class Errors(Record, frozen=True):
-    """Of held-out rows, in the target's units. An error is the actual value less the prediction.
+    """The errors on held-out rows, in the target's units. An error is the actual value less the prediction.
 
     `actual` and `by_prediction` run along the prediction; `sizes` are the 50th and 90th percentiles of |error|.
     """

@@ -1,42 +1,37 @@
 """A fitted model that is a sum of terms: what the automatic, formula and linear models all come to."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
+from msgspec.structs import replace
 
+from regresso.bases.tails import Tail
 from regresso.linalg.designs.design import Rows
+from regresso.predictors.base import BasePredictor
 from regresso.predictors.transform import TargetTransform
 from regresso.records import Record, require
 from regresso.runtime.threads import map_pieces
-from regresso.terms.expression import Inputs
+from regresso.terms.expression import Expression, Inputs
 from regresso.terms.term import Factor, Term
 
+# Predictions are made this many rows at a time, so that a term's temporary arrays stay small.
 PIECE_ROWS = 16_384
-
-
-class Tail(Record, frozen=True):
-    """Past `edge` a curve moves by `step`, then runs with `slope` as far as `limit`, and is level after that.
-
-    The share `doubt` of what it adds counts as the uncertainty of that guess.
-    """
-
-    edge: float
-    limit: float
-    slope: float
-    step: float = 0.0
-    doubt: float = 0.5
-
-    def extra(self, x: np.ndarray) -> np.ndarray:
-        beyond = np.nan_to_num(np.clip(x, min(self.edge, self.limit), max(self.edge, self.limit)) - self.edge)
-        return self.slope * beyond + self.step * (beyond != 0)
+# A wide term takes fewer rows, so as to hold about this many values at once.
+PIECE_CELLS = 2**21
+# It takes at least this many, or the time would go on calls.
+LEAST_PIECE_ROWS = 64
+# `explain` divides by the distance from the average prediction, which it takes to be at least this, relatively.
+LEAST_DISTANCE = 1e-9
 
 
 class Effect(Record, frozen=True):
     """A term with its coefficients.
 
-    `mean` is its average over the training rows, which a level that it has not met takes; `unseen_variance` is
-    how far off such a row, or one with a gap, may then be. `variances` are a penalised term's prior's,
-    in units of the noise.
+    `mean` is the effect's average over the training rows, and its value for a level that it has not met.
+    `unseen_variance` is the variance of the error in such a row, or in one with a missing argument. `variances` are
+    the components of a penalised term's prior, in units of the noise's variance. Within an `Additive`, effects
+    with the same `term_id` are layers of one term: a curve or surface may have a second, finer one.
     """
 
     term: Term
@@ -45,6 +40,7 @@ class Effect(Record, frozen=True):
     tails: tuple[Tail, ...] = ()
     unseen_variance: float = 0.0
     variances: dict[str, float] = {}  # noqa: RUF012 (msgspec copies it)
+    term_id: int = 0
 
     def __post_init__(self) -> None:
         require(self.coef.shape == (self.term.size,), "a term has the wrong number of coefficients")
@@ -68,24 +64,53 @@ class Effect(Record, frozen=True):
         return result
 
 
-class Additive(Record, frozen=True, tag="additive"):
+def numbered_by_name(effects: Iterable[Effect]) -> tuple[Effect, ...]:
+    """The effects with a `term_id` for each label, for a caller that gives different terms different labels."""
+    ids: dict[str, int] = {}
+    return tuple(replace(effect, term_id=ids.setdefault(effect.term.name, len(ids))) for effect in effects)
+
+
+class Additive(BasePredictor, frozen=True, tag="additive"):
     intercept: float
     effects: tuple[Effect, ...]
     transform: TargetTransform
 
+    def __post_init__(self) -> None:
+        pairs = {(effect.term_id, effect.term.name) for effect in self.effects}
+        require(len({term_id for term_id, _ in pairs}) == len(pairs), "a term has two labels")
+        require(len({name for _, name in pairs}) == len(pairs), "two terms have the same label")
+
+    @property
+    def additive(self) -> "Additive":
+        return self
+
+    @cached_property
+    def layers(self) -> dict[int, list[Effect]]:
+        """Each term's effects, by its id."""
+        layers: dict[int, list[Effect]] = {}
+        for effect in self.effects:
+            layers.setdefault(effect.term_id, []).append(effect)
+        return layers
+
     @cached_property
     def named(self) -> dict[str, list[Effect]]:
-        """Effects by name: a curve or surface may have a second, finer layer."""
-        named: dict[str, list[Effect]] = {}
-        for effect in self.effects:
-            named.setdefault(effect.term.name, []).append(effect)
-        return named
+        """Each term's effects, by its label."""
+        return {effects[0].term.name: effects for effects in self.layers.values()}
+
+    def main_effect(self, argument: Expression) -> list[Effect]:
+        """The effects of the first term whose only argument this is, or none."""
+        return next(
+            (effects for effects in self.layers.values() if effects[0].term.arguments == [argument]), []
+        )
 
     def factors(self) -> list[Factor]:
         return [factor for effect in self.effects for factor in effect.term.factors]
 
-    def columns(self) -> list[str]:
-        return list(dict.fromkeys(name for effect in self.effects for name in effect.term.columns()))
+    def term_columns(self) -> dict[str, list[str]]:
+        return {name: effects[0].term.columns() for name, effects in self.named.items()}
+
+    def fitted_scale(self, inputs: Inputs, target: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.transform.forward(target), self.total(inputs, n_rows)
 
     def total(self, inputs: Inputs, n_rows: int) -> np.ndarray:
         """The sum of the terms, on the transform's scale."""
@@ -96,14 +121,18 @@ class Additive(Record, frozen=True, tag="additive"):
                 total[rows] += effect.values(inputs, rows)
 
         widths = [effect.term.width for effect in self.effects]
-        map_pieces(add, n_rows, min(PIECE_ROWS, 64 + 2**21 // max(widths, default=1)), 4 * sum(widths))
+        map_pieces(
+            add,
+            n_rows,
+            min(PIECE_ROWS, LEAST_PIECE_ROWS + PIECE_CELLS // max(widths, default=1)),
+            4 * sum(widths),
+        )
         return total
 
     def predict(self, inputs: Inputs, n_rows: int) -> np.ndarray:
         return self.transform.predict(self.total(inputs, n_rows))
 
     def extra_variance(self, inputs: Inputs, n_rows: int) -> np.ndarray:
-        """What unseen levels, gaps, and curves continued past their data, add to each row's uncertainty."""
         variance = np.zeros(n_rows)
         for effect in self.effects:
             if effect.unseen_variance:
@@ -118,10 +147,12 @@ class Additive(Record, frozen=True, tag="additive"):
             name: sum(e.values(inputs) - e.mean for e in effects) for name, effects in self.named.items()
         }
         centre = np.array([self.intercept + sum(effect.mean for effect in self.effects)])
-        base, moved = self.transform.predict(centre), sum(shifts.values(), np.zeros(n_rows))
+        base = self.transform.predict(centre)
+        moved = sum(shifts.values(), np.zeros(n_rows))
         if self.transform.function == "identity" and self.transform.correction is None:
             return float(base[0]), shifts  # type: ignore[return-value]
-        least = 1e-9 * (abs(centre[0]) + self.transform.noise**0.5 + 1e-280)
+        # The secant of the back-transform converts every shift alike, so the shares still add up to the prediction.
+        least = LEAST_DISTANCE * (abs(centre[0]) + self.transform.noise**0.5 + 1e-280)
         moved = np.where(np.abs(moved) < least, least, moved)
         rate = (self.transform.predict(centre + moved) - base) / moved
         return float(base[0]), {name: shift * rate for name, shift in shifts.items()}

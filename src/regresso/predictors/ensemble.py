@@ -1,11 +1,16 @@
 """A fitted model made of trees, neighbours, smoothers or mixtures, alone or blended with the readable model."""
 
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
 from regresso.local.mixture import Mixture
 from regresso.local.neighbours import Neighbours
 from regresso.local.smoother import Smoother
 from regresso.predictors.additive import Additive, Effect
+from regresso.predictors.base import BasePredictor
 from regresso.predictors.transform import TargetTransform
 from regresso.records import Record, require
 from regresso.runtime.threads import pieces
@@ -17,21 +22,33 @@ from regresso.trees.tree import Tree
 
 Engine = Tree | Forest | Boosted | Neighbours | Smoother | Mixture
 
+# Features are computed for about this many cells at a time, so that a long table needs little memory.
 PIECE_CELLS = 2**22
+# Under a log or root transform, a blend predicts at least this share of what its readable model does.
+LEAST_SHARE_OF_READABLE = 0.01
+
+
+@dataclass(frozen=True)
+class EngineTraits:
+    """What a member needs of its engine besides `predict`. `holds_rows` says that it stores the training rows."""
+
+    n_features: Callable[[Any], int]
+    holds_rows: bool = False
+    rules: Callable[..., str] | None = None
+
+
+ENGINE_TRAITS: dict[type, EngineTraits] = {
+    Tree: EngineTraits(lambda tree: tree.nodes.n_columns, rules=Tree.rules),
+    Forest: EngineTraits(lambda forest: forest.nodes.n_columns),
+    Boosted: EngineTraits(lambda boosted: boosted.nodes.n_columns),
+    Neighbours: EngineTraits(lambda neighbours: len(neighbours.rows) // len(neighbours.y), holds_rows=True),
+    Smoother: EngineTraits(lambda smoother: len(smoother.rows) // len(smoother.y), holds_rows=True),
+    Mixture: EngineTraits(lambda mixture: len(mixture.centres) - 1),
+}
 
 
 def matrix_of(features: tuple[Effect, ...], inputs: Inputs, rows: slice) -> np.ndarray:
     return np.column_stack([feature.values(inputs, rows) for feature in features])
-
-
-def _width(engine: Engine) -> int:
-    if isinstance(engine, Mixture):
-        return len(engine.centres) - 1
-    return (
-        len(engine.rows) // len(engine.y)
-        if isinstance(engine, Neighbours | Smoother)
-        else engine.nodes.n_columns
-    )
 
 
 class Member(Record, frozen=True):
@@ -44,11 +61,18 @@ class Member(Record, frozen=True):
     on_residuals: bool = False
 
     def __post_init__(self) -> None:
-        require(len(self.features) == _width(self.engine), "a member has the wrong number of features")
+        require(
+            len(self.features) == self.traits.n_features(self.engine),
+            "a member has the wrong number of features",
+        )
+
+    @property
+    def traits(self) -> EngineTraits:
+        return ENGINE_TRAITS[type(self.engine)]
 
     @property
     def holds_rows(self) -> bool:
-        return isinstance(self.engine, Neighbours | Smoother)
+        return self.traits.holds_rows
 
     def predict(self, inputs: Inputs, n_rows: int) -> np.ndarray:
         blocks = pieces(slice(0, n_rows), PIECE_CELLS // len(self.features) + 1)
@@ -58,7 +82,7 @@ class Member(Record, frozen=True):
         return found + inputs[CENTRE] if self.on_residuals else found
 
 
-class Ensemble(Record, frozen=True, tag="ensemble"):
+class Ensemble(BasePredictor, frozen=True, tag="ensemble"):
     """The members and the `readable` model, each times its share. `transform` only gives the scale of the intervals."""
 
     members: tuple[Member, ...]
@@ -70,18 +94,15 @@ class Ensemble(Record, frozen=True, tag="ensemble"):
         corrects = any(m.on_residuals or CENTRE in f.term.columns() for m in self.members for f in m.features)
         require(self.readable or (self.members and not corrects), "the blend lacks its readable model")
 
+    @property
+    def additive(self) -> None:
+        return None
+
     def factors(self) -> list[Factor]:
         own = [f for member in self.members for feature in member.features for f in feature.term.factors]
         return (self.readable.factors() if self.readable else []) + [
             f for f in own if f.arguments[0].name != CENTRE
         ]
-
-    def columns(self) -> list[str]:
-        return list(
-            dict.fromkeys(
-                name for f in self.factors() for argument in f.arguments for name in argument.columns()
-            )
-        )
 
     def separately(self, inputs: Inputs, n_rows: int) -> np.ndarray:
         """A column of predictions for the readable model, if there is one, and then for each member."""
@@ -93,11 +114,20 @@ class Ensemble(Record, frozen=True, tag="ensemble"):
         shares = [self.readable_share] * bool(self.readable) + [member.share for member in self.members]
         separate = self.separately(inputs, n_rows)
         # A correction must not take a target that is never negative below zero.
-        floor = -np.inf if self.transform.function == "identity" else 0.01 * separate[:, 0]
+        floor = -np.inf if self.transform.function == "identity" else LEAST_SHARE_OF_READABLE * separate[:, 0]
         return np.maximum(separate @ shares, floor)
 
     def extra_variance(self, inputs: Inputs, n_rows: int) -> np.ndarray:
         return self.readable.extra_variance(inputs, n_rows) if self.readable else np.zeros(n_rows)
+
+    def rules(self, levels: Mapping[str, Sequence[str]], target: str) -> str | None:
+        if len(self.members) != 1 or not (write := self.members[0].traits.rules):
+            return None
+        arguments = [feature.term.arguments[0] for feature in self.members[0].features]
+        labels = {
+            at: levels[argument.name] for at, argument in enumerate(arguments) if levels.get(argument.name)
+        }
+        return write(self.members[0].engine, [str(argument) for argument in arguments], labels, target)
 
 
 Predictor = Additive | Ensemble

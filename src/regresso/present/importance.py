@@ -1,59 +1,81 @@
 """How much each term, or each column of a model without terms, moves the predictions."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from regresso.bases import Fourier, Levels, Line, Spline
 from regresso.data.rows import Rows
-from regresso.learners.learned import Details
-from regresso.modelfile.results import TermSummary
+from regresso.modelfile.results import Band, TermSummary
 from regresso.predictors.additive import Additive, Effect
 from regresso.predictors.ensemble import Predictor
 from regresso.validation.scores import root_mean_square
 
+# Every term is evaluated on a sample. It shrinks as terms grow many, to hold about this many values in all.
+TERM_CELLS = 5_000_000
+# The fewest and the most rows of that sample. More rows give steadier importances, and take longer.
+TERM_ROWS = (500, 10_000)
+# Without terms each column costs a prediction of the whole sample, so far fewer rows are predicted in all.
+SHUFFLED_CELLS = 20_000
+SHUFFLED_ROWS = (100, 1000)
+
+
+def is_straight(effects: list[Effect]) -> bool:
+    """Whether the term with these layers is a straight line in one argument."""
+    factors = effects[0].term.factors
+    return len(effects) == len(factors) == 1 and factors[0].basis.shape == "line"
+
 
 def shape_of(effects: list[Effect]) -> str:
-    """A term's kind, in a word or two."""
-    basis, *others = (factor.basis for factor in effects[0].term.factors)
-    if others or basis.arity > 1:
+    """A term's kind, in a word or two for people to read."""
+    term = effects[0].term
+    basis = term.factors[0].basis
+    if len(term.arguments) > 1:
         return "interaction"
-    if isinstance(basis, Levels):
-        return f"{len(basis.values) + basis.missing:,} levels"
-    if isinstance(basis, Fourier) or (isinstance(basis, Spline) and basis.cyclic):
+    if basis.shape == "levels":
+        return f"{len(basis.levels):,} levels"
+    if basis.shape == "cycle":
         return "cycle"
-    straight = isinstance(basis, Line) or (isinstance(basis, Spline) and basis.functions == 2)
-    return "line" if straight and len(effects) == 1 else "curve"
+    return "line" if is_straight(effects) else "curve"
 
 
-def _by_term(predictor: Additive, details: Details, rows: Rows) -> list[TermSummary]:
-    sample = rows.sample(int(np.clip(5_000_000 // (1 + len(predictor.effects)), 500, 10_000)))
-    return [
-        TermSummary(
-            name, shape_of(predictor.named[name]), root_mean_square(shares - sample.shares() @ shares, sample.weights),
-            details.freedom.get(name), details.bands.get(name),
-        )
-        for name, shares in predictor.explain(sample.inputs, sample.count)[1].items()
-    ]  # fmt: skip
+def _by_term(
+    predictor: Additive, freedom: dict[str, float], bands: dict[str, Band], sample: Callable[[int], Rows]
+) -> list[TermSummary]:
+    """A term's importance is the standard deviation of its contribution to predictions."""
+    rows = sample(int(np.clip(TERM_CELLS // (1 + len(predictor.effects)), *TERM_ROWS)))
+    shares = rows.shares()
+    summaries = []
+    for name, contribution in predictor.explain(rows.inputs, rows.count)[1].items():
+        importance = root_mean_square(contribution - shares @ contribution, rows.weights)
+        shape = shape_of(predictor.named[name])
+        summaries.append(TermSummary(name, shape, importance, freedom.get(name), bands.get(name)))
+    return summaries
 
 
-def _by_column(predictor: Predictor, rows: Rows) -> list[TermSummary]:
-    """Shuffling a column moves a purely additive effect by sqrt(2) times its deviation."""
+def _by_column(predictor: Predictor, sample: Callable[[int], Rows], seed: int) -> list[TermSummary]:
+    """Permutation importance. Shuffling a column moves a purely additive effect by sqrt(2) times its deviation."""
     names = predictor.columns()
-    sample = rows.sample(int(np.clip(20_000 // (1 + len(names)), 100, 1000)))
-    order, before = (
-        np.random.default_rng(rows.seed).permutation(sample.count),
-        predictor.predict(sample.inputs, sample.count),
-    )
+    rows = sample(int(np.clip(SHUFFLED_CELLS // (1 + len(names)), *SHUFFLED_ROWS)))
+    order = np.random.default_rng(seed).permutation(rows.count)
+    before = predictor.predict(rows.inputs, rows.count)
 
     def moved(name: str) -> float:
-        after = predictor.predict({**sample.inputs, name: sample.inputs[name][order]}, sample.count)
-        return root_mean_square(after - before, sample.weights) / 2**0.5
+        after = predictor.predict({**rows.inputs, name: rows.inputs[name][order]}, rows.count)
+        return root_mean_square(after - before, rows.weights) / 2**0.5
 
     return [TermSummary(name, "column", moved(name)) for name in names]
 
 
-def term_summaries(predictor: Predictor, details: Details, rows: Rows) -> list[TermSummary]:
-    """Most important first."""
-    found = (
-        _by_term(predictor, details, rows) if isinstance(predictor, Additive) else _by_column(predictor, rows)
-    )
-    return sorted(found, key=lambda term: -term.importance)
+def term_summaries(
+    predictor: Predictor,
+    freedom: dict[str, float],
+    bands: dict[str, Band],
+    sample: Callable[[int], Rows],
+    seed: int,
+) -> list[TermSummary]:
+    """The most important first. `freedom` and `bands` are by term, and `sample(n)` gives at most `n` rows."""
+    if additive := predictor.additive:
+        summaries = _by_term(additive, freedom, bands, sample)
+    else:
+        summaries = _by_column(predictor, sample, seed)
+    return sorted(summaries, key=lambda term: -term.importance)

@@ -1,7 +1,6 @@
 """Summaries of the training data and of the held-out errors, for the report. None of them is a training row.
 
 All are taken from a sample of the rows. Bins have round edges, and are fewer where the rows are few.
-Every part is optional, so that a reader must do without any of them.
 """
 
 import math
@@ -10,22 +9,36 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from regresso.assess.intervals import HeldOut
-from regresso.bases import Levels
-from regresso.data.rows import Rows
+from regresso.data.rows import Rows, stratified
 from regresso.data.schema import ColumnSchema
 from regresso.modelfile.plot_data import Bins, Counts, Errors, PlotData, Profile
 from regresso.modelfile.results import TermSummary
-from regresso.predictors.additive import Additive
 from regresso.predictors.ensemble import Predictor
 from regresso.terms.term import Term
 
+# The counts come from this many rows: enough for a histogram, and quick beside any fit.
 SAMPLE_ROWS = 5000
+# Data are kept for as many terms as the report and the plot draw.
 MOST_TERMS = 12
+# One side of a map has room for the labels of this many levels.
 MOST_MAP_LEVELS = 12
+# An argument that a map holds constant is cut into about this many bins, and held in the fullest.
+HELD_ARGUMENT_BINS = 8
+# Partial dependence predicts this many rows at this many values each, so their product sets its cost.
 DEPENDENCE_ROWS = 200
 DEPENDENCE_POINTS = 20
-STRETCH_ROWS = 30
-ALIKE = 0.9
+# The errors' profile has at most this many points, each from enough rows for a 10th and a 90th percentile.
+MOST_PROFILE_POINTS = 16
+LEAST_PROFILE_ROWS = 30
+# With fewer rows than this, correlations and percentiles of the errors are too rough to report.
+LEAST_ROWS = 20
+# Columns whose correlation is larger than this are reported as standing in for each other.
+HIGH_CORRELATION = 0.9
+# Correlations are taken among this many leading columns, on this many rows, to keep them cheap for a wide table.
+CORRELATED_COLUMNS = 64
+CORRELATED_ROWS = 500
+# Bins are fitted to all but one in this many values at each end, and so ignore far outliers.
+OUTLIER_RARITY = 200
 
 
 def round_step(least: float, choices: Sequence[float] = (1, 2, 2.5, 4, 5, 10)) -> float:
@@ -39,7 +52,7 @@ def even_bins(x: np.ndarray, count: int) -> Bins:
     x = np.sort(x[np.abs(x) < 1e300]).astype(np.float64)
     if not len(x):
         return Bins(np.array([0.0, 1.0]))
-    low, high = x[len(x) // 200], x[-1 - len(x) // 200]
+    low, high = x[len(x) // OUTLIER_RARITY], x[-1 - len(x) // OUTLIER_RARITY]
     margin = (high - low) / 4 or np.inf
     low, high = max(x[0], low - margin), min(x[-1], high + margin)
     step = round_step(
@@ -55,23 +68,31 @@ def even_bins(x: np.ndarray, count: int) -> Bins:
 
 
 def _level_bins(positions: np.ndarray, size: int, most: int) -> Bins:
+    """The `most` commonest of `size` levels."""
     counts = np.bincount(positions[positions >= 0], minlength=size)
     return Bins(np.sort(np.argsort(-counts, kind="stable")[:most]).astype(np.float64), levels=True)
 
 
 def _resolution(rows: int, dimensions: int) -> int:
+    """The number of bins along each side. It grows with the rows, so that few bins are empty by chance."""
     return int(np.clip(2 * rows**0.5, 6, 48) if dimensions == 1 else np.clip(1.6 * rows ** (1 / 3), 4, 28))
 
 
 def _coverage(term: Term, inputs: Mapping[str, np.ndarray]) -> Counts:
+    """How many rows lie in each part of a term's chart."""
     bins, columns = [], []
     for factor in term.factors:
         for x in (argument.evaluate(inputs) for argument in factor.arguments):
-            if isinstance(basis := factor.basis, Levels):
-                x, size = basis.positions(x), len(basis.values) + basis.missing
+            if factor.basis.shape == "levels":
+                x = factor.basis.positions(x)
+                size = len(factor.basis.levels)
                 bins.append(_level_bins(x, size, size if len(term.arguments) == 1 else MOST_MAP_LEVELS))
             else:
-                bins.append(even_bins(x, _resolution(len(x), len(term.arguments)) if len(bins) < 2 else 8))
+                bins.append(
+                    even_bins(
+                        x, _resolution(len(x), len(term.arguments)) if len(bins) < 2 else HELD_ARGUMENT_BINS
+                    )
+                )
             columns.append(x)
     usual = [int(Counts.of([b], [x]).rows.argmax()) for b, x in zip(bins[2:], columns[2:])]
     near = bins[2].places(columns[2]) == usual[0] if usual else slice(None)
@@ -82,6 +103,7 @@ def _coverage(term: Term, inputs: Mapping[str, np.ndarray]) -> Counts:
 def _dependence(
     predictor: Predictor, column: ColumnSchema, inputs: Mapping[str, np.ndarray]
 ) -> tuple[Counts, Profile]:
+    """A column's counts, and the partial dependence of predictions on it."""
     x = inputs[column.name]
     if column.levels:
         x = np.nan_to_num(x, nan=-1).astype(np.intp)
@@ -105,7 +127,9 @@ def _dependence(
 
 def _profile(at: np.ndarray, values: np.ndarray) -> Profile:
     """`values` has a row for each of `at`."""
-    ordered, cut = np.sort(np.nan_to_num(values), axis=1), values.shape[1] // 10
+    ordered = np.sort(np.nan_to_num(values), axis=1)
+    cut = values.shape[1] // 10
+    # Each percentile averages two neighbouring values, so that neither is one row's.
     low, high = (ordered.take([k - 1, k], 1, mode="wrap").mean(axis=1) for k in (max(cut, 1), -max(cut, 1)))
     return Profile(at, (ordered / values.shape[1]).sum(axis=1), low, high)
 
@@ -116,15 +140,17 @@ def _thinned(inputs: Mapping[str, np.ndarray], most: int) -> dict[str, np.ndarra
     return {name: x[chosen] for name, x in inputs.items()}
 
 
-def _alike(inputs: Mapping[str, np.ndarray]) -> tuple[tuple[str, ...], ...]:
-    if len(inputs) < 2 or len(next(iter(inputs.values()))) < 20:
+def _correlated_groups(inputs: Mapping[str, np.ndarray]) -> tuple[tuple[str, ...], ...]:
+    """Groups of highly correlated columns."""
+    if len(inputs) < 2 or len(next(iter(inputs.values()))) < LEAST_ROWS:
         return ()
-    X = np.array(list(_thinned(inputs, 500).values()), dtype=np.float64)
+    X = np.array(list(_thinned(inputs, CORRELATED_ROWS).values()), dtype=np.float64)
     with np.errstate(all="ignore"):
         present = ~np.isnan(X)
         X = np.nan_to_num(X - np.nansum(X, axis=1, keepdims=True) / present.sum(axis=1, keepdims=True))
-        close = np.abs(np.corrcoef(X)) > ALIKE
-    groups, left = [], np.ones(len(X), dtype=bool)
+        close = np.abs(np.corrcoef(X)) > HIGH_CORRELATION
+    groups = []
+    left = np.ones(len(X), dtype=bool)
     for at in range(len(X)):
         if left[at] and (members := close[at] & left).sum() > 1:
             groups.append(tuple(name for name, member in zip(inputs, members) if member))
@@ -139,12 +165,14 @@ def _errors(held: HeldOut, target: np.ndarray) -> Errors:
         chosen = chosen[np.unique(held.rows[chosen], return_index=True)[1]]
     chosen = chosen[:: len(chosen) // (2 * SAMPLE_ROWS) + 1]
     predicted, actual = held.predictions[chosen], target[held.rows[chosen]]
-    errors, count = actual - predicted, int(np.clip(3 * len(chosen) ** 0.5, 20, 48))
-    shared, profile, sizes = even_bins(np.append(predicted, actual), count), None, None
-    if (stretches := min(len(chosen) // STRETCH_ROWS, 16)) > 1:
-        order = np.argsort(predicted)[: len(chosen) // stretches * stretches].reshape(stretches, -1)
+    errors = actual - predicted
+    count = int(np.clip(3 * len(chosen) ** 0.5, 20, 48))
+    shared = even_bins(np.append(predicted, actual), count)
+    profile = sizes = None
+    if (groups := min(len(chosen) // LEAST_PROFILE_ROWS, MOST_PROFILE_POINTS)) > 1:
+        order = np.argsort(predicted)[: len(chosen) // groups * groups].reshape(groups, -1)
         profile = _profile(np.nan_to_num(predicted[order].mean(axis=1)), errors[order])
-    if len(chosen) >= 20:
+    if len(chosen) >= LEAST_ROWS:
         half, most = (float(f"{size:.3g}") for size in np.quantile(np.nan_to_num(np.abs(errors)), [0.5, 0.9]))
         sizes = half, most
     return Errors(
@@ -157,23 +185,29 @@ def _errors(held: HeldOut, target: np.ndarray) -> Errors:
 
 def gather_plot_data(
     rows: Rows,
-    known: Sequence[ColumnSchema],
+    seed: int,
+    schemas: Sequence[ColumnSchema],
     predictor: Predictor,
     held: HeldOut | None,
     terms: Sequence[TermSummary],
 ) -> PlotData:
     """`terms` come most important first."""
-    columns, chosen = {column.name: column for column in known}, rows.positions(SAMPLE_ROWS)
-    names, dependence = [term.name for term in terms[:MOST_TERMS]], {}
-    if isinstance(predictor, Additive):
-        shown = [predictor.named[name][0].term for name in names]
+    by_name = {column.name: column for column in schemas}
+    chosen = stratified(rows.count, SAMPLE_ROWS, seed)
+    leading = [term.name for term in terms[:MOST_TERMS]]
+    coverage = {}
+    dependence = {}
+    if additive := predictor.additive:
+        shown = [additive.named[name][0].term for name in leading]
         # Only the columns that are drawn are gathered, as a table may have thousands.
-        names = list(dict.fromkeys(name for term in shown for name in term.columns()))
-        inputs = {name: rows.inputs[name][chosen] for name in names}
+        drawn = list(dict.fromkeys(name for term in shown for name in term.columns()))
+        inputs = {name: rows.inputs[name][chosen] for name in drawn}
         coverage = {term.name: _coverage(term, inputs) for term in shown}
     else:
-        inputs, coverage = {name: rows.inputs[name][chosen] for name in predictor.columns()}, {}
-        for name in names:
-            coverage[name], dependence[name] = _dependence(predictor, columns[name], inputs)
-    alike = _alike({name: inputs[name] for name in names[:64] if columns[name].type.kind != "text"})
-    return PlotData(len(chosen), coverage, dependence, _errors(held, rows.target) if held else None, alike)
+        drawn = leading
+        inputs = {name: rows.inputs[name][chosen] for name in predictor.columns()}
+        for name in drawn:
+            coverage[name], dependence[name] = _dependence(predictor, by_name[name], inputs)
+    numbers = {name: inputs[name] for name in drawn[:CORRELATED_COLUMNS] if by_name[name].type.kind != "text"}
+    errors = _errors(held, rows.target) if held else None
+    return PlotData(len(chosen), coverage, dependence, errors, _correlated_groups(numbers))

@@ -16,15 +16,19 @@ from regresso.present.views import (
     LevelsView,
     MapView,
     as_dates,
-    cut,
     effect_scale,
     error_ceiling,
     has_bands,
+    is_over_degrees,
     leading_views,
+    shortened,
 )
 from regresso.validation.curves import Curve
 
+# Four rows of three panels still fit on a page.
 MOST_PANELS = 12
+# Labels along the foot of a map are slanted if they have more characters than this in all.
+MOST_LEVEL_CHARACTERS = 30
 BLUE, ORANGE = "#1f5fa8", "#d9730d"
 
 
@@ -62,7 +66,7 @@ def _draw_levels(panel: Axes, view: LevelsView) -> None:
     places = np.arange(len(view.labels))
     panel.hlines(places, view.lower, view.upper, color=BLUE)
     panel.plot(view.effect, places, "o", color=BLUE, markersize=4)
-    panel.set_yticks(places, [_text(cut(label, 24)) for label in view.labels], fontsize=8)
+    panel.set_yticks(places, [_text(shortened(label, 24)) for label in view.labels], fontsize=8)
     panel.set_ylim(len(places) - 0.5, -0.5)
     panel.axvline(0, color="0.8", zorder=0)
     panel.locator_params("x", nbins=4)
@@ -93,11 +97,11 @@ def _draw_map(panel: Axes, view: MapView) -> None:
     for line, side in sides:
         line.set_label_text(_text(side.name))
         if side.labels:
-            turn = 30 if side is view.across and sum(map(len, side.labels)) > 30 else 0
-            labels = [_text(cut(label, 14)) for label in side.labels]
+            turn = 30 if side is view.across and sum(map(len, side.labels)) > MOST_LEVEL_CHARACTERS else 0
+            labels = [_text(shortened(label, 14)) for label in side.labels]
             line.set_ticks(side.edges[1:] - 0.5, labels, fontsize=8, rotation=turn)
     if view.held_at:
-        panel.set_xlabel(f"{panel.get_xlabel()}, at {_text(cut(view.held_at, 60))}")
+        panel.set_xlabel(f"{panel.get_xlabel()}, at {_text(shortened(view.held_at, 60))}")
 
 
 def plot_model(record: ModelRecord, what: str) -> Figure:
@@ -118,7 +122,7 @@ def plot_model(record: ModelRecord, what: str) -> Figure:
             _draw_levels(panel, view)
         else:
             _draw_map(panel, view)
-        panel.set_title(_text(cut(view.name, 48)), loc="left", fontsize=11)
+        panel.set_title(_text(shortened(view.name, 48)), loc="left", fontsize=11)
     bands = "with the middle 80% of rows" if record.plot_data.dependence else "with 95% bands"
     figure.suptitle(_text(f"Effects on {effect_scale(record)}" + f", {bands}" * has_bands(views)))
     return figure
@@ -145,7 +149,7 @@ def plot_curves(curves: Sequence[Curve]) -> Figure:
             yscale="log" if curve.coefficient_norm.min() > 0 else "linear",
         )
     for panel, curve in zip(panels, [*curves, *sized]):
-        panel.set(xlabel=_text(curve.over), xscale="linear" if curve.over.startswith("degree") else "log")
+        panel.set(xlabel=_text(curve.over), xscale="linear" if is_over_degrees(curve) else "log")
         if curve.chosen is not None:
             panel.axvline(curve.chosen, color="0.6", linestyle=":")
     return figure

@@ -4,10 +4,13 @@ import math
 
 from regresso.errors import RegressoError, counted, printable
 from regresso.modelfile.record import ModelRecord
-from regresso.predictors.additive import Additive
-from regresso.trees.tree import Tree
 
+# Each table is cut at this many rows, so that a summary fits on about one screen.
 MOST_LINES = 15
+# The length of the bar beside the most important term, in characters.
+BAR_LENGTH = 20
+# Smaller p-values are shown as a bound, as they rest on the far tail of an approximate distribution.
+LEAST_P_VALUE = 1e-16
 TITLES = {
     "auto": "Automatic model",
     "formula": "Model",
@@ -16,7 +19,7 @@ TITLES = {
 }
 
 
-class Summary(str):
+class PlainText(str):
     """Text that shows as itself at a prompt."""
 
     def __repr__(self) -> str:
@@ -42,7 +45,8 @@ def aligned(header: list[str], rows: list[list[str]], align: str, noun: str) -> 
 def _errors(record: ModelRecord) -> list[str]:
     if not (found := record.validation):
         return []
-    scores, is_quantile = found.scores, record.loss.startswith("quantile") and found.share_below is not None
+    scores = found.scores
+    is_quantile = record.loss.startswith("quantile") and found.share_below is not None
     below = (
         [f"  {found.share_below:.1%} of the targets were at or below the predicted quantile"]
         if is_quantile
@@ -59,7 +63,7 @@ def _errors(record: ModelRecord) -> list[str]:
 
 def _terms(record: ModelRecord) -> list[str]:
     terms = [term for term in record.terms if term.importance > 0]
-    bars = ["#" * round(20 * min(1.0, term.importance / terms[0].importance)) for term in terms]
+    bars = ["#" * round(BAR_LENGTH * min(1.0, term.importance / terms[0].importance)) for term in terms]
     rows = [[term.name, term.shape, number(term.importance, 3), bar] for term, bar in zip(terms, bars)]
     return aligned(["term", "shape", "importance", ""], rows, "<<><", "smaller term") if rows else []
 
@@ -73,40 +77,37 @@ def _coefficients(record: ModelRecord) -> list[str]:
         return aligned(["coefficient", "estimate"], rows, "<>", "other")
     columns = zip(found.terms, found.estimates, found.stderrs, found.columns()["p_value"])
     rows = [
-        [term, number(value, 6), number(error), "<1e-16" if p < 1e-16 else number(p, 2)]
+        [term, number(value, 6), number(error), f"<{LEAST_P_VALUE:g}" if p < LEAST_P_VALUE else number(p, 2)]
         for term, value, error, p in columns
     ]
     return aligned(["coefficient", "estimate", f"stderr ({found.method})", "p"], rows, "<>>>", "other")
 
 
 def tree_rules(record: ModelRecord) -> str:
-    members = () if isinstance(record.predictor, Additive) else record.predictor.members
-    if len(members) != 1 or not isinstance(tree := members[0].engine, Tree):
+    rules = record.predictor.rules(
+        {column.name: column.levels for column in record.columns}, record.target.name
+    )
+    if rules is None:
         raise RegressoError(f"Only the tree model has rules, and this is the {record.learner} model.")
-    names, levels = (
-        [feature.term.name for feature in members[0].features],
-        {c.name: c.levels for c in record.columns},
-    )
-    return tree.rules(
-        names, {at: levels[name] for at, name in enumerate(names) if levels.get(name)}, record.target.name
-    )
+    return rules
 
 
 def _rules(record: ModelRecord) -> list[str]:
-    if record.learner != "tree" or isinstance(record.predictor, Additive):
+    if record.learner != "tree" or record.predictor.additive:
         return []
     lines = tree_rules(record).splitlines()
     rest = [f"  ... and {counted(len(lines) - 2 * MOST_LINES, 'more line')}, which `model.rules()` gives"]
     return [f"  {line}" for line in lines[: 2 * MOST_LINES]] + rest * (len(lines) > 2 * MOST_LINES)
 
 
-def summarise(record: ModelRecord) -> Summary:
-    target, transform = record.target.name, record.predictor.transform
+def summarise(record: ModelRecord) -> PlainText:
+    target = record.target.name
+    transform = record.predictor.transform
     kind = TITLES.get(record.learner, f"{record.learner.capitalize()} model")
     title = f"{kind} of {target}, from {counted(record.statistics.rows, 'row')}"
     heading = [title + (f", under {record.loss} loss" if record.loss != "squared" else "")]
     heading += [f"  {record.formula}"] if record.formula else []
-    if transform.function != "identity" and isinstance(record.predictor, Additive):
+    if transform.function != "identity" and record.predictor.additive:
         heading.append(
             f"  Terms add up on the scale of {transform.describe(target)}; predictions are in the units of {target}."
         )
@@ -124,4 +125,4 @@ def summarise(record: ModelRecord) -> Summary:
         _rules(record),
         ["Notes", *notes] if notes else [],
     ]
-    return Summary(printable("\n\n".join("\n".join(lines) for lines in sections if lines)))
+    return PlainText(printable("\n\n".join("\n".join(lines) for lines in sections if lines)))

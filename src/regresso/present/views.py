@@ -6,20 +6,30 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from regresso.bases import Fourier, Levels, Line, Spline
+from regresso.bases import Line
 from regresso.errors import RegressoError, suggest
-from regresso.learners.terms.units import level_labels
 from regresso.modelfile.plot_data import Bins, Counts
 from regresso.modelfile.record import ModelRecord
 from regresso.predictors.additive import Additive, Effect
 from regresso.predictors.intervals import Exact
 from regresso.present.plot_data import even_bins
 from regresso.terms.expression import Expression
+from regresso.terms.labels import level_labels
 from regresso.terms.term import Factor
 from regresso.validation.curves import Curve
 
+# A curve is evaluated at this many points, which is enough to look smooth.
 POINTS = 200
+# A chart has room for the labels of this many levels.
 MOST_LEVELS = 16
+# A map is evaluated on up to this many cells along a side, by splitting the bins in which rows were counted.
+MAP_CELLS = 48
+# Where the model kept no counts for a map, a side has about this many bins.
+MAP_BINS = 24
+# A map's colours span this quantile of the effect's size, so that a few extreme cells do not wash out the rest.
+COLOUR_QUANTILE = 0.97
+# A chart of errors reaches at most this many times the best validation error, or the worst training error.
+MOST_ERROR_RATIO = 4
 
 
 @dataclass
@@ -83,8 +93,8 @@ def as_dates(days: np.ndarray) -> np.ndarray:
     return np.rint(np.asarray(days) * 86_400_000).astype("datetime64[ms]")
 
 
-def cut(text: str, longest: int) -> str:
-    """Shortened in the middle, as labels often differ only at the end."""
+def shortened(text: str, longest: int) -> str:
+    """The cut is in the middle, as labels often differ only at the end."""
     end = longest // 3
     return text if len(text) <= longest else f"{text[: longest - end - 1]}…{text[-end:]}"
 
@@ -105,19 +115,17 @@ def axis(
     record: ModelRecord, factor: Factor, argument: Expression, points: int = POINTS
 ) -> tuple[np.ndarray, Any]:
     """Values of an argument across its training range, and the same as people read them."""
-    basis, known = factor.basis, {column.name: column for column in record.columns}
-    if isinstance(basis, Levels):
-        return np.append(basis.values, [np.nan] * basis.missing), level_labels(factor, known)
-    if isinstance(basis, Spline):
-        at = np.interp(np.linspace(0, 1, points // 2), np.linspace(0, 1, len(basis.knots)), basis.knots)
-        at = np.union1d(at, np.linspace(basis.knots[0], basis.knots[-1], points // 2))
-    elif argument.operation == "missing":
+    schemas = {column.name: column for column in record.columns}
+    if factor.basis.shape == "levels":
+        return factor.basis.levels, level_labels(factor, schemas)
+    if argument.operation == "missing":
         at = np.array([0.0, 1.0])
     else:
-        ranges = {name: known[name].range or (0.0, 0.0) for name in argument.columns()}
+        # Only the columns' ranges were kept, so an expression's range is found by evaluating it along them.
+        ranges = {name: schemas[name].range or (0.0, 0.0) for name in argument.columns()}
         seen = argument.evaluate({name: np.linspace(*ends, points) for name, ends in ranges.items()})
         low, high = (np.nanmin(seen), np.nanmax(seen)) if np.isfinite(seen).any() else (0.0, 1.0)
-        at = np.linspace(low, min(high, low + basis.period) if isinstance(basis, Fourier) else high, points)
+        at = factor.basis.grid(low, high, points)
     return at, as_dates(at) if _is_date(record, argument.name) else at
 
 
@@ -129,7 +137,7 @@ def on_grid(effects: list[Effect], grids: list[np.ndarray]) -> np.ndarray:
 
 
 def effect_curve(record: ModelRecord, name: str, level: float) -> dict[str, Any]:
-    if not isinstance(record.predictor, Additive):
+    if not record.predictor.additive:
         return _dependence(record, name)
     named = _additive(record).named
     if name not in named:
@@ -148,10 +156,12 @@ def _banded(record: ModelRecord, name: str, at: np.ndarray, level: float = 0.95)
 
 def _dependence(record: ModelRecord, name: str) -> dict[str, Any]:
     """Partial dependence. The bounds hold the middle 80% of single rows' responses, and are no confidence band."""
-    profiles, known = record.plot_data.dependence, {column.name: column for column in record.columns}
-    if name not in profiles or name not in known:
+    profiles = record.plot_data.dependence
+    schemas = {column.name: column for column in record.columns}
+    if name not in profiles or name not in schemas:
         raise RegressoError(f"The model keeps curves only for its leading columns. {suggest(name, profiles)}")
-    found, levels = profiles[name], known[name].levels
+    found = profiles[name]
+    levels = schemas[name].levels
     shown: Any = as_dates(found.at) if _is_date(record, name) else found.at
     if levels:
         shown = [levels[int(at)] for at in np.clip(found.at, 0, len(levels) - 1)]
@@ -179,14 +189,14 @@ def _stderr(record: ModelRecord, name: str, at: np.ndarray) -> np.ndarray:
 
 def effect_scale(record: ModelRecord) -> str:
     """What the effects are effects on."""
-    predictor, target = record.predictor, record.target.name
-    return predictor.transform.describe(target) if isinstance(predictor, Additive) else target
+    additive = record.predictor.additive
+    return additive.transform.describe(record.target.name) if additive else record.target.name
 
 
 def leading_views(record: ModelRecord, most: int) -> list[View]:
     """The terms that matter most, ready to draw."""
     names = [term.name for term in record.terms if term.importance > 0]
-    if isinstance(record.predictor, Additive):
+    if record.predictor.additive:
         return [_term_view(record, name) for name in names[:most]]
     return [_dependence_view(record, name) for name in names if name in record.plot_data.dependence][:most]
 
@@ -195,8 +205,13 @@ def error_ceiling(curve: Curve) -> float:
     """The top of a chart of errors. Wild fits may leave it, rather than flatten the good ones."""
     errors = np.array([curve.validation_rmse, curve.validation_stderr, curve.train_rmse])
     held, reach, trained = np.where(np.abs(errors) < 1e300, errors, 0.0)
-    top = min((held + reach).max(), 4 * max(held.min(), trained.max()))
+    top = min((held + reach).max(), MOST_ERROR_RATIO * max(held.min(), trained.max()))
     return 1.06 * float(max(top, trained.max())) if top > 1e-280 else 1.0
+
+
+def is_over_degrees(curve: Curve) -> bool:
+    """Degrees are drawn on a linear axis, and penalties and numbers of rows on a logarithmic one."""
+    return curve.over.startswith("degree")
 
 
 def has_bands(views: list[View]) -> bool:
@@ -204,7 +219,7 @@ def has_bands(views: list[View]) -> bool:
 
 
 def _coverage(record: ModelRecord, name: str, levels: list[int]) -> Counts | None:
-    """The term's counts, if they were kept and suit its arguments, each of which has so many `levels` or 0."""
+    """The term's counts, if they were kept and suit its arguments. `levels` counts each one's, or is 0 for a number."""
     data = record.plot_data.coverage.get(name)
     if not data or (len(data.bins), len(data.others)) != (len(levels[:2]), len(levels[2:])):
         return None
@@ -215,7 +230,7 @@ def _coverage(record: ModelRecord, name: str, levels: list[int]) -> Counts | Non
 def _levels_view(
     name: str, labels: list[str], bands: np.ndarray, shares: np.ndarray | None, total: int, in_order: bool
 ) -> LevelsView:
-    """Highest first, unless the levels have an order of their own. Of many, the extremes."""
+    """The highest effect comes first, unless levels are `in_order`. Of many levels, only the extremes are shown."""
     order = np.argsort(-bands[0], kind="stable")
     if len(order) > MOST_LEVELS:
         order = np.append(order[: MOST_LEVELS // 2], order[-MOST_LEVELS // 2 :])
@@ -226,10 +241,12 @@ def _levels_view(
 
 
 def _dependence_view(record: ModelRecord, name: str) -> View:
-    curve, sampled = _dependence(record, name), record.plot_data.sampled or 1
+    curve = _dependence(record, name)
+    sampled = record.plot_data.sampled or 1
     bands = np.array([curve["effect"], curve["lower"], curve["upper"]])
     total = next(len(column.levels) for column in record.columns if column.name == name)
-    data, at = _coverage(record, name, [total]), record.plot_data.dependence[name].at
+    data = _coverage(record, name, [total])
+    at = record.plot_data.dependence[name].at
     if not total:
         return CurveView(name, name, at, bands[0], bands[1], bands[2], _is_date(record, name), data)
     shares = data.rows / sampled if data and len(data.rows) == len(at) else None
@@ -237,12 +254,14 @@ def _dependence_view(record: ModelRecord, name: str) -> View:
 
 
 def _term_view(record: ModelRecord, name: str) -> View:
-    effects, sampled = _additive(record).named[name], record.plot_data.sampled or 1
+    effects = _additive(record).named[name]
+    sampled = record.plot_data.sampled or 1
     grids = [axis(record, *found) for found in axes_of(effects)]
     data = _coverage(record, name, [len(shown) * isinstance(shown, list) for _, shown in grids])
     if len(grids) > 1:
         return _map_view(record, name, grids, data)
-    (at, shown), (factor, argument) = grids[0], axes_of(effects)[0]
+    at, shown = grids[0]
+    factor, argument = axes_of(effects)[0]
     if argument.operation == "missing" and not isinstance(shown, list):
         shares = data.rows[[0, -1]] / sampled if data else None
         return _levels_view(name, ["present", "missing"], _banded(record, name, at), shares, 2, True)
@@ -254,22 +273,21 @@ def _term_view(record: ModelRecord, name: str) -> View:
         low, high = np.clip(data.bins[0].points[[0, -1]], at[0], at[-1])
         at = np.union1d(at[(low < at) & (at < high)], np.linspace(low, high, POINTS // 2))
     effect, lower, upper = _banded(record, name, at)
-    has_place = getattr(factor.basis, "missing", False)
-    if_missing = float(on_grid(effects, [np.array([np.nan])])[0]) if has_place else None
+    if_missing = float(on_grid(effects, [np.array([np.nan])])[0]) if factor.basis.missing else None
     is_date = _is_date(record, argument.name)
     return CurveView(name, str(argument), at, effect, lower, upper, is_date, data, if_missing)
 
 
 def _by_own_effect(record: ModelRecord, argument: Expression, levels: np.ndarray) -> np.ndarray:
     """Labels sorted by their main effect often fall into their natural order, and patterns then show."""
-    effects = _additive(record).named.get(argument.name, [])
-    if not _is_text(record, argument.name) or not effects or len(axes_of(effects)) > 1:
+    effects = _additive(record).main_effect(argument)
+    if not _is_text(record, argument.name) or not effects:
         return np.arange(len(levels))
     return np.argsort(on_grid(effects, [levels]), kind="stable")
 
 
 def _bridged(counts: np.ndarray) -> np.ndarray:
-    """An empty cell between two that hold rows is an accident of sampling."""
+    """Fill each empty cell between two that hold rows, as it is probably empty only in the sample."""
     bridged = counts.copy()
     bridged[1:-1] += np.minimum(counts[:-2], counts[2:])
     return bridged
@@ -285,22 +303,27 @@ def _map_view(
         bins = [
             Bins(np.arange(min(len(at), MOST_LEVELS), dtype=np.float64), True)
             if isinstance(shown, list)
-            else even_bins(at, 24)
+            else even_bins(at, MAP_BINS)
             for at, shown in grids
         ]
         others = tuple(float(b.centres[b.size // 2]) for b in bins[2:])
         data = Counts(tuple(bins[:2]), np.ones([b.size for b in bins[:2]]), others)
-    sides, places, counts, held = [], [], data.rows, []
+    counts = data.rows
+    sides = []
+    places = []
+    held = []
     for along, (own, (at, shown), argument) in enumerate(zip(data.bins, grids, arguments)):
         if own.levels:
             order = _by_own_effect(record, argument, at[own.points.astype(np.intp)[:MOST_LEVELS]])
             chosen = own.points.astype(np.intp)[order]
-            edges, labels = np.arange(len(chosen) + 1.0), [shown[k] for k in chosen]
+            edges = np.arange(len(chosen) + 1.0)
+            labels = [shown[k] for k in chosen]
             counts = counts.take(order, along)
             places.append(at[chosen])
         else:
-            split = max(1, 48 // own.size)
-            edges, labels = np.linspace(own.points[0], own.points[-1], split * own.size + 1), None
+            split = max(1, MAP_CELLS // own.size)
+            edges = np.linspace(own.points[0], own.points[-1], split * own.size + 1)
+            labels = None
             counts = _bridged(counts.swapaxes(0, along)).swapaxes(0, along).repeat(split, along)
             places.append(edges[1:] / 2 + edges[:-1] / 2)
         sides.append(MapSide(str(argument), edges, labels, _is_date(record, argument.name)))
@@ -311,7 +334,7 @@ def _map_view(
         held.append(f"{argument} = {shown[int(value)] if is_level else day or f'{value:.6g}'}")
     values = np.where(counts > 0, on_grid(effects, places).reshape(counts.shape), np.nan)
     seen = np.abs(values[np.isfinite(values)])
-    reach = float(np.quantile(seen, 0.97)) if len(seen) else 0.0
+    reach = float(np.quantile(seen, COLOUR_QUANTILE)) if len(seen) else 0.0
     # Labels read best down the side.
     if sides[0].labels and len(sides[0].labels) > len(sides[1].labels or ()):
         sides, values = sides[::-1], values.T

@@ -12,13 +12,15 @@ from regresso import __version__
 from regresso.errors import counted, listing, printable
 from regresso.files import replacing
 from regresso.modelfile.record import ModelRecord
-from regresso.predictors.additive import Additive
 from regresso.present.summary import TITLES, number
 from regresso.present.views import MapView, View, effect_scale, has_bands, leading_views
 from regresso.report import charts, findings, tables
 
+# A model keeps the counts behind this many charts of terms.
 MOST_CHARTS = 12
+# The overview lists only this many terms, so that it can be read at a glance.
 MOST_DRIVERS = 7
+# This many outlying rows are named, which fills about a line.
 MOST_OUTLIERS = 20
 
 
@@ -60,7 +62,8 @@ def _smaller(record: ModelRecord, shown: int) -> str:
 
 def _overview(record: ModelRecord, views: list[View]) -> dict[str, Any]:
     """How good the model is, what drives it and what to distrust."""
-    terms, found = [term for term in record.terms if term.importance > 0], record.validation
+    terms = [term for term in record.terms if term.importance > 0]
+    found = record.validation
     words = {view.name: findings.shape_in_words(view) for view in views}
     facts = [f"Fitted to {counted(record.statistics.rows, 'row')}"]
     facts += [f"under {record.loss} loss"] * (record.loss != "squared")
@@ -78,15 +81,16 @@ def _overview(record: ModelRecord, views: list[View]) -> dict[str, Any]:
             for t in terms[:MOST_DRIVERS]
         ],
         "smaller": _smaller(record, MOST_DRIVERS),
-        "doubts": findings.doubts(record),
+        "caveats": findings.caveats(record),
         "equation": tables.equation(record),
         "has_coefficients": record.learner != "auto" and bool(record.coefficients.terms),
     }
 
 
 def _details(record: ModelRecord, views: list[View]) -> dict[str, Any]:
-    transform, errors = record.predictor.transform, record.plot_data.errors
-    is_additive = isinstance(record.predictor, Additive)
+    transform = record.predictor.transform
+    errors = record.plot_data.errors
+    is_additive = record.predictor.additive is not None
     log_unit = transform.unit if is_additive and transform.function == "log" else None
     shifted = record.target.name + f" + {transform.shift:g}" * bool(transform.shift)
     tuning = [

@@ -7,7 +7,7 @@ import numpy as np
 from markupsafe import Markup, escape
 
 from regresso.errors import printable
-from regresso.present.views import cut
+from regresso.present.views import shortened
 from regresso.report.scales import Scale, Ticks
 
 WIDTH, HEIGHT = 360, 236
@@ -15,6 +15,7 @@ LETTER = 6.3  # The width of an average character of a label.
 
 
 def _width(text: str) -> float:
+    """An estimate, as the font is the reader's. East Asian characters count double."""
     return LETTER * sum(2 if letter > "\u2e7f" else 1.2 if letter.isupper() else 1 for letter in text)
 
 
@@ -24,8 +25,10 @@ class Canvas:
     def __init__(self, across: Scale, up: Scale, right: float = 14, grid: str = "y", top: float = 8) -> None:
         self.across, self.up = across, up
         widest = max((_width(label) for _, label in up.ticks), default=0)
-        self.left, self.top = round(min(widest, 140)) + 9 + 16 * bool(up.title), top
-        self.width, self.height = WIDTH - right - self.left, HEIGHT - top - 22 - 16 * bool(across.title)
+        self.left = round(min(widest, 140)) + 9 + 16 * bool(up.title)
+        self.top = top
+        self.width = WIDTH - right - self.left
+        self.height = HEIGHT - top - 22 - 16 * bool(across.title)
         self.inside: list[str] = []
         self.outside: list[str] = []
         room = self.width / max(len(across.ticks), 1)
@@ -38,7 +41,7 @@ class Canvas:
                 self.line([at, at], [up.low, up.high], "grid")
             self.outside.append(f'<path class="axis" d="M{x:.1f} {bottom:g}v4"/>')
             if is_crowded:
-                self.text(x + 3, bottom + 12, cut(label, 10), "end", turn=-35)
+                self.text(x + 3, bottom + 12, shortened(label, 10), "end", turn=-35)
             else:
                 self.text(min(x, WIDTH - _width(label) / 2), bottom + 16, label)
         for at, label in up.ticks:
@@ -46,8 +49,8 @@ class Canvas:
                 self.line([across.low, across.high], [at, at], "grid")
             self.text(self.left - 6, self.top + float(self.y(at)) + 4, label, "end")
         self.outside.append(f'<path class="axis" d="M{self.left:g} {bottom:g}h{self.width:g}"/>')
-        self.text(self.left + self.width / 2, HEIGHT - 4, cut(across.title, 44))
-        self.text(11, self.top + self.height / 2, cut(up.title, 30), turn=-90)
+        self.text(self.left + self.width / 2, HEIGHT - 4, shortened(across.title, 44))
+        self.text(11, self.top + self.height / 2, shortened(up.title, 30), turn=-90)
 
     def _spaced(self, ticks: Ticks) -> Ticks:
         """Thinned until no labels touch."""

@@ -8,14 +8,26 @@ from markupsafe import Markup
 
 from regresso.modelfile.plot_data import Counts, Errors
 from regresso.present.summary import number
-from regresso.present.views import CurveView, LevelsView, MapSide, MapView, View, error_ceiling
+from regresso.present.views import (
+    CurveView,
+    LevelsView,
+    MapSide,
+    MapView,
+    View,
+    error_ceiling,
+    is_over_degrees,
+)
 from regresso.report import scales
 from regresso.report.canvas import WIDTH, Canvas
 from regresso.report.scales import Scale, extent
 from regresso.validation.curves import Curve
 
-# With few rows, a cell is shown as a dot in its middle.
+# Up to this many rows, a cell is shown as a dot in its middle. More would overlap, so cells are then shaded.
 MOST_DOTS = 400
+# An error curve marks its points only while they are few enough to tell apart.
+MOST_MARKERS = 20
+# A multiplier whose logarithm is smaller than this gets more digits, or it would read as 1.
+SMALL_LOG_RATIO = 0.02
 
 
 @dataclass
@@ -45,7 +57,8 @@ def _effects(low: float, high: float, log_unit: float | None) -> Scale:
 
 def _effect(value: float, log_unit: float | None) -> str:
     if log_unit:
-        return f"×{math.exp(min(value * log_unit, 700)):.{3 if abs(value * log_unit) > 0.02 else 5}g}"
+        digits = 3 if abs(value * log_unit) > SMALL_LOG_RATIO else 5
+        return f"×{math.exp(min(value * log_unit, 700)):.{digits}g}"
     return ("−" if value < 0 else "+") + number(abs(value), 3)
 
 
@@ -79,7 +92,8 @@ def _curve(view: CurveView, log_unit: float | None) -> Chart:
 
 
 def _levels(view: LevelsView, log_unit: float | None) -> Chart:
-    shares, places = view.shares, len(view.labels) - 0.5 - np.arange(len(view.labels))
+    shares = view.shares
+    places = len(view.labels) - 0.5 - np.arange(len(view.labels))
     across = _effects(*_with_bands(view), log_unit)
     canvas = Canvas(across, scales.categories(view.labels[::-1]), 14 if shares is None else 44, "x", 14)
     canvas.line([0, 0], [0, len(places)], "zero")
@@ -102,7 +116,8 @@ def _side(side: MapSide, longest: int) -> Scale:
 
 
 def _map(view: MapView, log_unit: float | None) -> Chart:
-    canvas, half = Canvas(_side(view.across, 10), _side(view.up, 12), grid="", top=26), len(DIVERGING) // 2
+    canvas = Canvas(_side(view.across, 10), _side(view.up, 12), grid="", top=26)
+    half = len(DIVERGING) // 2
     shades = np.nan_to_num(np.rint(np.clip(view.values / view.reach, -1, 1) * half) + half, nan=-1)
     canvas.cells(view.across.edges, view.up.edges, shades.astype(int), DIVERGING)
     start = canvas.left + canvas.width / 2 - 4 * len(DIVERGING)
@@ -116,7 +131,8 @@ def _map(view: MapView, log_unit: float | None) -> Chart:
 
 
 def _density(counts: Counts, across: str, up: str) -> Canvas:
-    (x, y), rows = counts.bins, counts.rows
+    x, y = counts.bins
+    rows = counts.rows
     canvas = Canvas(scales.linear(*extent(x.points), across), scales.linear(*extent(y.points), up))
     if rows.sum() <= MOST_DOTS:
         for style, chosen in [("one", rows == 1), ("few", (rows > 1) & (rows < 5)), ("many", rows >= 5)]:
@@ -130,20 +146,23 @@ def _density(counts: Counts, across: str, up: str) -> Canvas:
 
 
 def error_charts(errors: Errors, target: str) -> list[Chart]:
-    is_dotted, predicted = errors.actual.rows.sum() <= MOST_DOTS, f"predicted {target}"
+    is_dotted = errors.actual.rows.sum() <= MOST_DOTS
+    predicted = f"predicted {target}"
     more = (
         "Rows are grouped on a grid; larger dots hold more." if is_dotted else "Darker cells hold more rows."
     )
     actual = _density(errors.actual, predicted, f"actual {target}")
     ends = errors.actual.bins[0].points[[0, -1]]
     actual.line(ends, ends, "ideal")
-    residuals, caption = _density(errors.by_prediction, predicted, "actual − predicted"), ""
+    residuals = _density(errors.by_prediction, predicted, "actual − predicted")
+    caption = ""
     residuals.line(ends, [0, 0], "zero")
     if profile := errors.profile:
         for values, style in [(profile.low, "ideal"), (profile.high, "ideal"), (profile.mean, "line held")]:
             residuals.line(profile.at, values, style)
         caption = " The solid line is the average; 80% of errors lie between the dashed ones."
-    edges, counts = errors.by_prediction.bins[1].points, errors.by_prediction.rows.sum(axis=0)
+    edges = errors.by_prediction.bins[1].points
+    counts = errors.by_prediction.rows.sum(axis=0)
     shares = scales.linear(0, 105 * (counts.max() or 1) / (counts.sum() or 1), "% of rows")
     histogram = Canvas(scales.linear(*extent(edges), "actual − predicted"), shares)
     histogram.bars(edges, counts, 1 / 1.05, "columns")
@@ -156,11 +175,12 @@ def error_charts(errors: Errors, target: str) -> list[Chart]:
 
 
 def error_curve(curve: Curve, title: str, caption: str) -> Chart:
-    is_log = not curve.over.startswith("degree") and bool((curve.values > 0).all())
+    is_log = not is_over_degrees(curve) and bool((curve.values > 0).all())
     place = np.log if is_log else np.asarray
-    at, error, reach = place(curve.values), curve.validation_rmse, curve.validation_stderr
+    at = place(curve.values)
+    error, reach = curve.validation_rmse, curve.validation_stderr
     across = (scales.logarithmic if is_log else scales.linear)(*extent(at, margin=0.04), curve.over)
-    if curve.over.startswith("degree"):
+    if is_over_degrees(curve):
         across.ticks = [tick for tick in across.ticks if tick[0].is_integer()]
     canvas = Canvas(across, scales.linear(0, error_ceiling(curve), "error (RMSE)", 5), top=22)
     canvas.band(at, error - reach, error + reach, "band held")
@@ -169,7 +189,7 @@ def error_curve(curve: Curve, title: str, caption: str) -> Chart:
         (curve.train_rmse, "fit", "training rows", 120),
     ]:
         canvas.line(at, values, f"line {style}")
-        if len(at) <= 20:
+        if len(at) <= MOST_MARKERS:
             canvas.dots(at, values, style)
         canvas.outside.append(f'<path class="line {style}" d="M{canvas.left + x:g} 8h14"/>')
         canvas.text(canvas.left + x + 19, 12, label, "start")

@@ -7,11 +7,39 @@ import numpy as np
 
 from regresso.errors import counted, listing
 from regresso.modelfile.record import ModelRecord
-from regresso.predictors.additive import Additive
 from regresso.present.summary import number
 from regresso.present.views import CurveView, LevelsView, View
+from regresso.terms.term import Term
 
+# These thresholds choose the wording. Each trades a caveat missed against one given needlessly.
+# With fewer rows than this, both the model and its scores are called rough.
 FEW_ROWS = 100
+# A smaller gain over predicting the mean would be printed as 0%.
+LEAST_GAIN = 0.005
+# A model whose RMSE is above this share of the mean's is said to do hardly better.
+WEAK_RMSE_RATIO = 0.97
+# The RMSE is called uncertain when its standard error is above this share of it.
+UNCERTAIN_RMSE = 0.12
+# With fewer rows than this for each degree of freedom, single terms are called poorly determined.
+LEAST_ROWS_PER_DOF = 3
+# A learning curve speaks for the full fit only if it reaches this share of the rows.
+LEARNING_COVERAGE = 0.7
+# Its last step must lower the error by this share, and by two standard errors, to count as still falling.
+LEARNING_GAIN = 0.05
+# The customary variance inflation factor above which a coefficient is called unstable.
+HIGH_INFLATION = 10
+# Only this many groups of correlated columns are named, so that other caveats are not crowded out.
+MOST_CORRELATED_GROUPS = 3
+# Errors are called uneven when their spread differs by this factor between the outer quarters of the predictions.
+UNEVEN_SPREAD = 2.5
+# Above this R² the errors are only rounding, so their signs mean nothing.
+EXACT_R2 = 1 - 1e-12
+# A curve is put into words between these quantiles of the rows, as its sparse ends are the least certain.
+DESCRIBED_QUANTILES = (0.02, 0.98)
+# It is called monotone if its net change is this share of all its rises and falls.
+MONOTONE_SHARE = 0.75
+# It is said to turn once if going to one extreme and back accounts for this share of them.
+ONE_TURN_SHARE = 0.85
 # Notes that warn; the others tell what was done. Saved models hold notes as text, so wordings are only added.
 _WARNING = re.compile(
     r"the target away|too few rows|are undefined|ran out of|squared error comes from|depend on each other"
@@ -28,14 +56,16 @@ def _percent(share: float) -> str:
 
 
 def verdict(record: ModelRecord) -> str:
-    found, target = record.validation, record.target.name
+    found = record.validation
+    target = record.target.name
     if not found:
         return "There were too few rows to test the model, so how well it predicts is unknown."
-    scores, errors = found.scores, record.plot_data.errors
+    scores = found.scores
+    errors = record.plot_data.errors
     if scores.r2 is None:
         return f"`{target}` had the same value in every row tested, so there was nothing to explain."
     gain = 1 - scores.rmse / found.baseline_rmse if found.baseline_rmse else 0.0
-    against = f"{_percent(gain)} smaller than" if gain >= 0.005 else "no smaller than"
+    against = f"{_percent(gain)} smaller than" if gain >= LEAST_GAIN else "no smaller than"
     text = (
         f"On rows that it had not seen, the model misses `{target}` by {number(scores.mae, 3)} on average. "
         f"Its RMSE is {against} that of always guessing the mean."
@@ -70,22 +100,22 @@ def shape_in_words(view: View) -> str:
     effect = view.effect
     if view.data and view.data.rows.any():
         progress = np.append(0, np.cumsum(view.data.rows)) / view.data.rows.sum()
-        low, high = np.interp([0.02, 0.98], progress, view.data.bins[0].points)
+        low, high = np.interp(DESCRIBED_QUANTILES, progress, view.data.bins[0].points)
         inner = effect[(low <= view.at) & (view.at <= high)]
         effect = inner if len(inner) > 1 else effect
     effect = effect[np.isfinite(effect)]
     if len(effect) < 2 or not (travel := np.abs(np.diff(effect)).sum()):
         return "flat over most rows"
-    if abs(effect[-1] - effect[0]) > 0.75 * travel:
+    if abs(effect[-1] - effect[0]) > MONOTONE_SHARE * travel:
         return f"{'higher' if effect[-1] > effect[0] else 'lower'} {'over time' if view.is_date else 'as it rises'}"
     for turn, words in [(effect.max(), "rises, then falls"), (effect.min(), "falls, then rises")]:
-        if abs(2 * turn - effect[0] - effect[-1]) > 0.85 * travel:
+        if abs(2 * turn - effect[0] - effect[-1]) > ONE_TURN_SHARE * travel:
             return words
     return "goes up and down"
 
 
-def doubts(record: ModelRecord) -> list[str]:
-    """Those particular to this model first."""
+def caveats(record: ModelRecord) -> list[str]:
+    """Reasons to distrust the model. Those particular to it come first."""
     return [
         *filter(is_warning, record.notes),
         *_of_fit(record),
@@ -97,50 +127,72 @@ def doubts(record: ModelRecord) -> list[str]:
 
 
 def _of_fit(record: ModelRecord) -> Iterator[str]:
-    found, statistics, curve = record.validation, record.statistics, record.learning
+    found = record.validation
+    statistics = record.statistics
+    curve = record.learning
     if record.loss.startswith("quantile"):
         yield (
             f"The model predicts a quantile ({record.loss}), not the mean. "
             "It errs to one side on purpose, and the scores above count that against it."
         )
-    elif found and found.scores.rmse > 0.97 * found.baseline_rmse:
+    elif found and found.scores.rmse > WEAK_RMSE_RATIO * found.baseline_rmse:
         yield "The model does hardly better than guessing the mean, if at all. Its terms may be chance."
     is_told = any("squared error comes from" in note for note in record.notes)
     if statistics.rows < FEW_ROWS:
         yield f"With only {counted(statistics.rows, 'row')}, both the model and its scores are rough."
-    elif found and found.scores.rmse_stderr > 0.12 * found.scores.rmse and not is_told:
+    elif found and found.scores.rmse_stderr > UNCERTAIN_RMSE * found.scores.rmse and not is_told:
         yield "The RMSE is uncertain: it rests on a few large misses, or differs much from one test to the next."
     if record.outliers:
         yield (
             f"The fit gave little weight to {counted(len(record.outliers), 'outlying row')}, "
             "and will not predict rows like those."
         )
-    if found and 3 * (statistics.dof or 0) > statistics.rows > 2:
+    if found and LEAST_ROWS_PER_DOF * (statistics.dof or 0) > statistics.rows > 2:
         yield (
             f"The model spends {number(statistics.dof, 3)} degrees of freedom on {counted(statistics.rows, 'row')}, "
             "so single terms are poorly determined."
         )
-    if curve and len(curve.values) > 1 and curve.values[-1] > 0.7 * statistics.rows:
+    if curve and len(curve.values) > 1 and curve.values[-1] > LEARNING_COVERAGE * statistics.rows:
         before, last = curve.validation_rmse[-2:]
-        if before - last > max(0.05 * last, 2 * curve.validation_stderr[-1]):
+        if before - last > max(LEARNING_GAIN * last, 2 * curve.validation_stderr[-1]):
             yield "The error was still falling as rows were added: more data would probably help."
 
 
+def _is_collinear_by_design(term: Term) -> np.ndarray:
+    """For each column, whether it is a level, a product or a power. High inflation is usual for those."""
+    if len(term.factors) > 1 or term.has_levels or any(argument.uses("^") for argument in term.arguments):
+        return np.ones(term.size, dtype=bool)
+    return term.factors[0].basis.degrees > 1
+
+
+def _inflated(record: ModelRecord) -> list[str]:
+    """The labels of plain coefficients with a high variance inflation factor."""
+    additive = record.predictor.additive
+    found = record.coefficients
+    if additive is None or not found.inflation:
+        return []
+    expected = [flag for effect in additive.effects for flag in _is_collinear_by_design(effect.term)]
+    # Fits that give inflation factors report one coefficient for each column, after the intercept if there is one.
+    first = len(found.terms) - len(expected)
+    if first not in (0, 1):
+        return []
+    columns = zip(found.terms[first:], found.inflation[first:], expected)
+    return [
+        label for label, factor, is_expected in columns if (factor or 0) > HIGH_INFLATION and not is_expected
+    ]
+
+
 def _of_columns(record: ModelRecord) -> Iterator[str]:
-    for group in record.plot_data.alike[:3]:
+    for group in record.plot_data.alike[:MOST_CORRELATED_GROUPS]:
         yield (
             f"The columns {listing(group, 6)} move almost in step. The model can trade one for another, "
             "so trust their joint effect more than any one of them."
         )
-    inflation = zip(record.coefficients.terms, record.coefficients.inflation)
-    tangled = [
-        term for term, factor in inflation if factor and factor > 10 and not re.search(r"[\^:\[]", term)
-    ]
-    if len(tangled) > 1 and not record.plot_data.alike:
-        yield f"The other terms nearly determine {listing(tangled, 6)}, so those coefficients are unstable."
-    predictor = record.predictor
-    tails = [t for e in predictor.effects for t in e.tails] if isinstance(predictor, Additive) else []
-    if any(tail.limit > 1e299 for tail in tails):
+    inflated = _inflated(record)
+    if len(inflated) > 1 and not record.plot_data.alike:
+        yield f"The other terms nearly determine {listing(inflated, 6)}, so those coefficients are unstable."
+    additive = record.predictor.additive
+    if additive and any(tail.is_unbounded for effect in additive.effects for tail in effect.tails):
         yield "Forecasts continue the recent trend in a straight line. The further ahead, the less that is worth."
 
 
@@ -148,16 +200,17 @@ def _of_errors(record: ModelRecord) -> Iterator[str]:
     errors = record.plot_data.errors
     if not errors or not (profile := errors.profile) or len(profile.at) < 4:
         return
-    spread, quarter = profile.high - profile.low, len(profile.at) // 4
+    spread = profile.high - profile.low
+    quarter = len(profile.at) // 4
     small, large = spread[:quarter].mean(), spread[-quarter:].mean()
-    if 0 < 2.5 * min(small, large) < max(small, large):
+    if 0 < UNEVEN_SPREAD * min(small, large) < max(small, large):
         sides = ("highest", "lowest") if large > small else ("lowest", "highest")
         yield (
             f"Errors are about {max(small, large) / min(small, large):,.0f} times as large for the {sides[0]} "
             f"predictions as for the {sides[1]}, so the average miss suits neither."
         )
-    # Where 90% of a stretch's errors have one sign, the fit is off there.
+    # Where 90% of the errors at a point of the profile have one sign, the fit is biased there.
     lopsided = int(((profile.low > 0) | (profile.high < 0)).sum())
-    is_exact = record.validation and (record.validation.scores.r2 or 0) > 1 - 1e-12
+    is_exact = record.validation and (record.validation.scores.r2 or 0) > EXACT_R2
     if 4 * lopsided >= len(profile.at) and not record.loss.startswith("quantile") and not is_exact:
         yield "Over part of the range, predictions are nearly always too high or too low; see the residuals."

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from regresso.present.plot_data import round_step
-from regresso.present.views import as_dates, cut
+from regresso.present.views import as_dates, shortened
 
 Ticks = list[tuple[float, str]]
 
@@ -19,8 +19,12 @@ _DATE_STEPS = {
     "M": (1, 2, 3, 6),
     "Y": (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000),
 }
-# By the most decades that an axis spans.
+# The multipliers to label in each decade, by the most decades that an axis may span.
 _RATIO_STEPS = (1, (1, 1.5, 2, 3, 5, 7)), (2.4, (1, 2, 5)), (3.4, (1, 3)), (math.inf, (1,))
+# Multipliers that span less than this in natural logarithms, a factor under four, get evenly spaced labels.
+_NARROW_RATIOS = 1.3
+# Days since 1970 that lie well within the years 1 to 9999. Any others are labelled as plain numbers.
+_FIRST_DAY, _LAST_DAY = -7e5, 2e6
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 
 
@@ -66,7 +70,7 @@ def linear(low: float, high: float, title: str = "", count: int = 6) -> Scale:
 def ratios(low: float, high: float, unit: float, title: str = "") -> Scale:
     """For effects on a logarithm, labelled as what they multiply the target by."""
     first, last = (min(max(end * unit, -600), 600) for end in (low, high))
-    if last - first < 1.3:
+    if last - first < _NARROW_RATIOS:
         factors = [value for value, _ in linear(*extent([math.exp(first), math.exp(last)]), count=7).ticks]
     else:
         decades = (last - first) / math.log(10)
@@ -86,7 +90,7 @@ def logarithmic(low: float, high: float, title: str) -> Scale:
 
 def dates(low: float, high: float, title: str = "") -> Scale:
     """The ends are in days since 1970."""
-    for unit, steps in _DATE_STEPS.items() if -7e5 < low < high < 2e6 else ():
+    for unit, steps in _DATE_STEPS.items() if _FIRST_DAY < low < high < _LAST_DAY else ():
         first, last = as_dates(np.array([low, high])).astype(f"datetime64[{unit}]").astype(np.int64).tolist()
         for step in (step for step in steps if last - first <= (6 if unit == "Y" else 5) * step):
             moments = (np.arange(first // step, last // step + 1) * step).astype(f"datetime64[{unit}]")
@@ -107,6 +111,6 @@ def _date_label(iso: str, unit: str) -> str:
 
 
 def categories(labels: list[str], title: str = "", longest: int = 18) -> Scale:
-    """Each label has a stretch of length 1."""
-    ticks = [(at + 0.5, cut(label, longest)) for at, label in enumerate(labels)]
+    """Each label has a cell of length 1."""
+    ticks = [(at + 0.5, shortened(label, longest)) for at, label in enumerate(labels)]
     return Scale(0, len(labels), ticks, title, is_labels=True)

@@ -5,13 +5,17 @@ from dataclasses import dataclass
 
 from regresso.errors import counted
 from regresso.modelfile.record import ModelRecord
-from regresso.predictors.additive import Additive
+from regresso.present.importance import is_straight
 from regresso.present.summary import number, tree_rules
 from regresso.present.views import axes_of, axis, effect_scale, on_grid
 
+# An equation is cut after this many addends, beyond which the table of coefficients reads better.
 MOST_ADDENDS = 12
+# Tables and a tree's rules are cut at these lengths, so that the page of a large model stays small.
 MOST_ROWS = 200
 MOST_RULES = 50
+# Smaller p-values are shown as a bound, as journals do.
+LEAST_P_VALUE = 0.001
 
 
 @dataclass
@@ -36,18 +40,21 @@ def _addend(coefficient: float, name: str) -> str:
 
 
 def equation(record: ModelRecord) -> str:
-    """With its coefficients where they tell all, and otherwise as a sum of named effects."""
-    predictor, found = record.predictor, record.coefficients
-    if not isinstance(predictor, Additive):
+    """The model with its coefficients if they describe it fully, and otherwise as a sum of named effects."""
+    predictor = record.predictor.additive
+    found = record.coefficients
+    if predictor is None:
         return ""
     addends: list[str] = []
     if found.method == "bayesian" or record.learner == "auto":
         level = predictor.intercept + sum(effect.mean for effect in predictor.effects)
         for term in (term for term in record.terms if term.importance > 0):
-            if term.shape != "line" or len(addends) >= MOST_ADDENDS:
-                addends.append(f"+ f({term.name.replace(' × ', ', ')})")
-                continue
             effects = predictor.named[term.name]
+            if not is_straight(effects) or len(addends) >= MOST_ADDENDS:
+                # A formula's term is shown as it was written.
+                inside = term.name if record.formula else ", ".join(map(str, effects[0].term.arguments))
+                addends.append(f"+ f({inside})")
+                continue
             ends = axis(record, *axes_of(effects)[0])[0][[0, -1]]
             low, high = on_grid(effects, [ends])
             slope = (high - low) / ((ends[1] - ends[0]) or 1.0)
@@ -65,8 +72,8 @@ def equation(record: ModelRecord) -> str:
 
 
 def rules(record: ModelRecord) -> str:
-    """A single tree's, cut short if it is large."""
-    if record.learner != "tree" or isinstance(record.predictor, Additive):
+    """The rules of a single tree, cut short if it is large."""
+    if record.learner != "tree" or record.predictor.additive:
         return ""
     lines = tree_rules(record).splitlines()
     return "\n".join(
@@ -101,7 +108,7 @@ def coefficient_listing(record: ModelRecord) -> Listing:
             _signed(estimate, 6),
             _signed(error, 3),
             "–" if math.isnan(error) else f"{_signed(lower)} to {_signed(upper)}",
-            "<0.001" if p < 0.001 else _signed(p, 2),
+            f"<{LEAST_P_VALUE:g}" if p < LEAST_P_VALUE else _signed(p, 2),
         ]
         for term, estimate, error, p, lower, upper in zip(found.terms, *columns)
     ]

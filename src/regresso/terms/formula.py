@@ -6,48 +6,77 @@ from dataclasses import dataclass, field
 
 from regresso.bases.polynomial import MOST_DEGREE
 from regresso.errors import suggest
-from regresso.terms.expression import CALENDAR, FUNCTIONS, Expression, column
+from regresso.terms.expression import CALENDAR, FUNCTIONS, OPERATORS, Expression, column, exact_number
 from regresso.terms.tokens import Token, Tokens
 
+# Each `*` doubles the terms, so a short formula could otherwise exhaust memory.
 MOST_TERMS = 10_000
+# The parser and the expressions that it builds are recursive, and must stay within Python's limit.
 MOST_DEPTH = 40
+# The functions that may stand around the target.
 RESPONSES = ("log", "log2", "log10", "log1p", "sqrt")
+# The bases whose smoothness REML chooses.
 PENALISED = ("s", "te", "rbf")
 
 
 @dataclass(frozen=True)
 class Signature:
-    """How many columns a basis takes, and its options with their ranges. Whole bounds mean a whole option."""
+    """How many columns a basis takes, and its options' ranges and defaults. Integer bounds mean a whole number."""
 
     least: int
     most: int
     options: dict[str, tuple[float, float]] = field(default_factory=dict)
+    defaults: dict[str, float] = field(default_factory=dict)
 
 
 BASES = {
     "C": Signature(1, 1),
     "poly": Signature(1, 1000, {"degree": (1, MOST_DEGREE)}),
-    "s": Signature(1, 1, {"k": (4, 1000)}),
-    "te": Signature(2, 3, {"k": (4, 50)}),
-    "fourier": Signature(1, 1, {"period": (1e-300, 1e300), "order": (1, 1000)}),
-    "rbf": Signature(1, 1000, {"k": (1, 2000), "width": (1e-3, 1e3)}),
+    "s": Signature(1, 1, {"k": (4, 1000)}, {"k": 20}),
+    "te": Signature(2, 3, {"k": (4, 50)}, {"k": 8}),
+    "fourier": Signature(1, 1, {"period": (1e-300, 1e300), "order": (1, 1000)}, {"order": 3}),
+    "rbf": Signature(1, 1000, {"k": (1, 2000), "width": (1e-3, 1e3)}, {"k": 50, "width": 1}),
 }
 
 
 @dataclass(frozen=True)
 class Piece:
-    """One factor as written: a name from `BASES`, or "" for an expression as it stands."""
+    """One factor as written: a name from `BASES`, or "" for an expression as it stands.
+
+    `options` are kept sorted, and without those at their defaults, so that pieces which mean the same are equal.
+    """
 
     basis: str
     arguments: tuple[Expression, ...]
     options: tuple[tuple[str, float], ...] = ()
 
-    def option(self, name: str, default: float) -> float:
-        return dict(self.options).get(name, default)
+    def __post_init__(self) -> None:
+        if self.options:
+            defaults = BASES[self.basis].defaults
+            changed = sorted((name, value) for name, value in self.options if value != defaults.get(name))
+            object.__setattr__(self, "options", tuple(changed))
+
+    def option(self, name: str, fallback: float = 0) -> float:
+        """The value as written, or else its default, or else `fallback`."""
+        defaults = BASES[self.basis].defaults if self.basis else {}
+        return dict(self.options).get(name, defaults.get(name, fallback))
 
     def __str__(self) -> str:
+        """A short label, which different pieces may share."""
         names = ", ".join(map(str, self.arguments))
         return f"{self.basis}({names})" if self.basis else names
+
+    def spelled_out(self) -> str:
+        """A label that no different piece has, and that a formula would read as this piece."""
+        parts = [argument.spelled_out() for argument in self.arguments]
+        if not self.basis:
+            is_arithmetic = self.arguments[0].operation in (*OPERATORS, "negative")
+            return f"I({parts[0]})" if is_arithmetic else parts[0]
+        given = dict(self.options)
+        parts += [
+            f"{name}={exact_number(given[name])}" for name in BASES[self.basis].options if name in given
+        ]
+        return f"{self.basis}({', '.join(parts)})"
 
 
 Product = tuple[Piece, ...]
@@ -86,11 +115,16 @@ class _Parser:
     """Recursive descent. Between terms `+ - * :` are set operations; inside a call they are arithmetic."""
 
     def __init__(self, tokens: Tokens, names: Sequence[str], reserved: Sequence[str]) -> None:
-        self.tokens, self.names, self.reserved = tokens, dict.fromkeys(names), set(reserved)
-        self.target, self.intercept, self.depth = "", True, 0
+        self.tokens = tokens
+        self.names = dict.fromkeys(names)
+        self.reserved = set(reserved)
+        self.target = ""
+        self.intercept = True
+        self.depth = 0
 
     def formula(self) -> Formula:
-        tokens, first = self.tokens, self.tokens.peek()
+        tokens = self.tokens
+        first = self.tokens.peek()
         if tokens.sees("~") or first.kind == "end":
             tokens.fail(first, "the target is missing. Write it first, as in `y ~ x`.")
         response = self.arithmetic()
@@ -140,7 +174,8 @@ class _Parser:
     def joined(self, symbol: str, operand: Callable[[], list[Product]]) -> list[Product]:
         left = operand()
         while self.tokens.take(symbol):
-            token, right = self.tokens.peek(), operand()
+            token = self.tokens.peek()
+            right = operand()
             self.limit(len(left) * len(right), token)
             if any(a == b for a in left for b in right) and len(left) == len(right) == 1:
                 self.tokens.fail(token, "a term is crossed with itself. For a square write `x^2`.")
@@ -161,7 +196,8 @@ class _Parser:
         self.tokens.expect(")", "expected `)` here.")
 
     def operand(self) -> list[Product]:
-        tokens, token = self.tokens, self.tokens.peek()
+        tokens = self.tokens
+        token = self.tokens.peek()
         products: list[Product]
         if tokens.take("("):
             self.nested(token)
@@ -194,13 +230,15 @@ class _Parser:
         return expression
 
     def basis(self) -> Piece:
-        tokens, call = self.tokens, self.tokens.next()
+        tokens = self.tokens
+        call = self.tokens.next()
         signature = BASES[call.text]
         arguments: list[Expression] = []
         options: dict[str, float] = {}
         self.nested(tokens.next())
         while True:
-            token, name = tokens.peek(), None
+            token = tokens.peek()
+            name = None
             if token.kind == "name" and tokens.sees("=", ahead=1):
                 name = tokens.next().text
                 tokens.next()
@@ -208,7 +246,7 @@ class _Parser:
             if name is None and (value.columns() or not arguments):
                 arguments.append(self.using_a_column(token, value))
             else:
-                name = name or next((known for known in signature.options if known not in options), "")
+                name = name or next((option for option in signature.options if option not in options), "")
                 options[name] = self.option(call, token, name, value, options)
             if not tokens.take(","):
                 break
@@ -221,17 +259,18 @@ class _Parser:
             )
         if call.text == "fourier" and "period" not in options:
             tokens.fail(call, "`fourier` needs a period, as in `fourier(t, period=365.25)`.")
-        return Piece(call.text, tuple(arguments), tuple(sorted(options.items())))
+        return Piece(call.text, tuple(arguments), tuple(options.items()))
 
     def option(
         self, call: Token, token: Token, name: str, value: Expression, given: dict[str, float]
     ) -> float:
-        known = BASES[call.text].options
-        if name not in known or name in given:
-            takes = f"takes {' and '.join(known)}, once each" if known else "takes no options"
+        ranges = BASES[call.text].options
+        if name not in ranges or name in given:
+            takes = f"takes {' and '.join(ranges)}, once each" if ranges else "takes no options"
             self.tokens.fail(token, f"`{call.text}` {takes}.")
-        least, most = known[name]
-        number, whole = math.nan if value.columns() else float(value.evaluate({})), isinstance(least, int)
+        least, most = ranges[name]
+        number = math.nan if value.columns() else float(value.evaluate({}))
+        whole = isinstance(least, int)
         if not least <= number <= most or (whole and number % 1):
             self.tokens.fail(
                 token, f"`{name}` must be a {'whole ' * whole}number from {least:g} to {most:g}."
@@ -239,7 +278,8 @@ class _Parser:
         return number
 
     def chain(self, symbols: str, operand: Callable[[], Expression]) -> Expression:
-        depth, left = self.depth, operand()
+        depth = self.depth
+        left = operand()
         while self.tokens.sees(*symbols):
             self.nested(self.tokens.peek())
             left = Expression(self.tokens.next().text, (left, operand()))
@@ -250,7 +290,8 @@ class _Parser:
         return self.chain("+-", lambda: self.chain("*/", self.power))
 
     def power(self) -> Expression:
-        depth, token = self.depth, self.tokens.peek()
+        depth = self.depth
+        token = self.tokens.peek()
         self.nested(token)
         if self.tokens.take("-"):
             result = Expression("negative", (self.power(),))
@@ -262,17 +303,18 @@ class _Parser:
         return result
 
     def atom(self) -> Expression:
-        tokens, token = self.tokens, self.tokens.next()
+        tokens = self.tokens
+        token = self.tokens.next()
         if token.kind == "number" and math.isfinite(float(token.text)):
             return Expression("number", value=float(token.text))
         is_call = token.kind == "name" and tokens.take("(")
         if is_call or (token.kind, token.text) == ("symbol", "("):
-            known = [*FUNCTIONS, *CALENDAR, "I"]
-            if is_call and token.text not in known:
+            functions = [*FUNCTIONS, *CALENDAR, "I"]
+            if is_call and token.text not in functions:
                 advice = (
                     "It cannot stand inside another call."
                     if token.text in BASES
-                    else suggest(token.text, [*known, *BASES])
+                    else suggest(token.text, [*functions, *BASES])
                 )
                 tokens.fail(token, f"there is no function `{token.text}` here. {advice}")
             self.nested(token)

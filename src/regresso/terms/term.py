@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from regresso.bases import Basis, Levels, Polynomial
+from regresso.bases import Basis
 from regresso.linalg import extended
 from regresso.linalg.designs.design import Rows
 from regresso.linalg.designs.terms import Values
@@ -37,14 +37,18 @@ class Factor(Record, frozen=True):
         return self.basis.evaluate(*self.inputs(inputs, rows))
 
     def rounding(self, inputs: Inputs, rows: Rows) -> np.ndarray | None:
-        if isinstance(self.basis, Polynomial):
+        """The exact columns less those of `values`, where that is known."""
+        if self.basis.tracks_rounding:
             return self.basis.rounding(*self.inputs(inputs, rows))
-        exact = self.arguments[0].rounding(inputs, rows) if getattr(self.basis, "scale", None) == 1 else None
+        exact = self.arguments[0].rounding(inputs, rows) if self.basis.is_unscaled else None
         return None if exact is None else exact[None]
 
 
 class Term(Record, frozen=True):
-    """Its columns are all products of one column from each factor, the last factor's running fastest."""
+    """Its columns are all products of one column from each factor, the last factor's running fastest.
+
+    `name` is a label for people to read. Nothing about the term may be inferred from it.
+    """
 
     name: str
     factors: tuple[Factor, ...]
@@ -72,9 +76,9 @@ class Term(Record, frozen=True):
 
     def at(self, arguments: list[np.ndarray]) -> Values:
         """The columns at these values of the arguments."""
-        waiting = iter(arguments)
+        remaining = iter(arguments)
         values, *others = (
-            factor.basis.evaluate(*islice(waiting, factor.basis.arity)) for factor in self.factors
+            factor.basis.evaluate(*islice(remaining, factor.basis.arity)) for factor in self.factors
         )
         for other, factor in zip(others, self.factors[1:]):
             values = values.times(other, factor.basis.size)
@@ -82,29 +86,32 @@ class Term(Record, frozen=True):
 
     @cached_property
     def has_levels(self) -> bool:
-        return any(isinstance(factor.basis, Levels) for factor in self.factors)
+        return any(factor.basis.shape == "levels" for factor in self.factors)
 
     def gaps(self, inputs: Inputs) -> np.ndarray | bool:
         """The rows with a missing argument for which this term has no coefficient."""
-        plain = [
-            a
-            for factor in self.factors
-            if not getattr(factor.basis, "missing", False)
-            for a in factor.arguments
-        ]
-        return np.any([np.isnan(argument.evaluate(inputs)) for argument in plain], axis=0) if plain else False
+        arguments = [a for factor in self.factors if not factor.basis.missing for a in factor.arguments]
+        if not arguments:
+            return False
+        return np.any([np.isnan(argument.evaluate(inputs)) for argument in arguments], axis=0)
 
     def unseen(self, inputs: Inputs, rows: Rows = slice(None)) -> np.ndarray | bool:
         """The rows that hold a level which this term has not met."""
-        levels = [(f.basis, f.inputs(inputs, rows)[0]) for f in self.factors if isinstance(f.basis, Levels)]
-        return np.any([basis.positions(x) < 0 for basis, x in levels], axis=0) if levels else False
+        unseen: np.ndarray | bool = False
+        for factor in self.factors:
+            if factor.basis.shape == "levels":
+                unseen = unseen | (factor.basis.positions(factor.inputs(inputs, rows)[0]) < 0)
+        return unseen
 
 
 class BoundTerm:
-    """A term on particular rows, as a design wants it. `keep` stores its values for repeated passes."""
+    """A term on particular rows, for a `TermDesign`. `keep` stores its values for repeated passes."""
 
     def __init__(self, term: Term, inputs: Inputs, keep: bool = False) -> None:
-        self.term, self.inputs, self.size, self.width = term, inputs, term.size, term.width
+        self.term = term
+        self.inputs = inputs
+        self.size = term.size
+        self.width = term.width
         self._kept = term.values(inputs) if keep else None
 
     def values(self, rows: Rows) -> Values:

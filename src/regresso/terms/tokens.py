@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from regresso.errors import FormulaError
 
+# A longer text is refused, so that a mistake such as passing a file's contents fails at once.
 MOST_CHARACTERS = 100_000
 _TOKEN = re.compile(
     r"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<name>[^\W\d][\w.]*)"
@@ -26,7 +27,8 @@ class Tokens:
             raise FormulaError(
                 f"The formula has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}."
             )
-        self.text, self._at = text, 0
+        self.text = text
+        self._at = 0
         self._tokens = [
             Token(kind, "^" if match[kind] == "**" and kind == "symbol" else match[kind], match.start(kind))
             for match in _TOKEN.finditer(text.rstrip())

@@ -9,9 +9,9 @@ import numpy as np
 
 from regresso.bases import Levels, Line, Spline
 from regresso.bases.spline import Distribution
+from regresso.bases.tails import LINE_REACH
 from regresso.data.rows import Rows
 from regresso.data.schema import ColumnSchema
-from regresso.learners.terms.effects import LINE_REACH
 from regresso.runtime.threads import map_columns
 from regresso.terms.expression import YEAR, Expression, column
 from regresso.terms.term import Factor

@@ -28,7 +28,8 @@ from regresso.trees.boosting import Boosted, fit_boosting
 from regresso.trees.forest import Forest, fit_forest
 from regresso.trees.tree import fit_tree
 
-# For each method that works by distance, the most variables that it is given, and levels as indicators.
+# Distances lose their meaning in many dimensions. So each method that uses them has, after its fitting function,
+# the most variables that it is given, and the most levels of one variable that become indicators.
 DISTANCE_METHODS: dict[str, tuple[Callable[..., Engine], int, int]] = {
     "knn": (fit_neighbours, 12, 6),
     "local": (fit_smoother, 6, 6),
@@ -37,12 +38,18 @@ DISTANCE_METHODS: dict[str, tuple[Callable[..., Engine], int, int]] = {
 TREE_METHODS: dict[str, Callable[..., Engine]] = {"tree": fit_tree, "forest": fit_forest}
 # A member with a smaller share than this is not worth its place in the file.
 LEAST_SHARE = 0.04
+# Boosting finds its number of rounds on the last of this many folds.
+STOPPING_FOLDS = 5
+# It is then refitted on all rows with this many times the rounds, as more rows bear more rounds.
+REFIT_ROUNDS = 1.15
+# With fewer rows than this no method can tune itself on held-out rows, so the model is the mean.
+LEAST_ROWS = 3
 
 
-def _variables(known: Mapping[str, ColumnSchema], options: Options, rows: Rows) -> list[Variable]:
-    """A group's label would only let a tree learn that group by heart."""
+def _variables(schemas: Mapping[str, ColumnSchema], options: Options, rows: Rows) -> list[Variable]:
+    """All but the held-out group, whose label would only let a tree memorise the groups that it has seen."""
     return variables_of(
-        {name: about for name, about in known.items() if name != options.held_out_group}, rows, None, None
+        {name: schema for name, schema in schemas.items() if name != options.held_out_group}, rows, None, None
     )
 
 
@@ -63,13 +70,14 @@ def _boosted(rows: Rows, *data: Any, categorical: np.ndarray) -> Boosted:
     boost = partial(fit_boosting, *data, categorical=categorical)
     if not rows.can_fold():
         return boost()
-    folds = rows.folds(5)
-    return boost(rounds=round(1.15 * boost(validation=folds.labels == folds.count - 1).rounds))
+    folds = rows.folds(STOPPING_FOLDS)
+    return boost(rounds=round(REFIT_ROUNDS * boost(validation=folds.labels == folds.count - 1).rounds))
 
 
-def _learned(predictor: Ensemble, known: Mapping[str, ColumnSchema]) -> Learned:
+def _learned(predictor: Ensemble, schemas: Mapping[str, ColumnSchema]) -> Learned:
     def details() -> Details:
-        notes, used = [], set(predictor.columns())
+        notes = []
+        used = set(predictor.columns())
         if predictor.readable:
             parts = [
                 ("the readable model", predictor.readable_share),
@@ -78,7 +86,7 @@ def _learned(predictor: Ensemble, known: Mapping[str, ColumnSchema]) -> Learned:
             notes.append(
                 f"The blend is {', '.join(f'{share:.0%} {name}' for name, share in parts if share)}."
             )
-        if unused := [name for name in known if name not in used]:
+        if unused := [name for name in schemas if name not in used]:
             notes.append(f"Left out {listing(unused)}: of too little use to this model.")
         if any(member.holds_rows for member in predictor.members):
             notes.append(
@@ -96,53 +104,57 @@ def _learned(predictor: Ensemble, known: Mapping[str, ColumnSchema]) -> Learned:
     return Learned(predictor, details)
 
 
-def learn_family(known: Mapping[str, ColumnSchema], options: Options, rows: Rows) -> Learned:
-    if not known:
+def learn_single_member(schemas: Mapping[str, ColumnSchema], options: Options, rows: Rows) -> Learned:
+    """The tree, forest, neighbour, local or mixture model that `options.model` names."""
+    if not schemas:
         raise DataError(f"The {options.model} model needs a predictor that varies, and there is none.")
     # A small training fold may find every column constant; the model is then the mean.
-    variables = _variables(known, options, rows)
-    if not variables or rows.count < 3:
+    variables = _variables(schemas, options, rows)
+    if not variables or rows.count < LEAST_ROWS:
         return changed(learn_auto({}, options, rows), resume=None)
-    return _learned(Ensemble((_member(options.model, variables, rows),), TargetTransform()), known)
+    return _learned(Ensemble((_member(options.model, variables, rows),), TargetTransform()), schemas)
 
 
 def learn_blend(
-    known: Mapping[str, ColumnSchema], options: Options, rows: Rows, readable: Learned | None = None
+    schemas: Mapping[str, ColumnSchema], options: Options, rows: Rows, readable: Learned | None = None
 ) -> Learned:
-    """The readable model, two corrections of it and two rivals, in equal shares until validation reweights them."""
-    readable, variables = readable or learn_auto(known, options, rows), _variables(known, options, rows)
-    first, go_on, expected_error = readable.predictor, readable.resume, readable.expected_error
-    assert not isinstance(first, Ensemble)
-    centre = first.predict(rows.inputs, rows.count)
-    left = changed(rows, inputs={**rows.inputs, CENTRE: centre}, target=rows.target - centre)
+    """The readable model, two models of its residuals and two of the target, in equal shares until reweighted."""
+    readable = readable or learn_auto(schemas, options, rows)
+    variables = _variables(schemas, options, rows)
+    additive = readable.predictor
+    resume_readable = readable.resume
+    expected_error = readable.expected_error
+    assert not isinstance(additive, Ensemble)
+    predicted = additive.predict(rows.inputs, rows.count)
+    residuals = changed(rows, inputs={**rows.inputs, CENTRE: predicted}, target=rows.target - predicted)
     # With no variable of its own a member still predicts a constant, so that every fold has the same members.
     variables = variables or [Variable(column(CENTRE), "curve")]
-    whole = changed(left, target=rows.target)
+    original = changed(residuals, target=rows.target)
     corrections = {
         "boosted trees on its residuals": _member(
-            "boosted", [*variables, Variable(column(CENTRE), "curve")], left
+            "boosted", [*variables, Variable(column(CENTRE), "curve")], residuals
         ),
-        "neighbours on its residuals": _member("knn", variables, left, relevant_to=whole),
+        "neighbours on its residuals": _member("knn", variables, residuals, relevant_to=original),
     }
     members = [replace(member, name=name, on_residuals=True) for name, member in corrections.items()]
     members += [
-        replace(_member("boosted", variables, whole), name="boosted trees"),
-        _member("forest", variables, whole),
+        replace(_member("boosted", variables, original), name="boosted trees"),
+        _member("forest", variables, original),
     ]
-    transform = TargetTransform(first.transform.function, first.transform.shift)
+    transform = TargetTransform(additive.transform.function, additive.transform.shift)
 
-    def shared(shares: np.ndarray) -> Learned:
+    def with_shares(shares: np.ndarray) -> Learned:
         kept = np.where(shares >= LEAST_SHARE, shares, 0.0)
         own, *others = (kept / kept.sum()).tolist()
         chosen = tuple(replace(member, share=share) for member, share in zip(members, others) if share)
         return changed(
-            _learned(Ensemble(chosen, transform, first, own), known), expected_error=expected_error
+            _learned(Ensemble(chosen, transform, additive, own), schemas), expected_error=expected_error
         )
 
     def resume(more: Rows) -> Learned:
-        assert go_on
-        return learn_blend(known, options, more, go_on(more))
+        assert resume_readable
+        return learn_blend(schemas, options, more, resume_readable(more))
 
     return changed(
-        shared(np.full(len(members) + 1, 1 / (len(members) + 1))), resume=resume, reweighted=shared
+        with_shares(np.full(len(members) + 1, 1 / (len(members) + 1))), resume=resume, reweighted=with_shares
     )

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from regresso.predictors.additive import Effect, Tail
+from regresso.bases.tails import Tail
+from regresso.predictors.additive import Effect
 
 BINS = 240
 ORIGINS = 16

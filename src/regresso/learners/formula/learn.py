@@ -14,15 +14,15 @@ from regresso.learners.formula.builder import Builder
 from regresso.learners.formula.degrees import tune_degrees
 from regresso.learners.learned import Details, Learned
 from regresso.learners.options import Options
+from regresso.learners.terms.coefficients import conversion_of, reported
 from regresso.learners.terms.residuals import Residuals, ResidualSums
 from regresso.learners.terms.shrinkage import Shrinkage, Shrunk
-from regresso.learners.terms.units import reported, units_of
 from regresso.linalg.designs.terms import TermDesign
 from regresso.linalg.factor import Factor, factorise
 from regresso.linalg.moments import Moments
 from regresso.linear.least_squares.direct import least_squares
 from regresso.linear.solution import Evidence, Solution
-from regresso.predictors.additive import Additive, Effect
+from regresso.predictors.additive import Additive, Effect, numbered_by_name
 from regresso.predictors.intervals import Exact
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.formula import PENALISED, Formula
@@ -157,7 +157,7 @@ class LinearFit:
         if transform.function != "identity" and self.options.loss.name == "squared":
             sums = self._residuals[2]
             transform = transform.smeared(sums.residuals.size, sums.growth.mean)
-        return Additive(float(self.solution.intercept[0]), tuple(effects), transform)
+        return Additive(float(self.solution.intercept[0]), numbered_by_name(effects), transform)
 
     @cached_property
     def influence(self) -> Influence:
@@ -179,7 +179,7 @@ class LinearFit:
 
     def details(self) -> Details:
         solution, p = self.solution, self.design.shape[1]
-        units = [units_of(term, self.known) for term in self.terms]
+        units = [conversion_of(term, self.known, {}, None, penalised=False) for term in self.terms]
         shared = self.options.model != "ridge"
         notes = self.notes + shared * solution.dependence(
             [term.name for term in self.terms for _ in range(term.size)]

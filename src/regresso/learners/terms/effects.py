@@ -4,39 +4,26 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from regresso.bases import Levels, Radial, Spline
+from regresso.bases import Levels, Spline
+from regresso.bases.tails import Tail
 from regresso.data.schema import ColumnSchema
 from regresso.inference.coefficients import Coefficients
 from regresso.learners.learned import Details
+from regresso.learners.terms.coefficients import Conversion, conversion_of, reported
 from regresso.learners.terms.penalised import Part, PenalisedFit
 from regresso.learners.terms.robust import outlying
-from regresso.learners.terms.units import Units, reported, units_of
 from regresso.linear.solution import Evidence
 from regresso.modelfile.results import Band
-from regresso.predictors.additive import Effect, Tail
+from regresso.predictors.additive import Effect, numbered_by_name
 from regresso.terms.expression import CALENDAR
 
-# Past the training range a curve keeps the slope of its outer quarter for this many ranges, then is level.
-CURVE_REACH = 0.5
-LINE_REACH = 10.0
 BAND_POINTS = 60
 
 
-def _spline_of(part: Part) -> Spline | None:
-    basis = part.term.factors[0].basis
-    return basis if len(part.term.factors) == 1 and isinstance(basis, Spline) else None
-
-
 def _tails(part: Part) -> tuple[Tail, ...]:
-    spline = _spline_of(part)
-    if not spline or not part.prior or spline.cyclic or part.term.arguments[0].operation in CALENDAR:
+    if len(part.term.factors) > 1 or not part.prior or part.term.arguments[0].operation in CALENDAR:
         return ()
-    low, high = spline.knots[[0, -1]].tolist()
-    quarter, reach = (high - low) / 4, (high - low) * (CURVE_REACH if spline.functions > 2 else LINE_REACH)
-    ends = spline.evaluate(np.array([low, low + quarter, high - quarter, high])).combine(part.coef).tolist()
-    return Tail(low, low - reach, (ends[1] - ends[0]) / quarter), Tail(
-        high, high + reach, (ends[3] - ends[2]) / quarter
-    )
+    return part.term.factors[0].basis.tails(part.coef)
 
 
 def effects_of(fit: PenalisedFit) -> list[Effect]:
@@ -50,28 +37,13 @@ def effects_of(fit: PenalisedFit) -> list[Effect]:
         effects.append(
             Effect(part.term, part.coef.copy(), mean, _tails(part), unseen * fit.smoother.noise, variances)
         )
-    return effects
+    return list(numbered_by_name(effects))
 
 
-def _units(part: Part, fit: PenalisedFit, known: Mapping[str, ColumnSchema]) -> Units:
-    """A curve is reported by its average slope over the rows; a surface has no coefficient to show."""
-    term, spline = part.term, _spline_of(part)
-    if spline and part.prior and not spline.cyclic:
-        sample = fit.rows.sample(5000)
-        x = term.factors[0].inputs(sample.inputs)[0]
-        shares = np.where(np.isnan(x), 0.0, sample.shares())
-        x = (np.nan_to_num(x) - spline.knots[0]) / np.ptp(spline.knots)
-        x -= shares @ x / (shares.sum() or 1.0)
-        slope = term.values(sample.inputs).column_sums(shares * x, term.size) / (
-            (shares @ x**2 or 1.0) * np.ptp(spline.knots)
-        )
-        return Units(
-            [term.name + " (average slope)" * (spline.functions > 2)], slope[None], np.zeros(term.size)
-        )
-    smooth = any(isinstance(factor.basis, Spline | Radial) for factor in term.factors)
-    if smooth or not part.prior or (part.prior.components and len(term.factors) > 1):
-        return Units([], np.zeros((0, term.size)), np.zeros(term.size))
-    return units_of(term, known)
+def _units(part: Part, fit: PenalisedFit, known: Mapping[str, ColumnSchema]) -> Conversion:
+    sample = fit.rows.sample(5000)
+    penalised = not part.prior or bool(part.prior.components)
+    return conversion_of(part.term, known, sample.inputs, sample.weights, penalised)
 
 
 def _band(part: Part, root: np.ndarray, fit: PenalisedFit) -> Band | None:
@@ -117,7 +89,7 @@ def describe(
         if len(part.term.factors) == 1 and isinstance(basis, Levels):
             errors = sigma * np.sqrt(fit.fine_uncertainty(part))
             bands[part.term.name] = Band(basis.values, errors[: len(basis.values)])
-            labels += units_of(part.term, known).labels
+            labels += _units(part, fit, known).labels
             estimates, stderrs = np.append(estimates, part.coef), np.append(stderrs, errors)
     used, shown = sum(freedom.values()) + fit.centred, slice(0 if fit.centred else 1, None)
     coefficients = Coefficients.of(

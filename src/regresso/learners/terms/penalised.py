@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from regresso.bases import Levels
-from regresso.bases.modes import modes_of, product_components
+from regresso.bases.modes import product_components
 from regresso.data.rows import Response, Rows
 from regresso.learners.terms.fine import Stretch
 from regresso.linalg.dataset import Dataset
 from regresso.linear.smoothing.reml import Prior, Smoother
-from regresso.predictors.additive import Additive, Effect
+from regresso.predictors.additive import Additive, Effect, numbered_by_name
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.term import Term
 
@@ -58,7 +58,7 @@ class Part:
         for factor in term.factors:
             centred = centre_levels or len(term.factors) == 1 or not isinstance(factor.basis, Levels)
             means = factor.values(sample.inputs).column_sums(shares, factor.basis.size) if centred else None
-            margins.append(modes_of(factor.basis, means, alone=len(term.factors) == 1))
+            margins.append(factor.basis.modes(means, alone=len(term.factors) == 1))
         matrix, components = reduce(np.kron, [m.matrix for m in margins]), product_components(margins)
         if "line" in components and "smooth" in components:
             # The other modes are made to hold no slope, so that the line alone answers for it.
@@ -154,7 +154,7 @@ class PenalisedFit:
         """What gives `fitted` for any rows."""
         return Additive(
             self.intercept,
-            tuple(Effect(part.term, part.coef.copy()) for part in self.parts),
+            numbered_by_name(Effect(part.term, part.coef.copy()) for part in self.parts),
             TargetTransform(),
         )
 

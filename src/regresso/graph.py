@@ -1,5 +1,7 @@
 """Arithmetic on one row, as a graph that SQL, Python and Excel can each spell out.
 
+It lies below the bases, so that each can write its own arithmetic. Only an export imports it.
+
 Every operation is defined for every value that can reach it, so that a shared part may be computed
 outside the condition that guards its use. Only `input` can be missing, and only `missing` and `fill` see it.
 
@@ -11,18 +13,20 @@ outside the condition that guards its use. Only `input` can be missing, and only
     term(x)            `x`, with a name for the reader
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import reduce
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-# SQLite's parser nests about 100 symbols deep, and an Excel formula holds 8,192 characters.
-MOST_HEIGHT = 7
-MOST_SIZE = 120
+# A longer sum is split into partial sums, which an export can name, and so keep each of its formulas short.
 MOST_ADDENDS = 24
+# PostgreSQL makes underflow an error. Exponentials below exp(this) are zero, which leaves room for a coefficient.
+LEAST_EXPONENT = -600
+# The relative error allowed in a number that an engine reads: workbooks keep 16 digits, and SQLite may be a bit off.
+LITERAL_TOLERANCE = 2e-15
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,10 +106,12 @@ def where(condition: Node, then: Operand, otherwise: Operand) -> Node:
 
 
 def least(x: Node, bound: Operand) -> Node:
+    """The smaller of the two."""
     return where(x > bound, bound, x)
 
 
 def most(x: Node, bound: Operand) -> Node:
+    """The larger of the two."""
     return where(x < bound, bound, x)
 
 
@@ -121,8 +127,8 @@ def modulo(x: Node, period: float) -> Node:
     return x - floor(x / period) * period
 
 
-def exp(x: Node, smallest: float = -600) -> Node:
-    """PostgreSQL makes underflow an error, so anything negligible is zero."""
+def exp(x: Node, smallest: float = LEAST_EXPONENT) -> Node:
+    """It is zero where `x` is below `smallest`, and never underflows."""
     return where(x < smallest, 0, node("exp", most(x, smallest)))
 
 
@@ -132,7 +138,8 @@ def rank(x: Node, edges: np.ndarray) -> Node:
 
 def entries(table: np.ndarray, start: Node, offsets: Iterable[int]) -> list[Node]:
     """`table[start + offset]` for each offset, the table being flattened."""
-    flat, offsets = table.ravel().astype(np.float64), list(offsets)
+    flat = table.ravel().astype(np.float64)
+    offsets = list(offsets)
     if start.operation == "number":
         return [number(flat[int(start.data) + offset]) for offset in offsets]
     if not flat.any():
@@ -141,57 +148,33 @@ def entries(table: np.ndarray, start: Node, offsets: Iterable[int]) -> list[Node
     return [node("item", window, data=offset) for offset in offsets]
 
 
-def steps(root: Node, kept: Callable[[Node, int], bool]) -> list[Node]:
-    """The parts to compute under names of their own, each after those that it uses, and `root` last.
+def horner(coefficients: list[Node], t: Node) -> Node:
+    """The polynomial in `t` with these coefficients, the constant first."""
+    return reduce(lambda rest, coefficient: coefficient + t * rest, reversed(coefficients))
 
-    They are those that `kept` asks for, given how often each is used, and those too large to write in place.
+
+@dataclass(frozen=True)
+class Quantity:
+    """A number that may be missing. Where the condition `gap` holds it is, and `value` is then a harmless number."""
+
+    value: Node
+    gap: Node = NEVER
+
+    def filled(self, fill: float) -> Node:
+        if self.value.operation == "fill" and self.gap.operation == "missing":
+            return node("fill", self.value.arguments[0], fill)
+        return where(self.gap, fill, self.value)
+
+
+@dataclass
+class WeightedLookup:
+    """One factor of a term. A row weighs the coefficients at `start`, `start + 1` ... with `weights`.
+
+    `columns` says which of the basis's columns stands at each of those places, -1 meaning none. The condition
+    `unseen` holds for a level that the factor has not met.
     """
-    order: list[Node] = []
-    uses: Counter[Node] = Counter()
-    waiting = [(root, False)]
-    while waiting:
-        part, is_ready = waiting.pop()
-        if is_ready:
-            order.append(part)
-            continue
-        uses[part] += 1
-        if uses[part] == 1:
-            waiting += [(part, True), *((argument, False) for argument in reversed(part.arguments))]
-    named: dict[Node, None] = {}
-    height: dict[Node, int] = {}
-    size: dict[Node, int] = {}
-    for part in order:
-        for argument in sorted(part.arguments, key=lambda argument: -size[argument]):
-            if height[argument] >= MOST_HEIGHT or sum(size[a] for a in part.arguments) > MOST_SIZE:
-                named[argument], height[argument], size[argument] = None, 0, 1
-        height[part] = 1 + max((height[argument] for argument in part.arguments), default=0)
-        size[part] = 1 + sum(size[argument] for argument in part.arguments)
-        if part.operation != "number" and kept(part, uses[part]):
-            named[part], height[part], size[part] = None, 0, 1
-    return [part for part in order if part in named and part is not root] + [root]
 
-
-class Speller:
-    """Writes nodes in one language. `FORMS` has a pattern for each simple operation, a method spells any other."""
-
-    FORMS: ClassVar[dict[str, str]]
-
-    def __init__(self) -> None:
-        self.names: dict[Node, str] = {}
-
-    def use(self, part: Node) -> str:
-        return self.names.get(part) or self.define(part)
-
-    def define(self, part: Node) -> str:
-        if part.operation == "+":
-            return f"({' + '.join(map(self.use, part.arguments))})"
-        if part.operation in ("-", "*", "/", "<", "<="):
-            return f"({self.use(part.arguments[0])} {part.operation} {self.use(part.arguments[1])})"
-        if part.operation == "term":
-            return self.use(part.arguments[0])
-        if part.operation in self.FORMS:
-            return self.FORMS[part.operation].format(*map(self.use, part.arguments))
-        return str(getattr(self, f"spell_{part.operation}")(part))
-
-    def spell_number(self, part: Node) -> str:
-        return repr(part.data).removesuffix(".0")
+    weights: list[Node]
+    columns: np.ndarray
+    start: Node = number(0)  # noqa: RUF009 (nodes are immutable)
+    unseen: Node = NEVER
