@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -11,18 +11,18 @@ from regresso.data.schema import ColumnSchema
 from regresso.inference.coefficients import Coefficients
 from regresso.inference.covariance import Influence, matrix_root
 from regresso.learners.formula.builder import Builder
-from regresso.learners.formula.degrees import tune_degrees, tuning_folds
+from regresso.learners.formula.degrees import tune_degrees
 from regresso.learners.learned import Details, Learned
 from regresso.learners.options import Options
+from regresso.learners.terms.coefficients import conversion_of, reported
 from regresso.learners.terms.residuals import Residuals, ResidualSums
-from regresso.learners.terms.shrinkage import Shrunk, Tuning, lasso, ridge
-from regresso.learners.terms.units import reported, units_of
+from regresso.learners.terms.shrinkage import Shrinkage, Shrunk
 from regresso.linalg.designs.terms import TermDesign
 from regresso.linalg.factor import Factor, factorise
 from regresso.linalg.moments import Moments
 from regresso.linear.least_squares.direct import least_squares
 from regresso.linear.solution import Evidence, Solution
-from regresso.predictors.additive import Additive, Effect
+from regresso.predictors.additive import Additive, Effect, numbered_by_name
 from regresso.predictors.intervals import Exact
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.formula import PENALISED, Formula
@@ -93,18 +93,10 @@ class LinearFit:
         if options.loss.name != "squared":
             self.solution = self._robust()
         elif options.model in ("ridge", "lasso") and self.terms:
-            rows, terms, response = self.rows, self.terms, self.transform.response
-            folds = partial(tuning_folds, rows, options, data.n_features)
-            tuning = Tuning(
-                folds if rows.can_fold() else None,
-                lambda: rows.fold_moments(terms, response, folds()),
-                lambda: rows.sample(20_000).dataset(terms, response),
-                rows.groups is None and rows.times is None,
-                options.folds,
-                options.one_se,
+            shrinkage = Shrinkage(data, self.rows, self.terms, self.transform.response, options, intercept)
+            self._shrunk = found = (
+                shrinkage.ridge(penalty) if options.model == "ridge" else shrinkage.lasso(penalty)
             )
-            shrink = ridge if options.model == "ridge" else lasso
-            self._shrunk = found = shrink(data, penalty, intercept, tuning)
             self.solution, self._moments = found.solution, found.moments
             self.curves += [found.curve] if found.curve else []
         else:
@@ -165,7 +157,7 @@ class LinearFit:
         if transform.function != "identity" and self.options.loss.name == "squared":
             sums = self._residuals[2]
             transform = transform.smeared(sums.residuals.size, sums.growth.mean)
-        return Additive(float(self.solution.intercept[0]), tuple(effects), transform)
+        return Additive(float(self.solution.intercept[0]), numbered_by_name(effects), transform)
 
     @cached_property
     def influence(self) -> Influence:
@@ -187,7 +179,7 @@ class LinearFit:
 
     def details(self) -> Details:
         solution, p = self.solution, self.design.shape[1]
-        units = [units_of(term, self.known) for term in self.terms]
+        units = [conversion_of(term, self.known, {}, None, penalised=False) for term in self.terms]
         shared = self.options.model != "ridge"
         notes = self.notes + shared * solution.dependence(
             [term.name for term in self.terms for _ in range(term.size)]
