@@ -12,9 +12,9 @@ import numpy as np
 from regresso.errors import RegressoError
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.dual import Dual
+from regresso.linear.robust.coordinates import StandardisedData, scaled_data, whitened_data
 from regresso.linear.robust.fit import RobustFit, sandwich, scale_and_outliers, unknown_covariance
 from regresso.linear.robust.huber_search import Search
-from regresso.linear.robust.space import Space, scaled_space, whitened_space
 from regresso.linear.solution import Evidence, Solution
 from regresso.runtime.threads import blas_for_order, serial_blas
 
@@ -57,7 +57,7 @@ def huber(
     )
     if wide and (fit := _in_row_space(Dual(data, bool(intercept)), data, epsilon, ridge, max_iter)):
         return fit if many else replace(fit, covariance=unknown_covariance(data))
-    space = (scaled_space if many else whitened_space)(data, bool(intercept), ridge)
+    space = (scaled_data if many else whitened_data)(data, bool(intercept), ridge)
     with blas_for_order(space.size) if space.size > FEW_COLUMNS else serial_blas():
         search, solver, converged = _start(space, epsilon), "newton", not space.spread
         # With fewer rows than this the scale goes to zero, or nearly, which L-BFGS cannot follow.
@@ -96,7 +96,7 @@ def _in_row_space(dual: Dual, data: Dataset, epsilon: float, ridge: float, max_i
     return replace(fit, solution=Solution(coef, constant, fit.solution.evidence), covariance=None)
 
 
-def _start(space: Space, epsilon: float) -> Search:
+def _start(space: StandardisedData, epsilon: float) -> Search:
     """Begin from the fit to a sample if rows are many, or else with a step of reweighted least squares."""
     count, start = max(20_000, 100 * space.size), (np.zeros(space.size), space.spread, 1.0)
     if space.spread and space.data.count > 4 * count:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from regresso.linalg.factor import EPS
+from regresso.linear.robust.coordinates import StandardisedData
+from regresso.linear.robust.matrices import DenseMatrix, Matrix
 from regresso.linear.robust.newton import share_of_step, solver_of
-from regresso.linear.robust.rows import Held, Matrix
-from regresso.linear.robust.space import Space
 from regresso.optimize.directions import Memory
 
 # When most rows are fitted exactly the best scale is zero; it stops at this share of the fitted values.
@@ -24,7 +24,7 @@ CHEAP_STEPS = 10
 class Search:
     """The search on some rows. Halving the objective makes `psi`, the clipped residual, its slope."""
 
-    space: Space
+    space: StandardisedData
     matrix: Matrix
     targets: np.ndarray
     weights: np.ndarray
@@ -42,7 +42,7 @@ class Search:
         self.refresh()
 
     def refresh(self) -> None:
-        self.residuals = self.targets - self.matrix.fitted(self.z) if self.z.any() else self.targets.copy()
+        self.residuals = self.targets - self.matrix.matvec(self.z) if self.z.any() else self.targets.copy()
 
     def lbfgs(self, tolerance: float, budget: int) -> bool:
         """Two passes a step and no Hessian. It gives up where it slows, as when most rows lie on the fit."""
@@ -71,7 +71,7 @@ class Search:
     def _gradient(self) -> np.ndarray:
         psi = self._psi(self.residuals, self.scale)
         weighted = self.weights * psi
-        in_z = self.space.penalty @ self.z - self.matrix.gather(weighted)
+        in_z = self.space.penalty @ self.z - self.matrix.rmatvec(weighted)
         return np.append(in_z, (self.weight - weighted @ psi) / 2)
 
     def newton(self, tolerance: float, budget: int) -> bool:
@@ -82,10 +82,10 @@ class Search:
             psi = self._psi(self.residuals, self.scale)
             weighted = self.weights * psi
             # Near the end few rows change zone, so on many rows the last Hessian still serves.
-            if moved > 1e-2 or isinstance(self.matrix, Held) or self.steps % 6 == 0:
+            if moved > 1e-2 or isinstance(self.matrix, DenseMatrix) or self.steps % 6 == 0:
                 pull, solve, coupling, along, stiffness = self._curvature(psi, weighted)
             else:
-                pull = self.matrix.gather(weighted)
+                pull = self.matrix.rmatvec(weighted)
             pull = pull - self.space.penalty @ self.z
             push = (weighted @ psi - self.weight) / 2
             step = solve(pull)
@@ -98,7 +98,7 @@ class Search:
             gain = max(float(pull @ step + push * change), 0.0)
             self.slope = moved = float(gain / self.weight / self.scale) ** 0.5
             done = moved <= max(tolerance, 16 * EPS * magnitude / self.scale) and change > -self.scale / 2
-            if done and not isinstance(self.matrix, Held):
+            if done and not isinstance(self.matrix, DenseMatrix):
                 return True
             share = self._advance(step, change, gain)
             if done:
@@ -126,7 +126,7 @@ class Search:
         both = np.empty((2, len(psi)))
         both[0] = weighted
         np.multiply(bend, psi, out=both[1])
-        pull, coupling = self.matrix.gather(both)
+        pull, coupling = self.matrix.rmatvec(both)
         if self.space.factor:
             solve = solver_of(self.matrix.gram(bend) + self.space.penalty)
         else:
@@ -136,7 +136,7 @@ class Search:
 
     def _advance(self, step: np.ndarray, change: float, gain: float) -> float:
         """Take as much of a step as gains, and return that share."""
-        fitted, bent = self.matrix.fitted(step), self.space.penalty @ step
+        fitted, bent = self.matrix.matvec(step), self.space.penalty @ step
 
         def slope(share: float) -> float:
             psi = self._psi(self.residuals - share * fitted, self.scale + share * change)
@@ -154,7 +154,7 @@ def _iterative_solver(matrix: Matrix, bend: np.ndarray, penalty: Any) -> Callabl
     from scipy.sparse.linalg import LinearOperator, cg
 
     def times(z: np.ndarray) -> np.ndarray:
-        return matrix.gather(bend * matrix.fitted(z)) + penalty @ z
+        return matrix.rmatvec(bend * matrix.matvec(z)) + penalty @ z
 
     hessian = LinearOperator(penalty.shape, times, dtype=np.float64)
     return lambda right: cg(hessian, right, rtol=1e-6, maxiter=300)[0]

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from regresso.linalg.factor import EPS
+from regresso.linear.robust.matrices import DenseMatrix, Matrix
 from regresso.linear.robust.newton import share_of_step
-from regresso.linear.robust.rows import Held, Matrix
 
 # A step stops this share of the way to the nearest bound.
 INSIDE = 0.99
@@ -19,16 +19,16 @@ INSIDE = 0.99
 MOST_BLOCKED, SHORT_STEP = 3, 0.3
 
 
-class Stacked(Matrix):
+class StackedMatrix(Matrix):
     def __init__(self, upper: Matrix, lower: Matrix) -> None:
         self._upper, self._lower, self.count = upper, lower, upper.count + lower.count
 
-    def fitted(self, z: np.ndarray) -> np.ndarray:
-        return np.concatenate([self._upper.fitted(z), self._lower.fitted(z)])
+    def matvec(self, z: np.ndarray) -> np.ndarray:
+        return np.concatenate([self._upper.matvec(z), self._lower.matvec(z)])
 
-    def gather(self, values: np.ndarray) -> np.ndarray:
+    def rmatvec(self, values: np.ndarray) -> np.ndarray:
         split = self._upper.count
-        return self._upper.gather(values[:split]) + self._lower.gather(values[split:])
+        return self._upper.rmatvec(values[:split]) + self._lower.rmatvec(values[split:])
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         split = self._upper.count
@@ -59,9 +59,9 @@ class Programme:
         matrix = self.matrix
         return replace(
             self,
-            matrix=Held(np.hstack([matrix.transposed, rows.T]))
-            if isinstance(matrix, Held)
-            else Stacked(matrix, Held(rows.T)),
+            matrix=DenseMatrix(np.hstack([matrix.transposed, rows.T]))
+            if isinstance(matrix, DenseMatrix)
+            else StackedMatrix(matrix, DenseMatrix(rows.T)),
             targets=np.append(self.targets, np.broadcast_to(targets, len(rows))),
             weights=np.append(self.weights, weights),
             quantiles=np.append(self.quantiles, np.full(len(rows), quantile)),
@@ -103,11 +103,11 @@ def _centre(programme: Programme, z: np.ndarray, level: float, budget: int) -> t
         return float(step @ hessian @ (z + share * step) - (top - up) @ fitted)
 
     for steps in range(1, budget + 1):
-        residuals = programme.targets - matrix.fitted(z)
+        residuals = programme.targets - matrix.matvec(z)
         up, down = _on_path(residuals, weights, level)
-        pull = matrix.gather(top - up) - hessian @ z
-        step, _ = matrix.springs(1 / (level / up**2 + level / down**2), hessian, z)(top - up, 0 * up)
-        fitted, gain = matrix.fitted(step), float(pull @ step)
+        pull = matrix.rmatvec(top - up) - hessian @ z
+        step, _ = matrix.newton_system(1 / (level / up**2 + level / down**2), hessian, z)(top - up, 0 * up)
+        fitted, gain = matrix.matvec(step), float(pull @ step)
         z = z + (share := share_of_step(slope, gain)) * step
         if gain < level or not share:
             return z, steps
@@ -123,7 +123,7 @@ class _Iterate:
     first: float
 
     def __post_init__(self) -> None:
-        self.residuals = self.programme.targets - self.programme.matrix.fitted(self.z)
+        self.residuals = self.programme.targets - self.programme.matrix.matvec(self.z)
         self.up, self.down = _on_path(self.residuals, self.programme.weights, self.first)
         self.over, self.under, self.infeasible = self.first / self.up, self.first / self.down, 1.0
         self.top = self.programme.weights * self.programme.quantiles
@@ -144,7 +144,7 @@ class _Iterate:
         matrix, hessian = self.programme.matrix, 2 * self.programme.penalty
         over, under, up, down, gap = self.over, self.under, self.up, self.down, self.gap
         over_rate, under_rate = over / up, under / down
-        settle, slopes = matrix.springs(1 / (over_rate + under_rate), hessian, self.z), self.top - up
+        settle, slopes = matrix.newton_system(1 / (over_rate + under_rate), hessian, self.z), self.top - up
         wanted, over_aim, under_aim = self.residuals, -over, -under
         for is_predictor in (True, False):
             step, rise = settle(slopes, wanted)
@@ -170,7 +170,7 @@ class _Iterate:
         self.infeasible *= 1 - dual
         self._before = over, under, up, down
         # Fresh residuals undo drift, but near the end their rounding would be larger than the slacks.
-        fresh, kept = self.programme.targets - matrix.fitted(self.z), self.over - self.under
+        fresh, kept = self.programme.targets - matrix.matvec(self.z), self.over - self.under
         noise = 64 * EPS * (np.abs(self.programme.targets) + self.programme.magnitude(self.z))
         self.residuals = np.where(np.abs(fresh - kept) > noise, fresh, kept)
         return min(primal, dual)
@@ -180,7 +180,7 @@ def minimise(programme: Programme, z: np.ndarray, tolerance: float, budget: int)
     """Go on until each row's share of the duality gap is `tolerance` of a typical residual."""
     n, data = programme.matrix.count, slice(programme.n_data)
     usual_weight = float(np.median(programme.weights[data]))
-    sizes = np.abs(programme.targets - programme.matrix.fitted(z))[data]
+    sizes = np.abs(programme.targets - programme.matrix.matvec(z))[data]
     at = _Iterate(
         programme, z, max(np.mean(programme.weights[data] * sizes), programme.spread * usual_weight / 10)
     )
@@ -215,11 +215,11 @@ def loss_change(residuals: np.ndarray, change: np.ndarray, weights: np.ndarray, 
 def onto_vertex(programme: Programme, minimum: Minimum) -> np.ndarray:
     """The nearest point that passes exactly through the rows that the minimum does, unless that is worse."""
     matrix, z = programme.matrix, minimum.z
-    before = programme.targets - matrix.fitted(z)
+    before = programme.targets - matrix.matvec(z)
     values, vectors = np.linalg.eigh(matrix.gram(minimum.exact.astype(np.float64)))
     kept = values > 1e-12 * values.max(initial=0.0)
-    step = vectors[:, kept] @ (matrix.gather(before * minimum.exact) @ vectors[:, kept] / values[kept])
-    rise = loss_change(before, -matrix.fitted(step), programme.weights, programme.quantiles)
+    step = vectors[:, kept] @ (matrix.rmatvec(before * minimum.exact) @ vectors[:, kept] / values[kept])
+    rise = loss_change(before, -matrix.matvec(step), programme.weights, programme.quantiles)
     rise += step @ programme.penalty @ (2 * z + step)
     noise = 16 * EPS * programme.magnitude(z) * (programme.weights @ minimum.exact)
     return z + step if rise <= minimum.gap + noise else z

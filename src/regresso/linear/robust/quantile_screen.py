@@ -10,10 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from regresso.linalg.dataset import Dataset
+from regresso.linear.robust.coordinates import centre_and_spread, shifted_targets, used_weights
+from regresso.linear.robust.matrices import Matrix, NewtonSolve, weighted_gram
 from regresso.linear.robust.newton import solver_of
 from regresso.linear.robust.quantile_interior import Minimum, Programme, minimise
-from regresso.linear.robust.rows import Matrix, Springs, weighted_square
-from regresso.linear.robust.space import row_terms
 
 
 class _Penalised(Matrix):
@@ -23,25 +23,25 @@ class _Penalised(Matrix):
         self._columns, self._intercept = columns, intercept
         self._n, self.count = columns.shape[1], sum(columns.shape)
 
-    def fitted(self, z: np.ndarray) -> np.ndarray:
+    def matvec(self, z: np.ndarray) -> np.ndarray:
         return np.append(z[1:] @ self._columns + z[0], z[1:])
 
-    def gather(self, values: np.ndarray) -> np.ndarray:
+    def rmatvec(self, values: np.ndarray) -> np.ndarray:
         of_data = values[: self._n]
         return np.append(of_data.sum() * self._intercept, self._columns @ of_data + values[self._n :])
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         of_data = weights[: self._n]
         gram = np.diag(np.append(of_data.sum(), weights[self._n :]))
-        gram[1:, 1:] += weighted_square(self._columns, of_data)
+        gram[1:, 1:] += weighted_gram(self._columns, of_data)
         gram[0, 1:] = gram[1:, 0] = self._columns @ of_data * self._intercept
         return gram
 
-    def springs(self, stiffness: np.ndarray, hessian: Any, z: np.ndarray) -> Springs:
+    def newton_system(self, stiffness: np.ndarray, hessian: Any, z: np.ndarray) -> NewtonSolve:
         n, columns, give = self._n, self._columns, 1 / stiffness
         if columns.shape[0] < n:
-            return super().springs(stiffness, np.zeros(1), z[:1])
-        square = weighted_square(columns.T, give[n:])
+            return super().newton_system(stiffness, np.zeros(1), z[:1])
+        square = weighted_gram(columns.T, give[n:])
         square.flat[:: n + 1] += give[:n]
         # The intercept fixes the sum of the rises, so a constant may be added, which keeps the rank full.
         lift = square.diagonal().mean() / n * self._intercept
@@ -49,7 +49,7 @@ class _Penalised(Matrix):
         by_level = solve(np.ones(n))
 
         def settle(slopes: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            excess = self.gather(slopes)
+            excess = self.rmatvec(slopes)
             rise = solve(wanted[:n] - (wanted[n:] + give[n:] * excess[1:]) @ columns - lift * excess[0])
             level = (rise.sum() + excess[0]) / by_level.sum() * self._intercept
             rise -= level * by_level
@@ -63,7 +63,9 @@ def rough_fit(
     data: Dataset, columns: Any, quantile: float, l1: float, intercept: bool, tolerance: float, budget: int
 ) -> Minimum:
     """`columns` holds some columns, one to a row, over the rows of `data` that count."""
-    _, targets, weights, spread = row_terms(data, intercept)
+    centre, spread = centre_and_spread(data, intercept)
+    targets = shifted_targets(data, centre)
+    weights = used_weights(data)
     k, n = columns.shape
     if intercept and not sparse.issparse(columns):
         columns = columns - columns.mean(axis=1, keepdims=True)

@@ -7,9 +7,10 @@ import numpy as np
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.designs.design import DenseDesign, Design
 from regresso.linear.lasso.columns import by_columns, products, take_columns
-from regresso.linear.robust.quantile import MANY_ROWS, MAX_ITER, QuantileFit, quantile_regression
+from regresso.linear.robust.coordinates import MOST_COLUMNS
+from regresso.linear.robust.quantile import MAX_ITER, QuantileFit, quantile_regression
 from regresso.linear.robust.quantile_screen import rough_fit
-from regresso.linear.robust.space import MOST_COLUMNS
+from regresso.linear.robust.quantile_search import MANY_ROWS
 from regresso.runtime.threads import blas_for_order
 
 # Up to this many columns, one fit to all of them is quicker than several to some.

@@ -12,7 +12,7 @@ from regresso.linear.robust.newton import solver_of
 from regresso.runtime.threads import map_pieces, parallel_map, pieces, spans
 
 # From each row's slope and wanted change: the step in `z`, and the rise of each row's slope.
-Springs = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+NewtonSolve = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class Matrix(ABC):
@@ -21,29 +21,29 @@ class Matrix(ABC):
     count: int
 
     @abstractmethod
-    def fitted(self, z: np.ndarray) -> np.ndarray:
+    def matvec(self, z: np.ndarray) -> np.ndarray:
         """`Z @ z`."""
 
     @abstractmethod
-    def gather(self, values: np.ndarray) -> np.ndarray:
+    def rmatvec(self, values: np.ndarray) -> np.ndarray:
         """`values @ Z`."""
 
     @abstractmethod
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """`Z.T @ diag(weights) @ Z`."""
 
-    def springs(self, stiffness: np.ndarray, hessian: Any, z: np.ndarray) -> Springs:
+    def newton_system(self, stiffness: np.ndarray, hessian: Any, z: np.ndarray) -> NewtonSolve:
         """Solves `rise = stiffness * (wanted - Z @ step)` with `(slopes + rise) @ Z = hessian @ (z + step)`."""
         solve, restoring = solver_of(self.gram(stiffness) + hessian), hessian @ z
 
         def settle(slopes: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            step = solve(self.gather(slopes + stiffness * wanted) - restoring)
-            return step, stiffness * (wanted - self.fitted(step))
+            step = solve(self.rmatvec(slopes + stiffness * wanted) - restoring)
+            return step, stiffness * (wanted - self.matvec(step))
 
         return settle
 
 
-def weighted_square(matrix: Any, weights: np.ndarray) -> np.ndarray:
+def weighted_gram(matrix: Any, weights: np.ndarray) -> np.ndarray:
     """`matrix @ diag(weights) @ matrix.T`, dense."""
     if not isinstance(matrix, np.ndarray):
         return ((matrix * weights) @ matrix.T).toarray()
@@ -55,24 +55,24 @@ def weighted_square(matrix: Any, weights: np.ndarray) -> np.ndarray:
     return reduce(np.add, parallel_map(of_span, spans(len(weights), len(matrix) ** 2 / 100)))
 
 
-class Held(Matrix):
+class DenseMatrix(Matrix):
     def __init__(self, transposed: np.ndarray) -> None:
         self.transposed, self.count = np.ascontiguousarray(transposed), transposed.shape[1]
 
-    def fitted(self, z: np.ndarray) -> np.ndarray:
+    def matvec(self, z: np.ndarray) -> np.ndarray:
         return z @ self.transposed
 
-    def gather(self, values: np.ndarray) -> np.ndarray:
+    def rmatvec(self, values: np.ndarray) -> np.ndarray:
         return values @ self.transposed.T
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
-        return weighted_square(self.transposed, weights)
+        return weighted_gram(self.transposed, weights)
 
     def lengths(self) -> np.ndarray:
         return np.sqrt(np.einsum("ij,ij->j", self.transposed, self.transposed))
 
 
-class Streamed(Matrix):
+class ImplicitMatrix(Matrix):
     """`Z = [1, X[rows] - shift] @ transform`, never formed. `rows=None` means all."""
 
     def __init__(
@@ -104,13 +104,13 @@ class Streamed(Matrix):
         block += self._transform[:1].T
         return block
 
-    def held(self) -> Held:
-        return Held(np.hstack(self._map(lambda rows, _: self._whitened(rows))))
+    def dense(self) -> DenseMatrix:
+        return DenseMatrix(np.hstack(self._map(lambda rows, _: self._whitened(rows))))
 
     def lengths(self) -> np.ndarray:
-        return np.concatenate(self._map(lambda rows, _: Held(self._whitened(rows)).lengths()))
+        return np.concatenate(self._map(lambda rows, _: DenseMatrix(self._whitened(rows)).lengths()))
 
-    def fitted(self, z: np.ndarray) -> np.ndarray:
+    def matvec(self, z: np.ndarray) -> np.ndarray:
         parameters, out = self._transform @ z, np.empty(self.count)
         if self._whole:
             return self._design.matvec(parameters[1:]) + parameters[0]
@@ -121,7 +121,7 @@ class Streamed(Matrix):
         )
         return out
 
-    def gather(self, values: np.ndarray) -> np.ndarray:
+    def rmatvec(self, values: np.ndarray) -> np.ndarray:
         if self._whole:
             sums: Any = self._design.rmatvec(values.T).T
         else:
@@ -135,7 +135,7 @@ class Streamed(Matrix):
 
         def of_block(rows: Rows, piece: slice) -> np.ndarray:
             if self._whiten_first:
-                return Held(self._whitened(rows)).gram(weights[piece])
+                return DenseMatrix(self._whitened(rows)).gram(weights[piece])
             roots = np.sqrt(weights[piece])
             square, mixed = self._design.cross_products(rows, self._shift, roots, roots[None])
             sums = np.empty((len(square) + 1,) * 2)
