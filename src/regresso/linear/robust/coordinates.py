@@ -152,7 +152,9 @@ def centre_and_spread(data: Data, intercept: bool) -> tuple[float, float]:
         if not np.isfinite(targets).all():
             part.require_finite()
         if stride > 1:  # At random, as a fixed stride could fall in step with a fault that recurs.
-            targets = targets[np.random.default_rng(0).integers(len(targets), size=len(targets) // stride + 1)]
+            targets = targets[
+                np.random.default_rng(0).integers(len(targets), size=len(targets) // stride + 1)
+            ]
         return [targets.astype(np.float64)]
 
     def median_distance(part: Dataset) -> list[float]:

@@ -71,8 +71,8 @@ def outlier_rule(
     n_kept = np.count_nonzero(kept) * (count / len(residuals))
     freedom = max(n_kept - fitted, 1)
     unit = max(first, rounding) or 1.0  # Dividing by it keeps the squares within range.
-    shares = kept if weights is None else weights * kept
-    square = np.average(np.square(np.where(kept, distances, 0.0) / unit), weights=shares)
+    scaled = distances[kept] / unit
+    square = np.average(scaled * scaled, weights=None if weights is None else weights[kept])
     scale = unit * float(square * n_kept / freedom / _TRIMMED_VARIANCE) ** 0.5
     return median, scale, float(max(-special.stdtrit(freedom, FALSE_ALARM / (2 * count)) * scale, rounding))
 

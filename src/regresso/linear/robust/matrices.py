@@ -1,4 +1,4 @@
-"""The rows of a robust fit, held or streamed, behind the three products that a Newton step needs."""
+"""The matrix `Z` of a robust fit, stored or implicit, behind the three products that a Newton step needs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -11,12 +11,15 @@ from regresso.linalg.designs.design import Design, Rows
 from regresso.linear.robust.newton import solver_of
 from regresso.runtime.threads import map_pieces, parallel_map, pieces, spans
 
-# From each row's slope and wanted change: the step in `z`, and the rise of each row's slope.
+# Given each row's multiplier and the change wanted in its fitted value, it returns the step in `z` and the
+# rise of each multiplier.
 NewtonSolve = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+# Threads are shared out by cells of a plain pass. BLAS does roughly this many products in the time of one.
+PRODUCTS_PER_CELL = 100
 
 
 class Matrix(ABC):
-    """Rows `Z`."""
+    """A matrix `Z` of `count` rows."""
 
     count: int
 
@@ -32,15 +35,19 @@ class Matrix(ABC):
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """`Z.T @ diag(weights) @ Z`."""
 
-    def newton_system(self, stiffness: np.ndarray, hessian: Any, z: np.ndarray) -> NewtonSolve:
-        """Solves `rise = stiffness * (wanted - Z @ step)` with `(slopes + rise) @ Z = hessian @ (z + step)`."""
-        solve, restoring = solver_of(self.gram(stiffness) + hessian), hessian @ z
+    def newton_system(self, curvature: np.ndarray, hessian: Any, z: np.ndarray) -> NewtonSolve:
+        """Factor the interior-point method's Newton equations, where `hessian` is the penalty's.
 
-        def settle(slopes: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            step = solve(self.rmatvec(slopes + stiffness * wanted) - restoring)
-            return step, stiffness * (wanted - self.matvec(step))
+        They are `rise = curvature * (wanted - Z @ step)` and `(multipliers + rise) @ Z = hessian @ (z + step)`.
+        """
+        solve = solver_of(self.gram(curvature) + hessian)
+        penalty_gradient = hessian @ z
 
-        return settle
+        def solve_for(multipliers: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            step = solve(self.rmatvec(multipliers + curvature * wanted) - penalty_gradient)
+            return step, curvature * (wanted - self.matvec(step))
+
+        return solve_for
 
 
 def weighted_gram(matrix: Any, weights: np.ndarray) -> np.ndarray:
@@ -52,12 +59,16 @@ def weighted_gram(matrix: Any, weights: np.ndarray) -> np.ndarray:
         scaled = matrix[:, span] * np.sqrt(weights[span])
         return scaled @ scaled.T
 
-    return reduce(np.add, parallel_map(of_span, spans(len(weights), len(matrix) ** 2 / 100)))
+    cost = len(matrix) ** 2 / PRODUCTS_PER_CELL
+    return reduce(np.add, parallel_map(of_span, spans(len(weights), cost)))
 
 
 class DenseMatrix(Matrix):
+    """`Z` stored as its transpose, so that work on a tall matrix runs along contiguous memory."""
+
     def __init__(self, transposed: np.ndarray) -> None:
-        self.transposed, self.count = np.ascontiguousarray(transposed), transposed.shape[1]
+        self.transposed = np.ascontiguousarray(transposed)
+        self.count = transposed.shape[1]
 
     def matvec(self, z: np.ndarray) -> np.ndarray:
         return z @ self.transposed
@@ -69,11 +80,15 @@ class DenseMatrix(Matrix):
         return weighted_gram(self.transposed, weights)
 
     def lengths(self) -> np.ndarray:
+        """The length of each row."""
         return np.sqrt(np.einsum("ij,ij->j", self.transposed, self.transposed))
 
 
 class ImplicitMatrix(Matrix):
-    """`Z = [1, X[rows] - shift] @ transform`, never formed. `rows=None` means all."""
+    """`Z = [1, X[rows] - shift] @ transform`, computed a block at a time. `rows=None` means all.
+
+    `whiten_first` transforms each block before its cross products, which keeps more digits and takes longer.
+    """
 
     def __init__(
         self,
@@ -83,11 +98,14 @@ class ImplicitMatrix(Matrix):
         transform: Any,
         whiten_first: bool,
     ) -> None:
-        self._design, self._shift, self._rows = design, shift, rows
-        self._transform, self._whiten_first = transform, whiten_first
+        self._design = design
+        self._shift = shift
+        self._rows = rows
+        self._transform = transform
+        self._whiten_first = whiten_first
         self.count = design.shape[0] if rows is None else len(rows)
         # Cutting a block out of a sparse matrix costs more than the product with it.
-        self._whole = design.is_sparse and shift is None and rows is None
+        self._is_unblocked = design.is_sparse and shift is None and rows is None
 
     def _at(self, piece: slice) -> Rows:
         return piece if self._rows is None else self._rows[piece]
@@ -108,12 +126,14 @@ class ImplicitMatrix(Matrix):
         return DenseMatrix(np.hstack(self._map(lambda rows, _: self._whitened(rows))))
 
     def lengths(self) -> np.ndarray:
+        """The length of each row."""
         return np.concatenate(self._map(lambda rows, _: DenseMatrix(self._whitened(rows)).lengths()))
 
     def matvec(self, z: np.ndarray) -> np.ndarray:
-        parameters, out = self._transform @ z, np.empty(self.count)
-        if self._whole:
+        parameters = self._transform @ z
+        if self._is_unblocked:
             return self._design.matvec(parameters[1:]) + parameters[0]
+        out = np.empty(self.count)
         self._map(
             lambda rows, piece: np.add(
                 self._design.block(rows, self._shift) @ parameters[1:], parameters[0], out=out[piece]
@@ -122,7 +142,7 @@ class ImplicitMatrix(Matrix):
         return out
 
     def rmatvec(self, values: np.ndarray) -> np.ndarray:
-        if self._whole:
+        if self._is_unblocked:
             sums: Any = self._design.rmatvec(values.T).T
         else:
             sums = sum(
@@ -139,7 +159,9 @@ class ImplicitMatrix(Matrix):
             roots = np.sqrt(weights[piece])
             square, mixed = self._design.cross_products(rows, self._shift, roots, roots[None])
             sums = np.empty((len(square) + 1,) * 2)
-            sums[0, 0], sums[1:, 1:], sums[0, 1:], sums[1:, 0] = roots @ roots, square, mixed[0], mixed[0]
+            sums[0, 0] = roots @ roots
+            sums[1:, 1:] = square
+            sums[0, 1:] = sums[1:, 0] = mixed[0]
             return sums
 
         # One sum for each thread, as a matrix for each block would outgrow the design.

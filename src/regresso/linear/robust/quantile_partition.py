@@ -181,7 +181,7 @@ class Partition:
         totals = aggregate.sides[-1]
         per_weight = np.zeros(2)
         per_weight[totals > 0] = of_sides[: np.count_nonzero(totals)] / totals[totals > 0]
-        shared = np.where(assigned.above, *per_weight)
+        shared = np.where(assigned.above, per_weight[0], per_weight[1])
         shared[assigned.grouped] = (of_groups / groups.sums[-1])[np.searchsorted(groups.keys, assigned.keys)]
         shared *= part.rows.weights
         shared[assigned.singles] = of_singles

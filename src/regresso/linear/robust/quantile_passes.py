@@ -55,6 +55,7 @@ class Part:
         return RowSet([matrix], self.rows.targets, self.rows.weights)
 
     def take(self, positions: np.ndarray) -> "RowSet":
+        """The rows at `positions` among those of positive weight."""
         rows = self.rows
         if not len(positions):
             matrix: DenseMatrix | ImplicitMatrix = DenseMatrix(np.empty((rows.size, 0)))
@@ -90,18 +91,22 @@ class RowSet:
 
 
 def add_fields(left: tuple, right: tuple) -> tuple:
+    """Merge two parts' results, field by field."""
     return tuple(map(add, left, right))
 
 
-def draw_sample(part: Part, rate: float) -> tuple[RowSet, list[np.ndarray]]:
-    """About `rate` rows for each unit of weight, the same on every run, and the chance that each one had.
+def draw_sample(part: Part, per_row: float, per_weight: float) -> tuple[RowSet, list[np.ndarray]]:
+    """A random sample that is the same on every run, and the chance that each of its rows had.
 
-    Half of a row's chance goes by its weight and half by its leverage, so that no rare level is missed.
+    A row's chance is the mean of three: `per_row`, `per_weight` times its weight, and the same times its
+    relative leverage. So neither heavy rows nor rare levels are missed, and they cannot crowd out the rest.
     """
     rows = part.rows
     chances = np.square(part.lengths)
     chances += rows.size
-    chances *= rows.weights * (rate / (2 * rows.size))
+    chances *= rows.weights
+    chances *= per_weight / (3 * rows.size)
+    chances += per_row / 3
     draws = np.random.default_rng([rows.data.start, len(chances)]).random(len(chances))
     positions = np.flatnonzero(draws < chances)
     return part.take(positions), [np.minimum(chances[positions], 1.0)]

@@ -16,12 +16,14 @@ from regresso.linear.robust.newton import solver_of
 from regresso.linear.robust.quantile_interior import Minimum, Programme, minimise
 
 
-class _Penalised(Matrix):
+class _PenalisedMatrix(Matrix):
     """The data's `n` rows, then a row for each column. `z[0]` is the intercept, if there is one."""
 
     def __init__(self, columns: Any, intercept: bool) -> None:
-        self._columns, self._intercept = columns, intercept
-        self._n, self.count = columns.shape[1], sum(columns.shape)
+        self._columns = columns
+        self._intercept = intercept
+        self._n = columns.shape[1]
+        self.count = sum(columns.shape)
 
     def matvec(self, z: np.ndarray) -> np.ndarray:
         return np.append(z[1:] @ self._columns + z[0], z[1:])
@@ -37,26 +39,33 @@ class _Penalised(Matrix):
         gram[0, 1:] = gram[1:, 0] = self._columns @ of_data * self._intercept
         return gram
 
-    def newton_system(self, stiffness: np.ndarray, hessian: Any, z: np.ndarray) -> NewtonSolve:
-        n, columns, give = self._n, self._columns, 1 / stiffness
+    def newton_system(self, curvature: np.ndarray, hessian: Any, z: np.ndarray) -> NewtonSolve:
+        """With more columns than rows, it solves for the rises of the data's multipliers in place of the step."""
+        n = self._n
+        columns = self._columns
         if columns.shape[0] < n:
-            return super().newton_system(stiffness, np.zeros(1), z[:1])
-        square = weighted_gram(columns.T, give[n:])
-        square.flat[:: n + 1] += give[:n]
+            return super().newton_system(curvature, np.zeros(1), z[:1])
+        inverse = 1 / curvature
+        square = weighted_gram(columns.T, inverse[n:])
+        square.flat[:: n + 1] += inverse[:n]
         # The intercept fixes the sum of the rises, so a constant may be added, which keeps the rank full.
-        lift = square.diagonal().mean() / n * self._intercept
-        solve = solver_of(square + lift)
-        by_level = solve(np.ones(n))
+        constant = square.diagonal().mean() / n * self._intercept
+        solve = solver_of(square + constant)
+        per_intercept = solve(np.ones(n))
 
-        def settle(slopes: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            excess = self.rmatvec(slopes)
-            rise = solve(wanted[:n] - (wanted[n:] + give[n:] * excess[1:]) @ columns - lift * excess[0])
-            level = (rise.sum() + excess[0]) / by_level.sum() * self._intercept
-            rise -= level * by_level
-            of_penalty = -excess[1:] - columns @ rise
-            return np.append(level, wanted[n:] - give[n:] * of_penalty), np.append(rise, of_penalty)
+        def solve_for(multipliers: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            imbalance = self.rmatvec(multipliers)
+            rise = solve(
+                wanted[:n] - (wanted[n:] + inverse[n:] * imbalance[1:]) @ columns - constant * imbalance[0]
+            )
+            intercept_step = (rise.sum() + imbalance[0]) / per_intercept.sum() * self._intercept
+            rise -= intercept_step * per_intercept
+            of_penalty = -imbalance[1:] - columns @ rise
+            return np.append(intercept_step, wanted[n:] - inverse[n:] * of_penalty), np.append(
+                rise, of_penalty
+            )
 
-        return settle
+        return solve_for
 
 
 def rough_fit(
@@ -72,7 +81,7 @@ def rough_fit(
     sizes = np.sqrt((columns * columns).sum(axis=1) / n)
     sizes[sizes == 0] = 1.0
     programme = Programme(
-        _Penalised(sparse.diags_array(1 / sizes) @ columns, intercept),
+        _PenalisedMatrix(sparse.diags_array(1 / sizes) @ columns, intercept),
         np.append(targets, np.zeros(k)), np.append(weights, 2 * l1 / sizes),
         np.repeat([quantile, 0.5], [n, k]), n, sparse.csr_array((k + 1, k + 1)), spread or 1.0,
     )  # fmt: skip

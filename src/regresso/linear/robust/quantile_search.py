@@ -48,10 +48,22 @@ NEWTON_STEPS_IN_PARTS = 1
 REPEATED_SHARE = 0.1
 # Rows that lie on the fit fall into about this many cells. More need fewer splits, and make a larger programme.
 TIED_CELLS = 4096
+# Later fits split those cells, so they start as one in this many of the rows that a programme may have.
+ROOM_PER_CELL = 8
+# An exact fit passes through one row for each parameter. This many distinct rows for each show ties.
+TIES_PER_PARAMETER = 3
+# A band's width is measured over at least this many of the sample's rows, to steady it, and this many more
+# for each parameter, as a sample's fit draws some of its own rows close.
+WIDTH_ROWS = 30
+WIDTH_ROWS_PER_PARAMETER = 4
+# A residual is zero within this many roundings of the terms that cancel in it.
+ROUNDINGS = 64
 # Crossed rows join the band if they are under this share of it. More show that it is too narrow all round.
 FEW_CROSSED = 1 / 4
 # Each round costs two passes, and most fits need one. This many end a search that is not closing in.
 MOST_ROUNDS = 40
+# Rows in memory can be solved all at once instead, which soon costs less than more rounds.
+MOST_ROUNDS_IN_MEMORY = 8
 # Sums of weights and of residuals are equal if they differ by under this share, which allows for rounding.
 SUM_ROUNDING = 1e-13
 
@@ -79,8 +91,11 @@ class _Sample:
         within = np.cumsum(represents[order])
         if not len(order) or within[-1] <= count:
             return np.inf
-        # A sample's fit draws some of its own rows close, so measure well beyond those and scale back.
-        last = min(max(int(np.searchsorted(within, count)), 4 * len(trial.z) + 30), len(order) - 1)
+        # The rows' density is about even near the fit, so a wider band can be measured and scaled back.
+        last = min(
+            max(int(np.searchsorted(within, count)), WIDTH_ROWS_PER_PARAMETER * len(trial.z) + WIDTH_ROWS),
+            len(order) - 1,
+        )
         return float(distances[order[last]] * count / within[last])
 
 
@@ -204,12 +219,12 @@ class QuantileSolver:
         return found
 
     def _trial(self, z: np.ndarray, singles_out: bool = False) -> Trial:
-        # A residual carries a few roundings of each of the terms that cancel in it.
         terms = self._coordinates.magnitude(z) + float(self._coordinates.effects(z).sum())
-        return Trial(z, 64 * EPS * terms, singles_out)
+        return Trial(z, ROUNDINGS * EPS * terms, singles_out)
 
     def _draw(self, count: int) -> _Sample:
-        rows, chances = self._reduce(partial(passes.draw_sample, rate=count / self._weight), add_fields)
+        work = partial(passes.draw_sample, per_row=count / self._data.count, per_weight=count / self._weight)
+        rows, chances = self._reduce(work, add_fields)
         chances = np.concatenate(chances)
         matrix = rows.matrix()
         prints = fingerprints(matrix, rows.targets, self._coordinates)
@@ -240,15 +255,14 @@ class QuantileSolver:
         sample = self._draw(count)
         trial = self._fit_sample(sample)
         band = BAND_PER_SAMPLE * count
-        # Any exact fit passes through as many rows as it has parameters, so ties are well beyond that.
         is_tied = np.abs(sample.residuals(trial.z)) <= trial.rounding
-        has_ties = np.minimum(sample.represents[is_tied], 1).sum() > 2 * size + 10
+        has_ties = np.minimum(sample.represents[is_tied], 1).sum() > TIES_PER_PARAMETER * size
         if not has_ties:
             trial, band = self._newton(sample, trial, band)
         band = min(band, self._most_rows // 2)
         # Leverages sum to `size`, so about `band` rows at most are longer than this. They stay single.
         tied_length = (self._data.count * size / band) ** 0.5 if has_ties else 0.0
-        n_cuts = int(math.log2(max(1, min(TIED_CELLS, self._most_rows // 8))))
+        n_cuts = int(math.log2(max(1, min(TIED_CELLS, self._most_rows // ROOM_PER_CELL))))
         most_rows = (
             min(self._most_rows, self._dense_rows) if has_ties or sample.has_copies else self._most_rows
         )
@@ -287,7 +301,7 @@ class QuantileSolver:
 
     def _refine(self, sample: _Sample, partition: Partition, band: int) -> Minimum | None:
         """Solve and check, widening the band or splitting groups until none of them straddles the fit."""
-        for _ in range(MOST_ROUNDS):
+        for _ in range(MOST_ROUNDS_IN_MEMORY if self.in_memory else MOST_ROUNDS):
             self._solved = None  # Frees the last programme before the next is gathered.
             aggregate = self._reduce(partition.aggregate, partition.merge)
             if isinstance(aggregate, int):
@@ -309,14 +323,13 @@ class QuantileSolver:
                 return replace(found, gap=found.gap + check.hidden_loss)
             count = len(aggregate)
             del aggregate
-            is_smooth = not partition.tied_length and len(partition.trials) == 1
-            if (
-                is_smooth
-                and check.moved >= FEW_CROSSED * count
-                and 2 * max(band, count) < partition.most_rows
-            ):
+            is_plain_band = not partition.tied_length and len(partition.trials) == 1
+            is_narrow = is_plain_band and check.moved >= FEW_CROSSED * count
+            if is_narrow and 2 * max(band, count) < partition.most_rows:
                 band *= 2
                 partition = replace(partition, width=sample.width(partition.trials[0], band))
+            elif is_narrow and self.in_memory:
+                return None
             else:
                 singles_out = check.moved <= min(band, (partition.most_rows - count) / 2)
                 partition = replace(partition, trials=(*partition.trials, self._trial(found.z, singles_out)))
