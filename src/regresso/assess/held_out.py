@@ -8,189 +8,160 @@ from functools import partial, reduce
 import numpy as np
 from msgspec.structs import replace
 
-from regresso.assess.intervals import HeldOut
+from regresso.assess.blending import blended
+from regresso.assess.scores import Baseline, HeldOut, PartScores, score_part, validation_of
+from regresso.data.folding import extended, folds_of, restricted
 from regresso.data.rows import Rows
+from regresso.data.training import Training
 from regresso.errors import RegressoError, counted
-from regresso.learners.learned import Learned, Learner
+from regresso.learners.learned import Learned, Learner, LeftOut
 from regresso.learners.options import Options
-from regresso.learners.terms.residuals import ResidualSums
 from regresso.modelfile.results import Validation
-from regresso.predictors.ensemble import Predictor
-from regresso.validation.scores import Spread, Tally, r_squared, rmse_pulls, root_mean_square
+from regresso.validation.folds import Folds
+from regresso.validation.scores import r_squared
 
-# Folds are run until this many rows are scored, which puts the RMSE within about 2%.
-ENOUGH_ROWS = 2500
+# Fewer rows leave nothing to learn from once one is held out.
+LEAST_ROWS = 3
+FOLDS = 5
+# A series takes this many steps forward. From so many rows on, each fit is slow and fewer steps score enough.
+STEPS, LONG_SERIES, LONG_STEPS = 10, 10_000, 4
+# Folds are run until this many rows are scored, which puts the RMSE within about 2%, and this many groups.
+ENOUGH_ROWS, ENOUGH_GROUPS = 2500, 100
+# Exact leave-one-out is worked out for up to this many rows.
 MOST_SCORED_ROWS = 50_000
 MOST_REFITS = 1000
-# Above this, the final model starts from the last fold's choices instead of making them again.
-RESUMED_ROWS = 2500
+# To see how the error grows, each step also forecasts up to so many later rows, this share of the steps ahead.
+LATER_ROWS, LATER_SHARE = 5000, 0.6
 
 
 @dataclass
-class Validated:
-    """`improvement` is the final model's expected error over that of the validated ones."""
-
-    final: Learned
-    validation: Validation | None = None
-    held: HeldOut | None = None
-    improvement: float = 1.0
-
-
-@dataclass
-class Trial:
-    """The outcome of `fits` folds. `scored` marks the held-out rows that count in the error.
+class Assessment:
+    """The held-out error of a learner, from so many `fits`. `scored` marks the held-out rows that count in it.
 
     `last` is the last fold's model without its details, and `shares` the best mix for a blend.
+    `improvement` is the final model's expected error over that of the folds' models, which had fewer rows.
     """
 
     validation: Validation
     held: HeldOut
     scored: np.ndarray
     fits: int
-    last: Learned
-    shares: np.ndarray | None
+    last: Learned | None = None
+    shares: np.ndarray | None = None
+    improvement: float = 1.0
 
 
-def validate(learn: Learner, rows: Rows, options: Options, final: Learned | None = None) -> Validated:
-    """Pass `final` if the model on all rows is at hand: one that made no choices needs no refits."""
-    if rows.count < 3:
-        return Validated(final or learn(rows))
-    independent = rows.groups is None and rows.times is None
-    if final and final.left_out and independent and options.folds in (None, "loo"):
-        chosen = rows.positions(rows.count if options.folds else MOST_SCORED_ROWS)
-        if (predictions := final.left_out(chosen)) is not None:
-            shares, nothing = rows.shares(), np.zeros(len(chosen))
-            baseline = (rows.target[chosen] - shares @ rows.target) / (
-                1 - shares[chosen] * rows.count / rows.whole_count
-            )
-            validation = _scored("exact leave-one-out", rows, chosen, predictions, baseline)
-            if len(chosen) < rows.whole_count and final.unscored:
-                validation = _with_unscored(validation, *final.unscored(chosen))
-            return Validated(final, validation, HeldOut(chosen, predictions, nothing, nothing))
-    trial, improvement = hold_out(learn, rows, options), 1.0
-    if final is None and trial.last.resume and rows.count > RESUMED_ROWS:
-        final = trial.last.resume(rows)
-        if independent and final.predictor.transform.function == trial.last.predictor.transform.function:
-            improvement = float(np.clip(final.expected_error / (trial.last.expected_error or 1.0), 0.9, 1.0))
-    final = final or learn(rows)
-    if final.reweighted and trial.shares is not None:
-        final = final.reweighted(trial.shares)
-    return Validated(final, trial.validation, trial.held, improvement)
-
-
-def _with_unscored(validation: Validation, scored: float, whole: ResidualSums) -> Validation:
-    """Leaving out adds about as much to all rows' squared residuals as to those `scored`, which may miss wild ones."""
-    added = (validation.scores.rmse / scored) ** 2 - 1 if scored else 0.0
-    rmse = float(np.hypot(whole.residuals.size, scored * max(added, 0.0) ** 0.5))
-    scores = replace(validation.scores, rmse=rmse, r2=r_squared(rmse, whole.target.deviation))
-    return replace(validation, method="leave-one-out", scores=scores, baseline_rmse=whole.target.deviation)
-
-
-def _tally(
-    predictor: Predictor, mean: float, is_tested: Callable[[Rows], np.ndarray], part: Rows
-) -> np.ndarray | None:
-    """Of a part's held-out rows: a `Tally` of the model's errors, and a `Spread` of the baseline's."""
-    rows = part.picked(is_tested(part))
-    if not rows.count:
+def leave_one_out(fitted: Learned, training: Training, options: Options) -> Assessment | None:
+    """Without refits, if the model on all rows made no choices, the rows are independent and the options allow."""
+    rows = training.sample
+    if not (fitted.left_out and rows.are_independent and options.folds in (None, "loo")):
         return None
-    errors = rows.target - predictor.predict(rows.inputs, rows.count)
-    found = (
-        Tally.of(rows.target, errors, errors <= 0, rows.weights),
-        Spread.of(rows.target - mean, rows.weights),
-    )
-    return np.array(found, dtype=object)
+    chosen = training.positions(rows.count if options.folds else MOST_SCORED_ROWS)
+    if (left_out := fitted.left_out(chosen)) is None:
+        return None
+    shares, y = rows.shares(), rows.target[chosen]
+    mean_errors = (y - shares @ rows.target) / (1 - shares[chosen] * rows.count / training.count)
+    baseline = np.repeat((y - mean_errors)[:, None], 2, axis=1)
+    validation = validation_of("exact leave-one-out", options.objective, rows, chosen, left_out.predictions, baseline)
+    if len(chosen) < training.count:
+        validation = _with_other_rows(validation, left_out)
+    nothing = np.zeros(len(chosen))
+    held = HeldOut(chosen, left_out.predictions, nothing, nothing)
+    return Assessment(validation, held, np.ones(len(chosen), dtype=bool), 1)
 
 
-def _on_all_rows(validation: Validation, tally: Tally, baseline: Spread) -> Validation:
-    """The standard error stays that of the sample, in proportion."""
-    sampled = validation.scores
-    scores = tally.scores(sampled.rmse_stderr * tally.errors.size / (sampled.rmse or 1.0))
-    return Validation(validation.method, scores, baseline.size, tally.hits.mean)
+def _with_other_rows(validation: Validation, left_out: LeftOut) -> Validation:
+    """Leaving out adds about as much to all rows' squared residuals as to the scored, which may miss wild ones."""
+    if left_out.spreads is None:
+        return validation
+    (target, residuals), scored = left_out.spreads, left_out.residual
+    added = (validation.scores.rmse / scored) ** 2 - 1 if scored else 0.0
+    rmse = float(np.hypot(residuals.size, scored * max(added, 0.0) ** 0.5))
+    scores = replace(validation.scores, rmse=rmse, r2=r_squared(rmse, target.deviation))
+    return replace(validation, method="leave-one-out", scores=scores, baseline_rmse=target.deviation)
 
 
-def hold_out(learn: Learner, rows: Rows, options: Options) -> Trial:
-    default = (10 if rows.count < 10_000 else 4) if options.time else 5
-    folds = rows.folds(rows.count if options.folds == "loo" else int(options.folds or default))
+@dataclass(frozen=True)
+class _Fold:
+    """What one fold's model says of the `rows` that it did not see. `is_scored` marks those that count in the error."""
+
+    rows: np.ndarray
+    candidates: np.ndarray
+    extra: np.ndarray
+    ahead: np.ndarray
+    is_scored: np.ndarray
+    baseline: np.ndarray
+
+
+def _folds(training: Training, options: Options) -> Folds:
+    count = training.sample.count
+    default = (STEPS if count < LONG_SERIES else LONG_STEPS) if options.time else FOLDS
+    folds = folds_of(training.sample, count if options.folds == "loo" else int(options.folds or default), training.seed)
     if folds.count > MOST_REFITS:
-        raise RegressoError(
-            f"That would take {folds.count:,} fits, and the limit is {MOST_REFITS:,}. Ask for fewer folds."
-        )
-    parts, baselines, tallies = [], [], []
+        raise RegressoError(f"That would take {folds.count:,} fits, and the limit is {MOST_REFITS:,}. Ask for fewer folds.")
+    return folds
+
+
+def _predict_fold(
+    learned: Learned, known: Training, baseline: Baseline, rows: Rows, folds: Folds, test: np.ndarray
+) -> _Fold:
+    size, ahead = len(test), np.zeros(len(test))
+    if rows.times is not None:
+        steps = folds.labels - folds.labels[test[0]]
+        later = ((steps > 0) & (steps < LATER_SHARE * folds.count)).nonzero()[0]
+        test = np.append(test, later[:: len(later) // LATER_ROWS + 1])
+        ahead = rows.times[test].astype(np.float64) - known.last_time()
+    inputs, count = {name: x[test] for name, x in rows.inputs.items()}, len(test)
+    extra = learned.predictor.extra_variance(inputs, count)
+    constants = np.tile(baseline, (size, 1))
+    return _Fold(test, learned.candidates(inputs, count), extra, ahead, np.arange(count) < size, constants)
+
+
+def _held_out_part(is_tested: Callable[[Rows], np.ndarray], work: Callable[[Rows], PartScores], part: Rows) -> PartScores | None:
+    rows = part.take(is_tested(part))
+    return work(rows) if rows.count else None
+
+
+def cross_validate(learn: Learner, training: Training, options: Options) -> Assessment:
+    rows, objective, folds = training.sample, options.objective, _folds(training, options)
+    found: list[_Fold] = []
+    of_all_rows: list[PartScores] = []
     for train, test in folds:
-        known = rows.training(train)
-        learned, ahead, size = learn(known).without_details(), np.zeros(len(test)), len(test)
-        baselines.append(rows.target[test] - (mean := float(known.shares() @ known.target)))
-        if rows.whole:
-            is_tested = rows.extended(folds.labels == folds.labels[test[0]])
-            tallies.append(rows.reduce(partial(_tally, learned.predictor, mean, is_tested)))
-        if rows.times is not None:  # Later rows too, to see how the error grows with the horizon.
-            steps = folds.labels - folds.labels[test[0]]
-            later = ((steps > 0) & (steps < 0.6 * folds.count)).nonzero()[0]
-            test = np.append(test, later[:: len(later) // 5000 + 1])
-            ahead = rows.times[test].astype(np.float64) - known.time_range()[1]
-        inputs = {name: x[test] for name, x in rows.inputs.items()}
-        extra = learned.predictor.extra_variance(inputs, len(test))
-        parts.append((test, learned.candidates(inputs, len(test)), extra, ahead, np.arange(len(test)) < size))
-        if not (options.folds or folds.forward) and _is_enough(
-            rows, np.concatenate([part[0] for part in parts])
-        ):
+        known = restricted(training, train)
+        learned, baseline = learn(known).without_details(), Baseline.of(known.sample, objective)
+        found.append(fold := _predict_fold(learned, known, baseline, rows, folds, test))
+        if training.is_streamed:
+            errors = rows.target[test] - fold.candidates[: len(test), 0]
+            scaled = objective.scaled_to(errors, None if rows.weights is None else rows.weights[test])
+            is_tested = extended(rows, folds.labels == folds.labels[test[0]])
+            work = partial(score_part, learned.predictor, scaled, baseline)
+            of_all_rows.append(training.reduce(partial(_held_out_part, is_tested, work)))
+        if not (options.folds or folds.forward) and _is_enough(rows, np.concatenate([own.rows for own in found])):
             break
-    tested, candidates, extra, ahead, scored = map(np.concatenate, zip(*parts))
-    predictions, shares = (
-        (candidates[:, 0], None) if candidates.shape[1] == 1 else blended(candidates, rows, tested)
-    )
-    method = _method(options, folds.count - folds.forward, len(parts))
-    validation = _scored(method, rows, tested[scored], predictions[scored], np.concatenate(baselines))
-    if tallies:
-        validation = _on_all_rows(validation, *reduce(operator.add, tallies))
-    return Trial(validation, HeldOut(tested, predictions, extra, ahead), scored, len(parts), learned, shares)
+    held = _Fold(*(np.concatenate(arrays) for arrays in zip(*(vars(own).values() for own in found))))
+    predictions, shares = held.candidates[:, 0], None
+    if held.candidates.shape[1] > 1:
+        predictions, shares = blended(held.candidates, training, held.rows)
+    method, scored = _method(options, folds.count - folds.forward, len(found)), held.is_scored
+    validation = validation_of(method, objective, rows, held.rows[scored], predictions[scored], held.baseline)
+    if of_all_rows:
+        validation = reduce(operator.add, of_all_rows).replacing(validation)
+    held_out = HeldOut(held.rows, predictions, held.extra, held.ahead)
+    return Assessment(validation, held_out, scored, len(found), learned, shares)
 
 
 def _is_enough(rows: Rows, tested: np.ndarray) -> bool:
-    return len(tested) >= ENOUGH_ROWS and (rows.groups is None or len(np.unique(rows.groups[tested])) >= 100)
-
-
-def blended(candidates: np.ndarray, rows: Rows, tested: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's mix under shares that were chosen without it, and the average of those shares."""
-    from regresso.linear.blending import blend_weights
-
-    held = rows.take(tested)
-    labels = held.folds(5).labels if held.can_fold() else np.zeros(held.count, dtype=int)
-    predictions, found, rng = np.empty(held.count), [], np.random.default_rng(rows.seed)
-    for label in np.unique(labels):
-        others = (labels != label).nonzero()[0]
-        # Averaging over resamples keeps a few rows from handing everything to one member.
-        draws = [rng.choice(others, min(len(others), 20_000)) for _ in range(8 if len(others) else 0)]
-        shares = [blend_weights(candidates[at], held.target[at], held.shares()[at]) for at in draws]
-        found.append(
-            np.mean(shares, axis=0) if shares else np.full(candidates.shape[1], 1 / candidates.shape[1])
-        )
-        predictions[labels == label] = candidates[labels == label] @ found[-1]
-    return np.maximum(
-        predictions, 0.01 * candidates[:, 0]
-    ) if rows.target.min() >= 0 else predictions, np.mean(found, axis=0)
+    has_groups = rows.groups is None or len(np.unique(rows.groups[tested])) >= ENOUGH_GROUPS
+    return len(tested) >= ENOUGH_ROWS and has_groups
 
 
 def _method(options: Options, count: int, run: int) -> str:
+    """In words, for `run` folds of `count`."""
     if options.time:
         return f"{counted(count, 'step')} forward in `{options.time}`"
     by = f", grouped by `{options.group}`" if options.group else ""
     if options.folds == "loo":
         return f"leave-one-out{by}"
-    return (
-        f"{count}-fold cross-validation{by}"
-        if run == count
-        else f"a held-out {1 / count:.0%}{by}"
-        if run == 1
-        else f"{run} of {count} folds{by}"
-    )
-
-
-def _scored(
-    method: str, rows: Rows, chosen: np.ndarray, predictions: np.ndarray, baseline: np.ndarray
-) -> Validation:
-    truth, weights = rows.target[chosen], None if rows.weights is None else rows.weights[chosen]
-    errors = truth - predictions
-    tally = Tally.of(truth, errors, errors <= 0, weights)
-    scores = tally.scores(rows.stderr_of_sum(rmse_pulls(errors, weights), chosen))
-    return Validation(method, scores, root_mean_square(baseline, weights), tally.hits.mean)
+    if run == count:
+        return f"{count}-fold cross-validation{by}"
+    return f"a held-out {1 / count:.0%}{by}" if run == 1 else f"{run} of {count} folds{by}"

@@ -1,13 +1,26 @@
-"""Pointing out what should make a user doubt the error: a leak, or a few wild rows."""
+"""What should make a user doubt the reported error: a leak, or a few wild rows."""
 
 import numpy as np
 
-from regresso.assess.intervals import HeldOut
+from regresso import notes
+from regresso.assess.scores import HeldOut
 from regresso.data.rows import Rows
-from regresso.errors import counted, listing
+from regresso.data.training import Training
 from regresso.modelfile.results import TermSummary, Validation
+from regresso.notes import Note
 
-ADVICE = "If it is not known when you predict, drop it."
+# Leaks are looked for on up to so many rows, given at least the second figure and a validated R² this high.
+LEAK_ROWS, LEAST_LEAK_ROWS, LEAK_R2 = 3000, 20, 0.8
+# One column gives the target away above this squared rank correlation, and several above this R².
+ALONE, TOGETHER = 0.99, 0.9999
+# Those named together have at least this share of the greatest importance.
+NAMED_SHARE = 0.02
+# A level needs this many rows on average, or its mean would agree with them by itself.
+ROWS_PER_LEVEL = 3
+# Among at least so many rows, up to so many are wild if each has this share of the squared error and all the last.
+LEAST_ROWS, MOST_WILD, OWN_SHARE, JOINT_SHARE = 50, 3, 0.1, 0.6
+# Errors under this share of the target's range are rounding.
+ROUNDING = 1e-6
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
@@ -16,56 +29,48 @@ def _ranks(values: np.ndarray) -> np.ndarray:
     return (ranks - ranks.mean()) / (ranks.std() or 1.0)
 
 
+def _agreement(x: np.ndarray, target: np.ndarray, is_text: bool) -> float:
+    """The share of the variance of the target's ranks that one column explains."""
+    y = _ranks(target)
+    if not is_text:
+        return float(np.mean(_ranks(x) * y) ** 2)
+    _, members, counts = np.unique(x, return_inverse=True, return_counts=True)
+    if ROWS_PER_LEVEL * len(counts) >= len(y):
+        return 0.0
+    means = (np.bincount(members, y) / counts)[members]
+    return float(1 - np.sum((y - means) ** 2) / (len(y) - len(counts)))
+
+
 def leak_notes(
-    rows: Rows,
-    kinds: dict[str, str],
-    terms: list[TermSummary],
-    validation: Validation | None,
-    time: str | None,
-) -> list[str]:
+    training: Training, kinds: dict[str, str], terms: list[TermSummary], validation: Validation, time: str | None
+) -> list[Note]:
     """With a single predictor, a near-perfect fit is a calibration and no surprise."""
-    if len(kinds) < 2 or rows.count < 20 or validation is None or (validation.scores.r2 or 0) < 0.8:
+    r2 = validation.scores.r2 or 0
+    if len(kinds) < 2 or training.count < LEAST_LEAK_ROWS or r2 < LEAK_R2:
         return []
-    sample, notes = rows.sample(3000), []
+    sample, found = training.rows(LEAK_ROWS), []
     for name, kind in kinds.items():
         present = ~np.isnan(sample.inputs[name])
-        if name == time or kind == "date" or present.sum() < max(20, sample.count / 2):
+        if name == time or kind == "date" or present.sum() < max(LEAST_LEAK_ROWS, sample.count / 2):
             continue
-        x, y = sample.inputs[name][present], _ranks(sample.target[present])
-        if kind == "text":
-            _, members, counts = np.unique(x, return_inverse=True, return_counts=True)
-            means = (np.bincount(members, y) / counts)[members]
-            agreement = (
-                1 - np.sum((y - means) ** 2) / max(len(y) - len(counts), 1e-9)
-                if 3 * len(counts) < len(y)
-                else 0.0
-            )
-        else:
-            agreement = np.mean(_ranks(x) * y) ** 2
-        if agreement > 0.99:
-            notes.append(f"`{name}` alone almost gives the target away. {ADVICE}")
-    if not notes and (validation.scores.r2 or 0) > 0.9999:
-        leading = [term.name for term in terms if term.importance > 0.02 * terms[0].importance]
-        notes.append(
-            f"Together, {listing(leading)} almost give the target away. {ADVICE.replace('it is', 'one is')}"
-        )
-    return notes
+        if _agreement(sample.inputs[name][present], sample.target[present], kind == "text") > ALONE:
+            found.append(notes.leaks_alone(name))
+    if not found and r2 > TOGETHER:
+        found.append(notes.leak_together(t.name for t in terms if t.importance > NAMED_SHARE * terms[0].importance))
+    return found
 
 
-def wild_row_notes(rows: Rows, held: HeldOut | None) -> list[str]:
-    """A note if at most three rows of many make up most of the validated error."""
-    if held is None or len(held.rows) < 50 or rows.times is not None:
+def wild_row_notes(rows: Rows, held: HeldOut) -> list[Note]:
+    """A note if a few rows of many make up most of the validated error."""
+    if len(held.rows) < LEAST_ROWS or rows.times is not None:
         return []
     errors = np.abs(rows.target[held.rows] - held.predictions)
-    if errors.max() <= 1e-6 * np.ptp(rows.target) or not errors.max():
+    if errors.max() <= ROUNDING * np.ptp(rows.target) or not errors.max():
         return []
     shares = np.square(errors / errors.max()) * rows.shares()[held.rows]
-    worst = np.argsort(-shares)[:3]
-    worst = worst[shares[worst] > 0.1 * shares.sum()]
-    if shares[worst].sum() < 0.6 * shares.sum():
+    shares /= shares.sum()
+    worst = np.argsort(-shares)[:MOST_WILD]
+    worst = worst[shares[worst] > OWN_SHARE]
+    if shares[worst].sum() < JOINT_SHARE:
         return []
-    return [
-        f"{shares[worst].sum() / shares.sum():.0%} of the squared error comes from {counted(len(worst), 'row')}, "
-        f"the worst with a target near {float(f'{rows.target[held.rows[worst[0]]]:.2g}'):,g}. "
-        "Check the data, or use the huber loss."
-    ]
+    return [notes.wild_rows(shares[worst].sum(), len(worst), rows.target[held.rows[worst[0]]])]

@@ -253,8 +253,8 @@ def compare(
     date_order: DateOrder = None,
     missing: Missing = None,
 ) -> None:
-    """Score every family of model on the same folds."""
-    from regresso.learners.options import MODELS
+    """Score every kind of model on the same folds."""
+    from regresso.learners.catalogue import MODELS
     from regresso.model import comparison
 
     if target is None:

@@ -11,6 +11,8 @@ from regresso.data.schema import ColumnSchema, inputs_of, schemas_of
 from regresso.estimators.base import Regressor
 from regresso.estimators.inputs.seeds import seed_from
 from regresso.learners.auto.learn import learn_auto
+from regresso.data.training import Training
+from regresso.learners.task import Task
 from regresso.learners.options import Options
 from regresso.linalg.dataset import check_weights
 from regresso.linalg.designs.design import DenseDesign
@@ -39,19 +41,19 @@ class AdditiveRegressor(Regressor):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _table(self, X: Any, known: list[ColumnSchema] | None) -> Table:
+    def _table(self, X: Any, schemas: list[ColumnSchema] | None) -> Table:
         """Columns are matched by position, as everywhere in scikit-learn."""
         if hasattr(X, "columns") and X.shape[0] and X.shape[1]:
-            validate_data(self, X, reset=known is None, skip_check_array=True)
+            validate_data(self, X, reset=schemas is None, skip_check_array=True)
         else:
-            X = self._features(X, reset=known is None)
+            X = self._features(X, reset=schemas is None)
         source = open_table(X)
-        if known is None:
+        if schemas is None:
             return source.read(source.names)
         table = source.read(
-            source.names, known={name: column.type for name, column in zip(source.names, known)}
+            source.names, known={name: column.type for name, column in zip(source.names, schemas)}
         )
-        return Table({column.name: read for column, read in zip(known, table.columns.values())}, table.n_rows)
+        return Table({column.name: read for column, read in zip(schemas, table.columns.values())}, table.n_rows)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         options = Options(interactions=self.interactions, seed=seed_from(self.random_state))
@@ -61,26 +63,18 @@ class AdditiveRegressor(Regressor):
         weights = check_weights(sample_weight, table.n_rows)
         if weights is not None and not weights.all():
             table, y, weights = table.take(weights.nonzero()[0]), y[weights > 0], weights[weights > 0]
-        self._known = schemas_of(table)
-        rows = Rows(
-            inputs_of(self._known, table),
-            y,
-            None if weights is None else weights / weights.mean(),
-            options.seed,
-        )
-        predictor = learn_auto(
-            {column.name: column for column in self._known}, options, merge_copies(rows)
-        ).predictor
-        assert isinstance(predictor, Additive)
-        self._predictor = predictor
+        self._schemas = schemas_of(table)
+        training = Training.in_memory(Rows(inputs_of(self._schemas, table), y, weights), options.seed)
+        task = Task("y", {schema.name: schema for schema in self._schemas}, options)
+        self._predictor: Additive = learn_auto(task, merge_copies(training)).predictor.additive
         self.terms_, self.intercept_ = list(self._predictor.named), self._predictor.intercept
         self.transform_ = self._predictor.transform.describe("y")
         return self
 
     def _inputs(self, X: Any) -> tuple[dict[str, np.ndarray], int]:
         check_is_fitted(self, "terms_")
-        table = self._table(X, self._known)
-        return inputs_of(self._known, table), table.n_rows
+        table = self._table(X, self._schemas)
+        return inputs_of(self._schemas, table), table.n_rows
 
     def predict(self, X: Any) -> np.ndarray:
         inputs, n_rows = self._inputs(X)

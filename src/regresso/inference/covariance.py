@@ -8,7 +8,7 @@ import numpy as np
 
 from regresso.linalg.cholesky import invert_upper
 from regresso.linalg.designs.design import Design, Rows
-from regresso.linalg.designs.terms import TermDesign
+from regresso.linalg.designs.terms import TermDesign, Values
 from regresso.linalg.factor import Factor
 from regresso.records import Record, require
 from regresso.runtime.threads import map_pieces
@@ -37,7 +37,6 @@ class Covariance(Record, frozen=True):
     fine: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        # JSON cannot tell an array without rows from one without columns.
         is_whole = self.centre.ndim == 1 and self.bread.ndim == 2 and len(self.bread) == len(self.centre)
         require(is_whole, "the covariance is ragged")
         meat, means, fine = self.meat, self.means, self.fine
@@ -76,11 +75,14 @@ class Covariance(Record, frozen=True):
         level = np.append(self.level, np.zeros(len(self.bread)))
         return self._errors(level, np.vstack([-self.centre @ self.bread, self.bread]))
 
-    def band(self, columns: slice, values: np.ndarray) -> np.ndarray:
-        """The standard error of a term less its mean, for each row of `values` of its `columns`."""
-        means = self.centre if self.means is None else self.means
-        slopes = (values - means[columns]) @ self.bread[columns]
-        return np.hypot.reduce(self._errors(np.zeros(len(values)), slopes), axis=1)
+    def band(self, columns: slice, values: Values) -> np.ndarray:
+        """The standard error of a term less its mean, where the term's `columns` have these `values`."""
+        means, bread = (self.centre if self.means is None else self.means)[columns], self.bread[columns]
+        if values.index is None:
+            slopes = (values.value.T - means) @ bread
+        else:
+            slopes = np.einsum("si,sik->ik", values.value, bread[values.index]) - means @ bread
+        return np.hypot.reduce(self._errors(np.zeros(len(slopes)), slopes), axis=1)
 
     def fine_stderrs(self, columns: slice) -> np.ndarray:
         assert self.fine is not None

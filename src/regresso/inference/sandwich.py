@@ -63,7 +63,8 @@ def hc3_variance(covariance: Covariance, part: Dataset, scores: np.ndarray) -> n
     return part.sum_blocks(of_block, covariance.block_rows)
 
 
-def cluster_sums(covariance: Covariance, part: Dataset, scores: np.ndarray, groups: np.ndarray) -> ClusterSums:
+def cluster_sums(covariance: Covariance, part: Dataset, scores: np.ndarray, groups: np.ndarray | None) -> ClusterSums:
+    assert groups is not None
     clusters, members = np.unique(groups, return_inverse=True)
     weighted = part.weighted(scores)
 
@@ -76,9 +77,8 @@ def cluster_sums(covariance: Covariance, part: Dataset, scores: np.ndarray, grou
     return ClusterSums(clusters, np.sum(part.map_blocks(of_blocks, covariance.block_rows), axis=0))
 
 
-def equal_noise_sums(part: Dataset, scores: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
-    """What `equal_noise_deviation` needs of a part."""
-    weights = part.weighted(np.ones(part.n_rows))
+def equal_noise_sums(weights: np.ndarray, scores: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
+    """What `equal_noise_deviation` needs of some rows. Those of several parts add."""
     sums = weights.sum(), weights @ curvatures, weights @ curvatures**2, weights @ weights
     return np.array([*sums, np.square(weights * scores).sum()])
 
@@ -102,6 +102,8 @@ def meat(variance: np.ndarray, hessian: np.ndarray | None = None) -> np.ndarray 
     root = scale[:, None] * vectors * np.sqrt(np.maximum(squares, 0))
     if hessian is None:
         return root
+    if not hessian.any():  # So many rows are tied with the fit that it cannot move.
+        return 0 * root
     # Without an intercept the first coordinate is zero in every row.
     used = variance.diagonal() > 0
     root[used], root[~used] = solver_of(hessian[np.ix_(used, used)])(root[used]), 0.0

@@ -1,35 +1,36 @@
 """What every way of learning from rows gives back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from regresso.data.rows import Rows
-from regresso.inference.coefficients import Coefficients
-from regresso.learners.terms.residuals import ResidualSums
-from regresso.linear.solution import Evidence
-from regresso.modelfile.results import Band
-from regresso.predictors.ensemble import Ensemble, Predictor
-from regresso.predictors.intervals import Exact
+from regresso.data.training import Training
+from regresso.learners.details import Details
+from regresso.predictors.ensemble import Predictor
 from regresso.terms.expression import Inputs
-from regresso.validation.curves import Curve
+from regresso.validation.scores import Spread
 
 
-@dataclass
-class Details:
-    """The part of a fit that only the final model needs. `freedom` and `bands` are by term name."""
+@dataclass(frozen=True)
+class LeftOut:
+    """The exact leave-one-out `predictions` of some rows.
 
-    coefficients: Coefficients
-    dof: float | None
-    evidence: Evidence
-    freedom: dict[str, float] = field(default_factory=dict)
-    bands: dict[str, Band] = field(default_factory=dict)
-    curves: list[Curve] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    outliers: np.ndarray | None = None
-    exact: Exact | None = None
-    sums: ResidualSums | None = None
+    If the target is not transformed, `residual` is the RMS of those rows' ordinary residuals, and `spreads` has
+    those of the target and the residuals of all rows.
+    """
+
+    predictions: np.ndarray
+    residual: float = 0.0
+    spreads: tuple[Spread, Spread] | None = None
+
+
+@dataclass(frozen=True)
+class Mix:
+    """For a blend: the predictions of each of its members, and the blend with other shares of them."""
+
+    separately: Callable[[Inputs, int], np.ndarray]
+    with_shares: "Callable[[np.ndarray], Learned]"
 
 
 def _no_details() -> Details:
@@ -38,30 +39,28 @@ def _no_details() -> Details:
 
 @dataclass
 class Learned:
-    """`expected_error` is the fit's own guess, on the transform's scale, used only to compare sizes of training set.
+    """`expected_error` is the fit's own guess at its error, used only to compare sizes of training set.
 
-    `resume` learns from more rows, starting from this fit's choices. `left_out` gives the exact leave-one-out
-    predictions of the chosen rows, or None; `unscored` gives their residuals' RMS, and the sums of all rows'.
-    `reweighted` gives a blend other shares.
+    `resume` learns from more rows, starting from this fit's choices. `left_out` is for a fit that made no choices:
+    given positions in the sample it needs no refits, and gives None if a row decides a coefficient alone.
     """
 
     predictor: Predictor
     details: Callable[[], Details]
     expected_error: float = 1.0
     resume: "Learner | None" = None
-    left_out: Callable[[np.ndarray], np.ndarray | None] | None = None
-    unscored: Callable[[np.ndarray], tuple[float, ResidualSums]] | None = None
-    reweighted: "Callable[[np.ndarray], Learned] | None" = None
+    left_out: Callable[[np.ndarray], LeftOut | None] | None = None
+    mix: Mix | None = None
 
     def without_details(self) -> "Learned":
         """What the details are made from takes much memory."""
-        return replace(self, details=_no_details, left_out=None, unscored=None)
+        return replace(self, details=_no_details, left_out=None)
 
     def candidates(self, inputs: Inputs, n_rows: int) -> np.ndarray:
-        """A column of predictions or, for a blend that is yet to be reweighted, one for each part."""
-        if self.reweighted and isinstance(self.predictor, Ensemble):
-            return self.predictor.separately(inputs, n_rows)
+        """A column of predictions or, for a blend whose shares are yet to be chosen, one for each member."""
+        if self.mix:
+            return self.mix.separately(inputs, n_rows)
         return self.predictor.predict(inputs, n_rows)[:, None]
 
 
-Learner = Callable[[Rows], Learned]
+Learner = Callable[[Training], Learned]

@@ -1,26 +1,30 @@
-"""`regresso.compare`: every family of model, scored on the same folds."""
+"""`regresso.compare`: every kind of model, scored on the same folds."""
 
 import dataclasses
 from collections.abc import Callable, Iterable
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from regresso.assess.held_out import hold_out
+from regresso.assess.held_out import cross_validate
+from regresso.assess.scores import stderr_of_sum
 from regresso.errors import RegressoError, printable
-from regresso.learners.options import MODELS
-from regresso.model.job import job_from_keywords, learner_of
+from regresso.learners.catalogue import DEFAULT, MODELS, entry_for
+from regresso.model.job import Request, open_job
 from regresso.present.summary import aligned, number
 from regresso.validation.scores import rmse_pulls
 
 if TYPE_CHECKING:
     import polars as pl
 
+# A model is clearly better when its gap passes this many standard errors.
+CLEAR_GAP = 2
+
 
 def compare(
     data: Any,
     target: str,
     *,
-    models: Iterable[str] = MODELS,
+    models: Iterable[str] = tuple(MODELS),
     progress: Callable[[str], None] | None = None,
     **options: Any,
 ) -> "pl.DataFrame":
@@ -32,34 +36,39 @@ def compare(
     """
     import polars as pl
 
-    job = job_from_keywords(data, target, **options)
-    if job.formula is not None or job.options.loss.name != "squared":
+    request = Request.of(target, **options)
+    settings = request.options
+    if request.entry is not DEFAULT or settings.given() - {"interactions"} or settings.folds == "none":
         raise RegressoError(
-            "`compare` chooses the models itself, so it takes no `model`, `formula` or `loss`."
+            "`compare` chooses and tunes the models itself, and validates them, so it takes no `model`, `formula`, "
+            "`loss`, `penalty`, `one_se` or `stderr`, nor `folds` of `none`."
         )
-    settings = [dataclasses.replace(job.options, model=name) for name in dict.fromkeys(["auto", *models])]
-    rows, lines, reference = job.rows, [], None
-    for setting in settings:
+    entries = [entry_for(name, False) for name in dict.fromkeys([DEFAULT.name, *models])]
+    job = open_job(data, request)
+    rows, lines, reference = job.training.sample, [], None
+    for entry in entries:
         if progress:
-            progress(setting.model)
+            progress(entry.name)
         start = perf_counter()
+        task = dataclasses.replace(job.task, options=dataclasses.replace(settings, model=entry.name))
         try:
-            found = hold_out(learner_of(job.prepared, job.target, setting)[0], rows, setting)
+            found = cross_validate(entry.learner(task), job.training, settings)
         except RegressoError as error:
             if reference is None:
                 raise
-            lines.append({"model": setting.model, "note": str(error)})
+            lines.append({"model": entry.name, "note": str(error)})
             continue
         scores, chosen = found.validation.scores, found.held.rows[found.scored]
         pulls = rmse_pulls(rows.target[chosen] - found.held.predictions[found.scored], rows.shares()[chosen])
         reference = reference or (scores.rmse, pulls)
-        figures = {name: getattr(scores, name) for name in ("rmse", "rmse_stderr", "mae", "r2")}
-        gaps = {
-            "gap": scores.rmse - reference[0],
-            "gap_stderr": rows.stderr_of_sum(pulls - reference[1], chosen),
-        }
         lines.append(
-            {"model": setting.model, **figures, **gaps, "seconds": (perf_counter() - start) / found.fits}
+            {
+                "model": entry.name,
+                **{name: getattr(scores, name) for name in ("rmse", "rmse_stderr", "mae", "r2")},
+                "gap": scores.rmse - reference[0],
+                "gap_stderr": stderr_of_sum(pulls - reference[1], rows, chosen),
+                "seconds": (perf_counter() - start) / found.fits,
+            }
         )
     numbers = dict.fromkeys(("rmse", "rmse_stderr", "mae", "r2", "gap", "gap_stderr", "seconds"), pl.Float64)
     frame = pl.DataFrame(lines, schema={"model": pl.String, **numbers, "note": pl.String})
@@ -76,12 +85,12 @@ def as_text(lines: list[dict[str, Any]]) -> str:
     cells = [
         [
             line["model"], _give_or_take(line, "rmse", 4),
-            "" if line["model"] == "auto" else "+" * (line["gap"] > 0) + _give_or_take(line, "gap", 2),
+            "" if line["model"] == DEFAULT.name else "+" * (line["gap"] > 0) + _give_or_take(line, "gap", 2),
             number(line["mae"]), number(line["r2"]), f"{line['seconds']:.2f}",
         ]
         for line in scored
     ]  # fmt: skip
-    better = [line["model"] for line in scored if line["gap"] < -2 * line["gap_stderr"]]
+    better = [line["model"] for line in scored if line["gap"] < -CLEAR_GAP * line["gap_stderr"]]
     verdict = (
         f"Clearly better than the readable model: {', '.join(better)}. Keep the best with `--model {better[0]}`."
         if better

@@ -9,6 +9,8 @@ from regresso.data.schema import UNSEEN
 from regresso.modelfile.record import ModelRecord
 from regresso.terms.expression import Inputs
 
+FLOAT32_ROUNDING = 1e-7
+
 
 def flag_masks(record: ModelRecord, inputs: Inputs, predictions: np.ndarray) -> dict[str, np.ndarray]:
     """Each flag that some row raises, with the rows that raise it."""
@@ -24,17 +26,16 @@ def flag_masks(record: ModelRecord, inputs: Inputs, predictions: np.ndarray) -> 
 
 def _candidates(record: ModelRecord, inputs: Inputs) -> Iterator[tuple[str, np.ndarray]]:
     factors = record.predictor.factors()
-    categories = {factor.arguments[0]: factor.basis for factor in factors if isinstance(factor.basis, Levels)}
-    numeric = {
-        name for f in factors if not isinstance(f.basis, Levels) for a in f.arguments for name in a.columns()
-    }
+    categories = {factor.arguments[0]: factor.basis for factor in record.predictor.level_factors()}
+    curves = (factor for factor in factors if factor.basis.shape != "levels")
+    numeric = {name for factor in curves for argument in factor.arguments for name in argument.columns()}
     for column in record.columns:
         x = inputs[column.name]
         if not column.gaps:
             yield f"missing {column.name}", np.isnan(x)
         if column.range and column.name in numeric:
             # A float32 copy of the training extreme is not out of range.
-            slack = 1e-7 * max(map(abs, column.range)) * (x.dtype == np.float32)
+            slack = FLOAT32_ROUNDING * max(map(abs, column.range)) * (x.dtype == np.float32)
             yield f"{column.name} below training range", x < np.float64(column.range[0] - slack)
             yield f"{column.name} above training range", x > np.float64(column.range[1] + slack)
         if column.levels:

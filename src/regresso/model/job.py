@@ -1,135 +1,115 @@
 """Opening a fit: which columns play which role, the rows to learn from, and what will learn from them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, fields
 from typing import Any
 
+from regresso import notes
 from regresso.data.duplicates import merge_copies
 from regresso.data.prepare import Prepared, prepare
-from regresso.data.rows import Rows
-from regresso.errors import DataError, RegressoError, counted, suggest
-from regresso.learners.formula.builder import formula_checks
-from regresso.learners.formula.learn import learn_formula
+from regresso.data.roles import Roles
+from regresso.data.training import Training
+from regresso.errors import DataError, RegressoError, suggest
+from regresso.learners.catalogue import Entry, check_options, entry_for, tunes_penalty
+from regresso.learners.formula.checks import formula_checks
 from regresso.learners.learned import Learner
-from regresso.learners.options import LINEAR_MODELS, Loss, Options
-from regresso.predictors.transform import TargetTransform
+from regresso.learners.options import Options
+from regresso.learners.task import Task
+from regresso.objectives.residual import as_objective
 from regresso.runtime.parts import Runner
 from regresso.tables import ReadOptions, Source, open_table, scan
 from regresso.terms.formula import Formula, parse
 
 
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for, other than the table. Exactly one of `target` and `formula` is given."""
+
+    target: str | None
+    formula: str | None
+    drop: list[str]
+    options: Options
+    reading: Mapping[str, Any]
+
+    @classmethod
+    def of(
+        cls, target: str | None, formula: str | None = None, drop: Iterable[str] = (), loss: Any = "squared", **rest: Any
+    ) -> "Request":
+        """From the keywords of `regresso.fit`."""
+        chosen = {field.name: rest.pop(field.name) for field in fields(Options) if field.name in rest}
+        if "objective" in chosen:
+            raise RegressoError("There is no option `objective`. Did you mean `loss`?")
+        options = Options(objective=as_objective(loss), **chosen)
+        return cls(target, formula, [drop] if isinstance(drop, str) else list(drop), options, rest)
+
+    def __post_init__(self) -> None:
+        if (self.target is None) == (self.formula is None):
+            raise RegressoError(
+                "Give either a target column or a formula, such as `--target price` or `--formula 'y ~ x'`."
+            )
+
+    @property
+    def entry(self) -> Entry:
+        return entry_for(self.options.model, self.formula is not None)
+
+
 @dataclass
 class Job:
-    """Validation uses `rows`, in which copies are merged, and the last fit `final_rows`.
+    """Validation uses `training`, in which copies of a row are merged, and the last fit uses `final_training`."""
 
-    `formula` is the user's, or the one that a linear model amounts to.
-    """
-
-    target: str
-    options: Options
+    request: Request
+    task: Task
     prepared: Prepared
-    rows: Rows
-    final_rows: Rows
-    formula: Formula | None
-    learn: Learner
+    training: Training
+    final_training: Training
+
+    @property
+    def learn(self) -> Learner:
+        return self.request.entry.learner(self.task)
 
 
-def _roles(
-    source: Source, target: str | None, text: str | None, dropped: list[str], options: Options
-) -> tuple[str, list[str], Formula | None]:
-    """The target, the predictors and the parsed formula."""
-    for name in dropped + options.roles:
+def _columns(source: Source, request: Request) -> tuple[Roles, list[str], Formula | None]:
+    """The roles, the predictors and the parsed formula."""
+    options, dropped = request.options, request.drop
+    others = [name for name in (options.weights, options.time, options.group) if name]
+    for name in dropped + others:
         if name not in source.names:
             raise DataError(f"There is no column `{name}` in {source.label}. {suggest(name, source.names)}")
-    # The automatic model gives each group a shrunken level, so that no other term takes a group's luck for a law.
-    uses_group = (options.model in ("auto", "blend") and text is None) or not options.held_out_group
-    reserved = [*dropped, *filter(None, [options.weights, None if uses_group else options.group])]
-    formula = None if text is None else parse(text, source.names, reserved)
-    target = formula.target if formula else str(target)
-    predictors = (
-        formula.columns() if formula else [name for name in source.names if name not in (target, *reserved)]
-    )
-    if clashes := ({target} & {*options.roles, *dropped}) | (set(dropped) & set(predictors)):
+    unused_group = None if request.entry.models_groups else options.held_out_group
+    reserved = [*dropped, *filter(None, [options.weights, unused_group])]
+    formula = None if request.formula is None else parse(request.formula, source.names, reserved)
+    target = formula.target if formula else str(request.target)
+    predictors = formula.columns() if formula else [name for name in source.names if name not in (target, *reserved)]
+    if clashes := ({target} & {*others, *dropped}) | (set(dropped) & set(predictors)):
         raise RegressoError(f"`{min(clashes)}` is given two roles that cannot go together; name it once.")
-    return target, predictors, formula
+    return Roles(target, options.weights, options.time, options.group), predictors, formula
 
 
-def learner_of(
-    prepared: Prepared, target: str, options: Options, formula: Formula | None = None
-) -> tuple[Learner, Formula | None]:
-    """Compiled code is imported only for the models that need it."""
-    known = {column.name: column for column in prepared.known}
-    if formula or options.model in LINEAR_MODELS:
-        formula = formula or Formula.linear(
-            target, [name for name in known if name != options.held_out_group]
-        )
-        return partial(learn_formula, formula, known, options), formula
-    if options.model == "auto":
-        from regresso.learners.auto.learn import learn_auto
-
-        return partial(learn_auto, known, options), None
-    from regresso.learners.ensembles.learn import learn_blend, learn_single_member
-
-    return partial(learn_blend if options.model == "blend" else learn_single_member, known, options), None
+def _is_fitted_as_given(entry: Entry, options: Options, formula: Formula | None) -> bool:
+    """A fit that tunes no penalty gives the textbook answer for the rows as they are. A robust one names rows."""
+    is_textbook = entry.fits_formula and not (formula and formula.penalised) and not tunes_penalty(entry, options)
+    return is_textbook or not options.objective.predicts_mean
 
 
-def open_job(
-    data: Any,
-    target: str | None,
-    text: str | None,
-    drop: Iterable[str],
-    options: Options,
-    reading: Mapping[str, Any],
-    runner: Runner | None = None,
-) -> Job:
+def open_job(data: Any, request: Request, runner: Runner | None = None) -> Job:
     """Given a `runner`, a long table stays with it, if the model can be fitted by passes."""
-    if (target is None) == (text is None):
-        raise RegressoError(
-            "Give either a target column or a formula, such as `--target price` or `--formula 'y ~ x'`."
-        )
-    source = open_table(data, ReadOptions.of(reading))
-    target, predictors, formula = _roles(
-        source, target, text, [drop] if isinstance(drop, str) else list(drop), options
-    )
-    options.check_against(formula)
-    names = dict.fromkeys([target, *predictors, *options.roles])
-    table = scan(source, names, numeric=filter(None, [target, options.weights]), runner=runner)
-    transform, checks = (
-        TargetTransform.named(formula.transform if formula else None),
-        formula_checks(formula, table.heading) if formula else [],
-    )
-    streamed = runner is not None and options.can_stream
+    entry, options = request.entry, request.options
+    source = open_table(data, ReadOptions.of(request.reading))
+    roles, predictors, formula = _columns(source, request)
+    check_options(entry, options, formula)
+    names = dict.fromkeys([roles.target, *predictors, *roles.others])
+    table = scan(source, names, numeric=filter(None, [roles.target, roles.weights]), runner=runner)
     prepared = prepare(
-        table, target, predictors, options, transform, checks, choose=formula is None, streamed=streamed
+        table,
+        roles,
+        predictors,
+        formula_checks(formula, table.heading) if formula else [],
+        seed=options.seed,
+        choose=formula is None,
+        may_stream=runner is not None and entry.streams,
     )
-    learn, formula = learner_of(prepared, target, options, formula)
-    rows = merge_copies(prepared.rows)
-    # A fit that tunes nothing gives the textbook answer for the rows as they are.
-    untuned = (
-        formula is not None
-        and not formula.penalised
-        and (options.model not in ("ridge", "lasso") or options.penalty is not None)
-    )
-    as_given = untuned or options.loss.name != "squared"
-    if copies := prepared.rows.count - rows.count:
-        treatment = (
-            "were validated together with their originals"
-            if as_given
-            else "count as extra weight on their originals"
-        )
-        prepared.notes.append(f"Exact duplicates ({counted(copies, 'row')}) {treatment}.")
-    return Job(target, options, prepared, rows, prepared.rows if as_given else rows, formula, learn)
-
-
-def job_from_keywords(
-    data: Any,
-    target: str | None,
-    formula: str | None = None,
-    drop: Iterable[str] = (),
-    loss: str = "squared",
-    **rest: Any,
-) -> Job:
-    """For a function that takes all of `fit`'s options."""
-    chosen = {name: rest.pop(name) for name in Options.__dataclass_fields__ if name in rest}
-    return open_job(data, target, formula, drop, Options(loss=Loss.parse(loss), **chosen), rest)
+    merged, as_given = merge_copies(prepared.training), _is_fitted_as_given(entry, options, formula)
+    if (copies := prepared.training.count - merged.count) and not (as_given and options.folds == "none"):
+        prepared.notes.append(notes.duplicates(copies, merged=not as_given))
+    task = Task(roles.target, prepared.schemas, options, formula)
+    return Job(request, task, prepared, merged, prepared.training if as_given else merged)

@@ -10,7 +10,7 @@ import numpy as np
 
 from regresso.errors import printable
 from regresso.inference.coefficients import check_level
-from regresso.model.scoring import Scoring, evaluate, scorings
+from regresso.model.scoring import Scoring, diagnose_table, evaluate, scorings
 from regresso.modelfile import file as storage
 from regresso.modelfile.record import ModelRecord
 from regresso.predictors.additive import Additive
@@ -76,8 +76,6 @@ class Model:
 
     def diagnostics(self, data: Any, **reading: Any) -> "pl.DataFrame":
         """`residual`, `leverage`, `studentized` and `cooks_distance` for each row of the training table."""
-        from regresso.assess.diagnostics import diagnose_table
-
         return _frame(diagnose_table(self.record, open_table(data, ReadOptions.of(reading))))
 
     @property
@@ -87,7 +85,7 @@ class Model:
     @property
     def notes(self) -> list[str]:
         """What was done to the data, and what to distrust."""
-        return list(self.record.notes)
+        return [note.text for note in self.record.notes]
 
     @property
     def outliers(self) -> list[str]:
@@ -131,14 +129,26 @@ class Model:
 
     @property
     def validation(self) -> dict[str, Any] | None:
-        """The held-out `rmse`, `rmse_stderr`, `mae` and `r2`, with `baseline_rmse`, `rows` and the `method`."""
-        found = self.record.validation
-        return found and {
+        """The held-out `rmse`, `rmse_stderr`, `mae` and `r2`, with `baseline_rmse`, `rows` and the `method`.
+
+        Under a robust loss it also has that loss's `measure`, and the `loss`, `loss_stderr` and `baseline_loss`.
+        """
+        if not (found := self.record.validation):
+            return None
+        figures = {
             "method": found.method,
             **msgspec.structs.asdict(found.scores),
             "baseline_rmse": found.baseline_rmse,
             "share_below": found.share_below,
-        }  # type: ignore[return-value]
+        }
+        if found.loss:
+            figures |= {
+                "measure": self.record.objective.measure,
+                "loss": found.loss.mean,
+                "loss_stderr": found.loss.stderr,
+                "baseline_loss": found.loss.baseline,
+            }
+        return figures
 
     @property
     def validation_curves(self) -> dict[str, "pl.DataFrame"]:
@@ -194,9 +204,9 @@ class Model:
             "target": self.target,
             "model": record.learner,
             "formula": record.formula,
-            "loss": record.loss,
+            "loss": record.objective.name,
             "scale": record.predictor.transform.describe(self.target)
-            if isinstance(record.predictor, Additive)
+            if record.predictor.additive
             else self.target,
             "rows": record.statistics.rows,
             "validation": self.validation,

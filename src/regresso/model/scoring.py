@@ -11,12 +11,12 @@ from regresso.data.census import take_census
 from regresso.data.prepare import row_parts
 from regresso.data.rows import Rows
 from regresso.data.schema import inputs_of
-from regresso.errors import DataError
+from regresso.errors import DataError, RegressoError
 from regresso.inference.coefficients import check_level
-from regresso.learners.options import Options
+from regresso.data.roles import Roles
+from regresso.data.training import Training
 from regresso.model.flags import flag_masks, flag_texts
 from regresso.modelfile.record import ModelRecord
-from regresso.predictors.intervals import bounds
 from regresso.runtime.parts import Parts
 from regresso.tables import CellSource, ColumnType, Scan, Source, scan
 from regresso.tables.sources.source import each_part
@@ -37,11 +37,12 @@ class Scoring:
         return self.record.predictor.predict(self.inputs, self.n_rows)
 
     def interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
-        """NaN if the model had too few rows to tell."""
+        """NaN if the model has no held-out errors to tell by."""
         check_level(level)
-        if self.record.intervals is None:
+        record = self.record
+        if record.intervals is None:
             return np.full(self.n_rows, np.nan), np.full(self.n_rows, np.nan)
-        return bounds(self.record.intervals, self.record.predictor, self.inputs, self.predictions, level)
+        return record.intervals.bounds(record.predictor, record.covariance, self.inputs, self.predictions, level)
 
     @cached_property
     def flagged(self) -> dict[str, np.ndarray]:
@@ -85,14 +86,32 @@ def scorings(
         raise source.no_rows()
 
 
-def targeted_rows(record: ModelRecord, source: Source) -> tuple[Scan, Options, Parts[Rows]]:
+def _targeted_rows(record: ModelRecord, source: Source) -> tuple[Scan, Roles, Parts[Rows]]:
     """The rows that have a target, with their weights as given if the table has the model's column of them."""
-    options = Options(weights=record.weights if record.weights in source.names else None)
+    roles = Roles(record.target.name, record.weights if record.weights in source.names else None)
     known = {column.name: column.type for column in (record.target, *record.columns)}
-    found = scan(source, dict.fromkeys([*known, *options.roles]), numeric=options.roles, known=known)
+    found = scan(source, dict.fromkeys([*known, *roles.others]), numeric=roles.others, known=known)
     found.require_levels(known)
-    census = take_census(found, record.target.name, options.weights)
-    return found, options, row_parts(found, census.sizes, record.target.name, record.columns, options)
+    take_census(found, roles)  # It refuses a table without targets, or with wrong weights.
+    return found, roles, row_parts(found, roles, record.columns)
+
+
+def diagnose_table(record: ModelRecord, source: Source) -> dict[str, np.ndarray]:
+    """For each row of the training table, with NaN in those that were skipped."""
+    from regresso.assess.diagnostics import diagnose
+
+    table, roles, parts = _targeted_rows(record, source)
+    training = Training.in_memory(Rows.joined(parts.gather(lambda part: part)))
+    if training.count != record.statistics.rows:
+        raise RegressoError(
+            f"Diagnostics describe the training table, which had {record.statistics.rows:,} usable rows; "
+            f"this one has {training.count:,}. For new rows use `evaluate`."
+        )
+    kept, columns = np.concatenate(table.parts.gather(roles.usable)), {}
+    for name, values in diagnose(record, training).items():
+        columns[name] = np.full(len(kept), np.nan)
+        columns[name][kept] = values
+    return columns
 
 
 def _tally(record: ModelRecord, level: float, rows: Rows) -> Tally | None:
@@ -105,7 +124,7 @@ def _tally(record: ModelRecord, level: float, rows: Rows) -> Tally | None:
 
 
 def evaluate(record: ModelRecord, source: Source, level: float) -> dict[str, Any]:
-    tally = targeted_rows(record, source)[2].reduce(partial(_tally, record, level))
+    tally = _targeted_rows(record, source)[2].reduce(partial(_tally, record, level))
     scores, coverage = tally.scores(), tally.hits.mean if record.intervals else None
     return {
         "rows": scores.rows,

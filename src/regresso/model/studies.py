@@ -8,7 +8,7 @@ import numpy as np
 
 from regresso.assess.learning import learning
 from regresso.errors import DataError, RegressoError
-from regresso.model.job import job_from_keywords
+from regresso.model.job import Job, Request, open_job
 from regresso.tables import ReadOptions, open_table
 from regresso.validation.curves import Curve
 from regresso.validation.folds import split_rows
@@ -66,14 +66,21 @@ def split(
     return split_rows(table.n_rows, shares, seed, groups, times)
 
 
+def _open(data: Any, target: str | None, options: dict[str, Any]) -> Job:
+    request = Request.of(target, **options)
+    if request.options.folds == "none" or request.options.stderr:
+        raise RegressoError("A curve shows held-out errors alone, so it takes no `stderr`, nor `folds` of `none`.")
+    return open_job(data, request)
+
+
 def validation_curve(
     data: Any, target: str | None = None, *, over: str | None = None, **options: Any
 ) -> ErrorCurve:
     """Error against the `"degree"` of a `poly(x)`, or the `"penalty"` of ridge or the lasso. `options` are `fit`'s."""
-    job = job_from_keywords(data, target, **options)
-    curves = job.learn(job.rows).details().curves if job.formula else []
+    job = _open(data, target, options)
+    curves = job.learn(job.training).details().curves if job.request.entry.fits_formula else []
     for curve in curves:
-        if curve.over.startswith(over or ""):
+        if over in (None, curve.setting, curve.over):
             return ErrorCurve(curve)
     raise RegressoError(
         f"This model has no {over or 'degree or penalty'} to vary. "
@@ -88,5 +95,9 @@ def learning_curve(
 
     `sizes` is a list of row counts, or how many to spread out. Under `time` the latest rows are used.
     """
-    job = job_from_keywords(data, target, **options)
-    return ErrorCurve(learning(job.learn, job.rows, sizes, job.options.folds))
+    job = _open(data, target, options)
+    chosen = job.task.options
+    if chosen.folds == "loo":
+        raise RegressoError("A learning curve takes a number of `folds`, not `loo`.")
+    folds = None if chosen.folds is None else int(chosen.folds)
+    return ErrorCurve(learning(job.learn, chosen.objective, job.training, sizes, folds))

@@ -28,15 +28,30 @@ class _File(_Header):
     model: ModelRecord
 
 
+class _Matrix(msgspec.Struct, forbid_unknown_fields=True):
+    """The numbers are little-endian, row after row. JSON holds bytes as base64."""
+
+    shape: tuple[int, int]
+    float64: bytes
+
+
 def _plain(value: Any) -> Any:
+    """A matrix keeps its shape even if it is empty, and as bytes is half as long and far quicker to read."""
+    if isinstance(value, np.ndarray) and value.ndim == 2:
+        return {"shape": value.shape, "float64": value.astype("<f8").tobytes()}
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     raise NotImplementedError(type(value))
 
 
 def _array(kind: type, value: Any) -> np.ndarray:
-    array = np.array(value)
-    require(isinstance(value, list) and array.dtype.kind in "fi", "expected an array of numbers")
+    if isinstance(value, dict):
+        packed = msgspec.convert(value, _Matrix)
+        array = np.frombuffer(packed.float64, "<f8").reshape(packed.shape)
+        require(np.isfinite(array).all(), "expected a matrix of finite numbers")
+    else:
+        array = np.array(value)
+        require(isinstance(value, list) and array.dtype.kind in "fi", "expected an array of numbers")
     return array.astype(np.float64)
 
 

@@ -1,4 +1,4 @@
-"""Everything that a model knows, and its file: versioned JSON with no training rows."""
+"""Everything that a model knows, which is what its file holds."""
 
 import numpy as np
 
@@ -11,20 +11,25 @@ from regresso.modelfile.plot_data import PlotData
 from regresso.modelfile.results import Statistics, TermSummary, Validation
 from regresso.predictors.additive import Additive
 from regresso.predictors.ensemble import Predictor
-from regresso.predictors.intervals import Calibrated, Exact
+from regresso.predictors.intervals import Intervals, StudentIntervals
+from regresso.notes import Note
+from regresso.objectives.objective import ObjectiveRecord
+from regresso.inference.covariance import Covariance
 from regresso.records import Record, require
 from regresso.validation.curves import Curve
 
 
 class ModelRecord(Record, frozen=True):
+    """`learner` is a name in the catalogue. `outliers` says where the first of `outlier_count` rows are."""
+
     target: ColumnSchema
     columns: tuple[ColumnSchema, ...]
     learner: str
     formula: str | None
-    loss: str
+    objective: ObjectiveRecord
     weights: str | None
     predictor: Predictor
-    intervals: Calibrated | Exact | None
+    intervals: Intervals | None
     coefficients: Coefficients
     terms: tuple[TermSummary, ...]
     statistics: Statistics
@@ -32,35 +37,35 @@ class ModelRecord(Record, frozen=True):
     curves: tuple[Curve, ...]
     evidence: Evidence
     outliers: tuple[str, ...]
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     plot_data: PlotData
+    covariance: Covariance | None = None
+    outlier_count: int = 0
     learning: Curve | None = None
 
     def __post_init__(self) -> None:
-        known, needed = {column.name: column for column in self.columns}, set(self.predictor.columns())
-        additive = self.predictor if isinstance(self.predictor, Additive) else None
-        if isinstance(self.intervals, Exact):
-            size = sum(effect.term.size for effect in additive.effects) if additive else -1
-            require(len(self.intervals.centre) == size, "the intervals do not match the terms")
-        elif self.intervals:
-            needed |= set(self.intervals.columns())
-        require(needed <= set(known), "a term uses a column that is not described")
-        require(
-            {term.name for term in self.terms}
-            == set(additive.named if additive else self.predictor.columns()),
-            "the summaries do not match the terms",
-        )
-        for factor in self.predictor.factors():
-            column = known.get(factor.arguments[0].name)
-            if isinstance(factor.basis, Levels) and column and column.levels:
-                require(
-                    np.isin(factor.basis.values, np.arange(len(column.levels))).all(), "a level has no label"
-                )
+        schemas, additive = {column.name: column for column in self.columns}, self.predictor.additive
+        needed = {*self.predictor.columns(), *(self.intervals.columns() if self.intervals else ())}
+        require(needed <= set(schemas), "a term uses a column that is not described")
+        names = {term.name for term in self.terms}
+        require(names == set(self.predictor.term_columns()), "the summaries do not match the terms")
+        if covariance := self.covariance:
+            sizes = [(effect.term.size, effect.is_fine) for effect in additive.effects] if additive else [(-1, False)]
+            dense = sum(size for size, is_fine in sizes if not is_fine)
+            is_whole = (dense, sum(size for size, _ in sizes)) == (len(covariance.centre), covariance.n_columns)
+            require(is_whole, "the covariance does not match the terms")
+        if isinstance(self.intervals, StudentIntervals):
+            require(covariance and covariance.fine is None, "the intervals lack their covariance")
+        for factor in self.predictor.level_factors():
+            column, levels = schemas.get(factor.arguments[0].name), factor.basis.levels
+            if column and column.levels:
+                is_known = np.isin(levels, np.arange(len(column.levels))) | np.isnan(levels)
+                require(is_known.all(), "a level has no label")
 
     def additive(self, what: str) -> Additive:
         """The predictor, for something that needs a sum of terms."""
-        if not isinstance(self.predictor, Additive):
+        if self.predictor.additive is None:
             raise RegressoError(
                 f"{what} are for the automatic, linear and formula models; the {self.learner} model has no terms."
             )
-        return self.predictor
+        return self.predictor.additive

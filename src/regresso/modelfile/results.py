@@ -7,13 +7,21 @@ from regresso.validation.scores import Scores
 
 
 class Band(Record, frozen=True):
-    """The standard error of a term of one variable, at the values `at`."""
+    """The standard error of a term of one variable, at the values `at`, where the model keeps no covariance."""
 
     at: np.ndarray
     stderr: np.ndarray
 
     def __post_init__(self) -> None:
-        require(self.at.ndim == 1 and self.at.shape == self.stderr.shape, "a band is ragged")
+        require(self.at.ndim == 1 and len(self.at) and self.at.shape == self.stderr.shape, "a band is ragged")
+
+    def of(self, x: np.ndarray) -> np.ndarray:
+        """Straight between the values, and beyond them."""
+        stderr = np.interp(x, self.at, self.stderr)
+        for end, inner, beyond in [(0, 1, x < self.at[0]), (-1, -2, x > self.at[-1])] * (len(self.at) > 1):
+            slope = (self.stderr[end] - self.stderr[inner]) / ((self.at[end] - self.at[inner]) or 1.0)
+            stderr[beyond] += slope * (x[beyond] - self.at[end])
+        return np.abs(stderr)
 
 
 class TermSummary(Record, frozen=True):
@@ -26,6 +34,14 @@ class TermSummary(Record, frozen=True):
     band: Band | None = None
 
 
+class LossScores(Record, frozen=True):
+    """The `mean` held-out loss of a robust fit. `baseline` is that of predicting the training median or quantile."""
+
+    mean: float
+    stderr: float
+    baseline: float
+
+
 class Validation(Record, frozen=True):
     """`baseline_rmse` is the error, on the same rows, of predicting the training mean.
 
@@ -36,6 +52,7 @@ class Validation(Record, frozen=True):
     scores: Scores
     baseline_rmse: float
     share_below: float | None = None
+    loss: LossScores | None = None
 
 
 class Statistics(Record, frozen=True):

@@ -41,6 +41,8 @@ class Objective(ABC):
     # Does the loss depend on `y - fitted` alone? Then every row has the same expected curvature, and the
     # design's cross products need to be summed only once. Otherwise write `information` too.
     depends_on_residual = True
+    # The variance of a row's score, where theory gives it. Standard errors then allow for uneven noise.
+    score_variance: float | None = None
     # Is the fit the same in any units of y? Only then may the automatic model transform the target.
     is_unit_free = True
 
@@ -71,6 +73,17 @@ class Objective(ABC):
         residuals = y - fitted
         at_zero = self.curvature(y, fitted)
         return np.divide(self.score(y, fitted), residuals, out=at_zero, where=residuals != 0)
+
+    def working(self, part: Dataset, fitted: np.ndarray, curvature: float) -> Dataset:
+        """The part with the target and weights whose least-squares fit is a step of Fisher scoring.
+
+        `curvature` is the mean over all rows, which is what a loss of the residual expects of each.
+        """
+        score = self.score(part.targets[:, 0], fitted)
+        if self.depends_on_residual:
+            return Dataset(part.design, fitted + score / curvature, part.weights)
+        information = self.information(fitted)
+        return Dataset(part.design, fitted + score / information, part.weighted(information))
 
     def first_target(self, sample: Dataset) -> Callable[[np.ndarray], np.ndarray]:
         """From targets to values whose least-squares fit is a safe start. Here far ones are drawn in."""

@@ -46,6 +46,11 @@ class Effect(Record, frozen=True):
         require(self.coef.shape == (self.term.size,), "a term has the wrong number of coefficients")
         require(self.unseen_variance >= 0, "a variance is negative")
 
+    @property
+    def is_fine(self) -> bool:
+        """Are its coefficients independent, with one variance, and left out of the factorisation?"""
+        return "fine" in self.variances
+
     def beyond(self, inputs: Inputs, rows: Rows = slice(None)) -> np.ndarray | float:
         """What the tails add."""
         if not self.tails:
@@ -62,12 +67,6 @@ class Effect(Record, frozen=True):
         if self.mean and self.term.has_levels:
             result[self.term.unseen(inputs, rows)] = self.mean
         return result
-
-
-def numbered_by_name(effects: Iterable[Effect]) -> tuple[Effect, ...]:
-    """The effects with a `term_id` for each label, for a caller that gives different terms different labels."""
-    ids: dict[str, int] = {}
-    return tuple(replace(effect, term_id=ids.setdefault(effect.term.name, len(ids))) for effect in effects)
 
 
 class Additive(BasePredictor, frozen=True, tag="additive"):

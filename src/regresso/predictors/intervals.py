@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from regresso.inference.covariance import Influence
+from regresso.inference.covariance import Covariance
 from regresso.linalg.designs.terms import TermDesign
 from regresso.predictors.additive import Additive
 from regresso.predictors.ensemble import Predictor
@@ -11,7 +11,9 @@ from regresso.records import Record, require
 from regresso.terms.expression import CENTRE, Inputs
 from regresso.terms.term import BoundTerm
 
+# The normal scores at which calibrated quantiles are kept.
 SCORES = np.linspace(-4, 4, 81)
+Bounds = tuple[np.ndarray, np.ndarray]
 
 
 class Horizon(Record, frozen=True):
@@ -31,10 +33,10 @@ class Horizon(Record, frozen=True):
         return h * (self.linear + self.square * h)
 
 
-class Calibrated(Record, frozen=True, tag="calibrated"):
-    """On the transform's scale an error is `quantile * sqrt(base + doubt * extra variance) * max(spread, floor)**2`.
+class CalibratedIntervals(Record, frozen=True, tag="calibrated"):
+    """An error is `quantile * sqrt(base + extra_share * extra variance) * max(spread, floor)**2`.
 
-    `quantiles` are at the normal scores -4, -3.9 ... 4.
+    That is on the scale where terms add. `quantiles` are at the `SCORES`, and no bound is under `least`.
     """
 
     quantiles: np.ndarray
@@ -42,17 +44,17 @@ class Calibrated(Record, frozen=True, tag="calibrated"):
     spread: Additive | None = None
     floor: float = 0.0
     horizon: Horizon | None = None
-    doubt: float = 1.0
+    extra_share: float = 1.0
     least: float | None = None
 
     def __post_init__(self) -> None:
         require(
-            self.quantiles.shape == SCORES.shape and min(self.base, self.doubt) >= 0,
+            self.quantiles.shape == SCORES.shape and min(self.base, self.extra_share) >= 0,
             "the intervals' quantiles are damaged",
         )
 
     def scale(self, inputs: Inputs, centre: np.ndarray, extra: np.ndarray) -> np.ndarray:
-        extra = self.doubt * extra
+        extra = self.extra_share * extra
         if self.horizon:
             extra = extra + self.horizon.variance(inputs[self.horizon.column] - self.horizon.last)
         local = (
@@ -68,53 +70,42 @@ class Calibrated(Record, frozen=True, tag="calibrated"):
         )
         return [name for name in names if name != CENTRE]
 
-    def reach(self, level: float) -> np.ndarray:
-        score = -ndtri((1 - level) / 2)
-        return np.interp([-score, score], SCORES, self.quantiles) * max(1.0, score / SCORES[-1])
+    def bounds(
+        self, predictor: Predictor, covariance: Covariance | None, inputs: Inputs, predictions: np.ndarray, level: float
+    ) -> Bounds:
+        """The held-out errors already hold the uncertainty of the coefficients, so the `covariance` is not read."""
+        transform, score = predictor.transform, -ndtri((1 - level) / 2)
+        centre = transform.forward(predictions)
+        scale = self.scale(inputs, centre, predictor.extra_variance(inputs, len(predictions)))
+        ends = np.interp([-score, score], SCORES, self.quantiles) * max(1.0, score / SCORES[-1])
+        lower, upper = (transform.backward(centre + scale * end) for end in ends)
+        if self.least is None:
+            return lower, upper
+        return np.maximum(lower, self.least), np.maximum(upper, self.least)
 
 
-class Exact(Record, frozen=True, tag="exact"):
-    """What the t interval of plain least squares needs: `level**2 + |(x - centre) @ slopes|**2` is a leverage."""
+class StudentIntervals(Record, frozen=True, tag="student"):
+    """The t intervals of plain least squares, for equal normal noise of the deviation `sigma`."""
 
     sigma: float
     dof: int
-    level: float
-    centre: np.ndarray
-    slopes: np.ndarray
 
     def __post_init__(self) -> None:
-        require(
-            self.slopes.ndim == 2 and self.centre.shape == self.slopes.shape[:1],
-            "the interval's factor is ragged",
-        )
         require(self.dof > 0 and self.sigma >= 0, "the interval's spread is out of range")
 
+    def columns(self) -> list[str]:
+        return []
 
-def bounds(
-    intervals: Calibrated | Exact, predictor: Predictor, inputs: Inputs, predictions: np.ndarray, level: float
-) -> tuple[np.ndarray, np.ndarray]:
-    transform, n = predictor.transform, len(predictions)
-    if isinstance(intervals, Exact):
-        assert isinstance(predictor, Additive)
-        centre = predictions if transform.function == "identity" else predictor.total(inputs, n)
-        scale = np.hypot(
-            intervals.sigma * np.sqrt(1 + _leverage(intervals, predictor, inputs, n)),
-            np.sqrt(predictor.extra_variance(inputs, n)),
-        )
-        reach = stdtrit(intervals.dof, (1 + level) / 2) * np.array([-1, 1])
-    else:
-        centre = transform.forward(predictions)
-        scale, reach = (
-            intervals.scale(inputs, centre, predictor.extra_variance(inputs, n)),
-            intervals.reach(level),
-        )
-    lower, upper = (transform.backward(centre + scale * end) for end in reach)
-    least = intervals.least if isinstance(intervals, Calibrated) else None
-    return (lower, upper) if least is None else (np.maximum(lower, least), np.maximum(upper, least))
+    def bounds(
+        self, predictor: Predictor, covariance: Covariance | None, inputs: Inputs, predictions: np.ndarray, level: float
+    ) -> Bounds:
+        additive, transform, n = predictor.additive, predictor.transform, len(predictions)
+        assert additive and covariance
+        centre = predictions if transform.function == "identity" else additive.total(inputs, n)
+        leverage = covariance.leverage(TermDesign([BoundTerm(e.term, inputs) for e in additive.effects], n))
+        scale = np.hypot(self.sigma * np.sqrt(1 + leverage), np.sqrt(additive.extra_variance(inputs, n)))
+        reach = stdtrit(self.dof, (1 + level) / 2) * scale
+        return transform.backward(centre - reach), transform.backward(centre + reach)
 
 
-def _leverage(exact: Exact, predictor: Additive, inputs: Inputs, n: int) -> np.ndarray:
-    design = TermDesign([BoundTerm(effect.term, inputs) for effect in predictor.effects], n)
-    shift = np.where(design.shiftable, exact.centre, 0.0)
-
-    return Influence(exact.level, shift, exact.centre - shift, exact.slopes).leverage(design)
+Intervals = CalibratedIntervals | StudentIntervals

@@ -1,20 +1,28 @@
 """The scale on which terms add up, and the way back to unbiased predictions in the target's units."""
 
 import math
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from msgspec.structs import replace
 
 from regresso.bases import Spline
+from regresso.data.rows import Rows
 from regresso.records import Record, require
+
+
+# A correction leaves a log model's prediction at least this share of its distance from the lowest value.
+KEPT_SHARE = 0.01
+# The exponential of more than this would overflow.
+LARGEST_EXPONENT = 700
 
 
 class TargetTransform(Record, frozen=True):
     """Terms add up to `z = f(y + shift) / unit`, and predictions are `backward(z) + slope(z) * correction(z)`.
 
     Undoing `f` alone would give about the median. The correction, a constant or a curve through `spline`,
-    restores the mean; `noise` is the variance of `z` about the fit.
+    restores the mean; `noise` is the variance of `z` about the fit. The correction cannot take a prediction
+    below `least`, the lowest value that the target can have, and no prediction passes the `ceiling`.
     """
 
     function: Literal["identity", "sqrt", "log"] = "identity"
@@ -24,6 +32,7 @@ class TargetTransform(Record, frozen=True):
     correction: np.ndarray | None = None
     spline: Spline | None = None
     ceiling: float | None = None
+    least: float = 0.0
 
     def __post_init__(self) -> None:
         size = self.spline.size if self.spline else 1
@@ -67,7 +76,7 @@ class TargetTransform(Record, frozen=True):
             return z
         if self.function == "sqrt":
             return np.square(np.maximum(z, 0))
-        return np.exp(np.minimum(z * self.unit, 700)) - self.shift
+        return np.exp(np.minimum(z * self.unit, LARGEST_EXPONENT)) - self.shift
 
     def slope(self, z: np.ndarray) -> np.ndarray:
         """About the derivative of `backward`, and never zero."""
@@ -75,9 +84,9 @@ class TargetTransform(Record, frozen=True):
             return np.ones_like(z)
         if self.function == "sqrt":
             return 2 * np.sqrt(self.backward(z) + self.noise + 1e-300)
-        return np.exp(np.clip(z * self.unit, -700, 700))
+        return np.exp(np.clip(z * self.unit, -LARGEST_EXPONENT, LARGEST_EXPONENT))
 
-    def response(self, rows: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    def response(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
         """The target of some `Rows` on this scale, and their weights."""
         return self.forward(rows.target), rows.weights
 
@@ -85,7 +94,7 @@ class TargetTransform(Record, frozen=True):
         """Under a log, what each residual adds to its prediction, as a share of it."""
         return np.expm1(residuals * self.unit) if self.function == "log" else np.zeros(len(residuals))
 
-    def smeared(self, rmse: float, growth: float) -> "TargetTransform":
+    def smeared(self, rmse: float, growth: float, is_ever_negative: bool) -> "TargetTransform":
         """With Duan's (1983) constant correction, the mean `growth`, which holds where residuals are alike."""
         return replace(self, noise=rmse**2, correction=np.array([growth]) if self.function == "log" else None)
 
@@ -96,5 +105,6 @@ class TargetTransform(Record, frozen=True):
                 self.spline.evaluate(z).combine(self.correction) if self.spline else self.correction
             )
             if self.function != "identity":
-                y = np.maximum(y, 0.01 * self.backward(z) if self.function == "log" else 0.0)
+                kept = KEPT_SHARE * (self.backward(z) - self.least) if self.function == "log" else 0.0
+                y = np.maximum(y, self.least + kept)
         return y if self.ceiling is None else np.minimum(y, self.ceiling)

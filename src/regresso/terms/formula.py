@@ -97,6 +97,11 @@ class Formula:
     def penalised(self) -> bool:
         return any(piece.basis in PENALISED for piece in self.pieces)
 
+    @property
+    def open_polynomials(self) -> list[Piece]:
+        """Those whose degree is left to cross-validation."""
+        return [piece for piece in self.pieces if piece.basis == "poly" and "degree" not in dict(piece.options)]
+
     def columns(self) -> list[str]:
         arguments = (argument for piece in self.pieces for argument in piece.arguments)
         return list(dict.fromkeys(name for argument in arguments for name in argument.columns()))

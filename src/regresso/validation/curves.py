@@ -1,40 +1,78 @@
 """Training and validation error along a setting, and choosing from it."""
 
+from typing import Literal
+
 import numpy as np
 
 from regresso.records import Record, require
 
+Setting = Literal["degree", "penalty", "rows"]
+
+
+class CurveErrors(Record, frozen=True):
+    """Training and validation error along a curve, in the `measure` that names them."""
+
+    measure: str
+    train: np.ndarray
+    validation: np.ndarray
+    stderr: np.ndarray
+
 
 class Curve(Record, frozen=True):
-    """Root mean squared errors at each of `values`, with the length of the fitted coefficients."""
+    """Root mean squared errors at each of the `values` of a `setting`, with the length of the fitted coefficients.
 
-    over: str
+    A degree belongs to a `term`. A robust fit chooses by its own `loss`, which it gives as well.
+    """
+
+    setting: Setting
     values: np.ndarray
     train_rmse: np.ndarray
     validation_rmse: np.ndarray
     validation_stderr: np.ndarray
     coefficient_norm: np.ndarray | None = None
     chosen: float | None = None
+    term: str = ""
+    loss: CurveErrors | None = None
 
     def __post_init__(self) -> None:
-        columns = self.train_rmse, self.validation_rmse, self.validation_stderr, self.coefficient_norm
-        require(
-            self.values.ndim == 1 and all(c is None or c.shape == self.values.shape for c in columns),
-            "a curve is ragged",
-        )
+        shapes = {values.shape for values in self.columns().values()}
+        require(self.values.ndim == 1 and len(shapes) == 1, "a curve is ragged")
 
     @classmethod
-    def of(cls, over: str, values: np.ndarray, errors: np.ndarray, best: int) -> "Curve":
-        """From the four rows that `fold_errors` gives."""
-        return cls(
-            over, values.astype(np.float64), errors[0], errors[1], errors[2], errors[3], float(values[best])
-        )
+    def of(
+        cls, setting: Setting, values: np.ndarray, errors: np.ndarray, best: int, term: str = "",
+        loss: CurveErrors | None = None,
+    ) -> "Curve":  # fmt: skip
+        """From rows of training RMSE, validation RMSE, its standard error and the coefficients' length."""
+        train, validation, stderr, norm = errors
+        return cls(setting, values.astype(np.float64), train, validation, stderr, norm, float(values[best]), term, loss)
+
+    @property
+    def over(self) -> str:
+        """The setting as people read it."""
+        return f"{self.setting} of {self.term}" if self.term else self.setting
+
+    @property
+    def errors(self) -> CurveErrors:
+        """Those by which the setting is judged."""
+        return self.loss or CurveErrors("RMSE", self.train_rmse, self.validation_rmse, self.validation_stderr)
 
     def columns(self) -> dict[str, np.ndarray]:
-        names = ("train_rmse", "validation_rmse", "validation_stderr", "coefficient_norm")
-        return {self.over.split()[0]: self.values} | {
-            n: getattr(self, n) for n in names if getattr(self, n) is not None
+        found = {
+            self.setting: self.values,
+            "train_rmse": self.train_rmse,
+            "validation_rmse": self.validation_rmse,
+            "validation_stderr": self.validation_stderr,
         }
+        if self.coefficient_norm is not None:
+            found["coefficient_norm"] = self.coefficient_norm
+        if self.loss:
+            found |= {
+                "train_loss": self.loss.train,
+                "validation_loss": self.loss.validation,
+                "loss_stderr": self.loss.stderr,
+            }
+        return found
 
 
 def pooled(squares: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -48,10 +86,10 @@ def pooled(squares: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nda
     return np.sqrt(mean), np.sqrt(mean * spread) / 2
 
 
-def choose(rmse: np.ndarray, stderr: np.ndarray, one_se: bool, floor: float = 0.0) -> int:
+def choose(errors: np.ndarray, stderr: np.ndarray, one_se: bool, floor: float = 0.0) -> int:
     """The best of settings that are listed simplest first or, by `one_se`, the first within a standard error of it.
 
     Errors that differ by less than `floor` are ties.
     """
-    best = int(np.argmin(rmse))
-    return int(np.argmax(rmse <= rmse[best] + one_se * stderr[best] + floor))
+    best = int(np.argmin(errors))
+    return int(np.argmax(errors <= errors[best] + one_se * stderr[best] + floor))

@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from regresso import HuberRegressor, QuantileRegressor, RegressoError
 from regresso.linalg.dataset import Dataset
-from regresso.linear.robust import coordinates
+from regresso.linear.reweighting import coordinates
 from regresso.linear.robust.fit import outlier_rule
 from regresso.linear.robust.huber import huber
 from regresso.linear.robust.quantile import quantile_regression

@@ -1,22 +1,36 @@
 """Which terms are worth trying next, ranked by what the residuals promise for each."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
-from regresso.data.rows import Rows
+from regresso.data.training import Training
 from regresso.learners.auto.plan import FINE, SIZES, Choice, Group, Slot
 from regresso.learners.auto.screening import Screen
 from regresso.learners.auto.variables import Variable
-from regresso.learners.terms.penalised import Part
+from regresso.learners.terms.model_term import ModelTerm
 
 # Every pair of this many leading variables is searched cell by cell; other pairs must show a smooth product.
 LEADING = 16
-MOST_IN_PRODUCTS = 150
-MOST_LEVELS = 30_000
+# Products are tried among this many variables. That takes rows times pairs, so the rows are chosen to keep it
+# near so many cells, within these bounds.
+MOST_IN_PRODUCTS, PRODUCT_CELLS, PRODUCT_ROWS = 150, 3e7, (2000, 20_000)
+# A column with more levels joins no pair, nor one that differs from its usual value in fewer rows than this.
+MOST_LEVELS, RARE_IN_PAIRS = 30_000, 8
+# So many candidates are scored again after each addition.
 SHORTLIST = 60
+# A term's cost is its coefficients and this many more. Its gain is divided by this power of that, which prefers a
+# small term to a large one of about the same gain.
+FIXED_COST, COST_POWER = 100, 0.35
+# A term in three variables is hard to read, so its gain counts this much.
+TRIPLE_DISCOUNT = 0.7
+# Levels cannot be coarsened, so a term may pass its grade's budget by this factor, or a fine one by the second.
+OVERSIZE, FINE_OVERSIZE = 1.5, 6
+# Gains about this small are noise, so a change among them says little of another gain.
+FAINT_GAIN = 3
 # About this share of the degrees of freedom that a model could spend on a grid's cells, it has spent.
 SPENT_SHARE = 0.7
 
@@ -38,28 +52,28 @@ class Candidate:
     @property
     def worth(self) -> float:
         """The gain, discounted for the time that the term will take and, in three variables, for being hard to read."""
-        cost = 100 + (0 if self.choice.grade == FINE else self.size)
-        return self.gain / cost**0.35 * (0.7 if len(self.choice.group) > 2 else 1.0)
+        cost = FIXED_COST + (0 if self.choice.grade == FINE else self.size)
+        return self.gain / cost**COST_POWER * (TRIPLE_DISCOUNT if len(self.choice.group) > 2 else 1.0)
 
 
 def new_pairs(
-    screen: Screen, variables: list[Variable], mains: dict[Variable, Part], smooth: bool
+    screen: Screen, variables: list[Variable], mains: Mapping[Variable, ModelTerm], smooth: bool
 ) -> dict[Group, float]:
     """Pairs worth a closer look, each with the gain of its smooth product if `smooth` asks for that."""
-    free = [v for v in variables if v.kind != "levels" or v.distinct(screen.rows) <= MOST_LEVELS]
+    free = [v for v in variables if v.kind != "levels" or v.distinct(screen.training) <= MOST_LEVELS]
     # In a pair, a variable that hardly ever moves would only stand in for its own effect.
-    free = [v for v in free if not v.is_rare(screen.rows, least=8)]
+    free = [v for v in free if not v.is_rare(screen.training, least=RARE_IN_PAIRS)]
     if len(free) < 2:
         return {}
-    most = int(np.clip(3e7 / min(len(free), MOST_IN_PRODUCTS) ** 2, 2000, 20_000))
-    sample = screen.rows.sample(most)
-    effects = {v: mains[v].values(sample) if v in mains else np.zeros(sample.count) for v in free}
+    most = int(np.clip(PRODUCT_CELLS / min(len(free), MOST_IN_PRODUCTS) ** 2, *PRODUCT_ROWS))
+    sample = screen.training.rows(most)
+    effects = {v: screen.effect(mains[v], sample) if v in mains else np.zeros(sample.count) for v in free}
     rank = {v: at for at, v in enumerate(sorted(free, key=lambda v: -effects[v].std()))}
     pairs: dict[Group, float] = dict.fromkeys(combinations([v for v in free if rank[v] < LEADING], 2), 0.0)
     if smooth:
         chosen = [v for v in free if rank[v] < MOST_IN_PRODUCTS]
         gains = np.triu(
-            screen.product_gains(chosen, [effects[v] for v in chosen], screen.rows.positions(most)), 1
+            screen.product_gains(chosen, [effects[v] for v in chosen], screen.training.positions(most)), 1
         )
         best = np.unravel_index(np.argsort(-gains, axis=None, kind="stable")[:SHORTLIST], gains.shape)
         pairs |= {(chosen[a], chosen[b]): gains[a, b] for a, b in zip(*best) if gains[a, b] > 0}
@@ -75,23 +89,23 @@ def new_triples(variables: list[Variable], present: list[Group]) -> dict[Group, 
     return {g: 0.0 for g in combinations(involved, 3) if sum(p in pairs for p in combinations(g, 2)) > 1}
 
 
-def _suits(choice: Choice, size: int, present_size: int, rows: Rows) -> bool:
+def _suits(choice: Choice, size: int, present_size: int, training: Training) -> bool:
     """Would this grade add detail that the rows can carry?"""
     if choice.grade == FINE:
         too_large_to_factorise = size > max(SIZES[len(choice.group)][:FINE])
         return (
             too_large_to_factorise
-            and size <= min(6 * choice.budget, rows.count)
+            and size <= min(FINE_OVERSIZE * choice.budget, training.sample.count)
             and all(v.kind != "trend" for v in choice.group)
         )
-    return present_size < size <= 1.5 * choice.budget and (not choice.grade or size < rows.count / 2)
+    return present_size < size <= OVERSIZE * choice.budget and (not choice.grade or size < training.sample.count / 2)
 
 
 def candidates_for(
     groups: dict[Group, float],
     choices: dict[Slot, Choice],
     freedom: dict[Slot, float],
-    rows: Rows,
+    training: Training,
     only_fine: bool,
 ) -> list[Candidate]:
     """Each group at each grade above the one that it has. Surfaces get their fine layer last, when asked."""
@@ -100,11 +114,11 @@ def candidates_for(
         if (group, True) in choices or not all(a.pairs_with(b) for a, b in combinations(group, 2)):
             continue
         now = choices.get((group, False))
-        reached = now.size(rows) if now else 0
+        reached = now.size(training) if now else 0
         for grade in [FINE] if only_fine else range(now.grade + 1 if now else 0, FINE + (len(group) == 1)):
             choice = Choice(group, grade)
-            if choice.budget > 1 and _suits(choice, size := choice.size(rows), reached, rows):
-                margins = sum(count for _, count in choice.grid(rows)) - 1 if len(group) > 1 else 0
+            if choice.budget > 1 and _suits(choice, size := choice.size(training), reached, training):
+                margins = sum(count for _, count in choice.grid(training)) - 1 if len(group) > 1 else 0
                 spent = SPENT_SHARE * (margins + freedom.get((group, False), 0.0))
                 found.append(Candidate(choice, size, spent, 0.0 if reached else smooth_gain))
                 reached = size
@@ -113,9 +127,9 @@ def candidates_for(
 
 def ranked(screen: Screen, candidates: list[Candidate]) -> list[Candidate]:
     """The best first. When scored again, a smooth gain falls as far as the cells' gain has."""
-    gains = screen.cell_gains([c.choice.grid(screen.rows) for c in candidates], [c.spent for c in candidates])
+    gains = screen.cell_gains([c.choice.grid(screen.training) for c in candidates], [c.spent for c in candidates])
     for candidate, gain in zip(candidates, gains):
         if candidate.cell_gain < math.inf:
-            candidate.smooth_gain *= min(1, (gain + 3) / (candidate.cell_gain + 3))
+            candidate.smooth_gain *= min(1, (gain + FAINT_GAIN) / (candidate.cell_gain + FAINT_GAIN))
         candidate.cell_gain = gain
     return sorted(candidates, key=lambda candidate: -candidate.worth)

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 
-from regresso.data.rows import Rows
+from regresso.data.training import Training
 from regresso.learners.auto.variables import Variable
-from regresso.learners.terms.penalised import Part
+from regresso.learners.terms.model_term import ModelTerm, smoothness_prior
+from regresso.linear.smoothing.fine import FinePrior
+from regresso.linear.smoothing.reml import Prior
 from regresso.terms.term import Term
 
 Group = tuple[Variable, ...]
@@ -15,16 +17,19 @@ Slot = tuple[Group, bool]  # A model holds one choice for each group, and one mo
 
 # The last grade is a second layer, of independent coefficients, that is too large to factorise.
 FINE = 3
-MOST_DENSE_LEVELS = 300
-DENSE_LEVELS_IN_ALL = 1500
+# A column with more levels than this is fine. So are the largest, once all together pass the second figure, but
+# never one with as few as the third.
+MOST_DENSE_LEVELS, DENSE_LEVELS_IN_ALL, ALWAYS_DENSE_LEVELS = 300, 1500, 8
+# A table is wide if a curve for every column would take more coefficients than this, and slow every later fit.
+WIDE_COEFFICIENTS = 1000
 # By the number of variables: the coefficients at each grade, and the cells in which to look for that much detail.
 SIZES = {1: (1, 20, 64, 1024), 2: (49, 144, 400, 10_000), 3: (100, 340, 0, 0)}
 CELLS = {1: (0, 6, 40, 1024), 2: (16, 100, 360, 4000), 3: (40, 250, 0, 0)}
 
 
-def share_out(group: Group, rows: Rows, budget: int) -> list[int]:
+def share_out(group: Group, training: Training, budget: int) -> list[int]:
     """Sizes whose product is near `budget`: equal, but for variables that need more or can use fewer."""
-    counts = [2 if v.kind == "trend" and len(group) > 1 else v.distinct(rows) for v in group]
+    counts = [2 if v.kind == "trend" and len(group) > 1 else v.distinct(training) for v in group]
     return _shared(tuple((v.kind != "levels", count) for v, count in zip(group, counts)), budget)
 
 
@@ -53,43 +58,50 @@ class Choice:
     def budget(self) -> int:
         return SIZES[len(self.group)][self.grade]
 
-    def size(self, rows: Rows) -> int:
-        return math.prod(share_out(self.group, rows, self.budget)) if self.budget > 1 else self.budget
+    def can_bend(self, training: Training) -> bool:
+        """Is it more than a line or a set of levels?"""
+        return len(self.group) > 1 or bool(self.grade and self.group[0].can_bend(training))
 
-    def grid(self, rows: Rows) -> list[tuple[Variable, int]]:
-        return list(zip(self.group, share_out(self.group, rows, CELLS[len(self.group)][self.grade])))
+    def size(self, training: Training) -> int:
+        return math.prod(share_out(self.group, training, self.budget)) if self.budget > 1 else self.budget
 
-    def part(self, rows: Rows, like: Part | None = None) -> Part:
+    def grid(self, training: Training) -> list[tuple[Variable, int]]:
+        return list(zip(self.group, share_out(self.group, training, CELLS[len(self.group)][self.grade])))
+
+    def term(self, training: Training, like: ModelTerm | None = None) -> ModelTerm:
         """The term on these rows, starting from the smoothness of `like`."""
         if self.budget == 1:
-            factors = [self.group[0].line(rows)]
+            factors = [self.group[0].line(training)]
         else:
             degree = 3 if len(self.group) == 1 and self.grade < FINE else 1
             factors = [
-                v.line(rows) if v.kind == "trend" and len(self.group) > 1 else v.factor(rows, size, degree)
-                for v, size in zip(self.group, share_out(self.group, rows, self.budget))
+                v.line(training) if v.kind == "trend" and len(self.group) > 1 else v.factor(training, size, degree)
+                for v, size in zip(self.group, share_out(self.group, training, self.budget))
             ]
         term = Term(" × ".join(str(variable.expression) for variable in self.group), tuple(factors))
+        long_name = " × ".join(variable.expression.spelled_out() for variable in self.group)
+        earlier = like.prior if like else None
         if self.grade == FINE:
-            return Part(term, None, like.variance, like.settled, like.freedom) if like else Part(term, None)
-        part = Part.smooth(term, rows)
-        if like and like.prior and part.prior:
-            part.prior.variances = {
-                name: v for name, v in like.prior.variances.items() if name in part.prior.components
-            }
-        return part
+            fine = FinePrior(term.size)
+            if isinstance(earlier, FinePrior):
+                fine = FinePrior(term.size, earlier.variance, earlier.is_tuned, earlier.freedom)
+            return ModelTerm(term, fine, self.group, long_name)
+        prior = smoothness_prior(term, training)
+        if isinstance(earlier, Prior):
+            prior.variances = {name: v for name, v in earlier.variances.items() if name in prior.components}
+        return ModelTerm(term, prior, self.group, long_name)
 
 
-def opening_choices(variables: list[Variable], rows: Rows, room: int) -> list[Choice]:
+def opening_choices(variables: list[Variable], training: Training, room: int) -> list[Choice]:
     """A curve or a set of levels for each variable. A wide table starts from lines, and earns its curves."""
-    wide = sum(v.can_bend(rows) for v in variables) * SIZES[1][1] > min(room, 1000)
-    counts = sorted(v.distinct(rows) for v in variables if v.kind == "levels")
+    wide = sum(v.can_bend(training) for v in variables) * SIZES[1][1] > min(room, WIDE_COEFFICIENTS)
+    counts = sorted(v.distinct(training) for v in variables if v.kind == "levels")
     fitting = [n for n, total in zip(counts, accumulate(counts)) if total < DENSE_LEVELS_IN_ALL]
-    most_levels = min(MOST_DENSE_LEVELS, max([8, *fitting]))
+    most_levels = min(MOST_DENSE_LEVELS, max([ALWAYS_DENSE_LEVELS, *fitting]))
 
     def grade(variable: Variable) -> int:
         if variable.kind == "levels":
-            return FINE if variable.distinct(rows) > most_levels else 1
-        return 0 if variable.kind == "curve" and (wide or not variable.can_bend(rows)) else 1
+            return FINE if variable.distinct(training) > most_levels else 1
+        return 0 if variable.kind == "curve" and (wide or not variable.can_bend(training)) else 1
 
     return [Choice((variable,), grade(variable)) for variable in variables]

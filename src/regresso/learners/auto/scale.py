@@ -6,52 +6,71 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
-from regresso.bases import Spline
 from regresso.data.rows import Response, Rows
-from regresso.learners.options import Loss
-from regresso.learners.terms.penalised import Part, PenalisedFit
-from regresso.predictors.additive import Additive
+from regresso.data.training import Training
+from regresso.learners.terms.model_term import ModelTerm, smoothness_prior
+from regresso.learners.terms.problem import Problem
+from regresso.learners.terms.smooth import SmoothFit, SumOfTerms, fit_smooth
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.expression import column
 from regresso.terms.term import Factor, Term
 from regresso.validation.scores import root_mean_square
 
-LEAST_ROWS = 15
+# Fewer rows cannot tell scales apart, and over a smaller ratio of greatest to least every transform is a line.
+LEAST_ROWS, LEAST_RATIO = 15, 1.5
+# A target with zeros is shifted by this quantile of its other values before its log is taken.
+SHIFT_QUANTILE = 0.02
+# Weights in proportion to the prediction have this share of the average added, so that no row counts for nothing.
+WEIGHT_FLOOR = 0.1
+# Errors shrink as the fit grows if their sizes and the fit have a correlation below this.
+SHRINKING_ERRORS = -0.12
+# In the correction, no row counts for more than one at this quantile of the predictions.
+HEAVIEST_QUANTILE = 0.98
+# The correction may bend, as a spline of so many functions, given so many rows and a log Bayes factor this large.
+BEND_FUNCTIONS, BEND_ROWS, BEND_EVIDENCE = 12, 200, 4
+# With more noise than this share of the variance, leaving a row out moves its total against its target, and a
+# bending correction would learn that.
+BEND_NOISE = 0.7
+# Scales are compared on this many rows.
+COMPARED_ROWS = 20_000
+# Errors under this share of the target's range are all as good as none.
+EXACT = 1e-7
 
 
 @dataclass(frozen=True)
 class Scale:
-    """A transform, and whether rows count by the size of their prediction, as counts do on a log scale."""
+    """A transform, and whether rows are weighted by the size of their prediction, as counts are on a log scale."""
 
     transform: TargetTransform
-    tilted: bool = False
+    size_weighted: bool = False
 
-    def response(self, rows: Rows, earlier: Additive | None) -> Response:
-        """Tilted weights follow an `earlier` fit's sum of terms, and average 1 on `rows`."""
-        if not self.tilted or earlier is None:
-            return self.transform.response
-        transform, top = self.transform, self.transform.forward(np.array(rows.target_range()))[1]
+    def reweighted(self, training: Training, earlier: SumOfTerms | None) -> Response | None:
+        """The response with weights that follow an `earlier` fit, and average 1 on the sample."""
+        if not self.size_weighted or earlier is None:
+            return None
+        transform = self.transform
+        top = transform.forward(np.array(training.target_range()))[1]
 
         def sizes(part: Rows) -> np.ndarray:
-            return transform.slope(np.minimum(earlier.total(part.inputs, part.count), top))
+            return transform.slope(np.minimum(earlier(part), top))
 
-        own = sizes(rows)
-        typical = np.average(own, weights=rows.weights)
+        own = sizes(training.sample)
+        typical = np.average(own, weights=training.sample.weights)
 
-        def tilted(part: Rows, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            tilt = (size / typical + 0.1) / 1.1
-            return transform.forward(part.target), tilt if part.weights is None else tilt * part.weights
+        def response(part: Rows, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            weights = (size / typical + WEIGHT_FLOOR) / (1 + WEIGHT_FLOOR)
+            return transform.forward(part.target), weights if part.weights is None else weights * part.weights
 
-        return (lambda part: tilted(part, sizes(part))) if rows.whole else partial(tilted, size=own)
+        return (lambda part: response(part, sizes(part))) if training.is_streamed else partial(response, size=own)
 
 
-def transforms_for(rows: Rows) -> list[TargetTransform]:
-    """A transform is tried only where the target is never negative and varies enough for it to matter."""
-    y, (low, high) = rows.target, rows.target_range()
-    if rows.count < LEAST_ROWS or low < 0 or high < 1.5 * low or len(np.unique(y[:5000])) < 3:
-        return [TargetTransform()]
-    shift = 0.0 if low > 0 else float(np.quantile(y[y > 0], 0.02, method="lower"))
-    return [TargetTransform(), TargetTransform("sqrt"), TargetTransform("log", shift)]
+def transforms_for(training: Training) -> list[TargetTransform]:
+    """Those to try beside none: only where the target is never negative, and varies enough for it to matter."""
+    y, (low, high) = training.sample.target, training.target_range()
+    if len(y) < LEAST_ROWS or low < 0 or high < LEAST_RATIO * low or len(np.unique(y[:5000])) < 3:
+        return []
+    shift = 0.0 if low > 0 else float(np.quantile(y[y > 0], SHIFT_QUANTILE, method="lower"))
+    return [TargetTransform("sqrt"), TargetTransform("log", shift)]
 
 
 def corrected(transform: TargetTransform, rows: Rows, total: np.ndarray, curved: bool) -> TargetTransform:
@@ -64,50 +83,42 @@ def corrected(transform: TargetTransform, rows: Rows, total: np.ndarray, curved:
     slope = transform.slope(total)
     gaps = (rows.target - transform.predict(total)) / slope
     # Weights in proportion to the slope make the errors sum to zero in the target's own units.
-    weights = np.minimum(slope, np.quantile(slope, 0.98)) * rows.shares()
-    # With little signal, leaving a row out moves its total against its target, and a curve would learn that.
-    if curved and rows.count >= 200 and transform.noise < 0.7 * np.var(total + left):
-        points = Rows({"total": total}, gaps, weights / weights.mean())
-        spline: Spline = points.distribution(column("total")).spline(12, 1)
-        part = Part.smooth(Term("total", (Factor((column("total"),), spline),)), points)
-        fit = PenalisedFit(points, [part]).tune(6)
-        if not fit.smoother.weakest([0], lambda dropped: np.array([4])):
-            return replace(transform, spline=spline, correction=part.coef + fit.intercept)
-    return (
-        transform
-        if transform.function == "identity"
-        else replace(transform, correction=np.array([np.average(gaps, weights=weights)]))
-    )
+    weights = np.minimum(slope, np.quantile(slope, HEAVIEST_QUANTILE)) * rows.shares()
+    if curved and rows.count >= BEND_ROWS and transform.noise < BEND_NOISE * np.var(total + left):
+        points = Training.in_memory(Rows({"total": total}, gaps, weights))
+        spline = points.distribution(column("total")).spline(BEND_FUNCTIONS, 1)
+        term = Term("total", (Factor((column("total"),), spline),))
+        fit = fit_smooth(Problem(points, [ModelTerm(term, smoothness_prior(term, points))]), 6)
+        if not fit.posterior.weakest([0], lambda dropped: np.array([BEND_EVIDENCE])):
+            return replace(transform, spline=spline, correction=fit.coef + fit.intercept)
+    if transform.function == "identity":
+        return transform
+    return replace(transform, correction=np.array([np.average(gaps, weights=weights)]))
 
 
-def badness(scale: Scale, fit: PenalisedFit, loss: Loss) -> float:
-    """The log of the leave-one-out error in the target's units, less a little credit for well-behaved residuals."""
-    rows, transform = fit.rows.sample(20_000), scale.transform
-    chosen = fit.rows.positions(20_000)
-    total = fit.target[chosen] - (fit.target - fit.fitted)[chosen] / (1 - fit.leverage(20_000))
+def log_loo_error(fit: SmoothFit) -> float:
+    """The log of the approximate leave-one-out error, in the objective's measure and the target's own units."""
+    problem, objective = fit.problem, fit.problem.objective
+    rows, chosen = problem.training.rows(COMPARED_ROWS), problem.training.positions(COMPARED_ROWS)
+    leverage = fit.rough_leverage(COMPARED_ROWS)
+    total = fit.fitted[chosen] - fit.working_residuals[chosen] * leverage / (1 - leverage)
     total = np.clip(total, fit.fitted.min(), fit.fitted.max())
-    if loss.name != "squared":
-        errors = rows.target - transform.backward(total)
-        error = float(
-            np.average(np.maximum(loss.quantile * errors, (loss.quantile - 1) * errors), weights=rows.weights)
-        )
-    else:
-        error = root_mean_square(
-            rows.target - corrected(transform, rows, total, curved=True).predict(total), rows.weights
-        )
-    return float(np.log(error + 1e-7 * np.ptp(rows.target) + 1e-300))
+    transform = corrected(problem.transform, rows, total, curved=True) if objective.predicts_mean else problem.transform
+    error = objective.error(objective.mean_loss(rows.target, transform.predict(total), rows.weights))
+    return float(np.log(error + EXACT * np.ptp(rows.target) + 1e-300))
 
 
-def misfit(scale: Scale, fit: PenalisedFit) -> float:
-    """Box and Cox's criterion, per row: lower where the residuals are nearer to equal normal noise."""
-    transform, rows = scale.transform, fit.rows
+def box_cox_criterion(fit: SmoothFit) -> float:
+    """Per row. It is lower where the residuals are nearer to equal normal noise."""
+    transform, rows = fit.problem.transform, fit.problem.training.sample
     z = transform.forward(rows.target)
+    # A little noise keeps the slope of the square above zero.
     slope = replace(transform, noise=1e-3 * float(z.var())).slope(z)
-    spread = root_mean_square(z - fit.fitted, rows.weights) + 1e-7 * np.ptp(z) + 1e-300
+    spread = root_mean_square(z - fit.fitted, rows.weights) + EXACT * np.ptp(z) + 1e-300
     return float(2 * np.log(spread) + 2 * np.average(np.log(slope), weights=rows.weights))
 
 
-def is_noisier_when_small(fit: PenalisedFit) -> bool:
+def is_noisier_when_small(fit: SmoothFit) -> bool:
     """Do the residuals shrink as the fit grows, as those of counts do on a log scale?"""
-    sizes = np.abs(fit.target - fit.fitted)
-    return bool(sizes.std() and fit.fitted.std() and np.corrcoef(sizes, fit.fitted)[0, 1] < -0.12)
+    sizes = np.abs(fit.working_residuals)
+    return bool(sizes.std() and fit.fitted.std() and np.corrcoef(sizes, fit.fitted)[0, 1] < SHRINKING_ERRORS)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from regresso.data.rows import Rows
+from regresso.data.training import Training
 from regresso.learners.auto.candidates import (
     SHORTLIST,
     Candidate,
@@ -18,17 +18,34 @@ from regresso.learners.auto.plan import FINE, MOST_DENSE_LEVELS, SIZES, Choice, 
 from regresso.learners.auto.scale import Scale
 from regresso.learners.auto.screening import Screen
 from regresso.learners.auto.variables import Variable
-from regresso.learners.options import Loss
-from regresso.learners.terms.penalised import Part, PenalisedFit
-from regresso.learners.terms.robust import fit_under
+from regresso.learners.terms.problem import Problem
+from regresso.linear.smoothing.reml import Prior
+from regresso.objectives.objective import Objective
+from regresso.learners.terms.model_term import ModelTerm
+from regresso.learners.terms.smooth import SmoothFit, SumOfTerms, fit_smooth
 from regresso.predictors.additive import Additive
 
 # The search's time goes with the cube of the coefficients that it factorises.
 MOST_COEFFICIENTS = 1900
-ROUNDS = 5
-ADDED_PER_ROUND = 8
-FINE_LAYERS = 4
+# However few the rows, there is room for this many coefficients, and so for a first interaction.
+LEAST_ROOM = 400
+# Each round costs a fit, and later ones find little. So there are few, and each adds several terms.
+ROUNDS, ADDED_PER_ROUND, FINE_LAYERS = 5, 8, 4
+# Below this order a factorisation is cheap, so a round can afford two updates of the smoothness.
+SMALL_FACTOR = 700
+# With fewer rows, or with noise under this share of the target's variance, residuals hold nothing to find.
+LEAST_ROWS, EXACT_NOISE = 20, 1e-13
+# Up to this many rows, spurious terms can make the noise look small enough to vouch for each other.
 FEW_ROWS = 500
+# The bar for a term falls with its prior log odds, but no lower than this; and rises by this over the rows, because
+# few rows cannot vouch for normal noise.
+LEAST_ODDS, FEW_ROWS_BAR = -0.5, 120
+# Among many rows a real but tiny interaction is only clutter, so it must gain this much for each row.
+LEAST_PAIR_GAIN = 3e-4
+# Screening understates a gain, so a candidate needs only this share of the bar, and this share of the best gain.
+SCREEN_SHARE, BEST_SHARE = 0.6, 0.03
+# Pruning tests a new term afterwards, but not added detail or a fine layer, which must therefore gain this much.
+DETAIL_GAIN, FINE_GAIN = 3, 8
 # About what tuning its own variances adds to the log likelihood of a term that means nothing.
 TUNING_GAIN = 1.0
 # A round that promises less than this log Bayes factor per row, which is 0.2% of the RMSE, is the last.
@@ -39,34 +56,35 @@ IDLE_SHARE = 0.001
 
 
 @dataclass
-class Search:
-    """The terms chosen so far, and their latest `fit`. `earlier` is the fit that tilted weights come from."""
+class TermSearch:
+    """The terms chosen so far, and their latest `fit`. `earlier` is the fit that a size-weighted scale takes its weights from."""
 
-    rows: Rows
+    training: Training
     variables: list[Variable]
     scale: Scale
-    loss: Loss
+    objective: Objective
     most_pairs: int | None
-    earlier: Additive | None = None
+    earlier: SumOfTerms | None = None
     choices: dict[Slot, Choice] = field(default_factory=dict, init=False)
-    parts: dict[Slot, Part] = field(default_factory=dict, init=False)
+    terms: dict[Slot, ModelTerm] = field(default_factory=dict, init=False)
     _tried: set[Choice] = field(default_factory=set, init=False)
-    _working_target: np.ndarray | None = field(default=None, init=False)
+    _latest: SumOfTerms | None = field(default=None, init=False)
 
     @property
     def _room(self) -> int:
-        return min(MOST_COEFFICIENTS, 400 + self.rows.count)
+        return min(MOST_COEFFICIENTS, LEAST_ROOM + self.training.sample.count)
 
     @property
-    def _is_robust(self) -> bool:
-        return self.loss.name != "squared"
+    def _is_iterated(self) -> bool:
+        """Does each fit take many passes? Then fine layers cost too much, and fits have no deviance to compare."""
+        return not self.objective.is_quadratic
 
-    def start(self, like: "Search | None" = None) -> "Search":
+    def start(self, like: "TermSearch | None" = None) -> "TermSearch":
         """Fit the additive model, with the opening terms of another search on the same rows if there is one."""
-        choices = opening_choices(self.variables, self.rows, self._room)
-        self.opening: dict[Choice, Part] = like.opening if like else {c: c.part(self.rows) for c in choices}
-        for choice, part in self.opening.items():
-            self.choices[choice.slot], self.parts[choice.slot] = choice, part.fresh()
+        choices = opening_choices(self.variables, self.training, self._room)
+        self.opening: dict[Choice, ModelTerm] = like.opening if like else {c: c.term(self.training) for c in choices}
+        for choice, term in self.opening.items():
+            self.choices[choice.slot], self.terms[choice.slot] = choice, term.untuned()
         self._refit(6)
         for _ in range(3):
             if not self._bend_lines():
@@ -79,15 +97,15 @@ class Search:
     def _bend_lines(self) -> bool:
         """Give curves to the lines of a wide table that need them, before interactions can stand in for them."""
         lines = {
-            c.group: 0.0 for c in self.choices.values() if not c.grade and c.group[0].can_bend(self.rows)
+            c.group: 0.0 for c in self.choices.values() if not c.grade and c.group[0].can_bend(self.training)
         }
         if not lines or not self._has_noise():
             return False
-        screen = Screen(self.rows)
+        screen = Screen(self.training)
         screen.look_at(self.fit)
-        found = [c for c in candidates_for(lines, self.choices, {}, self.rows, False) if c.choice.grade == 1]
+        found = [c for c in candidates_for(lines, self.choices, {}, self.training, False) if c.choice.grade == 1]
         bar = self._bar(1, len(self.variables) - len(lines))
-        room = (2 * self._room - self.fit.design.shape[1]) // SIZES[1][1]
+        room = (2 * self._room - self.fit.problem.design.shape[1]) // SIZES[1][1]
         chosen = [candidate.choice for candidate in ranked(screen, found) if candidate.gain > bar][
             : max(room, 0)
         ]
@@ -96,107 +114,106 @@ class Search:
         return bool(chosen)
 
     def _has_noise(self) -> bool:
-        target = self.fit.target
+        target = self.fit.working_sample.targets[:, 0]
         return bool(
-            self.rows.count >= 20 and np.ptp(target) and self.fit.smoother.noise > 1e-13 * np.var(target)
+            self.training.sample.count >= LEAST_ROWS and np.ptp(target) and self.fit.posterior.noise > EXACT_NOISE * np.var(target)
         )
 
     def explore(self) -> None:
-        screen, grew = Screen(self.rows), False
+        screen, grew = Screen(self.training), False
         for _ in range(ROUNDS):
             before = set(self.choices.values())
             if not (gain := self._grow(screen, last=False)):
                 break
-            self._refit(2 if self.fit.smoother.size < 700 else 1)
+            self._refit(2 if self.fit.posterior.size < SMALL_FACTOR else 1)
             self._prune()
             grew = True
-            if gain < LEAST_PROGRESS * self.rows.count or set(self.choices.values()) <= before:
+            if gain < LEAST_PROGRESS * self.training.sample.count or set(self.choices.values()) <= before:
                 break
         if grew:
-            self._refit(4 if self._is_robust else 2)
+            self._refit(4 if self._is_iterated else 2)
         if self._prune():
-            self._refit(4 if self._is_robust else 1)
+            self._refit(4 if self._is_iterated else 1)
         self._prefer_lines()
         if self._drop_idle():
-            self._refit(4 if self._is_robust else 1)
-        if not self._is_robust and self._grow(screen, last=True):
+            self._refit(4 if self._is_iterated else 1)
+        if not self._is_iterated and self._grow(screen, last=True):
             self._refit(0)
 
-    def without_fit(self) -> "Search":
+    def without_fit(self) -> "TermSearch":
         """The choices alone, which are all that `moved_to` needs."""
         other = replace(self)
-        other.choices, other.parts = self.choices, self.parts
-        self.rows.forget(but=[])
+        other.choices, other.terms, other._latest = self.choices, self.terms, self._latest
+        self.training.designs.keep_only([])
         return other
 
-    def moved_to(self, rows: Rows, variables: list[Variable]) -> "Search":
+    def moved_to(self, training: Training, variables: list[Variable]) -> "TermSearch":
         """The same choices refitted to more rows, with any variable that was too rare to judge before."""
-        other = replace(self, rows=rows, variables=variables)
+        other = replace(self, training=training, variables=variables)
+        other._latest = self._latest
         # A long tail of levels that the sample hardly showed is too many to factorise, or to pair.
         grown = [
             v for v in variables
-            if v.kind == "levels" and v.distinct(rows) > 2 * max(MOST_DENSE_LEVELS, v.distinct(self.rows))
+            if v.kind == "levels" and v.distinct(training) > 2 * max(MOST_DENSE_LEVELS, v.distinct(self.training))
         ]  # fmt: skip
         other.choices = {
             slot: c for slot, c in self.choices.items() if c.grade == FINE or not set(c.group) & set(grown)
         }
-        other.parts = {slot: choice.part(rows, self.parts[slot]) for slot, choice in other.choices.items()}
+        other.terms = {slot: choice.term(training, self.terms[slot]) for slot, choice in other.choices.items()}
         for choice in (Choice((v,), FINE) for v in grown):
             if choice.slot not in other.choices:
                 other._put(choice)
         used = {group[0] for group, _ in other.choices if len(group) == 1}
-        rare = [v for v in variables if v not in used and v.is_rare(self.rows)]
-        for choice in opening_choices(rare, rows, 0):
+        rare = [v for v in variables if v not in used and v.is_rare(self.training)]
+        for choice in opening_choices(rare, training, 0):
             other._put(choice)
         # A fine layer would take the credit for what the curves beneath it do, so those then keep their smoothness.
         layered = any(is_fine for _, is_fine in other.choices)
         other._refit(
-            3 if self._is_robust or rare else 0 if layered else 1 + (rows.whole_count > 2 * self.rows.count)
+            3 if self._is_iterated or rare else 0 if layered else 1 + (training.count > 2 * self.training.sample.count)
         )
         return other
 
     def _put(self, choice: Choice) -> None:
-        part = choice.part(self.rows, self.parts.get(choice.slot))
-        if part.prior:  # A variance that had shrunk to nothing would be slow to see the new detail.
-            part.prior.variances = {
-                name: v for name, v in part.prior.variances.items() if v * self.rows.count > 1
+        term = choice.term(self.training, self.terms.get(choice.slot))
+        if isinstance(term.prior, Prior):  # A variance that had shrunk to nothing would be slow to see the new detail.
+            term.prior.variances = {
+                name: v for name, v in term.prior.variances.items() if v * self.training.sample.count > 1
             }
-        self.choices[choice.slot], self.parts[choice.slot] = choice, part
+        self.choices[choice.slot], self.terms[choice.slot] = choice, term
 
     def _remove(self, slot: Slot) -> None:
-        del self.choices[slot], self.parts[slot]
+        del self.choices[slot], self.terms[slot]
 
-    def _refit(self, steps: int) -> None:
-        rows, parts = self.rows, list(self.parts.values())
-        rows.forget(but=[part.term for part in parts])
-        response = self.scale.response(rows, self.earlier)
+    def _refit(self, updates: int) -> None:
+        """Fit the present terms, with up to so many `updates` of their smoothness."""
+        training, terms, scale = self.training, list(self.terms.values()), self.scale
+        training.designs.keep_only(term.term for term in terms)
+        problem = Problem(training, terms, self.objective, scale.transform, True, scale.reweighted(training, self.earlier))
         vars(self).pop("fit", None)  # Its matrices are as large as the new ones.
-        self.fit: PenalisedFit = fit_under(
-            self.loss, rows, parts, response, steps, start=self._working_target
-        )
-        self._fitted_parts, self._working_target = dict(self.parts), self.fit.target
-        self.earlier = self.fit.sum_of_terms() if self.scale.tilted else None
+        self.fit: SmoothFit = fit_smooth(problem, updates, self._latest)
+        self._fitted_terms, self._latest = dict(self.terms), self.fit.sum_of_terms()
+        self.earlier = self._latest if scale.size_weighted else None
 
     def _bar(self, order: int, kept: int) -> float:
         """The log Bayes factor that a curve or an interaction needs: less where many have proved real."""
         odds = math.log(max(math.comb(len(self.variables), order) - kept, 1) / max(kept, 0.5))
-        # Few rows cannot vouch for normal noise; among many, a real but tiny interaction is only clutter.
-        return max(1 + max(odds, -0.5) + 120 / self.rows.count, 3e-4 * self.rows.count * (order > 1))
+        return max(1 + max(odds, LEAST_ODDS) + FEW_ROWS_BAR / self.training.sample.count, LEAST_PAIR_GAIN * self.training.sample.count * (order > 1))
 
     def _interactions(self) -> list[Group]:
         return list(dict.fromkeys(group for group, _ in self.choices if len(group) > 1))
 
     def _candidates(self, screen: Screen, last: bool) -> list[Candidate]:
-        present, fitted, used = self._interactions(), self._fitted_parts, self.fit.degrees_of_freedom()
-        curves = [(v,) for v in self.variables if v.kind != "levels" and v.distinct(self.rows) > 2]
+        present, fitted, used = self._interactions(), self._fitted_terms, self.fit.freedom_of
+        curves = [(v,) for v in self.variables if v.kind != "levels" and v.distinct(self.training) > 2]
         groups: dict[Group, float] = dict.fromkeys([*curves, *present], 0.0)
         if self.most_pairs is None or len(present) < self.most_pairs:
-            mains = {group[0]: part for (group, _), part in reversed(fitted.items()) if len(group) == 1}
+            mains = {group[0]: term for (group, _), term in reversed(fitted.items()) if len(group) == 1}
             groups |= new_pairs(screen, self.variables, mains, smooth=not last)
         if self.most_pairs is None and not last:
             groups |= new_triples(self.variables, present)
-        freedom = {slot: used.get(part, 0.0) for slot, part in self.parts.items()}
-        found = candidates_for(groups, self.choices, freedom, self.rows, only_fine=last)
+        freedom = {slot: used.get(term, 0.0) for slot, term in self.terms.items()}
+        found = candidates_for(groups, self.choices, freedom, self.training, only_fine=last)
         return ranked(screen, [candidate for candidate in found if candidate.choice not in self._tried])[
             :SHORTLIST
         ]
@@ -207,27 +224,26 @@ class Search:
             return 0.0
         screen.look_at(self.fit)
         candidates = self._candidates(screen, last)
-        stored = sum(part.term.size for part in self.parts.values() if part.prior)
-        room = max(self._room - (self.fit.smoother.size + stored) // 2, 0 if self._interactions() else 400)
-        least = max([0.6 * self._bar(2, len(self._interactions())), *(0.03 * c.gain for c in candidates)])
+        stored = sum(term.term.size for term in self.terms.values() if not term.is_fine)
+        room = max(self._room - (self.fit.posterior.size + stored) // 2, 0 if self._interactions() else LEAST_ROOM)
+        least = max([SCREEN_SHARE * self._bar(2, len(self._interactions())), *(BEST_SHARE * c.gain for c in candidates)])
         added: dict[Group, float] = {}
         while candidates and len(added) < (FINE_LAYERS if last else ADDED_PER_ROUND):
             candidate = candidates.pop(0)
             choice, present = candidate.choice, self._interactions()
-            old, is_fine = self.parts.get(choice.slot), choice.grade == FINE
+            old, is_fine = self.terms.get(choice.slot), choice.grade == FINE
             cost = 0 if is_fine else candidate.size - (old.term.size if old else 0)
-            # Pruning tests a new term afterwards, but not added detail, which must therefore show more.
-            needed = max(least, 8 if is_fine else 3 if old else 0)
+            needed = max(least, FINE_GAIN if is_fine else DETAIL_GAIN if old else 0)
             too_many = (
                 len(choice.group) > 1 and choice.group not in present and len(present) == self.most_pairs
             )
             if candidate.gain < needed or choice.group in added or cost > max(room, 0) or too_many:
                 continue
-            if not (is_fine and self._is_robust):
+            if not (is_fine and self._is_iterated):
                 self._tried.add(choice)
                 self._put(choice)
                 added[choice.group], room = candidate.gain, room - cost
-            screen.discount(choice.grid(self.rows))
+            screen.discount(choice.grid(self.training))
             candidates = ranked(screen, [other for other in candidates if other.gain >= least])
         return sum(added.values())
 
@@ -236,7 +252,7 @@ class Search:
         choices = [choice for choice in self.choices.values() if choice.grade < FINE]
         joint = np.array([len(choice.group) > 1 for choice in choices], dtype=bool)
         curved = (
-            np.array([c.grade > 0 and c.group[0].can_bend(self.rows) for c in choices], dtype=bool) & ~joint
+            np.array([c.grade > 0 and c.group[0].can_bend(self.training) for c in choices], dtype=bool) & ~joint
         )
 
         def bars(dropped: list[int]) -> np.ndarray:
@@ -245,7 +261,7 @@ class Search:
                 joint, self._bar(2, int(joint[kept].sum())), self._bar(1, int(curved[kept].sum()))
             )
 
-        weak = [choices[at] for at in self.fit.smoother.weakest((joint | curved).nonzero()[0].tolist(), bars)]
+        weak = [choices[at] for at in self.fit.posterior.weakest((joint | curved).nonzero()[0].tolist(), bars)]
         for choice in weak:
             if len(choice.group) > 1:
                 self._remove(choice.slot)
@@ -258,34 +274,30 @@ class Search:
 
         Pruning judges each term at the noise that the others leave, and spurious terms make that look small.
         """
-        extras = [
-            c
-            for c in self.choices.values()
-            if len(c.group) > 1 or (c.grade and c.group[0].can_bend(self.rows))
-        ]
-        if not extras or self.rows.count > FEW_ROWS or self._is_robust or self.fit.fine or self.scale.tilted:
+        extras = [choice for choice in self.choices.values() if choice.can_bend(self.training)]
+        if not extras or self.training.sample.count > FEW_ROWS or self._is_iterated or self.fit.working.fine or self.scale.size_weighted:
             return
         plain = replace(self)
-        for choice in opening_choices(self.variables, self.rows, 0):
+        for choice in opening_choices(self.variables, self.training, 0):
             plain._put(choice)
         plain._refit(6)
         needed = sum(self._bar(min(len(c.group), 2), len(extras) - 1) + TUNING_GAIN for c in extras)
-        if (plain.fit.smoother.deviance - self.fit.smoother.deviance) / 2 < needed:
+        if (plain.fit.posterior.deviance - self.fit.posterior.deviance) / 2 < needed:
             vars(self).update(vars(plain))
 
     def _drop_idle(self) -> bool:
         """Drop terms that have shrunk to nothing."""
         used, shares = (
-            self.fit.degrees_of_freedom(),
-            dict(zip(self.fit.dense, self.fit.smoother.shares_of_noise())),
+            self.fit.freedom_of,
+            dict(zip(self.fit.problem.terms, self.fit.posterior.shares_of_noise())),
         )
-        faint = [slot for slot, part in self.parts.items() if part in shares and used[part] < IDLE_FREEDOM]
+        faint = [slot for slot, term in self.terms.items() if term in shares and used[term] < IDLE_FREEDOM]
         faint = sorted(
             (slot for slot in faint if slot[0][0].kind != "trend" or len(slot[0]) > 1),
-            key=lambda slot: shares[self.parts[slot]],
+            key=lambda slot: shares[self.terms[slot]],
         )
         # Where every slope is shrunk hard, as in a wide table, together they are still the model.
-        idle = faint[: np.searchsorted(np.cumsum([shares[self.parts[slot]] for slot in faint]), IDLE_SHARE)]
+        idle = faint[: np.searchsorted(np.cumsum([shares[self.terms[slot]] for slot in faint]), IDLE_SHARE)]
         for slot in idle:
             self._remove(slot)
         return bool(idle)

@@ -10,7 +10,7 @@ import numpy as np
 from regresso.bases import Levels, Line, Spline
 from regresso.bases.spline import Distribution
 from regresso.bases.tails import LINE_REACH
-from regresso.data.rows import Rows
+from regresso.data.training import Training
 from regresso.data.schema import ColumnSchema
 from regresso.runtime.threads import map_columns
 from regresso.terms.expression import YEAR, Expression, column
@@ -25,6 +25,14 @@ CYCLES: dict[str, tuple[Kind, float, float, float]] = {
     "weekday": ("levels", 7, 7, 2),
     "hour": ("cycle", 24, 1, 2),
 }
+# With no more dates than this, no cycle can be told from noise.
+FEW_DAYS = 8
+# A cycle needs dates about half its length apart or closer, unless their gaps vary by so many times the usual one.
+NYQUIST, IRREGULAR = 0.51, 3
+# No calendar cycle that a table would hold as a column has more levels.
+LONGEST_MONTH = 31
+# Among more than so many rows, a variable that differs in fewer than the second figure is too rare to judge.
+MANY_ROWS, RARE_ROWS = 1000, 30
 
 
 @dataclass(frozen=True)
@@ -42,26 +50,26 @@ class Variable:
     def _hash(self) -> int:
         return hash(self.expression)
 
-    def spread(self, rows: Rows) -> Distribution:
-        return rows.distribution(self.expression, every_value=self.kind == "levels")
+    def distribution(self, training: Training) -> Distribution:
+        return training.distribution(self.expression, every_value=self.kind == "levels")
 
-    def distinct(self, rows: Rows) -> int:
-        return self.spread(rows).count
+    def distinct(self, training: Training) -> int:
+        return self.distribution(training).count
 
-    def is_rare(self, rows: Rows, least: int = 30) -> bool:
+    def is_rare(self, training: Training, least: int = RARE_ROWS) -> bool:
         """Do fewer than `least` of many rows differ from the usual value, which may be a gap?"""
-        if rows.count <= 1000:
+        if training.sample.count <= MANY_ROWS:
             return False
-        spread = self.spread(rows)
-        gaps = int(np.isnan(self.expression.evaluate(rows.inputs)).sum()) if spread.missing else 0
-        return rows.count - max(gaps, spread.shares.max(initial=0.0) * (rows.count - gaps)) < least
+        spread = self.distribution(training)
+        gaps = int(np.isnan(self.expression.evaluate(training.sample.inputs)).sum()) if spread.missing else 0
+        return training.sample.count - max(gaps, spread.shares.max(initial=0.0) * (training.sample.count - gaps)) < least
 
-    def can_bend(self, rows: Rows) -> bool:
-        return self.kind == "curve" and len(self.spread(rows).values) > 2
+    def can_bend(self, training: Training) -> bool:
+        return self.kind == "curve" and len(self.distribution(training).values) > 2
 
-    def factor(self, rows: Rows, size: int, degree: int) -> Factor:
+    def factor(self, training: Training, size: int, degree: int) -> Factor:
         """The variable in about `size` columns; levels always have one each."""
-        spread = self.spread(rows)
+        spread = self.distribution(training)
         if self.kind == "levels" or len(spread.values) < 2:
             return Factor((self.expression,), Levels(spread.values, spread.missing))
         if self.kind == "cycle":
@@ -69,22 +77,22 @@ class Variable:
             return Factor((self.expression,), Spline(knots, degree, cyclic=True, missing=spread.missing))
         return Factor((self.expression,), spread.spline(size, degree))
 
-    def limits(self, rows: Rows) -> tuple[float, float]:
+    def limits(self, training: Training) -> tuple[float, float]:
         """How far a straight line in this variable runs."""
-        low, high = self.spread(rows).values[[0, -1]].tolist()
+        low, high = self.distribution(training).values[[0, -1]].tolist()
         return low - LINE_REACH * (high - low), high + LINE_REACH * (high - low)
 
-    def line(self, rows: Rows) -> Factor:
-        spread = self.spread(rows)
+    def line(self, training: Training) -> Factor:
+        spread = self.distribution(training)
         if spread.missing or len(spread.values) < 2:
-            return self.factor(rows, 2, 1)
+            return self.factor(training, 2, 1)
         return Factor(
-            (self.expression,), Line(spread.mean, spread.deviation, self.limits(rows)), (spread.mean,)
+            (self.expression,), Line(spread.mean, spread.deviation, self.limits(training)), (spread.mean,)
         )
 
-    def cells(self, rows: Rows, count: int) -> tuple[np.ndarray, int]:
+    def cells(self, training: Training, count: int) -> tuple[np.ndarray, int]:
         """Each row's bin, of about `count` and one for missing values, and how many bins there are."""
-        spread, x = self.spread(rows), self.expression.evaluate(rows.inputs)
+        spread, x = self.distribution(training), self.expression.evaluate(training.sample.inputs)
         edges = (
             spread.values[:-1]
             if self.kind == "levels" or len(spread.values) <= count
@@ -99,32 +107,33 @@ class Variable:
 
 
 def variables_of(
-    known: Mapping[str, ColumnSchema], rows: Rows, time: str | None, group: str | None
+    schemas: Mapping[str, ColumnSchema], training: Training, time: str | None, group: str | None
 ) -> list[Variable]:
     """Each column that varies and, for a date, the calendar cycles that it covers well enough to show."""
     variables = []
-    for name, about in known.items():
+    for name, schema in schemas.items():
         kind: Kind = (
-            "trend" if name == time else "levels" if about.type.kind == "text" or name == group else "curve"
+            "trend" if name == time else "levels" if schema.type.kind == "text" or name == group else "curve"
         )
         variables.append(Variable(column(name), kind))
-    for name in (name for name, about in known.items() if about.type.kind == "date" and name != group):
-        days = rows.distribution(column(name)).values
+    for name in (name for name, schema in schemas.items() if schema.type.kind == "date" and name != group):
+        days = training.distribution(column(name)).values
         gaps = np.diff(days)
-        for operation, (kind, period, length, repeats) in CYCLES.items() if len(days) > 8 else ():
+        for operation, (kind, period, length, repeats) in CYCLES.items() if len(days) > FEW_DAYS else ():
             # Regular samples a cycle or more apart would alias it.
             if days[-1] - days[0] >= repeats * length and (
-                np.median(gaps) < 0.51 * length or np.ptp(gaps) > 3 * np.median(gaps)
+                np.median(gaps) < NYQUIST * length or np.ptp(gaps) > IRREGULAR * np.median(gaps)
             ):
                 cycle = Variable(Expression(operation, (column(name),)), kind, period)
-                if not any(_same_levels(cycle, other, rows) for other in variables):
+                if not any(_same_levels(cycle, other, training) for other in variables):
                     variables.append(cycle)
-    counts = map_columns(lambda variable: variable.distinct(rows), variables, rows.count)
+    counts = map_columns(lambda variable: variable.distinct(training), variables, training.sample.count)
     return [variable for variable, count in zip(variables, counts) if count > 1]
 
 
-def _same_levels(a: Variable, b: Variable, rows: Rows) -> bool:
+def _same_levels(a: Variable, b: Variable, training: Training) -> bool:
     """Does the table already have this cycle as a column?"""
-    if not a.distinct(rows) == b.distinct(rows) <= 31:
+    if not a.distinct(training) == b.distinct(training) <= LONGEST_MONTH:
         return False
-    return len(np.unique(a.cells(rows, 31)[0] * 64 + b.cells(rows, 31)[0])) == a.distinct(rows)
+    (first, _), (second, count) = a.cells(training, LONGEST_MONTH), b.cells(training, LONGEST_MONTH)
+    return len(np.unique(first * count + second)) == a.distinct(training)

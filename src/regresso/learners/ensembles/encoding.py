@@ -3,7 +3,7 @@
 import numpy as np
 
 from regresso.bases import Fourier, Levels, Line
-from regresso.data.rows import Rows
+from regresso.data.training import Training
 from regresso.learners.auto.variables import Variable
 from regresso.predictors.additive import Effect
 from regresso.predictors.ensemble import matrix_of
@@ -37,16 +37,16 @@ def for_trees(variables: list[Variable]) -> tuple[tuple[Effect, ...], np.ndarray
     return features, np.array([v.kind == "levels" for v in variables])
 
 
-def _relevance(variables: list[Variable], rows: Rows) -> np.ndarray:
+def _relevance(variables: list[Variable], training: Training) -> np.ndarray:
     """Each variable's importance in a small forest, beyond what noise gets, relative to the greatest."""
-    sample = rows.sample(RELEVANCE_ROWS)
+    sample = training.rows(RELEVANCE_ROWS)
     features, codes = for_trees(variables)
     limits = Limits(min_leaf=max(3, sample.count // RELEVANCE_LEAVES), tries=max(1, len(variables) // 2) + 1)
-    noise = np.random.default_rng(rows.seed).random((sample.count, NOISE_COLUMNS))
+    noise = np.random.default_rng(training.seed).random((sample.count, NOISE_COLUMNS))
     X = np.hstack([matrix_of(features, sample.inputs, slice(None)), noise])
     codes = np.pad(codes, (0, NOISE_COLUMNS))
     found = grow_forest(
-        X, sample.target, sample.weights, rows.seed, categorical=codes, limits=limits, n_trees=RELEVANCE_TREES
+        X, sample.target, sample.weights, training.seed, categorical=codes, limits=limits, n_trees=RELEVANCE_TREES
     )
     own, by_chance = np.split(found.forest.importances, [len(variables)])
     beyond = np.maximum(own - NOISE_MARGIN * by_chance.max(), 0.0)
@@ -54,9 +54,10 @@ def _relevance(variables: list[Variable], rows: Rows) -> np.ndarray:
     return relevance / relevance.max() if relevance.any() else np.ones(len(variables))
 
 
-def _standardised(variable: Variable, rows: Rows, size: float, most_indicators: int) -> list[Effect]:
+def _standardised(variable: Variable, training: Training, size: float, most_indicators: int) -> list[Effect]:
     """Features whose total variance is about `size**2`, with gaps and unseen levels at the mean."""
-    spread = variable.spread(rows)
+    spread = variable.distribution(training)
+    rows = training.sample
     arguments = (variable.expression,)
     if variable.kind == "levels":
         factor = Factor(arguments, Levels(spread.values, spread.missing))
@@ -77,7 +78,7 @@ def _standardised(variable: Variable, rows: Rows, size: float, most_indicators: 
         return [_feature(factor, size * coef) for coef in np.eye(2)]
     features = []
     if len(spread.values) > 1:
-        factor = Factor(arguments, Line(spread.mean, spread.deviation, variable.limits(rows)), (spread.mean,))
+        factor = Factor(arguments, Line(spread.mean, spread.deviation, variable.limits(training)), (spread.mean,))
         features.append(_feature(factor, np.array([size])))
     if spread.missing:
         features.append(_feature(Factor((Expression("missing", arguments),), Line()), np.array([size])))
@@ -85,16 +86,16 @@ def _standardised(variable: Variable, rows: Rows, size: float, most_indicators: 
 
 
 def for_distances(
-    variables: list[Variable], rows: Rows, most: int, most_indicators: int
+    variables: list[Variable], training: Training, most: int, most_indicators: int
 ) -> tuple[Effect, ...]:
     """The `most` relevant variables, each scaled by its relevance, as useless ones would blur every distance.
 
     Text with more than `most_indicators` levels becomes one feature, its levels' shrunken mean targets.
     """
-    relevance = _relevance(variables, rows)
+    relevance = _relevance(variables, training)
     chosen = [at for at in np.argsort(-relevance, kind="stable")[:most] if relevance[at] >= LEAST_RELEVANCE]
     return tuple(
         f
         for at in sorted(chosen)
-        for f in _standardised(variables[at], rows, float(relevance[at]) ** 0.5, most_indicators)
+        for f in _standardised(variables[at], training, float(relevance[at]) ** 0.5, most_indicators)
     )

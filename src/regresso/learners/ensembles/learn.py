@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from regresso.data.rows import Rows
+from regresso.data.training import Training
+from regresso.data.folding import can_fold, folds_of
+from regresso import notes
 from regresso.data.schema import ColumnSchema
 from regresso.errors import DataError, listing
 from regresso.inference.coefficients import Coefficients
 from regresso.learners.auto.learn import learn_auto
 from regresso.learners.auto.variables import Variable, variables_of
 from regresso.learners.ensembles.encoding import for_distances, for_trees
-from regresso.learners.learned import Details, Learned
-from regresso.learners.options import Options
+from regresso.learners.learned import Learned, Mix
+from regresso.learners.details import Details
+from regresso.learners.task import Task
 from regresso.linear.solution import Evidence
 from regresso.local.mixture_fitting import fit_mixture
 from regresso.local.neighbours import fit_neighbours
@@ -46,90 +49,80 @@ REFIT_ROUNDS = 1.15
 LEAST_ROWS = 3
 
 
-def _variables(schemas: Mapping[str, ColumnSchema], options: Options, rows: Rows) -> list[Variable]:
+def _variables(task: Task, training: Training) -> list[Variable]:
     """All but the held-out group, whose label would only let a tree memorise the groups that it has seen."""
-    return variables_of(
-        {name: schema for name, schema in schemas.items() if name != options.held_out_group}, rows, None, None
-    )
+    schemas = {name: schema for name, schema in task.schemas.items() if name != task.options.held_out_group}
+    return variables_of(schemas, training, None, None)
 
 
-def _member(name: str, variables: list[Variable], rows: Rows, relevant_to: Rows | None = None) -> Member:
+def _member(name: str, variables: list[Variable], training: Training, relevant_to: Training | None = None) -> Member:
     """Residuals are too noisy to say which variables make rows near, so `relevant_to` may name another target."""
     if name in DISTANCE_METHODS:
         method, *limits = DISTANCE_METHODS[name]
-        features = for_distances(variables, relevant_to or rows, *limits) or for_trees(variables)[0]
+        features = for_distances(variables, relevant_to or training, *limits) or for_trees(variables)[0]
     else:
         features, codes = for_trees(variables)
-        method = partial(TREE_METHODS.get(name) or partial(_boosted, rows), categorical=codes)
+        method = partial(TREE_METHODS.get(name) or partial(_boosted, training), categorical=codes)
+    rows = training.sample
     X = matrix_of(features, rows.inputs, slice(None))
-    return Member(name, features, method(X, rows.target, rows.weights, rows.seed))
+    return Member(name, features, method(X, rows.target, rows.weights, training.seed))
 
 
-def _boosted(rows: Rows, *data: Any, categorical: np.ndarray) -> Boosted:
+def _boosted(training: Training, *data: Any, categorical: np.ndarray) -> Boosted:
     """Stopped early on rows held out as validation holds them out, then grown again on all."""
     boost = partial(fit_boosting, *data, categorical=categorical)
-    if not rows.can_fold():
+    if not can_fold(training.sample):
         return boost()
-    folds = rows.folds(STOPPING_FOLDS)
+    folds = folds_of(training.sample, STOPPING_FOLDS, training.seed)
     return boost(rounds=round(REFIT_ROUNDS * boost(validation=folds.labels == folds.count - 1).rounds))
 
 
 def _learned(predictor: Ensemble, schemas: Mapping[str, ColumnSchema]) -> Learned:
     def details() -> Details:
-        notes = []
-        used = set(predictor.columns())
+        members, used, found = predictor.members, set(predictor.columns()), []
         if predictor.readable:
-            parts = [
-                ("the readable model", predictor.readable_share),
-                *((m.name, m.share) for m in predictor.members),
-            ]
-            notes.append(
-                f"The blend is {', '.join(f'{share:.0%} {name}' for name, share in parts if share)}."
-            )
+            shares = [("the readable model", predictor.readable_share), *((m.name, m.share) for m in members)]
+            found.append(notes.blend_shares(shares))
         if unused := [name for name in schemas if name not in used]:
-            notes.append(f"Left out {listing(unused)}: of too little use to this model.")
-        if any(member.holds_rows for member in predictor.members):
-            notes.append(
-                "This model predicts from the training rows, so its file holds them. Guard it as you do the data."
-            )
-        elif any(
-            isinstance(member.engine, Forest) and member.engine.min_leaf < 2 for member in predictor.members
-        ):
-            notes.append("Leaves of this forest hold single rows, so its file gives away training targets.")
-        evidence = Evidence(
-            ", ".join(member.name for member in predictor.members), "each tuned itself on held-out rows"
-        )
-        return Details(Coefficients((), (), (), 0.0, "none"), None, evidence, notes=notes)
+            found.append(notes.left_out(unused, "of too little use to this model"))
+        if any(member.holds_rows for member in members):
+            found.append(notes.holds_rows())
+        elif any(isinstance(member.engine, Forest) and member.engine.min_leaf < 2 for member in members):
+            found.append(notes.holds_targets())
+        evidence = Evidence(", ".join(member.name for member in members), "each tuned itself on held-out rows")
+        return Details(Coefficients((), (), (), 0.0, None, False), None, evidence, notes=found)
 
     return Learned(predictor, details)
 
 
-def learn_single_member(schemas: Mapping[str, ColumnSchema], options: Options, rows: Rows) -> Learned:
+def learn_single_member(task: Task, training: Training) -> Learned:
     """The tree, forest, neighbour, local or mixture model that `options.model` names."""
+    schemas, options = task.schemas, task.options
     if not schemas:
         raise DataError(f"The {options.model} model needs a predictor that varies, and there is none.")
     # A small training fold may find every column constant; the model is then the mean.
-    variables = _variables(schemas, options, rows)
-    if not variables or rows.count < LEAST_ROWS:
-        return changed(learn_auto({}, options, rows), resume=None)
-    return _learned(Ensemble((_member(options.model, variables, rows),), TargetTransform()), schemas)
+    variables = _variables(task, training)
+    if not variables or training.count < LEAST_ROWS:
+        return changed(learn_auto(changed(task, schemas={}), training), resume=None)
+    return _learned(Ensemble((_member(options.model, variables, training),), TargetTransform()), schemas)
 
 
 def learn_blend(
-    schemas: Mapping[str, ColumnSchema], options: Options, rows: Rows, readable: Learned | None = None
+    task: Task, training: Training, readable: Learned | None = None
 ) -> Learned:
     """The readable model, two models of its residuals and two of the target, in equal shares until reweighted."""
-    readable = readable or learn_auto(schemas, options, rows)
-    variables = _variables(schemas, options, rows)
-    additive = readable.predictor
+    readable = readable or learn_auto(task, training)
+    variables = _variables(task, training)
+    additive, rows = readable.predictor.additive, training.sample
     resume_readable = readable.resume
     expected_error = readable.expected_error
-    assert not isinstance(additive, Ensemble)
+    assert additive
     predicted = additive.predict(rows.inputs, rows.count)
-    residuals = changed(rows, inputs={**rows.inputs, CENTRE: predicted}, target=rows.target - predicted)
+    rows = changed(rows, inputs={**rows.inputs, CENTRE: predicted})
+    original = Training(rows, training.seed)
+    residuals = Training(changed(rows, target=rows.target - predicted), training.seed)
     # With no variable of its own a member still predicts a constant, so that every fold has the same members.
     variables = variables or [Variable(column(CENTRE), "curve")]
-    original = changed(residuals, target=rows.target)
     corrections = {
         "boosted trees on its residuals": _member(
             "boosted", [*variables, Variable(column(CENTRE), "curve")], residuals
@@ -148,13 +141,13 @@ def learn_blend(
         own, *others = (kept / kept.sum()).tolist()
         chosen = tuple(replace(member, share=share) for member, share in zip(members, others) if share)
         return changed(
-            _learned(Ensemble(chosen, transform, additive, own), schemas), expected_error=expected_error
+            _learned(Ensemble(chosen, transform, additive, own), task.schemas), expected_error=expected_error
         )
 
-    def resume(more: Rows) -> Learned:
+    def resume(more: Training) -> Learned:
         assert resume_readable
-        return learn_blend(schemas, options, more, resume_readable(more))
+        return learn_blend(task, more, resume_readable(more))
 
-    return changed(
-        with_shares(np.full(len(members) + 1, 1 / (len(members) + 1))), resume=resume, reweighted=with_shares
-    )
+    equal = with_shares(np.full(len(members) + 1, 1 / (len(members) + 1)))
+    separately = Ensemble(tuple(members), transform, additive).separately
+    return changed(equal, resume=resume, mix=Mix(separately, with_shares))

@@ -11,6 +11,8 @@ from regresso.bases import Fourier, Levels, Line, Polynomial, Radial
 from regresso.bases.polynomial import count_monomials
 from regresso.data.census import Check
 from regresso.data.rows import Rows
+from regresso.data.training import Training
+from regresso.runtime.threads import map_columns
 from regresso.data.schema import ColumnSchema
 from regresso.errors import FormulaError
 from regresso.tables import Table
@@ -19,41 +21,25 @@ from regresso.terms.formula import PENALISED, Formula, Piece, Product
 from regresso.terms.term import Factor, Term
 from regresso.validation.scores import Spread
 
+# A factor of this order takes 800 MB. Choosing smoothness holds several, so a penalised model has fewer columns.
 MOST_COLUMNS = 10_000
 MOST_PENALISED_COLUMNS = 6_000
-DEFAULT_SIZES = {"s": 20, "te": 8, "rbf": 50}
+# A polynomial's recurrence and the centres of radial bumps are placed on this many rows.
+PLACING_ROWS = 50_000
+# A product of more smooth margins has more coefficients than rows can support.
+MOST_MARGINS = 3
 
 
-def formula_checks(formula: Formula, table: Table) -> list[Check]:
-    """Refuse arithmetic on text, and give the checks for functions that are undefined on some row."""
-    kinds, functions = {name: column.kind for name, column in table.columns.items()}, []
-    for piece in formula.pieces:
-        for argument in piece.arguments:
-            plain = argument.operation == "column"
-            for name in argument.columns():
-                if kinds[name] == "text" and not (plain and piece.basis in ("", "C", "s")):
-                    raise FormulaError(
-                        f"`{piece}` needs numbers, but `{name}` holds text. Use it as `{name}` alone."
-                    )
-                if argument.operation in CALENDAR and kinds[name] != "date":
-                    raise FormulaError(
-                        f"`{argument}` needs dates, but `{name}` holds numbers. Name it in --dates."
-                    )
-            functions += [] if plain else [argument]
+def _spreads(expressions: list[Expression], rows: Rows) -> np.ndarray:
+    """A `Spread` of the values that each expression has on these rows."""
 
-    def message(function: Expression, rows: str, first: str) -> str:
-        return (
-            f"`{function}` is undefined or infinite in {rows} of {source} (first at {first}). "
-            "Change the term, or drop those rows."
-        )
+    def of(expression: Expression) -> Spread:
+        x, weights = np.ascontiguousarray(expression.evaluate(rows.inputs)), rows.weights
+        if (gaps := np.isnan(x)).any():
+            x, weights = x[~gaps], None if weights is None else weights[~gaps]
+        return Spread.of(x, weights)
 
-    source = table.source
-    return [Check(function.undefined, partial(message, function)) for function in functions]
-
-
-def is_open(piece: Piece) -> bool:
-    """Is it a polynomial whose degree is left to cross-validation?"""
-    return piece.basis == "poly" and not piece.option("degree", 0)
+    return np.array(map_columns(of, expressions, rows.count), dtype=object)
 
 
 @dataclass
@@ -61,13 +47,13 @@ class Builder:
     """`shrunk` terms are for ridge and the lasso: scaled alike, and with a column for every level."""
 
     formula: Formula
-    known: Mapping[str, ColumnSchema]
-    rows: Rows
+    schemas: Mapping[str, ColumnSchema]
+    training: Training
     shrunk: bool = False
 
     def _is_levels(self, piece: Piece) -> bool:
         name = piece.arguments[0].name
-        return piece.basis == "C" or (bool(name) and self.known[name].type.kind == "text")
+        return piece.basis == "C" or (bool(name) and self.schemas[name].type.kind == "text")
 
     @cached_property
     def _spreads(self) -> dict[Expression, Spread]:
@@ -76,9 +62,10 @@ class Builder:
             {a: None for piece in self.formula.pieces if not self._is_levels(piece) for a in piece.arguments}
         )
         exact = self.shrunk or any(
-            self.known[name].gaps for argument in numbers for name in argument.columns()
+            self.schemas[name].gaps for argument in numbers for name in argument.columns()
         )
-        found = self.rows.reduce(lambda part: part.spreads(numbers)) if exact else self.rows.spreads(numbers)
+        of_rows = partial(_spreads, numbers)
+        found = self.training.reduce(of_rows) if exact else of_rows(self.training.sample)
         return dict(zip(numbers, found))
 
     def products(self) -> list[Product]:
@@ -107,7 +94,7 @@ class Builder:
             found.setdefault(frozenset(product), product)
 
         for product in self.formula.products:
-            if sum(len(piece.arguments) for piece in product if piece.basis in ("s", "te")) > 3:
+            if sum(len(piece.arguments) for piece in product if piece.basis in ("s", "te")) > MOST_MARGINS:
                 raise FormulaError(
                     f"`{':'.join(map(str, product))}` smooths over more than three columns; use `rbf`."
                 )
@@ -136,19 +123,19 @@ class Builder:
         # Missing numbers are filled with the mean; an indicator lets those rows differ.
         numbers = (a for piece in self.formula.pieces if not self._is_levels(piece) for a in piece.arguments)
         for name in dict.fromkeys(name for argument in numbers for name in argument.columns()):
-            if self.known[name].gaps:
+            if self.schemas[name].gaps:
                 gap = Expression("missing", (column(name),))
                 terms.append(((Piece("", (gap,)),), Term(str(gap), (Factor((gap,), Line()),))))
         return terms
 
     def _size(self, piece: Piece, degrees: Mapping[Piece, int]) -> int:
         if self._is_levels(piece):
-            return len(self.rows.distribution(piece.arguments[0], every_value=True).values)
+            return len(self.training.distribution(piece.arguments[0], every_value=True).values)
         if piece.basis == "poly":
             return count_monomials(len(piece.arguments), degrees.get(piece) or int(piece.option("degree", 1)))
         if piece.basis == "fourier":
-            return 2 * int(piece.option("order", 3))
-        size = int(piece.option("k", DEFAULT_SIZES.get(piece.basis, 1)))
+            return 2 * int(piece.option("order"))
+        size = int(piece.option("k", 1))
         return size ** len(piece.arguments) if piece.basis == "te" else size
 
     def _require_room(self, products: list[Product], degrees: Mapping[Piece, int]) -> None:
@@ -164,13 +151,13 @@ class Builder:
     def _factors(
         self, piece: Piece, degrees: Mapping[Piece, int], reference: bool, centred: bool
     ) -> list[Factor]:
-        arguments, rows = piece.arguments, self.rows
+        arguments, training = piece.arguments, self.training
         if self._is_levels(piece):
-            spread = rows.distribution(arguments[0], every_value=True)
+            spread = training.distribution(arguments[0], every_value=True)
             values = spread.values if len(spread.values) else np.zeros(1)
             return [Factor(arguments, Levels(values, spread.missing, reference and not self.shrunk))]
         fills = tuple(self._spreads[argument].mean for argument in arguments)
-        size = int(piece.option("k", DEFAULT_SIZES.get(piece.basis, 1)))
+        size = int(piece.option("k", 1))
         if piece.basis in ("s", "te"):
             return [
                 Factor(
@@ -178,11 +165,11 @@ class Builder:
                     spread.spline(size, gaps=False) if len(spread.values) > 1 else Line(fill),
                     (fill,),
                 )
-                for argument, spread, fill in zip(arguments, map(rows.distribution, arguments), fills)
+                for argument, spread, fill in zip(arguments, map(training.distribution, arguments), fills)
             ]
         if piece.basis == "fourier":
             return [
-                Factor(arguments, Fourier(piece.option("period", 1), int(piece.option("order", 3))), fills)
+                Factor(arguments, Fourier(piece.option("period", 1), int(piece.option("order"))), fills)
             ]
         if not piece.basis:
             return [
@@ -192,12 +179,12 @@ class Builder:
                     fills,
                 )
             ]
-        sample = rows.sample(50_000).inputs
+        sample = training.rows(PLACING_ROWS).inputs
         columns = [
             np.nan_to_num(argument.evaluate(sample), nan=fill) for argument, fill in zip(arguments, fills)
         ]
         if piece.basis == "rbf":
-            return [Factor(arguments, Radial.of(columns, size, piece.option("width", 1)), fills)]
+            return [Factor(arguments, Radial.of(columns, size, piece.option("width")), fills)]
         degree = degrees.get(piece) or int(piece.option("degree", 1))
         orthogonal = centred and not self.shrunk
         return [

@@ -1,88 +1,175 @@
-"""Choosing a linear model's polynomial degrees by cross-validation."""
+"""Choosing the degrees of a formula's polynomials by cross-validation, in the objective's own measure."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from msgspec import structs
 
 from regresso.bases.polynomial import count_monomials
-from regresso.data.rows import Response, Rows
-from regresso.learners.formula.builder import Builder, is_open
+from regresso.data.folding import can_fold, fold_moments
+from regresso.data.training import Training
+from regresso.learners.formula.builder import Builder
 from regresso.learners.options import Options
+from regresso.learners.terms.fitter import tuning_folds
+from regresso.learners.terms.model_term import ModelTerm
+from regresso.learners.terms.problem import Problem
+from regresso.linalg.dataset import Dataset
 from regresso.linear.ridge.moments import fold_errors
-from regresso.terms.formula import Piece
-from regresso.validation.curves import Curve, choose
+from regresso.linear.unpenalised import fit_unpenalised
+from regresso.objectives.objective import Objective
+from regresso.predictors.transform import TargetTransform
+from regresso.terms.formula import Piece, Product
+from regresso.terms.term import Term
+from regresso.validation.curves import Curve, CurveErrors, choose, pooled
 from regresso.validation.folds import Folds
 from regresso.validation.scores import root_mean_square
 
+# Higher degrees are seldom better than a spline, and each one costs time.
 HIGHEST_DEGREE = 15
 MOST_MONOMIALS = 500
-FOLD_CELLS = 10_000_000
+# A polynomial leaves this share of the rows unspent, which are those of a held-out fold.
+SPARE_ROWS = 0.1
+# Errors that differ by less than this share of the target's spread are ties, and the lower degree wins.
+TIES = 1e-7
+# Ridge's penalties, over the number of rows. Powers are so collinear that a tiny one can be the best.
+PENALTIES = np.logspace(1, -11, 37)
+# A robust loss needs a fit for each degree and fold. So it uses at most so many rows and, unless more are asked
+# for, folds; and it stops once so many degrees in turn have done no better.
+REFITTED_ROWS, REFITTED_FOLDS, PATIENCE = 20_000, 5, 5
+
+# From masks of the columns at each degree, lowest first: the curve over those that were tried, and any over ridge's
+# penalty at the chosen degree.
+DegreeSearch = Callable[[Iterable[np.ndarray]], list[Curve]]
 
 
 @dataclass
 class Tuned:
-    degrees: dict[Piece, int] = field(default_factory=dict)
-    penalty: float | None = None
+    degrees: dict[Piece, int]
+    penalty: float | None
     curves: list[Curve] = field(default_factory=list)
 
 
-def tuning_folds(rows: Rows, options: Options, columns: int) -> Folds:
-    count = min(rows.count, 1000) if options.folds == "loo" else int(options.folds or 10)
-    if rows.whole:  # Every fold's moments are held at once, three times over.
-        count = min(count, max(3, FOLD_CELLS // (columns + 1) ** 2))
-    return rows.folds(count)
+def _highest(piece: Piece, training: Training) -> int:
+    distinct = max(len(training.distribution(argument).values) for argument in piece.arguments)
+    room = min(MOST_MONOMIALS, (1 - SPARE_ROWS) * training.sample.count - 1)
+    degrees = range(1, min(HIGHEST_DEGREE + 1, distinct))
+    return max((d for d in degrees if count_monomials(len(piece.arguments), d) <= room), default=1)
 
 
-def _highest(piece: Piece, rows: Rows) -> int:
-    distinct = max(len(rows.distribution(argument).values) for argument in piece.arguments)
-    room = min(MOST_MONOMIALS, 0.9 * rows.count - 1)
-    fitting = (
-        d
-        for d in range(1, min(HIGHEST_DEGREE + 1, distinct))
-        if count_monomials(len(piece.arguments), d) <= room
-    )
-    return max(fitting, default=1)
-
-
-def tune_degrees(builder: Builder, response: Response, options: Options) -> Tuned:
-    """Every degree is a subset of the highest one's columns, so one pass over the rows serves all settings."""
-    rows = builder.rows
-    highest = {piece: _highest(piece, rows) for piece in builder.formula.pieces if is_open(piece)}
-    if not highest or not rows.can_fold():
-        return Tuned(dict.fromkeys(highest, 1), options.penalty)
-    terms = builder.terms(highest)
-    design = rows.design([term for _, term in terms])
-    needs = {piece: np.zeros(design.shape[1], dtype=int) for piece in highest}
-    for (product, term), at in zip(terms, design.columns):
+def _column_degrees(piece: Piece, terms: list[tuple[Product, Term]]) -> np.ndarray:
+    """For each column of the design, the degree of `piece` that it needs."""
+    found = []
+    for product, term in terms:
+        degrees = np.zeros(term.size, dtype=int)
         places = np.unravel_index(np.arange(term.size), [factor.basis.size for factor in term.factors])
         for factor, place in zip(term.factors, places):
-            for piece in set(product) & set(highest):
-                if factor.arguments == piece.arguments and hasattr(factor.basis, "monomials"):
-                    needs[piece][at] = np.array([sum(powers.values()) for powers in factor.basis.monomials])[
-                        place
-                    ]
-    folds, target = tuning_folds(rows, options, design.shape[1]), response(rows)[0]
-    splits = rows.fold_moments([term for _, term in terms], response, folds).splits()
-    open_penalty = options.model == "ridge" and options.penalty is None
-    alphas = (
-        rows.whole_count * np.logspace(1, -11, 37)
-        if open_penalty
-        else np.array([options.penalty or 0.0]) * (options.model == "ridge")
-    )
-    ties = 1e-7 * root_mean_square(target - target.mean())
-    tuned = Tuned(dict.fromkeys(highest, 1), options.penalty)
-    for piece in list(highest) * (2 if len(highest) > 1 else 1):
-        degrees, errors = np.arange(1, highest[piece] + 1), []
-        for degree in degrees:
-            allowed = np.all([needs[p] <= d for p, d in (tuned.degrees | {piece: degree}).items()], axis=0)
-            errors.append(fold_errors(splits, allowed.nonzero()[0], alphas, builder.formula.intercept))
+            if piece in product and factor.arguments == piece.arguments:
+                degrees = np.maximum(degrees, factor.basis.degrees[place])
+        found.append(degrees)
+    return np.concatenate(found)
+
+
+def _by_moments(problem: Problem, options: Options, penalties: np.ndarray) -> DegreeSearch:
+    """Under the squared loss, one pass over the rows serves every degree, fold and penalty."""
+    folds = tuning_folds(problem.training, options.tuning_folds, problem.sample.n_features)
+    splits = fold_moments(problem.training, problem.sample, problem.dataset_of, folds).splits()
+    target = problem.sample.targets[:, 0]
+    ties = TIES * root_mean_square(target - target.mean())
+
+    def search(masks: Iterable[np.ndarray]) -> list[Curve]:
+        errors = [fold_errors(splits, mask.nonzero()[0], penalties, problem.intercept) for mask in masks]
         along = np.array([by_penalty[:, by_penalty[1].argmin()] for by_penalty in errors]).T
         best = choose(along[1], along[2], options.one_se, ties)
-        tuned.degrees[piece] = int(degrees[best])
-        tuned.curves = [curve for curve in tuned.curves if curve.over != f"degree of {piece}"]
-        tuned.curves.append(Curve.of(f"degree of {piece}", degrees, along, best))
-    if open_penalty:
-        chosen = choose(errors[best][1], errors[best][2], options.one_se)
-        tuned.penalty = float(alphas[chosen])
-        tuned.curves.append(Curve.of("penalty", alphas, errors[best], chosen))
+        curves = [Curve.of("degree", np.arange(1, len(errors) + 1), along, best)]
+        if len(penalties) > 1:
+            chosen = choose(errors[best][1], errors[best][2], options.one_se)
+            curves.append(Curve.of("penalty", penalties, errors[best], chosen))
+        return curves
+
+    return search
+
+
+@dataclass(frozen=True)
+class _Refits:
+    """One degree's fits to every fold: their `errors` as `Curve.of` takes them, and each held-out row's loss."""
+
+    errors: list[float]
+    train_loss: float
+    losses: np.ndarray
+
+
+def _refit(objective: Objective, data: Dataset, folds: Folds, intercept: bool) -> _Refits:
+    X, y = data.design.block(slice(0, data.n_rows)), data.targets[:, 0]
+    weights = data.weighted(np.ones(data.n_rows))
+    held, squares, norms, train_losses = [], [], [], []
+    for train, test in folds:
+        own = Dataset(X[train], y[train], None if data.weights is None else weights[train])
+        solution, _ = fit_unpenalised(objective, own, own, intercept)
+        fitted = X @ solution.coef[:, 0] + solution.intercept[0]
+        held.append(fitted[test])
+        squares.append([weights[rows] @ np.square(y[rows] - fitted[rows]) for rows in (train, test)])
+        norms.append(np.linalg.norm(solution.coef))
+        train_losses.append(objective.mean_loss(y[train], fitted[train], own.weights))
+    sizes = np.array([[weights[rows].sum() for rows in split] for split in folds]).T
+    train_squares, test_squares = np.array(squares).T
+    errors = [pooled(train_squares, sizes[0])[0], *pooled(test_squares, sizes[1]), np.mean(norms)]
+    tested, predictions = np.concatenate([test for _, test in folds]), np.concatenate(held)
+    scaled = objective.scaled_to(y[tested] - predictions, weights[tested])
+    shares = weights[tested] / weights[tested].sum()
+    return _Refits(np.array(errors).tolist(), float(np.mean(train_losses)), shares * scaled.loss(y[tested], predictions))
+
+
+def _by_refitting(problem: Problem, options: Options) -> DegreeSearch:
+    problem = replace(problem, training=problem.training.subsample(REFITTED_ROWS))
+    data, objective = problem.sample, problem.objective
+    folds = tuning_folds(problem.training, options.tuning_folds or REFITTED_FOLDS, data.n_features)
+    X, y = data.design.block(slice(0, data.n_rows)), data.targets[:, 0]
+    ties = TIES * float(np.median(np.abs(y - np.median(y))))
+
+    def search(masks: Iterable[np.ndarray]) -> list[Curve]:
+        found: list[_Refits] = []
+        for mask in masks:
+            found.append(_refit(objective, Dataset(X[:, mask], y, data.weights), folds, problem.intercept))
+            # An outlier's loss is nearly the same at every degree. Comparing row by row takes it out.
+            losses = np.array([own.losses for own in found])
+            excess = losses - losses.min(axis=0)
+            stderr = excess.std(axis=1) * excess.shape[1] ** 0.5
+            if len(found) > choose(excess.sum(axis=1), stderr, False, ties) + PATIENCE:
+                break
+        best = choose(excess.sum(axis=1), stderr, options.one_se, ties)
+        loss = CurveErrors(objective.measure, np.array([own.train_loss for own in found]), losses.sum(axis=1), stderr)
+        errors = np.array([own.errors for own in found]).T
+        return [Curve.of("degree", np.arange(1, len(found) + 1), errors, best, loss=loss)]
+
+    return search
+
+
+def tune_degrees(builder: Builder, transform: TargetTransform, options: Options, is_ridge: bool) -> Tuned:
+    """Every degree's columns are among those of the highest, so one design serves them all."""
+    training, formula = builder.training, builder.formula
+    highest = {piece: _highest(piece, training) for piece in formula.open_polynomials}
+    tuned = Tuned(dict.fromkeys(highest, 1), options.penalty)
+    if not highest or not can_fold(training.sample):
+        return tuned
+    terms = builder.terms(highest)
+    needs = {piece: _column_degrees(piece, terms) for piece in highest}
+    problem = Problem(training, [ModelTerm(term) for _, term in terms], options.objective, transform, formula.intercept)
+    if options.objective.is_quadratic:
+        is_open = is_ridge and options.penalty is None
+        penalties = training.count * PENALTIES if is_open else np.array([(options.penalty or 0.0) * is_ridge])
+        search = _by_moments(problem, options, penalties)
+    else:
+        search = _by_refitting(problem, options)
+
+    curves: dict[Piece, Curve] = {}
+    # Several polynomials are tuned one at a time, twice over.
+    for piece in list(highest) * min(len(highest), 2):
+        others = [needs[other] <= degree for other, degree in tuned.degrees.items() if other != piece]
+        masks = (np.all([needs[piece] <= degree, *others], axis=0) for degree in range(1, highest[piece] + 1))
+        curve, *of_penalty = search(masks)
+        curves[piece] = structs.replace(curve, term=str(piece))
+        tuned.degrees[piece] = int(curve.chosen or 1)
+    tuned.curves = [*curves.values(), *of_penalty]
+    tuned.penalty = of_penalty[0].chosen if of_penalty else options.penalty
     return tuned

@@ -1,4 +1,4 @@
-"""A linear fit's residuals on any rows, and what is summed from them."""
+"""A fit's residuals on any rows, and what is summed from them."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,16 +6,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from regresso.data.rows import Rows
-from regresso.linalg.dataset import Dataset
+from regresso.data.designs import design_of
+from regresso.linalg.designs.terms import TermDesign
 from regresso.linalg.moments import Moments
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.term import Term
 from regresso.validation.scores import Spread
 
 
+# Squared residuals under this share of the terms that cancel in them keep fewer than 12 digits in the moments.
+LEAST_SHARE = 1e-4
+
+
 @dataclass(frozen=True)
 class ResidualSums:
-    """`growth` is as `TargetTransform.growth` has it."""
+    """The spreads of the transformed target and of its residuals. `growth` is as `TargetTransform.growth` has it."""
 
     target: Spread
     residuals: Spread
@@ -44,15 +49,10 @@ class Residuals:
     coef: np.ndarray
     constant: float = 0.0
 
-    def on(self, rows: Rows) -> np.ndarray:
-        fitted = rows.design(self.terms).matvec_about(self.shift[:-1], self.coef)
+    def on(self, rows: Rows, design: TermDesign | None = None) -> np.ndarray:
+        """Pass the terms' `design` on these rows if it is at hand."""
+        fitted = (design or design_of(rows, self.terms)).matvec_about(self.shift[:-1], self.coef)
         return self.transform.forward(rows.target) - self.shift[-1] - fitted - self.constant
-
-    def with_dataset(self, rows: Rows) -> tuple[Dataset, np.ndarray]:
-        return rows.dataset(self.terms, self.transform.response), self.on(rows)
-
-    def less(self, constant: float) -> "Residuals":
-        return replace(self, constant=self.constant + float(constant))
 
     def sums(self, rows: Rows, values: np.ndarray | None = None) -> ResidualSums:
         """Pass the `values` on these rows if they are at hand."""
@@ -65,11 +65,11 @@ class Residuals:
         )
 
     def sums_from(self, moments: Moments) -> ResidualSums | None:
-        """Without a pass, unless the transform needs one or the moments would leave fewer than 12 digits."""
+        """Without a pass, unless the transform needs one or the moments would lose too many digits."""
         both, weight = np.append(-self.coef, 1.0), moments.weight
         with np.errstate(over="ignore", invalid="ignore"):
             squares, bound = both @ moments.cross @ both, np.abs(both) @ np.abs(moments.cross) @ np.abs(both)
-        if self.transform.function == "log" or not 1e-250 < 1e-4 * bound < squares < np.inf:
+        if self.transform.function == "log" or not 1e-250 < LEAST_SHARE * bound < squares < np.inf:
             return None
         mean = both @ ((moments.shift - self.shift) + moments.offset) - self.constant
         target = Spread(weight, float(moments.mean[-1]), float(moments.yy[0, 0] / weight) ** 0.5)

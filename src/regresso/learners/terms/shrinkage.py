@@ -185,3 +185,6 @@ def _lasso_curve(search: "LassoSearch", tuning: Tuning) -> Curve:
     return Curve.of(
         "penalty", alphas, np.array([train_rmse, rmse, stderr, np.linalg.norm(coef, axis=0)]), best
     )
+
+
+SOLVERS = {"ridge": ridge, "lasso": lasso}

@@ -13,6 +13,10 @@ class LayeredDesign(Design):
         self.shape = dense.shape[0], dense.shape[1] + fine.shape[1]
         self._split = dense.shape[1]
 
+    @property
+    def is_sparse(self) -> bool:
+        return True
+
     def block(self, rows: Rows, shift: np.ndarray | None = None, scale: np.ndarray | None = None) -> Block:
         from scipy import sparse
 

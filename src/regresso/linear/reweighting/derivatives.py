@@ -16,6 +16,10 @@ def weighted_sum(part: Dataset, values: np.ndarray) -> float:
     return float(values.sum() if part.weights is None else values @ part.weights)
 
 
+def _scale_descent(objective: Objective, part: Dataset, score: np.ndarray) -> float:
+    return weighted_sum(part, objective.scale_score(score)) if isinstance(objective, ScaledObjective) else 0.0
+
+
 @dataclass(frozen=True)
 class Point:
     """A fit, with the objective at the scale that goes with it."""
@@ -63,9 +67,8 @@ class Point:
             objective, y, fitted = self.on(part)
             score = objective.score(y, fitted)
             weighted = part.weighted(score)
-            is_scaled = isinstance(objective, ScaledObjective)
-            in_scale = weighted_sum(part, objective.scale_score(score)) if is_scaled else 0.0  # type: ignore[attr-defined]
-            return np.append(self.fitted.coordinates.gather(part, weighted), [in_scale, weighted @ score])
+            in_scale = _scale_descent(objective, part, score)
+            return np.append(self.fitted.matrix_of(part).rmatvec(weighted), [in_scale, weighted @ score])
 
         sums = system.data.reduce(of_part)
         sums[:-2] -= system.penalty_gradient(self.fitted.z)
@@ -79,7 +82,7 @@ class Point:
             assert isinstance(objective, ScaledObjective)
             column = objective.scale_column(objective.score(y, fitted))
             weighted = weights(part) * column
-            return np.append(self.fitted.coordinates.gather(part, weighted), weighted @ column)
+            return np.append(self.fitted.matrix_of(part).rmatvec(weighted), weighted @ column)
 
         return system.data.reduce(of_part)
 
@@ -89,18 +92,9 @@ class Point:
         def of_part(part: Dataset) -> float:
             objective, y, fitted = self.on(part)
             score = objective.score(y, fitted)
-            fall = float(part.weighted(score) @ step(part))
-            if isinstance(objective, ScaledObjective):
-                fall += scale_step * weighted_sum(part, objective.scale_score(score))
-            return fall
+            return float(part.weighted(score) @ step(part)) + scale_step * _scale_descent(objective, part, score)
 
         return float(system.penalty_gradient(self.fitted.z) @ step.z) - system.data.reduce(of_part)
 
     def working(self, part: Dataset, curvature: float) -> Dataset:
-        """The part with the target and weights whose least-squares fit is a step of Fisher scoring."""
-        objective, y, fitted = self.on(part)
-        if objective.depends_on_residual:
-            return Dataset(part.design, fitted + objective.score(y, fitted) / curvature, part.weights)
-        information = objective.information(fitted)
-        target = fitted + objective.score(y, fitted) / information
-        return Dataset(part.design, target, part.weighted(information))
+        return self.objective.on(part).working(part, self.fitted(part), curvature)

@@ -7,7 +7,6 @@ keeps the objective falling.
 """
 
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -16,6 +15,7 @@ import numpy as np
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.factor import EPS
 from regresso.linear.reweighting.derivatives import Point
+from regresso.linear.reweighting.line_search import share_of_step
 from regresso.linear.reweighting.system import Fitted, System, held
 
 # L-BFGS corrects the Hessian by this many of the latest steps.
@@ -29,8 +29,7 @@ SCALE_FLOOR = 0.1
 # A scale that shrank before the fit had caught up would leave the fit among the loss's kinks. So in Newton's
 # method it may shrink only once the fit is within this share of it from the best fit at that scale.
 CAUGHT_UP = 0.02
-# A step is lengthened if this share of its first slope is left at its end, as where the loss is straight.
-STILL_STEEP = 0.9
+# Where the loss is straight, a step may be lengthened by up to this factor.
 LONGEST_SHARE = 2.0**20
 
 
@@ -46,13 +45,10 @@ class Minimum:
 
 
 class Loop:
-    """One search from a `point`, where the rows' loss has this mean `curvature`.
+    """One search from a `point`, where the rows' loss has this mean `curvature`."""
 
-    The fitted values are about `size` in magnitude, which sets their rounding.
-    """
-
-    def __init__(self, system: System, point: Point, curvature: float, size: float) -> None:
-        self.system, self.point, self.size = system, point, size
+    def __init__(self, system: System, point: Point, curvature: float) -> None:
+        self.system, self.point = system, point
         self._first_curvature = curvature
         self._first_scale = self._scale_when_evaluated = point.scale or 1.0
         self._history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=REMEMBERED_STEPS)
@@ -72,7 +68,7 @@ class Loop:
             gain = max(float(descent @ step), 0.0)
             noise = (squares / system.data.weight) ** 0.5 / self._curvature
             move = (gain * self._curvature / squares) ** 0.5 if squares else 0.0
-            is_small = move <= tolerance or move * noise <= 16 * EPS * self.size
+            is_small = move <= tolerance or move * noise <= 16 * EPS * self._magnitude
             if is_small and 2 * step[-1] >= -(self.point.scale or 0.0):
                 last = self.point.moved(Fitted.of(system, step[:-1]), step[-1], 1.0)
                 return Minimum(last, move, spent, True, is_newton)
@@ -91,10 +87,14 @@ class Loop:
         """The curvature of a loss with a scale goes as one over that scale."""
         return self._first_curvature * self._first_scale / (self.point.scale or 1.0)
 
+    @property
+    def _magnitude(self) -> float:
+        return self.system.magnitude(self.point.fitted.z)
+
     def _lowest_change(self, share: float) -> float:
         """The most negative change of the scale that leaves `share` of it."""
         scale = self.point.scale or 0.0
-        return min(max(share * scale, LEAST_SCALE * self.size) - scale, 0.0)
+        return min(max(share * scale, LEAST_SCALE * self._magnitude) - scale, 0.0)
 
     def _quasi_newton_step(self, descent: np.ndarray) -> np.ndarray:
         """Nocedal's two-loop recursion, around the system's solver.
@@ -162,25 +162,3 @@ class Loop:
         return share
 
 
-def minimise(system: System, point: Point, size: float, tolerance: float, budget: float) -> Minimum:
-    """The minimum for a system whose penalty is fixed."""
-    return Loop(system, point, point.mean_curvature(system), size).run(tolerance, budget)
-
-
-def share_of_step(slope: Callable[[float], float], gain: float, longest: float) -> float:
-    """How much of a step to take, up to `longest`, on a function whose `slope` along it starts at `-gain`.
-
-    It reads slopes alone, as a gross outlier would drown a difference of values.
-    """
-    low, high = 0.0, 1.0
-    while (found := slope(high)) < -STILL_STEEP * gain and 4 * high <= longest:
-        low, high = high, 4 * high
-    if found <= 0 or (not low and found + slope(0.5) <= 0):
-        return high
-    for _ in range(50):
-        middle = (low + high) / 2 if low else high / 4
-        if not (found := slope(middle)) <= 0:
-            high = middle
-        elif (low := middle) and found > -0.1 * gain:
-            break
-    return low

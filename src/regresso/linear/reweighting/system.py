@@ -2,75 +2,57 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from regresso.linalg.dataset import Data, Dataset
+from regresso.linear.reweighting.matrices import Matrix
 from regresso.objectives.objective import RowValues
 
-
-@dataclass(frozen=True)
-class Coordinates:
-    """Variables `z` that give the fitted values `level + (X - shift) @ coef`, with `[level, coef] = transform @ z`.
-
-    Without a `transform` the fitted values are `X @ z`. It holds no rows, so it can go wherever a part lies.
-    """
-
-    transform: Any = None
-    shift: np.ndarray | None = None
-
-    def fitted(self, part: Dataset, z: np.ndarray) -> np.ndarray:
-        if self.transform is None:
-            return part.design.matvec(z)
-        parameters = self.transform @ z
-        fitted = part.design.matvec_about(self.shift, parameters[1:])
-        fitted += parameters[0]
-        return fitted
-
-    def gather(self, part: Dataset, values: np.ndarray) -> np.ndarray:
-        """The transpose of `fitted`: for each variable, the sum of `values` times that variable's column."""
-        if self.transform is None:
-            return part.design.rmatvec(values)
-        return np.append(values.sum(), part.design.rmatvec_about(self.shift, values)) @ self.transform
+# For a part of the data, the matrix `Z` whose product with the variables is that part's fitted values.
+MatrixOf = Callable[[Dataset], Matrix]
 
 
 @dataclass(frozen=True)
 class Fitted:
     """The fitted values of the variables `z` on any part. Those of rows in one place are `held` between passes."""
 
-    coordinates: Coordinates
+    matrix_of: MatrixOf
     z: np.ndarray
     held: np.ndarray | None = None
 
     @classmethod
     def of(cls, system: "System", z: np.ndarray) -> "Fitted":
-        fitted = cls(system.coordinates, z)
-        if not isinstance(system.data, Dataset):
-            return fitted
-        return replace(fitted, held=fitted(system.data) if z.any() else np.zeros(system.data.n_rows))
+        data = system.data
+        if not isinstance(data, Dataset):
+            return cls(system.matrix_of, z)
+        return cls(system.matrix_of, z, system.matrix_of(data).matvec(z) if z.any() else np.zeros(data.n_rows))
 
     def __call__(self, part: Dataset) -> np.ndarray:
-        return self.coordinates.fitted(part, self.z) if self.held is None else self.held
+        return self.matrix_of(part).matvec(self.z) if self.held is None else self.held
 
     def plus(self, step: "Fitted", share: float) -> "Fitted":
         z = self.z + share * step.z
         if self.held is None or step.held is None:
-            return Fitted(self.coordinates, z)
-        return Fitted(self.coordinates, z, self.held + (step.held if share == 1 else share * step.held))
+            return Fitted(self.matrix_of, z)
+        return Fitted(self.matrix_of, z, self.held + (step.held if share == 1 else share * step.held))
 
 
 class System(ABC):
     """A linear model of `data` with a quadratic penalty, and a stand-in for its Hessian.
 
     `cheap_steps` is how many steps the loop takes with the stand-in before it asks for the true Hessian at
-    every step; None if the system has none to give.
+    every step; None if the system has none to give. For a stream, `matrix_of` must hold no rows.
     """
 
     data: Data
-    coordinates: Coordinates
+    matrix_of: MatrixOf
     cheap_steps: int | None = None
+
+    @abstractmethod
+    def magnitude(self, z: np.ndarray) -> float:
+        """The size of the terms that cancel in a residual, which sets its rounding."""
 
     @abstractmethod
     def penalty_gradient(self, z: np.ndarray) -> np.ndarray: ...

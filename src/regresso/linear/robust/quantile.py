@@ -11,7 +11,7 @@ from scipy import linalg, special
 
 from regresso.errors import RegressoError
 from regresso.linalg.dataset import Data, Dataset
-from regresso.linear.robust.coordinates import StandardisedData, whitened_coordinates
+from regresso.linear.reweighting.coordinates import StandardisedData, whitened_coordinates
 from regresso.linear.robust.fit import (
     FIT_ACCURACY,
     RobustFit,

@@ -13,8 +13,8 @@ from operator import add
 
 import numpy as np
 
-from regresso.linear.robust.coordinates import Coordinates
-from regresso.linear.robust.matrices import Matrix
+from regresso.linear.reweighting.coordinates import Coordinates
+from regresso.linear.reweighting.matrices import Matrix
 from regresso.linear.robust.quantile_passes import Part, RowSet
 
 # An odd multiplier that spreads keys over 64 bits. Keys that collide only make a group that may need splitting.

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from regresso.linalg.factor import EPS
-from regresso.linear.robust.coordinates import DENSE_CELLS, StandardisedData
-from regresso.linear.robust.matrices import DenseMatrix, ImplicitMatrix
+from regresso.linear.reweighting.coordinates import DENSE_CELLS, StandardisedData
+from regresso.linear.reweighting.matrices import DenseMatrix, ImplicitMatrix
 from regresso.linear.robust.quantile_interior import loss_change
 from regresso.runtime.threads import pieces
 

@@ -7,7 +7,7 @@ import numpy as np
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.designs.design import DenseDesign, Design
 from regresso.linear.lasso.columns import by_columns, products, take_columns
-from regresso.linear.robust.coordinates import MOST_COLUMNS
+from regresso.linear.reweighting.coordinates import MOST_COLUMNS
 from regresso.linear.robust.quantile import MAX_ITER, QuantileFit, quantile_regression
 from regresso.linear.robust.quantile_screen import rough_fit
 from regresso.linear.robust.quantile_search import MANY_ROWS

@@ -10,9 +10,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
-from scipy.linalg import lapack
 
-from regresso.linalg.factor import solve_upper
+from regresso.linalg.cholesky import cholesky, invert_upper, nudged_cholesky, solve_upper
 from regresso.linalg.moments import Moments
 from regresso.linear.smoothing.pooling import pooled_variances
 from regresso.runtime.threads import blas_for_order, parallel_map, serial_blas
@@ -121,16 +120,17 @@ class Posterior:
         self._solved, v = self.variances, self.prior_variances(self.variances)
         self._active = ((v * self._diagonal > NEGLIGIBLE) | self._always).nonzero()[0]
         self._R, self._inverse = np.empty(0), None  # Each is as large as the new factor.
-        failed = 1
-        while failed:
+        factor = None
+        while factor is None:
             self.mode_variances, self._deviation = v, np.sqrt(v[self._active])
             system = self.gram[np.ix_(self._active, self._active)]
             system *= self._deviation
             system *= self._deviation[:, None]
             system.flat[:: len(system) + 1] += 1.0
-            with blas_for_order(self.size):
-                self._R, failed = lapack.dpotrf(system.T, overwrite_a=True) if system.size else (system, 0)
+            factor = cholesky(system, overwrite=True)
+            # There is no factor if the widest priors drown the identity in rounding, so those are narrowed.
             v = np.minimum(v, (v * self._diagonal).max(initial=0.0) / 10 / self._diagonal)
+        self._R = factor
         self._back_substitute()
 
     def _back_substitute(self) -> None:
@@ -156,7 +156,7 @@ class Posterior:
         """`root @ root.T` is the posterior covariance of the active modes, relative to their prior's."""
         if self._inverse is None:
             with blas_for_order(self.size):
-                self._inverse = lapack.dtrtri(self._R)[0] if self._R.size else self._R
+                self._inverse = invert_upper(self._R)
         return self._inverse
 
     def _retained(self) -> np.ndarray:
@@ -261,7 +261,7 @@ class Posterior:
                 if margins[term] >= 0:
                     break
                 at = waiting.pop(term)
-                R = lapack.dpotrf(covariance[at, at])[0]
+                R = nudged_cholesky(covariance[at, at])
                 half = solve_upper(R, covariance[at], transposed=True)
                 mean -= half.T @ solve_upper(R, mean[at], transposed=True)
                 covariance -= half.T @ half
@@ -277,12 +277,17 @@ class Posterior:
         )
         return at.start + optional[self._active[at] - self.modes[term].start].nonzero()[0]
 
-    def covariance_root(self, term: int) -> np.ndarray:
-        """`noise * root @ root.T` is the posterior covariance of the term's coefficients."""
-        at = self._active_of(term)
-        matrix = self.priors[term].matrix[:, self._active[at] - self.modes[term].start]
-        root = np.zeros((len(matrix), self.size))
-        root[:, at.start :] = (matrix * self._deviation[at]) @ self._root()[at, at.start :]
+    def covariance_root(self) -> np.ndarray:
+        """`noise * root @ root.T` is the posterior covariance of the coefficients."""
+        root = np.zeros((self.moments.n_features, self.size))
+
+        def fill(term: int) -> None:
+            at = self._active_of(term)
+            matrix = self.priors[term].matrix[:, self._active[at] - self.modes[term].start]
+            root[self.columns[term], at.start :] = (matrix * self._deviation[at]) @ inverse[at, at.start :]
+
+        inverse, terms = self._root(), range(len(self.priors))
+        list(parallel_map(fill, terms) if root.size > THREADED_CELLS * len(terms) else map(fill, terms))
         return root
 
 
@@ -292,9 +297,7 @@ def slices_of(sizes: list[int]) -> list[slice]:
 
 def _evidence(mean: np.ndarray, covariance: np.ndarray) -> float:
     """The log Bayes factor for standard normal modes with this posterior, against their being zero."""
-    R, failed = lapack.dpotrf(covariance)
-    return (
-        np.inf
-        if failed
-        else float(np.square(solve_upper(R, mean, True)).sum() / 2 + np.log(R.diagonal()).sum())
-    )
+    R = cholesky(covariance)
+    if R is None:  # The data have left nothing of the prior's variance.
+        return np.inf
+    return float(np.square(solve_upper(R, mean, True)).sum() / 2 + np.log(R.diagonal()).sum())

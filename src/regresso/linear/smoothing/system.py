@@ -13,7 +13,8 @@ from scipy import sparse
 from regresso.linalg.dataset import Data, Dataset
 from regresso.linear.reweighting.derivatives import Point
 from regresso.linear.reweighting.loop import CHEAP_STEPS, Loop
-from regresso.linear.reweighting.system import Coordinates, Fitted, System
+from regresso.linear.reweighting.system import Fitted, System
+from regresso.linear.reweighting.matrices import ImplicitMatrix
 from regresso.linear.smoothing.least_squares import PenalisedLeastSquares
 from regresso.objectives.objective import Objective
 
@@ -37,10 +38,15 @@ class SmoothSystem(System):
         self._width = len(working.centre)
         self._shift = working.moments.shift[: self._width] * working.centred
         blocks = [prior.matrix for prior in working.posterior.priors]
-        transform = sparse.block_diag(
-            [np.array([[float(working.centred)]]), *blocks, sparse.eye_array(len(working.fine_coef))], "csr"
-        )
-        self.coordinates = Coordinates(sparse.csr_array(transform), self._shift if self._shift.any() else None)
+        blocks = [np.array([[float(working.centred)]]), *blocks, sparse.eye_array(len(working.fine_coef))]
+        self._transform = transform = sparse.csr_array(sparse.block_diag(blocks))
+        shift = self._shift if self._shift.any() else None
+        self.matrix_of = lambda part: ImplicitMatrix(part.design, shift, None, transform, False)
+        moments = working.moments
+        self._magnitude = abs(float(moments.mean[-1])) + float(moments.yy[0, 0] / moments.weight) ** 0.5
+
+    def magnitude(self, z: np.ndarray) -> float:
+        return self._magnitude
 
     def _split(self, z: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         end = len(z) - len(self.working.fine_coef)
@@ -63,7 +69,7 @@ class SmoothSystem(System):
 
     def solution(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         """The intercept and the coefficients."""
-        parameters = self.coordinates.transform @ z
+        parameters = self._transform @ z
         return float(parameters[0] - self._shift @ parameters[1:][: self._width]), parameters[1:]
 
     def penalty_gradient(self, z: np.ndarray) -> np.ndarray:
@@ -117,7 +123,7 @@ def minimise_smooth(
     steps, has_kept_up = 0.0, False
     fitted = Fitted.of(system, system.start())
     point = Point(objective.scaled_to(sample.targets[:, 0] - fitted(sample), sample.weights), fitted)
-    size, tolerance = float(np.abs(fitted(sample)).max()), TOLERANCE / data.count**0.5
+    tolerance = TOLERANCE / data.count**0.5
     for update in range(max(updates, 1)):
         point = Point(point.objective.adapted(sample, point.fitted, system.working.smooth), point.fitted)
         curvature = point.mean_curvature(system)
@@ -125,7 +131,7 @@ def minimise_smooth(
         is_last = (system.working.tune(min(updates, 1)) and has_kept_up) or update + 1 >= updates
         point = Point(point.objective, Fitted.of(system, system.within_active_modes(point.fitted.z)))
         budget = (LAST_STEPS if is_last else STEPS_BETWEEN) / CHEAP_STEPS
-        found = Loop(system, point, curvature, size).run(tolerance, budget)
+        found = Loop(system, point, curvature).run(tolerance, budget)
         point, steps, has_kept_up = found.point, steps + found.steps, found.move < KEPT_UP * tolerance
         if is_last:
             break

@@ -3,7 +3,7 @@
 The solvers see the design as `Z = [1, X - shift] @ transform`, and find coefficients `z` for its columns.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from regresso.errors import DataError, RegressoError
 from regresso.linalg.dataset import Data, Dataset
 from regresso.linalg.designs.design import Rows
 from regresso.linalg.factor import EPS, Factor, factorise, invert_upper, triangle, triangular_condition
-from regresso.linear.robust.matrices import DenseMatrix, ImplicitMatrix
+from regresso.linear.reweighting.matrices import DenseMatrix, ImplicitMatrix
 from regresso.linear.solution import Evidence, Solution
 
 # Up to this many cells (8 MB), storing `Z` costs little memory and spares transforming it in every step.
@@ -103,6 +103,11 @@ class StandardisedData(Coordinates):
     data: Dataset
     targets: np.ndarray
     weights: np.ndarray
+
+    @property
+    def coordinates(self) -> Coordinates:
+        """The same coordinates without the rows."""
+        return Coordinates(**{field.name: getattr(self, field.name) for field in fields(Coordinates)})
 
     def implicit_matrix(self, positions: np.ndarray | None = None) -> ImplicitMatrix:
         """The rows of `Z`, or those at `positions` among the rows of positive weight."""
@@ -233,7 +238,7 @@ def whitened_coordinates(
     )  # fmt: skip
 
 
-def scaled_data(data: Dataset, intercept: bool, ridge: Any) -> StandardisedData:
+def scaled_coordinates(data: Dataset, intercept: bool, ridge: Any) -> Coordinates:
     """For more columns than can be factored: each is centred and scaled alone."""
     y_shift, spread = centre_and_spread(data, intercept)
     shift = data.x_shift(data.pilot) if intercept else None
@@ -254,4 +259,4 @@ def scaled_data(data: Dataset, intercept: bool, ridge: Any) -> StandardisedData:
     corner = sparse.csr_array([[float(intercept)]])
     transform = sparse.block_array([[corner, [-means * inverse]], [None, sparse.diags_array(inverse)]])
     penalty = sparse.diags_array(np.append(0.0, ridge * inverse**2))
-    return Coordinates(intercept, shift, y_shift, spread, transform.tocsr(), penalty).apply(data)
+    return Coordinates(intercept, shift, y_shift, spread, transform.tocsr(), penalty)

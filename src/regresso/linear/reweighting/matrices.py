@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from regresso.linalg.designs.design import Design, Rows
-from regresso.linear.robust.newton import solver_of
+from regresso.linalg.cholesky import solver_of
 from regresso.runtime.threads import map_pieces, parallel_map, pieces, spans
 
 # Given each row's multiplier and the change wanted in its fitted value, it returns the step in `z` and the
@@ -105,7 +105,7 @@ class ImplicitMatrix(Matrix):
         self._whiten_first = whiten_first
         self.count = design.shape[0] if rows is None else len(rows)
         # Cutting a block out of a sparse matrix costs more than the product with it.
-        self._is_unblocked = design.is_sparse and shift is None and rows is None
+        self._is_unblocked = design.is_sparse and rows is None
 
     def _at(self, piece: slice) -> Rows:
         return piece if self._rows is None else self._rows[piece]
@@ -132,7 +132,7 @@ class ImplicitMatrix(Matrix):
     def matvec(self, z: np.ndarray) -> np.ndarray:
         parameters = self._transform @ z
         if self._is_unblocked:
-            return self._design.matvec(parameters[1:]) + parameters[0]
+            return self._design.matvec_about(self._shift, parameters[1:]) + parameters[0]
         out = np.empty(self.count)
         self._map(
             lambda rows, piece: np.add(
@@ -142,8 +142,10 @@ class ImplicitMatrix(Matrix):
         return out
 
     def rmatvec(self, values: np.ndarray) -> np.ndarray:
-        if self._is_unblocked:
-            sums: Any = self._design.rmatvec(values.T).T
+        if self._is_unblocked and values.ndim == 1:
+            sums: Any = self._design.rmatvec_about(self._shift, values)
+        elif self._is_unblocked and self._shift is None:
+            sums = self._design.rmatvec(values.T).T
         else:
             sums = sum(
                 self._map(lambda rows, piece: values[..., piece] @ self._design.block(rows, self._shift))

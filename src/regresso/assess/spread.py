@@ -1,0 +1,73 @@
+"""A small additive model of the size of held-out errors, which makes an interval's width follow the row."""
+
+import numpy as np
+
+from regresso.data.rows import Rows
+from regresso.data.training import Training
+from regresso.predictors.additive import Additive, Effect
+from regresso.predictors.transform import TargetTransform
+from regresso.terms.expression import column
+from regresso.terms.term import Term
+
+# The width may follow this many of the most important columns, and up to so many others that clearly matter.
+LEADING_COLUMNS, OTHER_COLUMNS = 8, 3
+# The others are screened on this many rows, at about one false alarm in this many tables.
+SCREENED_ROWS, FALSE_ALARM_TABLES = 5000, 100
+# The model needs no more rows, functions in a curve, or levels in a column than these.
+MOST_ROWS, FUNCTIONS, MOST_LEVELS = 30_000, 10, 100
+# It is used if its log Bayes factor passes this, plus the log of the number of terms that had a chance.
+LEAST_EVIDENCE = 2
+# A term with fewer degrees of freedom than this is not worth storing.
+LEAST_FREEDOM = 0.5
+# The fitted size is kept above this quantile of itself and this share of the mean, so that no interval vanishes.
+FLOOR_QUANTILE, FLOOR_SHARE = 0.01, 0.15
+
+
+def spread_inputs(inputs: dict[str, np.ndarray], errors: np.ndarray) -> dict[str, np.ndarray]:
+    """The leading columns, and any other whose thirds clearly differ in the size of their errors."""
+    step = len(errors) // SCREENED_ROWS + 1
+    sizes = np.sqrt(np.abs(errors[::step]))
+
+    def chi_squared(name: str) -> float:
+        thirds = np.array_split(sizes[np.argsort(inputs[name][::step], kind="stable")], 3)
+        between = sum(len(third) * (third.mean() - sizes.mean()) ** 2 for third in thirds if len(third))
+        return between / (sizes.var() or 1.0)
+
+    leading, others = list(inputs)[:LEADING_COLUMNS], sorted(list(inputs)[LEADING_COLUMNS:], key=chi_squared)
+    telling = [
+        name for name in others[-OTHER_COLUMNS:] if chi_squared(name) > 2 * np.log(FALSE_ALARM_TABLES * len(others))
+    ]
+    return {name: inputs[name] for name in leading + telling}
+
+
+def spread_model(
+    inputs: dict[str, np.ndarray], kinds: dict[str, str], errors: np.ndarray, units: np.ndarray
+) -> tuple[Additive | None, float]:
+    """A model of `sqrt(|error|)`, which is near normal where the error itself has long tails, and its floor.
+
+    It learns from one error for each of the independent `units`.
+    """
+    from regresso.learners.auto.variables import Variable
+    from regresso.learners.terms.model_term import ModelTerm, smoothness_prior
+    from regresso.learners.terms.problem import Problem
+    from regresso.learners.terms.smooth import fit_smooth
+
+    once = np.unique(units, return_index=True)[1]
+    sizes = np.sqrt(np.abs(errors[once]))
+    training = Training(Rows({name: x[once] for name, x in inputs.items()}, sizes)).subsample(MOST_ROWS)
+    terms = []
+    for name in inputs:
+        variable = Variable(column(name), "levels" if kinds.get(name) == "text" else "curve")
+        distinct = variable.distinct(training)
+        if distinct > 1 and (variable.kind == "curve" or distinct <= MOST_LEVELS):
+            term = Term(name, (variable.factor(training, FUNCTIONS, 1),))
+            terms.append(ModelTerm(term, smoothness_prior(term, training)))
+    if not terms or not np.ptp(training.sample.target):
+        return None, 0.0
+    fit = fit_smooth(Problem(training, terms), 6)
+    if fit.posterior.explained_evidence() < LEAST_EVIDENCE + np.log(len(terms)):
+        return None, 0.0
+    kept = [term for term in terms if fit.freedom_of[term] > LEAST_FREEDOM]
+    effects = tuple(Effect(term.term, fit.coef_of(term), term_id=at) for at, term in enumerate(kept))
+    floor = max(np.quantile(fit.fitted, FLOOR_QUANTILE), FLOOR_SHARE * sizes.mean())
+    return Additive(fit.intercept, effects, TargetTransform()), float(floor)

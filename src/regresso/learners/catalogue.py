@@ -1,0 +1,106 @@
+"""The table of learners: where each one is, and what it can do. No other code goes by a learner's name."""
+
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+
+from regresso.errors import RegressoError, suggest
+from regresso.learners.learned import Learner
+from regresso.learners.options import Options
+from regresso.learners.task import Task
+from regresso.terms.formula import Formula
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`function` of `module` takes a `Task` and a `Training`. It is imported on use, as most need compiled code."""
+
+    name: str
+    title: str
+    module: str
+    function: str
+    # The options that it takes, of those in `Options.given`.
+    takes: tuple[str, ...] = ()
+    # Is it made of sums over the rows, so that it can stream and run on a cluster?
+    streams: bool = False
+    # Does it fit a formula's terms as they are written? Then its coefficients are what a summary shows.
+    fits_formula: bool = False
+    # Does it give each held-out group a shrunken level, so that no other term takes a group's luck for a law?
+    models_groups: bool = False
+    # Is it made from its held-out predictions?
+    needs_validation: bool = False
+
+    def learner(self, task: Task) -> Learner:
+        return partial(getattr(import_module(f"regresso.learners.{self.module}"), self.function), task)
+
+
+def _of_formula(name: str, title: str, function: str, *takes: str) -> Entry:
+    return Entry(name, title, "formula.learn", function, (*takes, "one_se"), streams=True, fits_formula=True)
+
+
+FORMULA = _of_formula("formula", "Model", "learn_formula", "loss", "stderr")
+ENTRIES = (
+    Entry("auto", "Automatic model", "auto.learn", "learn_auto", ("loss", "interactions"), True, models_groups=True),
+    _of_formula("linear", "Linear model", "learn_formula", "loss", "stderr"),
+    _of_formula("ridge", "Ridge model", "learn_ridge", "penalty"),
+    _of_formula("lasso", "Lasso model", "learn_lasso", "penalty"),
+    Entry("tree", "Tree model", "ensembles.learn", "learn_single_member"),
+    Entry("forest", "Forest model", "ensembles.learn", "learn_single_member"),
+    Entry("knn", "Nearest-neighbour model", "ensembles.learn", "learn_single_member"),
+    Entry("local", "Local model", "ensembles.learn", "learn_single_member"),
+    Entry("gaussian", "Gaussian mixture model", "ensembles.learn", "learn_single_member"),
+    Entry(
+        "blend", "Blend model", "ensembles.learn", "learn_blend", ("interactions",),
+        models_groups=True, needs_validation=True,
+    ),
+)  # fmt: skip
+MODELS = {entry.name: entry for entry in ENTRIES}
+DEFAULT = ENTRIES[0]
+# Where each option that not all learners take may be used.
+_GOES_WITH = {
+    "loss": "A robust loss goes with the automatic or linear model, or a formula.",
+    "interactions": "`interactions` goes with the automatic model or the blend. In a formula, write them as `a*b`.",
+    "penalty": "`penalty` goes with the ridge or lasso model.",
+    "one_se": "`one_se` goes with something to tune: `poly(x)`, or ridge or the lasso without a `penalty`.",
+    "stderr": "`stderr` goes with the linear model, or a formula without ridge or the lasso.",
+}
+
+
+def saved_entry(name: str) -> Entry:
+    """The entry that a model file names. A name that this release lacks gets one that claims nothing."""
+    return {**MODELS, FORMULA.name: FORMULA}.get(name) or Entry(name, "Model", "", "")
+
+
+def entry_for(model: str, has_formula: bool) -> Entry:
+    if not isinstance(model, str) or model not in MODELS:
+        raise RegressoError(f"There is no model `{model}`. {suggest(str(model), MODELS)}")
+    entry = MODELS[model]
+    if has_formula and entry is DEFAULT:
+        return FORMULA
+    if has_formula and not entry.fits_formula:
+        raise RegressoError(f"The {model} model takes a target, not a formula. Use `drop` to choose its columns.")
+    return entry
+
+
+def check_options(entry: Entry, options: Options, formula: Formula | None) -> None:
+    """An option that cannot apply is an error."""
+    if formula and formula.penalised and entry is not FORMULA:
+        raise RegressoError(
+            f"`s`, `te` and `rbf` choose their own penalties, so they cannot go with the {entry.name} model."
+        )
+    refused = options.given() - set(entry.takes)
+    if options.one_se and not tunes(entry, options, formula):
+        refused.add("one_se")
+    if refused:
+        raise RegressoError(_GOES_WITH[min(refused)])
+    if options.folds == "none" and entry.needs_validation:
+        raise RegressoError(f"The {entry.name} model is made from held-out predictions, so it needs `folds`.")
+
+
+def tunes_penalty(entry: Entry, options: Options) -> bool:
+    return "penalty" in entry.takes and options.penalty is None
+
+
+def tunes(entry: Entry, options: Options, formula: Formula | None) -> bool:
+    """Does cross-validation choose a degree or a penalty?"""
+    return tunes_penalty(entry, options) or bool(formula and formula.open_polynomials)

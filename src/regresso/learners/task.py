@@ -1,0 +1,18 @@
+"""All that a learner is told, other than the rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from regresso.data.schema import ColumnSchema
+from regresso.learners.options import Options
+from regresso.terms.formula import Formula
+
+
+@dataclass(frozen=True)
+class Task:
+    """`schemas` describes each predictor. `formula` is the user's, if there is one."""
+
+    target: str
+    schemas: Mapping[str, ColumnSchema]
+    options: Options
+    formula: Formula | None = None

@@ -1,0 +1,27 @@
+"""The rows that a robust fit treated as outliers."""
+
+import numpy as np
+
+from regresso.data.rows import Rows
+from regresso.learners.terms.fit import TermFit
+from regresso.linalg.factor import EPS
+from regresso.linear.robust.fit import FIT_ACCURACY, outlier_rule
+
+# No more than this many are named, which bounds the size of the model file.
+MOST_NAMED = 100_000
+
+
+def outliers_of(fit: TermFit) -> tuple[int, np.ndarray]:
+    """How many there are, and the positions of the first of them among the training rows."""
+    problem, training, residuals_of = fit.problem, fit.problem.training, fit.residuals_of
+    fitted = problem.sample.targets[:, 0] - fit.residuals
+    rounding = FIT_ACCURACY * float(np.ptp(fitted)) + 8 * EPS * float(np.abs(fitted).max() + abs(fit.intercept))
+    median, _, bound = outlier_rule(
+        fit.residuals, training.sample.weights, round(fit.freedom), training.count, rounding
+    )
+
+    def of_part(rows: Rows) -> tuple[int, np.ndarray]:
+        found = np.flatnonzero(np.abs(residuals_of.on(rows) - median) > bound)
+        return len(found), (found if rows.positions is None else rows.positions[found])[:MOST_NAMED]
+
+    return training.reduce(of_part, lambda a, b: (a[0] + b[0], np.append(a[1], b[1])[:MOST_NAMED]))

@@ -1,0 +1,207 @@
+"""Fitting penalised terms, whose smoothness is chosen along with their coefficients."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from regresso.data.designs import design_of
+from regresso.data.rows import Response, Rows
+from regresso.inference.covariance import Covariance
+from regresso.learners.terms.fit import TermFit
+from regresso.learners.terms.model_term import ModelTerm
+from regresso.learners.terms.problem import Problem
+from regresso.linalg.dataset import Data, Dataset
+from regresso.linalg.designs.layered import LayeredDesign
+from regresso.linear.smoothing.fine import FinePrior
+from regresso.linear.smoothing.least_squares import PenalisedLeastSquares
+from regresso.linear.smoothing.reml import Posterior, Prior
+from regresso.linear.solution import Evidence, Solution
+from regresso.objectives.objective import Objective, weighted
+from regresso.terms.term import Term
+
+# The smoothness nearly always settles in fewer updates than this.
+MOST_UPDATES = 30
+# A start needs only this many: the winsorised target of a robust fit, or the fit to a long table's sample.
+START_UPDATES = 2
+
+
+@dataclass(frozen=True)
+class SumOfTerms:
+    """A fit's values on any rows, without the rest of the fit, which takes much memory."""
+
+    terms: list[Term]
+    intercept: float
+    coef: np.ndarray
+
+    def __call__(self, rows: Rows) -> np.ndarray:
+        return self.intercept + design_of(rows, self.terms).matvec(self.coef)
+
+
+@dataclass(kw_only=True)
+class SmoothFit(TermFit):
+    """`working` is the least-squares problem that this fit solves; under the squared loss, the problem itself.
+
+    `layered` is the sample with both its dense and its fine columns.
+    """
+
+    working: PenalisedLeastSquares
+    layered: Dataset
+
+    is_penalised = True
+
+    @property
+    def posterior(self) -> Posterior:
+        return self.working.posterior
+
+    @cached_property
+    def fitted(self) -> np.ndarray:
+        """On the sample."""
+        return self.intercept + self.layered.design.matvec(self.coef)
+
+    @cached_property
+    def working_sample(self) -> Dataset:
+        """The sample, with the working problem's target and weights."""
+        if self.objective.is_quadratic:
+            return self.layered
+        return self.objective.on(self.layered).working(self.layered, self.fitted, self.curvature)
+
+    @property
+    def working_residuals(self) -> np.ndarray:
+        return self.working_sample.targets[:, 0] - self.fitted
+
+    def unexplained(self, values: np.ndarray) -> np.ndarray:
+        """What the dense terms, at their present smoothness, leave of a value for each row of a table in memory."""
+        return values - self.working.smooth(lambda _: values)(self.layered)
+
+    def coef_of(self, term: ModelTerm) -> np.ndarray:
+        return self.coef[self.problem.columns[self.problem.terms.index(term)]]
+
+    def sum_of_terms(self) -> SumOfTerms:
+        terms = [term.term for term in self.problem.terms]
+        return SumOfTerms(terms, self.intercept, self.coef)
+
+    def term_freedom(self) -> np.ndarray:
+        return self.working.degrees_of_freedom()
+
+    @cached_property
+    def freedom_of(self) -> dict[ModelTerm, float]:
+        return dict(zip(self.problem.terms, self.term_freedom().tolist()))
+
+    @cached_property
+    def column_means(self) -> np.ndarray:
+        return self.working.column_means()
+
+    def term_variances(self) -> list[float]:
+        """An unseen level is a fresh draw from its term's prior, which may be wider than the levels that were seen."""
+        shares = [*self.posterior.shares_of_noise(), *[0.0] * len(self.working.fine)]
+        return [
+            max(share, sum(term.variances.values()) * term.term.has_levels) * self.posterior.noise
+            for term, share in zip(self.problem.terms, shares)
+        ]
+
+    def noise(self) -> float:
+        return self.posterior.noise**0.5
+
+    def expected_error(self) -> float:
+        """About the error on new rows, on the scale of the fit."""
+        used = self.freedom - self.problem.intercept
+        return float(self.posterior.noise * (1 + used / self.working.moments.count)) ** 0.5
+
+    @cached_property
+    def unit_covariance(self) -> Covariance:
+        """The Bayesian posterior's, which allows for the bias of smoothing (Nychka 1988)."""
+        working, weight = self.working, self.working.moments.weight
+        fine = working.fine_variances() if working.fine else None
+        level = working.centred / weight**0.5
+        return Covariance(level, weight, working.centre, self.posterior.covariance_root(), fine=fine)
+
+    def rough_leverage(self, most: int) -> np.ndarray:
+        """Of the rows of `training.subsample(most)`."""
+        problem, weights = self.problem, self.working_sample.weights
+        training = problem.training.subsample(most)
+        return self.unit_covariance.leverage(
+            training.designs.design(problem.dense_terms),
+            1.0 if weights is None else weights[problem.training.positions(most)],
+            fine=design_of(training.sample, problem.fine_terms),
+            rough=True,
+        )
+
+
+def _layered(problem: Problem, response: Response) -> tuple[Dataset, Data]:
+    """The sample and all rows, with the dense and the fine columns side by side."""
+    training = problem.training
+    design = LayeredDesign(problem.design, training.designs.design(problem.fine_terms))
+    sample = Dataset(design, *response(training.sample))
+    return sample, training.data(sample, problem.layered_of(response))
+
+
+def _least_squares(problem: Problem, data: Data) -> PenalisedLeastSquares:
+    priors = [term.prior or Prior(np.eye(term.term.size), {}) for term in problem.terms]
+    return PenalisedLeastSquares(
+        data,
+        [prior for prior in priors if isinstance(prior, Prior)],
+        [prior for prior in priors if isinstance(prior, FinePrior)],
+        problem.intercept,
+        problem.training.seed,
+    )
+
+
+def _first_problem(problem: Problem, sample: Dataset, data: Data, start: SumOfTerms | None) -> PenalisedLeastSquares:
+    """A least-squares fit to begin from: to an earlier fit's values, or else to a target that is safe."""
+    # Values without noise could not tune a fine term's variance.
+    if start and all(term.prior.is_tuned for term in problem.terms if isinstance(term.prior, FinePrior)):
+        response = problem.response
+        _, earlier = _layered(problem, lambda rows: (start(rows), response(rows)[1]))
+        first = _least_squares(problem, earlier)
+        first.tune(0)
+        return first
+    safe: Callable[[np.ndarray], np.ndarray] = problem.objective.first_target(sample)
+    first = _least_squares(problem, data.map(lambda part: Dataset(part.design, safe(part.targets), part.weights)))
+    first.tune(START_UPDATES)
+    return first
+
+
+def _level_shift(objective: Objective, sample: Dataset, fitted: np.ndarray) -> float:
+    """What puts exactly the share of rows that a quantile asks for at or below the fit, despite its rounded kink."""
+    if objective.quantile is None:
+        return 0.0
+    return float(np.quantile(sample.targets[:, 0] - fitted, objective.quantile, **weighted(sample.weights)))
+
+
+def fit_smooth(problem: Problem, updates: int = MOST_UPDATES, start: SumOfTerms | None = None) -> SmoothFit:
+    """With up to so many `updates` of the smoothness. `start` is an earlier fit's sum of terms."""
+    objective, training = problem.objective, problem.training
+    sample, data = _layered(problem, problem.response)
+    solver = "penalised cholesky" + " with conjugate gradients" * bool(problem.fine_terms)
+    evidence, curvature = Evidence(solver, "REML chose each term's smoothness on the moments"), 1.0
+    if objective.is_quadratic:
+        working = _least_squares(problem, data)
+        working.tune(updates)
+        intercept, coef = working.solution()
+    else:
+        from regresso.linear.smoothing.system import minimise_smooth
+
+        if start is None and training.is_streamed:
+            on_sample = replace(problem, training=training.subsample(training.sample.count))
+            start, updates = fit_smooth(on_sample, updates).sum_of_terms(), START_UPDATES
+        elif start is None and (convex := objective.convex_start()):
+            start = fit_smooth(replace(problem, objective=convex), updates).sum_of_terms()
+        found = minimise_smooth(objective, data, sample, _first_problem(problem, sample, data, start), updates)
+        intercept, coef, working = found.intercept, found.coef, found.working
+        objective, curvature = found.objective, found.curvature
+        evidence = replace(evidence, iterations=int(np.ceil(found.steps)), converged=found.converged)
+        # In a long table the rounding is slight, and its sample would add more noise than that.
+        if problem.intercept and not training.is_streamed:
+            intercept += _level_shift(objective, sample, intercept + sample.design.matvec(coef))
+    return SmoothFit(
+        problem,
+        Solution(coef[:, None], np.array([intercept]), evidence),
+        objective,
+        float(working.degrees_of_freedom().sum()) + problem.intercept,
+        working.moments if objective.is_quadratic and not (working.fine or problem.reweighted) else None,
+        working=working,
+        layered=sample,
+        curvature=curvature,
+    )

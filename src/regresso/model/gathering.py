@@ -1,0 +1,83 @@
+"""From a fitted model and its assessment to the record that users hold and save."""
+
+from regresso import notes
+from regresso.assess.held_out import Assessment
+from regresso.assess.intervals import calibrate, from_residuals
+from regresso.assess.statistics import training_statistics
+from regresso.assess.warnings import leak_notes, wild_row_notes
+from regresso.data.schema import ColumnSchema
+from regresso.learners.details import Details
+from regresso.learners.learned import Learned
+from regresso.model.job import Job
+from regresso.modelfile.record import ModelRecord
+from regresso.modelfile.results import TermSummary
+from regresso.notes import Note
+from regresso.predictors.intervals import Intervals
+from regresso.present.importance import term_summaries
+from regresso.present.plot_data import gather_plot_data
+
+
+def gather_record(job: Job, final: Learned, assessment: Assessment | None) -> ModelRecord:
+    prepared, training, options = job.prepared, job.training, job.task.options
+    predictor, details, target = final.predictor, final.details(), job.task.target
+    terms = term_summaries(predictor, details.freedom, details.bands, training.rows, training.seed)
+    intervals = details.intervals or _calibrated(job, final, details, assessment, terms)
+    needed = {*predictor.columns(), *(intervals.columns() if intervals else ())}
+    schemas, held = list(prepared.schemas.values()), assessment.held if assessment else None
+    return ModelRecord(
+        target=ColumnSchema(target, prepared.heading.types[target]),
+        columns=tuple(schema for schema in schemas if schema.name in needed),
+        learner=job.request.entry.name,
+        formula=job.request.formula,
+        objective=options.objective.record(),
+        weights=options.weights,
+        predictor=predictor,
+        intervals=intervals,
+        coefficients=details.coefficients,
+        terms=tuple(terms),
+        statistics=training_statistics(predictor, details, job.final_training, prepared.training.count, prepared.skipped),
+        validation=assessment.validation if assessment else None,
+        curves=tuple(details.curves),
+        evidence=details.evidence,
+        outliers=tuple(prepared.locate(details.outliers)),
+        notes=(*prepared.notes, *details.notes, *_notes(job, assessment, terms, intervals is not None)),
+        plot_data=gather_plot_data(training.sample, training.seed, schemas, predictor, held, terms),
+        covariance=details.covariance,
+        outlier_count=details.outlier_count,
+    )
+
+
+def _kinds(job: Job) -> dict[str, str]:
+    return {name: schema.type.kind for name, schema in job.task.schemas.items()}
+
+
+def _calibrated(
+    job: Job, final: Learned, details: Details, assessment: Assessment | None, terms: list[TermSummary]
+) -> Intervals | None:
+    options, predictor, training = job.task.options, final.predictor, job.training
+    if assessment:
+        held, improvement = assessment.held, assessment.improvement
+    elif options.folds == "none" and (residuals := from_residuals(predictor, training, details.dof)):
+        held, improvement = residuals, 1.0
+    else:
+        return None
+    kinds, columns = _kinds(job), predictor.term_columns()
+    by_importance = [name for term in terms for name in columns[term.name]]
+    ranked = {name: kinds[name] for name in (*by_importance, *kinds) if name != options.group}
+    time = options.time if options.time in kinds else None
+    knows_groups = options.held_out_group and job.request.entry.models_groups and predictor.additive
+    within = final.expected_error if knows_groups else None
+    return calibrate(held, training, predictor.transform, ranked, time, improvement, within)
+
+
+def _notes(job: Job, assessment: Assessment | None, terms: list[TermSummary], has_intervals: bool) -> list[Note]:
+    options, training, found = job.task.options, job.training, []
+    if assessment and job.request.formula is None:
+        found += leak_notes(training, _kinds(job), terms, assessment.validation, options.time)
+    if assessment and options.objective.is_quadratic:
+        found += wild_row_notes(training.sample, assessment.held)
+    if training.is_streamed:
+        found.append(notes.sampled(training.sample.count))
+    if not assessment:
+        found.append(notes.not_validated(has_intervals) if options.folds == "none" else notes.too_few_to_validate())
+    return found
