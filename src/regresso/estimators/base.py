@@ -6,13 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from regresso.errors import DataError
-from regresso.estimators.inputs.frames import column_names, numeric_frame, numeric_series
+from regresso.estimators.inputs.frames import column_design
 from regresso.linalg.dataset import Data, Dataset, check_weights
 from regresso.linalg.designs.design import Design, as_design
 from regresso.linalg.designs.device import DeviceDesign
@@ -31,6 +30,19 @@ def _is_plain(array: Any, dimensions: tuple[int, ...]) -> bool:
         and array.dtype.kind in "fiub"
         and array.size > 0
     )
+
+
+def accept_plain_array(estimator: Any, X: Any, reset: bool) -> bool:
+    """Whether X is an array of real numbers of the right width. If it is, that width is kept.
+
+    Such an array needs nothing of `validate_data`, which would be a large part of a small fit or of one row's
+    prediction, and would slow benchmarks such as `ols-tiny`, `sgd-stream` and `bases-polynomial-narrow`.
+    """
+    if not _is_plain(X, (2,)) or "feature_names_in_" in vars(estimator):
+        return False
+    if reset:
+        estimator.n_features_in_ = X.shape[1]
+    return bool(X.shape[1] == estimator.n_features_in_)
 
 
 def _unmasked(array: Any) -> Any:
@@ -63,8 +75,8 @@ def _checked(X: Any, y: Any, sample_weight: Any) -> Dataset:
 
 def _linear(X: Any, coef: np.ndarray, intercept: Any) -> Any:
     if isinstance(X, DeviceDesign):
-        prediction, xp = X.local_matvec(coef) + X.device.put(np.asarray(intercept, dtype=float)), X.device.xp
-        if not math.isfinite(float(xp.sum(prediction))):
+        prediction = X.local_matvec(coef) + X.device.put(np.asarray(intercept, dtype=float))
+        if not math.isfinite(float(X.device.xp.sum(prediction))):
             X.require_finite()
         return prediction
     with np.errstate(invalid="ignore"):
@@ -78,6 +90,7 @@ def _linear(X: Any, coef: np.ndarray, intercept: Any) -> Any:
 class Regressor(RegressorMixin, BaseEstimator):
     """Arrays keep their type and order. NaN and infinity are left for the first pass over them to find."""
 
+    n_features_in_: int
     _accepts_sparse = True
     _multi_output = False
     _any_storage = False  # Does the solver read any design where it lies, even a wide one on a device?
@@ -91,63 +104,44 @@ class Regressor(RegressorMixin, BaseEstimator):
     def _features(self, X: Any, *, reset: bool) -> Any:
         """An ndarray, or a CSR or CSC matrix. With `reset` its width and names are kept, and otherwise checked."""
         self._require_fitted(reset)
-        # scikit-learn's validation takes longer than a small fit, and plain numbers need none of it.
-        if _is_plain(X := to_host(X), (2,)):
-            self._check_columns(X, None, reset)
+        X = to_host(X)
+        if accept_plain_array(self, X, reset):
             return np.asarray(X)
-        if (array := numeric_frame(X, whole=True)) is not None:
-            self._check_columns(X, column_names(X), reset)
-            return array
         sparse = ["csr", "csc"] if self._accepts_sparse else False
-        if sparse and issparse(X) and X.format in ("csr", "csc") and _is_plain(X.data, (1,)) and X.ndim == 2:
-            self._check_columns(X, None, reset)
-            return X
         X = validate_data(self, _unmasked(X), reset=reset, accept_sparse=sparse, ensure_all_finite=False)
-        return (
-            X
-            if X.dtype.kind in "fiub"
-            else check_array(
-                X.tolist() if X.dtype.kind == "O" else X, dtype=np.float64, ensure_all_finite=False
-            )
+        if X.dtype.kind in "fiub":
+            return X
+        # By way of a list, None becomes NaN.
+        return check_array(
+            X.tolist() if X.dtype.kind == "O" else X, dtype=np.float64, ensure_all_finite=False
         )
 
     def _require_fitted(self, reset: bool = False) -> None:
         if not reset and "n_features_in_" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call `fit` first.")
 
-    def _check_columns(self, X: Any, names: list[str] | None, reset: bool) -> None:
-        """Keep or check the width and `names`. Whatever is out of the ordinary is left to scikit-learn."""
-        known, is_frame = vars(self).get("feature_names_in_"), hasattr(type(X), "columns")
-        if reset and names:
-            self.feature_names_in_ = known = np.array(names, dtype=object)
-        same = (
-            known is None and not is_frame if names is None else known is not None and known.tolist() == names
-        )
-        if same and (reset or X.shape[1] == self.n_features_in_):
-            self.n_features_in_: int = X.shape[1]
-        else:
-            outline = X if is_frame else np.broadcast_to(0.0, (1, X.shape[1]))
-            validate_data(self, outline, reset=reset, skip_check_array=True)
+    def _check_columns(self, outline: Any, reset: bool) -> None:
+        """Keep or check the width and the names of X, without reading it. `outline` need not have its rows."""
+        validate_data(self, outline, reset=reset, skip_check_array=True)
 
     def _in_place(self, X: Any, *, reset: bool) -> Any:
         """`_features`, but an array on a device or a long frame becomes a design, and is not copied."""
         if type(X) is not np.ndarray:
             self._require_fitted(reset)
             if _is_real_on_device(X, (2,)):
-                self._check_columns(X, None, reset)
+                self._check_columns(np.broadcast_to(0.0, (1, X.shape[1])), reset)
                 return DeviceDesign(X, device_of(X))
-            if (numbers := numeric_frame(X, whole=False)) is not None:
-                self._check_columns(X, column_names(X), reset)
-                return numbers
+            if (columns := column_design(X)) is not None:
+                self._check_columns(X, reset)
+                return columns
         return self._features(X, reset=reset)
 
     def _targets(self, y: Any, n_rows: int) -> np.ndarray:
         if y is None:
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        if _is_plain(y := to_host(y), (1, 2)):
+        y = to_host(y)
+        if _is_plain(y, (1, 2)):  # See `accept_plain_array` for why this is not left to scikit-learn.
             y = np.asarray(y)
-        elif (series := numeric_series(y)) is not None:
-            y = series
         else:
             y = check_array(
                 _unmasked(y), ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name="y"
@@ -187,7 +181,7 @@ class Regressor(RegressorMixin, BaseEstimator):
     def _parted(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> tuple[Data, Any]:
         from regresso.estimators.inputs.dask import outline, parted_data
 
-        validate_data(self, outline(X), reset=reset, skip_check_array=True)
+        self._check_columns(outline(X), reset)
         data, y = parted_data(X, y, sample_weight)
         if y.ndim == 2 and not self._multi_output:
             column_or_1d(np.empty((1, y.shape[1])), warn=True)
@@ -215,7 +209,8 @@ class LinearRegressor(Regressor):
 
         Unless `flat`, a y of one column gives a `coef_` of one row.
         """
-        put, flat = device_of(y).put, y.ndim == 1 or (flat and solution.coef.shape[1] == 1)
+        put = device_of(y).put
+        flat = y.ndim == 1 or (flat and solution.coef.shape[1] == 1)
         self.coef_ = put(solution.coef[:, 0] if flat else solution.coef.T)
         self.intercept_ = put(solution.intercept[0] if y.ndim == 1 else solution.intercept)
         self.evidence_ = evidence = solution.evidence
@@ -233,11 +228,12 @@ class LinearRegressor(Regressor):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call `fit` first.")
         if "n_features_in_" not in vars(self):  # People set `coef_` by hand.
             self.n_features_in_ = np.shape(self.coef_)[-1]
-        coef, intercept = np.asarray(to_host(self.coef_), dtype=np.float64).T, to_host(self.intercept_)
+        coef = np.asarray(to_host(self.coef_), dtype=np.float64).T
+        intercept = to_host(self.intercept_)
         if not _is_dask(X):
             prediction = _linear(self._in_place(X, reset=False), coef, intercept)
             return device_of(X).put(prediction) if isinstance(prediction, np.ndarray) else prediction
         from regresso.estimators.inputs.dask import lazily, outline
 
-        validate_data(self, outline(X), reset=False, skip_check_array=True)
+        self._check_columns(outline(X), reset=False)
         return lazily(partial(_linear, coef=coef, intercept=intercept), X, coef.shape[1:])

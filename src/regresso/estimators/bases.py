@@ -12,16 +12,22 @@ from regresso.bases.polynomial import MOST_DEGREE, PLAIN_STEP, count_monomials
 from regresso.bases.spline import Distribution
 from regresso.checks import check_number
 from regresso.errors import RegressoError
+from regresso.estimators.base import accept_plain_array
 from regresso.runtime.threads import map_pieces, parallel_map
 
+# A request past these limits is refused, since it is more likely a mistake than worth the memory: 8 GB.
 MOST_COLUMNS = 100_000
 MOST_CELLS = 2**30
+# Rows are expanded in pieces of about this many cells, which stay in cache.
 PIECE_CELLS = 2**16
+# Placing a column's knots is worth a thread once it has more rows than this.
 THREADED_ROWS = 20_000
 
 
 class _Expansion(TransformerMixin, BaseEstimator):
     """Each of `bases_` takes as many of the next columns as it needs. Outputs are side by side, in float64."""
+
+    n_features_in_: int
 
     def _bases(self, columns: list[np.ndarray]) -> list[Basis]:
         raise NotImplementedError
@@ -37,19 +43,13 @@ class _Expansion(TransformerMixin, BaseEstimator):
     def _shares(self) -> Iterator[tuple[Any, slice, slice]]:
         first = start = 0
         for basis in self.bases_:
-            yield basis, slice(first, first := first + basis.arity), slice(start, start := start + basis.size)
+            yield basis, slice(first, first + basis.arity), slice(start, start + basis.size)
+            first += basis.arity
+            start += basis.size
 
     def _checked(self, X: Any, *, reset: bool) -> np.ndarray:
-        """scikit-learn's validation takes longer than a small expansion, and a sound array needs none of it."""
-        is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f" and X.size
-        if (
-            is_plain
-            and "feature_names_in_" not in vars(self)
-            and (reset or X.shape[1] == self.n_features_in_)
-        ):
-            self.n_features_in_: int = X.shape[1]
-            if np.isfinite(X).all():
-                return X
+        if accept_plain_array(self, X, reset) and X.dtype.kind == "f" and np.isfinite(X).all():
+            return np.asarray(X)
         return validate_data(self, X, dtype=[np.float64, np.float32], reset=reset)
 
     def _fit(self, X: np.ndarray) -> Self:
@@ -83,8 +83,7 @@ class _Expansion(TransformerMixin, BaseEstimator):
         return self._fit(X)._expanded(X)
 
     def transform(self, X: Any) -> np.ndarray:
-        if "bases_" not in vars(self):
-            check_is_fitted(self, "bases_")
+        check_is_fitted(self, "bases_")
         return self._expanded(self._checked(X, reset=False))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

@@ -22,7 +22,7 @@ MOST_RISE_NEAR_FLOOR = 1e4
 LARGEST_CONDITION = 1e16
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Run:
     """The outcome of conjugate gradients. `residual` is the norm of that of `x`, relative to the given size."""
 
@@ -73,13 +73,15 @@ def conjugate_gradients(
     residual = right
     square = best_square = float(residual.dot(residual))
     best_count = 0
-    direction = residual if precondition is None else precondition(residual)
-    weighted_square = square if precondition is None else float(residual.dot(direction))
+    direction = scaled = residual if precondition is None else precondition(residual)
+    weighted_square = square if precondition is None else float(residual.dot(scaled))
     steps: list[float] = []
     ratios: list[float] = []
     enough = (goal * size) ** 2
     near_floor = (NEAR_FLOOR * size) ** 2
     while square > enough and len(steps) < budget and not (stop and stop(x, residual)):
+        if ratios:
+            direction = ratios[-1] * direction + scaled
         image = product(direction)
         curvature = float(direction.dot(image))
         if not (curvature > 0 and weighted_square > 0):
@@ -99,7 +101,6 @@ def conjugate_gradients(
             best, best_square, best_count = x, square, len(steps)
         elif square > best_square * (MOST_RISE_NEAR_FLOOR if best_square < near_floor else MOST_RISE):
             break
-        direction = ratios[-1] * direction + scaled
     recurrence = steps[:best_count], ratios[:best_count]
     return Run(best, best_square**0.5 / (size or 1.0), len(steps), [recurrence])
 

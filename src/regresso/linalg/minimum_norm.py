@@ -18,9 +18,11 @@ class MinimumNorm:
         combinations: np.ndarray,
         norms: np.ndarray,
     ) -> None:
-        self._n_features, self._basis, self._norms = n_features, basis, norms[basis]
+        self._n_features = n_features
+        self._basis = basis
+        self._norms = norms[basis]
         self._groups: list[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]] = []
-        for positions, others in _linked(combinations != 0):
+        for positions, others in _connected_blocks(combinations != 0):
             columns = np.concatenate([basis[positions], dependent[others]])
             relations = np.vstack([np.eye(len(positions)), combinations[np.ix_(positions, others)].T])
             # Longest rows first, with pivoting, makes QR accurate row by row (Cox and Higham 1998).
@@ -57,17 +59,26 @@ class MinimumNorm:
         return coef
 
 
-def _linked(links: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+def _connected_blocks(links: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """The rows and columns of each connected block of a boolean matrix."""
-    blocks = []
-    waiting = links.any(axis=1)
-    while waiting.any():
-        rows = frontier = np.arange(len(links)) == waiting.argmax()
-        columns = np.zeros(links.shape[1], dtype=bool)
-        while frontier.any():
-            reached = links[frontier].any(axis=0) & ~columns
-            frontier = links[:, reached].any(axis=1) & ~rows
-            rows, columns = rows | frontier, columns | reached
-        blocks.append((rows.nonzero()[0], columns.nonzero()[0]))
-        waiting &= ~rows
-    return blocks
+    linked = links.any(axis=1)
+    if not linked.any():
+        return []
+    # A column that reaches every linked row makes one block, as with one text column's levels or a wide X.
+    # Building the graph would then slow the benchmark `table-ridge-100`, and outlast the QR of a wide X.
+    if links[linked].all(axis=0).any():
+        return [(np.flatnonzero(linked), np.flatnonzero(links.any(axis=0)))]
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components
+
+    # The graph has a node for each row and then for each column, and only the rows' nodes list their edges.
+    n_rows = len(links)
+    size = sum(links.shape)
+    rows, columns = links.nonzero()
+    starts = rows.searchsorted(np.arange(size + 1))
+    graph = csr_array((np.ones(len(rows)), n_rows + columns, starts), shape=(size, size))
+    _, labels = connected_components(graph, directed=False)
+    return [
+        (np.flatnonzero(labels[:n_rows] == label), np.flatnonzero(labels[n_rows:] == label))
+        for label in np.unique(labels[:n_rows][linked])
+    ]

@@ -12,7 +12,7 @@ from sklearn.utils.validation import validate_data
 from regresso.checks import check_choice, check_number
 from regresso.errors import DataError, RegressoError, suggest
 from regresso.estimators.base import Regressor
-from regresso.estimators.inputs.frames import column_names, numeric_frame
+from regresso.estimators.inputs.frames import is_numeric_frame
 from regresso.trees.limits import Limits
 
 LABEL_TYPES = ("category", "object", "str", "enum", "dictionary")
@@ -106,17 +106,14 @@ class TreeInputs(Regressor):
         if reset:
             self.n_outputs_ = 1
             self.categories_: dict[int, list[Any]] = {}
-        is_frame, is_listed = hasattr(X, "columns"), not isinstance(self.categorical_features, str | None)
-        if not (is_listed or self.categories_):
-            if not is_frame:
-                return self._features(X, reset=reset)
-            if (numbers := numeric_frame(X, whole=True)) is not None:
-                self._check_columns(X, column_names(X), reset)
-                return numbers
+        is_frame = hasattr(X, "columns")
+        is_listed = not isinstance(self.categorical_features, str | None)
+        if not (is_listed or self.categories_) and (not is_frame or is_numeric_frame(X)):
+            return self._features(X, reset=reset)
         if issparse(X):
             raise DataError("`categorical_features` needs a dense X; pass the labels in an array or a frame.")
         if is_frame:
-            validate_data(self, X, reset=reset, skip_check_array=True)
+            self._check_columns(X, reset)
             columns = [
                 X.iloc[:, j] if hasattr(X, "iloc") else X[:, j] if hasattr(X, "to_series") else X.column(j)
                 for j in range(X.shape[1])

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from regresso.linalg.designs.design import Design, Rows
-from regresso.runtime.threads import map_pieces
+
+# Each column costs a Python call per block, so blocks grow to this many rows while they fit in so many cells.
+LONG_BLOCK_ROWS, LONG_BLOCK_CELLS = 16_384, 2**19
 
 
 class ColumnDesign(Design):
@@ -18,8 +20,7 @@ class ColumnDesign(Design):
 
     @property
     def block_rows(self) -> int:
-        # Each column costs a Python call per block.
-        return max(super().block_rows, min(16_384, 2**19 // self.shape[1]))
+        return max(super().block_rows, min(LONG_BLOCK_ROWS, LONG_BLOCK_CELLS // self.shape[1]))
 
     def block(
         self, rows: Rows, shift: np.ndarray | None = None, scale: np.ndarray | None = None
@@ -33,13 +34,3 @@ class ColumnDesign(Design):
 
     def column_block(self, rows: Rows, columns: slice) -> np.ndarray:
         return np.array([np.asarray(column[rows]) for column in self._columns[columns]], dtype=np.float64).T
-
-    def toarray(self, dtype: np.dtype) -> np.ndarray:
-        """A copy in column-major order."""
-        array = np.empty(self.shape, dtype, order="F")
-
-        def fill(at: slice) -> None:
-            array[:, at.start] = self._columns[at.start]
-
-        map_pieces(fill, self.shape[1], 1, self.shape[0])
-        return array

@@ -107,8 +107,6 @@ class Design(ABC):
     ) -> tuple[Array, Array]:
         """`B.T @ B` and `side @ B`, for `B = local_block(rows, shift, scale)`."""
         block = self.local_block(rows, shift, scale)
-        if isinstance(block, np.ndarray) and block.shape[1] < 32 and not block.flags.forc:
-            block = block.copy("K")
         mixed = self.device.product(side, block)  # First, as this one fetches from memory at full speed.
         return densify(self.device.product(block.T, block)), mixed
 

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from regresso.linalg.designs.design import DenseDesign, Design, Rows, SparseDesign
 from regresso.runtime.mapped import release_pages
-from regresso.runtime.threads import CELLS_PER_THREAD, map_pieces, parallel_map, pieces, spans
+from regresso.runtime.threads import map_pieces, parallel_map, pieces, spans
 
 # Residuals that one pass over a sparse matrix serves: a row of them fills a cache line.
 LANES = 8
@@ -86,8 +86,6 @@ def products(design: Design, vectors: np.ndarray) -> np.ndarray:
     if not isinstance(design, ColumnMajorDesign):
         return design.rmatvec(vectors.T).T
     matrix = design.transposed
-    if len(vectors) <= 2 and matrix.nnz < CELLS_PER_THREAD * 2:  # Too little work for threads or idle lanes.
-        return np.array([matrix @ vector for vector in vectors])
     from regresso.linear.lasso.lanes import multiply
 
     spare = np.zeros((n_rows + 1) * LANES)
