@@ -40,6 +40,6 @@ def some_rows(weights: np.ndarray, most: int, seed: int) -> np.ndarray:
 
 
 def count_distinct(values: np.ndarray) -> int:
-    """Of one or more values."""
+    """The number of different values, in an array that is not empty."""
     ordered = np.sort(values)
     return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))

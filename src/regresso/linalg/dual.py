@@ -17,6 +17,12 @@ Result = TypeVar("Result")
 
 # Up to this many cells, a problem that is ill-conditioned in the dual goes to QR of the rows, which copies X.
 COPIED_CELLS = 2**22
+# QR of the rows is more exact than a spectrum from the dual's triangle, and is preferred up to this multiple of that.
+QR_PREFERRED = 8
+# A spectrum is trusted up to these estimated relative errors, from the cross products and from the triangle.
+GRAM_ERROR, TRIANGLE_ERROR = 1e-8, 1e-7
+# Rows cancel if, in every column, their combination is under this share of a random one.
+CANCELLED = 1e-6
 
 
 @dataclass(frozen=True)
@@ -35,8 +41,11 @@ class Dual:
     """
 
     def __init__(self, data: Dataset, centred: bool) -> None:
-        self.data, self._rows, self.centred = data, data.used_rows(), centred
-        self._device, self.n_features = data.design.device, data.n_features
+        self.data = data
+        self.centred = centred
+        self.n_features = data.n_features
+        self._rows = data.used_rows()
+        self._device = data.design.device
         self.is_large = data.count * data.n_features > COPIED_CELLS
         scale = data.root_weights(self._rows)
         self.root = np.ones(data.count) if scale is None else scale
@@ -49,7 +58,8 @@ class Dual:
             if scale is not None:
                 gram *= np.outer(scale, scale)
             self._targets = (data.targets[self._rows] - self.shift[self.n_features :]) * self.root[:, None]
-            self.gram, self.targets = self.project(self.project(gram).T), self.project(self._targets)
+            self.gram = self.project(self.project(gram).T)
+            self.targets = self.project(self._targets)
         if not np.isfinite(self.gram.trace() + self.targets.sum()):
             data.require_finite()
 
@@ -91,9 +101,11 @@ class Dual:
 
     def coefficients(self, multipliers: np.ndarray) -> np.ndarray:
         """`A.T @ multipliers`."""
-        shares, values = self.root / self.weight, self.project(multipliers).T
+        shares = self.root / self.weight
+        values = self.project(multipliers).T
         values = values if self._offset is not None else np.vstack([values, shares])
-        local, found = self._device.put(values * self.root), np.empty((len(values), self.n_features))
+        local = self._device.put(values * self.root)
+        found = np.empty((len(values), self.n_features))
 
         def fill(blocks: Iterator[tuple[slice, Block]]) -> None:
             for columns, block in blocks:
@@ -113,24 +125,30 @@ class Dual:
 
     @cached_property
     def spectrum(self) -> Spectrum | None:
-        """None if rounding has taken the small directions."""
+        """The eigendecomposition of `gram`, or None if rounding has spoilt its small eigenvalues."""
         n = self.data.count
         if n <= self.centred or not np.isfinite(self.gram).all():
             return None
         with blas_for_order(3 * n):  # This is work enough for threads at a third of the usual order.
             squares, left = np.linalg.eigh(self.gram)
         if (found := self._split(squares, left, n * EPS)) is not None:
-            # A leave-one-out error divides by the inverse's diagonal, which bears the rounding of the whole.
+            # A leave-one-out error divides by the inverse's diagonal, so the least entry there must stand
+            # clear of the rounding of the largest eigenvalue.
             squares = found.squares
-            if EPS * squares[-1] < 1e-8 * squares[0] * (np.square(found.left) @ (squares[0] / squares)).min():
+            if (
+                EPS * squares[-1]
+                < GRAM_ERROR * squares[0] * (np.square(found.left) @ (squares[0] / squares)).min()
+            ):
                 return found
-        if n * self.n_features <= 8 * COPIED_CELLS:  # QR of the rows is then affordable, and more exact.
+        if n * self.n_features <= QR_PREFERRED * COPIED_CELLS:
             return None
         upper = self._triangle()
         with blas_for_order(3 * n):
             _, singular, right = np.linalg.svd(upper)
         found = self._split(singular[::-1] ** 2, right[::-1].T, (n * EPS) ** 2)
-        return found if found and EPS * (found.squares[-1] / found.squares[0]) ** 0.5 < 1e-7 else None
+        return (
+            found if found and EPS * (found.squares[-1] / found.squares[0]) ** 0.5 < TRIANGLE_ERROR else None
+        )
 
     def _split(self, squares: np.ndarray, left: np.ndarray, noise: float) -> Spectrum | None:
         """Set apart the ascending `squares` under the share `noise`, if every column agrees that they are zero."""
@@ -140,10 +158,11 @@ class Dual:
         if spare == len(squares) or not self.is_large:
             return None
         # Random combinations measure each column on its own scale, so one in tiny units is not overlooked.
-        rng, null = np.random.default_rng(0), self.project(left[:, :spare])
+        rng = np.random.default_rng(0)
+        null = self.project(left[:, :spare])
         probes = np.column_stack([null @ rng.standard_normal(spare), rng.standard_normal((len(left), 3))])
         sizes = np.abs(self.coefficients(probes))
-        if (sizes[:, 0] > 1e-6 * sizes[:, 1:].max(axis=1)).any():
+        if (sizes[:, 0] > CANCELLED * sizes[:, 1:].max(axis=1)).any():
             return None
         null[HOST.dots(null, null, 1) < EPS] = 0.0
         return Spectrum(squares[spare:], left[:, spare:], null)

@@ -18,7 +18,8 @@ def two_sum(a: Any, b: Any) -> Pair:
 
 
 def _halves(a: Any) -> Pair:
-    spread = a * 134217729.0
+    """Two numbers of 26 bits that sum to `a`, so that their products are exact (Veltkamp)."""
+    spread = a * (2.0**27 + 1)
     high = spread - (spread - a)
     return high, a - high
 
@@ -90,7 +91,8 @@ def sliced_product(left: Pair, right: Sequence[Array], bits: int, device: Device
     The leading slices multiply without rounding, so BLAS does the work (Ozaki et al. 2012).
     """
     (whole, places, rest), grid = split(left, bits, device)
-    k, own = whole.shape[0], device.xp.concat([rest, places, whole, places + rest])
+    k = whole.shape[0]
+    own = device.xp.concat([rest, places, whole, places + rest])
     by_whole, by_places = device.product(own[: 3 * k, :], right[0]), device.product(own[2 * k :, :], right[1])
     leading, error = two_sum(by_whole[2 * k :, :], by_whole[k : 2 * k, :] + by_places[:k, :])
     error += by_whole[:k, :] + by_places[k:, :] + device.product(left[0] / grid, right[2])

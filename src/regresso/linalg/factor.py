@@ -26,6 +26,16 @@ CHOLESKY_CONDITION = 1e11
 SMALLEST = 1e-140
 # The factor of a wide X is as large as X. If that is mapped from a file, it may have this many cells: 2 GB.
 MAPPED_COPY = 2**28
+# A column's rounding is taken as this share of its centred length, and this share of its mean's.
+SPREAD_ROUNDING, MEAN_ROUNDING = 256 * EPS, 2 * EPS
+# Pivoted Cholesky suspects a column of dependence if the others leave less than this share of its squares.
+SUSPECT_PIVOT = 1e-10
+# The moments decide the rank only if the columns' rounding makes up less than this share of the weakest direction.
+MOST_ROUNDING_SHARE = 0.1
+# The rows get this many passes to confirm a dependence. The second removes what the moments lost.
+CONFIRMING_PASSES = 2
+# QR folds blocks of at least this many cells, so that narrow data does not pay a call for every few rows.
+QR_BLOCK_CELLS = 32_768
 
 
 @dataclass(frozen=True)
@@ -90,7 +100,7 @@ def triangular_condition(R: np.ndarray) -> float:
 
 def _rounding(norms: np.ndarray, mean: np.ndarray, weight: float) -> np.ndarray:
     """The length of the error in each column: a few roundings of its stored values, and our own."""
-    return (256 * EPS) * norms + (2 * EPS * weight**0.5) * np.abs(mean)
+    return SPREAD_ROUNDING * norms + (MEAN_ROUNDING * weight**0.5) * np.abs(mean)
 
 
 def factorise(data: Data, centred: bool, moments: Moments | None = None) -> Factor:
@@ -109,7 +119,8 @@ def factorise(data: Data, centred: bool, moments: Moments | None = None) -> Fact
             "different scales. Rescale the columns, or load X with `numpy.array(X)` if memory allows."
         )
     shift = data.pilot if moments is None else moments.shift
-    shift, lead = shift if centred else np.zeros_like(shift), int(centred)
+    shift = shift if centred else np.zeros_like(shift)
+    lead = int(centred)  # The triangle's first row and column then belong to the intercept.
     upper = triangle_of(data, centred, shift)
     offset = upper[0, 1:] / upper[0, 0] if centred else np.zeros_like(shift)
     return factorise_triangle(upper[lead:, lead:], data.n_features, centred, data.weight, shift, offset)
@@ -133,12 +144,12 @@ def factorise_moments(
     R, condition = scaled_cholesky(gram + np.diag(np.full(len(gram), ridge)) if ridge else gram)
     basis, dependent = varying, varying[:0]
     if condition > CHOLESKY_CONDITION and not ridge and data is not None:
-        _, order, rank, _ = lapack.dpstrf(gram / np.outer(norms[varying], norms[varying]), tol=1e-10)
+        _, order, rank, _ = lapack.dpstrf(gram / np.outer(norms[varying], norms[varying]), tol=SUSPECT_PIVOT)
         basis, dependent = np.sort(varying[order[:rank] - 1]), np.sort(varying[order[rank:] - 1])
         R, condition = scaled_cholesky(moments.xx[np.ix_(basis, basis)])
     if condition > CHOLESKY_CONDITION:
         return None
-    if not ridge and condition * (rounding[basis] / norms[basis]).max(initial=0.0) ** 2 > 0.1:
+    if not ridge and condition * (rounding[basis] / norms[basis]).max(initial=0.0) ** 2 > MOST_ROUNDING_SHARE:
         return None  # The weakest direction may be no more than the rounding of a large offset.
     factor = Factor(
         "cholesky", centred, moments.weight, moments.shift, moments.offset, norms, basis, R,
@@ -148,7 +159,7 @@ def factorise_moments(
 
 
 def in_range(data: Data | None, moments: Moments) -> bool:
-    """Have no squares overflowed or, as far as `data` shows, underflowed?"""
+    """Whether no squares have overflowed or, as far as `data` shows, underflowed."""
     squares = moments.cross.diagonal()
     if not squares.max() + moments.weight * min(np.abs(moments.shift).max(), 1e150) ** 2 < SMALLEST**-2:
         return False
@@ -171,9 +182,13 @@ def _confirm_dependence(data: Data, moments: Moments, factor: Factor, rounding: 
     null = np.zeros((p, len(dependent)))
     null[dependent, np.arange(len(dependent))] = 1.0
     shift, offset = moments.shift, moments.offset[:p]
+    block_rows = int(
+        np.clip(2**20 // max(p, 16 * len(dependent)), 256, 8192)
+    )  # A block takes at most about 8 MB.
 
     def products(part: Dataset, rows: Rows) -> Array:
-        device, scale = part.design.device, part.local_roots(rows)
+        device = part.design.device
+        scale = part.local_roots(rows)
         block = part.design.local_block(rows, part.x_shift(shift), scale)
         ones = device.ones(block.shape[0], 1) if scale is None else scale[:, None]
         left_over = block @ device.put(null) - ones * device.put(offset @ null)
@@ -181,9 +196,9 @@ def _confirm_dependence(data: Data, moments: Moments, factor: Factor, rounding: 
         return device.stack([overlap, device.dots(left_over, left_over, 0)[None, :]])
 
     overlap = moments.xx[:, dependent]
-    for _ in range(2):
+    for _ in range(CONFIRMING_PASSES):
         null[basis] -= solve_cholesky(factor.R, overlap[basis])
-        sums = data.sum_blocks(products, int(np.clip(2**20 // max(p, 16 * len(dependent)), 256, 8192)))
+        sums = data.sum_blocks(products, block_rows)
         overlap, squares = sums[:-1], sums[-1]
         if (squares <= (rounding @ np.abs(null)) ** 2).all():
             return _with_combinations(factor, -null[basis], rounding)
@@ -197,7 +212,9 @@ def _with_combinations(factor: Factor, combinations: np.ndarray, rounding: np.nd
     real = np.abs(combinations) > np.outer(column_norms(invert_upper(R).T), noise)
     cleaned = combinations * real
     for column in (column_norms(R @ (combinations - cleaned)) > noise).nonzero()[0]:
-        kept, wanted = real[:, column], R @ combinations[:, column]
+        # Zeroing moved this combination by more than rounding, so it is fitted again on what was kept.
+        kept = real[:, column]
+        wanted = R @ combinations[:, column]
         Q, upper = np.linalg.qr(R[:, kept])
         cleaned[kept, column] = solve_upper(upper, Q.T @ wanted)
         if linalg.norm(R @ cleaned[:, column] - wanted) > 4 * noise[column]:
@@ -214,7 +231,8 @@ def triangle_of(data: Data, centred: bool, shift: np.ndarray) -> np.ndarray:
     width = int(centred) + len(shift)
 
     def of_part(part: Dataset) -> np.ndarray:
-        device, x_shift = part.design.device, part.x_shift(shift)
+        device = part.design.device
+        x_shift = part.x_shift(shift)
 
         def fold(blocks: Iterator[Rows]) -> np.ndarray:
             upper = device.ones(0, width)
@@ -227,7 +245,7 @@ def triangle_of(data: Data, centred: bool, shift: np.ndarray) -> np.ndarray:
                 upper = device.triangle(device.xp.concat([upper.T, columns], axis=1).T)
             return to_host(upper)
 
-        return _stacked(*part.map_blocks(fold, max(4 * width, 32_768 // width), order=2 * width))
+        return _stacked(*part.map_blocks(fold, max(4 * width, QR_BLOCK_CELLS // width), order=2 * width))
 
     upper = data.reduce(of_part, _stacked)
     if not np.isfinite(upper).all():
@@ -247,7 +265,9 @@ def factorise_triangle(
         turned, R, pivots = linalg.qr_multiply(
             upper[:, varying] / rounding[varying], upper[:, p:].T, pivoting=True
         )
-        rank, order = int(np.count_nonzero(np.abs(R.diagonal()) > 1)), varying[pivots]
+        # Each column was divided by its rounding, so a pivot under 1 is no more than that.
+        rank = int(np.count_nonzero(np.abs(R.diagonal()) > 1))
+        order = varying[pivots]
         qty, R = turned.T[:rank], R[:rank] * rounding[order]
     rank = len(R)
     square = np.asfortranarray(R[:, :rank])

@@ -41,7 +41,8 @@ class Moments:
         """The moments of both sets of rows (Chan, Golub and LeVeque 1983)."""
         if not (self.count and other.count):
             return self if self.count else other
-        weight, spread = self.weight + other.weight, self.spread_to(other)
+        weight = self.weight + other.weight
+        spread = self.spread_to(other)
         cross = np.outer(spread, spread)
         cross += self.cross
         cross += other.cross
@@ -102,7 +103,8 @@ class FoldMoments:
     """The moments of each fold that has rows. Going `forward`, the first only trains, and others test on their past."""
 
     def __init__(self, folds: list[Moments], forward: bool = False) -> None:
-        self.folds, self.forward = [fold for fold in folds if fold.count], forward
+        self.folds = [fold for fold in folds if fold.count]
+        self.forward = forward
 
     @property
     def whole(self) -> Moments:

@@ -13,10 +13,14 @@ from regresso.linalg.dataset import Data, Dataset
 from regresso.linalg.designs.design import Rows, densify
 from regresso.linalg.extended import Pair
 from regresso.linalg.factor import EPS, Factor
-from regresso.linalg.summary import Summary
+from regresso.linalg.sufficient import SufficientStatistics
 from regresso.runtime.devices import Array, to_host
 
+# Each step multiplies the error by that of one solve, so a run that needs more is not converging.
 MOST_STEPS = 8
+# Extended precision holds several slices of a block, so blocks have about this many cells, to stay in cache.
+BLOCK_CELLS = 49_152
+FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 128, 4096
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,8 @@ def polish(
     moments lost, so the size of the second measures the rounding that is left.
     """
     p, shift, offset = factor.n_features, factor.shift, factor.offset
-    whole, coef = np.zeros((p, coef.shape[1])), coef.copy()
+    whole = np.zeros((p, coef.shape[1]))
+    coef = coef.copy()
 
     def products(part: Dataset, rows: Rows) -> Array:
         device, block = part.design.device, part.design.local_block(rows, part.x_shift(shift))
@@ -83,7 +88,11 @@ def polish(
 
 
 def refine(
-    data: Data | Summary, factor: Factor, coef: np.ndarray, penalty: np.ndarray | float, goal: float
+    data: Data | SufficientStatistics,
+    factor: Factor,
+    coef: np.ndarray,
+    penalty: np.ndarray | float,
+    goal: float,
 ) -> Refined:
     """Correct `coef` until its estimated error is below `goal`.
 
@@ -101,12 +110,15 @@ def refine(
     high = np.concatenate([coef, -np.eye(k), (gap[rank:] - gap[:rank] @ coef)[None]])
     low, change = np.zeros_like(high), np.zeros_like(high)
     size = _size(factor, coef)
-    steps, error, contraction = 0, math.inf, min(solve_error(factor), 0.5)
+    steps = 0
+    error = math.inf
+    contraction = min(solve_error(factor), 0.5)
     while error > goal and steps < MOST_STEPS:
         found = _residual_products(data, factor.basis, origin, (high.T, low.T))
-        sums, pull = np.add(*found), _penalty_gradient(penalty, (high[:rank], low[:rank]))
+        sums = np.add(*found)
+        of_penalty = _penalty_gradient(penalty, (high[:rank], low[:rank]))
         products = sums[:-1]
-        gradient = (found[0][:rank] - pull[0]) + (found[1][:rank] - pull[1])
+        gradient = (found[0][:rank] - of_penalty[0]) + (found[1][:rank] - of_penalty[1])
         if factor.centred:
             gradient -= gap[:rank, None] * products[-1]
         change[:rank] = solve_cholesky(factor.R, gradient)
@@ -119,7 +131,8 @@ def refine(
         if not moved * contraction < error:
             break  # What is left is the rounding of the gradient itself.
         high, low = extended.two_sum(high, low + change)
-        steps, error = steps + 1, moved * contraction
+        steps += 1
+        error = moved * contraction
     intercept = _intercept(np.append(-origin, 1.0)[:, None], high, low)
     return Refined((high[:rank], low[:rank]), intercept, steps, max(error, EPS / 2), gradient, squares)
 
@@ -132,15 +145,19 @@ def _intercept(factors: np.ndarray, high: np.ndarray, low: np.ndarray) -> Pair:
     return np.array(sums), np.array([math.fsum([*column, -value]) for column, value in zip(terms, sums)])
 
 
-def _residual_products(data: Data | Summary, basis: np.ndarray, origin: np.ndarray, coef: Pair) -> Pair:
+def _residual_products(
+    data: Data | SufficientStatistics, basis: np.ndarray, origin: np.ndarray, coef: Pair
+) -> Pair:
     """`Z.T @ (w * residuals)` for `Z = [X[:, basis] - origin, y - origin, 1]`, then `w @ residuals**2`."""
-    if isinstance(data, Summary):
+    if isinstance(data, SufficientStatistics):
         return data.residual_products(basis, origin, coef)
     return data.reduce(lambda part: _products_on_rows(part, basis, origin, coef), extended.add)
 
 
 def _products_on_rows(data: Dataset, basis: np.ndarray, origin: np.ndarray, coef: Pair) -> Pair:
-    rank, width, device = len(basis), len(origin) + 1, data.design.device
+    rank = len(basis)
+    width = len(origin) + 1
+    device = data.design.device
     origin = np.append(origin, 0.0)[:, None]
     chosen = slice(None) if rank == data.n_features and (basis[1:] > basis[:-1]).all() else basis
 
@@ -159,7 +176,8 @@ def _products_on_rows(data: Dataset, basis: np.ndarray, origin: np.ndarray, coef
         # A column that does not vary in this block must not set the scale of the coefficients' slices.
         units = np.where(reach > 0, -grid, 0.0).T
         scaled = device.put(coef[0] * units), device.put(coef[1] * units)
-        residuals, weights = extended.sliced_product(scaled, slices, bits, device), data.local_weights(rows)
+        residuals = extended.sliced_product(scaled, slices, bits, device)
+        weights = data.local_weights(rows)
         weighted = residuals if weights is None else extended.scale(residuals, weights)
         high, low = extended.sliced_product(weighted, [piece.T for piece in slices], bits, device)
         squares = to_host(device.dots(residuals[0], weighted[0], 1))[None]
@@ -173,5 +191,5 @@ def _products_on_rows(data: Dataset, basis: np.ndarray, origin: np.ndarray, coef
         return [reduce(extended.add, parts, first) for first in parts]
 
     with np.errstate(over="ignore", invalid="ignore"):
-        parts = data.map_blocks(of_blocks, min(4096, max(128, 49_152 // width)))
+        parts = data.map_blocks(of_blocks, min(MOST_BLOCK_ROWS, max(FEWEST_BLOCK_ROWS, BLOCK_CELLS // width)))
     return reduce(extended.add, (pair for part in parts for pair in part))

@@ -16,6 +16,8 @@ from regresso.linear.solution import intercepts
 # A sparse column is shifted, and so filled in, once its mean holds this share of its sum of squares.
 OFFSET_SHARE = 0.75
 PROBES = 24  # These give an operator's column lengths to about 15%, which is enough for scaling.
+# A column is constant if centring leaves less than this share of its squares, which is only their rounding.
+SQUARES_ROUNDING = 256 * EPS
 
 
 class OperatorDesign(Design):
@@ -46,7 +48,9 @@ class Centred:
     """
 
     def __init__(self, data: Dataset, centred: bool) -> None:
-        self.data, self.centred, self.rows = data, centred, data.used_rows()
+        self.data = data
+        self.centred = centred
+        self.rows = data.used_rows()
         scale = data.root_weights(self.rows)
         self.root = np.ones(data.count) if scale is None else scale
         self.weight = float(self.root @ self.root)
@@ -71,7 +75,7 @@ class Centred:
             spread, rounding = squares, (64 * EPS) ** 2 * sums * self.offset
         else:
             spread = squares - sums * self.offset
-            rounding = 256 * EPS * squares + (4 * EPS**2 * self.weight) * self.shift**2
+            rounding = SQUARES_ROUNDING * squares + (4 * EPS**2 * self.weight) * self.shift**2
         self.norms = np.sqrt(spread * (spread > rounding))
         self._transposed = self.matrix.T
 
@@ -102,7 +106,8 @@ class Centred:
             spread[self.rows] = self.root * values
             return design.rmatvec(spread)
 
-        rng, sums = np.random.default_rng(0), adjoint(self.root)
+        rng = np.random.default_rng(0)
+        sums = adjoint(self.root)
         probes = (self.project(rng.standard_normal(self.data.count)) for _ in range(PROBES))
         squares = np.asarray(sum(adjoint(probe) ** 2 for probe in probes)) / PROBES
         return self._operator(lambda coef: self.root * design.matvec(coef)[self.rows], adjoint), sums, squares
@@ -157,5 +162,5 @@ class Centred:
         return self._transposed @ self.project(values)
 
     def intercepts(self, coef: np.ndarray) -> np.ndarray:
-        """Those of least squares, for `coef` with a column per target."""
+        """The intercepts of least squares, for `coef` with a column per target."""
         return intercepts(np.append(self.shift, self._y_shift), np.append(self.offset, self._y_offset), coef)

@@ -58,6 +58,6 @@ class Solution:
 
 
 def intercepts(shift: np.ndarray, offset: np.ndarray, coef: np.ndarray) -> np.ndarray:
-    """Those that put each fit through the centre, `shift + offset`, of `[X, y]`."""
+    """The intercepts that put each fit through the centre, `shift + offset`, of `[X, y]`."""
     p = len(coef)
     return (shift[p:] - shift[:p] @ coef) + (offset[p:] - offset[:p] @ coef)

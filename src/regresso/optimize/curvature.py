@@ -20,6 +20,8 @@ FLAT = 1e-9
 CLEAR_CURVATURE = 1e-6
 # Near a true minimum a Newton step is at most this share of the last; beside a flat point it shrinks slowly.
 NEWTON_CONTRACTION = 0.1
+# Lanczos steps end once the earlier vectors leave less than this share of the next, as it is then mostly error.
+LEAST_NEW_SHARE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ def negative_curvature(problem: Problem, point: Point, most_steps: int) -> np.nd
     for turn in range(steps):
         before = math.sqrt(vector @ vector)
         vector = vector - (basis[:turn] @ vector) @ basis[:turn]
-        if not (length := math.sqrt(vector @ vector)) > 1e-6 * before:
+        if not (length := math.sqrt(vector @ vector)) > LEAST_NEW_SHARE * before:
             break
         basis[turn] = vector / length
         images[turn] = vector = product(basis[turn])

@@ -11,66 +11,76 @@ from regresso.linalg.conjugate_gradients import conjugate_gradients
 from regresso.optimize.problem import Point, Problem
 from regresso.optimize.steps import StepRule
 
-# From a point: a direction downhill, and whether a step of 1 is its natural length.
-Pointer = Callable[[Point], tuple[np.ndarray, bool]]
-Direction = Callable[[Problem], Pointer]
+# A function from a point to a direction downhill, and whether a step of 1 is its natural length.
+NextDirection = Callable[[Point], tuple[np.ndarray, bool]]
+Direction = Callable[[Problem], NextDirection]
 
 # A Cholesky pivot under this share of its diagonal entry is rounding, and the Hessian is singular.
 LEAST_PIVOT = 1e-14
 # A Hessian-free step cuts the residual of Newton's system at least to this share of the gradient.
 LOOSEST_NEWTON_RESIDUAL = 0.1
+# A conjugate direction must fall at least this share as steeply as the gradient, or the method restarts.
+LEAST_DESCENT = 1e-3
+# An eigenvalue under this share of the largest is lifted to it. Along those, a slope under the second share of
+# the largest is rounding, and is not followed.
+LEAST_EIGENVALUE, LEAST_SLOPE = 1e-10, 1e-7
+# L-BFGS keeps more pairs on up to so many variables, where they save iterations and cost no more time.
+FEW_VARIABLES, MORE_PAIRS, USUAL_PAIRS = 1000, 20, 10
 
 
 def descend(problem: Problem, point: Point, direction: Direction, rule: StepRule) -> Iterator[Point]:
     """Successive points, until not even a fresh start straight downhill finds a lower one."""
-    pointer, step = direction(problem), rule.start(problem)
+    next_direction, step = direction(problem), rule.start(problem)
     while True:
-        found = step(point, *pointer(point))
+        found = step(point, *next_direction(point))
         if found is None:
-            pointer, step = direction(problem), rule.start(problem)
+            next_direction, step = direction(problem), rule.start(problem)
             if (found := step(point, -point.g, False)) is None:
                 return
         yield (point := found)
 
 
-def steepest(problem: Problem) -> Pointer:
+def steepest(problem: Problem) -> NextDirection:
     return lambda point: (-point.g, False)
 
 
-def conjugate(problem: Problem) -> Pointer:
+def conjugate(problem: Problem) -> NextDirection:
     """Polak and Ribière's direction, begun afresh where it would not lead downhill."""
     last: tuple[np.ndarray, np.ndarray, float] | None = None
 
-    def pointer(point: Point) -> tuple[np.ndarray, bool]:
+    def next_direction(point: Point) -> tuple[np.ndarray, bool]:
         nonlocal last
         g, direction = point.g, None
         square = float(g.dot(g))
         if last is not None and last[2] > 0:
             direction = max(0.0, (square - g.dot(last[0])) / last[2]) * last[1] - g
-        if direction is None or not direction.dot(g) < -1e-3 * square:
+        if direction is None or not direction.dot(g) < -LEAST_DESCENT * square:
             direction = -g
         last = g, direction, square
         return direction, False
 
-    return pointer
+    return next_direction
 
 
-def newton(problem: Problem) -> Pointer:
-    def pointer(point: Point) -> tuple[np.ndarray, bool]:
+def newton(problem: Problem) -> NextDirection:
+    def next_direction(point: Point) -> tuple[np.ndarray, bool]:
         hessian = problem.hessian(point.x)
         factor = cholesky(hessian)
-        if factor is not None and (factor.diagonal() ** 2 > LEAST_PIVOT * hessian.diagonal()).all():
+        if factor is not None and not np.count_nonzero(
+            factor.diagonal() ** 2 <= LEAST_PIVOT * hessian.diagonal()
+        ):
             return -solve_cholesky(factor, point.g), True
         if not (np.isfinite(hessian).all() and hessian.any()):
             return -point.g, False
-        # Turn negative curvature over and lift what is flat, so that the step leads down and is finite.
+        # Flip the sign of negative curvature and lift what is flat, so that the step leads down and is finite.
         scale = equilibration(hessian)
         values, vectors = np.linalg.eigh(hessian * np.outer(scale, scale))
-        slopes, least = scale * point.g @ vectors, 1e-10 * np.abs(values).max()
-        slopes[(np.abs(values) < least) & (np.abs(slopes) < 1e-7 * np.abs(slopes).max())] = 0.0  # Rounding.
+        slopes = scale * point.g @ vectors
+        least = LEAST_EIGENVALUE * np.abs(values).max()
+        slopes[(np.abs(values) < least) & (np.abs(slopes) < LEAST_SLOPE * np.abs(slopes).max())] = 0.0
         return -scale * (vectors @ (slopes / np.maximum(np.abs(values), least))), True
 
-    return pointer
+    return next_direction
 
 
 def equilibration(hessian: np.ndarray) -> np.ndarray:
@@ -82,11 +92,11 @@ def equilibration(hessian: np.ndarray) -> np.ndarray:
     return scale
 
 
-def hessian_free(problem: Problem) -> Pointer:
+def hessian_free(problem: Problem) -> NextDirection:
     """Newton's step by conjugate gradients: loosely at first, and only up to any negative curvature."""
     first_size = 0.0
 
-    def pointer(point: Point) -> tuple[np.ndarray, bool]:
+    def next_direction(point: Point) -> tuple[np.ndarray, bool]:
         nonlocal first_size
         downhill = -point.g
         size = math.sqrt(downhill.dot(downhill))
@@ -99,14 +109,14 @@ def hessian_free(problem: Problem) -> Pointer:
         run = conjugate_gradients(product, downhill, size, budget, goal=goal, keep_last=True)
         return (run.x, True) if run.iterations else (downhill, False)
 
-    return pointer
+    return next_direction
 
 
-def limited_memory(problem: Problem) -> Pointer:
+def limited_memory(problem: Problem) -> NextDirection:
     memory: Memory
     last: Point | None = None
 
-    def pointer(point: Point) -> tuple[np.ndarray, bool]:
+    def next_direction(point: Point) -> tuple[np.ndarray, bool]:
         nonlocal memory, last
         if last is None:
             memory = Memory(len(point.x))
@@ -115,7 +125,7 @@ def limited_memory(problem: Problem) -> Pointer:
         last = point
         return memory.direction(point.g), memory.count > 0
 
-    return pointer
+    return next_direction
 
 
 class Memory:
@@ -126,8 +136,7 @@ class Memory:
 
     def __init__(self, n: int) -> None:
         self.count, self._gamma = 0, 0.0
-        # More pairs save iterations, and on few variables they cost no more time.
-        self._memory = m = 20 if n <= 1000 else 10
+        self._memory = m = MORE_PAIRS if n <= FEW_VARIABLES else USUAL_PAIRS
         self._pairs, self._products, self._sy = np.zeros((2 * m, n)), np.zeros(2 * m), np.zeros(m)
         self._inverse_r, self._yy = np.zeros((m, m), order="F"), np.zeros((m, m), order="F")
         self._by_s, self._by_y = self._products[:m], self._products[m:]

@@ -32,6 +32,12 @@ _RULES = {"armijo": Armijo(), "wolfe": Wolfe(), "barzilai-borwein": BarzilaiBorw
 
 # Up to this many variables, the whole Hessian costs no more than a search for negative curvature.
 MOST_EXAMINED = 10
+# Past that, the search takes a Lanczos step for every so many iterations of the run, within these limits.
+ITERATIONS_PER_LANCZOS_STEP, FEWEST_LANCZOS_STEPS, MOST_LANCZOS_STEPS = 25, 4, 30
+# A run of fewer iterations than this may have begun on a saddle, and gets the longest search.
+BARELY_MOVED = 3
+# Of several starts, one that converged wins over one that is lower by no more than this share.
+NEAR_TIE = 1e-9
 
 
 def minimize(
@@ -103,10 +109,10 @@ def minimize(
         math.inf if max_evaluations is None else max_evaluations,
         math.inf if max_seconds is None else max_seconds, ftol, patience, callback,
     )  # fmt: skip
-    search = _Search(problem, method, rule, term, limits, escape)
+    minimiser = _Minimiser(problem, method, rule, term, limits, escape)
     starts = [start, *random_starts(start, restarts, spread, seed)] if restarts else [start]
     with np.errstate(all="ignore"):
-        return min(map(search.run, starts), key=_rank)
+        return min(map(minimiser.run, starts), key=_rank)
 
 
 def random_starts(x0: Any, count: int, spread: Any = None, seed: Any = 0) -> np.ndarray:
@@ -120,7 +126,7 @@ def _rank(result: Result) -> float:
     """Lowest first, so that a run that found no bottom is not hidden; convergence breaks near ties."""
     if math.isnan(result.fun):
         return math.inf
-    return result.fun - 1e-9 * (abs(result.fun) + 1e-6) if result.converged else result.fun
+    return result.fun - NEAR_TIE * (abs(result.fun) + 1e-6) if result.converged else result.fun
 
 
 def _rule(step: Any) -> StepRule | None:
@@ -157,7 +163,9 @@ def _term(penalty: Proximable | None, project: Any, bounds: Any, n: int) -> Prox
 
 
 @dataclass(frozen=True)
-class _Search:
+class _Minimiser:
+    """A method with its settings, which can be run from any start."""
+
     problem: Problem
     method: str
     rule: StepRule | None
@@ -170,9 +178,10 @@ class _Search:
         if not np.isfinite(point.g).all():
             message = "The objective or its gradient is NaN or infinite at the start; choose another `x0`."
             return Result(point.x, point.f, "nan", message, self.method, math.nan, 0, 1)
-        monitor, kind = Monitor(self.problem, self._whole(point), self.limits), None
+        monitor = Monitor(self.problem, self._with_term(point), self.limits)
+        kind = None
         while True:
-            ending = monitor.follow(chain([self._whole(point)], self._points(point)))
+            ending = monitor.follow(chain([self._with_term(point)], self._points(point)))
             status, message = ending or self._after_stall(monitor)
             if status not in ("gradient", "settled") or self.escape is None or self.term is not None:
                 break
@@ -185,13 +194,14 @@ class _Search:
                 break
             point, kind = lower, None
             monitor.notes.append(f"It left {name} on the way.")
-        best, message = monitor.best, " ".join([message, *dict.fromkeys(monitor.notes)])
+        best = monitor.best
+        message = " ".join([message, *dict.fromkeys(monitor.notes)])
         return Result(
             best.x, best.f, status, message, self.method, float(np.abs(best.g).max()), len(monitor.trace) - 1,
             monitor.evaluations, kind, monitor.trace,
         )  # fmt: skip
 
-    def _whole(self, point: Point) -> Point:
+    def _with_term(self, point: Point) -> Point:
         """`point` with the term's value added, and the slope that a short proximal step finds."""
         if self.term is None:
             return point
@@ -209,7 +219,7 @@ class _Search:
 
     def _after_stall(self, monitor: Monitor) -> Ending:
         def slope_at(x: np.ndarray) -> np.ndarray:
-            return self._whole(self.problem.point(x)).g
+            return self._with_term(self.problem.point(x)).g
 
         return monitor.after_stall(slope_at)
 
@@ -222,7 +232,7 @@ class _Search:
             curvature = examine(self.problem, point)
             kind, direction = curvature.kind, None if curvature.kind == "minimum" else curvature.direction
         else:
-            # A run that barely moved may have begun on a saddle; otherwise keep to a share of its cost.
-            steps = 30 if iterations < 3 else min(max(iterations // 25, 4), 30)
+            steps = max(iterations // ITERATIONS_PER_LANCZOS_STEP, FEWEST_LANCZOS_STEPS)
+            steps = MOST_LANCZOS_STEPS if iterations < BARELY_MOVED else min(steps, MOST_LANCZOS_STEPS)
             direction = negative_curvature(self.problem, point, steps)
         return kind, None if direction is None else lower_along(self.problem, point, direction)

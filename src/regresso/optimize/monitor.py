@@ -13,9 +13,18 @@ from regresso.optimize.differences import EPS
 from regresso.optimize.problem import Point, Problem
 from regresso.optimize.result import Trace
 
+# The default gradient is about the root of the rounding, past which values no longer tell points apart.
 DEFAULT_TOL = 1e-8
+# A run has diverged once it rises this many times the function's first size, and has no bottom once it falls
+# the second. Both are far past what a run that is going to recover would do.
 DIVERGENT_RISE = 1e12
 UNBOUNDED_FALL = 1e30
+# A rise above the start by less than this share of the function's size may be rounding.
+NEGLIGIBLE_RISE = 1e-9
+# After a stall, gradients this near the point, relatively, must average to under the second share of its own.
+NEARBY, CANCELLED = 1e-6, 1e-6
+# A gradient under this share of the function's size may be down to its rounding.
+GRADIENT_ROUNDING = 1e-6
 # Past this size a variable's slope counts for more, or -log(x) would seem to level off.
 FAR = 1e3
 
@@ -51,19 +60,22 @@ class Monitor:
 
     def follow(self, points: Iterator[Point]) -> Ending | None:
         """Record `points` until one ends the run. None means that progress ceased."""
-        limits, trace, ftol = self._limits, self.trace, max(self._limits.ftol, 4 * EPS)
+        limits, trace = self._limits, self.trace
+        ftol = max(limits.ftol, 4 * EPS)
         ceiling, floor = self._start.f + DIVERGENT_RISE * self._size, -UNBOUNDED_FALL * max(1.0, self._size)
         level, least_norm, idle = math.inf, math.inf, 0
         for point in points:
             x, f, g = point
-            norm, seconds = float((sizes := np.abs(g))[sizes.argmax()]), perf_counter() - self._began
+            sizes = np.abs(g)
+            norm = float(sizes[sizes.argmax()])  # On a few variables this is quicker than `max`.
+            seconds = perf_counter() - self._began
             trace.add(x, f, norm, self._problem.evaluations - self._spent, seconds)
             if not (floor < f <= ceiling and math.isfinite(norm)):
                 return self._failure(f, floor)
             if f <= self.best.f:
                 self.best = point
             if norm <= self.tol and self._is_level(point):
-                if f > self._start.f + 1e-9 * self._size:
+                if f > self._start.f + NEGLIGIBLE_RISE * self._size:
                     return self._failure(f, floor)
                 self.best = point
                 return "gradient", f"Converged: the gradient is {norm:.2g}, within the tolerance."
@@ -89,7 +101,7 @@ class Monitor:
 
     def _is_rising(self) -> bool:
         recent = self.trace.fun[-4:]
-        return len(recent) > 1 and min(recent[1:]) > self._start.f + 1e-9 * self._size
+        return len(recent) > 1 and min(recent[1:]) > self._start.f + NEGLIGIBLE_RISE * self._size
 
     def _spent_on(self, amount: str, name: str, f: float) -> Ending:
         if self._is_rising():
@@ -119,7 +131,7 @@ class Monitor:
     def after_stall(self, slope_at: Callable[[np.ndarray], np.ndarray]) -> Ending:
         norm = float(np.abs(self.best.g).max())
         # Where the gradient is already down to its rounding, it need only turn round close by.
-        share = 0.5 if norm <= 1e-6 * min(self._size, max(1.0, abs(self.best.f))) else 1e-6
+        share = 0.5 if norm <= GRADIENT_ROUNDING * min(self._size, max(1.0, abs(self.best.f))) else CANCELLED
         if slopes_cancel(slope_at, self.best, share):
             return "settled", "Converged: no step makes progress, and the slopes around this point cancel."
         return "stalled", (
@@ -136,7 +148,8 @@ def slopes_cancel(slope_at: Callable[[np.ndarray], np.ndarray], point: Point, sh
     """
     from scipy.optimize import nnls
 
-    radius, size = 1e-6 * np.maximum(1.0, np.abs(point.x)), float(np.linalg.norm(point.g))
+    radius = NEARBY * np.maximum(1.0, np.abs(point.x))
+    size = float(np.linalg.norm(point.g))
     slopes, shortest = [point.g], point.g
     for _ in range(min(4 * len(point.x) + 4, 60)):
         if not (length := float(np.linalg.norm(shortest))) > share * size:

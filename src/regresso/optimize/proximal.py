@@ -10,6 +10,7 @@ import numpy as np
 from regresso.optimize.problem import Point, Problem
 from regresso.optimize.steps import VALUE_NOISE, unit_step
 
+# A step that has been halved this often, by 60 decades, is not going to be accepted.
 MOST_HALVINGS = 200
 GROWTH = 1.1  # Lets the step recover where the function flattens.
 

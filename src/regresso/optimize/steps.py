@@ -18,7 +18,12 @@ Stepper = Callable[[Point, np.ndarray, bool], Point | None]
 
 # Values closer than this share may differ by rounding alone, so slopes decide (Hager and Zhang 2005).
 VALUE_NOISE = 1e-13
+# A line search gives up after this many trials, or for backtracking after shrinking by this many decades.
 MOST_TRIALS = 60
+# Decaying steps are halved when they gain less than this share of what their slopes promised.
+LEAST_GAIN = 1e-3
+# A bracket narrower than this share of the step is down to rounding.
+NARROWEST_BRACKET = 1e-14
 
 
 class StepRule(ABC):
@@ -62,14 +67,17 @@ class Decaying(StepRule):
         check_number("patience", self.patience, 1, whole=True)
 
     def start(self, problem: Problem) -> Stepper:
-        size, best, before, promised, taken = self.size, math.inf, math.inf, 0.0, 0
+        size = self.size
+        best = before = math.inf
+        promised = 0.0
+        taken = 0
 
         def step(point: Point, direction: np.ndarray, natural: bool) -> Point:
             nonlocal size, best, before, promised, taken
             size = size or (1.0 if natural else unit_step(direction))
             best = min(best, point.f)
             if taken % self.patience == 0:
-                size /= 2 if before - best < 1e-3 * promised else 1
+                size /= 2 if before - best < LEAST_GAIN * promised else 1
                 before, promised = best, 0.0
             taken += 1
             move = size / taken**self.power * direction
@@ -210,7 +218,7 @@ class Wolfe(StepRule):
                 size = min(max(guess, 1.1 * size), 100 * size) if guess > size else 10 * size
                 continue
             width = high[0] - low[0]
-            if abs(width) <= 1e-14 * low[0]:
+            if abs(width) <= NARROWEST_BRACKET * low[0]:
                 break
             share = (_cubic_minimum(low, high, noise) - low[0]) / width
             size = low[0] + width * (min(max(share, 0.01), 0.9) if share > 0 else 0.25)

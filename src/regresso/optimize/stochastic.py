@@ -20,7 +20,10 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
     "inverse-sqrt": lambda epochs: (1 + epochs) ** -0.5,
     "inverse": lambda epochs: 1 / (1 + epochs),
 }
+# The gradient's sampling error is judged from this many parts of the rows. More are steadier, but cost calls.
 NOISE_PARTS = 16
+# A gradient under this share of the first counts as zero, for rows that fit exactly and so have no noise.
+LEAST_GRADIENT = 1e-9
 
 
 def mini_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
@@ -72,17 +75,22 @@ def minimize_stochastic(
     check_number("tol", tol)
     if not callable(schedule):
         check_choice("schedule", schedule, SCHEDULES)
-    x, rng, began, trace = as_point(x0), np.random.default_rng(seed), perf_counter(), Trace()
+    x = as_point(x0)
+    rng = np.random.default_rng(seed)
+    began = perf_counter()
+    trace = Trace()
     stepper = _Stepper(grad, step, schedule if callable(schedule) else SCHEDULES[schedule], adaptive, n_rows)
     judged, best, best_score, idle = x, 0, math.inf, 0
     ending = "budget", f"Not converged after {counted(max_epochs, 'epoch')}; raise `max_epochs` or `step`."
     with np.errstate(all="ignore"):
         for epoch in range(max_epochs + 1):
             order = rng.permutation(n_rows)
-            value, gradient, noise = _survey(fun, grad, judged, order)
+            value, gradient, noise = _evaluate(fun, grad, judged, order)
             trace.add(judged, value, float(np.abs(gradient).max()), stepper.count, perf_counter() - began)
             if not epoch:
-                floor, size, chosen = 1e-9 * np.abs(gradient), max(abs(value), trace.grad_norm[0]), x
+                floor = LEAST_GRADIENT * np.abs(gradient)
+                size = max(abs(value), trace.grad_norm[0])
+                chosen = x
             if not -UNBOUNDED_FALL * size <= value <= trace.fun[0] + DIVERGENT_RISE * size:
                 break
             score = value if validation is None else as_value(validation(judged))
@@ -119,7 +127,7 @@ def minimize_stochastic(
     )
 
 
-def _survey(fun: Any, grad: Any, x: np.ndarray, order: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+def _evaluate(fun: Any, grad: Any, x: np.ndarray, order: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
     """The whole value and gradient, and the gradient's standard error, from equal parts of the rows."""
     parts = np.array_split(order, min(NOISE_PARTS, len(order)))
     shares = np.array([len(part) for part in parts]) / len(order)

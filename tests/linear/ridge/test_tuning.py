@@ -55,7 +55,9 @@ def test_one_standard_error_chooses_a_larger_penalty():
 def refitted_rmse(folds, intercept):
     squares, weight = np.zeros(len(ALPHAS)), 0.0
     for train, test in folds:
-        fits = [Ridge(alpha, fit_intercept=intercept).fit(X[train], Y[train], WEIGHTS[train]) for alpha in ALPHAS]
+        fits = [
+            Ridge(alpha, fit_intercept=intercept).fit(X[train], Y[train], WEIGHTS[train]) for alpha in ALPHAS
+        ]
         squares += [WEIGHTS[test] @ (Y[test] - fit.predict(X[test])) ** 2 for fit in fits]
         weight += WEIGHTS[test].sum()
     return np.sqrt(squares / weight)

@@ -19,6 +19,8 @@ from regresso.linear.lasso.elastic_net import elastic_net, lasso_problem, penalt
 
 # A sparse matrix of up to this many cells fits faster as a dense one.
 DENSE_CELLS = 2**17
+# `predict` copies out the model's columns of a wide array only if they are at most this share and so many cells.
+PICKED_SHARE, PICKED_CELLS = 1 / 16, 2**24
 
 
 def check_alphas(alphas: Any, eps: float) -> int | np.ndarray:
@@ -59,7 +61,7 @@ class SparseRegressor(LinearRegressor):
         is_wide = isinstance(X, np.ndarray) and X.dtype.kind in "iub" and X.shape[1:] > (WIDE_COLUMNS,)
         if is_wide and not np.ma.isMaskedArray(X) and {"coef_", "n_features_in_"} <= vars(self).keys():
             coef = np.asarray(self.coef_).T
-            if len(used := np.unique(coef.nonzero()[0])) * len(X) <= min(X.size / 16, 2**24):
+            if len(used := np.unique(coef.nonzero()[0])) * len(X) <= min(PICKED_SHARE * X.size, PICKED_CELLS):
                 design = DenseDesign(self._features(X, reset=False))
                 return take_columns(design, used, slice(None)).T @ coef[used] + self.intercept_
         return super().predict(X)
@@ -196,10 +198,8 @@ class ElasticNet(SparseRegressor):
             coef, constants = np.hstack([fit.coef for fit in fits]), np.hstack([f.intercept for f in fits])
             worst = replace(worst, coef=coef, intercept=constants)
         self._keep(worst, y)
-        gaps, steps = (
-            [fit.evidence.duality_gap for fit in fits],
-            [max(1, f.evidence.iterations) for f in fits],
-        )
+        gaps = [fit.evidence.duality_gap for fit in fits]
+        steps = [max(1, fit.evidence.iterations) for fit in fits]
         self.dual_gap_, self.n_iter_ = (gaps[0], steps[0]) if len(fits) == 1 else (np.array(gaps), steps)
         return self
 

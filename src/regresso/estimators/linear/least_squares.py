@@ -10,7 +10,7 @@ from regresso.errors import DataError, RegressoError
 from regresso.estimators.base import LinearRegressor
 from regresso.linalg.dataset import Data
 from regresso.linalg.moments import Moments
-from regresso.linalg.summary import Summary, summarise
+from regresso.linalg.sufficient import SufficientStatistics, accumulate
 from regresso.linear.least_squares.direct import ALWAYS_REFINE_CELLS, least_squares
 from regresso.linear.solution import Solution
 from regresso.runtime.devices import to_host
@@ -26,7 +26,7 @@ class _Direct(LinearRegressor):
     """A regressor that is solved by factorisation, from all rows at once or chunk by chunk."""
 
     _multi_output = _any_storage = True
-    _seen: Summary | Moments | None
+    _seen: SufficientStatistics | Moments | None
     fit_intercept: bool
     positive: bool
 
@@ -34,7 +34,7 @@ class _Direct(LinearRegressor):
         check_choice("fit_intercept", self.fit_intercept, (True, False))
         check_choice("positive", self.positive, (True, False))
 
-    def _solve(self, data: Data | Summary, y: Any) -> Solution:
+    def _solve(self, data: Data | SufficientStatistics, y: Any) -> Solution:
         """Solve, and set the fitted attributes."""
         raise NotImplementedError
 
@@ -69,17 +69,17 @@ class _Direct(LinearRegressor):
                 f"`partial_fit` takes at most {MOST_CHUNKED_COLUMNS:,} columns, but X has {data.n_features:,}. "
                 "Use `fit`, which reads a memory-mapped array in blocks, or `SGDRegressor`."
             )
-        earlier = self._summary() if resumed else None
+        earlier = self._statistics() if resumed else None
         if earlier and earlier.n_targets != data.n_targets:
             raise DataError(f"y has {data.n_targets} targets, but the earlier rows had {earlier.n_targets}.")
         if not weightless:
-            self._seen = summarise(data, earlier, ALWAYS_REFINE_CELLS)
+            self._seen = accumulate(data, earlier, ALWAYS_REFINE_CELLS)
             self._solve(self._seen, y)
 
-    def _summary(self) -> Summary:
+    def _statistics(self) -> SufficientStatistics:
         seen = vars(self).get("_seen")
-        if summary := Summary.trusting(seen) if isinstance(seen, Moments) else seen:
-            return summary
+        if statistics := SufficientStatistics.from_moments(seen) if isinstance(seen, Moments) else seen:
+            return statistics
         raise RegressoError(
             "`partial_fit` cannot add to this model exactly: `fit` keeps enough of its rows only for one "
             f"penalty and up to {KEPT_COLUMNS} well-conditioned columns. Start from a new estimator, and give "
@@ -113,7 +113,7 @@ class LinearRegression(_Direct):
         self.n_jobs = n_jobs
         self.positive = positive
 
-    def _solve(self, data: Data | Summary, y: Any) -> Solution:
+    def _solve(self, data: Data | SufficientStatistics, y: Any) -> Solution:
         solution = least_squares(
             data, intercept=self.fit_intercept, positive=self.positive, last_digits=False
         )
@@ -168,7 +168,7 @@ class Ridge(_Direct):
         for alpha in np.ravel(to_host(self.alpha)).tolist():
             check_number("alpha", alpha)
 
-    def _solve(self, data: Data | Summary, y: Any) -> Solution:
+    def _solve(self, data: Data | SufficientStatistics, y: Any) -> Solution:
         alphas = np.ravel(to_host(self.alpha))
         if len(alphas) not in (1, data.n_targets):
             raise RegressoError(
@@ -181,7 +181,9 @@ class Ridge(_Direct):
         return solution
 
 
-def ridge_per_target(data: Data | Summary, alphas: np.ndarray, intercept: bool, positive: bool) -> Solution:
+def ridge_per_target(
+    data: Data | SufficientStatistics, alphas: np.ndarray, intercept: bool, positive: bool
+) -> Solution:
     """Ridge with one penalty, or one for each target; targets that share a penalty share a solve."""
     if len(alphas) == 1 or np.ptp(alphas) == 0:
         return least_squares(

@@ -18,6 +18,8 @@ from regresso.validation.folds import hold_out
 
 RATES = ("auto", "constant", "adaptive", "invscaling", "optimal")
 WITH_EPSILON = ("huber", "epsilon_insensitive", "squared_epsilon_insensitive")
+# A step on all rows uses up an epoch, so such steps are taken only if there are this many epochs to spend.
+FULL_STEPS_FROM = 20
 
 
 def _print_epoch(epoch: int, objective: float) -> None:
@@ -83,7 +85,8 @@ class SGDRegressor(LinearRegressor):
         loss, penalty, settings = self._parts()
         data, y = self._dataset(X, y, sample_weight)
         penalty.check(data.n_features)
-        self._rng, held_out = self._generator(), None
+        self._rng = self._generator()
+        held_out = None
         if self.early_stopping:
             data, held_out = self._split(data)
         start = self._start(coef_init, intercept_init)
@@ -139,7 +142,7 @@ class SGDRegressor(LinearRegressor):
         settings = Settings(
             self.tol, self.max_iter, self.n_iter_no_change, self.batch_size, self._schedule(),
             bool(self.average), bool(self.shuffle), _print_epoch if self.verbose else None,
-            whole_steps=is_automatic and self.max_iter >= 20,
+            full_steps=is_automatic and self.max_iter >= FULL_STEPS_FROM,
         )  # fmt: skip
         return loss, as_penalty(self.penalty, self.alpha, self.l1_ratio), settings
 

@@ -21,10 +21,14 @@ BLOCK_CELLS = 65_536  # Half a megabyte, which stays in cache between the steps 
 DENSE_FILL = 0.06
 # A pass by columns takes this many cells at a time, and then lets go of them if they are mapped from a file.
 PANEL_CELLS = 2**25
-# Longer rows are converted only in part.
+# Past this many columns a block of whole rows is too large to convert at once, so work goes by columns.
 WIDE_COLUMNS = 2048
 # Whole numbers up to this one are exact in float32.
 FLOAT32_WHOLE = 2**24
+# Products in float32 are used only if each can take this many columns exactly; shorter ones are mostly overhead.
+FEWEST_FLOAT32_COLUMNS = 512
+# NumPy's inner loop runs along a row, so rows shorter than this are laid end to end, this many at a time.
+SHORT_ROW = 64
 
 
 def densify(block: Block) -> np.ndarray:
@@ -227,7 +231,9 @@ class DenseDesign(Design):
             block = self.array[:, columns][rows].astype(np.float32)
             if shift is not None:  # A pilot shift is one of the column's own values.
                 block -= shift.astype(np.float32)
-            if (size := int(FLOAT32_WHOLE / max(float(block.max()), -float(block.min()), 1) ** 2)) >= 512:
+            largest = max(float(block.max()), -float(block.min()), 1)
+            size = int(FLOAT32_WHOLE / largest**2)
+            if size >= FEWEST_FLOAT32_COLUMNS:
                 return (block[:, at] @ block[:, at].T for at in pieces(slice(0, block.shape[1]), size))
         return super().row_products(rows, columns, shift)
 
@@ -258,9 +264,8 @@ def shifted(block: np.ndarray, shift: np.ndarray | None, scale: np.ndarray | Non
         usable = block.dtype == np.float64 and 8 in block.strides and min(block.strides) > 0
         return block if usable else block.astype(np.float64)
     n_rows, width = block.shape
-    if block.flags.c_contiguous and n_rows % 64 == 0 and 0 < width < 64:
-        # NumPy's inner loop runs along a row, so lay 64 short rows end to end.
-        result = (block.reshape(-1, 64 * width) - np.tile(shift, 64)).reshape(block.shape)
+    if block.flags.c_contiguous and n_rows % SHORT_ROW == 0 and 0 < width < SHORT_ROW:
+        result = (block.reshape(-1, SHORT_ROW * width) - np.tile(shift, SHORT_ROW)).reshape(block.shape)
     else:
         result = block - shift
     if scale is not None:
@@ -272,19 +277,20 @@ class SparseDesign(Design):
     """A SciPy sparse matrix. A pilot shifts only mostly full columns, so shifted blocks stay sparse."""
 
     def __init__(self, matrix: Any) -> None:
-        self._given, self.shape = matrix, matrix.shape
+        self._given = matrix
+        self.shape = matrix.shape
         self._fill = matrix.nnz / max(self.shape[0] * self.shape[1], 1)
 
     @cached_property
     def matrix(self) -> Any:
-        """As a CSR array. Work by columns never asks for it."""
+        """The matrix as a CSR array. It is made on first use, since work by columns never needs it."""
         from scipy import sparse
 
         return sparse.csr_array(self._given)
 
     @property
     def _stored(self) -> Any:
-        """As CSR or CSC, whichever is at hand."""
+        """The matrix as a CSR or CSC array, whichever needs no conversion."""
         from scipy import sparse
 
         return sparse.csc_array(self._given) if self._given.format == "csc" else self.matrix
@@ -320,7 +326,8 @@ class SparseDesign(Design):
 
     def pilot(self, rows: Rows) -> np.ndarray:
         sample = (self.matrix if self.shape[0] > self.shape[1] else self._stored)[rows].tocsc()
-        shift, full = np.zeros(self.shape[1]), np.flatnonzero(2 * np.diff(sample.indptr) >= sample.shape[0])
+        shift = np.zeros(self.shape[1])
+        full = np.flatnonzero(2 * np.diff(sample.indptr) >= sample.shape[0])
         shift[full] = pilot_shift(sample[:, full].toarray().astype(np.float64))
         return shift
 

@@ -10,6 +10,7 @@ from numpy import ndarray
 
 from regresso.runtime.jit import kernel
 
+# Entries are fetched this many places ahead, so that a scattered read has arrived when the loop reaches it.
 AHEAD = np.uint64(32)
 
 

@@ -10,7 +10,8 @@ from scipy import sparse
 
 from regresso.runtime.threads import parallel_map, spans
 
-COMPILED_FROM = 200_000  # Non-zeros.
+# From this many non-zeros the compiled, threaded loops repay the time that Numba takes to load.
+COMPILED_FROM = 200_000
 
 
 def _arrays(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

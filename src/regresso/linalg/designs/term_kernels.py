@@ -40,7 +40,7 @@ def add_quadratic_forms(index: np.ndarray, value: np.ndarray, matrix: np.ndarray
 
 @kernel
 def add_transpose(square: np.ndarray) -> None:
-    """In place and in tiles, where NumPy would copy and miss the cache."""
+    """Add a matrix's transpose to it, in place and in tiles. NumPy would make a copy and miss the cache."""
     size = len(square)
     for top in range(0, size, 32):
         for left in range(top, size, 32):

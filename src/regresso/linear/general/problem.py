@@ -13,7 +13,8 @@ from regresso.linear.robust.fit import weighted_quantile
 from regresso.objectives import Loss, Penalty, Squared
 from regresso.optimize.differences import partials
 
-PENALTY_STEP = 1e-7  # For differencing a penalty's gradient.
+# The step for differencing a penalty's gradient is short, so that it seldom crosses a kink of an envelope.
+PENALTY_STEP = 1e-7
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,11 @@ class ScaledProblem:
         typical = 0.0 if type(loss) is Squared else _median(np.abs(y), shares)
         spread = typical or float(shares @ np.abs(y)) or 1.0
         size = spread * float(shares @ np.abs(loss.slope(y))) or spread**2
-        bends = design.norms**2 * (size / spread**2 / design.weight) + penalty.stiffness(len(design.norms))
+        curvatures = design.norms**2 * (size / spread**2 / design.weight) + penalty.stiffness(
+            len(design.norms)
+        )
         # A constant column moves only under the penalty, where any scale serves.
-        steps = 1 / np.where(bends > 0, bends, bends.max() or 1.0)
+        steps = 1 / np.where(curvatures > 0, curvatures, curvatures.max() or 1.0)
         scale = np.append(spread * design.centred, np.sqrt(size * steps))
         return cls(design, loss, penalty, y, shares, centre, spread, size, scale)
 
@@ -83,8 +86,8 @@ class ScaledProblem:
     def _gathered(self, per_row: np.ndarray) -> np.ndarray:
         """The adjoint of `_fitted`, applied to the rows' shares of `per_row`, over `size`."""
         design = self.design
-        pulls = design.adjoint(design.root * per_row) * ((design.norms > 0) / design.weight)
-        return np.append(self.shares @ per_row, pulls) * self.scale / self.size
+        slopes = design.adjoint(design.root * per_row) * ((design.norms > 0) / design.weight)
+        return np.append(self.shares @ per_row, slopes) * self.scale / self.size
 
     def _penalty_gradient(self, z: np.ndarray) -> np.ndarray:
         return np.append(0.0, self.penalty.gradient(self.coefficients(z))) * self.scale / self.size
@@ -110,29 +113,29 @@ class ScaledProblem:
     def prox(self, v: np.ndarray, step: float) -> np.ndarray:
         return np.append(v[0], self.penalty.prox(self.coefficients(v), step * self._steps) / self.scale[1:])
 
-    def _bends(self, z: np.ndarray) -> np.ndarray:
-        return self._once("bends", z, lambda: np.maximum(self.loss.curvature(self.residuals(z)), 0.0))
+    def _curvatures(self, z: np.ndarray) -> np.ndarray:
+        return self._once("curvatures", z, lambda: np.maximum(self.loss.curvature(self.residuals(z)), 0.0))
 
     def _penalty_product(self, z: np.ndarray, v: np.ndarray) -> np.ndarray:
         step = PENALTY_STEP * max(1.0, np.abs(z).max()) / (np.abs(v).max() or 1.0)
         return (self._penalty_gradient(z + step * v) - self._penalty_gradient(z - step * v)) / (2 * step)
 
     def hessian_product(self, z: np.ndarray, v: np.ndarray) -> np.ndarray:
-        return self._gathered(self._bends(z) * self._fitted(v)) + self._penalty_product(z, v)
+        return self._gathered(self._curvatures(z) * self._fitted(v)) + self._penalty_product(z, v)
 
     def hessian(self, z: np.ndarray) -> np.ndarray:
         if isinstance(self.design.data.design, OperatorDesign):
             return np.array([self.hessian_product(z, axis) for axis in np.eye(len(z))])
-        hessian = self.gram(self._bends(z))
+        hessian = self.gram(self._curvatures(z))
         if self.penalty.separable:
             return hessian + np.diag(self._penalty_product(z, np.ones(len(z))))
         return hessian + partials(self._penalty_gradient, z, PENALTY_STEP)
 
-    def gram(self, bends: Any) -> np.ndarray:
+    def gram(self, curvatures: Any) -> np.ndarray:
         """The Hessian of a loss with these curvatures, from one pass over the rows that have any."""
         design, data = self.design, self.design.data
         gram, weights = np.zeros((data.n_features + 1,) * 2), np.zeros(data.n_rows)
-        weights[design.rows] = self.shares * bends
+        weights[design.rows] = self.shares * curvatures
         if weights.any():
             moments = Dataset(data.design, data.targets, weights).moments()
             gap = np.append(1.0, (moments.shift[:-1] - design.shift) + (moments.offset[:-1] - design.offset))
@@ -143,6 +146,6 @@ class ScaledProblem:
 
 
 def _median(values: np.ndarray, shares: np.ndarray) -> float:
-    """Of a few thousand rows, as it only sets a scale."""
+    """The weighted median of a few thousand of the rows, which is enough to set a scale."""
     some = slice(None, None, len(values) // 4096 + 1)
     return weighted_quantile(values[some], shares[some], 0.5)

@@ -23,7 +23,14 @@ from regresso.optimize import METHODS
 from regresso.runtime.threads import serial_blas
 
 SOLVERS = ("auto", "direct", "matrix-free", "active-set", "interior-point", *METHODS, "multipliers", "sgd")
-TOLERANCE = 1e-9
+# By default descent stops at this scaled gradient, and stochastic gradient at this share of the objective.
+TOLERANCE, SGD_TOLERANCE = 1e-9, 1e-8
+# A loss that is not convex starts from a median fit, which needs only this tolerance.
+START_TOLERANCE = 1e-4
+# The interior-point method factorises a matrix in every step, which repays itself up to this order.
+MOST_INTERIOR_ORDER = 4 * MOST_NEWTON_COLUMNS
+# With this many rows to a column, a triangular factor is so much smaller than the rows that it is worth making.
+FACTORED_ROWS_TO_A_COLUMN = 4
 # Accelerated gradient needs about 20 iterations for each unit of condition; past this, Newton steps win.
 FIRST_ORDER_CONDITION = 10.0
 
@@ -115,7 +122,7 @@ class _Task:
         if not self.objection("active-set"):
             return "active-set", "the loss is squared and the penalty is the lasso or elastic net"
         order = min(p, self.data.count) if self._is_lasso else p
-        if not self.objection("interior-point") and order <= 4 * MOST_NEWTON_COLUMNS:
+        if not self.objection("interior-point") and order <= MOST_INTERIOR_ORDER:
             return "interior-point", "the loss is piecewise linear"
         if not self.loss.smooth:
             return "multipliers" if self.loss.convex else "sgd", "the loss has a kink"
@@ -140,7 +147,7 @@ class _Task:
             type(self.loss) is Squared
             and self._has_rows
             and p <= MOST_NEWTON_COLUMNS
-            and self.data.count > 4 * p
+            and self.data.count > FACTORED_ROWS_TO_A_COLUMN * p
         ):
             factor = factorise(self.data, self.intercept)
             return factor if factor.rank else None
@@ -158,7 +165,9 @@ class _Task:
         if solver in (*METHODS, "multipliers"):
             solution = self._by_descent(solver)
         elif solver == "sgd":
-            settings = Settings(tol=1e-8 if self.tol is None else self.tol, max_epochs=self.max_iter or 1000)
+            settings = Settings(
+                tol=SGD_TOLERANCE if self.tol is None else self.tol, max_epochs=self.max_iter or 1000
+            )
             rng, start = np.random.default_rng(self.seed), self._start()
             solution = stochastic_fit(
                 self.data, self.loss, self.penalty, self.intercept, settings, rng, start
@@ -195,7 +204,7 @@ class _Task:
         if self.loss.convex:
             return None
         stiffness = float(self.penalty.stiffness(self.data.n_features).min())
-        return fit_linear(self.data, Absolute(), L2(stiffness), intercept=self.intercept, tol=1e-4)
+        return fit_linear(self.data, Absolute(), L2(stiffness), intercept=self.intercept, tol=START_TOLERANCE)
 
     def _by_descent(self, solver: str) -> Solution:
         problem, start = self._problem, self._start()

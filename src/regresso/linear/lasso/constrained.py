@@ -86,10 +86,10 @@ def within_l2(data: Dataset, radius: float, *, intercept: bool = True) -> BallFi
     """Minimise `sum(w * (y - b - X @ coef)**2)` subject to `sqrt(sum(coef**2)) <= radius`."""
     _require_radius(radius)
     path = ridge_path(data, intercept)
-    pulls = np.sqrt(path.squares) * path.projected[:, 0]
+    correlations = np.sqrt(path.squares) * path.projected[:, 0]
 
     def length(alpha: float) -> float:
-        return float(column_norms((pulls / (path.squares + alpha))[:, None])[0])
+        return float(column_norms((correlations / (path.squares + alpha))[:, None])[0])
 
     if length(0.0) <= radius:
         return BallFit(path.solve(0.0), radius, 0.0)
@@ -98,7 +98,7 @@ def within_l2(data: Dataset, radius: float, *, intercept: bool = True) -> BallFi
         empty = replace(path.solve(0.0), coef=np.zeros((data.n_features, 1)), intercept=np.array([mean]))
         return BallFit(empty, radius, np.inf)
     # The reciprocal of the length is nearly linear in the penalty (Moré and Sorensen 1983).
-    most = 2 * float(column_norms(pulls[:, None])[0]) / radius
+    most = 2 * float(column_norms(correlations[:, None])[0]) / radius
     alpha = brentq(lambda alpha: radius / length(alpha) - 1, 0.0, most, xtol=1e-300, maxiter=2000)
     return BallFit(path.solve(alpha), radius, alpha)
 

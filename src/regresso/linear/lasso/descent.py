@@ -24,6 +24,14 @@ STEPS_PER_ROUND = 40
 ROUGH_STEP = 1e-2
 # This share of the diagonal is added to the Hessian, so that a step along dependent columns is long but finite.
 LEAST_CURVATURE = 1e-14
+# No gradient is asked to be smaller than this share of the terms that were summed for it, which is rounding.
+ROUNDING = 256 * EPS
+# A coefficient whose gradient is within this share of its bound is left alone, which saves an update of the residuals.
+SETTLED_SHARE = 0.25
+# After the first few, sweeps give way to conjugate gradients once one leaves this share of the last one's error.
+SLOW_SWEEP, FEWEST_SWEEPS, MOST_SWEEPS = 0.6, 3, 100
+# Sweeps visit only the active columns, but one in this many visits all, in case others should enter.
+FULL_SWEEP_EVERY = 8
 
 vectorised = kernel(fastmath={"reassoc", "contract"})
 # A call that is not inlined counts references to each array, which costs as much as a sparse column.
@@ -55,11 +63,11 @@ class DescentSolver(Subproblem):
         active = self.coef.nonzero()[0]
         self._residuals = self._targets - self._combine(active, self.coef[active])[0]
 
-    def twin(self) -> "DescentSolver":
-        """One that shares the columns, and can work on another thread."""
-        twin = copy.copy(self)
-        twin.coef, twin.gradient, twin._residuals = map(np.copy, (self.coef, self.gradient, self._residuals))
-        return twin
+    def fork(self) -> "DescentSolver":
+        """A copy that shares the columns but not the state, and so can work on another thread."""
+        fork = copy.copy(self)
+        fork.coef, fork.gradient, fork._residuals = map(np.copy, (self.coef, self.gradient, self._residuals))
+        return fork
 
     def _combine(self, chosen: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, float]:
         """`X[:, chosen] @ times`, and its part along the intercept."""
@@ -85,11 +93,11 @@ class DescentSolver(Subproblem):
         norms, length = np.sqrt(self._squares), self.yy**0.5
         tolerance = np.minimum(OF_TARGET * length * norms, np.where(l1 > 0, OF_PENALTY * l1, np.inf))
         for done in range(1, budget + 1):
-            bound = np.maximum(tolerance, 256 * EPS * (length + norms @ np.abs(self.coef)) * norms) + 1e-300
+            bound = np.maximum(tolerance, ROUNDING * (length + norms @ np.abs(self.coef)) * norms) + 1e-300
             # Longer steps than the exact ones converge faster, the more so as active columns near the rows.
-            stride = 1 + 0.6 * min(np.count_nonzero(self.coef) / len(self._targets), 0.5)
+            relaxation = 1 + 0.6 * min(np.count_nonzero(self.coef) / len(self._targets), 0.5)
             if _sweeps(
-                self._stored, self._squares, stride, l1, ridge, self.positive, bound,
+                self._stored, self._squares, relaxation, l1, ridge, self.positive, bound,
                 self.coef, self.gradient, self._residuals, -float(self._stored[3] @ self.coef),
             ):  # fmt: skip
                 return done, True
@@ -99,7 +107,9 @@ class DescentSolver(Subproblem):
     def _newton(self, active: np.ndarray, l1: np.ndarray, ridge: np.ndarray, bound: np.ndarray) -> None:
         """Step towards the minimum with the signs fixed, holding at zero what would cross it."""
         coef, l1, ridge, bound = self.coef[active], l1[active], ridge[active], bound[active]
-        signs, signed, diagonal = np.sign(coef), (l1 > 0) | self.positive, self._squares[active] + ridge
+        signs = np.sign(coef)
+        signed = (l1 > 0) | self.positive  # Only these coefficients must keep their signs.
+        diagonal = self._squares[active] + ridge
         along = -float(self._stored[3] @ self.coef)
         slope = self._correlate(active, self._residuals, along) - ridge * coef - l1 * signs
         first = slope @ (slope / diagonal)
@@ -109,7 +119,7 @@ class DescentSolver(Subproblem):
             return self._correlate(active, *self._combine(active, direction)) + damping * direction
 
         def is_enough(step: np.ndarray, left: np.ndarray) -> bool:
-            if (np.abs(left) < bound / 4).all():
+            if (np.abs(left) < SETTLED_SHARE * bound).all():
                 return True
             # Once a sign has turned these are the wrong signs to solve for, and a rough step serves as well.
             is_rough = left @ (left / diagonal) < ROUGH_STEP * first
@@ -119,7 +129,9 @@ class DescentSolver(Subproblem):
             hessian_product, slope, 0.0, STEPS_PER_ROUND, precondition=lambda r: r / diagonal, stop=is_enough
         ).x
         crossing = signed & ((coef + step) * signs < 0)
-        nearest, share = (-coef[crossing] / step[crossing]).min(initial=1.0), 1.0
+        # The step is shortened until it lowers the objective, at worst to where the first coefficient meets zero.
+        nearest = (-coef[crossing] / step[crossing]).min(initial=1.0)
+        share = 1.0
         while True:
             moved = coef + share * step
             change = np.where(signed & (moved * signs <= 4 * EPS * np.abs(coef)), 0.0, moved) - coef
@@ -184,7 +196,7 @@ def _correlate(stored: Stored, chosen: np.ndarray, vector: np.ndarray, out: np.n
 def _sweeps(
     stored: Stored,
     squares: np.ndarray,
-    stride: float,
+    relaxation: float,
     l1: np.ndarray,
     ridge: np.ndarray,
     positive: bool,
@@ -195,26 +207,31 @@ def _sweeps(
     along: float,
 ) -> bool:
     """Sweep while that converges quickly. True once a sweep finds every column within its `bound`."""
-    everything, last, sweep = True, np.inf, 0
+    everything = True
+    last = np.inf
+    sweep = 0
     while True:
-        worst, sweep = 0.0, sweep + 1
+        worst = 0.0
+        sweep += 1
         for j in range(len(coef)):
             if squares[j] <= 0 or not (everything or coef[j] != 0):
                 continue
             gradient[j] = _dot(stored, j, residuals) - stored[3][j] * along
-            curvature = (squares[j] + ridge[j]) / stride
+            curvature = (squares[j] + ridge[j]) / relaxation
             free = gradient[j] + (curvature - ridge[j]) * coef[j]
             shrunk = max((free if positive else abs(free)) - l1[j], 0.0) / curvature
             change = (shrunk if free > 0 else -shrunk) - coef[j]
             error = abs(change) * curvature / bound[j]
             worst = max(worst, error)
-            if error > 0.25 or (shrunk == 0 and change != 0):
+            if error > SETTLED_SHARE or (shrunk == 0 and change != 0):
                 coef[j] += change
                 gradient[j] -= squares[j] * change
                 along -= stored[3][j] * change
                 _add(stored, j, -change, residuals)
         if worst <= 1 and everything:
             return True
-        if sweep > 100 or (worst > 1 and worst > 0.6 * last and sweep > 3 and not everything):
+        is_slow = worst > 1 and worst > SLOW_SWEEP * last and sweep > FEWEST_SWEEPS and not everything
+        if is_slow or sweep > MOST_SWEEPS:
             return False
-        everything, last = worst <= 1 or sweep % 8 == 2, np.inf if everything else worst
+        last = np.inf if everything else worst
+        everything = worst <= 1 or sweep % FULL_SWEEP_EVERY == 2

@@ -1,4 +1,4 @@
-"""The lasso and the elastic net; `lasso_problem` states the objective."""
+"""The lasso and the elastic net, by the solver that suits the data's shape. `problem.py` states the objective."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +18,10 @@ from regresso.linear.solution import Evidence, Solution
 FEW_COLUMNS, MOST_COLUMNS = 200, 2000
 # From this many, one fit first tries working sets: if it needs few columns, their cross products cost less.
 SCREENED_COLUMNS = 600
+# A dense working set is a copy of its columns, so that attempt gives up once it needs this share of them.
+SCREENED_SHARE = 0.25
+# With this many dense rows to a column, a pass outweighs the cross products, and twice `MOST_COLUMNS` are worth it.
+VERY_TALL = 10
 
 
 class TallProblem(Problem):
@@ -31,7 +35,8 @@ class TallProblem(Problem):
     ) -> None:
         from regresso.linear.lasso.gram import GramSolver
 
-        self.factors, self.intercept, self.positive, self._data = factors, intercept, positive, data
+        self.factors, self.intercept, self.positive = factors, intercept, positive
+        self._data = data
         moments = moments if intercept else moments.about_zero()
         self._shift, self._offset, self._weight = moments.shift, moments.offset, moments.weight
         gram, xy = moments.xx / moments.weight, moments.xy[:, 0] / moments.weight
@@ -54,7 +59,7 @@ class TallProblem(Problem):
         return self._assemble(alphas, np.arange(len(self.factors)), points, mean[:-1], mean[-1])
 
     def refine(self) -> bool:
-        if not self._solver.is_doubtful():
+        if not self._solver.is_ill_conditioned():
             return False
         coef, shift, offset = self._solver.coef, self._shift, self._offset
 
@@ -70,7 +75,7 @@ class TallProblem(Problem):
 
 def suits_moments(data: Dataset) -> bool:
     p = data.n_features
-    very_tall = data.count > 10 * p and not data.design.is_sparse
+    very_tall = data.count > VERY_TALL * p and not data.design.is_sparse
     return p <= FEW_COLUMNS or (data.count > p and p <= MOST_COLUMNS * (2 if very_tall else 1))
 
 
@@ -139,11 +144,12 @@ def elastic_net(
             problem.restart(np.asarray(start, dtype=np.float64))
         return solve_at(problem, alpha, l1_ratio, max_iter)
 
-    p, is_stored = data.n_features, isinstance(getattr(data, "design", None), DenseDesign | SparseDesign)
+    p = data.n_features
+    is_stored = isinstance(getattr(data, "design", None), DenseDesign | SparseDesign)
     if is_stored and isinstance(data, Dataset) and p >= SCREENED_COLUMNS and suits_moments(data):
         from regresso.linear.lasso.wide import TooManyColumns, WideProblem
 
-        limit = np.inf if data.design.is_sparse else p // 4  # A working set is a copy of its columns.
+        limit = np.inf if data.design.is_sparse else SCREENED_SHARE * p
         with suppress(TooManyColumns):
             return solved(
                 WideProblem(data, check_factors(factors, p), bool(intercept), bool(positive), limit)

@@ -17,9 +17,11 @@ from regresso.runtime.threads import map_pieces, pieces
 
 # A gradient below this share of the terms that were summed for it is rounding.
 ROUNDING = 32 * EPS
-# A dependent column gets this pivot. Its Newton step is then a long stride along the null direction,
+# A dependent column gets this pivot. Its Newton step is then a long one along the null direction,
 # which ends where another coefficient meets zero: the exchange that a saturated fit needs.
 LEAST_PIVOT = 1e-14
+# A column counts as dependent on the active ones if they leave less than this share of its squares.
+DEPENDENT_PIVOT = 1e4 * LEAST_PIVOT
 # Cross products of columns with this condition still give ten digits.
 TRUSTED_CONDITION = 1e3
 # Growing means copying, so room trebles up to this many columns; past it, spare room is dear.
@@ -37,7 +39,8 @@ class GramSolver(Subproblem):
         self.coef, self.gradient = np.zeros(len(xy)), xy.copy()
         self._count = 0
         self._R, self._order = np.empty((0, 0)), np.empty(0, dtype=np.int64)
-        self._ridge: np.ndarray | None = np.zeros(len(xy))  # That in `R`, or None if `R` is out of date.
+        # This is the ridge that `R` includes, or None if `R` is out of date.
+        self._ridge: np.ndarray | None = np.zeros(len(xy))
         self._make_room()
 
     def _make_room(self) -> None:
@@ -104,7 +107,7 @@ class GramSolver(Subproblem):
         )  # fmt: skip
         return rounds, converged
 
-    def is_doubtful(self) -> bool:
+    def is_ill_conditioned(self) -> bool:
         return triangular_condition(np.triu(self._R[: self._count, : self._count])) > TRUSTED_CONDITION
 
     def correct(self, gradient: np.ndarray) -> None:
@@ -197,7 +200,7 @@ def _admit(
         slope, square = gradient[j] - l1[j] * sign, gram[j, j] + ridge[j]
         left = slope - _dot(column, step[:count])
         pivot = square - _dot(column, column[:count])
-        dependent = pivot < 1e4 * LEAST_PIVOT * square
+        dependent = pivot < DEPENDENT_PIVOT * square
         if left * sign <= 0 or (dependent and count > first):
             refused += 1
             continue
@@ -205,13 +208,13 @@ def _admit(
             R[i, count] = column[i]
         if dependent:
             # Its pivot and its slope carry the rounding of every column in the combination that mimics it.
-            mimic = norms[j]
+            combined_norm = norms[j]
             for i in range(count - 1, -1, -1):
                 column[i] = (column[i] - _dot(R[i, i + 1 : count], column[i + 1 : count])) / R[i, i]
-                mimic += abs(column[i]) * norms[order[i]]
-            if abs(left) <= noise * mimic:
+                combined_norm += abs(column[i]) * norms[order[i]]
+            if abs(left) <= noise * combined_norm:
                 continue
-            pivot = max(pivot, LEAST_PIVOT * square, 4 * EPS * mimic * mimic)
+            pivot = max(pivot, LEAST_PIVOT * square, 4 * EPS * combined_norm * combined_norm)
         R[count, count] = np.sqrt(pivot)
         order[count], signs[count], slopes[count], step[count] = j, sign, slope, left / R[count, count]
         count += 1

@@ -11,11 +11,14 @@ import numpy as np
 
 from regresso.linalg.designs.design import DenseDesign
 from regresso.linear.lasso.columns import copy_columns
-from regresso.linear.lasso.problem import pull, require_in_range
+from regresso.linear.lasso.problem import feasible_slope, require_in_range
 from regresso.runtime.mapped import release_pages
 from regresso.runtime.threads import map_pieces, pieces
 
-MOST_BYTES, MOST_COLUMNS = 2**29, 2**17
+# A pool starts with at most this much memory, so many columns and one in so many of all. A larger one needs
+# fewer passes over the array, but each fit on it takes longer.
+MOST_BYTES, MOST_COLUMNS, ONE_COLUMN_IN = 2**29, 2**17, 12
+# A thread bounds the margins of this many columns at a time, which keeps its products in cache.
 PIECE_COLUMNS = 4096
 # Residuals along a path lie near a few directions, and a pass multiplies by those alone. What that leaves out
 # comes off the margins, so it is held to this share of a random column's correlation, `1 / sqrt(rows)`.
@@ -24,7 +27,7 @@ LEFT_OUT = 0.25
 
 @dataclass(frozen=True)
 class Duals:
-    """For each of some fits, a row of `units` and one of `bounds`."""
+    """The dual points of some fits: each one's residuals scaled to length 1, and its penalty on that scale."""
 
     units: np.ndarray
     bounds: np.ndarray
@@ -47,7 +50,9 @@ class Pool:
         self.columns, self._store = np.empty(0, dtype=np.int64), np.empty((0, n_rows), design.array.dtype)
         self._checked = Duals(np.empty((0, n_rows)), np.empty(0))
         self.radius, self.arrived = 0.0, np.empty(0, dtype=bool)
-        self.grow(max(1, min(MOST_BYTES // (n_rows * design.array.itemsize), MOST_COLUMNS, width // 12)))
+        self.grow(
+            max(1, min(MOST_BYTES // (n_rows * design.array.itemsize), MOST_COLUMNS, width // ONE_COLUMN_IN))
+        )
 
     @property
     def design(self) -> DenseDesign:
@@ -87,12 +92,14 @@ class Pool:
         """Pass over the array for the fits of all `paths`. The columns in `kept` stay whatever their margin."""
         solved_on = self.columns.copy()
         self.include(kept)
-        gauge, before = _Gauge(self, paths, exact), np.sort(self.columns)
-        margins = gauge.margins(self._store.T, self.factors[self.columns])
+        bounds = _MarginBounds(self, paths, exact)
+        before = np.sort(self.columns)
+        margins = bounds.margins(self._store.T, self.factors[self.columns])
         margins[np.isin(self.columns, kept)] = -np.inf
-        self.radius, size = np.inf, len(before)
+        self.radius = np.inf
+        size = len(before)
         for block in pieces(slice(0, self.whole.shape[1]), size):
-            found = gauge.margins(self.whole.array[:, block], self.factors[block])
+            found = bounds.margins(self.whole.array[:, block], self.factors[block])
             found[before[slice(*before.searchsorted([block.start, block.stop]))] - block.start] = np.inf
             near = found < margins.max()
             both, candidates = np.append(margins, found[near]), np.flatnonzero(near)
@@ -102,14 +109,17 @@ class Pool:
             margins[slots] = found[admitted]
             self._load(slots, admitted + block.start)
             release_pages(self.whole.mapping)
-        self._checked, self.arrived = Duals.joined(paths), ~np.isin(self.columns, solved_on)
+        self._checked = Duals.joined(paths)
+        self.arrived = ~np.isin(self.columns, solved_on)
 
 
-class _Gauge:
+class _MarginBounds:
     """Lower bounds on the columns' margins, which allow for the directions left out and for rounding."""
 
     def __init__(self, pool: Pool, paths: list[Duals], exact: bool) -> None:
-        self._pool, duals, dtype = pool, Duals.joined(paths), pool.design.array.dtype
+        self._pool = pool
+        duals = Duals.joined(paths)
+        dtype = pool.design.array.dtype
         n_rows = duals.units.shape[1]
         left, values, directions = np.linalg.svd(duals.units, full_matrices=False)
         mixes = left * values
@@ -145,7 +155,7 @@ class _Gauge:
         rounding = (height + n_rows / height + 2) * float(np.finfo(dtype).eps) / 2
         spread = np.maximum(squares - self._pool.intercept * sums**2 / n_rows, 0)
         lengths = np.sqrt(spread + 4 * rounding * squares) + 1e-300
-        room = self._bounds * factors - pull(self._mixes @ found[:-2], self._pool.positive)
+        room = self._bounds * factors - feasible_slope(self._mixes @ found[:-2], self._pool.positive)
         room -= self._left_out * lengths
-        blur = rounding * np.abs(self._mixes).sum(axis=1).max() * np.sqrt(squares)
-        return (room.min(axis=0) - blur) / lengths
+        allowance = rounding * np.abs(self._mixes).sum(axis=1).max() * np.sqrt(squares)
+        return (room.min(axis=0) - allowance) / lengths

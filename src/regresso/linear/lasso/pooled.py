@@ -11,11 +11,11 @@ from regresso.linalg.dataset import Dataset
 from regresso.linalg.designs.design import DenseDesign
 from regresso.linear.lasso.columns import products
 from regresso.linear.lasso.pool import Duals, Pool
-from regresso.linear.lasso.problem import MAX_ITER, Path, Problem, pull
-from regresso.linear.lasso.wide import WideProblem, with_stones
+from regresso.linear.lasso.problem import MAX_ITER, Path, Problem, feasible_slope
+from regresso.linear.lasso.wide import WideProblem, with_warm_starts
 from regresso.runtime.threads import serial_blas
 
-# An array is pooled past either of these.
+# Past either of these sizes a pass over the array for every batch of penalties costs more than a pool does.
 LEAST_BYTES, LEAST_COLUMNS = 2**30, 2**19
 # A step in the residuals moves a typical column's margin by `1 / sqrt(rows)` of its length. A stretch ends
 # when that comes to this share of the pool's radius, as outside columns then start to enter.
@@ -82,7 +82,7 @@ class PooledProblem(Problem):
         self.start = (columns := coef.nonzero()[0]), coef[columns]
 
     def duals(self, residuals: np.ndarray, levels: np.ndarray) -> Duals:
-        """From weighted residuals, and the L1 penalties of their fits."""
+        """The dual points of fits with these weighted residuals and L1 penalties."""
         if self.pool.intercept:
             residuals = residuals - residuals.mean(axis=1, keepdims=True)
         lengths = np.linalg.norm(residuals, axis=1)
@@ -102,9 +102,9 @@ class PooledProblem(Problem):
     def paths(
         problems: list["PooledProblem"], alphas: np.ndarray, l1_ratio: float, max_iter: int
     ) -> list[Path]:
-        walks = [_Walk(problem, alphas, l1_ratio, max_iter) for problem in problems]
-        _finish(walks, problems[0].pool)
-        return [walk.result() for walk in walks]
+        states = [_PathState(problem, alphas, l1_ratio, max_iter) for problem in problems]
+        _finish(states, problems[0].pool)
+        return [state.result() for state in states]
 
     def refined(self, path: Path, l1_ratio: float, max_iter: int) -> tuple[Path, int]:
         self.pool.include(self.needed)
@@ -113,8 +113,8 @@ class PooledProblem(Problem):
         return self.widened(better) if steps else path, steps
 
 
-class _Walk:
-    """One problem's way down the penalties. `fits` are settled; `trials` follow them and await a pass."""
+class _PathState:
+    """One problem's progress along its path. `fits` are known to be optimal; `trials` follow, and await a pass."""
 
     def __init__(self, problem: PooledProblem, alphas: np.ndarray, l1_ratio: float, max_iter: int) -> None:
         self.problem, self._alphas, self._ratio, self._max_iter = problem, alphas, l1_ratio, max_iter
@@ -128,10 +128,10 @@ class _Walk:
         return 0 < len(self._steps) == len(self.fits)
 
     def propose(self) -> None:
-        """Solve a stretch on the pool. Fits that the last pass already vouches for are settled at once."""
+        """Solve a stretch on the pool. Fits that the last pass already proves optimal are settled at once."""
         problem, pool, inner = self.problem, self.problem.pool, self.problem.on_pool()
         if not len(self._steps):
-            self._steps, self._wanted = with_stones(self._alphas, inner.level, self._ratio)
+            self._steps, self._wanted = with_warm_starts(self._alphas, inner.level, self._ratio)
         self.trials, found, distances = [], [], [0.0]
         reach = max(STRETCH * pool.design.shape[0] ** 0.5 * pool.radius, 0.0)
         while len(left := self._steps[len(self.fits) + len(self.trials) :]) and distances[-1] <= reach:
@@ -140,20 +140,20 @@ class _Walk:
             distances += pool.distances(found[-1]).tolist()
             self.trials += [problem.widened(path.at(place)) for place in range(len(path.alphas))]
         self.duals = Duals.joined(found)
-        self._settle(np.array(distances[1:]) < pool.radius, spare_stones=False)
+        self._settle(np.array(distances[1:]) < pool.radius, spare_warm_starts=False)
 
-    def judge(self) -> bool:
+    def check(self) -> bool:
         """Settle the trials that pass on the pool's new columns. True if the first failed there, or passed."""
         pool, duals, before = self.problem.pool, self.duals, len(self.fits)
-        pulls = pull(products(pool.design, duals.units), pool.positive)
-        failed = (pulls > duals.bounds[:, None] * pool.factors[pool.columns]).any(axis=1, where=pool.arrived)
-        self._settle(~failed & (pool.radius > 0), spare_stones=True)
+        slopes = feasible_slope(products(pool.design, duals.units), pool.positive)
+        failed = (slopes > duals.bounds[:, None] * pool.factors[pool.columns]).any(axis=1, where=pool.arrived)
+        self._settle(~failed & (pool.radius > 0), spare_warm_starts=True)
         return bool(failed[0]) or len(self.fits) > before
 
-    def _settle(self, sound: np.ndarray, spare_stones: bool) -> None:
-        # A fit that ran out of rounds is reported as such, and a stepping stone is not reported at all.
+    def _settle(self, sound: np.ndarray, spare_warm_starts: bool) -> None:
+        # A fit that ran out of rounds is reported as such, and a warm start is not reported at all.
         sound = sound | [not trial.converged[0] for trial in self.trials]
-        if spare_stones:
+        if spare_warm_starts:
             sound |= ~self._wanted[len(self.fits) :][: len(sound)]
         count = len(sound) if sound.all() else int(sound.argmin())
         start = self.trials[min(count, len(sound) - 1)]
@@ -165,21 +165,22 @@ class _Walk:
         return Path.joined([fit for fit, wanted in zip(self.fits, self._wanted) if wanted])
 
 
-def _finish(walks: list[_Walk], pool: Pool) -> None:
+def _finish(states: list[_PathState], pool: Pool) -> None:
     def needed() -> np.ndarray:
-        return np.unique(np.concatenate([walk.problem.needed for walk in going]))
+        return np.unique(np.concatenate([state.problem.needed for state in unfinished]))
 
     exact = False
-    while going := [walk for walk in walks if not walk.is_done]:
+    while unfinished := [state for state in states if not state.is_done]:
         pool.include(needed())
-        for walk in going:  # In turn, so that memory does not grow with the threads.
-            walk.propose()
-        if not (going := [walk for walk in going if walk.trials]):
+        for state in unfinished:  # In turn, so that memory does not grow with the threads.
+            state.propose()
+        if not (unfinished := [state for state in unfinished if state.trials]):
             continue
-        for walk in going if exact else ():
-            walk.trials, walk.duals = walk.trials[:1], walk.duals[:1]
-        pool.refresh([walk.duals for walk in going], needed(), exact)
-        if not any([walk.judge() for walk in going]) and exact:  # noqa: C419 (each must be judged)
+        for state in unfinished if exact else ():
+            state.trials, state.duals = state.trials[:1], state.duals[:1]
+        pool.refresh([state.duals for state in unfinished], needed(), exact)
+        if not any([state.check() for state in unfinished]) and exact:  # noqa: C419 (each must be checked)
             pool.grow(2 * len(pool.columns))
-        # More columns than the pool holds may be at their bounds: look at one fit a path, and look closely.
+        # More columns than the pool holds may be at their bounds, so the next pass takes one fit of each path
+        # and approximates nothing.
         exact = pool.radius <= 0

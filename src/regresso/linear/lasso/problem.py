@@ -20,8 +20,12 @@ from regresso.linalg.dataset import Dataset
 from regresso.linalg.factor import SMALLEST
 from regresso.runtime.threads import parallel_map
 
+# The default limit on the rounds for one penalty is scikit-learn's.
 MAX_ITER = 1000
+# Each refinement of an ill-conditioned fit costs a pass over the rows, and there are at most this many.
 REFINEMENTS = 3
+# NumPy asks for huge pages under arrays of this many bytes or more.
+HUGE_PAGES_FROM = 2**22
 # Below this many columns a path is mostly Python, and threads would only queue for the interpreter.
 THREADED_COLUMNS = 200
 
@@ -94,7 +98,8 @@ class Path:
             for name in ("alphas", "intercepts", "gaps", "iterations", "converged")
         )
         columns = np.unique(np.concatenate([path.columns for path in paths]))
-        values, end = np.zeros((len(columns), len(alphas))), 0
+        values = np.zeros((len(columns), len(alphas)))
+        end = 0
         for path in paths:
             start, end = end, end + len(path.alphas)
             values[columns.searchsorted(path.columns), start:end] = path.values
@@ -103,7 +108,7 @@ class Path:
 
 def _untouched_zeros(*shape: int) -> np.ndarray:
     """NumPy asks for huge pages under a large array, where one number written would cost 2 MB."""
-    if (size := 8 * math.prod(shape)) < 2**22:
+    if (size := 8 * math.prod(shape)) < HUGE_PAGES_FROM:
         return np.zeros(shape)
     memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     with suppress(AttributeError, OSError):  # Only some systems have huge pages.
@@ -121,8 +126,8 @@ class Point:
     converged: bool
 
 
-def pull(gradient: np.ndarray, positive: bool) -> np.ndarray:
-    """How hard the residuals pull a zero coefficient in a direction that it may take."""
+def feasible_slope(gradient: np.ndarray, positive: bool) -> np.ndarray:
+    """How fast the loss falls as a zero coefficient moves, in the best direction that it may take."""
     return gradient if positive else np.abs(gradient)
 
 
@@ -164,15 +169,18 @@ class Problem(ABC):
         return False
 
     def refined(self, path: Path, l1_ratio: float, max_iter: int) -> tuple[Path, int]:
-        """The last fit, which is all of `path`, refined while it is in doubt; and the steps that took."""
+        """Refine `path`, which holds only the last fit, if it is ill-conditioned. Return it and the steps taken."""
         steps = 0
         while steps < REFINEMENTS and path.converged[0] and self.refine():
-            path, steps = self.path(path.alphas, l1_ratio, max_iter), steps + 1
+            path = self.path(path.alphas, l1_ratio, max_iter)
+            steps += 1
         return path, steps
 
     def _strongest(self, gradient: np.ndarray) -> float:
         penalised = self.factors > 0
-        return float((pull(gradient, self.positive)[penalised] / self.factors[penalised]).max(initial=0.0))
+        return float(
+            (feasible_slope(gradient, self.positive)[penalised] / self.factors[penalised]).max(initial=0.0)
+        )
 
     def _assemble(
         self, alphas: np.ndarray, columns: np.ndarray, points: list[Point], means: np.ndarray, y_mean: float

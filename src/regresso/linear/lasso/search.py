@@ -91,7 +91,7 @@ def _error_from_moments(test: Moments, trained_on: Moments | None, path: Path) -
 
 
 def _fold(data: Data, whole: Problem, pair: tuple[Any, Any]) -> Fold:
-    """From training and test rows, or their moments."""
+    """A fold's problem and the way to score it, from its training and test rows or their moments."""
     train, test = pair
     if not isinstance(train, Moments):
         rows = data.restricted(train)

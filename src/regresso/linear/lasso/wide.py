@@ -11,7 +11,7 @@ import numpy as np
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.factor import EPS
 from regresso.linear.lasso.columns import LANES, by_columns, products
-from regresso.linear.lasso.problem import MAX_ITER, Path, Point, Problem, pull
+from regresso.linear.lasso.problem import MAX_ITER, Path, Point, Problem, feasible_slope
 from regresso.linear.lasso.working import WorkingSet
 from regresso.runtime.threads import serial_blas
 
@@ -19,8 +19,14 @@ from regresso.runtime.threads import serial_blas
 REACH = 0.6
 # A column joins the working set once its forecast gradient is this share of its penalty.
 NEAR = 0.93
-# Penalties further apart than this ratio get stepping stones between them, up to the number below.
-WIDEST_STEP, MOST_STONES = 2.0, 16
+# Penalties further apart than this ratio get others between them as warm starts, up to the number below.
+WIDEST_STEP, MOST_WARM_STARTS = 2.0, 16
+# The working set starts with this many columns. Later it may double at once, or gain the second number.
+FIRST_COLUMNS, LEAST_GROWTH = 8, 100
+# Dropping idle columns copies the others, which is worth it only if this share of them can go.
+LEAST_SHED_SHARE = 0.2
+# A check takes at most this many penalties: one pass over a sparse matrix, and a few times that for BLAS.
+SPARSE_BATCH, DENSE_BATCH = LANES, 3 * LANES
 
 
 class TooManyColumns(Exception):
@@ -45,13 +51,13 @@ class WideProblem(Problem):
         if not np.isfinite(means).all():
             data.require_finite()
         self._inverse = np.divide(1.0, factors, out=np.zeros(len(factors)), where=factors > 0)
-        # Columns are not centred for the check, so a large mean blurs its product with the residuals.
-        self._blur = 16 * EPS * np.abs(means) * self._inverse
+        # Columns are not centred for the check, so a large mean adds rounding to its product with the residuals.
+        self._rounding = 16 * EPS * np.abs(means) * self._inverse
         if not factors.all():
             self._add(np.flatnonzero(factors == 0))
             working.solver.fit_unpenalised(factors[working.columns])
             gradient = self._gradients(working.residuals(working.solver.coef[None]))[0]
-        self._add_strongest(pull(gradient, positive) * self._inverse, 0.0, 8)
+        self._add_strongest(feasible_slope(gradient, positive) * self._inverse, 0.0, FIRST_COLUMNS)
         gradient[working.columns] = working.solver.gradient
         self._largest = self._strongest(gradient)
         # The last two gradients over all columns, each with its L1 penalty.
@@ -102,7 +108,7 @@ class WideProblem(Problem):
 
     def _add_strongest(self, scores: np.ndarray, least: float, most: int | None = None) -> None:
         """Add the columns that score above `least`, but no more than the fit is likely to use."""
-        most = most or max(100, int(np.count_nonzero(self._set.solver.coef)))
+        most = most or max(LEAST_GROWTH, int(np.count_nonzero(self._set.solver.coef)))
         columns = np.flatnonzero((scores > least) & ~self._set.holds)
         if len(columns) > most:
             columns = columns[np.argpartition(scores[columns], -most)[-most:]]
@@ -117,22 +123,21 @@ class WideProblem(Problem):
         (before, earlier), (last, gradient) = self._known[0], self._known[-1]
         if before > last:
             gradient = gradient + (gradient - earlier) * np.clip((last - level) / (before - last), -1, 3)
-        return pull(gradient, self.positive) * self._inverse
+        return feasible_slope(gradient, self.positive) * self._inverse
 
     @serial_blas()
     def path(self, alphas: np.ndarray, l1_ratio: float = 1.0, max_iter: int = MAX_ITER) -> Path:
-        steps, wanted = with_stones(alphas, self.level, l1_ratio)
+        steps, wanted = with_warm_starts(alphas, self.level, l1_ratio)
         points: list[Point] = []
         spent = np.zeros(len(steps), dtype=np.int64)
         while (start := len(points)) < len(steps):
             levels = steps[start:] * l1_ratio
             reach = REACH * min(self.level, levels[0] / REACH**0.25)
-            most = LANES if self._data.design.is_sparse else 3 * LANES
+            most = SPARSE_BATCH if self._data.design.is_sparse else DENSE_BATCH
             levels = levels[: np.clip(np.count_nonzero(levels >= reach), 1, most)]
             forecast = self._forecast(levels[-1])
-            if (
-                self._set.can_shed and not spent[start]
-            ):  # A second try needs the columns that failed the first.
+            # Nothing is dropped before a second try, which needs the columns that failed the first.
+            if self._set.can_shed and not spent[start]:
                 points = self._shed(forecast[self._set.columns] < NEAR * levels[-1], points)
             self._add_strongest(forecast, NEAR * levels[-1])
             batch = slice(start, start + len(levels))
@@ -151,7 +156,7 @@ class WideProblem(Problem):
         idle = far & (self.factors[self._set.columns] > 0) & (self._set.solver.coef == 0)
         for point in points:
             idle[: len(point.coef)] &= point.coef == 0
-        if idle.mean() < 0.2:  # Not worth the copying.
+        if idle.mean() < LEAST_SHED_SHARE:
             return points
         self._set.shed(idle)
         return [replace(point, coef=point.coef[~idle[: len(point.coef)]]) for point in points]
@@ -166,11 +171,14 @@ class WideProblem(Problem):
         middle = len(found) // 2 - 1
         earlier = self._known[-1] if middle < 0 else (levels[middle], gradients[middle])
         self._known = [earlier, (levels[-1], gradients[-1])]
-        blur = self._blur * max(np.linalg.norm(residuals[0]), 1e-2 * self._set.solver.yy**0.5)
+        allowance = self._rounding * max(np.linalg.norm(residuals[0]), 1e-2 * self._set.solver.yy**0.5)
         peaks = gradients.max(axis=0)
         peaks = peaks if self.positive else np.maximum(peaks, -gradients.min(axis=0))
-        suspects = np.flatnonzero((peaks * self._inverse + blur > levels[-1]) & ~self._set.holds)
-        excess = pull(gradients[:, suspects], self.positive) * self._inverse[suspects] + blur[suspects]
+        suspects = np.flatnonzero((peaks * self._inverse + allowance > levels[-1]) & ~self._set.holds)
+        excess = (
+            feasible_slope(gradients[:, suspects], self.positive) * self._inverse[suspects]
+            + allowance[suspects]
+        )
         excess -= levels[:, None]
         if (failed := (excess > 0).any(axis=1)).any():
             scores = np.zeros(len(peaks))
@@ -179,13 +187,13 @@ class WideProblem(Problem):
         return failed
 
 
-def with_stones(alphas: np.ndarray, level: float, l1_ratio: float) -> tuple[np.ndarray, np.ndarray]:
+def with_warm_starts(alphas: np.ndarray, level: float, l1_ratio: float) -> tuple[np.ndarray, np.ndarray]:
     """`alphas` with penalties in their wide gaps from the L1 `level` down, and which of those were asked for."""
     start = level / l1_ratio if l1_ratio else 0.0
     steps, wanted = [], []
     for above, alpha in zip([start, *np.minimum(alphas, start)], alphas):
         if above > WIDEST_STEP * alpha > 0:
-            count = min(int((np.log(above) - np.log(alpha)) / np.log(WIDEST_STEP)), MOST_STONES)
+            count = min(int((np.log(above) - np.log(alpha)) / np.log(WIDEST_STEP)), MOST_WARM_STARTS)
             steps += list(np.geomspace(above, alpha, count + 2)[1:-1])
             wanted += [False] * count
         steps.append(alpha)

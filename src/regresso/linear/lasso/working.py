@@ -22,6 +22,8 @@ MOST_COLUMNS = 8000
 PATIENCE = 25
 # A smaller working set keeps every column that it ever took.
 SHED_FROM = 1000
+# The line through the last two fits is followed for at most this many times the gap between them.
+MOST_EXTRAPOLATION = 4
 
 
 class WorkingSet:
@@ -33,7 +35,8 @@ class WorkingSet:
         weights = np.ones(data.count) if data.weights is None else data.weights[self.rows]
         self.roots = np.sqrt(weights / weights.sum())
         targets = data.targets[self.rows, :1].T.astype(np.float64)
-        self.y_mean, self.targets = float(self._centre(targets)[0]), targets[0]
+        self.y_mean = float(self._centre(targets)[0])
+        self.targets = targets[0]
         self.columns = np.empty(0, dtype=np.int64)
         self.holds = np.zeros(data.n_features, dtype=bool)
         self.means, self._along, self._squares = np.empty(0), np.empty(0), np.empty(0)
@@ -52,7 +55,7 @@ class WorkingSet:
         """Centre and weight each row of `block` in place, and return the means."""
         means = np.zeros(len(block))
         if self._intercept:
-            # First by one of its own values, which makes a constant column exactly zero.
+            # A column is first shifted by one of its own values, which makes a constant column exactly zero.
             means += block[:, self.roots.argmax()]
             block -= means[:, None]
             block -= (rest := block @ self.roots**2)[:, None]
@@ -80,13 +83,16 @@ class WorkingSet:
         columns = np.sort(columns[~self.holds[columns]])
         if not len(columns):
             return
-        block, old = take_columns(self._design, columns, self.rows), len(self.columns)
+        block = take_columns(self._design, columns, self.rows)
+        old = len(self.columns)
         if self._design.is_sparse:
             block, means, along = self._centre_sparse(block)
             squares = block.power(2).sum(axis=1) - along**2
             self._store = sparse.vstack([self._store, block], format="csr")
         else:
-            means, along, size = self._centre(block), np.zeros(len(columns)), old + len(columns)
+            means = self._centre(block)
+            along = np.zeros(len(columns))
+            size = old + len(columns)
             squares = np.einsum("ij,ij->i", block, block)
             if size > len(self._store):
                 held, self._store = self._held, np.empty((min(2 * size, len(self.holds)), block.shape[1]))
@@ -123,7 +129,8 @@ class WorkingSet:
         self.solver.keep(kept)
         for part in pieces(slice(0, len(kept)), 64):
             self._store[part] = self._store[kept[part]]
-        self.holds[self.columns[idle]], self._recent = False, []
+        self.holds[self.columns[idle]] = False
+        self._recent = []
         self.columns, self.means = self.columns[kept], self.means[kept]
         self._along, self._squares = self._along[kept], self._squares[kept]
 
@@ -150,19 +157,19 @@ class WorkingSet:
         self.solver.restart(np.append(coef, np.zeros(len(self.columns) - len(coef))))
 
     def solve(self, alphas: np.ndarray, l1_ratio: float, budget: int) -> list[Point]:
-        lanes = min(worker_count(), len(alphas) // 2) if len(self.columns) > MOST_COLUMNS else 1
-        if lanes < 2:
+        threads = min(worker_count(), len(alphas) // 2) if len(self.columns) > MOST_COLUMNS else 1
+        if threads < 2:
             return self._solve_in_turn(alphas, l1_ratio, budget)
         # A sweep cannot be shared out, so threads take turns along the penalties.
         solver: Any = self.solver
-        twins = [copy.copy(self) for _ in range(lanes)]
-        for twin in twins:
-            twin.solver = solver.twin()
+        forks = [copy.copy(self) for _ in range(threads)]
+        for fork in forks:
+            fork.solver = solver.fork()
         found = parallel_map(
-            lambda k: twins[k]._solve_in_turn(alphas[k::lanes], l1_ratio, budget), range(lanes)
+            lambda k: forks[k]._solve_in_turn(alphas[k::threads], l1_ratio, budget), range(threads)
         )
-        points = [found[k % lanes][k // lanes] for k in range(len(alphas))]
-        self.solver = twins[(len(alphas) - 1) % lanes].solver
+        points = [found[k % threads][k // threads] for k in range(len(alphas))]
+        self.solver = forks[(len(alphas) - 1) % threads].solver
         self._recent = [(alphas[k], points[k].coef) for k in (-2, -1)]
         return points
 
@@ -178,7 +185,7 @@ class WorkingSet:
     def _extrapolate(self, alpha: float) -> None:
         """Start from the line through the last two fits, which is the path until a column enters."""
         (before, earlier), (last, coef) = self._recent
-        if 0 < last - alpha < 4 * (before - last):
+        if 0 < last - alpha < MOST_EXTRAPOLATION * (before - last):
             change = coef - np.append(earlier, np.zeros(len(coef) - len(earlier)))
             guess = coef + change * ((last - alpha) / (before - last))
             self.restart(np.where(guess * coef > 0, guess, 0.0))
@@ -214,7 +221,7 @@ class WorkingSet:
         return np.subtract(self.targets, fitted, out=fitted)
 
     def refine(self) -> bool:
-        if not (isinstance(self.solver, GramSolver) and self.solver.is_doubtful()):
+        if not (isinstance(self.solver, GramSolver) and self.solver.is_ill_conditioned()):
             return False
         self.solver.correct(self._held @ self.residuals(self.solver.coef[None])[0])
         return True

@@ -20,7 +20,7 @@ from regresso.linalg.factor import (
 )
 from regresso.linalg.moments import Moments
 from regresso.linalg.refine import polish, refine, solve_error
-from regresso.linalg.summary import EXACT_ERROR, Summary
+from regresso.linalg.sufficient import EXACT_ERROR, SufficientStatistics
 from regresso.linear.least_squares.dual import TOLERATED_ERROR, solve_dual
 from regresso.linear.solution import Evidence, Solution, intercepts
 from regresso.runtime.threads import blas_for_order
@@ -35,10 +35,23 @@ NEGLIGIBLE_ERROR = 5e-14
 LARGEST_FACTOR = 20_000
 # Up to this order a factor takes about a tenth of a second, and it brings the rank and standard errors.
 ALWAYS_FACTOR = 1500
+# An iterative solution stands in for a factor's only if its estimated error is under this.
+ITERATIVE_ERROR = 10 * TOLERATED_ERROR
+# An intercept deserves refinement if it is the difference of numbers this many times its size.
+SMALL_FIT_CANCELLATION, LARGER_FIT_CANCELLATION = 100, 1000
+# A target fits exactly if the fit leaves less than this share of its squares.
+EXACT_FIT = 1e-6
+# In the user's units the largest coefficient may have this relative error before it is refined.
+NEGLIGIBLE_IN_UNITS = 20 * NEGLIGIBLE_ERROR
+# Cheap refinement aims far past float64, for callers that combine coefficients. Costly refinement aims safely
+# within the tolerance, and is skipped if corrections in float64 have come near enough.
+CHEAP_GOAL, COSTLY_GOAL, POLISHED_ERROR = EPS / 4096, TOLERATED_ERROR / 100, TOLERATED_ERROR / 4
+# A scaled coefficient of the non-negative fit under this is rounding, and its column leaves the support.
+LEAST_IN_SUPPORT = 64 * EPS
 
 
 def least_squares(
-    data: Data | Summary,
+    data: Data | SufficientStatistics,
     alpha: float = 0.0,
     *,
     intercept: bool = True,
@@ -52,10 +65,12 @@ def least_squares(
     A small fit is always refined, for callers that go on to combine its coefficients. Without `last_digits`,
     it is spared that where the error is negligible.
     """
-    if isinstance(data, Summary):
-        rows, moments = None, None if data.underflowed else data.moments
+    if isinstance(data, SufficientStatistics):
+        rows = None
+        moments = None if data.underflowed else data.moments
     else:
-        rows, unreduced = data, moments is None and factor is None
+        rows = data
+        unreduced = moments is None and factor is None
         if unreduced and not positive and (solution := _matrix_free(data, alpha, intercept)):
             return solution
         require_factorable(data)
@@ -69,7 +84,11 @@ def least_squares(
         solution = _solve(data, ridge, alpha, last_digits)
         return replace(solution, evidence=replace(solution.evidence, rank=None), moments=moments)
     if factor is None:
-        factor = data.factor(intercept) if isinstance(data, Summary) else factorise(data, intercept, moments)
+        factor = (
+            data.factor(intercept)
+            if isinstance(data, SufficientStatistics)
+            else factorise(data, intercept, moments)
+        )
     if positive:
         solution = _non_negative(data, factor, alpha)
     elif alpha:
@@ -96,7 +115,7 @@ def _matrix_free(data: Data, alpha: float, intercept: bool) -> Solution | None:
         return None
     reason = f"X is sparse, and a factor of order {order:,} would take longer"
     solution = iterative_least_squares(data, alpha, intercept=intercept, max_iter=budget, reason=reason)
-    exact = solution.evidence.converged and (solution.evidence.error or 0.0) < 10 * TOLERATED_ERROR
+    exact = solution.evidence.converged and (solution.evidence.error or 0.0) < ITERATIVE_ERROR
     return solution if exact else None
 
 
@@ -112,18 +131,22 @@ def _refactored(factor: Factor, columns: np.ndarray, penalty_root: np.ndarray) -
     """The factor for other `columns` in the same row space, with penalty rows beneath them."""
     rank, k = columns.shape[1], factor.qty.shape[1]
     stacked = np.zeros((len(columns) + len(penalty_root), rank + k))
-    stacked[: len(columns)], stacked[len(columns) :, :rank] = np.hstack([columns, factor.qty]), penalty_root
+    stacked[: len(columns)] = np.hstack([columns, factor.qty])
+    stacked[len(columns) :, :rank] = penalty_root
     upper = triangle(stacked)[:rank]
     R = np.asfortranarray(upper[:, :rank])
     return replace(factor, R=R, qty=upper[:, rank:], condition=triangular_condition(R))
 
 
 def _solve(
-    data: Data | Summary, factor: Factor, penalty: np.ndarray | float, last_digits: bool = True
+    data: Data | SufficientStatistics, factor: Factor, penalty: np.ndarray | float, last_digits: bool = True
 ) -> Solution:
     """Back-substitute, refine where that is cheap or needed, and share among collinear columns."""
-    b, norms = solve_upper(factor.R, factor.qty), factor.norms
-    error, steps, exact, gradient = solve_error(factor), 0, None, None
+    b = solve_upper(factor.R, factor.qty)
+    norms = factor.norms
+    error = solve_error(factor)
+    steps = 0
+    exact = gradient = None
     in_range = norms.max() < SMALLEST**-1 and (
         factor.method != "qr" or not ((norms > 0) & (norms < SMALLEST)).any()
     )
@@ -131,22 +154,26 @@ def _solve(
     if cells <= ALWAYS_REFINE_CELLS:
         cheap = last_digits or not (in_range and _is_good_enough(factor, b))
     else:
-        cheap = cells <= INTERCEPT_REFINE_CELLS and _intercept_cancels(factor, b, 1000)
-    doubtful = EPS * factor.condition**2 > TOLERATED_ERROR
-    if in_range and doubtful and not cheap and factor.method == "cholesky" and isinstance(data, Data):
-        (b, error, gradient), steps = polish(data, factor, b, penalty), 2
-        doubtful = error > TOLERATED_ERROR / 4
-    if in_range and (cheap or doubtful):
-        exact = refine(data, factor, b, penalty, EPS / 4096 if cheap else TOLERATED_ERROR / 100)
-        b, error, steps, gradient = exact.coef[0], exact.error, steps + exact.steps, exact.gradient
-    if isinstance(data, Summary):
+        cheap = cells <= INTERCEPT_REFINE_CELLS and _intercept_cancels(factor, b, LARGER_FIT_CANCELLATION)
+    is_inaccurate = EPS * factor.condition**2 > TOLERATED_ERROR
+    if in_range and is_inaccurate and not cheap and factor.method == "cholesky" and isinstance(data, Data):
+        b, error, gradient = polish(data, factor, b, penalty)
+        steps = 2
+        is_inaccurate = error > POLISHED_ERROR
+    if in_range and (cheap or is_inaccurate):
+        exact = refine(data, factor, b, penalty, CHEAP_GOAL if cheap else COSTLY_GOAL)
+        b, error, gradient = exact.coef[0], exact.error, exact.gradient
+        steps += exact.steps
+    if isinstance(data, SufficientStatistics):
         error = max(error, data.error, EXACT_ERROR * factor.condition**2)
     shared = factor.minimum_norm
-    coef, low = shared.expand(shared.whiten(b)), None
+    coef = shared.expand(shared.whiten(b))
+    low = None
     if exact is None or len(factor.dependent):
         constants = intercepts(factor.shift, factor.offset, coef)
     else:
-        constants, low = exact.intercept[0], np.vstack([exact.intercept[1], shared.expand(exact.coef[1])])
+        constants = exact.intercept[0]
+        low = np.vstack([exact.intercept[1], shared.expand(exact.coef[1])])
     slope = _relative_gradient(factor, b, gradient) if in_range else None
     squares = None if exact is None or np.any(penalty) else exact.squares
     reason = "the scaled condition is about {:.2g}" if factor.method == "cholesky" else _QR_REASON
@@ -159,14 +186,16 @@ def _solve(
 
 def _is_good_enough(factor: Factor, b: np.ndarray) -> bool:
     """Is the error negligible, in the user's units as well as in scaled ones?"""
-    error, norms = EPS * factor.condition**2, factor.norms[factor.basis, None]
+    error = EPS * factor.condition**2
+    norms = factor.norms[factor.basis, None]
     if error > NEGLIGIBLE_ERROR or len(factor.dependent) or not factor.rank:
         return False
-    lengths, sizes = factor.norms[factor.n_features :], np.abs(b).max(axis=0)
+    lengths = factor.norms[factor.n_features :]
+    sizes = np.abs(b).max(axis=0)
     # A target that fits exactly deserves its last digits, so that 2 comes out as 2.
-    noisy = np.square(factor.qty).sum(axis=0) < lengths**2 * (1 - 1e-6)
-    in_units = error * lengths < (20 * NEGLIGIBLE_ERROR * norms.min()) * sizes
-    return bool((noisy & in_units).all()) and not _intercept_cancels(factor, b, 100)
+    noisy = np.square(factor.qty).sum(axis=0) < lengths**2 * (1 - EXACT_FIT)
+    in_units = error * lengths < (NEGLIGIBLE_IN_UNITS * norms.min()) * sizes
+    return bool((noisy & in_units).all()) and not _intercept_cancels(factor, b, SMALL_FIT_CANCELLATION)
 
 
 def _intercept_cancels(factor: Factor, b: np.ndarray, ratio: float) -> bool:
@@ -188,14 +217,15 @@ def _relative_gradient(factor: Factor, b: np.ndarray, gradient: np.ndarray | Non
 _QR_REASON = "the cross products could not decide the rank; the scaled condition is about {:.2g}"
 
 
-def _non_negative(data: Data | Summary, factor: Factor, alpha: float) -> Solution:
+def _non_negative(data: Data | SufficientStatistics, factor: Factor, alpha: float) -> Solution:
     """Find the support by Lawson and Hanson's method on the factor, then solve exactly on it."""
     from scipy.optimize import nnls
 
     usable = np.concatenate([factor.basis, factor.dependent])
     root = factor.root()[:, usable]
     matrix = np.vstack([root, alpha**0.5 * np.eye(len(usable))]) if alpha else root
-    lengths, solutions = column_norms(matrix), []
+    lengths = column_norms(matrix)
+    solutions = []
     for target in range(data.n_targets):
         right = np.append(factor.qty[:, target], np.zeros(len(matrix) - factor.rank))
         size = np.abs(right).max(initial=0.0)
@@ -204,7 +234,7 @@ def _non_negative(data: Data | Summary, factor: Factor, alpha: float) -> Solutio
             if size
             else np.zeros(len(usable))
         )
-        support = found > 64 * EPS
+        support = found > LEAST_IN_SUPPORT
         kept = np.append(np.arange(data.n_features), data.n_features + target)
         single = replace(
             factor, qty=factor.qty[:, [target]], shift=factor.shift[kept], offset=factor.offset[kept],

@@ -11,6 +11,7 @@ from regresso.linear.solution import Evidence, Solution, intercepts
 
 # The dual cannot rescale columns, so Cholesky is trusted only this far.
 DUAL_CONDITION = 1e9
+# A solution whose estimated relative error is larger than this is refined, at the cost of more passes.
 TOLERATED_ERROR = 1e-10
 
 Inverse = Callable[[np.ndarray], np.ndarray]
@@ -23,7 +24,10 @@ def solve_dual(dual: Dual, alpha: float) -> Solution | None:
         return None
     R, condition = _cholesky(dual, alpha) if diagonal.min() > SMALLEST**2 else (dual.gram, np.inf)
     if condition <= DUAL_CONDITION:
-        method, rank, null, root = "cholesky", n - dual.centred, np.empty((n, 0)), R.T
+        method = "cholesky"
+        rank = n - dual.centred
+        null = np.empty((n, 0))
+        root = R.T
         steps = int(EPS * condition > TOLERATED_ERROR)
 
         def inverse(values: np.ndarray) -> np.ndarray:
@@ -31,11 +35,11 @@ def solve_dual(dual: Dual, alpha: float) -> Solution | None:
 
     elif dual.is_large and (spectrum := dual.spectrum):
         left, squares, null = spectrum.left, spectrum.squares + alpha, spectrum.null
-        method, rank, condition = "decomposition", len(squares), float(squares[-1] / squares[0])
-        root, steps = (
-            left * np.sqrt(squares),
-            int(EPS * condition > TOLERATED_ERROR) + (condition > DUAL_CONDITION),
-        )
+        method = "decomposition"
+        rank = len(squares)
+        condition = float(squares[-1] / squares[0])
+        root = left * np.sqrt(squares)
+        steps = int(EPS * condition > TOLERATED_ERROR) + (condition > DUAL_CONDITION)
 
         def inverse(values: np.ndarray) -> np.ndarray:
             return left @ (left.T @ values / squares[:, None])
@@ -71,7 +75,8 @@ def _refined(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The coefficients after `steps` corrections against X itself, and the residuals of the dual system."""
     multipliers = change = inverse(targets)
-    coef, residuals = dual.coefficients(change), targets
+    coef = dual.coefficients(change)
+    residuals = targets
     for _ in range(steps):
         residuals = targets - dual.fitted(coef) - alpha * multipliers
         change = inverse(residuals)

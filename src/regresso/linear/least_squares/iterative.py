@@ -14,15 +14,20 @@ from regresso.linear.least_squares.iterative_systems import ColumnSystem, RowSys
 from regresso.linear.solution import Evidence, Solution
 from regresso.runtime.threads import serial_blas
 
+# A run that needs more iterations than this is reported as not converged.
 MOST_ITERATIONS = 10_000
 # Up to this many collinear columns are factorised, which is exact whatever their units.
 MOST_FACTORISED = 1500
 # A penalty under this share of the columns' squared lengths is too faint to share out their effect.
 FAINT_PENALTY = 1e-6
+# Few runs reach rounding in fewer iterations than this, so a smaller budget is not worth trying.
+FEWEST_WORTH_TRYING = 30
+# A penalty outweighs every column whose squared length is within this factor of it.
+PENALTY_DOMINATES = 100
 
 
 def iterations_worth_trying(data: Dataset) -> int:
-    """As many as take about half the time of a factorisation, or none if that is too few to be of use."""
+    """As many iterations as take about half the time of a factorisation, or none if that is too few to be of use."""
     order = min(data.count, data.n_features)
     if not (isinstance(data.design, SparseDesign) and data.design.is_sparse):
         return 0
@@ -31,7 +36,7 @@ def iterations_worth_trying(data: Dataset) -> int:
     factorisation = order**3 / 150 + 30 * order**2 + 4 * filled**2 / max(data.count, data.n_features)
     iteration = 1.5 * filled + 5 * (data.count + data.n_features) + 50_000
     count = int(factorisation / iteration / data.n_targets / 2)
-    return min(count, MOST_ITERATIONS) if count >= 30 else 0
+    return min(count, MOST_ITERATIONS) if count >= FEWEST_WORTH_TRYING else 0
 
 
 def iterative_least_squares(
@@ -65,7 +70,9 @@ class _Solver:
     """Chooses between the two systems, and keeps what the targets share."""
 
     def __init__(self, design: Centred, alpha: float, budget: int) -> None:
-        self.design, self._alpha, self._budget = design, alpha, budget
+        self.design = design
+        self._alpha = alpha
+        self._budget = budget
         self._varying = np.flatnonzero(design.norms)
         self._is_wide = len(self._varying) >= design.data.count
         self.used: dict[str, None] = {}
@@ -76,7 +83,8 @@ class _Solver:
         size = float(np.abs(y).max()) or 1.0
         run = self._by_rows(y / size) if self._rows is not None else None
         if run is None or run.residual > NEAR_FLOOR:
-            spent, other = run.iterations if run else 0, self._by_columns(y / size)
+            spent = run.iterations if run else 0
+            other = self._by_columns(y / size)
             run = other if run is None or not self._alpha or other.residual < run.residual else run
             run = replace(run, iterations=spent + other.iterations)
         return replace(run, x=run.x * size)
@@ -91,9 +99,10 @@ class _Solver:
             return None
         squares = self.design.norms**2
         if 2 * np.count_nonzero(squares > self._alpha) < self.design.data.count:
-            # The penalty silences most columns, so the problem is tall unless it nearly silences all.
+            # The penalty outweighs all but a few columns, so the problem is tall in effect, and suits the
+            # system on the columns. If it outweighs all the light ones, though, that on the rows is nearly diagonal.
             light = split_columns(self.design, self._alpha, self._varying)[1]
-            if squares[light].max() > 100 * self._alpha:
+            if squares[light].max() > PENALTY_DOMINATES * self._alpha:
                 return None
         return RowSystem(self.design, self._alpha, self._varying)
 
@@ -106,13 +115,13 @@ class _Solver:
         return run
 
     @cached_property
-    def _tangled(self) -> tuple[np.ndarray, float]:
+    def _collinear(self) -> tuple[np.ndarray, float]:
         """The columns that may depend on each other, and the residual of the run that found them."""
         if self._alpha and np.count_nonzero(FAINT_PENALTY * self.design.norms**2 > self._alpha) < 2:
             return self._varying[:0], 0.0
         if self._is_wide and not self._alpha:
             return self._varying, 0.0
-        columns, run = self._columns.unseen(self._budget)
+        columns, run = self._columns.collinear_columns(self._budget)
         if not (self._alpha or len(columns)):
             self.rank = len(self._varying)
         return columns, run.residual
@@ -123,8 +132,8 @@ class _Solver:
         run = self._columns.solve(y, self._budget)
         if run.residual > NEAR_FLOOR:
             return run
-        columns, doubt = self._tangled
-        run = replace(run, residual=max(run.residual, doubt))
+        columns, their_residual = self._collinear
+        run = replace(run, residual=max(run.residual, their_residual))
         if not len(columns):
             return run
         self.used["minimum norm"] = None

@@ -18,12 +18,26 @@ HEAVY_NUDGE = 1e-12
 COLLINEAR_PIVOT = 1e-6
 # The residual that conjugate gradients carry drifts from the true one, so a run is checked and repeated.
 ROUNDS = 4
+# Rounds end once the true residual is within this factor of the goal, or falls by less than the second.
+NEAR_GOAL, LEAST_PROGRESS = 10, 4
+# A run may stop once the penalty proves this relative error, but its residual must still be under the second.
+PROVEN_ERROR, LOOSEST_GOAL = 1e-11, 1e-12
+# A column is collinear with others if a random solution comes back further off than this in its entry.
+RECOVERY_ERROR = 1e-8
+# A nearly empty row is scaled as if it had this share of the median row's squares, which bounds its scale.
+LEAST_ROW_SHARE = 1e-4
+# A column is heavy if its squares are this many times a typical row's, as it then stands out of the spectrum.
+HEAVY_RATIO = 4
 
 
 def _goal(alpha: float, scale: np.ndarray) -> float:
     """A penalty bounds the least eigenvalue, and so the error: eleven proven digits need no more steps."""
     least = alpha * float(scale.min(where=scale > 0, initial=1e150)) ** 2
-    return min(max(1e-11 * least, GOAL), 1e-12)
+    return min(max(PROVEN_ERROR * least, GOAL), LOOSEST_GOAL)
+
+
+def _is_finished(residual: float, before: float, goal: float) -> bool:
+    return residual < NEAR_GOAL * goal or residual > before / LEAST_PROGRESS
 
 
 class ColumnSystem:
@@ -39,7 +53,8 @@ class ColumnSystem:
         self._gram = gram_product(design.matrix) if design.is_sparse else None
 
     def product(self, scaled: np.ndarray) -> np.ndarray:
-        design, coef = self._design, self.scale * scaled
+        design = self._design
+        coef = self.scale * scaled
         if self._gram is None:
             image = design.adjoint(design.forward(coef))
         else:
@@ -54,9 +69,12 @@ class ColumnSystem:
         return self.scale * (design.adjoint(y - design.forward(coef)) - self._alpha * coef)
 
     def solve(self, y: np.ndarray, budget: int) -> Run:
-        coef, right = np.zeros(len(self.scale)), self.scale * self._design.adjoint(y)
+        coef = np.zeros(len(self.scale))
+        right = self.scale * self._design.adjoint(y)
         # Where X explains little of y, the gradient's rounding is set by y and not by the gradient.
-        size, run, left = max(linalg.norm(right), linalg.norm(y) / 16) or 1.0, None, np.inf
+        size = max(linalg.norm(right), linalg.norm(y) / 16) or 1.0
+        run = None
+        left = np.inf
         for _ in range(ROUNDS):
             latest = conjugate_gradients(self.product, right, size, budget, goal=self._goal)
             run = latest.after(run)
@@ -64,17 +82,17 @@ class ColumnSystem:
             coef += self.scale * latest.x
             right = self.gradient(y, coef)
             before, left = left, linalg.norm(right) / max(size, linalg.norm(coef * self._design.norms))
-            if left < 10 * self._goal or left > before / 4 or not budget:
+            if _is_finished(left, before, self._goal) or not budget:
                 break
         assert run is not None
         return replace(run, x=coef, residual=left)
 
-    def unseen(self, budget: int) -> tuple[np.ndarray, Run]:
+    def collinear_columns(self, budget: int) -> tuple[np.ndarray, Run]:
         """The columns that the system cannot tell apart: those where it fails to recover a random vector."""
         known = np.random.default_rng(0).standard_normal(len(self.scale)) * (self.scale > 0)
         right = self.product(known)
         run = conjugate_gradients(self.product, right, float(linalg.norm(right)), budget)
-        return np.flatnonzero(np.abs(run.x - known) > 1e-8), run
+        return np.flatnonzero(np.abs(run.x - known) > RECOVERY_ERROR), run
 
 
 class RowSystem:
@@ -98,7 +116,9 @@ class RowSystem:
         self._gram = gram_product(self._rows_of_light)
         diagonal = column_sums(self._rows_of_light, np.zeros(len(light)))[1] + alpha
         filled = diagonal[diagonal > 0]
-        self._scale = np.maximum(diagonal, 1e-4 * np.median(filled) if len(filled) else 1.0) ** -0.5
+        self._scale = (
+            np.maximum(diagonal, LEAST_ROW_SHARE * np.median(filled) if len(filled) else 1.0) ** -0.5
+        )
         self._goal = _goal(alpha, self._scale)
         k, lead = len(self.heavy), int(design.centred)
         heavy = design.matrix[:, self.heavy] if k else sparse.csr_array((len(diagonal), 0))
@@ -132,15 +152,20 @@ class RowSystem:
 
     def solve(self, y: np.ndarray, budget: int) -> Run:
         right = np.append(self._scale * y, np.zeros(len(self.heavy)))
-        whole, size, run, left = float(linalg.norm(right)) or 1.0, 0.0, None, np.inf
-        unknowns, border_coef = np.zeros_like(right), np.zeros(self._border.shape[1])
+        whole = float(linalg.norm(right)) or 1.0
+        size = 0.0
+        run = None
+        left = np.inf
+        unknowns = np.zeros_like(right)
+        border_coef = np.zeros(self._border.shape[1])
         for attempt in range(ROUNDS + 1):
             for _ in range(3):  # Each sweep removes what rounding left of the last.
                 change = self._explained(right)
-                right, border_coef = right - self._border.dot(change), border_coef + change
+                right = right - self._border.dot(change)
+                border_coef += change
             size = size or max(float(linalg.norm(right)), 1e-12 * whole)
             before, left = left, linalg.norm(right) / size
-            if run and (left < 10 * self._goal or left > before / 4 or not budget or attempt == ROUNDS):
+            if run and (_is_finished(left, before, self._goal) or not budget or attempt == ROUNDS):
                 break
             latest = conjugate_gradients(self._product, right, size, budget, self._project, self._goal)
             run = latest.after(run)
@@ -162,5 +187,5 @@ def split_columns(design: Centred, alpha: float, columns: np.ndarray) -> tuple[n
         return columns[:0], columns
     cut = np.partition(squares, -most - 1)[-most - 1]
     typical = np.minimum(squares, cut).sum() / n + alpha
-    heavy = squares > max(cut, 4 * typical)
+    heavy = squares > max(cut, HEAVY_RATIO * typical)
     return columns[heavy], columns[~heavy]

@@ -26,7 +26,17 @@ from regresso.runtime.threads import blas_for_order
 SINGULAR_SPREAD = 1e6
 # Below this, `1 - leverage` has lost too many digits to cancellation, and is found another way.
 LEAST_SLACK = 1e-5
-# Is given a device, rows' positions, and their `U`, residuals and `slack = 1 - leverage` under least squares.
+# It must also be this many times the error of one solve with the factor.
+SLACK_OVER_ERROR = 1e4
+# Columns whose lengths span this many decades go straight to Jacobi's method, as they would fail that test.
+GRADED_DECADES = 3
+# A figure under this, times the factor's condition or its square, is rounding.
+ROUNDING = 64 * EPS
+# A row of leverage 1 is rebuilt from its cleaned coefficients only if that moves no entry by more than this.
+MOST_CLEANING = 1e-9
+
+# A function of a device, some rows' positions, and their `U`, residuals and `slack = 1 - leverage` under
+# least squares. It returns those rows' share of a sum.
 Visit = Callable[[Device, Rows, Array, Array, Array], Array]
 
 
@@ -71,17 +81,17 @@ class RidgePath(ABC):
     def leave_one_out(self, alphas: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """Weighted sums of squared leave-one-out errors. `out` receives each row's, times its root weight.
 
-        Residual and slack are each the least-squares value plus what the penalty gives back, so neither
+        Residual and slack are each the least-squares value plus the part of the fit that is shrunk away, so neither
         is a difference of near-equal numbers, even at leverage 1.
         """
         shrinkage = self._shrinkage(alphas)
-        given_back = (shrinkage[:, :, None] * self.projected[:, None, :]).reshape(
+        shrunk_away = (shrinkage[:, :, None] * self.projected[:, None, :]).reshape(
             len(shrinkage), len(alphas) * self.data.n_targets
         )
 
         def visit(device: Device, rows: Rows, U: Array, residuals: Array, slack: Array) -> Array:
             xp, shape = device.xp, (len(alphas), self.data.n_targets)
-            errors = xp.reshape(U @ device.put(given_back), (U.shape[0], *shape))
+            errors = xp.reshape(U @ device.put(shrunk_away), (U.shape[0], *shape))
             errors += residuals[:, None, :]
             slacks = (U * U) @ device.put(shrinkage)
             slacks += slack[:, None]
@@ -108,11 +118,9 @@ class RidgePath(ABC):
         """The weighted sums of squared `errors` on any data, by penalty and target."""
 
         def of_block(part: Dataset, rows: Rows) -> Array:
-            device, errors, weights = (
-                part.design.device,
-                self.errors(coef, part, rows),
-                part.local_weights(rows),
-            )
+            device = part.design.device
+            errors = self.errors(coef, part, rows)
+            weights = part.local_weights(rows)
             flat = device.xp.reshape(errors, (errors.shape[0], -1))
             return device.dots(flat, flat if weights is None else flat * weights[:, None], 0)
 
@@ -126,7 +134,9 @@ class RidgePath(ABC):
 
     def _centred(self, part: Dataset, rows: Rows, matrix: np.ndarray) -> tuple[Array, Array]:
         """`(X - mean) @ matrix` and `y - mean`, for some rows."""
-        (shift, offset), p, put = self.centre(), part.n_features, part.design.device.put
+        shift, offset = self.centre()
+        p = part.n_features
+        put = part.design.device.put
         product = part.design.local_block(rows, part.x_shift(shift)) @ put(matrix)
         product -= put(offset[:p] @ matrix)
         return product, part.local_targets(rows, shift) - put(offset[p:])
@@ -146,7 +156,7 @@ def _graded_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     """`U, s, V` of a square matrix, with small singular values right even if its columns differ in scale."""
     if not matrix.size:
         return matrix, np.empty(0), matrix
-    if np.ptp(np.log10(column_norms(matrix))) < 3:
+    if np.ptp(np.log10(column_norms(matrix))) < GRADED_DECADES:
         with blas_for_order(len(matrix)):
             squares, V = np.linalg.eigh(matrix.T @ matrix)
         if 0 < squares[-1] < SINGULAR_SPREAD * squares[0]:  # Several times faster, and then as good.
@@ -155,9 +165,8 @@ def _graded_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
             U, s, Vt = linalg.svd(matrix, check_finite=False)
             if s[0] < SINGULAR_SPREAD * s[-1]:
                 return U, s, Vt.T
-    s, U, V, work, _, _ = lapack.dgejsv(
-        matrix, joba=2, jobr=0, jobp=0
-    )  # One-sided Jacobi (Drmač and Veselić 2008).
+    # One-sided Jacobi is slower, but its accuracy does not depend on the columns' scales (Drmač and Veselić 2008).
+    s, U, V, work, _, _ = lapack.dgejsv(matrix, joba=2, jobr=0, jobp=0)
     return U, s * (work[0] / work[1]), V
 
 
@@ -165,7 +174,9 @@ class _PrimalPath(RidgePath):
     factor: Factor
 
     def __init__(self, data: Data, factor: Factor, moments: Moments | None) -> None:
-        self.data, self.factor, self.centred = data, factor, factor.centred
+        self.data = data
+        self.factor = factor
+        self.centred = factor.centred
         self._moments = moments if factor.method == "cholesky" and not len(factor.dependent) else None
         matrix = (
             factor.R @ factor.minimum_norm.unwhiten(np.eye(factor.rank))
@@ -173,7 +184,8 @@ class _PrimalPath(RidgePath):
             else factor.R
         )
         self._left, self._singular, self._right = _graded_svd(matrix)
-        self.squares, self.projected = self._singular**2, self._left.T @ factor.qty
+        self.squares = self._singular**2
+        self.projected = self._left.T @ factor.qty
 
     def centre(self) -> tuple[np.ndarray, np.ndarray]:
         return self.factor.shift, self.factor.offset
@@ -202,7 +214,8 @@ class _PrimalPath(RidgePath):
 
     def _rows(self, part: Dataset, rows: Rows) -> tuple[Array, Array, Array]:
         """For a block: `U`, the intercept's unit column, and the least-squares residuals."""
-        device, (U, residuals) = part.design.device, self._centred(part, rows, self._to_left)
+        device = part.design.device
+        U, residuals = self._centred(part, rows, self._to_left)
         residuals -= U @ device.put(self.projected)
         unit = float(self.centred / self.factor.weight**0.5)
         if (scale := part.local_roots(rows)) is None:
@@ -221,42 +234,50 @@ class _PrimalPath(RidgePath):
 
     def _each_block(self, visit: Visit) -> np.ndarray:
         interpolates = self.factor.rank + self.centred >= self.data.count
-        least = float(max(LEAST_SLACK, 1e4 * solve_error(self.factor)))
+        least = float(max(LEAST_SLACK, SLACK_OVER_ERROR * solve_error(self.factor)))
 
         def of_part(part: Dataset) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
-            device, tight = part.design.device, []
+            device = part.design.device
+            influential = []
 
             def of_block(_: Dataset, rows: Rows) -> Array:
                 U, ones, residuals = self._rows(part, rows)
                 slack = 1 - ones**2 - device.dots(U, U, 1)
                 if interpolates:
                     return visit(
-                        device, rows, device.put(self._lone_rows(to_host(U))), 0 * residuals, 0 * slack
+                        device,
+                        rows,
+                        device.put(self._unit_leverage_rows(to_host(U))),
+                        0 * residuals,
+                        0 * slack,
                     )
-                if bool(device.xp.all(loose := slack > least)):
+                if bool(device.xp.all(is_ordinary := slack > least)):
                     return visit(device, rows, U, residuals, slack)
-                rows, loose = _positions(rows), to_host(loose)
-                kept, apart = np.flatnonzero(loose), np.flatnonzero(~loose)
+                rows = _positions(rows)
+                is_ordinary = to_host(is_ordinary)
+                kept, apart = np.flatnonzero(is_ordinary), np.flatnonzero(~is_ordinary)
                 own = [to_host(device.take(values, apart)) for values in (U, ones)]
-                tight.append((part.start + rows[apart], np.column_stack(own)))
+                influential.append((part.start + rows[apart], np.column_stack(own)))
                 if not len(kept):
                     return 0.0
                 return visit(
                     device, rows[kept], *(device.take(values, kept) for values in (U, residuals, slack))
                 )
 
-            return part.sum_blocks(of_block, max(512, min(4096, 131_072 // (self.factor.rank + 1)))), tight
+            return part.sum_blocks(
+                of_block, max(512, min(4096, 131_072 // (self.factor.rank + 1)))
+            ), influential
 
         self._to_left  # noqa: B018 (computed once, before the threads share it)
-        sums, tight = self.data.reduce(of_part, lambda a, b: (a[0] + b[0], a[1] + b[1]))
-        if not tight:
+        sums, influential = self.data.reduce(of_part, lambda a, b: (a[0] + b[0], a[1] + b[1]))
+        if not influential:
             return sums
-        return sums + visit(
-            HOST, *self._tight_rows(*map(np.concatenate, zip(*sorted(tight, key=lambda found: found[0][0]))))
-        )
+        influential.sort(key=lambda found: found[0][0])  # Threads and parts finish in any order.
+        positions, own = map(np.concatenate, zip(*influential))
+        return sums + visit(HOST, *self._high_leverage_rows(positions, own))
 
-    def _tight_rows(
-        self, tight: np.ndarray, own: np.ndarray
+    def _high_leverage_rows(
+        self, influential: np.ndarray, own: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Slack and residual of rows whose leverage is nearly 1, from the other rows alone. `own` is their `[U, ones]`.
 
@@ -276,26 +297,29 @@ class _PrimalPath(RidgePath):
         right = 2 * own.T - self.data.sum_blocks(overlap)
 
         def sums_of(part: Dataset, rows: Rows) -> Array:
-            device, (U, residuals) = part.design.device, with_ones(part, rows)
-            others = device.put(part.start + _positions(rows)[:, None]) != device.put(tight)
+            device = part.design.device
+            U, residuals = with_ones(part, rows)
+            others = device.put(part.start + _positions(rows)[:, None]) != device.put(influential)
             hat = device.xp.where(others, U @ device.put(right), 0.0)
             return device.xp.concat([device.dots(hat, hat, 0)[:, None], hat.T @ residuals], axis=1)
 
         sums = self.data.sum_blocks(sums_of) / np.square(own).sum(axis=1, keepdims=True)
-        alone, U = sums[:, 0] < (64 * EPS * self.factor.condition) ** 2, own[:, :-1]
-        sums[alone], U[alone] = 0.0, self._lone_rows(U[alone])
-        return tight, U, -sums[:, 1:], sums[:, 0]
+        alone = sums[:, 0] < (ROUNDING * self.factor.condition) ** 2
+        sums[alone] = 0.0
+        U = own[:, :-1]
+        U[alone] = self._unit_leverage_rows(U[alone])
+        return influential, U, -sums[:, 1:], sums[:, 0]
 
-    def _lone_rows(self, U: np.ndarray) -> np.ndarray:
-        """Rows of leverage 1 again, with their tiny entries right too: a small penalty weighs those most.
+    def _unit_leverage_rows(self, U: np.ndarray) -> np.ndarray:
+        """Recompute rows of leverage 1 so that their tiny entries are right, as a small penalty weighs those most.
 
-        The coefficients that fit such a row alone involve few columns. The rest are rounding, and go.
+        The coefficients that fit such a row alone involve few columns. The rest are rounding, and are zeroed.
         """
         coef = self._to_left[self.factor.basis] @ U.T
         sizes = np.abs(coef) * self.factor.norms[self.factor.basis, None]
-        coef[sizes < 64 * EPS * self.factor.condition**2 * sizes.max(axis=0, initial=0.0)] = 0.0
+        coef[sizes < ROUNDING * self.factor.condition**2 * sizes.max(axis=0, initial=0.0)] = 0.0
         again = (self._right.T @ self.factor.minimum_norm.whiten(coef)).T * self._singular
-        return np.where(np.abs(again - U).max(axis=1, keepdims=True, initial=0.0) < 1e-9, again, U)
+        return np.where(np.abs(again - U).max(axis=1, keepdims=True, initial=0.0) < MOST_CLEANING, again, U)
 
 
 def _positions(rows: Rows) -> np.ndarray:
@@ -306,7 +330,9 @@ class _DualPath(RidgePath):
     data: Dataset
 
     def __init__(self, dual: Dual, spectrum: Spectrum) -> None:
-        self.data, self._dual, self.centred = dual.data, dual, dual.centred
+        self.data = dual.data
+        self.centred = dual.centred
+        self._dual = dual
         self.squares, self._left, self._null = spectrum.squares, spectrum.left, spectrum.null
         self.projected = self._left.T @ dual.targets
         self._residuals = self._null @ (self._null.T @ dual.targets)

@@ -9,11 +9,16 @@ import numpy as np
 
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.designs.design import Block, Rows
-from regresso.linear.sgd.spread import Spread
+from regresso.linear.sgd.column_moments import ColumnMoments
 from regresso.objectives import L1, ElasticNet, Loss, Penalty
 from regresso.runtime.threads import map_pieces
 
+# Threads fetch batches of this many cells in all, 8 MB, ahead of the steps.
 READ_AHEAD_CELLS = 1_000_000
+# Correlations are inverted with this much added to their diagonal, which keeps collinear columns invertible.
+WHITENING_RIDGE = 1e-10
+# The loss's typical curvature only sets a scale, so about this many rows are enough for it.
+CURVATURE_ROWS = 512
 
 
 class Batch(NamedTuple):
@@ -24,21 +29,23 @@ class Batch(NamedTuple):
 class Stepper:
     """Works on `x = [level, *coef]`, where `level` is the prediction at the columns' centre."""
 
-    def __init__(self, data: Dataset, spread: Spread, loss: Loss, penalty: Penalty, intercept: bool) -> None:
-        self.data, self.spread, self.loss, self.penalty = data, spread, loss, penalty
-        self._shift = spread.shift if spread.shift.any() else None
-        self._variances, self._stiffness = spread.variances, penalty.stiffness(data.n_features)
+    def __init__(
+        self, data: Dataset, moments: ColumnMoments, loss: Loss, penalty: Penalty, intercept: bool
+    ) -> None:
+        self.data, self.moments, self.loss, self.penalty = data, moments, loss, penalty
+        self._shift = moments.shift if moments.shift.any() else None
+        self._variances, self._stiffness = moments.variances, penalty.stiffness(data.n_features)
         self._moves = np.append(intercept, self._variances > 0)
         self.mean_weight = 1.0 if data.weights is None else float(data.weights.sum()) / data.count
-        self.is_whitened = spread.cross.ndim == 2 and penalty.smooth
-        self._bend = 0.0
+        self.is_whitened = moments.cross.ndim == 2 and penalty.smooth
+        self._curvature = 0.0
         self._held: np.ndarray | None = None
 
-    def rescale(self, bend: float) -> None:
-        """Set the metric for a loss whose typical curvature is `bend`."""
-        if bend == self._bend:
+    def rescale(self, curvature: float) -> None:
+        """Set the metric for a loss with this typical curvature."""
+        if curvature == self._curvature:
             return
-        self._bend, diagonal = bend, bend * self._variances + self._stiffness
+        self._curvature, diagonal = curvature, curvature * self._variances + self._stiffness
         steps = 1 / np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)
         self._steps: Any = steps if self.penalty.smooth else self.penalty.shared_steps(steps)
         if self.is_whitened:
@@ -47,21 +54,23 @@ class Stepper:
     def _whiten(self, columns: Any) -> None:
         roots = np.sqrt(self._steps)
         scale = roots * (self._moves[1:] & columns)
-        unit = self.spread.cross * np.outer(scale, scale * (self._bend / self.spread.weight))
-        np.fill_diagonal(unit, 1 + 1e-10)  # The excess keeps collinear columns invertible.
+        unit = self.moments.cross * np.outer(scale, scale * (self._curvature / self.moments.weight))
+        np.fill_diagonal(unit, 1 + WHITENING_RIDGE)
         self._inverse = np.linalg.inv(unit) * np.outer(roots, roots)
 
     @property
     def can_hold_signs(self) -> bool:
         return (
-            type(self.penalty) in (L1, ElasticNet) and not self.penalty.smooth and self.spread.cross.ndim == 2
+            type(self.penalty) in (L1, ElasticNet)
+            and not self.penalty.smooth
+            and self.moments.cross.ndim == 2
         )
 
-    def hold_signs(self, survey: "Survey | None") -> bool:
+    def hold_signs(self, point: "Evaluation | None") -> bool:
         """A lasso is smooth in the coefficients that will keep their signs, so those can be whitened."""
         self._held = None
-        if survey and self.can_hold_signs:
-            held = survey.x[1:] * self._move(survey.x, survey.gradient, 1.0)[0][1:] > 0
+        if point and self.can_hold_signs:
+            held = point.x[1:] * self._move(point.x, point.gradient, 1.0)[0][1:] > 0
             if held.any():
                 self._hold(held)
         return self._held is not None
@@ -84,12 +93,12 @@ class Stepper:
         return self.data.design.block(group[at.start], self._shift)
 
     def _fitted(self, block: Any, x: np.ndarray) -> np.ndarray:
-        return block @ x[1:] + (x[0] - self.spread.offset @ x[1:])
+        return block @ x[1:] + (x[0] - self.moments.offset @ x[1:])
 
     def _gradient(self, block: Any, slopes: np.ndarray) -> np.ndarray:
         gradient = np.empty(len(self._moves))
         gradient[0] = total = -slopes.sum()
-        gradient[1:] = -total * self.spread.offset - slopes @ block
+        gradient[1:] = -total * self.moments.offset - slopes @ block
         return gradient * self._moves
 
     def _weighted(self, values: np.ndarray, rows: Rows) -> np.ndarray:
@@ -97,8 +106,8 @@ class Stepper:
             return values
         return values * ((1.0 if self.data.weights is None else self.data.weights[rows]) / self.mean_weight)
 
-    def survey(self, x: np.ndarray) -> "Survey":
-        """One threaded pass over all rows."""
+    def evaluate(self, x: np.ndarray) -> "Evaluation":
+        """The objective and its gradient at `x`, from one threaded pass over all rows."""
         data, residuals = self.data, np.zeros(self.data.n_rows)
 
         def sums(blocks: Iterator[Rows]) -> np.ndarray:
@@ -114,51 +123,53 @@ class Stepper:
         # Long blocks, as each costs many calls that hold the GIL.
         size = max(4 * data.design.block_rows, data.n_rows // 8 * data.design.is_sparse)
         total = np.sum(data.map_blocks(sums, size), axis=0) / data.count
-        return Survey(x, float(total[0]), float(total[0]) + self.penalty.value(x[1:]), total[1:], residuals)
+        return Evaluation(
+            x, float(total[0]), float(total[0]) + self.penalty.value(x[1:]), total[1:], residuals
+        )
 
     def _move(self, x: np.ndarray, gradient: np.ndarray, rate: float) -> tuple[np.ndarray, float]:
         """Where a step of `rate` leads, and the square of its length in the metric."""
-        new, coef, pull = np.empty_like(x), x[1:], gradient[1:]
-        new[0] = x[0] - rate * gradient[0] / self._bend
+        new, coef, slope = np.empty_like(x), x[1:], gradient[1:]
+        new[0] = x[0] - rate * gradient[0] / self._curvature
         if self.penalty.smooth:
-            pull = pull + self.penalty.gradient(coef)
-            direction = self._inverse @ pull if self.is_whitened else self._steps * pull
-            new[1:], square = coef - rate * direction, rate**2 * (direction @ pull)
+            slope = slope + self.penalty.gradient(coef)
+            direction = self._inverse @ slope if self.is_whitened else self._steps * slope
+            new[1:], square = coef - rate * direction, rate**2 * (direction @ slope)
         else:
-            new[1:] = self.penalty.prox(coef - rate * self._steps * pull, rate * self._steps)
+            new[1:] = self.penalty.prox(coef - rate * self._steps * slope, rate * self._steps)
             squares = (new[1:] - coef) ** 2 / self._steps
             if self._held is not None:
                 assert isinstance(self.penalty, ElasticNet)
-                held, pull = self._held, pull + self.penalty.l1 * np.sign(coef) + self.penalty.l2 * coef
-                direction = rate * (self._inverse @ pull)
-                new[1:][held], squares[held] = (coef - direction)[held], (rate * direction * pull)[held]
+                held, slope = self._held, slope + self.penalty.l1 * np.sign(coef) + self.penalty.l2 * coef
+                direction = rate * (self._inverse @ slope)
+                new[1:][held], squares[held] = (coef - direction)[held], (rate * direction * slope)[held]
             square = squares.sum()
-        return new, float(square + self._bend * (new[0] - x[0]) ** 2)
+        return new, float(square + self._curvature * (new[0] - x[0]) ** 2)
 
-    def within_reach(self, survey: "Survey") -> float:
+    def predicted_decrease(self, point: "Evaluation") -> float:
         """About how far the objective is above its minimum, if the metric is near the Hessian."""
-        return self._move(survey.x, survey.gradient, 1.0)[1] / 2
+        return self._move(point.x, point.gradient, 1.0)[1] / 2
 
-    def whole_step(self, survey: "Survey", bend: float) -> np.ndarray:
-        """One step with all rows as its batch, for a loss of curvature `bend`."""
-        self.rescale(bend)
-        if not self.hold_signs(survey) and self.can_hold_signs:  # No signs are known yet, so find them.
+    def full_step(self, point: "Evaluation", curvature: float) -> np.ndarray:
+        """One step with all rows as its batch, for a loss with this curvature."""
+        self.rescale(curvature)
+        if not self.hold_signs(point) and self.can_hold_signs:  # No signs are known yet, so find them.
             self._hold(self._moves[1:])
-        return self._move(survey.x, survey.gradient, 1.0)[0]
+        return self._move(point.x, point.gradient, 1.0)[0]
 
-    def bend_between(self, one: "Survey", other: "Survey") -> float:
+    def curvature_between(self, one: "Evaluation", other: "Evaluation") -> float:
         """The loss's mean curvature on the way."""
         move = other.x - one.x
-        square = move[0] ** 2 + move[1:] @ self.spread.cross @ move[1:] / self.spread.weight
+        square = move[0] ** 2 + move[1:] @ self.moments.cross @ move[1:] / self.moments.weight
         return float(move @ (other.gradient - one.gradient) / square) if square > 0 else 0.0
 
-    def typical_bend(self, x: np.ndarray) -> float:
+    def typical_curvature(self, x: np.ndarray) -> float:
         """The loss's typical curvature, from some of the rows."""
-        rows = np.arange(self.data.n_rows)[self.data.used_rows()][:: self.data.count // 512 + 1]
+        rows = np.arange(self.data.n_rows)[self.data.used_rows()][:: self.data.count // CURVATURE_ROWS + 1]
         block = self.data.design.block(rows, self._shift)
         return self.loss.typical_curvature(self.data.targets[rows, 0] - self._fitted(block, x))
 
-    def step(self, x: np.ndarray, batch: Batch, rate: float, anchor: "Survey | None") -> np.ndarray:
+    def step(self, x: np.ndarray, batch: Batch, rate: float, anchor: "Evaluation | None") -> np.ndarray:
         """An `anchor` cancels the batch's noise (SVRG; Johnson and Zhang 2013).
 
         The step is cut to where the batch's own objective would turn up, so no rate can diverge.
@@ -174,7 +185,7 @@ class Stepper:
             new, square = self._move(x, gradient, rate)
             move = new - x
             change = self._fitted(block, move)
-            rise = self._bend * (self._weighted(change, rows) @ change) / len(rows)
+            rise = self._curvature * (self._weighted(change, rows) @ change) / len(rows)
             if self.penalty.smooth:
                 rise += (self.penalty.gradient(new[1:]) - self.penalty.gradient(x[1:])) @ move[1:]
             if not rate * rise > square > 0:
@@ -186,7 +197,7 @@ class Stepper:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Evaluation:
     """At `x`: the mean loss, the whole objective, the mean loss's gradient, and every row's residual."""
 
     x: np.ndarray

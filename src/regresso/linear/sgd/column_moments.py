@@ -13,6 +13,7 @@ from regresso.linear.centred import Centred
 
 # Up to this many columns their correlations cost less than an epoch, and taking them out saves many.
 MOST_WHITENED = 200
+# Up to this many cells, as in the benchmarks `sgd-small` and `sgd-stream`, a blocked pass is mostly set-up.
 SMALL_CELLS = 4096
 
 
@@ -29,7 +30,7 @@ def _moments_at_once(data: Dataset) -> Moments:
 
 
 @dataclass(frozen=True)
-class Spread:
+class ColumnMoments:
     """The columns' centre, `shift + offset`, and cross products about it: all, or only the diagonal."""
 
     weight: float
@@ -38,7 +39,7 @@ class Spread:
     cross: np.ndarray
 
     @classmethod
-    def of(cls, data: Dataset, centred: bool) -> "Spread":
+    def of(cls, data: Dataset, centred: bool) -> "ColumnMoments":
         if data.n_features > MOST_WHITENED:
             design = Centred(data, centred)
             return cls(design.weight, design.shift, design.offset, design.norms**2)
@@ -50,13 +51,13 @@ class Spread:
         moments = moments if centred else moments.about_zero()
         return cls(moments.weight, moments.shift[:-1], moments.offset[:-1], moments.xx)
 
-    def gap_to(self, other: "Spread") -> np.ndarray:
+    def gap_to(self, other: "ColumnMoments") -> np.ndarray:
         return (other.shift - self.shift) + (other.offset - self.offset)
 
-    def __add__(self, other: "Spread") -> "Spread":
+    def __add__(self, other: "ColumnMoments") -> "ColumnMoments":
         gap, share = self.gap_to(other), other.weight / (self.weight + other.weight)
         between = (np.outer(gap, gap) if self.cross.ndim == 2 else gap * gap) * (self.weight * share)
-        return Spread(
+        return ColumnMoments(
             self.weight + other.weight,
             self.shift,
             self.offset + gap * share,

@@ -1,4 +1,4 @@
-"""All that least squares needs of rows that have gone by, in space that does not grow with them."""
+"""Sufficient statistics: all that least squares needs of earlier rows, in space that does not grow with them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -29,12 +29,13 @@ from regresso.runtime.devices import to_host
 TRUSTED_ERROR = 1e-10
 # Shorter blocks leave wider slices. These give products of about 95 bits, and a device's longer ones 87.
 EXACT_ROWS = 1023
+# Those products are taken to have this relative error.
 EXACT_ERROR = 2.0**-90
 
 
 @dataclass(frozen=True)
-class Summary:
-    """The moments, and two more things for as long as those cannot be trusted.
+class SufficientStatistics:
+    """The moments and, for as long as those alone are not accurate enough, a triangle and exact products.
 
     `upper` is a triangle of the centred `[X, y]` from QR, which decides the rank. `exact` holds the cross
     products of `[[X, y] - origin, 1]` in extended precision, and stands in for the rows in refinement.
@@ -61,25 +62,26 @@ class Summary:
 
     @property
     def underflowed(self) -> bool:
-        """Is a column too small for its moments?"""
+        """Whether a column's values are so small that their squares have underflowed in the moments."""
         lengths = np.ones(1) if self.upper is None else column_norms(self.upper)
         return bool(((lengths > 0) & (lengths < SMALLEST)).any())
 
     @classmethod
-    def trusting(cls, moments: Moments) -> "Summary | None":
+    def from_moments(cls, moments: Moments) -> "SufficientStatistics | None":
         """None unless the moments alone are enough."""
         factor = factorise_moments(None, moments, True) if moments.count > 1 else None
         error = np.inf if factor is None else EPS * factor.condition**2
         return cls(moments, error) if error <= TRUSTED_ERROR else None
 
-    def with_targets(self, chosen: np.ndarray) -> "Summary":
-        own, kept = self.moments, np.append(np.ones(self.n_features, dtype=bool), chosen)
+    def with_targets(self, chosen: np.ndarray) -> "SufficientStatistics":
+        own = self.moments
+        kept = np.append(np.ones(self.n_features, dtype=bool), chosen)
         moments = replace(own, shift=own.shift[kept], offset=own.offset[kept], cross=own.cross[kept][:, kept])
         if self.upper is None or self.origin is None or self.exact is None:
-            return Summary(moments, self.error)
+            return SufficientStatistics(moments, self.error)
         square = np.ix_(*[np.append(kept, True)] * 2)
         exact = self.exact[0][square], self.exact[1][square]
-        return Summary(moments, self.error, self.upper[:, kept], self.origin[kept], exact)
+        return SufficientStatistics(moments, self.error, self.upper[:, kept], self.origin[kept], exact)
 
     def factor(self, centred: bool) -> Factor:
         moments = self.moments
@@ -112,7 +114,7 @@ class Summary:
         return moments.shift, (high, np.zeros_like(high))
 
     def residual_products(self, basis: np.ndarray, origin: np.ndarray, coef: Pair) -> Pair:
-        """What `refine` would sum over the rows."""
+        """The products with the residuals that `refine` would sum over the rows, from the exact cross products."""
         own, (high, low) = self.products()
         kept = np.append(basis, np.arange(self.n_features, len(high)))
         gram = high[np.ix_(kept, kept)], low[np.ix_(kept, kept)]
@@ -127,37 +129,41 @@ class Summary:
         return found[0], found[1]
 
 
-def summarise(data: Data, earlier: Summary | None = None, exact_cells: int = 0) -> Summary:
-    """The summary of the `earlier` rows and `data`. Up to `exact_cells` in all, it keeps every digit."""
+def accumulate(
+    data: Data, earlier: SufficientStatistics | None = None, exact_cells: int = 0
+) -> SufficientStatistics:
+    """The statistics of the `earlier` rows and `data`. Up to `exact_cells` in all, it keeps every digit."""
     with np.errstate(over="ignore", invalid="ignore"):
         new = _recentred(data.moments())
         moments = new if earlier is None else _recentred(earlier.moments + new)
         error = earlier.error if earlier else 0.0
         large = moments.count * len(moments.shift) > exact_cells
         usable = large and in_range(data, new) and not (earlier and earlier.underflowed)
-        if usable and (plain := Summary.trusting(moments)):
+        if usable and (plain := SufficientStatistics.from_moments(moments)):
             return replace(plain, error=max(error, plain.error))
         upper = triangle_of(data, True, new.shift)[1:, 1:]
         origin, sums = earlier.products() if earlier else (new.shift, (0.0, 0.0))
         if earlier:
             upper = triangle(np.vstack([earlier.root(), earlier.moments.spread_to(new), upper]))
         exact = data.reduce(lambda part: _exact_products(part, origin), extended.add)
-        return Summary(moments, error, upper, origin, extended.add(sums, exact))
+        return SufficientStatistics(moments, error, upper, origin, extended.add(sums, exact))
 
 
 def _recentred(moments: Moments) -> Moments:
-    """With the shift at the mean, so that an odd first chunk does not set it for good."""
+    """The same moments with their shift at the mean, so that an odd first chunk does not set it for good."""
     shift, offset = extended.two_sum(moments.shift, moments.offset)
     return replace(moments, shift=shift, offset=offset)
 
 
 def _exact_products(part: Dataset, origin: np.ndarray) -> Pair:
-    device, negated = part.design.device, -np.append(origin, 0.0)[:, None]
+    device = part.design.device
+    negated = -np.append(origin, 0.0)[:, None]
 
     def of_block(rows: Rows) -> Pair:
         block, targets = densify(part.design.local_block(rows)), part.local_targets(rows)
         values = device.stack([block.T, targets.T, device.ones(1, block.shape[0])])
-        bits, weights = extended.slice_bits(block.shape[0]), part.local_weights(rows)
+        bits = extended.slice_bits(block.shape[0])
+        weights = part.local_weights(rows)
         with np.errstate(over="ignore", invalid="ignore"):
             right = extended.two_sum(values, device.put(negated))
             slices, grid = extended.split(right, bits, device)
