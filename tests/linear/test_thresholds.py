@@ -155,11 +155,13 @@ def test_ridge_by_leave_one_out(monkeypatch, name, values, data):
         ("linear.lasso.gram.TRUSTED_CONDITION", (0, INF), TALL),
         ("linear.lasso.wide.WIDEST_STEP", (1.5, INF), WIDE),
         ("linear.lasso.problem.HUGE_PAGES_FROM", (0, INF), TALL),
+        ("estimators.linear.lasso.PICKED_SHARE", (0, 1), INTEGERS),
     ],
 )
 def test_lasso(monkeypatch, name, values, data):
     for limit, value in {"FEW_COLUMNS": 0, "MOST_COLUMNS": 4, "SCREENED_COLUMNS": 0}.items():
         monkeypatch.setattr(f"regresso.linear.lasso.elastic_net.{limit}", value)
+    monkeypatch.setattr("regresso.estimators.linear.lasso.WIDE_COLUMNS", 0)
     peer = linear_model.Lasso(0.1, tol=1e-13, max_iter=100_000)
     check_both_sides(monkeypatch, name, values, fitter(regresso.Lasso, 0.1), peer, data)
 

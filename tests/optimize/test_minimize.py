@@ -276,3 +276,11 @@ def test_the_stochastic_loop_says_how_it_ended():
     assert minimize_stochastic(**arguments, step=1e-9, max_epochs=20).status == "budget"
     early = minimize_stochastic(**arguments, step=0.002, validation=lambda x: np.sum((x - expected / 4) ** 2))
     assert early.status == "early" and np.linalg.norm(early.x) < np.linalg.norm(expected) / 2
+
+
+@pytest.mark.parametrize(("limit", "kind"), [(2, "minimum"), (1, None)], ids=["hessian", "lanczos"])
+def test_a_saddle_is_left_whichever_way_the_curvature_is_examined(monkeypatch, limit, kind):
+    monkeypatch.setattr("regresso.optimize.minimizer.MOST_EXAMINED", limit)
+    result = minimize(lambda x: x[0] ** 2 + (x[1] ** 2 - 1) ** 2, [0.0, 0.0])
+    assert result.kind == kind
+    np.testing.assert_allclose(np.abs(result.x), [0, 1], atol=1e-6)
