@@ -3,7 +3,16 @@
 from datetime import datetime
 from pathlib import Path
 
+from regresso.tables import open_table
+
 MESSY = Path(__file__).parent / "messy"
+CLEAN = (MESSY / "clean.csv").read_text(encoding="utf-8")
+HEADER, BODY = CLEAN.split("\n", 1)
+
+
+def read_path(path):
+    source = open_table(path)
+    return source.read(source.names)
 
 
 def cells(column):

@@ -2,9 +2,10 @@
 
 from regresso.tables.options import ReadOptions
 from regresso.tables.sources.opening import open_table
-from regresso.tables.sources.scanning import Scan, scan
+from regresso.tables.sources.scanning import scan
 from regresso.tables.sources.source import MAX_COLUMNS, CellSource, Source
 from regresso.tables.table import Column, ColumnType, Kind, Table
+from regresso.tables.typed_parts import Scan
 from regresso.tables.typing.labels import level_key
 
 __all__ = [

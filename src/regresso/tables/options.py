@@ -28,7 +28,7 @@ class ReadOptions:
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "ReadOptions":
-        """From the keywords that a function did not take for itself."""
+        """The options in a function's spare keywords. Any other keyword is a mistake, and is refused."""
         for name in keywords:
             if name not in cls.__dataclass_fields__:
                 raise TypeError(
@@ -39,8 +39,9 @@ class ReadOptions:
     def __post_init__(self) -> None:
         for name in ("categorical", "dates", "missing"):
             given = getattr(self, name)
-            entries = () if given is None else [given] if isinstance(given, str | int | float) else given
-            object.__setattr__(self, name, tuple(map(str, entries)))
+            if isinstance(given, str | int | float):
+                given = [given]
+            object.__setattr__(self, name, () if given is None else tuple(map(str, given)))
         if self.delimiter is not None:
             delimiter = _DELIMITER_NAMES.get(self.delimiter, self.delimiter)
             if len(delimiter.encode()) != 1 or delimiter in '"\r\n':

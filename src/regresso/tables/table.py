@@ -9,10 +9,14 @@ import numpy as np
 from regresso.errors import DataError
 
 Kind = Literal["number", "date", "text"]
-# Excel's number for 1970-01-01, and its numbers for 1927 to 2119, among which no year falls.
+# Excel holds a date as a serial number of days. This is the serial of 1970-01-01.
 EXCEL_1970 = 25_569
+# The serials of 1927 to 2119. A number in this range cannot be mistaken for a year.
 LIKELY_SERIALS = (10_000, 80_000)
+# A column's levels are all held in memory, however long the table, so their number is bounded.
 MOST_LEVELS = 1_000_000
+# Codes are padded to `digits`, so a damaged model file must not be able to ask for a huge width.
+_MOST_DIGITS = 99
 DECIMAL_MARKS = (".", ",")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 
@@ -44,7 +48,7 @@ class ColumnType:
             and self.decimal in (None, *DECIMAL_MARKS)
             and self.date_order in (None, *DATE_ORDERS)
             and type(self.digits) is int
-            and 0 <= self.digits < 100
+            and 0 <= self.digits <= _MOST_DIGITS
             and all(isinstance(flag, bool) for flag in (self.dotted, self.keeps_na, self.serials))
             and isinstance(self.missing, list | tuple)
             and all(isinstance(text, str) for text in (self.unit, *self.missing))
@@ -84,7 +88,11 @@ def row_number(row: int) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """`locate` words a row's position for a message; `notes` say what reading did to the data."""
+    """Typed columns of one length, by name.
+
+    `source` is what messages call the table, and `locate(row)` is what they call a row, such as `line 7`.
+    `notes` tell the user what reading skipped or assumed.
+    """
 
     columns: dict[str, Column]
     n_rows: int

@@ -12,7 +12,10 @@ from regresso.tables.typing.numbers import any_unit
 
 NUMBER_OR_DATE = re.compile(r"[-+−(]?[$€£¥]? ?[-+]?[.,]?\d[\d.,' \xa0/:T-]*([eE][-+]?\d+)? ?[$€£¥%)Z]?")
 _NOT_A_WORD = NOT_A_VALUE - {"-"}  # Among units, a dash says that there is none.
+# A fuller header is sought only among this many rows, since a row of words further down is likelier to be data.
 _TITLE_ROWS = 50
+# A row is judged to hold units by this many rows under it.
+_ROWS_UNDER_UNITS = 8
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ def _filled(row: list[str]) -> list[str]:
     return [cell for cell in row if cell]
 
 
-def _wordy(row: list[str]) -> bool:
+def _is_all_words(row: list[str]) -> bool:
     return any(row) and not any(
         NUMBER_OR_DATE.fullmatch(cell) or cell.lower() in _NOT_A_WORD for cell in _filled(row)
     )
@@ -41,21 +44,23 @@ def _header_position(rows: list[list[str]]) -> int:
     # An index column has no name, yet the header spans it.
     sizes = [len(_filled(row)) + (len(row) > 1 and not row[0] and all(row[1:])) for row in rows]
     occupied = [index for index, size in enumerate(sizes) if size]
+    # A row spans the table if it has over half as many cells as the typical row.
     width = median_high(sizes[index] for index in occupied)
     header = next(index for index in occupied if 2 * sizes[index] > width)
     for index, below in pairwise(occupied[:_TITLE_ROWS]):
         if index > header:
             above = max(sizes[header:index])
-            # Export details come as pairs, and an empty row parts them from a table of two columns.
+            # Details such as `Exported, 2024-01-01` are as wide as a table of two columns, so there an empty
+            # row between them is the sign of a header.
             fuller = sizes[index] > above or (sizes[index] == above == 2 and not sizes[index - 1])
-            if fuller and _wordy(rows[index]) and not _wordy(rows[below]):
+            if fuller and _is_all_words(rows[index]) and not _is_all_words(rows[below]):
                 header = index
     return header
 
 
 def _is_units(row: list[str], below: list[list[str]]) -> bool:
     """Words over every numeric column are units. One strange word alone could be a typing mistake."""
-    if not _wordy(row):
+    if not _is_all_words(row):
         return False
     over_numbers = [
         cell
@@ -68,16 +73,16 @@ def _is_units(row: list[str], below: list[list[str]]) -> bool:
 
 
 def find_layout(rows: list[list[str]], place: Callable[[int], str]) -> Layout:
-    """`rows` are a sheet's first, and not all empty; `place` words the position of one."""
+    """The layout that a sheet's first `rows` show. They are not all empty. `place(row)` names one in a note."""
     rows = [[cell.strip() for cell in row] for row in rows]
     header = _header_position(rows)
-    first, notes = header + 1, []
+    first = header + 1
+    notes = []
     if titles := [row for row in rows[:header] if any(row)]:
         example = shown(_filled(titles[0])[0])
         notes.append(f"Skipped {counted(len(titles), 'row')} above the header on {place(header)}: {example}.")
-    if len(rows) > first + 1 and _is_units(
-        rows[first], [row for row in rows[first + 1 : first + 9] if any(row)]
-    ):
+    below = rows[first + 1 : first + 1 + _ROWS_UNDER_UNITS]
+    if below and _is_units(rows[first], [row for row in below if any(row)]):
         notes.append(f"Skipped {place(first)}, which holds units: {shown(', '.join(_filled(rows[first])))}.")
         first += 1
     names = {}

@@ -27,21 +27,17 @@ def open_collection(data: Any, options: ReadOptions) -> PartedSource:
             "A table needs rows and columns, but this Dask collection has one dimension or over two."
         )
     is_frame = hasattr(data, "columns")
-    labels = (
-        {str(name): name for name in data.columns} if is_frame else {f"x{i}": i for i in range(data.shape[1])}
-    )
+    names = [str(name) for name in data.columns] if is_frame else [f"x{j}" for j in range(data.shape[1])]
 
-    def parts(names: list[str]) -> list[Any]:
-        blocks = (
-            data[[labels[n] for n in names]].to_delayed()
-            if is_frame
-            else data.rechunk({1: -1}).to_delayed().ravel()
-        )
+    def parts(wanted: list[str]) -> list[Any]:
+        if is_frame:
+            labels = dict(zip(names, data.columns))  # A frame's labels need not be strings.
+            partitions = data[[labels[name] for name in wanted]].to_delayed()
+        else:
+            partitions = data.rechunk({1: -1}).to_delayed().ravel()  # Each block must hold whole rows.
         return [
-            dask.delayed(partial(_opener, at=at, options=options), pure=False)(b)
-            for at, b in enumerate(blocks)
+            dask.delayed(partial(_opener, at=at, options=options), pure=False)(partition)
+            for at, partition in enumerate(partitions)
         ]
 
-    return PartedSource(
-        "the table", [str(name) for name in data.columns] if is_frame else list(labels), options, parts
-    )
+    return PartedSource("the table", names, options, parts)

@@ -14,18 +14,32 @@ import polars as pl
 
 from regresso.errors import DataError, counted
 from regresso.tables.layout.header import find_layout
-from regresso.tables.layout.totals import data_rows, keep
+from regresso.tables.layout.totals import data_rows, take_rows
 from regresso.tables.options import ReadOptions
 from regresso.tables.sources.source import SAMPLE_ROWS, CellSource, check_width
 from regresso.tables.typing.columns import Cells
-from regresso.tables.typing.numbers import EITHER_WAY
+from regresso.tables.typing.numbers import AMBIGUOUS_NUMBER
 
-_MAX_CELL = 10_000_000
+# The csv module refuses a cell longer than its limit, which by default is too short for free text.
+_MOST_CELL_CHARACTERS = 10_000_000
+# The dialect is guessed from this many bytes. In a file no longer, guessing which columns are floats saves nothing.
 _SAMPLE_BYTES = 1 << 16
-_DELIMITERS = "\t;|,"
+# The csv module is slow, so the sample of a wide table stops at this many cells, once it has the least rows.
 _SAMPLE_CELLS = 100_000
+_LEAST_SAMPLE_ROWS = 20
+# A run of this many lines without an empty one is taken for the table, and not for a title above it.
+_LINES_OF_A_TABLE = 10
+# The csv module's rows go to Polars this many at a time, which bounds the Python strings in memory.
+_BATCH_ROWS = 10_000
+_DELIMITERS = "\t;|,"
+# A quoted cell, with the delimiter before it as group 1.
 _QUOTED = r'(^|[\t\n;|, ])(?:"[^"]*")+'
 _PLAIN_DECIMAL = re.compile(r"[-+]?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?")
+
+
+def is_full_of_zeros(head: bytes) -> bool:
+    """UTF-8 text has no zero bytes. In UTF-16 they are about half, and binary files often have many."""
+    return head.count(0) > len(head) / 4
 
 
 def _decode(content: bytes, label: str, encoding: str | None) -> tuple[bytes, list[str]]:
@@ -46,10 +60,10 @@ def _decode(content: bytes, label: str, encoding: str | None) -> tuple[bytes, li
         raise DataError(
             f"Cannot read {label} as text. Name its encoding with --encoding, or save it as UTF-8."
         )
-    note = f"Read {label} as {match.encoding}, since it is not Unicode; --encoding names another."
-    return content if match.encoding == "utf_8" else str(match).encode(), [note] * (
-        match.encoding[:3] != "utf"
-    )
+    text = content if match.encoding == "utf_8" else str(match).encode()
+    if match.encoding.startswith("utf"):
+        return text, []
+    return text, [f"Read {label} as {match.encoding}, since it is not Unicode; --encoding names another."]
 
 
 def _sniff(head: str) -> str:
@@ -57,7 +71,7 @@ def _sniff(head: str) -> str:
     if re.fullmatch(f"[^\n{_DELIMITERS}]+" + r"(\n(-?[0-9.]+(,[0-9]*)?)?\r?)+", head) and "," in head:
         return ";"  # One name over numbers: their commas are decimal marks.
     blocks = re.split(r"\n\r?\n", re.sub(_QUOTED, r"\1", head))
-    lines = max(blocks, key=lambda block: min(block.count("\n"), 10)).split("\n")
+    lines = max(blocks, key=lambda block: min(block.count("\n"), _LINES_OF_A_TABLE)).split("\n")
     marks = ("".join(mark for mark in _DELIMITERS if mark in line) for line in lines)
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_DELIMITERS)
@@ -77,19 +91,25 @@ class _Body:
 
 
 class DelimitedSource(CellSource):
-    """If it is a part of a file, it starts after `_lines_before()`, and says if it `_begins` and `_ends` the file."""
+    """A delimited file, or one part of it.
+
+    For a part, `_lines_before()` counts the file's lines above it, and `_begins` and `_ends` say whether it
+    holds the file's first and last rows.
+    """
 
     delimiter: str
     _begins = _ends = True
 
     def __init__(self, content: bytes, label: str, options: ReadOptions) -> None:
-        self.label, self.options = label, options
-        self._lines_before: Callable[[], int] = int
-        self._hold(content)
+        self.label = label
+        self.options = options
+        self._lines_before: Callable[[], int] = int  # `int()` is 0, and unlike a lambda it can be pickled.
+        self._set_content(content)
         text = self._content
-        if text[:_SAMPLE_BYTES].count(0) > len(text[:_SAMPLE_BYTES]) / 4:
+        if is_full_of_zeros(text[:_SAMPLE_BYTES]):
             raise DataError(f"Cannot read {label} as text. If it is text, name its encoding with --encoding.")
         head = text[:_SAMPLE_BYTES].decode("utf-8-sig", "ignore")
+        # Excel lets a first line such as `sep=;` name the delimiter.
         declared = re.match(r'(?i)"?sep=([\t -~])"?[,;\t]*\r?\n', head)
         self.delimiter = options.delimiter or (declared[1] if declared else _sniff(head))
         # Polars takes no notice of a quote that follows a space.
@@ -100,7 +120,7 @@ class DelimitedSource(CellSource):
             check_width(len(row), label)
             lines.append(line)
             rows.append(row)
-            if len(rows) >= 20 and len(rows) * len(row) > _SAMPLE_CELLS:
+            if len(rows) >= _LEAST_SAMPLE_ROWS and len(rows) * len(row) > _SAMPLE_CELLS:
                 break
         if not any(cell.strip() for row in rows for cell in row):
             raise DataError(f"There are no columns and no rows in {label}: it is empty.")
@@ -108,13 +128,17 @@ class DelimitedSource(CellSource):
         super().__init__(label, layout.names, options, f", line {lines[layout.header]}")
         self._head = [row for row in rows[layout.first :] if "".join(row).strip()]
         self._first_line = lines[layout.first] if layout.first < len(lines) else None
-        # A row may end in empty cells if the header or most rows do.
-        self._needed = layout.positions[-1] + 1
-        self._width = max(self._needed, mode(map(len, self._head))) if self._head else self._needed
-        self._allowed = max(self._width, len(rows[layout.header]))
-        self._decimals: dict[int, bool] = {}  # All parts share this.
+        # A row needs a field for each named column. It may end in empty fields if the header or most rows do.
+        self._least_fields = layout.positions[-1] + 1
+        self._usual_fields = (
+            max(self._least_fields, mode(map(len, self._head))) if self._head else self._least_fields
+        )
+        self._most_fields = max(self._usual_fields, len(rows[layout.header]))
+        # Whether each column may be parsed straight to floats. It is found once, and shared by all parts.
+        self._is_float: dict[int, bool] = {}
 
-    def _hold(self, content: bytes) -> None:
+    def _set_content(self, content: bytes) -> None:
+        """Keep the content as UTF-8. Lines that end in a carriage return alone get a line feed instead."""
         text, self._decoding_notes = _decode(content, self.label, self.options.encoding)
         if re.search(b"\r[^\r\n]", text[:_SAMPLE_BYTES]):
             text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -130,8 +154,10 @@ class DelimitedSource(CellSource):
     ) -> "DelimitedSource":
         """Other records of the same file."""
         part = copy.copy(self)
-        part._hold(content)
-        part._lines_before, part._begins, part._ends = lines_before, begins, ends
+        part._set_content(content)
+        part._lines_before = lines_before
+        part._begins = begins
+        part._ends = ends
         part._first_line = self._first_line if begins else 1
         return part
 
@@ -141,7 +167,7 @@ class DelimitedSource(CellSource):
 
     def _records(self, skip: int) -> Iterator[tuple[int, list[str]]]:
         """Each record after the first `skip` lines, with the line on which it starts."""
-        csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL))
+        csv.field_size_limit(max(csv.field_size_limit(), _MOST_CELL_CHARACTERS))
         spaced = self.delimiter == " "
         lines = (line.strip(" \r\n") + "\n" if spaced else line for line in islice(self._lines(), skip, None))
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self._padded, strict=True)
@@ -159,25 +185,31 @@ class DelimitedSource(CellSource):
             raise DataError(f"In {self.label}, line {self._lines_before() + line}: {problem}.") from error
 
     def _line(self, grid: pl.DataFrame, record: int) -> str:
+        """The line on which a record starts, allowing for line breaks inside the cells above it."""
         above = (column.head(record) for column in grid if column.dtype == pl.String)
         breaks = sum(int(cells.str.count_matches("\n", literal=True).sum()) for cells in above)
         return f"line {self._lines_before() + (self._first_line or 0) + record + breaks}"
 
     def _find_data(self, grid: pl.DataFrame) -> _Body:
         rows, notes = data_rows(grid, partial(self._line, grid), begins=self._begins, ends=self._ends)
-        end = grid.height if not self._ends else int(rows[-1]) + 1 if len(rows) else 0
+        end = int(rows.max(initial=-1)) + 1 if self._ends else grid.height
         if end > len(rows) and self._is_scoring and not notes and not self._layout.notes:
             # A program writes a row of missing values as bare separators, and expects a prediction for it.
-            bare = re.escape(self.delimiter * (self._needed - 1)).encode()
+            bare = re.escape(self.delimiter * (self._least_fields - 1)).encode()
             if len(re.findall(b"(?m)^" + bare + b"(?=\r?\n)", self._content)) == grid.height - len(rows):
                 rows = np.arange(end)
         return _Body(grid, rows, notes)
 
-    def _read_quickly(self, floats: set[int]) -> _Body | None:
-        """None unless every row is regular. All columns are parsed, or Polars would pass over a long row."""
+    def _parse_with_polars(self, floats: set[int]) -> _Body | None:
+        """Parse with Polars, or return None if some row is irregular.
+
+        All columns are parsed, since with only some Polars would not notice a row that has too many fields.
+        """
         if self._first_line is None or self._padded:
             return None
-        schema = {str(index): pl.Float64 if index in floats else pl.String for index in range(self._width)}
+        schema = {
+            str(index): pl.Float64 if index in floats else pl.String for index in range(self._usual_fields)
+        }
         try:
             grid = pl.scan_csv(
                 self._content,
@@ -189,12 +221,12 @@ class DelimitedSource(CellSource):
                 glob=False,
             ).collect()
         except pl.exceptions.PolarsError:
-            return self._read_quickly(set()) if floats else None
-        if any(column.null_count() < grid.height for column in grid[:, self._needed :]):
+            return self._parse_with_polars(set()) if floats else None
+        if any(column.null_count() < grid.height for column in grid[:, self._least_fields :]):
             return None
         body = self._find_data(grid)
         # Polars fills a short row without a word, so a row that ends in a null must have its fields counted.
-        last = grid.to_series(self._needed - 1)
+        last = grid.to_series(self._least_fields - 1)
         suspects = body.rows[last.is_null().to_numpy()[body.rows]] if last.null_count() else body.rows[:0]
         if not len(suspects):
             return body
@@ -203,40 +235,45 @@ class DelimitedSource(CellSource):
             return None
         bare = lines.gather(suspects).str.replace_all(_QUOTED, "${1}")
         sizes = bare.str.count_matches(self.delimiter, literal=True) + 1
-        if len(short := (sizes < self._needed).arg_true()):
-            raise self._ragged(grid, suspects[short[0]], sizes[short[0]])
+        if len(short := (sizes < self._least_fields).arg_true()):
+            raise self._ragged_row_error(grid, suspects[short[0]], sizes[short[0]])
         return body
 
-    def _ragged(self, grid: pl.DataFrame, record: int, size: int) -> DataError:
+    def _ragged_row_error(self, grid: pl.DataFrame, record: int, size: int) -> DataError:
         return DataError(
             f"In {self.label}, {self._line(grid, record)}: the row has {counted(size, 'field')}, but the "
-            f"header has {self._needed}. Correct the row, put quotes around any cell that holds "
+            f"header has {self._least_fields}. Correct the row, put quotes around any cell that holds "
             f"{self.delimiter!r}, or give --delimiter."
         )
 
-    def _read_carefully(self) -> _Body:
+    def _parse_with_csv_module(self) -> _Body:
+        """Parse with the csv module, which is slow but accepts irregular quoting and can place a fault."""
         records = self._records(self._first_line - 1) if self._first_line else iter(())
-        schema = dict.fromkeys(map(str, range(self._needed)), pl.String)
-        parts, sizes = [pl.DataFrame(schema=schema)], []
-        while batch := [row for _, row in islice(records, 10_000)]:
+        schema = dict.fromkeys(map(str, range(self._least_fields)), pl.String)
+        parts = [pl.DataFrame(schema=schema)]
+        sizes = []
+        while batch := [row for _, row in islice(records, _BATCH_ROWS)]:
             for row in batch:
-                spare = len(row) <= self._allowed and not "".join(row[self._needed :]).strip()
-                sizes.append(min(len(row), self._needed) if spare else len(row))
-            cells = [[cell or None for cell in (row + [""] * self._needed)[: self._needed]] for row in batch]
+                spare = len(row) <= self._most_fields and not "".join(row[self._least_fields :]).strip()
+                sizes.append(min(len(row), self._least_fields) if spare else len(row))
+            cells = [
+                [cell or None for cell in (row + [""] * self._least_fields)[: self._least_fields]]
+                for row in batch
+            ]
             parts.append(pl.DataFrame(cells, schema=schema, orient="row"))
-            if max(sizes[-2 * len(batch) : -len(batch)], default=0) > self._needed:
-                break  # A long row so far from the end is no footnote.
+            if max(sizes[-2 * len(batch) : -len(batch)], default=0) > self._least_fields:
+                break  # A long row a whole batch before the end is no footnote, so it is an error.
         body = self._find_data(pl.concat(parts))
         for record in body.rows:
-            if sizes[record] != self._needed and (sizes[record] or self._needed > 1):
-                raise self._ragged(body.grid, record, sizes[record])
+            if sizes[record] != self._least_fields and (sizes[record] or self._least_fields > 1):
+                raise self._ragged_row_error(body.grid, record, sizes[record])
         return body
 
     def _load(self, texts: Iterable[int], floats: set[int]) -> pl.DataFrame:
         """The data rows. Columns at `texts` are strings; those at `floats` are parsed, if they can be."""
         if self._body is None or any(self._body.grid.to_series(at).dtype != pl.String for at in texts):
-            self._body = self._read_quickly(floats) or self._read_carefully()
-        return keep(self._body.grid, self._body.rows)
+            self._body = self._parse_with_polars(floats) or self._parse_with_csv_module()
+        return take_rows(self._body.grid, self._body.rows)
 
     def _holds_decimals(self, position: int) -> bool:
         """Whether the first rows show plain decimals, so that no spelling further down can matter."""
@@ -244,18 +281,17 @@ class DelimitedSource(CellSource):
         decimals = list(filter(_PLAIN_DECIMAL.fullmatch, cells))
         return (
             self.options.decimal != ","
-            and any(float(cell) % 1 and not re.match(EITHER_WAY, cell) for cell in decimals)
+            and any(float(cell) % 1 and not re.match(AMBIGUOUS_NUMBER, cell) for cell in decimals)
             and all(_PLAIN_DECIMAL.fullmatch(cell) or cell.lstrip("-").isdecimal() for cell in cells)
         )
 
     def _cells(self, names: list[str], as_text: set[str]) -> tuple[list[Cells], int]:
         positions = {name: self._layout.positions[self._positions[name]] for name in names}
-        large = len(self._content) > _SAMPLE_BYTES
-        for at in set(positions.values()) - set(self._decimals) if large else ():
-            self._decimals[at] = self._holds_decimals(at)
-        floats = {
-            at for name, at in positions.items() if large and name not in as_text and self._decimals[at]
-        }
+        floats = set()
+        if len(self._content) > _SAMPLE_BYTES:
+            for at in set(positions.values()) - set(self._is_float):
+                self._is_float[at] = self._holds_decimals(at)
+            floats = {at for name, at in positions.items() if name not in as_text and self._is_float[at]}
         grid = self._load(set(positions.values()) - floats, floats)
         columns = (grid.to_series(positions[name]) for name in names)
         return [
@@ -263,7 +299,7 @@ class DelimitedSource(CellSource):
             for column in columns
         ], grid.height
 
-    def _unchanged(self) -> pl.DataFrame:
+    def _output_frame(self) -> pl.DataFrame:
         grid = self._load(self._layout.positions, set())
         return pl.DataFrame(
             {name: grid.to_series(at) for name, at in zip(self.names, self._layout.positions)}

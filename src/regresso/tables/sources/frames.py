@@ -15,10 +15,15 @@ from regresso.tables.sources.source import CellSource, Opener, Source
 from regresso.tables.table import row_number
 from regresso.tables.typing.columns import Cells, unusable
 
+# The cells in a part of a long table. Larger parts cost less Python and more memory.
 PART_CELLS = 1 << 21
+# In sizing a part, a table counts as no narrower and no wider than this, which bounds the part's rows both ways.
+_NARROWEST = 8
+_WIDEST = 256
 
 
 def series_cells(series: pl.Series) -> Cells:
+    """A Polars series as numbers, datetimes or text. A duration becomes a number of days."""
     dtype = series.dtype
     if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
         raise unusable(series.name, dtype)
@@ -30,8 +35,9 @@ def series_cells(series: pl.Series) -> Cells:
     if dtype.is_decimal():  # By way of text, which is rounded only once.
         return Cells(series.cast(pl.String).cast(pl.Float64).to_numpy())
     if dtype.is_numeric():
-        exact = dtype in (pl.Float32, pl.Int64, pl.UInt64)
-        return Cells((series if exact else series.cast(pl.Float64)).to_numpy())
+        # These keep their type, since as float64 they would be spelled differently if read as labels.
+        keeps_type = dtype in (pl.Float32, pl.Int64, pl.UInt64)
+        return Cells((series if keeps_type else series.cast(pl.Float64)).to_numpy())
     return Cells(series.cast(pl.String), labels=dtype in (pl.Categorical, pl.Enum))
 
 
@@ -44,12 +50,16 @@ def _reading(label: str) -> Iterator[None]:
 
 
 class FrameSource(CellSource):
-    """A lazy frame is asked only for the columns that are read. `start` rows of the table come before these."""
+    """A Polars frame. A lazy one is asked only for the columns that are read.
+
+    If the frame is one part of a table, `start` is the number of rows before it.
+    """
 
     def __init__(
         self, frame: pl.DataFrame | pl.LazyFrame, label: str, options: ReadOptions, start: int = 0
     ) -> None:
-        self._frame, self._start = frame, start
+        self._frame = frame
+        self._start = start
         with _reading(label):
             super().__init__(label, frame.collect_schema().names(), options)
 
@@ -67,7 +77,7 @@ class FrameSource(CellSource):
         frame = self._collect(names or self.names[:1])
         return [series_cells(frame.get_column(name)) for name in names], frame.height
 
-    def _unchanged(self) -> pl.DataFrame:
+    def _output_frame(self) -> pl.DataFrame:
         def written(series: pl.Series) -> pl.Series:
             if series.dtype.is_nested() or series.dtype in (pl.Binary, pl.Object, pl.Duration):
                 texts = [None if value is None else str(value) for value in series.to_list()]
@@ -78,11 +88,11 @@ class FrameSource(CellSource):
 
 
 def _part_rows(width: int) -> int:
-    return max(PART_CELLS // max(width, 8), PART_CELLS // 256)
+    return PART_CELLS // min(max(width, _NARROWEST), _WIDEST)
 
 
 def open_parquet(file: Path | bytes, label: str, options: ReadOptions) -> Source:
-    """Each part is a slice of the file, which its reader scans for itself."""
+    """A file of up to two parts is read whole. A longer one is sliced, and each slice is read where it is used."""
     frame = pl.scan_parquet(file, glob=False)
     whole = FrameSource(frame, label, options)
     with _reading(label):
@@ -91,7 +101,8 @@ def open_parquet(file: Path | bytes, label: str, options: ReadOptions) -> Source
         return whole
 
     def parts(names: list[str]) -> Iterator[Opener]:
-        for start in range(0, length, step := _part_rows(len(names))):
+        step = _part_rows(len(names))
+        for start in range(0, length, step):
             yield partial(FrameSource, frame.slice(start, step), label, options, start)
             progress.report("Reading", min(1.0, (start + step) / length))
 
@@ -99,11 +110,12 @@ def open_parquet(file: Path | bytes, label: str, options: ReadOptions) -> Source
 
 
 def open_lazy(frame: pl.LazyFrame, options: ReadOptions) -> Source:
-    """The query runs once for each reading, since slices of it need not fit together."""
+    """Parts are batches of one run of the query. Slices would each run it anew, and its order may vary."""
     whole = FrameSource(frame, "the table", options)
 
     def parts(names: list[str]) -> Iterator[Opener]:
-        wanted, start = frame.select(pl.nth([whole.names.index(name) for name in names])), 0
+        wanted = frame.select(pl.nth([whole.names.index(name) for name in names]))
+        start = 0
         with _reading(whole.label):
             for batch in wanted.collect_batches(chunk_size=_part_rows(len(names))):
                 yield partial(FrameSource, batch, whole.label, options, start)

@@ -10,11 +10,12 @@ from regresso.errors import DataError
 from regresso.tables.options import ReadOptions
 from regresso.tables.sources.source import CellSource, check_width
 from regresso.tables.typing.columns import Cells, unusable
-from regresso.tables.typing.words import Coded
+from regresso.tables.typing.words import CodedText
 
 if TYPE_CHECKING:
     import polars as pl
 
+# An array is searched for infinities this many cells at a time, so that the mask stays in the cache.
 _BLOCK_CELLS = 1 << 16
 
 
@@ -22,20 +23,20 @@ def _text(value: object) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def _strings(values: list[Any]) -> Coded:
+def _coded_text(values: list[Any]) -> CodedText:
     places: dict[str, int] = {}
     codes = [-1 if value is None else places.setdefault(_text(value), len(places)) for value in values]
-    return Coded(list(places), np.array(codes, dtype=np.intp))
+    return CodedText(list(places), np.array(codes, dtype=np.intp))
 
 
 def _array_cells(name: str, values: np.ndarray) -> Cells:
     kind = values.dtype.kind
     if kind in "cV":
         raise unusable(name, values.dtype)
-    if kind == "m":
+    if kind == "m":  # A duration is a number of days.
         return Cells(np.asarray(values / np.timedelta64(1, "D")))
     if kind not in "iufM":
-        return Cells(_strings(values.tolist()))
+        return Cells(_coded_text(values.tolist()))
     if np.ma.is_masked(values):
         values = np.where(np.ma.getmaskarray(values), np.datetime64("NaT") if kind == "M" else np.nan, values)
     if kind == "f" and values.itemsize not in (4, 8):
@@ -49,7 +50,7 @@ def _list_cells(name: str, values: list[Any]) -> Cells:
         raise unusable(name, "nested")
     if all(issubclass(found, float | np.floating) for found in types):
         return Cells(np.array(values, dtype=np.float64))
-    return Cells(_strings(values))
+    return Cells(_coded_text(values))
 
 
 def _pandas_cells(name: str, series: Any) -> Cells:
@@ -66,12 +67,15 @@ def _pandas_cells(name: str, series: Any) -> Cells:
         codes, distinct = series.factorize()
     except (TypeError, NotImplementedError) as error:
         raise unusable(name, "nested") from error
-    coded = Coded(list(map(_text, distinct.tolist())), codes)
+    coded = CodedText(list(map(_text, distinct.tolist())), codes)
     return Cells(coded, labels=dtype.name.startswith(("category", "dictionary")))
 
 
 class MemorySource(CellSource):
-    """Columns of equal length, each a NumPy array, a list, or a pandas, Polars or Arrow series."""
+    """Columns of equal length, each a NumPy array, a list, or a pandas, Polars or Arrow series.
+
+    `finite` promises that none holds an infinity, which spares a search of each.
+    """
 
     def __init__(
         self, columns: list[tuple[object, Any]], options: ReadOptions, *, finite: bool = False
@@ -124,13 +128,13 @@ class MemorySource(CellSource):
     def _cells(self, names: list[str], as_text: set[str]) -> tuple[list[Cells], int]:
         return [self._column(name) for name in names], len(self._columns[0])
 
-    def _unchanged(self) -> "pl.DataFrame":
+    def _output_frame(self) -> "pl.DataFrame":
         import polars as pl
 
         def written(name: str, values: Any) -> "pl.Series":
             try:
                 return self._column(name).as_text()
             except DataError:
-                return Cells(_strings(list(values))).as_text()
+                return Cells(_coded_text(list(values))).as_text()
 
         return pl.DataFrame({name: written(name, values) for name, values in zip(self.names, self._columns)})

@@ -23,7 +23,7 @@ def file_names(data: Any) -> list[str] | None:
 
 
 def for_workers(data: Any) -> Any:
-    """With paths that mean the same in any folder."""
+    """`data` with its paths made absolute, since a worker may run in another folder."""
     if not (names := file_names(data)):
         return data
     if "-" in names:
@@ -46,10 +46,11 @@ def open_table(data: Any, options: ReadOptions = ReadOptions()) -> Source:  # no
         from regresso.tables.sources.dask_frames import open_collection
 
         return open_collection(data, options)
-    if hasattr(data, "iloc") and data.ndim == 2:
+    # Frames are known by their attributes, so that no library is imported only to ask about a type.
+    if hasattr(data, "iloc") and data.ndim == 2:  # pandas
         check_width(data.shape[1], "the table")
         return MemorySource(list(data.items()), options)
-    if hasattr(data, "column_names") and hasattr(data, "columns"):
+    if hasattr(data, "column_names") and hasattr(data, "columns"):  # Arrow
         return MemorySource(list(zip(data.column_names, data.columns)), options)
     if hasattr(data, "collect_schema") or (hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema")):
         import polars as pl

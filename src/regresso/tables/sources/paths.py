@@ -24,16 +24,25 @@ from regresso.tables.options import ReadOptions
 from regresso.tables.sources.parted import PartedSource
 from regresso.tables.sources.source import Source
 
-_GZIP, _PARQUET, _ZIP, _OLD_EXCEL = b"\x1f\x8b", b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-# Text of up to this many bytes is read in one piece.
+# The bytes with which each format starts.
+_GZIP = b"\x1f\x8b"
+_PARQUET = b"PAR1"
+_ZIP = b"PK\x03\x04"
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+# So much of a file is enough to tell its format, and whether it is UTF-16.
+_HEAD_BYTES = 4096
+# Text of up to this many bytes is read in one piece, which is simpler but holds all its cells in memory.
 SHORT_BYTES = 1 << 25
+# A generous guess at how far gzip shrinks text, since a file wrongly taken for short is read whole.
+_GZIP_RATIO = 30
 
 
 @dataclass(frozen=True)
 class File:
-    """Without a `path` it is standard input.
+    """A file that can be opened many times. Without a `path` it is standard input or another pipe.
 
-    `copy` holds the bytes of a pipe, which gives them only once. `encoding` is one that must be undone first.
+    `copy` holds the bytes of a pipe, which gives them only once. On opening, a `zipped` file is decompressed,
+    and one with an `encoding` is turned into UTF-8.
     """
 
     label: str
@@ -74,15 +83,15 @@ class File:
             return stream.read(size)
 
     def is_short(self) -> bool:
-        """Is it one part? Compressed text is taken to be thirty times its size."""
+        """Whether its size on disk shows that it can be read as one part."""
         start = self.read(4)
         assert self.path
-        return start != _PARQUET and self.path.stat().st_size <= SHORT_BYTES // (
-            30 if start[:2] == _GZIP else 1
-        )
+        expansion = _GZIP_RATIO if start[:2] == _GZIP else 1
+        return start != _PARQUET and self.path.stat().st_size <= SHORT_BYTES // expansion
 
 
 def _rereadable(file: File) -> File:
+    """The file itself or, for a pipe, a temporary copy."""
     if file.path and file.path.is_file():
         return file
     if not file.path and (sys.stdin is None or sys.stdin.isatty()):
@@ -95,37 +104,43 @@ def _rereadable(file: File) -> File:
 
 def _open_file(file: File, options: ReadOptions, short: bool = False) -> Source:
     file = _rereadable(file)
-    source = _by_content(replace(file, zipped=file.read(2) == _GZIP), options, short)
+    source = _open_by_format(replace(file, zipped=file.read(2) == _GZIP), options, short)
     if file.copy:
         weakref.finalize(source, file.copy.close)
     return source
 
 
-def _by_content(file: File, options: ReadOptions, short: bool) -> Source:
-    head, label, own_bytes = file.read(4096), file.label, None if file.zipped else file.path
+def _open_by_format(file: File, options: ReadOptions, short: bool) -> Source:
+    """The reader for the file's format. `short` says that text is already known to be one part."""
+    head = file.read(_HEAD_BYTES)
+    label = file.label
+    # A path from which the content can be read as it stands, at any offset.
+    plain_path = None if file.zipped else file.path
     if head[:4] in (_ZIP, _OLD_EXCEL):
         from regresso.tables.sources.workbook import WorkbookSource
 
         return WorkbookSource(file.read(), label, options)
+    # A CSV could have a first column named PAR1, so Parquet needs a second sign.
     if head[:4] == _PARQUET and (
         b"\0" in head or head[-4:] == _PARQUET or label.lower().endswith(".parquet")
     ):
         from regresso.tables.sources.frames import open_parquet
 
-        return open_parquet(own_bytes or file.read(), label, options)
-    from regresso.tables.sources.chunks import long_text
-    from regresso.tables.sources.delimited import DelimitedSource
+        return open_parquet(plain_path or file.read(), label, options)
+    from regresso.tables.sources.chunks import open_long_text
+    from regresso.tables.sources.delimited import DelimitedSource, is_full_of_zeros
 
     if short:
         return DelimitedSource(file.read(), label, options)
-    is_long = bool(own_bytes and own_bytes.stat().st_size > SHORT_BYTES)
+    is_long = bool(plain_path and plain_path.stat().st_size > SHORT_BYTES)
     if not is_long and len(content := file.read(SHORT_BYTES + 1)) <= SHORT_BYTES:
         return DelimitedSource(content, label, options)
-    # UTF-16 cannot be cut at the byte of a line end.
-    if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) or head.count(0) > len(head) / 4:
-        file, own_bytes = replace(file, encoding=options.encoding or "utf-16"), None
+    # UTF-16 cannot be cut at the byte of a line end, so it is turned into UTF-8 as it is read.
+    if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) or is_full_of_zeros(head):
+        file = replace(file, encoding=options.encoding or "utf-16")
+        plain_path = None
         options = replace(options, encoding="utf-8")
-    return long_text(file.open, own_bytes, label, options)
+    return open_long_text(file.open, plain_path, label, options)
 
 
 def _matches(name: str) -> list[File]:
@@ -159,7 +174,7 @@ def open_files(names: list[str], options: ReadOptions) -> Source:
     first = _open_file(files[0], options)
 
     def parts(names: list[str]) -> Iterator[Any]:
-        """A short file is not opened until, and where, it is read."""
+        """A short file is opened only when its part is read, which on a cluster happens on a worker."""
         for done, file in enumerate(files, 1):
             if file.is_short():
                 yield partial(_open_file, file, options, short=True)

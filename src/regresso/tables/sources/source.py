@@ -1,11 +1,9 @@
 """An opened table: its names at once, its typed columns on request, and its cells again for output."""
 
 import io
-import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
@@ -23,12 +21,16 @@ from regresso.tables.typing.request import Origin, Request
 if TYPE_CHECKING:
     import polars as pl
 
+# Each column costs some Python, so wider data belong in an array that goes straight to an estimator.
 MAX_COLUMNS = 100_000
+# The first rows, from which the header, the dialect and the decimal mark are guessed.
 SAMPLE_ROWS = 200
-_THREADED_ROWS = 20_000
+# Output is formatted this many cells at a time, which bounds its buffer.
 _WRITTEN_CELLS = 4_000_000
-# Opens one part of a table, in this process or another. Dask's are delayed.
+
+# Opens one part of a table, in this process or another. That of a Dask collection is a delayed value.
 Opener = Callable[[], "CellSource"]
+# Turns one column's cells into a typed column, as `typed_column` does.
 Typer = Callable[[Cells, Request], tuple[Column, ColumnType]]
 
 
@@ -41,7 +43,7 @@ def check_width(width: int, label: str) -> None:
 
 
 class Source(ABC):
-    """`names` lists the columns, and `label` is what messages call the table."""
+    """An opened table. `names` lists the columns, and `label` is what messages call the table."""
 
     delimiter: str | None = None
 
@@ -54,11 +56,14 @@ class Source(ABC):
                 f"In {label}{header}: the column name {shown(repeated[0])} is a duplicate. "
                 "Give each column a name of its own."
             )
-        self.label, self.names, self.options = label, list(names), options
+        self.label = label
+        self.names = list(names)
+        self.options = options
         self._positions = {name: position for position, name in enumerate(names)}
 
     @cached_property
     def _by_key(self) -> dict[str, str | None]:
+        """Each column's name by its `level_key`, or None where two columns share the key."""
         found: dict[str, str | None] = {}
         for name in self.names:
             found[level_key(name)] = None if level_key(name) in found else name
@@ -76,9 +81,12 @@ class Source(ABC):
         advice = suggest(name, [other for other in self.names if other not in known] or self.names)
         if len(self.names) == 1 and self.delimiter:
             advice += " If the file has more columns, give their separator with --delimiter."
-        elif self.delimiter and 2 * sum(other[0] in "-0123456789" for other in self.names) > len(self.names):
+        elif self.delimiter and self._names_are_mostly_numbers():
             advice += " The first row must hold the columns' names."
         raise DataError(f"There is no column `{name}` in {self.label}. {advice}")
+
+    def _names_are_mostly_numbers(self) -> bool:
+        return 2 * sum(name[0] in "-0123456789" for name in self.names) > len(self.names)
 
     def resolve(self, names: Iterable[str], known: Mapping[str, ColumnType]) -> dict[str, str]:
         """The table's own name for each of these. Columns that the options name must be there too."""
@@ -106,10 +114,12 @@ class Source(ABC):
 
 
 def opened(part: Any) -> "CellSource":
+    """Call an `Opener`, computing it first if Dask has delayed it."""
     return (part.compute() if is_dask(part) else part)()
 
 
 def each_part(source: Source, names: Iterable[str] | None = None) -> Iterator["CellSource"]:
+    """Open the parts one at a time, so that only one is in memory."""
     for part in map(opened, source.parts(names)):
         yield part if part is source else part.as_part()
 
@@ -117,7 +127,7 @@ def each_part(source: Source, names: Iterable[str] | None = None) -> Iterator["C
 class CellSource(Source):
     """A table, or one part of a table, whose cells are all at hand."""
 
-    _is_scoring = False
+    _is_scoring = False  # The rows are being read for a fitted model, which must predict every one.
     _is_part = False
 
     @abstractmethod
@@ -125,16 +135,19 @@ class CellSource(Source):
         """The named columns and the number of rows. Those in `as_text` must keep their spelling."""
 
     @abstractmethod
-    def _unchanged(self) -> "pl.DataFrame":
+    def _output_frame(self) -> "pl.DataFrame":
         """Every column, as it should be written out."""
 
     def _locate(self, row: int) -> str:
+        """What a message calls this row of data."""
         return row_number(row)
 
     def _notes(self) -> list[str]:
+        """What reading skipped or assumed about the table as a whole."""
         return []
 
     def _sample(self, columns: list[Cells]) -> list[str]:
+        """Cells from the first rows of all columns, which may show a decimal mark or an order of dates."""
         texts = (cells.as_text() for cells in columns if not isinstance(cells.values, np.ndarray))
         return [cell for text in texts for cell in text.head(SAMPLE_ROWS).drop_nulls()]
 
@@ -142,7 +155,7 @@ class CellSource(Source):
         return iter([lambda: self])
 
     def as_part(self) -> Self:
-        """A part may have no rows, and its notes do not count."""
+        """Mark this as one part of several: it may then have no rows, and its notes give no counts of cells."""
         self._is_part = True
         return self
 
@@ -155,10 +168,12 @@ class CellSource(Source):
         settled: Mapping[str, ColumnType] = {},
         typer: Typer = typed_column,
     ) -> Table:
-        """`settled` types are those of the whole table, of which this is a part."""
+        """As `Source.read`. If this is one part of a table, `settled` has types that the whole table decided."""
         self._is_scoring = known is not None
-        known, options = known or {}, self.options
+        known = known or {}
+        options = self.options
         found = self.resolve(names, known)
+        # Later entries win: an option gives way to the model's type, and that to the need for a number.
         kinds: dict[str, Kind] = {
             **dict.fromkeys(options.categorical, "text"),
             **dict.fromkeys(options.dates, "date"),
@@ -176,6 +191,7 @@ class CellSource(Source):
         def request(name: str) -> Request:
             if not (whole := settled.get(name)):
                 return Request(name, kinds.get(name), known.get(name), origin)
+            # A part must not guess its own decimal mark or order of dates, so they are given as options.
             forced = replace(options, decimal=whole.decimal or options.decimal, date_order=whole.date_order)
             whole = known.get(name) or replace(whole, serials=False)
             return Request(
@@ -183,11 +199,7 @@ class CellSource(Source):
             )
 
         requests = list(map(request, found))
-        if n_rows < _THREADED_ROWS:
-            typed = list(map(typer, columns, requests))
-        else:
-            with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-                typed = list(pool.map(typer, columns, requests))
+        typed = list(map(typer, columns, requests))
         return Table(
             {column.name: column for column, _ in typed},
             n_rows,
@@ -205,11 +217,11 @@ class CellSource(Source):
     ) -> None:
         """Write the rows as UTF-8 CSV, then `extra`. An input column of the same name gains `_input`.
 
-        A later part goes `under` the names of the first, without a header.
+        A later part of a table is written without a header, and `under` names the columns of the first.
         """
         import polars as pl
 
-        frame = self._unchanged()
+        frame = self._output_frame()
         if under:
             found = [self.find(name) or name for name in under]
             if odd := sorted(set(found) ^ set(self.names)):

@@ -8,7 +8,7 @@ import polars as pl
 
 from regresso.errors import DataError, listing, suggest
 from regresso.tables.layout.header import find_layout
-from regresso.tables.layout.totals import data_rows, keep
+from regresso.tables.layout.totals import data_rows, take_rows
 from regresso.tables.options import ReadOptions
 from regresso.tables.sources.source import SAMPLE_ROWS, CellSource
 from regresso.tables.typing.columns import Cells
@@ -43,8 +43,8 @@ def _load(book: fastexcel.ExcelReader, sheet: str) -> tuple[pl.DataFrame, pl.Dat
     def view(dtype: Literal["string", "float", "boolean"]) -> pl.DataFrame:
         return pl.DataFrame(book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype))
 
-    # The reader's text keeps nine decimals and its floats include text such as 007. Only true numbers
-    # and booleans have a truth value, which tells them apart.
+    # Neither of fastexcel's views is enough: its text keeps only nine decimals, and its floats include text such
+    # as 007. Only true numbers and booleans have a truth value, so a third view tells them from text.
     texts, numbers = [], []
     for text, number, truth in zip(view("string"), view("float"), view("boolean")):
         native = truth.is_not_null() & text.cast(pl.Float64, strict=False).is_not_null()
@@ -74,7 +74,8 @@ class WorkbookSource(CellSource):
         super().__init__(label, layout.names, options, f", row {layout.header + 1}")
         texts, numbers = (grid[layout.first :, layout.positions] for grid in (texts, numbers))
         rows, footer = data_rows(texts, lambda row: f"row {layout.first + row + 1}")
-        self._texts, self._numbers = keep(texts, rows), keep(numbers, rows)
+        self._texts = take_rows(texts, rows)
+        self._numbers = take_rows(numbers, rows)
         self._sheet_rows: np.ndarray = layout.first + rows + 1
         self._reading_notes = [*layout.notes, *footer]
         if options.sheet is None and len(book.sheet_names) > 1:
@@ -85,7 +86,8 @@ class WorkbookSource(CellSource):
         text, number = (grid.to_series(self._positions[name]) for grid in (self._texts, self._numbers))
         if number.null_count() == text.null_count():
             return Cells(number.to_numpy())
-        # A true number among texts takes their decimal mark; 1.234 gains a zero so as not to be thousands.
+        # The column mixes numbers and text, so it is all typed from text. The numbers are written with the text's
+        # decimal mark, and one like 1.234 gains a zero so that its mark cannot be taken for thousands.
         written = text.str.replace(r"^(-?[1-9][0-9]{0,2}\.[0-9]{3})$", "${1}0")
         commas = text.filter(number.is_null()).str.contains(r"^[^,]*[0-9],[0-9]{1,2}[^0-9]*$").any()
         if (self.options.decimal or ("," if commas else ".")) == ",":
@@ -99,7 +101,7 @@ class WorkbookSource(CellSource):
             for name in names
         ], self._texts.height
 
-    def _unchanged(self) -> pl.DataFrame:
+    def _output_frame(self) -> pl.DataFrame:
         return pl.DataFrame(dict(zip(self.names, self._texts)))
 
     def _locate(self, row: int) -> str:

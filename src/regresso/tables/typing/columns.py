@@ -10,18 +10,19 @@ from regresso.errors import DataError
 from regresso.runtime.forks import require_polars
 from regresso.tables.table import EXCEL_1970, LIKELY_SERIALS, Column, ColumnType
 from regresso.tables.typing.request import Request
-from regresso.tables.typing.words import Coded, plain_words
+from regresso.tables.typing.words import CodedText, plain_words
 
 if TYPE_CHECKING:
     import polars as pl
 
 
+# The word date in a column's name, but not as in `update` or `sales_to_date`.
 _DATE_NAME = re.compile(r"(?i:(?<![a-z])(?<!to[-_ ])(?:date|datum|fecha)(?![a-z]))|(?<!To)Date(?![a-z])")
 
 
 @dataclass(frozen=True)
 class Cells:
-    """A NumPy array of numbers or of datetime64, or strings: `Coded`, or a Polars series.
+    """A NumPy array of numbers or of datetime64, or strings: `CodedText`, or a Polars series.
 
     `labels` marks strings that their source holds as categories; `finite` numbers that are known to hold
     no infinity and are to be used in their own dtype; `decimal` is the mark that a text file gave them.
@@ -35,7 +36,7 @@ class Cells:
     def as_text(self) -> "pl.Series":
         import polars as pl
 
-        if isinstance(self.values, Coded):
+        if isinstance(self.values, CodedText):
             texts = pl.Series([*self.values.texts, None], dtype=pl.String)
             return texts.gather(self.values.codes % len(texts))
         if not isinstance(self.values, np.ndarray):
@@ -53,6 +54,7 @@ def _without_markers(values: np.ndarray, request: Request) -> np.ndarray:
 
 
 def _typed(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
+    """An array that already has the wanted kind is used as it is. Anything else is typed from its text."""
     values = cells.values
     if isinstance(values, np.ndarray):
         if values.dtype.kind == "M" and request.kind in (None, "date"):
@@ -70,7 +72,7 @@ def _typed(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
         request = replace(request, origin=replace(request.origin, options=options))
     elif cells.labels and not request.kind:
         request = replace(request, kind="text")
-    if isinstance(values, Coded) and (plain := plain_words(values, request)):
+    if isinstance(values, CodedText) and (plain := plain_words(values, request)):
         return plain
     from regresso.tables.typing.inference import infer
 
@@ -83,7 +85,7 @@ def _typed(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
 
 def _could_be_serials(values: np.ndarray) -> bool:
     low, high = LIKELY_SERIALS
-    return not any(((part < low) | (part >= high)).any() for part in (values[:100], values))
+    return not ((values < low) | (values >= high)).any()
 
 
 def _as_serials(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
@@ -99,7 +101,9 @@ def _as_serials(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
 
 
 def typed_column(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
-    column, column_type = (_as_serials if request.known and request.known.serials else _typed)(cells, request)
+    """The column, and the type that a model should remember for it."""
+    typer = _as_serials if request.known and request.known.serials else _typed
+    column, column_type = typer(cells, request)
     if column.kind == "number" and not request.kind:
         column_type = replace(column_type, serials=_could_be_serials(column.values))
         if _DATE_NAME.search(request.name):

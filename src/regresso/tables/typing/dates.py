@@ -6,18 +6,24 @@ import numpy as np
 import polars as pl
 
 from regresso.tables.table import EXCEL_1970, LIKELY_SERIALS
-from regresso.tables.typing.distinct import Distinct
+from regresso.tables.typing.distinct import DistinctCells
 from regresso.tables.typing.labels import MONTHS, WEEKDAY
 from regresso.tables.typing.request import Request
 
 _MICROSECONDS_A_DAY = 86_400e6
+# Excel's serials run from 1 to that of 9999-12-31. Serial 60 is a 29 February 1900 that never was.
+_ALL_SERIALS = (1, 2_958_466)
+_FALSE_LEAP_DAY = 60
+# No date written as YYYYMMDD is smaller.
+_LEAST_PACKED = 10_000_000
+
 _MONTH = rf"({'|'.join(MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
 _DAY = r"([0-9]{1,2})(?:st|nd|rd|th|\.)?"
 _YEAR = r"([0-9]{4}|[0-9]{2})"
 _CENTURY_YEAR = r"((?:1[7-9]|20)[0-9]{2})"
 _TIME = (
     r"(?:t|,? )(?P<hour>[01]?[0-9]|2[0-3]):(?P<minute>[0-5][0-9])(?::(?P<second>[0-5][0-9](?:[.,][0-9]+)?))?"
-    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<ahead>[-+][0-9]{2}):?(?P<ahead_minutes>[0-9]{2})?)?$"
+    r" ?(?P<am_pm>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<offset_hours>[-+][0-9]{2}):?(?P<offset_minutes>[0-9]{2})?)?$"
 )
 # Forms whose order is not in doubt, rewritten as year|month|day.
 _PLAIN_FORMS = (
@@ -30,8 +36,9 @@ _PLAIN_FORMS = (
     (rf"^([0-9]{{1,2}})/{_CENTURY_YEAR}$", "${2}|${1}|1"),
     (rf"^{_CENTURY_YEAR}[- ]?(q[1-4])$|^(q[1-4])[- ]{_CENTURY_YEAR}$", "${1}${4}|${2}${3}|1"),
 )
+# Three numbers whose order must be found.
 # A short year needs slashes or padding, or version 1.2.10 would be a date.
-_ORDERED = (
+_THREE_NUMBERS = (
     r"^(?:[0-9]{1,2}[-/.] ?[0-9]{1,2}[-/.] ?[0-9]{4}"
     r"|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2}|(?:[0-9]{2}[-.]){2}[0-9]{2})$"
 )
@@ -42,12 +49,16 @@ _ISO_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-
 
 @dataclass(frozen=True)
 class Dates:
-    """`values` is NaN where a text is no date. `doubt` is one that another order would change."""
+    """A column's distinct texts as dates. `values` is NaN where a text is not one.
+
+    `dotted` dates are like 31.01.2024. If nothing showed the `order` of day, month and year, `ambiguous` is the
+    position of a text that another order would change.
+    """
 
     values: np.ndarray
     order: str | None
     dotted: bool
-    doubt: int | None
+    ambiguous: int | None
 
 
 def _microseconds(moments: pl.Series) -> np.ndarray:
@@ -55,7 +66,7 @@ def _microseconds(moments: pl.Series) -> np.ndarray:
 
 
 def iso_days(cells: pl.Series) -> np.ndarray | None:
-    """The quick way, for a column wholly in one ISO form."""
+    """The days of a column that is wholly in one ISO form, which Polars parses directly; otherwise None."""
     first = cells.drop_nulls().head(1)
     if not first.str.contains("^[0-9]{4}-[0-9]{2}-[0-9]{2}").any():
         return None
@@ -70,6 +81,7 @@ def iso_days(cells: pl.Series) -> np.ndarray | None:
 
 def _midnights(dates: pl.Series) -> np.ndarray:
     """Microseconds since 1970 of texts in the form year|month|day."""
+    # Two-digit years fall in 1969 to 2068, as in POSIX.
     dates = dates.str.replace(r"^(69|[7-9][0-9])\|", "19${1}|").str.replace(r"^([0-9]{2})\|", "20${1}|")
     dates = dates.str.replace_many(
         [*MONTHS, "q1", "q2", "q3", "q4"], list(map(str, [*range(1, 13), 1, 4, 7, 10]))
@@ -77,27 +89,28 @@ def _midnights(dates: pl.Series) -> np.ndarray:
     return _microseconds(dates.str.extract(r"^[0-9]{4}\|.*", 0).str.to_date("%Y|%m|%d", strict=False))
 
 
-def _clock(texts: pl.Series) -> np.ndarray:
+def _time_of_day(texts: pl.Series) -> np.ndarray:
     """Microseconds after midnight, in UTC where an offset is given."""
 
     def part(name: str) -> pl.Expr:
         return pl.col(name).str.replace(",", ".").cast(pl.Float64).fill_null(0)
 
-    half = pl.col("half")
-    hour = pl.when(half.is_null()).then(part("hour")).otherwise(part("hour") % 12 + 12 * (half == "pm"))
-    sign = pl.when(pl.col("ahead").str.starts_with("-")).then(-1).otherwise(1)
-    minutes = 60 * (hour - part("ahead")) + part("minute") - sign * part("ahead_minutes")
+    am_pm = pl.col("am_pm")
+    hour = pl.when(am_pm.is_null()).then(part("hour")).otherwise(part("hour") % 12 + 12 * (am_pm == "pm"))
+    sign = pl.when(pl.col("offset_hours").str.starts_with("-")).then(-1).otherwise(1)
+    minutes = 60 * (hour - part("offset_hours")) + part("minute") - sign * part("offset_minutes")
     parts = texts.str.extract_groups(_TIME).struct.unnest()
     return parts.select(((60 * minutes + part("second")) * 1e6).round()).to_series().to_numpy()
 
 
 def _calendar_part(texts: pl.Series) -> pl.Series:
+    """Each text without its time of day and its weekday."""
     return texts.str.replace(_TIME, "").str.replace(rf"^(?:{WEEKDAY})[a-z]*\.?,? ", "")
 
 
 def _readings(dates: pl.Series) -> dict[str, np.ndarray]:
     """What each order makes of the dates that are three numbers with the year last."""
-    parts = dates.str.extract(_ORDERED, 0)
+    parts = dates.str.extract(_THREE_NUMBERS, 0)
     three = r"^([0-9]+)[^0-9]+([0-9]+)[^0-9]+([0-9]+)$"
     return {order: _midnights(parts.str.replace(three, form)) for order, form in _ORDERS.items()}
 
@@ -107,14 +120,14 @@ def _possible_orders(readings: dict[str, np.ndarray]) -> list[str]:
     valid = {order: days[~np.isnan(days)] for order, days in readings.items()}
     most = max(map(len, valid.values()))
     best = [order for order in valid if len(valid[order]) == most]
-    # Most short dates can be read year first. That is a rival only if it brings them much closer together.
+    # Most dates with a short year can also be read year first. That order stays possible only if it halves their span.
     if len(best) > 1 and "ymd" in best and not (most and 2 * np.ptp(valid["ymd"]) < np.ptp(valid[best[0]])):
         best.remove("ymd")
     return best
 
 
-def _outside_order(request: Request, dotted: bool) -> str | None:
-    """The order of a column that reads both ways: the file's, training's, or the one used with dots."""
+def _order_from_context(request: Request, dotted: bool) -> str | None:
+    """The order of a column that reads both ways, from the other columns or training; with dots, day first."""
     sample = pl.Series(request.origin.sample(), dtype=pl.String).str.strip_chars().str.to_lowercase()
     readings = _readings(_calendar_part(sample))
     day_first, month_first = (~np.isnan(readings[order]) for order in ("dmy", "mdy"))
@@ -126,10 +139,10 @@ def _outside_order(request: Request, dotted: bool) -> str | None:
     return "dmy" if dotted else None
 
 
-def _ordered(dates: pl.Series, request: Request) -> Dates:
+def _parse_three_numbers(dates: pl.Series, request: Request) -> Dates:
     """Dates that are three numbers whose order must be found, in microseconds."""
     readings = _readings(dates)
-    dotted = "." in dates.filter(dates.str.contains(_ORDERED))[0]
+    dotted = "." in dates.filter(dates.str.contains(_THREE_NUMBERS))[0]
     best = _possible_orders(readings)
     order = request.origin.options.date_order
     trained = request.known.date_order if request.known else None
@@ -137,7 +150,9 @@ def _ordered(dates: pl.Series, request: Request) -> Dates:
         order = trained
     differs = np.any([np.abs(readings[other] - readings[best[0]]) > 0 for other in best], axis=0)
     if not order and differs.any():
-        order = (trained if trained in best else None) if "ymd" in best else _outside_order(request, dotted)
+        order = (
+            (trained if trained in best else None) if "ymd" in best else _order_from_context(request, dotted)
+        )
         if order not in best:
             return Dates(readings[best[0]], None, dotted, int(differs.argmax()))
         request.notes.append(f"Read the dates in `{request.name}` as {order}; --date-order sets the order.")
@@ -145,7 +160,7 @@ def _ordered(dates: pl.Series, request: Request) -> Dates:
     return Dates(readings[order or best[0]], order, dotted, None)
 
 
-def _unordered(dates: pl.Series) -> np.ndarray:
+def _parse_plain_forms(dates: pl.Series) -> np.ndarray:
     for form, rewritten in _PLAIN_FORMS:
         dates = dates.str.replace(form, rewritten)
     return _midnights(dates)
@@ -153,29 +168,29 @@ def _unordered(dates: pl.Series) -> np.ndarray:
 
 def any_date(texts: pl.Series) -> bool:
     dates = _calendar_part(texts.str.to_lowercase())
-    return dates.str.contains(_ORDERED).any() or not np.isnan(_unordered(dates)).all()
+    return dates.str.contains(_THREE_NUMBERS).any() or not np.isnan(_parse_plain_forms(dates)).all()
 
 
-def parse_dates(cells: Distinct, request: Request) -> Dates:
+def parse_dates(cells: DistinctCells, request: Request) -> Dates:
     texts = cells.texts.str.to_lowercase()
     dates = _calendar_part(texts)
-    found = Dates(_unordered(dates), None, False, None)
+    found = Dates(_parse_plain_forms(dates), None, False, None)
     moments = found.values
-    if dates.str.contains(_ORDERED).any():
-        found = _ordered(dates, request)
+    if dates.str.contains(_THREE_NUMBERS).any():
+        found = _parse_three_numbers(dates, request)
         moments = np.where(np.isnan(moments), found.values, moments)
     if texts.str.contains(":", literal=True).any() and not np.isnan(moments).all():
-        moments = moments + _clock(texts)
+        moments = moments + _time_of_day(texts)
     return replace(found, values=moments / _MICROSECONDS_A_DAY)
 
 
 def numbered_days(numbers: np.ndarray, *, declared: bool) -> np.ndarray:
     """Excel serials and YYYYMMDD numbers. Unless `declared`, a serial must be a likely one."""
     numbers = numbers.astype(np.float64)
-    low, high = (1, 2_958_466) if declared else LIKELY_SERIALS
-    # Excel counts a 29 February 1900 that never was.
-    serials = np.where((numbers >= low) & (numbers < high), numbers - EXCEL_1970 + (numbers < 60), np.nan)
-    if not (numbers >= 1e7).any():
+    low, high = _ALL_SERIALS if declared else LIKELY_SERIALS
+    days = numbers - EXCEL_1970 + (numbers < _FALSE_LEAP_DAY)
+    serials = np.where((numbers >= low) & (numbers < high), days, np.nan)
+    if not (numbers >= _LEAST_PACKED).any():
         return serials
     packed = pl.Series(numbers).cast(pl.String).str.replace(_PACKED, "${1}|${2}|${3}")
     return np.where(np.isnan(serials), _midnights(packed) / _MICROSECONDS_A_DAY, serials)

@@ -9,74 +9,90 @@ import polars as pl
 from regresso.errors import counted
 from regresso.tables.table import Column, ColumnType
 from regresso.tables.typing.dates import any_date, iso_days, numbered_days, parse_dates
-from regresso.tables.typing.distinct import Distinct
+from regresso.tables.typing.distinct import DistinctCells
 from regresso.tables.typing.labels import MISSING, NOT_A_VALUE, shown
 from regresso.tables.typing.levels import ZERO_PADDED, text_column
-from regresso.tables.typing.numbers import EITHER_WAY, Numbers, any_number, parse_numbers
+from regresso.tables.typing.numbers import AMBIGUOUS_NUMBER, Numbers, any_number, parse_numbers
 from regresso.tables.typing.request import Request
-from regresso.tables.typing.words import MOST_WORDS, Coded, plain_words
+from regresso.tables.typing.words import MOST_WORDS, CodedText, plain_words
 
 Typed = tuple[Column, ColumnType]
 
 # Up to this many distinct values could as well be labels.
-_FEW = 20
+_FEW_VALUES = 20
+# Three cells like `C536379` among whole numbers make a column of identifiers; fewer could be typing mistakes.
+_LEAST_IDENTIFIERS = 3
+# Up to this many cells, or this share of the rows, may be typing mistakes. More are taken for labels.
+_FEW_MISTAKES = 2
+_ROWS_PER_MISTAKE = 10
+# A column with more distinct cells is read closely only if a sample of this size holds a number or a date.
 _SCREENED = 1_000
+# The first cells show whether a column is worth parsing as plain numbers, and whether as integers.
+_HEAD_CELLS = 50
 _IDENTIFIER = r"^(?:[A-Za-z]+[-_]?[0-9]{3,}|[0-9]{4,}-?[A-Z]|(?:[0-9]+\.){3}[0-9]+)$"
 _WITH_ANY_UNIT = "^[^0-9]{0,4}[0-9][0-9.,' ]*[^0-9]{0,6}$"
 
 
-def _whole(values: np.ndarray) -> bool:
-    return not any((np.floor(part) < part).any() for part in (values[:100], values))
+def _are_whole(values: np.ndarray) -> bool:
+    """Whether no value has a fraction. NaN has none."""
+    return not (np.floor(values) < values).any()
 
 
 def _plain_numbers(cells: pl.Series, request: Request) -> Typed | None:
-    """The quick way, for a column of numbers as programs write them."""
-    head = cells.head(50)
+    """A column of numbers as programs write them, which one cast can parse; None if it needs a closer reading."""
+    head = cells.head(_HEAD_CELLS)
     if request.origin.options.decimal == "," or head.cast(pl.Float64, strict=False).null_count() == len(head):
         return None
-    pointed = head.str.contains(".", literal=True).any()
-    numbers = cells.cast(pl.Float64 if pointed else pl.Int64, strict=False)
+    has_point = head.str.contains(".", literal=True).any()
+    numbers = cells.cast(pl.Float64 if has_point else pl.Int64, strict=False)
     if numbers.null_count() > cells.null_count():
         others = cells.filter(numbers.is_null()).drop_nulls()
         if not others.str.to_lowercase().is_in([*MISSING, *request.missing]).all():
             return None
     values = numbers.cast(pl.Float64).to_numpy()
-    if pointed:
+    if has_point:
         decimals = (part.filter(part.str.contains(".", literal=True)) for part in (head, cells))
-        if np.isinf(values).any() or all(part.str.contains(EITHER_WAY).all() for part in decimals):
+        if np.isinf(values).any() or all(part.str.contains(AMBIGUOUS_NUMBER).all() for part in decimals):
             return None
-    if not request.kind and (not pointed or _whole(values)):
-        # Comparing is several times quicker than matching.
+    if not request.kind and (not has_point or _are_whole(values)):
+        # Leading zeros mark codes. Comparing first spares most cells the pattern, which is several times slower.
         zeros = cells.filter(cells.str.starts_with("0") & (cells != "0"))
         if len(zeros) and zeros.str.contains(ZERO_PADDED).any():
             return None
-    return Column(request.name, "number", values), ColumnType("number", decimal="." if pointed else None)
+    return Column(request.name, "number", values), ColumnType("number", decimal="." if has_point else None)
 
 
-def _are_numbers(cells: Distinct, numbers: Numbers) -> bool:
+def _are_numbers(cells: DistinctCells, numbers: Numbers) -> bool:
     """Whether this is a column of numbers, so that any other cell in it is a mistake and not a label."""
     good = ~np.isnan(numbers.values)
     if not good.any():
         return False
     others = cells.texts.filter(~good)
-    measured = not _whole(numbers.values) or bool(numbers.unit and not numbers.in_words)
+    # A fraction, a currency or a percentage shows a measurement. Whole numbers could still be codes or classes.
+    measured = not _are_whole(numbers.values) or bool(numbers.unit and not numbers.has_named_unit)
     if not measured and (
         cells.texts.str.contains(ZERO_PADDED).any()
-        or others.str.contains(_IDENTIFIER).sum() >= 3
-        or (len(good) <= _FEW and (numbers.in_words or others.str.contains(r"^[0-9]+ ?\+$").any()))
+        or others.str.contains(_IDENTIFIER).sum() >= _LEAST_IDENTIFIERS
+        or (
+            len(good) <= _FEW_VALUES
+            and (numbers.has_named_unit or others.str.contains(r"^[0-9]+ ?\+$").any())
+        )
     ):
         return False
-    if len(others) <= 2 and good.sum() > _FEW:  # One word for no value, however common.
+    # Among many numbers, one or two words probably stand for no value, however often they occur.
+    if len(others) <= _FEW_MISTAKES and good.sum() > _FEW_VALUES:
         return True
     if measured and numbers.unit and others.str.contains(_WITH_ANY_UNIT).all():
         return True
     # Labels recur, while mistakes are few or each different.
-    rows, bad_rows = cells.counts.sum(), cells.counts[~good].sum()
-    stray = bad_rows <= max(2, rows / 10) or bad_rows == len(others) <= _FEW
+    rows = cells.counts.sum()
+    bad_rows = cells.counts[~good].sum()
+    stray = bad_rows <= max(_FEW_MISTAKES, rows / _ROWS_PER_MISTAKE) or bad_rows == len(others) <= _FEW_VALUES
     return 2 * bad_rows <= rows and (measured or stray)
 
 
-def _number_column(cells: Distinct, numbers: Numbers, request: Request) -> Typed:
+def _number_column(cells: DistinctCells, numbers: Numbers, request: Request) -> Typed:
+    """The column as numbers, or the error for its first cell that is not one."""
     bad = ~np.isfinite(numbers.values)
     if bad.any():
         row, cell = cells.first(bad)
@@ -86,21 +102,22 @@ def _number_column(cells: Distinct, numbers: Numbers, request: Request) -> Typed
         if numbers.decimal and re.fullmatch("[-+0-9.,]*[.,][0-9]+", cell):
             detail += f" with `{numbers.decimal}` as the decimal mark (see --decimal)"
         raise request.bad_cell(row, cell, "number", detail)
-    if numbers.doubt is not None:
+    if numbers.ambiguous is not None:
         raise cells.error(
             request,
-            np.arange(len(bad)) == numbers.doubt,
+            np.arange(len(bad)) == numbers.ambiguous,
             "may have a decimal mark or a thousands mark. Say which with --decimal . or --decimal ,",
         )
     if numbers.unit == "%" and not request.known:
         request.notes.append(f"Read the percentages in `{request.name}` as fractions: 12% is 0.12.")
-    elif numbers.in_words and not request.known:
+    elif numbers.has_named_unit and not request.known:
         request.notes.append(f"Read `{request.name}` as numbers in {shown(numbers.unit)}.")
-    column = Column(request.name, "number", cells.spread(numbers.values, np.nan))
+    column = Column(request.name, "number", cells.per_row(numbers.values, np.nan))
     return column, ColumnType("number", decimal=numbers.decimal, unit=numbers.unit)
 
 
-def _date_column(cells: Distinct, numbers: Numbers, request: Request) -> Typed | None:
+def _date_column(cells: DistinctCells, numbers: Numbers, request: Request) -> Typed | None:
+    """The column as dates; None if most cells are not dates and it is free to be labels."""
     dates = parse_dates(cells, request)
     days = dates.values
     if request.kind == "date" and not numbers.unit:
@@ -117,20 +134,19 @@ def _date_column(cells: Distinct, numbers: Numbers, request: Request) -> Typed |
         if not request.kind and not np.isnan(numbers.values[bad][0]):
             detail = " (--dates reads Excel serials)"
         raise request.bad_cell(row, cell, "date", detail)
-    if dates.doubt is not None:
+    if dates.ambiguous is not None:
         raise cells.error(
             request,
-            np.arange(len(bad)) == dates.doubt,
+            np.arange(len(bad)) == dates.ambiguous,
             "is ambiguous: no date in the column shows the order of day, month and year. "
             "Give it with --date-order dmy, mdy or ymd.",
         )
-    return Column(request.name, "date", cells.spread(days, np.nan)), ColumnType(
-        "date", date_order=dates.order, dotted=dates.dotted
-    )
+    column = Column(request.name, "date", cells.per_row(days, np.nan))
+    return column, ColumnType("date", date_order=dates.order, dotted=dates.dotted)
 
 
-def _could_be_quantities(found: Distinct) -> bool:
-    """Spares identifiers and free text a close reading of every cell."""
+def _could_be_quantities(found: DistinctCells) -> bool:
+    """Whether a sample could be numbers or dates. This spares identifiers and free text a reading of every cell."""
     texts = (
         found.texts.gather_every(len(found.texts) // _SCREENED + 1).str.normalize("NFKC").str.strip_chars()
     )
@@ -139,7 +155,7 @@ def _could_be_quantities(found: Distinct) -> bool:
     return len(found.texts) < _SCREENED or any_number(texts) or any_date(texts)
 
 
-def _quantities(found: Distinct, request: Request) -> Typed | None:
+def _quantities(found: DistinctCells, request: Request) -> Typed | None:
     """Numbers or dates, or None for a column of labels."""
     if not request.kind and not _could_be_quantities(found):
         return None
@@ -163,10 +179,11 @@ def _quantities(found: Distinct, request: Request) -> Typed | None:
     if request.kind == "number" or (not request.kind and _are_numbers(cells, numbers)):
         typed: Typed | None = _number_column(cells, numbers, request)
     else:
-        request.notes.clear()
+        request.notes.clear()  # A note on the decimal mark no longer applies.
         typed = _date_column(cells, numbers, request)
     unusual = absent & ~lower.is_in([*MISSING, *request.missing]).to_numpy()
     words = np.isnan(numbers.values)
+    # Tell the user of a guess that might surprise: rare words read as missing, or mostly numbers read as labels.
     if typed and unusual.any():
         count = "cells" if request.origin.part else counted(found.counts[unusual].sum(), "cell")
         example = shown(found.first(unusual)[1])
@@ -179,14 +196,14 @@ def _quantities(found: Distinct, request: Request) -> Typed | None:
 
 
 def infer(cells: pl.Series, request: Request) -> Typed:
-    """Type a column of strings."""
+    """Type a column of strings. The common, plain forms are tried first, since each is much quicker to read."""
     if request.kind in (None, "number") and (plain := _plain_numbers(cells, request)):
         return plain
     if request.kind in (None, "date") and not request.missing and (days := iso_days(cells)) is not None:
         return Column(request.name, "date", days), ColumnType("date")
-    found = Distinct.of(cells)
+    found = DistinctCells.of(cells)
     if len(found.texts) <= MOST_WORDS and (
-        plain := plain_words(Coded(found.texts.to_list(), found.codes), request)
+        plain := plain_words(CodedText(found.texts.to_list(), found.codes), request)
     ):
         return plain
     typed = None if request.kind == "text" else _quantities(found, request)

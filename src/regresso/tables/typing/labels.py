@@ -19,6 +19,10 @@ MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", 
 WEEKDAY = "mon|tue|wed|thu|fri|sat|sun"
 CALENDAR_WORDS = "|".join([*MONTHS, WEEKDAY, "q[1-4]"])
 
+# A message quotes at most this many characters of a cell, so that it stays on one line.
+_SHOWN_CHARACTERS = 40
+
+# Terminal colour codes, and characters of no width.
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _DECIMAL = re.compile(r"(-?[0-9]+)(?:\.0+|,00?|,([0-9]{1,2}))")
 
@@ -44,5 +48,5 @@ def level_key(label: str) -> str:
 def shown(cell: object) -> str:
     """A cell as a message quotes it: short, on one line, and harmless to a terminal."""
     text = str(cell).strip()
-    escaped = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:40])
-    return f"`{escaped}{'...' if len(text) > 40 else ''}`"
+    escaped = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:_SHOWN_CHARACTERS])
+    return f"`{escaped}{'...' if len(text) > _SHOWN_CHARACTERS else ''}`"

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from regresso.tables.table import Column, ColumnType
-from regresso.tables.typing.distinct import Distinct
+from regresso.tables.typing.distinct import DistinctCells
 from regresso.tables.typing.labels import MISSING, level_key, spelling
 from regresso.tables.typing.request import Request
 
@@ -15,24 +15,27 @@ CAPITAL_CODE = "^[A-Z]{2,5}$"
 
 
 def _mapped(texts: pl.Series, plain: pl.Series, function: Callable[[str], str]) -> pl.Series:
-    """`function` of each text; `plain` is its result for ordinary ASCII, which may come by the million."""
+    """`function` of each text. For ordinary ASCII `plain` already holds the result, so only the rest need Python."""
     odd = texts.str.contains(r"[^ -~]|^ | $|  |^-?[0-9]+[.,][0-9]+$|^(?i:true|false)$").arg_true()
     return plain.clone().scatter(odd, [function(text) for text in texts[odd]]) if len(odd) else plain
 
 
 def keys_of(labels: pl.Series) -> pl.Series:
+    """The `level_key` of each label."""
     return _mapped(labels, labels.str.to_lowercase(), level_key)
 
 
-def text_column(cells: Distinct, request: Request) -> tuple[Column, ColumnType]:
+def text_column(cells: DistinctCells, request: Request) -> tuple[Column, ColumnType]:
     labels = _mapped(cells.texts, cells.texts, spelling)
     absent = labels.str.to_lowercase().is_in([*MISSING, *request.missing])
     present = labels.filter(~absent)
     if request.known:
-        digits, keeps_na = request.known.digits, request.known.keeps_na
+        digits = request.known.digits
+        keeps_na = request.known.keeps_na
         if digits:  # A spreadsheet or a frame drops the zeros from 00742.
             labels = labels.str.zfill(digits).zip_with(labels.str.contains("^[0-9]+$"), labels)
     else:
+        # If all codes have one width and some start with a zero, the model remembers to pad them to it.
         widths = present.str.extract("^[0-9]{1,30}$", 0).str.len_bytes().drop_nulls().unique()
         digits = widths[0] if len(widths) == 1 and present.str.contains(ZERO_PADDED).any() else 0
         # Beside EU and APAC, or DE and FR, NA is a place.
@@ -44,15 +47,11 @@ def text_column(cells: Distinct, request: Request) -> tuple[Column, ColumnType]:
     keys = keys_of(labels)
     found = pl.DataFrame({"key": keys, "label": labels, "rows": cells.counts}).with_row_index("position")
     # Each level takes its commonest spelling, whatever the order of the rows.
-    found = found.filter(~absent)
-    if found["key"].is_unique().all():
-        found = found.sort("key")
-    else:
-        found = found.sort("key", -pl.col("rows").sum().over("label"), "label")
+    found = found.filter(~absent).sort("key", -pl.col("rows").sum().over("label"), "label")
     starts = (found["key"] != found["key"].shift()).fill_null(True)
     codes = np.full(len(labels), -1, np.int32)
     codes[found["position"].to_numpy()] = np.cumsum(starts.to_numpy()) - 1
     column = Column(
-        request.name, "text", cells.spread(codes, -1), tuple(found["label"].filter(starts).to_list())
+        request.name, "text", cells.per_row(codes, -1), tuple(found["label"].filter(starts).to_list())
     )
     return column, ColumnType("text", digits=digits, keeps_na=keeps_na, missing=request.missing)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from regresso.tables.typing.distinct import Distinct
+from regresso.tables.typing.distinct import DistinctCells
 from regresso.tables.typing.labels import CURRENCY_CODES, shown
 from regresso.tables.typing.request import Request
 
@@ -15,12 +15,13 @@ _UNIT = (
     rf"{_CURRENCY}|%|°[CF]?|[kmμ]?g|lbs?|oz|[kcm]m|m[23]|ml|cc|ft|sqft|mph|km/h|kWh?|hp|ms|min"
     r"|[KMGT]B|[kKMB]"
 )
-_BEFORE = rf"^([-+(]? ?)({_CURRENCY}) ?"
-_AFTER = rf"([0-9)])( ?(?:{_UNIT})| (?:sq\.? )?[\pL°][\pL/]*[23.]?)(\)?)$"
+_UNIT_BEFORE = rf"^([-+(]? ?)({_CURRENCY}) ?"
+_UNIT_AFTER = rf"([0-9)])( ?(?:{_UNIT})| (?:sq\.? )?[\pL°][\pL/]*[23.]?)(\)?)$"
 _CURRENCY_SIGNS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "INR": "₹"}
 
 
 def _grammar(mark: str, other: str) -> str:
+    """The pattern of a number whose decimal mark is `mark`, and whose thousands may be marked by the `other`."""
     # The last grouping is the Indian one, 12,34,567.
     whole = (
         rf"[0-9]+|[1-9][0-9]{{0,2}}(?:[{other}' ][0-9]{{3}})+"
@@ -30,50 +31,58 @@ def _grammar(mark: str, other: str) -> str:
 
 
 _GRAMMARS = (_grammar(".", ","), _grammar(",", "."))
-# A number with a decimal mark, or a whole number with a thousands mark.
-EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+# A number such as 1,234, whose mark could be for decimals or for thousands.
+AMBIGUOUS_NUMBER = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 
 
 @dataclass(frozen=True)
 class Numbers:
-    """`values` is NaN where a text is no number. `doubt` is one that the other decimal mark would change."""
+    """A column's distinct texts as numbers. `values` is NaN where a text is not one, or has another unit.
+
+    `has_named_unit` says that the unit is neither money nor a percentage. If nothing showed the decimal mark,
+    `ambiguous` is the position of a text that the other mark would change.
+    """
 
     values: np.ndarray
     decimal: str | None
     unit: str
-    in_words: bool
-    doubt: int | None
+    has_named_unit: bool
+    ambiguous: int | None
 
 
-def _split(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
+def _digits_and_units(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Each text's signed digits, and its unit."""
     texts = texts.str.replace_many(["−", "–", "’"], ["-", "-", "'"])
-    units = texts.str.extract(_AFTER, 2).str.strip_chars().fill_null(texts.str.extract(_BEFORE, 2))
-    digits = texts.str.replace(_BEFORE, "${1}").str.replace(_AFTER, "${1}${3}")
+    units = texts.str.extract(_UNIT_AFTER, 2).str.strip_chars().fill_null(texts.str.extract(_UNIT_BEFORE, 2))
+    digits = texts.str.replace(_UNIT_BEFORE, "${1}").str.replace(_UNIT_AFTER, "${1}${3}")
     # Accountants write a loss as (12) or 12-.
     digits = digits.str.replace(r"^\( ?([0-9.,' ]*[0-9]) ?\)$|^([0-9.,' ]+)-$|^- ", "-${1}${2}")
     return digits, units.fill_null("").replace(_CURRENCY_SIGNS)
 
 
-def _fits(digits: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+def _valid_by_mark(digits: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Which texts are numbers if the decimal mark is a point, and which if it is a comma."""
     point, comma = (digits.str.contains(grammar).to_numpy() for grammar in _GRAMMARS)
     return point, comma
 
 
 def any_number(texts: pl.Series) -> bool:
-    return bool(np.any(_fits(_split(texts)[0])))
+    return bool(np.any(_valid_by_mark(_digits_and_units(texts)[0])))
 
 
 def any_unit(texts: list[str]) -> bool:
     return pl.Series(texts, dtype=pl.String).str.normalize("NFKC").str.contains(f"^(?:{_UNIT}|m|s|h)$").any()
 
 
-def _outside_mark(request: Request, cell: str) -> str | None:
-    """The decimal mark of a column that reads both ways: the file's, its dialect's, or training's."""
-    point, comma = _fits(_split(pl.Series(request.origin.sample(), dtype=pl.String).str.strip_chars())[0])
+def _mark_from_context(request: Request, cell: str) -> str | None:
+    """The decimal mark of a column that reads both ways, from the other columns, the delimiter or training."""
+    point, comma = _valid_by_mark(
+        _digits_and_units(pl.Series(request.origin.sample(), dtype=pl.String).str.strip_chars())[0]
+    )
     if (point > comma).any() != (comma > point).any():
         return "." if (point > comma).any() else ","
-    written, delimiter = "," if "," in cell else ".", request.origin.delimiter
+    written = "," if "," in cell else "."
+    delimiter = request.origin.delimiter
     trained = request.known.decimal if request.known else None
     mark: str | None
     if (delimiter, written) in ((",", "."), (";", ",")):
@@ -87,19 +96,24 @@ def _outside_mark(request: Request, cell: str) -> str | None:
     return mark
 
 
-def parse_numbers(cells: Distinct, request: Request) -> Numbers:
-    digits, units = _split(cells.texts)
-    point, comma = _fits(digits)
-    votes = cells.counts[point > comma].sum(), cells.counts[comma > point].sum()
-    mark = request.origin.options.decimal or (None if not any(votes) else ".,"[int(votes[1] > votes[0])])
-    doubt = None
-    if mark is None and len(unsure := digits.str.contains(EITHER_WAY).arg_true()):
-        mark = _outside_mark(request, cells.texts[unsure[0]])
-        doubt = None if mark else unsure[0]
+def parse_numbers(cells: DistinctCells, request: Request) -> Numbers:
+    digits, units = _digits_and_units(cells.texts)
+    point, comma = _valid_by_mark(digits)
+    # Each row that only one mark can read is a vote for that mark.
+    for_point = cells.counts[point & ~comma].sum()
+    for_comma = cells.counts[comma & ~point].sum()
+    mark = request.origin.options.decimal
+    if not mark and (for_point or for_comma):
+        mark = "," if for_comma > for_point else "."
+    ambiguous = None
+    if mark is None and len(unsure := digits.str.contains(AMBIGUOUS_NUMBER).arg_true()):
+        mark = _mark_from_context(request, cells.texts[unsure[0]])
+        ambiguous = None if mark else unsure[0]
     valid = comma if mark == "," else point
     if not valid.any():
         return Numbers(np.full(len(valid), np.nan), mark, "", False, None)
 
+    # The column's unit is its commonest currency or, if it has none, its commonest unit.
     tally = pl.DataFrame({"unit": units, "rows": cells.counts}).filter(valid).group_by("unit").sum()
     money = pl.col("unit").str.contains(rf"^(?:{_CURRENCY})$")
     unit, is_money = (
@@ -111,10 +125,12 @@ def parse_numbers(cells: Distinct, request: Request) -> Numbers:
         values = (digits + "e-2").cast(pl.Float64, strict=False).fill_null(values / 100)
     # A currency sign may be left off, and zero needs no unit. Any other mixture is of unlike quantities.
     alike = (units == unit) | ((units == "") & ((values == 0).fill_null(False) | is_money))
-    in_words = unit not in ("", "%") and not is_money
-    if request.known and unit not in ("", request.known.unit) and (in_words or request.known.unit):
+    has_named_unit = unit not in ("", "%") and not is_money
+    if request.known and unit not in ("", request.known.unit) and (has_named_unit or request.known.unit):
         trained = f"in {shown(request.known.unit)}" if request.known.unit else "without a unit"
         raise cells.error(
             request, (units == unit).to_numpy(), f"has another unit: the model was fitted {trained}."
         )
-    return Numbers(np.where(valid & alike.to_numpy(), values.to_numpy(), np.nan), mark, unit, in_words, doubt)
+    return Numbers(
+        np.where(valid & alike.to_numpy(), values.to_numpy(), np.nan), mark, unit, has_named_unit, ambiguous
+    )

@@ -1,4 +1,4 @@
-"""One column being read: what is wanted of it, and how to speak of its cells."""
+"""One column being read: what is wanted of it, and the errors for its bad cells."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,9 +11,11 @@ from regresso.tables.typing.labels import shown
 
 @dataclass(frozen=True)
 class Origin:
-    """Where cells come from. `sample` gives text from all columns, which may settle one column's doubt.
+    """Where a column's cells come from.
 
-    If they are only `part` of a column, a note neither counts nor places them.
+    `label` and `locate(row)` name the table and a row in messages. `sample()` gives cells from all columns, which
+    may show a decimal mark or an order of dates that this column does not. If the cells are only `part` of a
+    column, notes give no counts or positions, which would be wrong for the whole.
     """
 
     label: str
@@ -26,9 +28,10 @@ class Origin:
 
 @dataclass(frozen=True)
 class Request:
-    """`kind` is None when the cells are to decide it; `known` is the column's type in training.
+    """What is wanted of one column. Typing it adds to `notes`.
 
-    If it is `settled`, it is instead the type that the whole column has, of which these cells are a part.
+    `kind` is None when the cells are to decide it. `known` is the column's type in training or, if `settled` is
+    true, the type that was found for the whole column, of which these cells are a part.
     """
 
     name: str

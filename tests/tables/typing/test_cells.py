@@ -8,6 +8,7 @@ import pytest
 
 from regresso.errors import DataError
 from regresso.tables import ReadOptions, level_key
+from regresso.tables.typing import inference, words
 from tests.tables.contents import cells, days, one_column
 
 COUNTS = [str(number) for number in range(100, 140)]
@@ -226,3 +227,52 @@ def test_a_column_that_must_be_numeric(read):
 def test_bad_options(options):
     with pytest.raises(DataError, match="--"):
         ReadOptions(**options)
+
+
+def count_calls(monkeypatch, name):
+    """A list that grows with each call of a function that `inference` uses."""
+    function, calls = getattr(inference, name), []
+
+    def counted(*arguments):
+        calls.append(arguments)
+        return function(*arguments)
+
+    monkeypatch.setattr(inference, name, counted)
+    return calls
+
+
+@pytest.mark.parametrize("most_words", [3, 2])
+def test_plain_words_are_the_same_levels_with_or_without_polars(read, monkeypatch, most_words):
+    for module in (inference, words):
+        monkeypatch.setattr(module, "MOST_WORDS", most_words)
+    with_polars = count_calls(monkeypatch, "text_column")
+    texts = ["b c", "Ab", "C-1", "Ab"]
+    column = read(one_column(texts)).columns["x"]
+    assert (column.levels, cells(column)) == (("Ab", "b c", "C-1"), texts)
+    assert bool(with_polars) == (most_words < 3)
+
+
+@pytest.mark.parametrize("screened", [10, 1_000])
+def test_identifiers_and_amounts_are_told_apart_by_a_sample_or_by_every_cell(read, monkeypatch, screened):
+    monkeypatch.setattr(inference, "_SCREENED", screened)
+    close_readings = count_calls(monkeypatch, "parse_numbers")
+    identifiers = [f"#{k}x{k}" for k in range(50)]
+    assert cells(read(one_column(identifiers)).columns["x"]) == identifiers
+    assert bool(close_readings) == (screened > 50)
+    assert cells(read(one_column(f"${k}" for k in range(50))).columns["x"]) == list(range(50))
+
+
+@pytest.mark.parametrize(
+    ("shortcut", "texts", "expected"),
+    [
+        ("_plain_numbers", ["0.1", "NA", "-2e-3"], [0.1, None, -0.002]),
+        ("iso_days", ["2024-02-29 06:30:00"], [days("2024-02-29 06:30")]),
+    ],
+)
+def test_plain_forms_are_read_alike_without_their_shortcut(read, monkeypatch, shortcut, texts, expected):
+    close_readings = count_calls(monkeypatch, "parse_numbers")
+    assert cells(read(one_column(texts)).columns["x"]) == expected
+    assert not close_readings
+    monkeypatch.setattr(inference, shortcut, lambda *_: None)
+    assert cells(read(one_column(texts)).columns["x"]) == expected
+    assert close_readings

@@ -168,9 +168,10 @@ def test_arrays_need_no_polars_and_pandas_needs_no_pyarrow():
 import io, sys
 sys.modules["pyarrow"] = None
 import numpy as np, pandas as pd
-from regresso.tables import open_table
+from regresso.tables import open_table, scan
 open_table(np.eye(3)).read(["x0"])
 open_table(pd.DataFrame({"a": [1.5]})).read(["a"])
+scan(open_table(pd.DataFrame({"a": [1.5], "b": ["word"]})), ["a", "b"])
 assert "polars" not in sys.modules
 source = open_table(pd.DataFrame({"a": ["x", None], "b": pd.to_datetime(["1970-01-02", None])}))
 source.write_csv(io.BytesIO(), {})

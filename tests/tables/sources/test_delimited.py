@@ -8,21 +8,16 @@ import json
 import sys
 
 import numpy as np
+import polars as pl
 import pytest
 
 from regresso.errors import DataError
 from regresso.tables import MAX_COLUMNS, open_table
-from tests.tables.contents import MESSY, cells, contents, days
+from regresso.tables.sources import delimited
+from tests.tables.contents import BODY, CLEAN, HEADER, MESSY, cells, contents, days, read_path
 
 EXPECTED = json.loads((MESSY / "expected.json").read_text())
-CLEAN = (MESSY / "clean.csv").read_text(encoding="utf-8")
-HEADER, BODY = CLEAN.split("\n", 1)
 LONG = "a,b,c\n" + "1.5,x,2.25\n" * 10_000
-
-
-def read_path(path):
-    source = open_table(path)
-    return source.read(source.names)
 
 
 def test_the_clean_file_as_the_csv_module_reads_it():
@@ -57,16 +52,6 @@ FORMS = {
     "trailing delimiter in the header": f"{HEADER},\n{BODY}",
     "trailing delimiter in the rows": HEADER + "\n" + BODY.replace("\n", ",\n"),
     "empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
-    "export details": f"Exported,2024-01-01\nBy,Ann\n\n{CLEAN}",
-    "comments": f"# one\n# two, three\n{CLEAN}# end\n",
-    "group names": f"When,House,,Sale\n{CLEAN}",
-    "units": f"{HEADER}\n,m2,,EUR\n{BODY}",
-    "one unit": f"{HEADER}\n,-,,$\n{BODY}",
-    "code fence": f"```csv\n{CLEAN}```\n",
-    "footnotes": f"{CLEAN}\nPrices are in euros\nSource: the registry\n",
-    "total and mean": f"{CLEAN}Total,7130.4,,19085640.51\nAverage,118.84,,318094.01\n",
-    "total in the text column": f"{CLEAN},,Grand Total,19085640.51\n",
-    "bare sums": f"{CLEAN},7130.4,,19085640.51\n",
 }
 
 
@@ -75,46 +60,9 @@ def test_other_forms_of_the_clean_file(read, form):
     assert contents(read(FORMS[form])) == contents(read(CLEAN))
 
 
-def test_notes_say_what_was_skipped_and_lines_count_it():
-    table = read_path(MESSY / "title_and_blank_rows.csv")
-    assert "House sales" in table.notes[0]
-    assert [table.locate(row) for row in (0, 18, 19)] == ["line 4", "line 22", "line 25"]
-    assert "line 62" in read_path(MESSY / "total_row.csv").notes[0]
-    assert "not Unicode" in read_path(MESSY / "german_excel.csv").notes[0]
-    assert read_path(MESSY / "clean.csv").notes == ()
-
-
 @pytest.mark.parametrize("content", ["Sales, 2023\n\na;b\n1,5;2\n", "Sales\nBy: Ann, Bo\n\na\tb\n1.5\t2\n"])
 def test_a_title_does_not_decide_the_delimiter(read, content):
     assert [cells(column) for column in read(content).columns.values()] == [[1.5], [2]]
-
-
-def test_subtotals(read):
-    table = read("area,who,y\nN,a,1\nN,b,2\nN Total,,3\nS,a,4\nS,b,5\nS Total,,9\nGrand Total,,12\n")
-    assert cells(table.columns["y"]) == [1, 2, 4, 5]
-    assert "3 rows" in table.notes[0]
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        "brand,y\nShell,1\nEsso,2\nTotal,7\n",
-        "sex,y\nMen,1\nWomen,2\nTotal,3\nMen,2\nWomen,2\nTotal,4\n",
-        "grade,y\nLow,1\nHigh,3\nAverage,2\n",
-        "town,y\nBern,1\nZug,2\nNew York,\n",
-        "country,2019,2020\nCH,1,2\nDE,3,4\n",
-        ",x\n0,1.5\n1,2.5\n",
-        "a,b,c,d\n1,,,\n2,,,\n3,4,5,6\n",
-        "a,b\nx,y\nz,w\n",
-        'size;y\n5" pipe;1\n6" pipe;2\n7" pipe;3\n',
-        "y,x\n" + "1,0\n" * 6 + "2,1\n,1\n",
-        "x\n1\n\n3\n",
-        "x\n1,5\n2,25\n",
-    ],
-)
-def test_rows_of_data_are_all_kept(read, content):
-    table = read(content)
-    assert (table.n_rows, table.notes) == (content.count("\n") - 1, ())
 
 
 @pytest.mark.parametrize("start", ["a,b,c\n1.5,x,2.25\n", LONG, 'a,b,c\n1,"two\nlines",\n\n'], ids=len)
@@ -227,3 +175,23 @@ def test_damage_gives_a_table_or_our_error(opened):
             source.write_csv(io.BytesIO(), {"prediction": np.zeros(table.n_rows)})
             tables += 1
     assert 25 < tables < 225
+
+
+def test_decimals_parsed_by_the_csv_reader_equal_those_typed_from_text(opened, monkeypatch):
+    values = np.random.default_rng(0).normal(size=300).tolist()
+    content = "x,g\n" + "".join(f"{value!r},a\n" for value in values)
+    for sample_bytes, dtype in ((len(content), pl.String), (1_000, pl.Float64)):
+        monkeypatch.setattr(delimited, "_SAMPLE_BYTES", sample_bytes)
+        source = opened(content)
+        assert cells(source.read(["x"]).columns["x"]) == values
+        assert source._body.grid.dtypes[0] == dtype
+
+
+@pytest.mark.parametrize("batch_rows", [4, 1_000])
+def test_irregular_quoting_is_read_alike_in_one_batch_or_many(read, monkeypatch, batch_rows):
+    monkeypatch.setattr(delimited, "_BATCH_ROWS", batch_rows)
+    rows = [f'{k}, "a,b"\n' for k in range(30)]
+    assert cells(read("x,g\n" + "".join(rows)).columns["x"]) == list(range(30))
+    rows[5] = '5, "a",7\n'
+    with pytest.raises(DataError, match="line 7: the row has 3 fields"):
+        read("x,g\n" + "".join(rows))

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from regresso import DataError
-from regresso.tables import ReadOptions, open_table, scan, table
-from regresso.tables.sources import chunks, paths
+from regresso.tables import ReadOptions, open_table, scan, table, typed_parts
+from regresso.tables.sources import chunks, frames, paths
 from regresso.tables.sources.parted import PartedSource
 from regresso.tables.typing import agreement
 
@@ -179,3 +179,21 @@ def test_levels_stop_growing_at_their_limit(tmp_path, small_limits, monkeypatch)
     assert "`key`: an identifier" in regresso.fit(path, "y", drop="pair", model="linear").notes[0]
     with pytest.raises(DataError, match="`pair` has more levels than the limit"):
         regresso.fit(path, "y", model="linear")
+
+
+@pytest.mark.parametrize(("part_cells", "sizes"), [(80, [40]), (30, [15, 15, 10])])
+def test_a_table_in_memory_is_the_same_in_one_part_or_several(monkeypatch, part_cells, sizes):
+    monkeypatch.setattr(typed_parts, "_PART_CELLS", part_cells)
+    monkeypatch.setattr(typed_parts, "_LEAST_PART_ROWS", 1)
+    found = scan(open_table(np.arange(80.0).reshape(40, 2)), ["x0", "x1"])
+    assert found.sizes == sizes
+    assert np.concatenate(found.parts.gather(lambda part: part["x1"])).tolist() == list(range(1, 80, 2))
+
+
+@pytest.mark.parametrize(("part_cells", "is_parted"), [(400, False), (392, True)])
+def test_a_parquet_file_is_the_same_whole_or_in_slices(tmp_path, monkeypatch, part_cells, is_parted):
+    monkeypatch.setattr(frames, "PART_CELLS", part_cells)
+    pl.DataFrame({"x": range(100)}).write_parquet(path := tmp_path / "t.parquet")
+    source = open_table(path)
+    assert isinstance(source, PartedSource) == is_parted
+    assert source.read(["x"]).columns["x"].values.tolist() == list(range(100))
