@@ -1,6 +1,7 @@
 """Running a whole job on dask.distributed.
 
-The job itself runs on a worker and gives the other workers its passes, so only its result reaches the client.
+The job itself runs on a worker, which hands its passes over the rows to the other workers. So only the result
+reaches the client.
 """
 
 import logging
@@ -18,8 +19,12 @@ from regresso.errors import RegressoError
 from regresso.runtime.parts import Runner, is_dask
 
 Result = TypeVar("Result")
+
+# A running scheduler answers at once, so a wrong address can be reported soon.
 CONNECT_SECONDS = 3
+# Workers may still be starting, so they are given longer.
 WORKER_SECONDS = 30
+# A job starts again this many times after losing rows with a worker. A fault that recurs should not loop for ever.
 RESTARTS = 2
 
 
@@ -33,8 +38,11 @@ def client_of(data: Any) -> Any:
 
 
 @contextmanager
-def _deaf_to_interrupts() -> Iterator[None]:
-    """A terminal sends Ctrl-C to our children too. Those started meanwhile ignore it, and we stop them in order."""
+def _ignoring_interrupts() -> Iterator[None]:
+    """Processes that are started inside this block ignore Ctrl-C.
+
+    A terminal sends it to every child, but workers should be stopped in order, by closing their cluster.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -47,6 +55,7 @@ def _deaf_to_interrupts() -> Iterator[None]:
 
 @contextmanager
 def _client(scheduler: Any) -> Iterator[Any]:
+    """A client for `scheduler`. Whatever is started here, and nothing else, is closed afterwards."""
     try:
         import distributed
     except ImportError as error:
@@ -58,7 +67,7 @@ def _client(scheduler: Any) -> Iterator[Any]:
         return
     with ExitStack() as stack:
         if scheduler == "local":
-            with _deaf_to_interrupts():
+            with _ignoring_interrupts():
                 scheduler = stack.enter_context(
                     distributed.LocalCluster(
                         threads_per_worker=1,
@@ -78,6 +87,7 @@ def _client(scheduler: Any) -> Iterator[Any]:
 
 
 def _on_worker(job: Callable[[Runner], Result], channel: str) -> Result:
+    """Run the job. `channel` names both the topic that carries its progress and the event that stops it."""
     from distributed import Event, worker_client
 
     from regresso.runtime.dask_runner import DaskRunner
@@ -98,7 +108,7 @@ def _on_worker(job: Callable[[Runner], Result], channel: str) -> Result:
 
 
 def run_on(scheduler: Any, job: Callable[[Runner], Result]) -> Result:
-    """`scheduler` is an address, "local", a cluster or a client."""
+    """The result of `job`, run on a cluster. `scheduler` is an address, "local", a cluster or a client."""
     with _client(scheduler) as client:
         import distributed
 
@@ -108,7 +118,9 @@ def run_on(scheduler: Any, job: Callable[[Runner], Result]) -> Result:
             raise RegressoError(
                 f"The scheduler has had no worker for {WORKER_SECONDS} seconds. Start one with `dask worker ADDRESS`."
             ) from error
-        channel, context = f"regresso-{uuid.uuid4().hex}", copy_context()
+        channel = f"regresso-{uuid.uuid4().hex}"
+        # Events arrive on the client's own thread, and the listener for progress lives in this thread's context.
+        context = copy_context()
         client.subscribe_topic(channel, lambda event: context.run(progress.report, *event[1]))
         # The job is wrapped so that Dask does not compute a collection inside it.
         future = client.submit(lambda: _on_worker(job, channel), key=channel)

@@ -12,6 +12,7 @@ from dask.delayed import Delayed
 from regresso import progress
 from regresso.runtime.parts import Merge, Runner, merged
 
+# A part larger than this is sent straight to a worker. A smaller one goes in the graph, so it can be made again.
 HEAVY_BYTES = 1 << 20
 
 
@@ -29,7 +30,7 @@ def _shared(value: Any) -> Delayed:
     return _task(cloudpickle.loads, cloudpickle.dumps(value))
 
 
-def _sent(item: Any) -> Delayed:
+def _as_task(item: Any) -> Delayed:
     """A part that carries its rows goes straight to a worker, as the scheduler would hold all of them in memory."""
     if isinstance(item, Delayed):
         return item
@@ -44,24 +45,24 @@ def _call(work: Callable[..., Any], *arguments: Any) -> Any:
     return work(*arguments)
 
 
-def _tree(nodes: list[Delayed], merge: Merge) -> Delayed:
-    both = _shared(partial(merged, merge))
+def _merge_in_pairs(nodes: list[Delayed], merge: Merge) -> Delayed:
+    """Merge neighbours until one summary is left, keeping the earlier on the left."""
+    shared = _shared(partial(merged, merge))
     while len(nodes) > 1:
-        nodes = [_task(_call, both, *pair) for pair in zip(nodes[::2], nodes[1::2])] + nodes[
-            len(nodes) & ~1 :
-        ]
+        unpaired = nodes[-1:] if len(nodes) % 2 else []
+        nodes = [_task(_call, shared, *pair) for pair in zip(nodes[::2], nodes[1::2])] + unpaired
     return nodes[0]
 
 
-def _result(
+def _compute(
     step: str, leaves: list[Delayed], root: Delayed, kept: Sequence[Delayed] = ()
 ) -> tuple[Any, list[Any]]:
-    """The root's value, and futures of what is `kept`."""
+    """The root's value, and handles to the values that are `kept`. Progress is the share of `leaves` done."""
     if (client := active_client()) is None:
         return root.compute(), list(kept)
     from distributed import as_completed
 
-    # Waiting on the leaves themselves would hold every summary in memory.
+    # Waiting on the leaves themselves would hold every summary in memory, so a tiny task follows each one.
     result, *futures = client.compute(
         [root, *kept, *(_task(id, leaf) for leaf in leaves)], optimize_graph=False
     )
@@ -78,13 +79,14 @@ class DaskRunner(Runner):
     def reduce(self, handles: Sequence[Any], work: Callable[[Any, int], Any], merge: Merge) -> Any:
         shared = _shared(work)
         leaves = [_task(_call, shared, handle, at) for at, handle in enumerate(handles)]
-        return _result("Passing over the rows", leaves, _tree(leaves, merge))[0]
+        return _compute("Passing over the rows", leaves, _merge_in_pairs(leaves, merge))[0]
 
     def keep(
         self, items: Iterable[Any], work: Callable[[Any, int], tuple[Any, Any]], merge: Merge
     ) -> tuple[list[Any], Any]:
         shared = _shared(work)
-        pairs = [_task(_call, shared, _sent(item), at) for at, item in enumerate(items)]
-        values, leaves = ([_task(itemgetter(side), pair) for pair in pairs] for side in (0, 1))
-        summary, handles = _result("Reading", leaves, _tree(leaves, merge), values)
+        pairs = [_task(_call, shared, _as_task(item), at) for at, item in enumerate(items)]
+        values = [_task(itemgetter(0), pair) for pair in pairs]
+        leaves = [_task(itemgetter(1), pair) for pair in pairs]
+        summary, handles = _compute("Reading", leaves, _merge_in_pairs(leaves, merge), values)
         return handles, summary

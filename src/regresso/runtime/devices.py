@@ -13,7 +13,10 @@ import numpy as np
 from regresso.errors import RegressoError
 
 Array = Any
-DLPACK_CPU = 1
+DLPACK_CPU = 1  # The DLPack protocol's number for the host's memory.
+# A matrix product first repacks the block, which so few rows cannot repay once the block has this many cells.
+FEW_PRODUCT_ROWS = 2
+LARGE_BLOCK_CELLS = 2**14
 
 
 class Device:
@@ -38,14 +41,12 @@ class Device:
         return np.concatenate(parts, out=np.empty((sum(map(len, parts)), parts[0].shape[1])))
 
     def product(self, left: Array, right: Array) -> Array:
-        """`left @ right`, where `right` is a block."""
+        """`left @ right`, where `right` is a block of the design, dense or sparse."""
         if not isinstance(left, np.ndarray) or not isinstance(right, np.ndarray):
             return left @ right
         # `matmul` keeps the interpreter's lock when its result is small, and `dot` copies a strided view.
         multiply: Any = np.dot if right.flags.forc else np.matmul
-        if (
-            len(left) <= 2 and right.size > 2**14
-        ):  # A matrix product would spend its time repacking the block.
+        if len(left) <= FEW_PRODUCT_ROWS and right.size > LARGE_BLOCK_CELLS:
             return np.array([multiply(row, right) for row in left])
         return multiply(left, right)
 
@@ -65,7 +66,8 @@ class ArrayDevice(Device):
     """A device of CuPy, PyTorch or another library that follows the standard."""
 
     def __init__(self, xp: Any, place: Any) -> None:
-        self.xp, self._place = xp, place
+        self.xp = xp
+        self._place = place
         self.has_float64 = "float64" in xp.__array_namespace_info__().dtypes(device=place)
 
     def __eq__(self, other: object) -> bool:
@@ -74,8 +76,8 @@ class ArrayDevice(Device):
     def put(self, values: Any) -> Array:
         if values is None:
             return None
-        # PyTorch refuses negative strides, and warns about read-only memory.
         dtype: Any = None if self.has_float64 else np.float32
+        # PyTorch refuses negative strides, and warns about read-only memory.
         values = np.require(values, dtype, ["C", "W"])
         return self.xp.asarray(values, device=self._place)
 
@@ -99,7 +101,10 @@ class ArrayDevice(Device):
 
 @lru_cache(maxsize=64)
 def _library(kind: type) -> str | None:
-    """Whose arrays these are, if they may lie on a device. PyTorch and CuPy do not announce a namespace."""
+    """The library of an array type that may lie on a device: "torch", "cupy" or "standard"; otherwise None.
+
+    PyTorch and CuPy are known by their modules, since they do not announce a namespace.
+    """
     if issubclass(kind, np.ndarray) or not hasattr(kind, "__dlpack__"):
         return None
     packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
@@ -108,6 +113,7 @@ def _library(kind: type) -> str | None:
 
 
 def device_of(array: Any) -> Device:
+    """The device on which an array lies. Anything that is not a device's array is on the host."""
     if not _library(array.__class__):
         return HOST
     try:
@@ -120,7 +126,7 @@ def device_of(array: Any) -> Device:
 
 
 def detached(array: Array) -> Array:
-    """Without a record for gradients, which would keep every block of a pass alive."""
+    """The array without PyTorch's record for gradients, which would keep every block of a pass alive."""
     return array.detach() if _library(array.__class__) == "torch" else array
 
 

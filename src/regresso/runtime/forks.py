@@ -1,4 +1,4 @@
-"""Polars' threads do not survive a fork, and work that is given to them then waits for ever."""
+"""Turning a hang into an error: Polars' threads do not survive a fork, and work given to them waits for ever."""
 
 import os
 import sys
@@ -7,7 +7,9 @@ from functools import cache
 
 from regresso.errors import RegressoError
 
+# A working Polars reads one cell far sooner than this, even on a busy machine.
 PATIENCE_SECONDS = 3
+# Set in a child process whose parent had loaded Polars.
 _inherited = threading.Event()
 
 
@@ -21,7 +23,8 @@ if hasattr(os, "register_at_fork"):
 
 
 @cache
-def _answers(process: int) -> bool:
+def _polars_responds(process: int) -> bool:
+    """Whether Polars can still read a tiny file. The `process` id makes a later fork ask again."""
     import polars as pl
 
     trial = threading.Thread(target=lambda: pl.scan_csv(b"x\n1\n").collect(), daemon=True)
@@ -31,7 +34,8 @@ def _answers(process: int) -> bool:
 
 
 def require_polars() -> None:
-    if _inherited.is_set() and not _answers(os.getpid()):
+    """Call this before using Polars. It costs nothing unless the process was forked with Polars loaded."""
+    if _inherited.is_set() and not _polars_responds(os.getpid()):
         raise RegressoError(
             "Reading files or tidying text needs Polars, which cannot work in a process that was forked after "
             "using it. Start processes with `spawn` or `forkserver`, or use joblib."

@@ -13,5 +13,5 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
     try:
         return numba.njit(cache=True, **options)(function)
-    except RuntimeError:
+    except RuntimeError:  # Numba found no folder for its cache.
         return numba.njit(**options)(function)

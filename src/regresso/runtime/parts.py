@@ -1,4 +1,8 @@
-"""A sequence of parts, and running a pass over it in this process."""
+"""A sequence of parts, and running a pass over it in this process.
+
+A pass makes a small summary of each part, and merges the summaries in order. A handle stands for a part that
+need not be in memory: it is the part itself, its place in a temporary file, or a Dask value.
+"""
 
 import operator
 from collections import deque
@@ -12,22 +16,24 @@ from regresso.runtime.spool import Spool, Spooled
 
 Part = TypeVar("Part")
 Other = TypeVar("Other")
-Summary = TypeVar("Summary")
+Result = TypeVar("Result")
 Merge = Callable[[Any, Any], Any]
 # Parsing alternates between threaded and serial steps, so two parts at once keep the cores busy.
 READ_AHEAD = 2
 
 
 def merged(merge: Merge, earlier: Any, later: Any) -> Any:
-    """None is the summary of a part that has nothing to say."""
-    return later if earlier is None else earlier if later is None else merge(earlier, later)
+    """`merge(earlier, later)`, where None is the summary of a part that adds nothing."""
+    if earlier is None:
+        return later
+    return earlier if later is None else merge(earlier, later)
 
 
 def is_dask(value: Any) -> bool:
     return hasattr(type(value), "__dask_graph__")
 
 
-def _value(handle: Any) -> Any:
+def _load(handle: Any) -> Any:
     if isinstance(handle, Spooled):
         return handle.load()
     return handle.compute() if is_dask(handle) else handle
@@ -40,9 +46,10 @@ class Runner:
     """
 
     def reduce(self, handles: Sequence[Any], work: Callable[[Any, int], Any], merge: Merge) -> Any:
+        """The merged summaries that `work` makes of the parts."""
         summary = None
         for at, handle in enumerate(handles):
-            summary = merged(merge, summary, work(_value(handle), at))
+            summary = merged(merge, summary, work(_load(handle), at))
             if len(handles) > 1:
                 progress.report("Passing over the rows", (at + 1) / len(handles))
         return summary
@@ -51,16 +58,18 @@ class Runner:
         self, items: Iterable[Any], work: Callable[[Any, int], tuple[Any, Any]], merge: Merge
     ) -> tuple[list[Any], Any]:
         """`work` gives a value to keep and a summary. Return handles to the values, and the merged summary."""
-        spool, handles, summary = Spool(), [], None
-        for value, own in _ahead(lambda at, item: work(_value(item), at), enumerate(items)):
+        spool = Spool()
+        handles = []
+        summary = None
+        for value, own in _starmap_ahead(lambda at, item: work(_load(item), at), enumerate(items)):
             handles.append(spool.put(value))
             summary = merged(merge, summary, own)
         return handles, summary
 
 
-def _ahead(work: Callable[..., Summary], arguments: Iterable[tuple]) -> Iterator[Summary]:
-    """`starmap`, a few steps ahead of its consumer."""
-    waiting: deque[Future[Summary]] = deque()
+def _starmap_ahead(work: Callable[..., Result], arguments: Iterable[tuple]) -> Iterator[Result]:
+    """As `itertools.starmap`, but on threads that work a few items ahead of the consumer."""
+    waiting: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(READ_AHEAD) as pool:
         for given in arguments:
             waiting.append(pool.submit(work, *given))
@@ -72,7 +81,7 @@ def _ahead(work: Callable[..., Summary], arguments: Iterable[tuple]) -> Iterator
 
 @dataclass(frozen=True)
 class Parts(Generic[Part]):
-    """`prepare` makes a part from what its handle holds, anew in every pass.
+    """Parts that can be passed over many times. `prepare` makes each from what its handle holds, in every pass.
 
     Functions may be sent to other machines, so they must not close over rows, or over the `Parts` itself.
     """
@@ -82,19 +91,22 @@ class Parts(Generic[Part]):
     prepare: Callable[[Any, int], Part] = lambda value, at: value
 
     def map(self, change: Callable[[Part], Other]) -> "Parts[Other]":
+        """The parts with `change` applied. Nothing is computed or stored until a pass."""
         return self.map_numbered(lambda part, at: change(part))
 
     def map_numbered(self, change: Callable[[Part, int], Other]) -> "Parts[Other]":
-        """`change` is also given the part's position."""
+        """As `map`, but `change` is also given the part's position."""
         prepare = self.prepare
         return replace(self, prepare=lambda value, at: change(prepare(value, at), at))  # type: ignore[return-value, arg-type]
 
     def reduce(
         self,
-        work: Callable[[Part], Summary | None],
-        merge: Callable[[Summary, Summary], Summary] = operator.add,
-    ) -> Summary:
+        work: Callable[[Part], Result | None],
+        merge: Callable[[Result, Result], Result] = operator.add,
+    ) -> Result:
+        """One pass: the merged results of `work` on each part."""
         return self.runner.reduce(self.handles, self.map(work).prepare, merge)
 
-    def gather(self, work: Callable[[Part], Summary]) -> list[Summary]:
+    def gather(self, work: Callable[[Part], Result]) -> list[Result]:
+        """One pass: the result of `work` on each part, in order."""
         return self.reduce(lambda part: [work(part)])

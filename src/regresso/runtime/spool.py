@@ -9,10 +9,17 @@ from typing import Any
 
 from regresso.errors import RegressoError
 
+# Each array starts on a cache line, which also satisfies the alignment of every dtype.
 ALIGNMENT = 64
 
 
+def _round_up(number: int, multiple: int) -> int:
+    return number + -number % multiple
+
+
 class Spool:
+    """One temporary file, to which values are appended."""
+
     def __init__(self) -> None:
         try:
             self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed with the spool)
@@ -21,24 +28,27 @@ class Spool:
         weakref.finalize(self, self.file.close)
 
     def put(self, value: Any) -> "Spooled":
-        """Only the arrays' bytes go to the file. What describes them stays in memory."""
+        """Set a value aside. Only its arrays' bytes go to the file. What describes them stays in memory."""
         buffers: list[pickle.PickleBuffer] = []
-        outline = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-        start = self.file.tell() + -self.file.tell() % mmap.ALLOCATIONGRANULARITY
-        places, end = [], 0
+        pickled = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+        # A mapping can start only at a multiple of the system's granularity.
+        start = _round_up(self.file.tell(), mmap.ALLOCATIONGRANULARITY)
+        places = []
+        end = 0
         try:
             for buffer in buffers:
-                left, end = buffer.raw(), end + -end % ALIGNMENT
-                places.append(slice(end, end + len(left)))
-                self.file.seek(start + end)
-                end += len(left)
-                while left:
-                    left = left[self.file.write(left) :]
-            self.file.truncate(start + end + 1)  # Nothing empty can be mapped.
+                unwritten = buffer.raw()
+                offset = _round_up(end, ALIGNMENT)
+                end = offset + len(unwritten)
+                places.append(slice(offset, end))
+                self.file.seek(start + offset)
+                while unwritten:  # An unbuffered write may take only some of the bytes.
+                    unwritten = unwritten[self.file.write(unwritten) :]
+            self.file.truncate(start + end + 1)  # One spare byte, since an empty range cannot be mapped.
             self.file.seek(0, 2)
         except OSError as error:
             raise _cannot_write(error) from error
-        return Spooled(self, outline, start, end + 1, places)
+        return Spooled(self, pickled, start, end + 1, places)
 
 
 def _cannot_write(error: OSError) -> RegressoError:
@@ -50,8 +60,10 @@ def _cannot_write(error: OSError) -> RegressoError:
 
 @dataclass(frozen=True)
 class Spooled:
+    """A handle to a value in a spool: its pickle without the arrays, and their `places` after `start`."""
+
     spool: Spool
-    outline: bytes
+    pickled: bytes
     start: int
     length: int
     places: list[slice]
@@ -60,4 +72,4 @@ class Spooled:
         """The arrays are mapped and read-only, so they take memory only where, and while, they are used."""
         number = self.spool.file.fileno()
         mapped = memoryview(mmap.mmap(number, self.length, offset=self.start, access=mmap.ACCESS_READ))
-        return pickle.loads(self.outline, buffers=[mapped[place] for place in self.places])
+        return pickle.loads(self.pickled, buffers=[mapped[place] for place in self.places])

@@ -17,12 +17,17 @@ Result = TypeVar("Result")
 
 # Below this many array cells, waking a thread costs more than it saves.
 CELLS_PER_THREAD = 200_000
+# On a square matrix up to this order, BLAS's threads gain little, and on a busy machine lose a lot.
 THREADED_ORDER = 1200
+# Up to this order the work is too brief to be worth the calls that limit those threads.
+TINY_ORDER = 64
 # The threads of a pass may together hold square buffers of this many cells: 256 MB.
 HELD_CELLS = 2**25
 
 
 class _State:
+    """The pool, and the limit on BLAS: how many `holders` have it, and the `blas_threads` to restore after them."""
+
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.local = threading.local()
@@ -38,6 +43,7 @@ _state = _State()
 
 
 def _restart_in_child() -> None:
+    """A forked child has none of its parent's threads, so it needs a new pool and a new lock."""
     global _state
     if _state.holders:
         _restore_blas()
@@ -55,6 +61,7 @@ def _find_blas(with_scipy: bool) -> list[Any]:
 
 
 def _blas_threads() -> list[tuple[Any, int]]:
+    """Each BLAS library, with the number of threads that it has when we do not limit it."""
     if _state.holders:
         return _state.blas_threads
     return [(blas, blas.num_threads) for blas in _find_blas("scipy.linalg" in sys.modules)]
@@ -92,8 +99,8 @@ def serial_blas() -> Iterator[None]:
 
 
 def blas_for_order(order: int) -> AbstractContextManager[None]:
-    """For work on a square matrix. Below some size threads gain little, and on a busy machine lose a lot."""
-    return serial_blas() if 64 < order <= THREADED_ORDER else nullcontext()
+    """A context for work on a square matrix of this order, which holds BLAS to one thread where that is quicker."""
+    return serial_blas() if TINY_ORDER < order <= THREADED_ORDER else nullcontext()
 
 
 def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -130,8 +137,8 @@ def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
 def spans(length: int, cells_per_item: float, order: int = 0, dense: bool = True) -> list[slice]:
     """Split `range(length)` into one slice per thread that the work is worth.
 
-    Each thread holds two square matrices of some `order`. If that is too much, `dense` work gets one slice,
-    and so all the threads of BLAS.
+    Give an `order` if each thread will hold two square matrices of it. When those would take too much memory,
+    `dense` work gets a single slice, so that BLAS does the threading, and other work gets fewer slices.
     """
     worth = min(length, int(length * cells_per_item / CELLS_PER_THREAD))
     count = min(worth, worker_count()) if worth > 1 else 1
