@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from regresso import GaussianMixtureRegressor
+from regresso.local import mixture_fitting
 
 
 def branches(rng, n):
@@ -46,3 +47,60 @@ def test_finds_two_branches_and_covers_new_rows():
     assert sorted(model.weights_) == pytest.approx([0.3, 0.7], abs=0.03)
     lower, upper = model.predict_interval(X, 0.9)
     assert np.mean((lower < y) & (y < upper)) == pytest.approx(0.9, abs=0.02)
+
+
+def test_starts_reach_the_same_mixture_together_or_apart(monkeypatch):
+    X, y = branches(np.random.default_rng(3), 300)
+    step, widths = mixture_fitting._ExpectationMaximisation.step, []
+
+    def counted_step(self, mixtures):
+        widths.append(len(mixtures.shares))
+        return step(self, mixtures)
+
+    monkeypatch.setattr(mixture_fitting._ExpectationMaximisation, "step", counted_step)
+    together = GaussianMixtureRegressor(2, tol=1e-10).fit(X, y).predict(X)
+    assert max(widths) == mixture_fitting.STARTS
+    widths.clear()
+    monkeypatch.setattr(mixture_fitting, "PIECE_CELLS", 1_000)
+    np.testing.assert_allclose(
+        GaussianMixtureRegressor(2, tol=1e-10).fit(X, y).predict(X), together, atol=1e-5
+    )
+    assert max(widths) == 1
+
+
+def test_an_impatient_search_tries_fewer_sizes_and_finds_the_same(monkeypatch):
+    X, y = branches(np.random.default_rng(4), 300)
+    fit, tried = mixture_fitting._ExpectationMaximisation.fit, []
+
+    def counted_fit(self, count, seed):
+        tried.append(count)
+        return fit(self, count, seed)
+
+    monkeypatch.setattr(mixture_fitting._ExpectationMaximisation, "fit", counted_fit)
+    for cheap_rows, n_sizes in ((300, len(mixture_fitting.SIZES)), (100, 1 + mixture_fitting.PATIENCE)):
+        monkeypatch.setattr(mixture_fitting, "CHEAP_ROWS", cheap_rows)
+        tried.clear()
+        assert GaussianMixtureRegressor().fit(X, y).n_components_ == 2
+        assert len(tried) == n_sizes
+
+
+@pytest.mark.parametrize(("least_rows", "n_components"), [(200, 2), (201, 1)])
+def test_too_few_rows_to_choose_give_one_component(monkeypatch, least_rows, n_components):
+    monkeypatch.setattr(mixture_fitting, "LEAST_ROWS_TO_CHOOSE", least_rows)
+    assert (
+        GaussianMixtureRegressor().fit(*branches(np.random.default_rng(5), 200)).n_components_ == n_components
+    )
+
+
+def test_the_held_out_rows_come_from_all_over_a_sorted_table(monkeypatch):
+    X, y = branches(np.random.default_rng(6), 200)
+    order = X[:, 0].argsort()
+    log_densities, held = mixture_fitting.Mixture.log_densities, []
+
+    def recorded(self, Z, targets):
+        held.append(Z)
+        return log_densities(self, Z, targets)
+
+    monkeypatch.setattr(mixture_fitting.Mixture, "log_densities", recorded)
+    GaussianMixtureRegressor(max_iter=1).fit(X[order], y[order])
+    assert held[0].min() < -1 and held[0].max() > 1

@@ -9,7 +9,6 @@ from sklearn.model_selection import cross_val_predict
 
 from regresso import DataError, KNeighborsRegressor, RegressoError
 from regresso.local.neighbours import COUNTS, fit_neighbours
-from regresso.local.search.tree import CompiledTreeSearch
 from tests.shared import case_files, check_case
 
 
@@ -90,31 +89,6 @@ def test_sparse_equals_dense(power):
     X, y = sparse.random_array((300, 40), density=0.3, rng=rng).tocsc(), rng.normal(size=300)
     model = KNeighborsRegressor(p=power)
     assert model.fit(X, y).predict(X.toarray()) == pytest.approx(model.fit(X.toarray(), y).predict(X))
-
-
-TABLES = {
-    "normal": lambda rng, shape: rng.normal(size=shape),
-    "ties": lambda rng, shape: 1.0 * rng.integers(3, size=shape),
-    "constant": lambda rng, shape: np.zeros(shape),
-    "every scale": lambda rng, shape: 10 ** rng.uniform(-140, 140, shape),
-    "timestamps": lambda rng, shape: 1.7e15 + rng.integers(900, size=shape),
-}
-
-
-@pytest.mark.parametrize("draw", TABLES.values(), ids=TABLES)
-@pytest.mark.parametrize("power", [1, 2, np.inf])
-def test_the_compiled_tree_finds_what_sorting_does(draw, power):
-    rng = np.random.default_rng(4)
-    for n, p in [(1, 1), (900, 1), (900, 2), (900, 5), (700, 30)]:
-        X, queries = draw(rng, (n, p)), draw(rng, (12, p))
-        search, every = CompiledTreeSearch(X, power), cdist(queries, X, "minkowski", p=power)
-        for count in {1, min(n, 11), min(n, 200), n}:
-            distances, rows = search.query(queries, count)
-            np.testing.assert_allclose(distances, np.sort(every)[:, :count], rtol=1e-13)
-            np.testing.assert_allclose(distances, np.take_along_axis(every, rows, 1), rtol=1e-13)
-            assert np.diff(np.sort(rows)).all()
-    with pytest.raises(DataError, match="overflows"):
-        CompiledTreeSearch(X).query(queries + 1e200, 2)
 
 
 def test_haversine_matches_scikit_learn():

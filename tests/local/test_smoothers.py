@@ -5,6 +5,8 @@ import pytest
 from sklearn.preprocessing import PolynomialFeatures
 
 from regresso import DataError, KernelRegressor, LocalRegressor, RegressoError
+from regresso.local import bandwidth as bandwidths
+from regresso.local import polynomial
 
 
 def equivalent_kernel(X, query, bandwidth, degree, weights):
@@ -123,3 +125,30 @@ def test_bad_input_is_named():
         KernelRegressor([1, 2]).fit(np.eye(3), [1, 2, 3])
     with pytest.raises(DataError, match="limit"):
         LocalRegressor(degree=2).fit(np.eye(40), np.ones(40))
+
+
+@pytest.mark.parametrize(("exact_points", "tolerance"), [(1_000, 1e-8), (999, 2e-3)])
+def test_a_column_follows_the_formula_whether_or_not_it_is_merged_into_cells(
+    monkeypatch, exact_points, tolerance
+):
+    monkeypatch.setattr(polynomial, "EXACT_POINTS", exact_points)
+    rng = np.random.default_rng(6)
+    X, queries = rng.random((1_000, 1)), np.linspace(0, 1, 9)[:, None]
+    y = np.sin(9 * X[:, 0]) + 0.3 * rng.normal(size=1_000)
+    model = smoother(1, 0.05).fit(X, y)
+    assert model.model_._fits[0].is_window == (exact_points < 1_000)
+    expected = [equivalent_kernel(X, query, 0.05, 1, 1.0) @ y for query in queries]
+    np.testing.assert_allclose(model.predict(queries), expected, atol=tolerance)
+
+
+@pytest.mark.parametrize(("all_points", "most_columns"), [(250, 2), (249, 2), (250, 1)])
+def test_tuning_finds_the_surface_on_either_side_of_its_limits(monkeypatch, all_points, most_columns):
+    monkeypatch.setattr(bandwidths, "ALL_POINTS", all_points)
+    monkeypatch.setattr(bandwidths, "MOST_COLUMNS_TUNED", most_columns)
+    rng = np.random.default_rng(7)
+    X, queries = rng.random((250, 2)), rng.random((200, 2))
+    model = smoother(1).fit(X, np.sin(5 * X[:, 0]) + 0.1 * rng.normal(size=250))
+    assert model.model_.kernel.most == (0 if all_points == 250 else bandwidths.NEAREST_POINTS)
+    in_deviations = model.bandwidth_ / X.std(axis=0)
+    assert np.isclose(*in_deviations) == (most_columns == 1)
+    assert np.std(model.predict(queries) - np.sin(5 * queries[:, 0])) < 0.06

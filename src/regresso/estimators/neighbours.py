@@ -11,7 +11,7 @@ from regresso.errors import DataError
 from regresso.estimators.base import Regressor
 from regresso.linalg.arrays import targets_and_weights
 from regresso.local.neighbours import COUNTS, WEIGHTINGS, Averager, checked_queries
-from regresso.local.search.base import Search
+from regresso.local.search.base import NeighbourSearch
 from regresso.local.search.metrics import check_precomputed, search_for
 
 
@@ -53,7 +53,7 @@ class KNeighborsRegressor(Regressor):
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         return tags
 
-    def _search(self, points: Any) -> Search:
+    def _search(self, points: Any) -> NeighbourSearch:
         options = ({"p": self.p} if self.metric == "minkowski" else {}) | (self.metric_params or {})
         return search_for(points, self.metric, options, self.algorithm)
 

@@ -10,13 +10,23 @@ import numpy as np
 
 from regresso.runtime.jit import kernel
 
+# A line needs the weighted sums of 1, x and x², so the powers run from 0 to 9 + 2.
 POWERS = 12
-DRIFT = 0.25  # How far, in radii, a query may lie from the centre of its power sums.
-FEW_QUERIES, FEW_ROWS = 12, 160  # A run or a window this short is summed directly.
-# Sliding sums are trusted where the weighted variance of x, in radii, is this share of what has been added.
+# How far, in radii, the queries that share power sums may spread. Further would save work and lose digits.
+DRIFT = 0.25
+# Power sums cost more to set up than they save for a run of so few queries, or a window of so few rows.
+FEW_QUERIES = 12
+FEW_ROWS = 160
+# Sliding sums are differences, which cancel. They are trusted only where the window's weight, and its weighted
+# sum of squares in radii, exceed this share of all the weight added so far, plus this floor.
 TRUSTED = 1e-3
+TRUSTED_FLOOR = 1e-6
+# A smaller weight counts as none, so that rounding at a window's edge cannot decide a line.
 NEGLIGIBLE = 1e-12
+# Below this variance of x, in radii, a slope would be rounding error, and the weighted mean is used.
+LEAST_VARIANCE = 1e-24
 
+# For helpers that only kernels call: they need no wrapper for Python, and count no references.
 inner = kernel(no_cpython_wrapper=True, _nrt=False)
 
 
@@ -30,27 +40,28 @@ def _tricube(u: float, weight: float) -> float:
 @kernel(no_cpython_wrapper=True, _nrt=False, fastmath={"reassoc"})
 def _direct(x: Any, y: Any, weights: Any, start: int, stop: int, query: float, radius: float) -> float:
     """One window's line at `query`; NaN unless two rows have weight, or one at the query itself."""
-    mass = x_mean = y_mean = xx = xy = 0.0
+    total_weight = x_mean = y_mean = xx = xy = 0.0
     count, unit = 0, radius if radius else 1.0
     for i in range(np.uint64(start), np.uint64(stop)):
         u = (x[i] - query) / unit
         weight = _tricube(u, weights[i])
         count += (weight > 0) * (1 + (u == 0))
-        mass, x_mean, y_mean = mass + weight, x_mean + weight * u, y_mean + weight * y[i]
+        total_weight, x_mean, y_mean = total_weight + weight, x_mean + weight * u, y_mean + weight * y[i]
     if count < 2:
         return np.nan
-    x_mean, y_mean = x_mean / mass, y_mean / mass
+    x_mean, y_mean = x_mean / total_weight, y_mean / total_weight
     for i in range(np.uint64(start), np.uint64(stop)):
         u = (x[i] - query) / unit
-        pull = _tricube(u, weights[i]) * (u - x_mean)
-        xx, xy = xx + pull * (u - x_mean), xy + pull * (y[i] - y_mean)
-    return y_mean - x_mean * xy / xx if xx > 1e-24 * mass else y_mean
+        weighted_offset = _tricube(u, weights[i]) * (u - x_mean)
+        xx, xy = xx + weighted_offset * (u - x_mean), xy + weighted_offset * (y[i] - y_mean)
+    return y_mean - x_mean * xy / xx if xx > LEAST_VARIANCE * total_weight else y_mean
 
 
 @inner
 def _slide(
     sums: Any, x: Any, y: Any, weights: Any, start: int, stop: int, centre: float, unit: float
 ) -> None:
+    """Add the rows `start:stop` to the power sums: those of the weights in column 0, and of the targets in 1."""
     for i in range(start, stop):
         term, t = weights[i], (x[i] - centre) / unit
         for power in range(POWERS):
@@ -61,7 +72,11 @@ def _slide(
 
 @inner
 def _from_sums(running: Any, moments: Any, shift: float, stretch: float) -> float:
-    """The line at a query `shift` from the centre, from the power sums up to its window's start, middle and end."""
+    """The line at a query that lies `shift` from the centre, or NaN if the sums have lost too many digits.
+
+    `running` holds the power sums up to the window's start, the query and the window's end. `moments` is working
+    memory: its first two lanes are for the rows left of the query, and the others for those on its right.
+    """
     for power in range(POWERS):
         for lane in range(2):
             moments[power, lane] = running[1, power, lane] - running[0, power, lane]
@@ -70,21 +85,22 @@ def _from_sums(running: Any, moments: Any, shift: float, stretch: float) -> floa
         for power in range(POWERS - 1, sweep - 1, -1):
             for lane in range(4):
                 moments[power, lane] -= shift * moments[power - 1, lane]
-    factor = 1.0
+    factor = 1.0  # Change the unit to this query's own radius.
     for power in range(POWERS):
         for lane in range(4):
             moments[power, lane] *= factor
         factor *= stretch
+    # The tricube is 1 - 3|u|³ + 3u⁶ - |u|⁹, whose odd terms change sign from one side to the other.
     for power in range(3):
         for lane in range(2):
             even = moments[power, lane] + moments[power, 2 + lane]
             even += 3 * (moments[power + 6, lane] + moments[power + 6, 2 + lane])
             odd = moments[power + 9, lane] - moments[power + 9, 2 + lane]
             moments[power, lane] = even + odd + 3 * (moments[power + 3, lane] - moments[power + 3, 2 + lane])
-    mass = moments[0, 0]
-    x_mean, y_mean = moments[1, 0] / mass, moments[0, 1] / mass
+    total_weight = moments[0, 0]
+    x_mean, y_mean = moments[1, 0] / total_weight, moments[0, 1] / total_weight
     xx = moments[2, 0] - moments[1, 0] * x_mean
-    if not min(mass, xx) > TRUSTED * running[2, 0, 0] + 1e-6:
+    if not min(total_weight, xx) > TRUSTED * running[2, 0, 0] + TRUSTED_FLOOR:
         return np.nan
     return y_mean - x_mean * (moments[1, 1] - moments[1, 0] * y_mean) / xx
 

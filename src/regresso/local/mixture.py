@@ -10,8 +10,16 @@ from regresso.local.neighbours import checked_queries
 from regresso.records import Record, require
 from regresso.runtime.threads import map_pieces
 
+# Rows are taken this many cells at a time, which keeps the working arrays in the cache.
 PIECE_CELLS = 2**16
-FARTHEST = 1e100  # In standard deviations.
+# A piece has at least this many rows, or a wide mixture would spend its time in calls.
+LEAST_PIECE_ROWS = 64
+# Inputs are clipped at this many standard deviations, so that their squares are still finite.
+FARTHEST = 1e100
+# A component with less than this share of the tail's probability cannot move a quantile in float64.
+NEGLIGIBLE = 1e-17
+# This many halvings narrow a quantile to about 3e-14 of the gap between the components' own.
+BISECTIONS = 45
 
 
 class Mixture(Record, frozen=True, tag="gaussian"):
@@ -29,7 +37,8 @@ class Mixture(Record, frozen=True, tag="gaussian"):
     iterations: int = 1
 
     def __post_init__(self) -> None:
-        count, width = self.shares.size, self.centres.size
+        count = self.shares.size
+        width = self.centres.size
         require(
             width > 1 and self.centres.shape == self.scales.shape == (width,), "the mixture has no columns"
         )
@@ -55,13 +64,14 @@ class Mixture(Record, frozen=True, tag="gaussian"):
         return logs - np.log(np.exp(logs).sum(axis=0)), means, 1 / self.whiteners[:, -1, -1:]
 
     def log_densities(self, Z: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Of standardised targets given standardised inputs, up to a constant."""
+        """The log densities of standardised targets given standardised inputs, up to a constant."""
         logs, means, spreads = self.components(Z)
         return logsumexp(logs - ((y - means) / spreads) ** 2 / 2 - np.log(spreads), axis=0)
 
-    def _each(
+    def _map_rows(
         self, X: np.ndarray, work: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
     ) -> np.ndarray:
+        """`work(shares, means, spreads)` of the components at each row, scaled back to the target's units."""
         X = checked_queries(X, len(self.centres) - 1)
 
         def of_piece(rows: slice) -> np.ndarray:
@@ -69,11 +79,11 @@ class Mixture(Record, frozen=True, tag="gaussian"):
             logs, means, spreads = self.components(Z)
             return self.scales[-1] * work(np.exp(logs), means, spreads)
 
-        size = max(64, PIECE_CELLS // max(self.means.shape))
+        size = max(LEAST_PIECE_ROWS, PIECE_CELLS // max(self.means.shape))
         return np.concatenate(map_pieces(of_piece, len(X), size, self.means.size) or [np.zeros(0)])
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        return self.centres[-1] + self._each(X, lambda shares, means, _: (shares * means).sum(axis=0))
+        return self.centres[-1] + self._map_rows(X, lambda shares, means, _: (shares * means).sum(axis=0))
 
     def spread(self, X: np.ndarray) -> np.ndarray:
         """The target's conditional standard deviation."""
@@ -81,7 +91,7 @@ class Mixture(Record, frozen=True, tag="gaussian"):
         def spread(shares: np.ndarray, means: np.ndarray, spreads: np.ndarray) -> np.ndarray:
             return np.sqrt((shares * (spreads**2 + (means - (shares * means).sum(axis=0)) ** 2)).sum(axis=0))
 
-        return self._each(X, spread)
+        return self._map_rows(X, spread)
 
     def quantile(self, X: np.ndarray, level: float) -> np.ndarray:
         if not 0 < level < 1:
@@ -90,12 +100,12 @@ class Mixture(Record, frozen=True, tag="gaussian"):
 
         def bisect(shares: np.ndarray, means: np.ndarray, spreads: np.ndarray) -> np.ndarray:
             # The mixture's quantile lies between those of its components.
-            own = np.where(shares > 1e-17 * tail, sign * means + spreads * ndtri(tail), np.nan)
+            own = np.where(shares > NEGLIGIBLE * tail, sign * means + spreads * ndtri(tail), np.nan)
             low, high = np.nanmin(own, axis=0), np.nanmax(own, axis=0)
-            for _ in range(45 if len(means) > 1 else 0):
+            for _ in range(BISECTIONS if len(means) > 1 else 0):
                 middle = (low + high) / 2
                 below = (shares * ndtr((middle - sign * means) / spreads)).sum(axis=0) < tail
                 low, high = np.where(below, middle, low), np.where(below, high, middle)
             return sign * (low + high) / 2
 
-        return self.centres[-1] + self._each(X, bisect)
+        return self.centres[-1] + self._map_rows(X, bisect)

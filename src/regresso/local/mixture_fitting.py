@@ -1,6 +1,6 @@
 """Fitting a Gaussian mixture by expectation-maximisation, and choosing its size."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -8,18 +8,55 @@ from scipy.linalg import solve_triangular
 from regresso.checks import check_number
 from regresso.errors import DataError
 from regresso.linalg.arrays import centres_and_scales, some_rows
-from regresso.local.mixture import PIECE_CELLS, Mixture
+from regresso.local.mixture import LEAST_PIECE_ROWS, PIECE_CELLS, Mixture
 from regresso.local.neighbours import training_rows
 from regresso.runtime.threads import map_pieces, parallel_map, pieces, serial_blas
+from regresso.validation.folds import split_rows
 
+# Each component has a covariance matrix, whose cost grows as the cube of the columns.
+MOST_COLUMNS = 500
+# The numbers of components that are tried, on at most this many rows. All rows then refine the winner.
 SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32)
-STARTS, SEARCH_ROWS, MOST_COLUMNS = 4, 6_000, 500
-# Each component is given one row's worth of these variances, and never less than the floor, so that it
-# cannot collapse on to a few rows or on to one value of a discrete column.
-PRIOR, FLOOR = 0.05, 1e-4
-MOST_SAY = 10.0  # The log-likelihood ratio that one held-out row may add, lest an outlier choose the size.
+SEARCH_ROWS = 6_000
+# Sizes are compared on this share of the rows. With fewer rows than this it could not judge, so one component is used.
+HELD_OUT_SHARE = 0.2
+LEAST_ROWS_TO_CHOOSE = 20
+# The search stops after this many sizes in a row have failed. But the first components may all go to clusters in X
+# that say nothing of y, so on so few rows that it is cheap, every size is tried.
+PATIENCE = 3
+CHEAP_ROWS = 3_000
+# One held-out row may add at most this to a log-likelihood ratio, so that an outlier cannot choose the size.
+MOST_LOG_RATIO = 10.0
 
-Parts = tuple[np.ndarray, np.ndarray, np.ndarray]  # Shares, means and whiteners.
+# EM finds a local optimum, so several starts take a few steps each, and only the best goes on.
+STARTS = 4
+TRIAL_STEPS = 8
+# Starts favour rows far from the earlier ones, but no more than at this quantile, or outliers would be chosen.
+FAVOURED_QUANTILE = 0.98
+# Each component is given one row's worth of PRIOR times the reference variances, and FLOOR times them on top, so
+# that it cannot collapse on to a few rows or on to one value of a discrete column.
+PRIOR = 0.05
+FLOOR = 1e-4
+# A component that holds less than this many rows' weight describes a single row, and is dropped.
+LEAST_COMPONENT_ROWS = 1.5
+# A row's log share of a component is at least this far below its largest, which keeps products clear of underflow.
+LEAST_LOG_SHARE = -200.0
+# These keep a covariance positive definite when columns are collinear, or the target is fitted exactly.
+JITTER = 1e-10
+LEAST_NOISE = 1e-15
+LEAST_REFERENCE_VARIANCE = 1e-8
+
+
+class Components(NamedTuple):
+    """As in `Mixture`. While several mixtures are fitted at once, each array has a first axis for them."""
+
+    shares: np.ndarray
+    means: np.ndarray
+    whiteners: np.ndarray
+
+    def select(self, index: np.ndarray | slice | int | None) -> "Components":
+        """Index the first axis of each array."""
+        return Components(*(array[index] for array in self))
 
 
 def _whitener(covariance: np.ndarray) -> np.ndarray:
@@ -28,130 +65,166 @@ def _whitener(covariance: np.ndarray) -> np.ndarray:
     )
 
 
-def _single(table: np.ndarray, weights: np.ndarray) -> Parts:
-    """One component, which is least squares. It is solved from the rows, and with no prior."""
-    rooted, width = table * np.sqrt(weights / weights.sum())[:, None], table.shape[1]
-    coef, _, rank, _ = np.linalg.lstsq(rooted[:, :-1], rooted[:, -1], rcond=None)
-    variance = (
-        np.sum((rooted[:, -1] - rooted[:, :-1] @ coef) ** 2) * len(table) / max(len(table) - rank - 1, 1)
-    )
-    whitener = _whitener(rooted.T @ rooted + 1e-10 * np.eye(width))
-    whitener[-1] = np.r_[-coef, 1.0] / max(np.sqrt(variance), 1e-15)
-    return np.ones(1), np.zeros((1, width)), whitener[None]
+def _single_component(table: np.ndarray, weights: np.ndarray) -> Components:
+    """One component for a centred table. It is solved from the rows with no prior, so it is exactly least squares."""
+    n_rows, width = table.shape
+    weighted = table * np.sqrt(weights / weights.sum())[:, None]
+    X, y = weighted[:, :-1], weighted[:, -1]
+    coef, _, rank, _ = np.linalg.lstsq(X, y, rcond=None)
+    variance = np.sum((y - X @ coef) ** 2) * n_rows / max(n_rows - rank - 1, 1)
+    whitener = _whitener(weighted.T @ weighted + JITTER * np.eye(width))
+    whitener[-1] = np.r_[-coef, 1.0] / max(np.sqrt(variance), LEAST_NOISE)
+    return Components(np.ones(1), np.zeros((1, width)), whitener[None])
 
 
-class _Problem:
-    def __init__(self, table: np.ndarray, weights: np.ndarray, noise: float) -> None:
-        self.table, self.weights = table, weights / weights.mean()
+class _ExpectationMaximisation:
+    """EM on a standardised table whose last column is the target. `noise` is the spread that least squares leaves.
+
+    The axes of its arrays are s for starts, k for components, j for columns and i for rows.
+    """
+
+    def __init__(
+        self, table: np.ndarray, weights: np.ndarray, noise: float, max_iter: int, tol: float
+    ) -> None:
+        self.table = table
         self.columns = np.ascontiguousarray(table.T)
-        self.least = np.diag(np.r_[np.ones(table.shape[1] - 1), max(noise**2, 1e-8)])
-        self.lower = np.tri(table.shape[1])
+        self.weights = weights / weights.mean()
+        self.max_iter = max_iter
+        self.tol = tol
+        # The variances by which the prior and the floor are scaled.
+        self.reference = np.diag(np.r_[np.ones(table.shape[1] - 1), max(noise**2, LEAST_REFERENCE_VARIANCE)])
+        self.lower_triangle = np.tri(table.shape[1])
 
-    def start(self, count: int, seed: int) -> Parts:
+    def starts(self, count: int, seed: int) -> Components:
         """`STARTS` mixtures of round components, at rows drawn far from each other as in k-means++."""
         width, n_rows = self.columns.shape
-        gaps, means = np.ones((STARTS, n_rows)), np.empty((STARTS, count, width))
+        gaps = np.ones((STARTS, n_rows))  # Each row's squared distance to the nearest mean so far.
+        means = np.empty((STARTS, count, width))
         streams = [np.random.default_rng([seed, count, number]).random(count) for number in range(STARTS)]
         squares = np.einsum("ji,ji->i", self.columns, self.columns)
         for turn, draws in enumerate(np.transpose(streams)[..., None]):
-            most = np.quantile(gaps, 0.98, axis=1, keepdims=True)  # Outliers get no special favour.
+            most = np.quantile(gaps, FAVOURED_QUANTILE, axis=1, keepdims=True)
             chances = (self.weights * np.minimum(gaps, most) + 1e-300).cumsum(axis=1)
             rows = (chances < draws * chances[:, -1:]).sum(axis=1)
             means[:, turn] = self.table[rows]
             new = np.abs(squares + squares[rows, None] - 2 * means[:, turn] @ self.columns)
             gaps = np.minimum(gaps, new) if turn else new
-        return np.full((STARTS, count), 1 / count), means, np.tile(2 * np.eye(width), (STARTS, count, 1, 1))
+        whiteners = np.tile(2 * np.eye(width), (STARTS, count, 1, 1))
+        return Components(np.full((STARTS, count), 1 / count), means, whiteners)
 
-    def step(self, parts: Parts) -> tuple[Parts, np.ndarray]:
-        """For several mixtures at once, the next parts and the mean log-likelihood of these."""
-        shares, means, whiteners = parts
-        levels = np.log(shares + 1e-300) + np.log(np.einsum("skii->ski", whiteners)).sum(axis=2)
-        levels[shares == 0] = -np.inf
+    def _expect(self, mixtures: Components) -> list[np.ndarray]:
+        """The E step: each component's weight, and its first and second moments about its present mean.
+
+        Last comes each mixture's log-likelihood.
+        """
+        shares, means, whiteners = mixtures
+        log_peaks = np.log(shares + 1e-300) + np.log(np.einsum("skii->ski", whiteners)).sum(axis=2)
+        log_peaks[shares == 0] = -np.inf
 
         def sums(rows: slice) -> tuple[np.ndarray, ...]:
             offsets = self.columns[:, rows] - means[..., None]
             white = whiteners @ offsets
-            logs = levels[..., None] - np.einsum("skji,skji->ski", white, white) / 2
+            logs = log_peaks[..., None] - np.einsum("skji,skji->ski", white, white) / 2
             top = logs.max(axis=1, keepdims=True)
-            claims = np.exp(np.maximum(logs - top, -200.0))
-            total = claims.sum(axis=1, keepdims=True)
-            claims *= self.weights[rows] / total
-            pulled = np.multiply(offsets, claims[:, :, None], out=white)
-            fits = (top + np.log(total))[:, 0] @ self.weights[rows]
+            responsibilities = np.exp(np.maximum(logs - top, LEAST_LOG_SHARE))
+            total = responsibilities.sum(axis=1, keepdims=True)
+            responsibilities *= self.weights[rows] / total
+            weighted = np.multiply(offsets, responsibilities[:, :, None], out=white)
             return (
-                claims.sum(axis=2),
-                (offsets @ claims[..., None])[..., 0],
-                pulled @ offsets.swapaxes(2, 3),
-                fits,
+                responsibilities.sum(axis=2),
+                (offsets @ responsibilities[..., None])[..., 0],
+                weighted @ offsets.swapaxes(2, 3),
+                (top + np.log(total))[:, 0] @ self.weights[rows],
             )
 
-        by_piece = map_pieces(sums, len(self.table), max(64, PIECE_CELLS // means.size), 4 * means.size)
-        masses, moves, squares, fits = (np.sum(part, axis=0) for part in zip(*by_piece))
-        shares = masses * (masses >= np.minimum(1.5, masses.max(axis=1, keepdims=True)))
-        masses = np.where(shares > 0, masses, 1.0)[..., None, None]  # A component that lost its rows is idle.
-        moves = moves[..., None] / masses
-        covariances = (
-            (squares + PRIOR * self.least) / masses - moves * moves.swapaxes(2, 3) + FLOOR * self.least
-        )
-        covariances[shares == 0] = self.least
-        whiteners = np.linalg.inv(np.linalg.cholesky(covariances)) * self.lower
-        return (shares / shares.sum(axis=1, keepdims=True), means + moves[..., 0], whiteners), fits / len(
+        size = max(LEAST_PIECE_ROWS, PIECE_CELLS // means.size)
+        by_piece = map_pieces(sums, len(self.table), size, cells_per_item=4 * means.size)
+        return [np.sum(each, axis=0) for each in zip(*by_piece)]
+
+    def step(self, mixtures: Components) -> tuple[Components, np.ndarray]:
+        """One EM step for several mixtures at once, and their mean log-likelihoods before it."""
+        totals, first_moments, second_moments, log_likelihoods = self._expect(mixtures)
+        # A dropped component keeps its place with a share of zero. The heaviest is never dropped.
+        shares = totals * (totals >= np.minimum(LEAST_COMPONENT_ROWS, totals.max(axis=1, keepdims=True)))
+        totals = np.where(shares > 0, totals, 1.0)[..., None, None]
+        moves = first_moments[..., None] / totals
+        covariances = (second_moments + PRIOR * self.reference) / totals - moves * moves.swapaxes(2, 3)
+        covariances += FLOOR * self.reference
+        covariances[shares == 0] = self.reference
+        whiteners = np.linalg.inv(np.linalg.cholesky(covariances)) * self.lower_triangle
+        shares = shares / shares.sum(axis=1, keepdims=True)
+        return Components(shares, mixtures.means + moves[..., 0], whiteners), log_likelihoods / len(
             self.table
         )
 
-    def climb(self, parts: Parts, max_iter: int, tol: float) -> tuple[Parts, float, int]:
-        """The likeliest of the mixtures after at most `max_iter` steps, its log-likelihood and the steps."""
-        fits, gains, steps = np.array(-np.inf), np.array(np.inf), 0
-        while steps < max_iter and np.abs(gains).max() >= tol:
-            parts, reached = self.step(parts)
-            fits, gains, steps = reached, reached - fits, steps + 1
-        shares, means, whiteners = (part[fits.argmax()] for part in parts)
-        return (shares[shares > 0], means[shares > 0], whiteners[shares > 0]), fits.max(), steps
+    def iterate(self, mixtures: Components, max_iter: int) -> tuple[Components, float, int]:
+        """The likeliest of the mixtures after at most `max_iter` steps, its log-likelihood, and the steps taken."""
+        log_likelihoods = np.array(-np.inf)
+        gains = np.array(np.inf)
+        steps = 0
+        while steps < max_iter and np.abs(gains).max() >= self.tol:
+            mixtures, reached = self.step(mixtures)
+            gains = reached - log_likelihoods
+            log_likelihoods = reached
+            steps += 1
+        best = mixtures.select(int(log_likelihoods.argmax()))
+        return best.select(best.shares > 0), log_likelihoods.max(), steps
 
-    def finish(self, parts: Parts, max_iter: int, tol: float) -> tuple[Parts, float, int]:
-        shares, means, whiteners = parts
-        return self.climb((shares[None], means[None], whiteners[None]), max_iter, tol)
+    def refine(self, mixture: Components) -> tuple[Components, int]:
+        """One mixture, taken to convergence, and the steps that took."""
+        mixture, _, steps = self.iterate(mixture.select(None), self.max_iter)
+        return mixture, steps
 
-    def solve(self, count: int, seed: int, max_iter: int, tol: float) -> Parts:
-        """The starts take a few steps each, and the best goes on."""
-        shares, means, whiteners = self.start(count, seed)
+    def fit(self, count: int, seed: int) -> Components:
+        """A mixture of at most `count` components."""
+        starts = self.starts(count, seed)
 
-        def trial(some: slice) -> tuple[Parts, float, int]:
-            return self.climb((shares[some], means[some], whiteners[some]), min(8, max_iter), tol)
+        def trial(some: slice) -> tuple[Components, float, int]:
+            return self.iterate(starts.select(some), min(TRIAL_STEPS, self.max_iter))
 
-        # On a small table the cost is in the calls, which the starts can share.
-        batches = pieces(slice(0, STARTS), STARTS if count * self.table.size < PIECE_CELLS // 2 else 1)
-        best = max(parallel_map(trial, batches), key=lambda result: result[1])[0]
-        return self.finish(best, max_iter, tol)[0]
+        # On a small table the cost is in the calls, which the starts can share. On a large one each takes a thread.
+        is_small = count * self.table.size < PIECE_CELLS // 2
+        batches = pieces(slice(0, STARTS), STARTS if is_small else 1)
+        best, _, _ = max(parallel_map(trial, batches), key=lambda result: result[1])
+        return self.refine(best)[0]
 
 
-def _best_size(table: np.ndarray, weights: np.ndarray, noise: float, *settings: Any) -> Parts | None:
-    """The mixture under which the first fifth of the targets is likeliest, or None if one component is."""
-    (held, train), (shares, weights) = (np.split(each, [len(table) // 5]) for each in (table, weights))
-    shares, width = shares / shares.sum(), table.shape[1]
+def _best_size(
+    table: np.ndarray, weights: np.ndarray, noise: float, seed: int, max_iter: int, tol: float
+) -> Components | None:
+    """The mixture under which some held-out targets are likeliest, or None if one component is."""
+    # The rows come shuffled, so they are split in their order. A second shuffle by the same seed would undo the first.
+    share = int(HELD_OUT_SHARE * len(table)) / len(table)
+    held_rows, train_rows = split_rows(len(table), (share, 1 - share), times=np.arange(len(table)))
+    held, train = table[held_rows], table[train_rows]
+    held_shares = weights[held_rows] / weights[held_rows].sum()
+    train_weights = weights[train_rows]
+    width = table.shape[1]
 
-    def scores(parts: Parts) -> np.ndarray:
-        return Mixture(np.zeros(width), np.ones(width), *parts).log_densities(held[:, :-1], held[:, -1])
+    def log_densities(components: Components) -> np.ndarray:
+        return Mixture(np.zeros(width), np.ones(width), *components).log_densities(held[:, :-1], held[:, -1])
 
-    middle = np.average(train, axis=0, weights=weights)
-    share, _, whitener = _single(train - middle, weights)
-    problem, parts, best, misses = (
-        _Problem(train, weights, noise),
-        None,
-        scores((share, middle[None], whitener)),
-        0,
-    )
-    # The first components may all go to clusters in X that say nothing of y, so look on where that is cheap.
-    patience = len(SIZES) if len(train) <= 3000 else 3
+    mean = np.average(train, axis=0, weights=train_weights)
+    best = None
+    best_densities = log_densities(_single_component(train - mean, train_weights)._replace(means=mean[None]))
+    em = _ExpectationMaximisation(train, train_weights, noise, max_iter, tol)
+    patience = len(SIZES) if len(train) <= CHEAP_ROWS else PATIENCE
+    misses = 0
     for count in SIZES:
+        # Each component needs a few more rows than columns, or its covariance is mostly the prior.
         if misses == patience or count * (width + 3) > len(train):
             break
-        reached = scores(found := problem.solve(count, *settings))
-        gains, misses = np.clip(reached - best, -MOST_SAY, MOST_SAY), misses + 1
-        # A larger mixture must win by more than a standard error.
-        if shares @ gains > np.sqrt(shares**2 @ (gains - shares @ gains) ** 2):
-            parts, best, misses = found, reached, 0
-    return parts
+        candidate = em.fit(count, seed)
+        densities = log_densities(candidate)
+        gains = np.clip(densities - best_densities, -MOST_LOG_RATIO, MOST_LOG_RATIO)
+        gain = held_shares @ gains
+        stderr = np.sqrt(held_shares**2 @ (gains - gain) ** 2)
+        if gain > stderr:
+            best, best_densities = candidate, densities
+            misses = 0
+        else:
+            misses += 1
+    return best
 
 
 def fit_mixture(
@@ -182,14 +255,16 @@ def fit_mixture(
     centres, scales = centres_and_scales(table, weights)
     table = (table - centres) / scales
     with serial_blas():
-        single = _single(table, weights)
-        noise, parts = 1 / single[2][0, -1, -1], None
+        single = _single_component(table, weights)
+        noise = 1 / single.whiteners[0, -1, -1]
         rows = np.random.default_rng(seed).permutation(some_rows(weights, SEARCH_ROWS, seed))
-        if n_components is None and len(rows) >= 20:
-            parts = _best_size(table[rows], weights[rows], noise, seed, max_iter, tol)
+        found = None
+        if n_components is None and len(rows) >= LEAST_ROWS_TO_CHOOSE:
+            found = _best_size(table[rows], weights[rows], noise, seed, max_iter, tol)
         elif n_components is not None and n_components > 1:
-            parts = _Problem(table[rows], weights[rows], noise).solve(n_components, seed, max_iter, tol)
-        if parts is None:
+            on_sample = _ExpectationMaximisation(table[rows], weights[rows], noise, max_iter, tol)
+            found = on_sample.fit(n_components, seed)
+        if found is None:
             return Mixture(centres, scales, *single)
-        parts, _, steps = _Problem(table, weights, noise).finish(parts, max_iter, tol)
-        return Mixture(centres, scales, *parts, steps)
+        found, steps = _ExpectationMaximisation(table, weights, noise, max_iter, tol).refine(found)
+        return Mixture(centres, scales, *found, steps)

@@ -10,7 +10,7 @@ from regresso.errors import DataError
 from regresso.linalg.arrays import some_rows, targets_and_weights
 from regresso.linalg.designs.design import as_design
 from regresso.local.points import Points
-from regresso.local.search.base import PIECE_CELLS, Search, as_rows
+from regresso.local.search.base import PIECE_CELLS, NeighbourSearch, as_rows
 from regresso.local.search.metrics import minkowski_search
 from regresso.records import Record, require
 from regresso.runtime.threads import pieces
@@ -18,7 +18,9 @@ from regresso.runtime.threads import pieces
 Weighting = str | Callable[[np.ndarray], np.ndarray]
 
 WEIGHTINGS = ("uniform", "distance")
+# The numbers of neighbours that tuning tries. The error changes more slowly as they grow, so the steps widen.
 COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50, 70, 100)
+# Tuning leaves out at most this many rows. More would rank the counts more surely, and take longer.
 TUNING_ROWS = 4_000
 TIE = 1e-11  # Distances this close, relatively, are equal but for rounding.
 
@@ -27,6 +29,7 @@ class Averager:
     """Averages `y`, which has a column per target, over each query's nearest rows.
 
     Rows that tie for the last place share it equally. Weights count in the average, not in the ranking.
+    Unless `merges` is false, equal rows are searched as one point, which carries their number and their totals.
     """
 
     def __init__(
@@ -34,10 +37,13 @@ class Averager:
         X: Any,
         y: np.ndarray,
         weights: np.ndarray,
-        search: Callable[[Any], Search] = minkowski_search,
+        search: Callable[[Any], NeighbourSearch] = minkowski_search,
         merges: bool = True,
     ) -> None:
-        self.X, self.y, self.weights, self.points = X, y, weights, Points.of(X, merges)
+        self.X = X
+        self.y = y
+        self.weights = weights
+        self.points = Points.of(X, merges)
         self.search = search(self.points.X)
         self.counts = self.points.totals(np.ones(len(y)))
         self.totals = self.points.totals(np.column_stack([weights, weights[:, None] * y]))
@@ -55,56 +61,61 @@ class Averager:
         weighting: Weighting,
         left_out: np.ndarray | None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The averages, and which of them may lack a row that ties for the last place."""
-        reach = k - (left_out is None)  # The k-th row is no farther than the point in this place.
-        if reach + 1 < found.shape[1]:
+        """The averages over the points `found`, and which queries may have further points tied for the last place."""
+        # Each point has at least one row, so the k-th row is no farther than the point in this place.
+        reach = k - 1 if left_out is None else k
+        if reach + 1 < found.shape[1]:  # Drop the points that are too far to count for any query.
             is_near = distances[:, reach:] <= distances[:, reach, None] * (1 + TIE)
             width = reach + np.count_nonzero(is_near.any(axis=0))
             if width == k and len(self.points) == len(self.y):  # The usual case: no ties and no copies.
-                distances, (masses, sums) = distances[:, :k], self._gather(found[:, :k])
-                return _mean(np.ones(masses.shape), distances, masses, sums, weighting), is_near[:, -1]
+                point_weights, sums = self._gather(found[:, :k])
+                return _mean(
+                    np.ones(point_weights.shape), distances[:, :k], point_weights, sums, weighting
+                ), is_near[:, -1]
             distances, found = distances[:, : width + 1], found[:, : width + 1]
-        counts, (masses, sums) = self.counts.take(found), self._gather(found)
-        if left_out is not None:
+        counts = self.counts.take(found)
+        point_weights, sums = self._gather(found)
+        if left_out is not None:  # Take each query's own row out of its point.
             queries, places = np.nonzero(found == self.points.members[left_out, None])
             own = left_out[queries]
             counts[queries, places] -= 1
-            masses[queries, places] -= self.weights[own]
+            point_weights[queries, places] -= self.weights[own]
             sums[queries, places] -= self.weights[own, None] * self.y[own]
+        # Rows nearer than the k-th count in full, and those at its distance share the places that are left.
         last = np.take_along_axis(distances, (counts.cumsum(axis=1) >= k).argmax(axis=1)[:, None], axis=1)
         inside = distances < last * (1 - TIE)
         tied = ~inside & (distances <= last * (1 + TIE))
         share = (k - (counts * inside).sum(axis=1)) / (counts * tied).sum(axis=1)
         shares = (inside + tied * share[:, None]) * (counts > 0)
-        is_open = tied[:, -1] & (found.shape[1] < len(self.points))
-        return _mean(shares, distances, masses, sums, weighting), is_open
+        may_tie_further = tied[:, -1] & (found.shape[1] < len(self.points))
+        return _mean(shares, distances, point_weights, sums, weighting), may_tie_further
 
     def averages(
         self, queries: Any, settings: Sequence[tuple[int, Weighting]], left_out: np.ndarray | None = None
     ) -> np.ndarray:
         """The predictions under each setting of the count and weighting; `left_out` names a row for each query."""
         out = np.empty((len(settings), queries.shape[0], self.y.shape[1]))
+        # One point beyond the k-th shows whether there is a tie, and one more makes up for a row left out.
         enough = max(k for k, _ in settings) + 1 + (left_out is not None)
 
         def fill(
             chosen: np.ndarray, count: int = enough, asked: Sequence[int] = range(len(settings))
         ) -> None:
+            """Answer the `chosen` queries under the settings `asked`, from their `count` nearest points."""
             distances, found = self.search.nearest(queries[chosen], min(count, len(self.points)))
-            own, is_open = (
-                None if left_out is None else left_out[chosen],
-                np.empty((len(asked), len(chosen)), bool),
-            )
+            own = None if left_out is None else left_out[chosen]
+            may_tie_further = np.empty((len(asked), len(chosen)), bool)
             for turn, at in enumerate(asked):
-                out[at, chosen], is_open[turn] = self._average(distances, found, *settings[at], own)
-            if is_open.any():
-                again, open_settings = (
-                    chosen[is_open.any(axis=0)],
-                    np.compress(is_open.any(axis=1), asked).tolist(),
-                )
+                out[at, chosen], may_tie_further[turn] = self._average(distances, found, *settings[at], own)
+            if (
+                may_tie_further.any()
+            ):  # A tie may go on past the points that were found, so search for twice as many.
+                again = chosen[may_tie_further.any(axis=0)]
+                unfinished = np.compress(may_tie_further.any(axis=1), asked).tolist()
                 for piece in pieces(slice(0, len(again)), max(1, PIECE_CELLS // count)):
-                    fill(again[piece], 2 * count, open_settings)
+                    fill(again[piece], 2 * count, unfinished)
 
-        self.search.each(fill, queries, enough)
+        self.search.map_queries(fill, queries, enough)
         return out
 
     def leave_one_out(self, k: int, weighting: Weighting) -> np.ndarray:
@@ -121,13 +132,18 @@ class Averager:
             return len(self.y), weightings[0]
         rows = some_rows(self.weights, TUNING_ROWS, seed)
         errors = self.averages(self.X[rows], settings, rows) - self.y[rows]
-        errors /= np.abs(errors).max() or 1.0
+        errors /= np.abs(errors).max() or 1.0  # The squares then cannot overflow.
         return settings[int(((errors**2).sum(axis=2) @ self.weights[rows]).argmin())]
 
 
 def _mean(
-    shares: np.ndarray, distances: np.ndarray, masses: np.ndarray, sums: np.ndarray, weighting: Weighting
+    shares: np.ndarray,
+    distances: np.ndarray,
+    point_weights: np.ndarray,
+    sums: np.ndarray,
+    weighting: Weighting,
 ) -> np.ndarray:
+    """Each query's weighted mean, where `shares` says how much of each point counts among its neighbours."""
     if callable(weighting):
         shares = np.where(shares > 0, weighting(distances), 0.0) * shares
     elif weighting == "distance":
@@ -136,7 +152,7 @@ def _mean(
         shares = shares * np.divide(
             nearest, distances, out=np.ones(distances.shape), where=distances > nearest
         )
-    return np.einsum("qk,qkt->qt", shares, sums) / np.einsum("qk,qk->q", shares, masses)[:, None]
+    return np.einsum("qk,qkt->qt", shares, sums) / np.einsum("qk,qk->q", shares, point_weights)[:, None]
 
 
 class Neighbours(Record, frozen=True, tag="neighbours"):
@@ -168,6 +184,7 @@ class Neighbours(Record, frozen=True, tag="neighbours"):
 
 
 def require_rows(rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
+    """Check the training rows that a model file holds."""
     require(
         y.ndim == rows.ndim == 1 and len(y) and len(rows) and not len(rows) % len(y), "the rows are cut short"
     )
@@ -175,6 +192,7 @@ def require_rows(rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
 
 
 def checked_queries(X: Any, n_columns: int) -> Any:
+    """`X` as `as_rows` gives it, once it is known to be finite and as wide as the training rows."""
     if X.ndim != 2 or X.shape[1] != n_columns:
         raise DataError(f"X has shape {X.shape}, but the model was fitted to {n_columns} columns.")
     as_design(X).require_finite()
@@ -206,5 +224,5 @@ def fit_neighbours(
         )
         weighting = str(chosen)
     model = Neighbours(X.ravel(), y, weights, k, weighting)
-    vars(model)["averager"] = averager
+    vars(model)["averager"] = averager  # Fill the cached property, so that the search is not built twice.
     return model

@@ -1,4 +1,4 @@
-"""Rows that coincide, merged: ties then cost nothing, and cannot depend on the order of the rows."""
+"""Merging equal rows into points, so that copies cost a search nothing and their order cannot matter."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-FEW_COLUMNS = 4  # Measurements tell rows apart long before the last column.
+# Rows are hashed this many cells at a time, so that the temporary arrays stay in the cache.
+PIECE_CELLS = 2**15
 
 
 @lru_cache(maxsize=8)
 def _salts(count: int) -> np.ndarray:
+    """A fixed, random, odd multiplier for each column."""
     return np.random.default_rng(0).integers(2**63, size=count, dtype=np.uint64) | np.uint64(1)
 
 
 def _hashes(values: np.ndarray, salts: np.ndarray) -> np.ndarray:
+    """A hash of each value. That of zero is zero, so a sparse row's hash needs only its stored values."""
     bits = (values + 0.0).view(np.uint64)  # Adding zero turns -0.0 into 0.0.
     bits ^= bits >> np.uint64(32)
     bits *= salts
@@ -29,7 +32,7 @@ def _keys(X: Any) -> np.ndarray:
     if sparse.issparse(X):
         running = np.r_[np.uint64(0), np.cumsum(_hashes(X.data, salts[X.indices]))]
         return np.diff(running[X.indptr])
-    step = max(1, 2**15 // X.shape[1])
+    step = max(1, PIECE_CELLS // X.shape[1])
     return np.concatenate([_hashes(X[at : at + step], salts) @ salts for at in range(0, len(X), step)])
 
 
@@ -40,11 +43,10 @@ def _are_distinct(values: np.ndarray) -> bool:
 
 def merge_rows(X: Any) -> tuple[np.ndarray, np.ndarray] | None:
     """A row for each distinct point, and each row's point; None if no two rows are alike."""
-    if not sparse.issparse(X) and X.shape[1] > 2 * FEW_COLUMNS and _are_distinct(_keys(X[:, :FEW_COLUMNS])):
-        return None
     if _are_distinct(keys := _keys(X)):
         return None
     _, firsts, members = np.unique(keys, return_index=True, return_inverse=True)
+    # Different rows can share a hash. Any row that differs from the first of its hash becomes a point of its own.
     repeats = np.flatnonzero(firsts[members] != np.arange(len(keys)))
     collided = repeats[np.asarray((X[repeats] != X[firsts[members[repeats]]]).sum(axis=1)) > 0]
     members[collided] = len(firsts) + np.arange(len(collided))

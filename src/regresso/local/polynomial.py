@@ -10,11 +10,25 @@ from regresso.local.search.metrics import minkowski_search
 from regresso.records import Record, require
 from regresso.runtime.threads import parallel_map, pieces
 
+# Each query solves a system with a row for each term, at a cost that grows as their cube.
 MOST_TERMS = 500
-# A single column with more distinct values is merged into cells, of which a query weighs the nearest.
-EXACT_POINTS, CELLS_PER_BANDWIDTH, WINDOW = 4096, 16, 224
-FARTHEST = 1e50  # In bandwidths; its fourth power is still a number.
+# Weighing every point costs points x queries, so a single column with more distinct values is merged into cells.
+EXACT_POINTS = 4096
+# Finer cells are closer to the exact formula, and need a longer window.
+CELLS_PER_BANDWIDTH = 16
+# A query weighs this many cells: seven bandwidths on either side, beyond which a weight is negligible.
+WINDOW = 224
+# Offsets are clipped at this many bandwidths, so that their fourth power is still finite.
+FARTHEST = 1e50
+# Queries are fitted this many cells at a time, which keeps the working arrays in the cache.
 PIECE_CELLS = 2**17
+# The exponential of anything less is close to underflow, where it is slow.
+LEAST_EXPONENT = -700
+# Each term's variance is raised by these shares of itself and of the largest, so that the system can be solved.
+OWN_JITTER = 1e-12
+SHARED_JITTER = 1e-15
+# If no term varies more than this, there is only one point nearby, and the polynomial is flat.
+LEAST_VARIANCE = 1e-100
 
 
 def count_terms(n_columns: int, degree: int) -> int:
@@ -53,101 +67,132 @@ class Kernel(Record, frozen=True):
 
 @dataclass(frozen=True)
 class Sample:
-    """Training rows. `weights` are precisions, and `trust` is what robust rounds multiply them by."""
+    """Training rows, with their distinct `points` and each column's centre and scale.
+
+    `weights` are precisions, and robust rounds multiply them by `robust_weights`.
+    """
 
     X: np.ndarray
     y: np.ndarray
     weights: np.ndarray
-    trust: np.ndarray
+    robust_weights: np.ndarray
     points: Points
     centres: np.ndarray
     scales: np.ndarray
 
 
 def _monomials(offsets: np.ndarray, degree: int) -> np.ndarray:
-    """The non-constant terms, along the axis that holds the columns, which is the second."""
+    """The polynomial's terms other than the constant. The second axis holds the columns, and then the terms."""
     if degree == 1:
         return offsets
     one, other = np.triu_indices(offsets.shape[1])
     return np.concatenate([offsets, offsets[:, one] * offsets[:, other]], axis=1)
 
 
+def _merge_into_cells(
+    places: np.ndarray, members: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Merge one column's points into narrow cells. Returns each cell's weighted centre, and each row's cell."""
+    x = places[members]
+    width = min(1 / CELLS_PER_BANDWIDTH, np.ptp(x) / (WINDOW - 1)) or 1.0
+    cells = np.unique(np.floor(places / width), return_inverse=True)[1][members]
+    weights = weights + 1e-300  # A cell whose rows have no weight must not divide by zero.
+    return (np.bincount(cells, weights * x) / np.bincount(cells, weights))[:, None], cells
+
+
 class LocalFits:
     """The sample's distinct points, measured in bandwidths, ready to be fitted around any query.
 
-    A trial only has to rank its kernel among others, so it merges cells sooner and takes the faster search. That
-    search may break a tie for the last place differently, which would move the predictions of saved models.
+    `totals` has three rows: each point's weight, its weighted sum of the targets, and the variance of that sum
+    in units of the noise's. `members` gives each training row's point, or -1 if that has no weight.
+
+    A trial during tuning only has to rank its kernel among others, so it merges cells sooner and takes the compiled
+    search. A final fit does not, since that search may break a tie for the last place differently, which would move
+    the predictions of saved models.
     """
 
     def __init__(self, sample: Sample, kernel: Kernel, is_trial: bool = False) -> None:
-        self.sample, self.kernel = sample, kernel
-        points, self.masses = sample.points, sample.weights * sample.trust
-        self.places, self.members = self._scaled(points.X), points.members
-        self.is_window = self.places.shape[1] == 1 and len(points) > (
-            2 * WINDOW if is_trial else EXACT_POINTS
-        )
+        self.sample = sample
+        self.kernel = kernel
+        self.row_weights = sample.weights * sample.robust_weights
+        places = self._scaled(sample.points.X)
+        members = sample.points.members
+        self.is_window = places.shape[1] == 1 and len(places) > (2 * WINDOW if is_trial else EXACT_POINTS)
         if self.is_window:
-            x = self.places[self.members, 0]
-            width = min(1 / CELLS_PER_BANDWIDTH, np.ptp(x) / (WINDOW - 1)) or 1.0
-            self.members = np.unique(np.floor(self.places[:, 0] / width), return_inverse=True)[1][
-                self.members
-            ]
-            pull = self.masses + 1e-300
-            self.places = (np.bincount(self.members, pull * x) / np.bincount(self.members, pull))[:, None]
+            places, members = _merge_into_cells(places[:, 0], members, self.row_weights)
         totals = np.array(
-            [np.bincount(self.members, self.masses * factor) for factor in (1.0, sample.y, sample.trust)]
+            [
+                np.bincount(members, self.row_weights * factor)
+                for factor in (1.0, sample.y, sample.robust_weights)
+            ]
         )
-        counts = np.bincount(self.members, self.masses > 0)
+        counts = np.bincount(members, self.row_weights > 0)
         kept = np.flatnonzero(counts)
-        self.members = np.where(counts > 0, np.cumsum(counts > 0) - 1, -1)[self.members]
-        self.totals, self.counts, self.places = totals[:, kept], counts[kept], self.places[kept]
+        self.members = np.where(counts > 0, np.cumsum(counts > 0) - 1, -1)[members]
+        self.totals = totals[:, kept]
+        self.counts = counts[kept]
+        self.places = places[kept]
         self.columns = np.ascontiguousarray(self.places.T)
-        self.size = min(len(kept), WINDOW if self.is_window else kernel.most or len(kept))
-        searches = self.size < len(kept) and not self.is_window
-        self.search = minkowski_search(self.places, compiled=is_trial) if searches else None
+        self.n_weighed = min(len(kept), WINDOW if self.is_window else kernel.most or len(kept))
+        needs_search = self.n_weighed < len(kept) and not self.is_window
+        self.search = minkowski_search(self.places, compiled=is_trial) if needs_search else None
 
     def _scaled(self, X: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             return np.clip((X - self.sample.centres) / self.kernel.bandwidths, -FARTHEST, FARTHEST)
 
     def _candidates(self, queries: np.ndarray) -> np.ndarray:
+        """The points that each query weighs: the nearest, a window of cells, or all."""
         if self.search:
-            return self.search.nearest(queries, self.size)[1]
+            return self.search.nearest(queries, self.n_weighed)[1]
         starts = np.zeros(len(queries), dtype=np.int64)
         if self.is_window:
-            starts = np.searchsorted(self.columns[0], queries[:, 0]) - self.size // 2
-        return np.clip(starts, 0, len(self.places) - self.size)[:, None] + np.arange(self.size)
+            starts = np.searchsorted(self.columns[0], queries[:, 0]) - self.n_weighed // 2
+        return np.clip(starts, 0, len(self.places) - self.n_weighed)[:, None] + np.arange(self.n_weighed)
 
     def _leave_out(
         self, rows: np.ndarray, found: np.ndarray, totals: np.ndarray, offsets: np.ndarray
     ) -> None:
-        queries, at = np.nonzero(found == np.where(self.masses[rows] > 0, self.members[rows], -1)[:, None])
+        """Take each query's own row out of the `totals` and `offsets` of the points that were `found` for it."""
+        queries, at = np.nonzero(
+            found == np.where(self.row_weights[rows] > 0, self.members[rows], -1)[:, None]
+        )
         own = rows[queries]
-        before, is_shared = totals[0, queries, at], self.counts[self.members[own]] > 1
-        parts = self.masses[own] * np.array([np.ones(len(own)), self.sample.y[own], self.sample.trust[own]])
+        before = totals[0, queries, at]
+        is_shared = self.counts[self.members[own]] > 1
+        parts = self.row_weights[own] * np.array(
+            [np.ones(len(own)), self.sample.y[own], self.sample.robust_weights[own]]
+        )
         totals[:, queries, at] = (totals[:, queries, at] - parts) * is_shared
         # A cell's centre moves away from the row that leaves it.
         offsets[queries, 0, at] *= before / np.where(
             totals[0, queries, at] > 0, totals[0, queries, at], before
         )
 
-    def _closeness(self, squares: np.ndarray) -> np.ndarray:
+    def _kernel_weights(self, squares: np.ndarray) -> np.ndarray:
         """Kernel weights relative to the nearest point's, so that they cannot all underflow."""
-        kernel, width = self.kernel, -2.0
-        if kernel.least:
+        kernel = self.kernel
+        width = -2.0
+        if kernel.least:  # Widen the kernel until it reaches enough points.
             rank = max(0, min(kernel.least, squares.shape[1] - 1) - 1)
             needed = np.partition(squares, rank, axis=1)[:, rank : rank + 1] / kernel.reach**2
             width = -2 * np.maximum(needed, 1.0)
         squares -= squares.min(axis=1, keepdims=True)
         squares /= width
-        return np.exp(squares, out=squares, where=squares > -700).clip(0.0, out=squares)
+        return np.exp(squares, out=squares, where=squares > LEAST_EXPONENT).clip(0.0, out=squares)
 
-    def _tilt(self, offsets: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """What the polynomial multiplies each point's share of the average by."""
+    def _polynomial_factors(self, offsets: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """The factors that turn each point's share of the weighted mean into its share of the polynomial's value.
+
+        They are `1 + (query - mean)' inverse(covariance) (terms - mean)`, where the mean and covariance are those
+        of the polynomial's terms under the `shares`. `offsets` is overwritten.
+        """
         kernel = self.kernel
         anchor = np.take_along_axis(offsets, shares.argmax(axis=1)[:, None, None], axis=2)
+        # Terms are measured in bandwidths or, where those are wider, in standard deviations.
         units = np.maximum(kernel.bandwidths / self.sample.scales, 1.0)[:, None]
-        offsets -= anchor  # A column that is constant nearby becomes exact zeros.
+        # Measured from the heaviest point, a column that is constant nearby becomes exact zeros.
+        offsets -= anchor
         offsets *= units
         terms = _monomials(offsets, kernel.degree)
         means = terms @ shares[:, :, None]
@@ -155,44 +200,53 @@ class LocalFits:
         covariance = (terms * shares[:, None, :]) @ terms.transpose(0, 2, 1)
         variances = np.einsum("qtt->qt", covariance)
         largest = variances.max(axis=1, keepdims=True)
-        flatness = kernel.ridge * np.einsum("qk,qk->q", shares, shares)[:, None]
-        variances += 1e-12 * variances + np.where(largest > 1e-100, 1e-15 * largest, 1.0) + flatness
+        # The sum of squared shares is one over the effective number of rows.
+        penalty = kernel.ridge * np.einsum("qk,qk->q", shares, shares)[:, None]
+        jitter = OWN_JITTER * variances + np.where(largest > LEAST_VARIANCE, SHARED_JITTER * largest, 1.0)
+        variances += jitter + penalty  # This is a view of the covariance's diagonal.
         query = _monomials(-anchor * units, kernel.degree) - means
-        pull = np.linalg.solve(covariance, query)
-        if kernel.farthest:
-            distances = np.sqrt(np.abs(query.transpose(0, 2, 1) @ pull))
-            pull *= kernel.farthest / np.maximum(distances, kernel.farthest)
-        return 1 + (pull.transpose(0, 2, 1) @ terms)[:, 0]
+        slopes = np.linalg.solve(covariance, query)
+        if kernel.farthest:  # Draw a distant query in, to that Mahalanobis distance.
+            distances = np.sqrt(np.abs(query.transpose(0, 2, 1) @ slopes))
+            slopes *= kernel.farthest / np.maximum(distances, kernel.farthest)
+        return 1 + (slopes.transpose(0, 2, 1) @ terms)[:, 0]
 
     def _fit(self, queries: np.ndarray, left_out: np.ndarray | None) -> np.ndarray:
+        """As `at`, for a few scaled queries. The axes are q for queries, j for columns and k for points."""
         found = self._candidates(queries)
         offsets = self.columns.take(found, axis=1).transpose(1, 0, 2) - queries[:, :, None]
         totals = self.totals.take(found, axis=1)
         if left_out is not None:
             self._leave_out(left_out, found, totals, offsets)
-        masses, sums, spreads = totals
+        point_weights, sums, sum_variances = totals
         squares = np.einsum("qjk,qjk->qk", offsets, offsets)
         if left_out is not None:
-            squares[masses <= 0] = 1e300
-        closeness = self._closeness(squares)
-        total = np.einsum("qk,qk->q", closeness, masses)
-        closeness /= np.where(total > 0, total, 1.0)[:, None]
+            squares[point_weights <= 0] = (
+                1e300  # A point that lost its only row must not count as the nearest.
+            )
+        kernel_weights = self._kernel_weights(squares)
+        total = np.einsum("qk,qk->q", kernel_weights, point_weights)
+        kernel_weights /= np.where(total > 0, total, 1.0)[:, None]
         if self.kernel.degree:
-            closeness *= self._tilt(offsets, closeness * masses)
+            kernel_weights *= self._polynomial_factors(offsets, kernel_weights * point_weights)
         return np.array(
-            [np.einsum("qk,qk->q", closeness, sums), np.einsum("qk,qk,qk->q", closeness, closeness, spreads)]
+            [
+                np.einsum("qk,qk->q", kernel_weights, sums),
+                np.einsum("qk,qk,qk->q", kernel_weights, kernel_weights, sum_variances),
+            ]
         )
 
     def at(self, X: np.ndarray, left_out: np.ndarray | None = None) -> np.ndarray:
         """Two rows: the fitted values, and their variances in units of the noise's at weight 1."""
-        queries, out = self._scaled(X), np.empty((2, len(X)))
+        queries = self._scaled(X)
+        out = np.empty((2, len(X)))
         order = self.search.order(queries) if self.search else np.arange(len(X))
 
         def fill(piece: slice) -> None:
             chosen = order[piece]
             out[:, chosen] = self._fit(queries[chosen], None if left_out is None else left_out[chosen])
 
-        size = max(1, PIECE_CELLS // (self.size * (max(self.kernel.terms, X.shape[1]) + 3)))
+        size = max(1, PIECE_CELLS // (self.n_weighed * (max(self.kernel.terms, X.shape[1]) + 3)))
         parallel_map(fill, pieces(slice(0, len(X)), size))
         return out
 

@@ -16,18 +16,25 @@ from regresso.local.polynomial import MOST_TERMS, Kernel, LocalFits, Sample, cou
 from regresso.local.robustness import bisquare_weights, rounding_error
 from regresso.records import Record, require
 
+# The noise is estimated from at most this many rows, since each costs a fit and more would change it little.
 NOISE_ROWS = 5_000
 
 
 def _sample(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[Sample, float, float]:
     """The rows with the target standardised, and its centre and scale."""
     (level,), (scale,) = centres_and_scales(y[:, None], weights)
-    rest = np.ones(len(y)), Points.of(X), *centres_and_scales(X, weights)
-    return Sample(X, (y - level) / scale, weights / weights.max(), *rest), level, scale
+    centres, scales = centres_and_scales(X, weights)
+    sample = Sample(
+        X, (y - level) / scale, weights / weights.max(), np.ones(len(y)), Points.of(X), centres, scales
+    )
+    return sample, level, scale
 
 
 class Smoother(Record, frozen=True, tag="local"):
-    """`rows` holds the training rows, one after another, and `trust` the weights that robust rounds gave them."""
+    """A local polynomial, which is fitted anew around each query.
+
+    `rows` holds the training rows, one after another, and `trust` the weights that robust rounds gave them.
+    """
 
     rows: np.ndarray
     y: np.ndarray
@@ -49,11 +56,9 @@ class Smoother(Record, frozen=True, tag="local"):
     @cached_property
     def _fits(self) -> tuple[LocalFits, float, float]:
         sample, level, scale = _sample(self.rows.reshape(len(self.y), -1), self.y, self.weights)
-        return (
-            LocalFits(sample if self.trust is None else replace(sample, trust=self.trust), self.kernel),
-            level,
-            scale,
-        )
+        if self.trust is not None:
+            sample = replace(sample, robust_weights=self.trust)
+        return LocalFits(sample, self.kernel), level, scale
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         fits, level, scale = self._fits
@@ -69,7 +74,7 @@ class Smoother(Record, frozen=True, tag="local"):
     def _noise_variance(self) -> float:
         """From leave-one-out residuals, each of which holds the noise and the variance of its own prediction."""
         sample = self._fits[0].sample
-        rows = np.flatnonzero(sample.trust)
+        rows = np.flatnonzero(sample.robust_weights)
         if len(rows) < 2:
             return np.nan
         rows = rows[:: len(rows) // NOISE_ROWS + 1]
@@ -110,7 +115,8 @@ def fit_smoother(
     """A local polynomial after `iterations` robust rounds. Without a `bandwidth`, leave-one-out chooses one."""
     check_choice("degree", degree, (0, 1, 2))
     check_number("iterations", iterations, whole=True)
-    if (terms := count_terms(X.shape[-1], degree := int(degree))) > MOST_TERMS:
+    degree = int(degree)
+    if (terms := count_terms(X.shape[-1], degree)) > MOST_TERMS:
         raise DataError(
             f"A local polynomial of degree {degree} in {X.shape[-1]:,} columns has {terms:,} terms, and the limit "
             f"is {MOST_TERMS}. Lower the degree or drop columns."
@@ -128,8 +134,9 @@ def fit_smoother(
         # A narrow kernel follows an outlier, so each row is judged by the fit without it.
         residuals = scale * (sample.y - LocalFits(sample, kernel).left_out(np.arange(len(y)))[0])
         sample = replace(
-            sample, trust=bisquare_weights(residuals * np.sqrt(sample.weights), rounding_error(y))
+            sample, robust_weights=bisquare_weights(residuals * np.sqrt(sample.weights), rounding_error(y))
         )
+        # Outliers distorted the first tuning, so it is repeated once, when two rounds have discounted them.
         if is_tuned and turn == min(1, rounds - 1):
             kernel = tuned_kernel(sample, degree, seed)
-    return Smoother(X.ravel(), y, weights, kernel, sample.trust if rounds else None)
+    return Smoother(X.ravel(), y, weights, kernel, sample.robust_weights if rounds else None)

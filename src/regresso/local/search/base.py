@@ -12,7 +12,9 @@ from regresso.runtime.threads import parallel_map, pieces
 
 Found = tuple[np.ndarray, np.ndarray]  # Distances and rows, nearest first.
 
-TILE = 1024
+# Queries meet this many training rows at a time, which keeps their table of distances in the cache.
+TILE_ROWS = 1024
+# The queries that are answered together have at most this many neighbours in all, which bounds their memory.
 PIECE_CELLS = 2**16
 
 
@@ -25,15 +27,18 @@ def as_rows(X: Any) -> Any:
     return X
 
 
-class Search:
+class NeighbourSearch:
     """Brute force under any metric that SciPy knows, and the base of the faster searches."""
 
-    piece = 256
+    queries_at_once = 256  # More would cost fewer calls, but each needs a row of distances to a tile.
 
     def __init__(self, points: Any, metric: Any = "euclidean", **options: Any) -> None:
-        self.points, self.metric, self.options = points, metric, options
+        self.points = points
+        self.metric = metric
+        self.options = options
 
     def distances(self, queries: Any, tile: slice) -> np.ndarray:
+        """The distance from each query to each point of a tile."""
         points = self.points[tile]
         if self.metric == "cosine" and not self.options:  # A row of zeros is at right angles to all others.
             one, other = (rows * _inverse_lengths(rows)[:, None] for rows in (queries, points))
@@ -43,8 +48,9 @@ class Search:
         return cdist(densify(queries), densify(points), self.metric, **self.options)
 
     def _nearest(self, queries: Any, count: int) -> Found:
-        tiles = pieces(slice(0, self.points.shape[0]), TILE)
-        distances, rows = np.zeros((queries.shape[0], 0)), np.zeros((queries.shape[0], 0), dtype=np.int64)
+        tiles = pieces(slice(0, self.points.shape[0]), TILE_ROWS)
+        distances = np.zeros((queries.shape[0], 0))
+        rows = np.zeros((queries.shape[0], 0), dtype=np.int64)
         for tile in tiles:
             new = self.distances(queries, tile)
             distances = np.hstack([distances, new])
@@ -52,9 +58,10 @@ class Search:
             if distances.shape[1] > count:
                 kept = distances.argpartition(count - 1, axis=1)[:, :count]
                 distances, rows = np.take_along_axis(distances, kept, 1), np.take_along_axis(rows, kept, 1)
-        return in_order(distances, rows)
+        return nearest_first(distances, rows)
 
     def nearest(self, queries: Any, count: int) -> Found:
+        """The `count` nearest points to each of a few queries, found on this thread."""
         found = self._nearest(queries, count)
         if not np.isfinite(found[0][:, -1]).all():
             raise DataError(
@@ -66,21 +73,21 @@ class Search:
         """An order in which successive queries are quick to answer."""
         return np.arange(queries.shape[0])
 
-    def each(self, work: Callable[[np.ndarray], Any], queries: Any, count: int) -> None:
+    def map_queries(self, work: Callable[[np.ndarray], Any], queries: Any, count: int) -> None:
         """Call `work` with the numbers of a few queries at a time, on all threads."""
-        order, size = self.order(queries), max(1, min(self.piece, PIECE_CELLS // count))
+        order = self.order(queries)
+        size = max(1, min(self.queries_at_once, PIECE_CELLS // count))
         parallel_map(lambda piece: work(order[piece]), pieces(slice(0, len(order)), size))
 
     def query(self, queries: Any, count: int) -> Found:
-        distances, rows = (
-            np.empty((queries.shape[0], count)),
-            np.empty((queries.shape[0], count), dtype=np.int64),
-        )
+        """As `nearest`, for any number of queries, on all threads."""
+        distances = np.empty((queries.shape[0], count))
+        rows = np.empty((queries.shape[0], count), dtype=np.int64)
 
         def fill(chosen: np.ndarray) -> None:
             distances[chosen], rows[chosen] = self.nearest(queries[chosen], count)
 
-        self.each(fill, queries, count)
+        self.map_queries(fill, queries, count)
         return distances, rows
 
 
@@ -89,11 +96,12 @@ def _inverse_lengths(rows: Any) -> np.ndarray:
     return np.where(squares > 0, squares, 1.0) ** -0.5
 
 
-def in_order(distances: np.ndarray, rows: np.ndarray) -> Found:
+def nearest_first(distances: np.ndarray, rows: np.ndarray) -> Found:
+    """Each query's neighbours, nearest first. Of two that tie, the earlier row comes first."""
     order = np.lexsort((rows, distances), axis=1)
     return np.take_along_axis(distances, order, 1), np.take_along_axis(rows, order, 1)
 
 
-def roots(totals: np.ndarray, power: float) -> np.ndarray:
+def distances_from_totals(totals: np.ndarray, power: float) -> np.ndarray:
     """Distances, from sums of powers of gaps or for an infinite power the largest gap."""
-    return totals ** (1 / power) if 1 != power < np.inf else totals
+    return totals if power in (1, np.inf) else totals ** (1 / power)

@@ -6,12 +6,14 @@ import numpy as np
 
 from regresso.runtime.jit import kernel
 
-U = np.uint64
+U = np.uint64  # An unsigned index needs no check for wrapping around.
+# Rough distances are compared this many at a time, as vectors, since most runs hold no candidate.
 RUN = 32
 
 
 @kernel(no_cpython_wrapper=True, _nrt=False, fastmath={"reassoc", "contract"})
 def _dense_square(one: Any, other: Any) -> float:
+    """The squared Euclidean distance between two dense rows."""
     total = 0.0
     for j in range(len(one)):
         total += (one[j] - other[j]) ** 2
@@ -53,26 +55,26 @@ def keep_nearest(
     """Update each query's heap of `nearest` distances with the points from `first` on.
 
     `(rough[query, point] + floors[query]) * unit` is never above a distance, so it rules most points out;
-    the rest are measured exactly.
+    the rest are measured exactly. The heap has its largest distance first, and `found` holds its points.
     """
     size = nearest.shape[1]
     for query in range(len(rough)):
         row, heap, places = rough[query], nearest[query], found[query]
-        bar = heap[0] / unit - floors[query]
+        cutoff = heap[0] / unit - floors[query]
         for start in range(0, len(row), RUN):
             stop, hits = min(start + RUN, len(row)), 0
             if stop - start == RUN:
                 for j in range(RUN):
-                    hits |= not row[U(start + j)] > bar
+                    hits |= not row[U(start + j)] > cutoff
                 if not hits:
                     continue
             for j in range(start, stop):
-                if row[j] > bar:
+                if row[j] > cutoff:
                     continue
                 distance = _distance(queries, query, points, first + j, power)
                 if distance >= heap[0]:
                     continue
-                at = 0
+                at = 0  # Replace the farthest neighbour, and sift the new one down.
                 while 2 * at + 1 < size:
                     child = 2 * at + 1
                     child += child + 1 < size and heap[child + 1] > heap[child]
@@ -81,4 +83,4 @@ def keep_nearest(
                     heap[at], places[at] = heap[child], places[child]
                     at = child
                 heap[at], places[at] = distance, first + j
-                bar = heap[0] / unit - floors[query]
+                cutoff = heap[0] / unit - floors[query]

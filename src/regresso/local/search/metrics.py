@@ -8,12 +8,26 @@ from scipy import sparse
 from regresso.checks import check_number
 from regresso.errors import DataError, RegressoError
 from regresso.linalg.designs.design import densify
-from regresso.local.search.base import Found, Search, in_order
+from regresso.local.search.base import Found, NeighbourSearch, nearest_first
 from regresso.local.search.products import ProductSearch
 from regresso.local.search.tree import CompiledTreeSearch, TreeSearch
 
-MOST_TREE_COLUMNS = 8  # Above this a tree may visit most rows, and brute force is tried against it.
-COMPILED_CELLS = 20_000  # A smaller table is searched sooner than Numba loads.
+# With more columns a tree may visit most rows, so it is used only if they lie near a surface of few dimensions.
+MOST_TREE_COLUMNS = 8
+# A table with fewer cells is quick to search in any way, and a tree needs no Numba.
+TINY_CELLS = 5_000
+# Outside these limits brute force is taken without estimating the dimension, which would seldom repay its cost.
+MOST_ESTIMATED_COLUMNS = 64
+LEAST_ESTIMATED_ROWS = 4_000
+# The dimension is estimated from the nearest neighbours of a few queries among a sample, which keeps it cheap.
+DIMENSION_ROWS = 2_000
+DIMENSION_QUERIES = 64
+DIMENSION_NEIGHBOURS = 10
+# A tree's work grows like 2 ** dimension, so it is chosen up to this share of log2(rows) dimensions.
+DIMENSIONS_PER_DOUBLING = 0.45
+# A smaller table is searched by SciPy's tree sooner than Numba loads.
+COMPILED_CELLS = 20_000
+# The metrics that are Minkowski's under another name.
 POWERS = {
     "euclidean": 2,
     "l2": 2,
@@ -23,54 +37,57 @@ POWERS = {
     "chebyshev": np.inf,
     "infinity": np.inf,
 }
-NEEDED = {
-    "seuclidean": "V",
-    "mahalanobis": "VI",
-}  # SciPy would estimate these afresh from each block of rows.
+# Without these options, SciPy would estimate the metric afresh from each block of rows.
+REQUIRED_OPTIONS = {"seuclidean": "V", "mahalanobis": "VI"}
 ABSENT = 1e300  # The distance to a row that a sparse graph does not list.
 
 
 def minkowski_search(
     points: Any, power: float = 2.0, algorithm: str = "auto", compiled: bool | None = None
-) -> Search:
-    """The quickest exact search for `points`, as `as_rows` gives them."""
+) -> NeighbourSearch:
+    """The quickest exact search for `points`, as `as_rows` gives them.
+
+    `algorithm` is as in scikit-learn. `compiled` chooses between our k-d tree and SciPy's; by default, size does.
+    """
     if sparse.issparse(points):
         return ProductSearch(points, float(power))
     if power >= 1 and algorithm != "brute" and (algorithm != "auto" or power != 2 or _suits_a_tree(points)):
         if compiled is None:
             compiled = points.size >= COMPILED_CELLS and power in POWERS.values()
         return (CompiledTreeSearch if compiled else TreeSearch)(points, power)
-    return ProductSearch(points) if power == 2 else Search(points, "minkowski", p=power)
+    return ProductSearch(points) if power == 2 else NeighbourSearch(points, "minkowski", p=power)
 
 
 def _suits_a_tree(points: np.ndarray) -> bool:
     """Whether the rows are too few to matter, or lie near a surface of few dimensions."""
     n_rows, n_columns = points.shape
-    if n_columns <= MOST_TREE_COLUMNS or points.size < 5_000:
+    if n_columns <= MOST_TREE_COLUMNS or points.size < TINY_CELLS:
         return True
-    if n_columns > 64 or n_rows < 4_000:
+    if n_columns > MOST_ESTIMATED_COLUMNS or n_rows < LEAST_ESTIMATED_ROWS:
         return False
-    # In d dimensions the 10th neighbour is (10 / j) ** (1 / d) times as far as the j-th (Levina and Bickel 2004).
-    sample = points[:: n_rows // 2_000]
     from scipy.spatial.distance import cdist
 
-    distances = np.sort(cdist(sample[:: len(sample) // 64], sample), axis=1)[:, 1:11]
+    sample = points[:: n_rows // DIMENSION_ROWS]
+    queries = sample[:: len(sample) // DIMENSION_QUERIES]
+    distances = np.sort(cdist(queries, sample), axis=1)[:, 1 : DIMENSION_NEIGHBOURS + 1]
     distances = distances[distances[:, 0] > 0]
-    growth = np.log(distances[:, -1:] / distances[:, :-1]).mean() if len(distances) else 1.0
-    return bool(growth * 0.45 * np.log2(n_rows) > 1)
+    # In d dimensions the k-th neighbour is (k / j) ** (1 / d) times as far as the j-th (Levina and Bickel 2004).
+    inverse_dimension = np.log(distances[:, -1:] / distances[:, :-1]).mean() if len(distances) else 1.0
+    return bool(inverse_dimension * DIMENSIONS_PER_DOUBLING * np.log2(n_rows) > 1)
 
 
 def _on_sphere(angles: Any) -> np.ndarray:
+    """Latitudes and longitudes as points on the unit sphere."""
     if angles.shape[1] != 2:
         raise DataError("The haversine metric needs two columns: latitude and longitude, in radians.")
     north, east = densify(angles).T
     return np.column_stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])
 
 
-class _HaversineSearch(Search):
-    """Arcs on a sphere are in the order of their chords."""
+class _HaversineSearch(NeighbourSearch):
+    """Great-circle distance. A longer arc has a longer chord, so a Euclidean search finds the same neighbours."""
 
-    piece = TreeSearch.piece
+    queries_at_once = TreeSearch.queries_at_once
 
     def __init__(self, points: Any) -> None:
         self.chords = minkowski_search(_on_sphere(points))
@@ -83,7 +100,7 @@ class _HaversineSearch(Search):
         return 2 * np.arcsin(np.minimum(chords / 2, 1.0)), rows
 
 
-class _PrecomputedSearch(Search):
+class _PrecomputedSearch(NeighbourSearch):
     """A query is its distances to the training rows, or if sparse to some of them."""
 
     def distances(self, queries: Any, tile: slice) -> np.ndarray:
@@ -94,9 +111,11 @@ class _PrecomputedSearch(Search):
             return super()._nearest(queries, count)
         sizes = np.diff(queries.indptr)
         is_listed = np.arange(max(count, sizes.max())) < sizes[:, None]
-        distances, rows = np.full(is_listed.shape, ABSENT), np.zeros(is_listed.shape, dtype=np.int64)
-        distances[is_listed], rows[is_listed] = queries.data, queries.indices
-        distances, rows = in_order(distances, rows)
+        distances = np.full(is_listed.shape, ABSENT)
+        distances[is_listed] = queries.data
+        rows = np.zeros(is_listed.shape, dtype=np.int64)
+        rows[is_listed] = queries.indices
+        distances, rows = nearest_first(distances, rows)
         return distances[:, :count], rows[:, :count]
 
 
@@ -111,8 +130,8 @@ def check_precomputed(X: Any, n_points: int, count: int) -> None:
         )
 
 
-def search_for(points: Any, metric: Any, options: dict[str, Any], algorithm: str) -> Search:
-    """`metric` and its `options` are as in scikit-learn."""
+def search_for(points: Any, metric: Any, options: dict[str, Any], algorithm: str) -> NeighbourSearch:
+    """The search for `points` under any metric. `metric` and its `options` are as in scikit-learn."""
     if metric == "minkowski":
         if options["p"] != np.inf:
             check_number("p", options["p"], strict=True)
@@ -125,9 +144,9 @@ def search_for(points: Any, metric: Any, options: dict[str, Any], algorithm: str
     if metric == "precomputed":
         check_precomputed(points, points.shape[0], 0)
         return _PrecomputedSearch(points)
-    if metric in NEEDED and NEEDED[metric] not in options:
-        raise RegressoError(f"The metric {metric!r} needs `{NEEDED[metric]}` in `metric_params`.")
-    search = Search(points, metric, **options)
+    if metric in REQUIRED_OPTIONS and REQUIRED_OPTIONS[metric] not in options:
+        raise RegressoError(f"The metric {metric!r} needs `{REQUIRED_OPTIONS[metric]}` in `metric_params`.")
+    search = NeighbourSearch(points, metric, **options)
     try:
         search.distances(points[:1], slice(0, 1))
     except (TypeError, ValueError) as error:

@@ -1,7 +1,8 @@
 """The loops that build a k-d tree and search it.
 
-Points are held a column at a time, so that a leaf's distances are a few vector operations. A node is its first
-point, the end of its points and its left child, which the right follows; its box is its least and greatest values.
+Points are held a column at a time, so that a leaf's distances are a few vector operations. A node holds the
+points `START:STOP` and the number of its `LEFT` child, or 0 in a leaf; the right child is the next node. A node's
+box holds the least and greatest value of each column among its points.
 """
 
 from typing import Any
@@ -16,7 +17,7 @@ U = np.uint64  # An unsigned index needs no check for wrapping around.
 
 
 @kernel(_nrt=False, fastmath={"nnan", "nsz", "reassoc"})
-def build(columns: Any, rows: Any, leaf: int, nodes: Any, boxes: Any, strays: Any) -> int:
+def build(columns: Any, rows: Any, leaf: int, nodes: Any, boxes: Any, misplaced: Any) -> int:
     """Split nodes at the mean of their widest column, reordering `columns` and `rows`. Returns how many there are."""
     at, count = 0, 1
     while at < count:
@@ -35,13 +36,14 @@ def build(columns: Any, rows: Any, leaf: int, nodes: Any, boxes: Any, strays: An
             middle, wrong = start, U(0)
             for i in range(start, stop):
                 middle += U(columns[widest, i] <= cut)
-            for i in range(start, stop):  # As many belong on the right and are not, as the other way round.
-                strays[wrong] = i
+            # List the points on the wrong side. Each side has equally many, so the list's halves change places.
+            for i in range(start, stop):
+                misplaced[wrong] = i
                 wrong += U((columns[widest, i] <= cut) != (i < middle))
             half = wrong >> U(1)
             for j in range(columns.shape[0] + 1):
                 for i in range(half):
-                    one, other = strays[i], strays[half + i]
+                    one, other = misplaced[i], misplaced[half + i]
                     if j < columns.shape[0]:
                         columns[j, one], columns[j, other] = columns[j, other], columns[j, one]
                     else:
@@ -55,9 +57,9 @@ def build(columns: Any, rows: Any, leaf: int, nodes: Any, boxes: Any, strays: An
 
 @kernel(no_cpython_wrapper=True, _nrt=False)
 def _select(distances: Any, places: Any, held: Any, count: Any) -> float:
-    """Keep the least `count` of the first `held`, and return a bound that no other is under.
+    """Keep the least `count` of the first `held` distances, and return a bound that no dropped one is under.
 
-    That is found by bisection, because counting is done on vectors and moving is not.
+    The bound is found by bisection, since counting runs on vectors, and a quickselect's swaps would not.
     """
     low, high, within = -5e-324, 0.0, held
     for i in range(held):
@@ -82,6 +84,7 @@ def _select(distances: Any, places: Any, held: Any, count: Any) -> float:
 
 @kernel(no_cpython_wrapper=True, _nrt=False, forceinline=True)
 def _added(total: float, gap: float, power: float) -> float:
+    """A total with one more column's gap: added as a square or as a size, or for an infinite power the larger."""
     size = abs(gap)
     return (
         total + gap * gap
@@ -96,7 +99,7 @@ def _added(total: float, gap: float, power: float) -> float:
 
 @kernel(no_cpython_wrapper=True, _nrt=False)
 def _measure(columns: Any, start: Any, size: Any, query: Any, power: float, totals: Any) -> None:
-    """Two columns at a time, after the odd one."""
+    """Fill `totals` for a leaf's points. Taking two columns at a time halves the passes over it."""
     n_columns = U(columns.shape[0])
     for i in range(size):
         totals[i] = _added(0.0, query[0] - columns[0, start + i], power) if n_columns & U(1) else 0.0
@@ -111,20 +114,20 @@ def _measure(columns: Any, start: Any, size: Any, query: Any, power: float, tota
 def search(tree: Any, queries: Any, power: float, sorts: bool, work: Any, nearest: Any, found: Any) -> None:
     """Fill `found` with each query's nearest rows, and `nearest` with `sum(abs(gaps) ** power)` or the largest gap.
 
-    Points within the `bar` are collected as they come, and cut back to the nearest only now and then.
+    Points within the `cutoff` are collected as they come, and cut back to the nearest only now and then.
     """
     columns, rows, nodes, boxes = tree
     stack, bounds, totals, distances, places = work
     count = U(nearest.shape[1])
     for q in range(U(queries.shape[0])):
         stack[0], bounds[0], top = 0, 0.0, U(1)
-        bar, held, room = np.inf, U(0), count
+        cutoff, held, room = np.inf, U(0), count
         while top:
             top -= U(1)
-            if bounds[top] >= bar:
+            if bounds[top] >= cutoff:
                 continue
             start, size, left = nodes[stack[top], START], U(nodes[stack[top], STOP]), nodes[stack[top], LEFT]
-            if left:
+            if left:  # Stack both children with the distances to their boxes, the nearer on top.
                 one = other = 0.0
                 for j in range(U(columns.shape[0])):
                     x = queries[q, j]
@@ -139,16 +142,17 @@ def search(tree: Any, queries: Any, power: float, sorts: bool, work: Any, neares
                 continue
             size -= start
             _measure(columns, start, size, queries[q], power, totals)
+            # Mark the points within the cutoff as bits, 64 at a time, which takes no branch for those outside.
             for word in range((size + U(63)) >> U(6)):
                 bits, base = U(0), word << U(6)
                 for i in range(min(U(64), size - base)):
-                    bits |= U(totals[base + i] < bar) << i
+                    bits |= U(totals[base + i] < cutoff) << i
                 while bits:
                     hit = base + U(trailing_zeros(bits))
                     distances[held], places[held] = totals[hit], start + hit
                     bits, held = bits & (bits - U(1)), held + U(1)
             if held >= room:
-                bar, held, room = (
+                cutoff, held, room = (
                     _select(distances, places, held, count),
                     count,
                     count + (count >> U(1)) + U(1),
@@ -156,7 +160,7 @@ def search(tree: Any, queries: Any, power: float, sorts: bool, work: Any, neares
         if held < count:  # The distances overflow.
             continue
         _select(distances, places, held, count)
-        for i in range(count):
+        for i in range(count):  # A neighbour's rank is the number of those nearer.
             rank = U(0) if sorts else i
             for j in range(count * U(sorts)):
                 rank += U((distances[j] < distances[i]) | ((distances[j] == distances[i]) & (j < i)))
