@@ -11,9 +11,11 @@ from threadpoolctl import threadpool_limits
 from benchmarks.trees import friedman
 from regresso import BlendRegressor, ForestRegressor, KNeighborsRegressor, RegressoError, Ridge, TreeRegressor
 from regresso.linear.blending import blend_weights
+from regresso.trees import boosting
 from regresso.trees.boosting import fit_boosting
 from regresso.trees.forest import fit_forest, grow_forest
 from regresso.trees.limits import Limits
+from regresso.validation.folds import make_folds
 
 RNG = np.random.default_rng(0)
 (X, y), (NEW, TRUTH) = friedman(RNG, 2500, 8), friedman(RNG, 4000, 8)
@@ -141,3 +143,26 @@ def test_blend_is_fitted_out_of_fold_and_beats_its_members():
     )
     with pytest.raises(RegressoError, match="3 numbers"):
         BlendRegressor(members, weights=[1, -1, 1]).fit(X, y)
+
+
+@pytest.mark.parametrize(("few", "n_folds"), [(301, 3), (300, 1)])
+def test_boosting_takes_its_rounds_from_one_fold_or_the_median_of_three(monkeypatch, few, n_folds):
+    monkeypatch.setattr(boosting, "FEW_TO_VALIDATE", few)
+    settings = {"seed": 3, "rate": 0.3, "patience": 5}
+    held = [rows for _, rows in make_folds(300, 5, seed=3)][:n_folds]
+    rounds = [fit_boosting(X[:300], y[:300], validation=rows, **settings).rounds for rows in held]
+    assert fit_boosting(X[:300], y[:300], **settings).rounds == np.median(rounds)
+
+
+def test_boosting_on_too_few_rows_to_validate_gives_the_mean():
+    x = np.arange(boosting.TOO_FEW_TO_VALIDATE, dtype=float)
+    assert fit_boosting(x[:, None], x, row_share=1).rounds > 0
+    assert fit_boosting(x[1:, None], x[1:], row_share=1).predict(x[:2, None]) == pytest.approx(x[1:].mean())
+
+
+@pytest.mark.parametrize("rate", [boosting.MOST_PARALLEL_RATE, 0.26])
+def test_two_trees_share_their_residuals_only_at_a_small_rate(rate):
+    step = np.repeat([-1.0, 1.0], 20)
+    model = fit_boosting(step[:, None], step, rounds=2, rate=rate, row_share=1)
+    reached = 2 * rate if rate <= boosting.MOST_PARALLEL_RATE else 1 - (1 - rate) ** 2
+    assert model.predict(step[:, None]) == pytest.approx(reached * step)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,15 +12,32 @@ from regresso.errors import DataError
 from regresso.linalg.designs.design import densify
 from regresso.runtime.threads import map_pieces
 
-MAX_BINS = 1023  # The default.
+# The default number of bins. More follow a column more closely, and make each histogram longer to search.
+MAX_BINS = 1023
+# A bin's number takes two bytes.
 MOST_BINS = 65_535
+# A sparse table is binned as a dense one, which at this size takes 4 GB.
 MOST_SPARSE_CELLS = 2_000_000_000
+# Columns are binned this many cells at a time, so that short ones share their calls and stay in the cache.
 PIECE_CELLS = 2**15
+# Visiting a row's entries costs more per cell than scanning a column, so it pays only if few cells are entries:
+# at most this share, in a table of at least this many columns. The share is estimated from a few rows.
 SPARSE_SHARE = 1 / 8
+LEAST_SPARSE_COLUMNS = 16
+SPARSITY_SAMPLE_ROWS = 64
 
-# A sparse table by rows: where each row's cells start, those cells, and each column's commonest bin, which is left
-# out. A cell is a bin; or, after all the bins, a column's total of those listed; or, last, the total of every row.
-Entries = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+class Entries(NamedTuple):
+    """The binned table as a sparse one, by rows. Each column's `commonest` bin plays the part of zero.
+
+    Row i is added to the histogram cells `cells[starts[i] : starts[i + 1]]`. That histogram has a cell for every
+    bin of every column, then one for each column's total outside its commonest bin, and last one for all rows. A
+    commonest bin is the difference of those totals.
+    """
+
+    starts: np.ndarray
+    cells: np.ndarray
+    commonest: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -42,20 +59,24 @@ class Bins:
     @cached_property
     def entries(self) -> Entries | None:
         """None unless nearly every cell is in its column's commonest bin, as with indicators."""
-        (n_columns, n_rows), first = self.codes.shape, self.offsets[-1]
-        if n_columns < 2 / SPARSE_SHARE:
+        n_columns, n_rows = self.codes.shape
+        if n_columns < LEAST_SPARSE_COLUMNS:
             return None
         rows = np.flatnonzero(self.used)
-        sample = np.sort(self.codes[:, rows[:: len(rows) // 64 + 1]])
-        commonest = sample[:, sample.shape[1] // 2, None]
+        sample = np.sort(self.codes[:, rows[:: len(rows) // SPARSITY_SAMPLE_ROWS + 1]])
+        commonest = sample[:, sample.shape[1] // 2, None]  # A bin that holds most rows is the median.
         if np.mean(sample != commonest) > SPARSE_SHARE:
             return None
         columns, rows = np.divmod(np.flatnonzero((self.codes != commonest) & self.used), n_rows)
-        own = self.offsets[columns] + self.codes[columns, rows]
-        cells = np.concatenate([own, first + columns, np.full(n_rows, first + n_columns)])
+        n_bins = self.offsets[-1]
+        own_bins = self.offsets[columns] + self.codes[columns, rows]
+        cells = np.concatenate([own_bins, n_bins + columns, np.full(n_rows, n_bins + n_columns)])
         rows = np.concatenate([rows, rows, np.arange(n_rows)])
-        starts, cells = np.r_[0, np.bincount(rows).cumsum()], cells[rows.argsort(kind="stable")]
-        return starts.astype(np.uint64), cells.astype(np.uint32), self.offsets[:-1] + commonest[:, 0]
+        return Entries(
+            starts=np.r_[0, np.bincount(rows).cumsum()].astype(np.uint64),
+            cells=cells[rows.argsort(kind="stable")].astype(np.uint32),
+            commonest=self.offsets[:-1] + commonest[:, 0],
+        )
 
 
 def refuse_infinity(X: np.ndarray) -> None:
@@ -71,13 +92,14 @@ def _categorical_mask(categorical: np.ndarray | None, n_columns: int) -> np.ndar
 
 
 def _fewer_starts(ordered: np.ndarray, starts: np.ndarray, most: int) -> np.ndarray:
-    """At most `most` of the places where a new value `starts` among the sorted ones."""
+    """Where bins should start among the sorted values: at most `most` of the places where a new value `starts`."""
     # Quantiles alone would lump a long tail into one bin, so some edges are evenly spaced, and some
     # follow the distinct values, which matters where one value fills most rows.
-    even, distinct = most // 8, most // 8
+    even = distinct = most // 8
+    quantiles = most - even - distinct
     steps = np.arange(even) / max(even, 1)
     edges = [
-        ordered[np.arange(most - even - distinct) * len(ordered) // (most - even - distinct)],
+        ordered[np.arange(quantiles) * len(ordered) // quantiles],
         ordered[starts[(2 * np.arange(distinct) + 1) * len(starts) // max(2 * distinct, 1)]],
         np.clip(ordered[0] * (1 - steps) + ordered[-1] * steps, ordered[0], ordered[-1]),
     ]
@@ -85,23 +107,30 @@ def _fewer_starts(ordered: np.ndarray, starts: np.ndarray, most: int) -> np.ndar
 
 
 def _bin_numbers(columns: np.ndarray, most: int) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The bins of each row of `columns`, and their ranges. Each distinct value has a bin, if there are few enough."""
+    """Each value's bin, and each column's ranges of bins. `columns` has a row for each column of the table.
+
+    Each distinct value has a bin of its own, if there are at most `most` of them.
+    """
     count, n_rows = columns.shape
     order = columns.argsort(axis=1)
     order += n_rows * np.arange(count)[:, None]
     ordered = columns.take(order)
-    is_present, is_new = ordered == ordered, np.ones(ordered.shape, dtype=bool)
-    np.greater(ordered[:, 1:], ordered[:, :-1], out=is_new[:, 1:])
-    is_new &= is_present
-    for j in np.flatnonzero(is_new.sum(axis=1) > most) if n_rows > most else ():
-        starts = _fewer_starts(ordered[j, : np.count_nonzero(is_present[j])], np.flatnonzero(is_new[j]), most)
-        is_new[j] = False
-        is_new[j, starts] = True
-    numbers, codes = is_new.cumsum(axis=1, dtype=np.uint16), np.empty(columns.size, dtype=np.uint16)
+    is_present = ~np.isnan(ordered)
+    starts_bin = np.ones(ordered.shape, dtype=bool)
+    np.greater(ordered[:, 1:], ordered[:, :-1], out=starts_bin[:, 1:])
+    starts_bin &= is_present
+    for j in np.flatnonzero(starts_bin.sum(axis=1) > most) if n_rows > most else ():
+        starts = _fewer_starts(
+            ordered[j, : np.count_nonzero(is_present[j])], np.flatnonzero(starts_bin[j]), most
+        )
+        starts_bin[j] = False
+        starts_bin[j, starts] = True
+    numbers = starts_bin.cumsum(axis=1, dtype=np.uint16)
+    codes = np.empty(columns.size, dtype=np.uint16)
     codes[order] = numbers * is_present
-    is_last = is_present.copy()
-    is_last[:, :-1] &= is_new[:, 1:] | ~is_present[:, 1:]
-    ranges = np.column_stack([ordered[is_new], ordered[is_last]])
+    ends_bin = is_present.copy()
+    ends_bin[:, :-1] &= starts_bin[:, 1:] | ~is_present[:, 1:]
+    ranges = np.column_stack([ordered[starts_bin], ordered[ends_bin]])
     stops = numbers[:, -1].cumsum().tolist()
     return codes.reshape(columns.shape), [ranges[start:stop] for start, stop in pairwise([0, *stops])]
 
@@ -117,7 +146,7 @@ def _bin_levels(values: np.ndarray) -> np.ndarray:
 
 
 def bin_columns(X: Any, weights: np.ndarray, categorical: np.ndarray | None, max_bins: int) -> Bins:
-    """`X` may be sparse. Rows of weight zero play no part."""
+    """Bin every column of `X`, which may be sparse. Rows of weight zero play no part."""
     check_number("max_bins", max_bins, 2, MOST_BINS, whole=True)
     n_rows, n_columns = X.shape
     if not isinstance(X, np.ndarray):
@@ -141,8 +170,9 @@ def bin_columns(X: Any, weights: np.ndarray, categorical: np.ndarray | None, max
             ranges[j] = np.zeros((levels.max(), 2))
         return ranges
 
-    parts = map_pieces(fill, n_columns, max(1, PIECE_CELLS // n_rows), 8 * n_rows)
-    missing, ranges = np.zeros((1, 2)), [column for part in parts for column in part]
+    parts = map_pieces(fill, n_columns, max(1, PIECE_CELLS // n_rows), cells_per_item=8 * n_rows)
+    ranges = [column for part in parts for column in part]
+    missing = np.zeros((1, 2))  # The range of each column's bin 0, which is never read.
     offsets = np.cumsum([0, *(1 + len(column) for column in ranges)])
     return Bins(
         codes,

@@ -8,14 +8,27 @@ from regresso.records import Record
 from regresso.runtime.threads import parallel_map, spans
 from regresso.trees.binning import bin_columns, refuse_infinity
 from regresso.trees.limits import Limits, Targets
-from regresso.trees.nodes import Arrays, Nodes, join
+from regresso.trees.nodes import LEAF, Nodes, TreeArrays, join, left_children
 
-# Trees grown side by side on the same residuals. At a small rate two are as good as two in turn, and
-# the number is fixed so that the result does not depend on the threads.
-ABREAST = 2
+# This many trees grow side by side, on the same residuals. At a small rate that is as good as one after the other,
+# and the number is fixed so that the result does not depend on the threads.
+PARALLEL_TREES = 2
+# At a higher rate, two steps on the same residuals would overshoot, so trees grow one at a time.
+MOST_PARALLEL_RATE = 0.25
+# This bounds the time, and the saved model's size, where the held-out error never stops falling.
 MOST_TREES = 4_000
+# A smaller relative fall in the held-out error is not worth more trees.
+LEAST_IMPROVEMENT = 1e-6
+# With fewer rows than this no number of trees can be judged, so the model is the mean.
 TOO_FEW_TO_VALIDATE = 10
-FEW_TO_VALIDATE = 1_000  # Below this many rows one fifth is a noisy judge, so three are asked.
+# With fewer rows than this one fold is a noisy judge, so the median of several is taken.
+FEW_TO_VALIDATE = 1_000
+FOLDS_FOR_FEW_ROWS = 3
+# By default a leaf needs one row for each so many in the table, within a range: small leaves fit noise.
+ROWS_PER_UNIT_OF_LEAF = 40
+MIN_LEAF_RANGE = (3, 10)
+# Each level's mean residual is shrunk by this many rows of the node's, or rare levels would be ordered by noise.
+LEVEL_PRIOR = 10.0
 
 
 class Boosted(Record, frozen=True, tag="boosted"):
@@ -56,7 +69,7 @@ def fit_boosting(
     lowered their error, and the best number is kept. With neither them nor `rounds`, a random fifth of the
     rows chooses the number, and all are then used.
     """
-    from regresso.trees.growing import Grower
+    from regresso.trees.growing import GROWTH_COST, Grower
     from regresso.trees.walk_kernels import walk
 
     check_number("rate", rate, 0.0, 1.0)
@@ -65,59 +78,65 @@ def fit_boosting(
     targets = Targets.of(X, y, weights)
     X = np.require(X, np.float64, ("C", "W"))
     refuse_infinity(X)
-    count, n_columns = np.count_nonzero(targets.weights), X.shape[1]
-    limits = Limits(
-        max_leaves=leaves, min_leaf=min_leaf or int(np.clip(count // 40, 3, 10)), level_prior=10.0
-    )
+    n_rows = np.count_nonzero(targets.weights)
+    n_columns = X.shape[1]
+    min_leaf = min_leaf or int(np.clip(n_rows // ROWS_PER_UNIT_OF_LEAF, *MIN_LEAF_RANGE))
+    limits = Limits(max_leaves=leaves, min_leaf=min_leaf, level_prior=LEVEL_PRIOR)
     is_plain = not np.isnan(X).any() and not (categorical is not None and np.any(categorical))
-    abreast = ABREAST if rate <= 0.25 else 1  # Two long steps on the same residuals would overshoot.
+    n_parallel = PARALLEL_TREES if rate <= MOST_PARALLEL_RATE else 1
 
     def boost(held: np.ndarray, most: int) -> Boosted:
-        training, held_weights = targets.weights.copy(), targets.weights[held]
-        training[held] = 0.0
+        """Up to `most` trees, grown without the `held` rows, and cut back to the number that fits those best."""
+        training = targets.weights_without(held)
+        held_weights = targets.weights[held]
         if not training.any():
             raise DataError("Every row is held out for validation; leave some to train on.")
         bins = bin_columns(X, training, categorical, max_bins)
         base = float(training @ targets.values / training.sum())
         residuals = targets.values - base
-        growers = [Grower(bins, limits) for _ in range(abreast)]
-        streams = [np.random.default_rng([seed, lane]) for lane in range(abreast)]
-        root, ends = np.zeros(1, dtype=np.int64), np.empty((abreast, len(X)), dtype=np.uint32)
+        growers = [Grower(bins, limits) for _ in range(n_parallel)]
+        streams = [np.random.default_rng([seed, turn]) for turn in range(n_parallel)]
+        root = np.zeros(1, dtype=np.int64)
+        ends = np.empty((n_parallel, len(X)), dtype=np.uint32)
 
-        def grow(lane: int) -> tuple[Arrays, np.ndarray]:
-            rng = streams[lane]
+        def grow(turn: int) -> tuple[TreeArrays, np.ndarray]:
+            """One more tree, and what it adds to each row's standardised prediction."""
+            rng = streams[turn]
             drawn = training * (rng.random(len(X), dtype=np.float32) < row_share)
             columns = np.sort(rng.permutation(n_columns)[: int(np.ceil(column_share * n_columns))])
             drawn = drawn if drawn.any() else training
-            tree = growers[lane].grow(residuals, drawn, columns=columns, scale=rate * targets.scale).arrays
+            tree = growers[turn].grow(residuals, drawn, columns=columns, scale=rate * targets.scale).arrays
             splits, values, levels = tree
-            links = np.column_stack([splits, 2 * np.cumsum(splits >= 0, dtype=np.int32) - 1])
+            links = np.column_stack([splits, left_children(splits)])
             step = np.zeros(len(X))
-            walk(X, links, values, root, levels, (drawn > 0).view(np.uint8)[None], is_plain, step, ends[lane])
+            # Only the rows that were not drawn walk down the tree, since growing it has already placed the others.
+            walk(X, links, values, root, levels, (drawn > 0).view(np.uint8)[None], is_plain, step, ends[turn])
             step /= targets.scale
-            rows, means = growers[lane].leaf_means()  # The rows that it grew on need no walk.
+            rows, means = growers[turn].leaf_means()
             step[rows] = rate * means
             return tree, step
 
-        trees: list[Arrays] = []
-        least, best = np.sum(held_weights * residuals[held] ** 2), 0
-        threaded = len(spans(abreast, 10 * X.size)) > 1
+        trees: list[TreeArrays] = []
+        least_error = np.sum(held_weights * residuals[held] ** 2)
+        best = 0
+        threaded = len(spans(n_parallel, GROWTH_COST * X.size)) > 1
         while len(trees) < most and len(trees) - best < patience:
-            lanes = range(min(abreast, most - len(trees)))
-            for tree, step in parallel_map(grow, lanes) if threaded else list(map(grow, lanes)):
+            turns = range(min(n_parallel, most - len(trees)))
+            for tree, step in parallel_map(grow, turns) if threaded else list(map(grow, turns)):
                 trees.append(tree)
                 residuals -= step
             error = np.sum(held_weights * residuals[held] ** 2)
-            if error < least * (1 - 1e-6) or not len(held):
-                least, best = error, len(trees)
-        stump = np.array([-1], dtype=np.int32), np.zeros(1), np.zeros(0, dtype=np.int32)
-        return Boosted(targets.centre + targets.scale * base, join(n_columns, trees[:best] or [stump]))
+            if error < least_error * (1 - LEAST_IMPROVEMENT) or not len(held):
+                least_error, best = error, len(trees)
+        # `Nodes` needs at least one tree.
+        zero_tree = np.array([LEAF], dtype=np.int32), np.zeros(1), np.zeros(0, dtype=np.int32)
+        return Boosted(targets.centre + targets.scale * base, join(n_columns, trees[:best] or [zero_tree]))
 
-    nothing = np.zeros(0, dtype=np.int64)
     if validation is not None:
         return boost(np.arange(len(X))[validation], MOST_TREES if rounds is None else rounds)
-    if rounds is None:
-        rows = np.random.default_rng(seed).permutation(np.flatnonzero(targets.weights))
-        folds = range(0 if count < TOO_FEW_TO_VALIDATE else 3 if count < FEW_TO_VALIDATE else 1)
-        rounds = int(np.median([boost(rows[fold::5], MOST_TREES).rounds for fold in folds] or 0))
-    return boost(nothing, rounds)
+    if rounds is None and n_rows < TOO_FEW_TO_VALIDATE:
+        rounds = 0
+    elif rounds is None:
+        folds = targets.folds(seed)[: FOLDS_FOR_FEW_ROWS if n_rows < FEW_TO_VALIDATE else 1]
+        rounds = int(np.median([boost(held, MOST_TREES).rounds for held in folds]))
+    return boost(np.zeros(0, dtype=np.int64), rounds)

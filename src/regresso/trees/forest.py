@@ -11,10 +11,22 @@ from regresso.records import Record, require
 from regresso.runtime.threads import parallel_map, spans
 from regresso.trees.binning import MAX_BINS, Bins, bin_columns
 from regresso.trees.limits import Limits, Targets
-from regresso.trees.nodes import Arrays, Nodes, join, shares
+from regresso.trees.nodes import Nodes, TreeArrays, join, shares
 
-PILOT_ROWS, PILOT_TREES = 5_000, 24
-ROWS_PER_UNIT_OF_LEAF = 10_000  # Tuned leaves grow with the table, which bounds the size of a saved forest.
+# Settings are compared on small pilot forests. More rows or trees would rank them more surely, and take longer.
+PILOT_ROWS = 5_000
+PILOT_TREES = 24
+# On a short table trees are cheap and their errors noisy, so a pilot has up to this many times as many.
+MOST_PILOT_GROWTH = 3
+# The settings that are tried: shares of the columns at a split, and least sizes of a leaf.
+COLUMN_SHARES = (0.2, 0.4, 0.7)
+LEAF_SIZES = (1, 3, 8, 20)
+# Tuned leaves grow with the table, which bounds the size of a saved forest.
+ROWS_PER_UNIT_OF_LEAF = 10_000
+# In deciding on threads, growing one tree counts as this many array cells of work for each row.
+ROW_COST = 200
+# Threads are given trees on about this many rows in all at a time, so that Ctrl-C is heeded soon.
+BATCH_ROWS = 2**21
 
 
 class Forest(Record, frozen=True, tag="forest"):
@@ -51,13 +63,15 @@ class ForestFit:
 def _grow(
     bins: Bins, targets: Targets, limits: Limits, n_trees: int, draws: int | None, seed: int
 ) -> ForestFit:
+    """Each tree draws `draws` rows with replacement, or for None takes them all."""
     from regresso.trees.growing import Grower
 
-    rows, n_columns = np.flatnonzero(targets.weights), len(bins.codes)
+    rows = np.flatnonzero(targets.weights)
+    n_columns = len(bins.codes)
     # Columns always come in a random order, or the first would win every tie, and small nodes are full of ties.
     limits = replace(limits, tries=limits.tries or n_columns)
 
-    def grow_one(grower: Grower, tree: int) -> tuple[Arrays, np.ndarray, np.ndarray]:
+    def grow_one(grower: Grower, tree: int) -> tuple[TreeArrays, np.ndarray, np.ndarray]:
         rng = np.random.default_rng([seed, tree])  # A stream for each tree, whichever thread grows it.
         weights = targets.weights
         if draws:
@@ -67,15 +81,16 @@ def _grow(
         )
         return grown.arrays, grown.gains, np.packbits(weights > 0)
 
-    def grow_many(span: slice) -> list[tuple[Arrays, np.ndarray, np.ndarray]]:
+    def grow_many(span: slice) -> list[tuple[TreeArrays, np.ndarray, np.ndarray]]:
         grower = Grower(bins, limits)
         return [grow_one(grower, tree) for tree in range(span.start, span.stop)]
 
-    trees: list[tuple[Arrays, np.ndarray, np.ndarray]] = []
-    batch = max(len(spans(n_trees, 200 * len(rows))), 2**20 // len(rows))  # Short enough to heed Ctrl-C.
+    trees: list[tuple[TreeArrays, np.ndarray, np.ndarray]] = []
+    cost = ROW_COST * len(rows)
+    batch = max(2 * len(spans(n_trees, cost)), BATCH_ROWS // len(rows))  # At least two trees for each thread.
     while len(trees) < n_trees:
         done = len(trees)
-        parts = spans(min(2 * batch, n_trees - done), 200 * len(rows))
+        parts = spans(min(batch, n_trees - done), cost)
         for part in parallel_map(grow_many, [slice(done + s.start, done + s.stop) for s in parts]):
             trees += part
     arrays, gains, in_bag = zip(*trees)
@@ -89,18 +104,19 @@ def _tuned(X: np.ndarray, bins: Bins, targets: Targets, seed: int) -> Limits:
     rows = some_rows(targets.weights, PILOT_ROWS, seed)
     X, bins = X[rows], bins.of_rows(rows)
     pilot = Targets(targets.values[rows], targets.weights[rows], 0.0, 1.0)
-    n_trees = PILOT_TREES * int(np.clip(PILOT_ROWS // len(rows), 1, 3)) // 2
+    n_trees = PILOT_TREES * int(np.clip(PILOT_ROWS // len(rows), 1, MOST_PILOT_GROWTH)) // 2
 
     @cache
     def error(limits: Limits) -> float:
-        # The product of two forests' errors estimates the square for an endless forest, without their noise.
+        # A small forest's squared error includes its own randomness. That cancels in the product of the errors of
+        # two independent halves, which so estimates the squared error of a forest of very many trees.
         fits = (_grow(bins, pilot, limits, n_trees, len(rows), seed + half) for half in (1, 2))
         one, other = (fit.out_of_bag(X) - pilot.values for fit in fits)
         return float(np.nansum(pilot.weights * one * other))
 
-    tries = sorted({max(1, round(share * X.shape[1])) for share in (0.2, 0.4, 0.7)} | {min(X.shape[1], 3)})
+    tries = sorted({max(1, round(share * X.shape[1])) for share in COLUMN_SHARES} | {min(X.shape[1], 3)})
     best = min((Limits(min_leaf=3, tries=count) for count in tries), key=error)
-    best = min((replace(best, min_leaf=size) for size in (1, 3, 8, 20)), key=error)
+    best = min((replace(best, min_leaf=size) for size in LEAF_SIZES), key=error)
     return replace(best, min_leaf=max(best.min_leaf, len(targets.values) // ROWS_PER_UNIT_OF_LEAF))
 
 
@@ -116,7 +132,7 @@ def grow_forest(
     sample: float | None = 1.0,
     max_bins: int = MAX_BINS,
 ) -> ForestFit:
-    """Each tree draws the share `sample` of the rows with replacement, or for None takes them all.
+    """Grow a forest. Each tree draws the share `sample` of the rows with replacement, or for None takes them all.
 
     Without `limits`, they are tuned.
     """

@@ -4,6 +4,16 @@ A histogram has a row of four lanes for each bin: the weighted sum of the target
 rows, and one spare, which holds the bin's number once the occupied bins are gathered into a list.
 
 Loops over rows read each bin up to `AHEAD` rows early, so that no store waits for the loads that give its address.
+
+The kernels allocate nothing. `Grower` gives them these arrays:
+
+- `rows`: the training rows, ordered so that each node's are together.
+- `lanes`: for each place in `rows`, that row as four lanes, ready to be added to a histogram.
+- `scratch`: one column's histogram, which is cleared after each use. `seen` has a bit for each of its bins.
+- `occupied`: the list of a column's occupied bins, and `keys` to sort them by.
+- `pool`: for a sparse table, the histogram that `Entries` describes; otherwise empty.
+- `nodes` and `stats`: each node's whole and real numbers. `frontier` lists the leaves that could be split.
+- `pending`: the levels of each leaf's best split, which move to `levels` when the split is made.
 """
 
 from typing import Any
@@ -18,11 +28,24 @@ from regresso.runtime.jit import kernel
 from regresso.trees.nodes import BY_LEVEL, LARGEST, LEAF
 
 SUM, WEIGHT, COUNT, BIN = range(4)
-# The fields of a node. Its rows are `rows[START:STOP]`; its right child follows its left.
+# The columns of `nodes`. A node's rows are `rows[START:STOP]`, its histogram is number SLOT, and its right child
+# follows its LEFT. CUT is the last bin that goes left or, for a split by level, where its LEVELS bins are listed.
 START, STOP, DEPTH, SLOT, LEFT, COLUMN, CUT, MISSING_RIGHT, LEVELS = range(9)
+# The columns of `stats`. MASS is the total weight, and GAIN is what the best split takes off the sum of SQUARES.
 MEAN, MASS, SQUARES, GAIN, THRESHOLD = range(5)
 # Gains closer than this share of a node's sum of squares are tied, so that rounding never picks a split.
 TIE = 1e-12
+# A side with less than this share of its node's weight could be rounding error, and is not split off.
+LEAST_MASS_SHARE = 1e-13
+# Dividing k levels of pure noise gains about 2k / pi variances. A cut in a number gains about three, as five levels
+# do, so a column of levels is charged only for those beyond five.
+GAIN_PER_LEVEL = 0.64
+FREE_LEVELS = 5
+# A split that gains no more than chance keeps this share of its gain, so it is taken only if there is no other.
+LAST_RESORT = 1e-3
+# The constants of Knuth's linear congruential generator, which draws the columns to try.
+MULTIPLIER = 6364136223846793005
+INCREMENT = 1442695040888963407
 AHEAD = 4
 U = np.uint64  # An unsigned index needs no check for wrapping around.
 LANES = ir.VectorType(ir.DoubleType(), 4)
@@ -52,33 +75,35 @@ _subtract = _lanewise(ir.IRBuilder.fsub)
 _copy = _lanewise(lambda _, old, new: new)
 _clear = _lanewise(lambda *_: ir.Constant(LANES, None))
 
-inner = kernel(no_cpython_wrapper=True, _nrt=False)  # Counting references costs more than a small node.
-inlined = kernel(
-    no_cpython_wrapper=True, _nrt=False, forceinline=True
-)  # So does passing dozens of arguments.
+# On a small node, counting references would cost more than the work, and so would passing dozens of arguments.
+inner = kernel(no_cpython_wrapper=True, _nrt=False)
+inlined = kernel(no_cpython_wrapper=True, _nrt=False, forceinline=True)
 
 
 @inlined
-def _load(rows: Any, start: Any, stop: Any, y: Any, weights: Any, lanes: Any, facts: Any) -> float:
-    """Put a node's rows in `lanes` and its sums in `facts`. Returns the noise in a level's gain."""
-    first = y[rows[start]]
-    total = mass = squares = heavy = 0.0
+def _load(rows: Any, start: Any, stop: Any, y: Any, weights: Any, lanes: Any, stats: Any) -> float:
+    """Put a node's rows in `lanes` and its sums in `stats`. Returns what one level of pure noise would gain."""
+    first = y[rows[start]]  # Squares are taken about one of the targets, so that they do not cancel.
+    total = mass = squares = squared_weights = 0.0
     for i in range(start, stop):
         weight, target = weights[rows[i]], y[rows[i]]
         lanes[i, SUM], lanes[i, WEIGHT] = weight * target, weight
-        pull = weight * (target - first)
-        total += pull
+        deviation = weight * (target - first)
+        total += deviation
         mass += weight
-        squares += pull * (target - first)
-        heavy += weight * weight
+        squares += deviation * (target - first)
+        squared_weights += weight * weight
     squares -= total * total / mass
-    facts[MEAN], facts[MASS], facts[SQUARES], facts[GAIN] = first + total / mass, mass, squares, -1.0
-    return squares / mass * heavy / mass
+    stats[MEAN], stats[MASS], stats[SQUARES], stats[GAIN] = first + total / mass, mass, squares, -1.0
+    return squares / mass * squared_weights / mass
 
 
 @inner
 def _add_rows(codes: Any, rows: Any, start: Any, stop: Any, lanes: Any, table: Any, seen: Any) -> Any:
-    """Add rows to a column's histogram. Unless `seen` is empty, mark their bins there, and return its used words."""
+    """Add rows to a column's histogram.
+
+    Unless `seen` is empty, their bins are marked in it, and the result has a bit for each of its words in use.
+    """
     words = U(0)
     code, b, c, d = (
         codes[rows[start]],
@@ -99,7 +124,7 @@ def _add_rows(codes: Any, rows: Any, start: Any, stop: Any, lanes: Any, table: A
 @inner
 def _update(
     histogram: Any,
-    less: Any,
+    subtrahend: Any,
     bins: Any,
     columns: Any,
     rows: Any,
@@ -108,11 +133,15 @@ def _update(
     lanes: Any,
     seen: Any,
 ) -> None:
-    """Take `less` from every column's histogram, which clears it if they are the same, and add some rows."""
+    """Subtract one histogram of all columns from another, and add the rows `start:stop`.
+
+    A smaller child subtracts its own, which clears it, and adds its rows. The larger one subtracts the smaller's
+    from their parent's, and adds no rows.
+    """
     codes, offsets, _, _, _ = bins
     for i in range(columns.size):
         for code in range(U(offsets[columns[i]]), U(offsets[columns[i] + 1])):
-            _subtract(histogram, code, less, code)
+            _subtract(histogram, code, subtrahend, code)
     odd = columns.size & 1
     if odd:
         _add_rows(codes[columns[0]], rows, start, stop, lanes, histogram[offsets[columns[0]] :], seen[:0])
@@ -142,8 +171,8 @@ def _pool_rows(entries: Any, rows: Any, start: Any, stop: Any, lanes: Any, pool:
 
 
 @inlined
-def _gather(table: Any, seen: Any, words: Any, found: Any, clears: bool) -> Any:
-    """List the occupied bins in `found`. A small node has marked them, which spares it a visit to every bin."""
+def _gather(table: Any, seen: Any, words: Any, occupied: Any, clears: bool) -> Any:
+    """List the bins that hold rows. A small node has marked them, which spares it a visit to every bin."""
     count, size = U(0), U(table.shape[0])
     if not words:
         for base in range(U(0), size, U(64)):
@@ -161,52 +190,57 @@ def _gather(table: Any, seen: Any, words: Any, found: Any, clears: bool) -> Any:
             while bits:
                 code = (word << U(6)) + U(trailing_zeros(bits))
                 bits &= bits - U(1)
-                _copy(found, count, table, code)
+                _copy(occupied, count, table, code)
                 if clears:
                     _clear(table, code, table, code)
-                found[count, BIN] = np.int64(code)
+                occupied[count, BIN] = np.int64(code)
                 count += U(1)
     return count
 
 
 @inner
-def _sort(found: Any, keys: Any, low: Any, high: Any) -> None:
-    """A Shell sort of `found[low:high]` by `keys`. The last row of `found` is spare."""
-    gap, spare = high - low, U(found.shape[0] - 1)
+def _sort(occupied: Any, keys: Any, low: Any, high: Any) -> None:
+    """A Shell sort of `occupied[low:high]` by `keys`. The last row of `occupied` is spare."""
+    gap, spare = high - low, U(occupied.shape[0] - 1)
     while gap > U(1):
         gap = (gap * U(5) + U(6)) // U(11)
         for i in range(low + gap, high):
             key = keys[i]
-            _copy(found, spare, found, i)
+            _copy(occupied, spare, occupied, i)
             while i >= low + gap and keys[i - gap] > key:
                 keys[i] = keys[i - gap]
-                _copy(found, i, found, i - gap)
+                _copy(occupied, i, occupied, i - gap)
                 i -= gap
             keys[i] = key
-            _copy(found, i, found, spare)
+            _copy(occupied, i, occupied, spare)
 
 
 @inlined
 def _best_cut(
-    found: Any, first: Any, stop: Any, node: Any, best: float, tie: float
+    occupied: Any, first: Any, stop: Any, node: Any, best: float, tie: float
 ) -> tuple[float, Any, float]:
-    """The gain of the best cut of `found[first:stop]` if it beats `best`, its last bin and its left weight."""
+    """The best cut of `occupied[first:stop]`: its gain, the place of its last bin, and the weight on its left.
+
+    If no cut beats `best` by more than `tie`, that weight is zero.
+    """
     mean, mass, n_rows, min_leaf, min_mass = node
     total = weight = count = left_mass = 0.0
-    cut, bar = first, (best + tie) / mass
+    cut, cutoff = first, (best + tie) / mass
     for i in range(first, stop):
-        total += found[i, SUM] - mean * found[i, WEIGHT]
-        weight += found[i, WEIGHT]
-        count += found[i, COUNT]
-        balance = weight * (mass - weight)
-        if total * total > bar * balance and (
+        total += occupied[i, SUM] - mean * occupied[i, WEIGHT]
+        weight += occupied[i, WEIGHT]
+        count += occupied[i, COUNT]
+        balance = weight * (
+            mass - weight
+        )  # The gain is total² * mass / balance, which is compared without dividing.
+        if total * total > cutoff * balance and (
             (count >= min_leaf)
             & (n_rows - count >= min_leaf)
             & (weight >= min_mass)
             & (mass - weight >= min_mass)
         ):
             best, cut, left_mass = total * total * mass / balance, i, weight
-            bar = (best + tie) / mass
+            cutoff = (best + tie) / mass
     return best, cut, left_mass
 
 
@@ -216,7 +250,7 @@ def _choose_split(
     columns: Any,
     rows: Any,
     node: Any,
-    facts: Any,
+    stats: Any,
     noise: float,
     limits: Any,
     work: Any,
@@ -224,79 +258,88 @@ def _choose_split(
 ) -> None:
     """Write a node's best split into it. The levels that go left are kept in `pending`, beside its rows."""
     codes, offsets, ranges, categorical, entries = bins
-    lanes, scratch, seen, found, keys, pending, state, pool = work
+    lanes, scratch, seen, occupied, keys, pending, random_state, pool = work
     _, _, min_leaf, min_mass, _, _, tries, level_prior = limits
-    start, stop, mean, mass, squares = U(node[START]), U(node[STOP]), facts[MEAN], facts[MASS], facts[SQUARES]
+    start, stop, mean, mass, squares = U(node[START]), U(node[STOP]), stats[MEAN], stats[MASS], stats[SQUARES]
     n_rows = np.int64(stop - start)
-    whole = mean, mass, float(n_rows), min_leaf, min_mass if min_mass > 1e-13 * mass else 1e-13 * mass
-    best, tie, tried, n_columns = -squares, TIE * squares, 0, U(columns.size)
-    totals = offsets[n_columns]
+    least_mass = LEAST_MASS_SHARE * mass
+    node_totals = mean, mass, float(n_rows), min_leaf, min_mass if min_mass > least_mass else least_mass
+    best = -squares
+    tie = TIE * squares
+    tried = 0
+    n_columns = U(columns.size)
+    totals = offsets[n_columns]  # Where the columns' totals start in `pool`.
     if pool.size:
         histogram = pool
         _pool_rows(entries, rows, start, stop, lanes, pool, np.bool_(False))
     for at in range(n_columns):
-        if tries:
-            state[0] = state[0] * U(6364136223846793005) + U(1442695040888963407)
-            drawn = at + ((state[0] >> U(32)) * (n_columns - at) >> U(32))
+        if tries:  # One step of a Fisher-Yates shuffle.
+            random_state[0] = random_state[0] * U(MULTIPLIER) + U(INCREMENT)
+            drawn = at + ((random_state[0] >> U(32)) * (n_columns - at) >> U(32))
             columns[at], columns[drawn] = columns[drawn], columns[at]
         column = columns[at]
         if pool.size:
             if not pool[totals + column, COUNT]:
                 continue
-            _copy(
-                pool, entries[2][column], pool, totals + columns.size
-            )  # The commonest bin has what is left.
+            # The commonest bin holds all the node's rows, less those that have an entry in this column.
+            _copy(pool, entries[2][column], pool, totals + columns.size)
             _subtract(pool, entries[2][column], pool, totals + column)
         base, size, words = offsets[column], offsets[column + 1] - offsets[column], U(0)
         table = histogram[base : base + size] if histogram.size else scratch[:size]
         # Few columns beat the best so far, and that shows without gathering their bins.
         is_plain = (histogram.size > 0) & (pool.size == 0) & (not categorical[column])
-        if is_plain and not table[0, COUNT] and not _best_cut(table, U(1), U(size - 1), whole, best, tie)[2]:
+        if (
+            is_plain
+            and not table[0, COUNT]
+            and not _best_cut(table, U(1), U(size - 1), node_totals, best, tie)[2]
+        ):
             continue
         if not histogram.size:
             words = _add_rows(
                 codes[column], rows, start, stop, lanes, table, seen[: seen.size * (n_rows < size)]
             )
-        count = _gather(table, seen, words, found, not histogram.size)
+        count = _gather(table, seen, words, occupied, not histogram.size)
         if count < U(2):
             continue
-        luck, has_missing = 0.0, found[0, BIN] == 0.0
+        chance_gain, has_missing = 0.0, occupied[0, BIN] == 0.0
         if categorical[column]:
             for i in range(count):  # Each level's mean is drawn towards the node's.
-                keys[i] = (found[i, SUM] - mean * found[i, WEIGHT]) / (
-                    found[i, WEIGHT] + level_prior * mass / n_rows
+                keys[i] = (occupied[i, SUM] - mean * occupied[i, WEIGHT]) / (
+                    occupied[i, WEIGHT] + level_prior * mass / n_rows
                 )
-            _sort(found, keys, U(0), count)
-            # Dividing k levels of pure noise gains about 2k / pi variances, and a cut in a number about three.
-            luck, has_missing = 0.64 * (count - 5.0) * noise * (count > U(5)), False
-        for first in range(
-            U(1 + has_missing)
-        ):  # Missing values go left with the first bin, or right without it.
+            _sort(occupied, keys, U(0), count)
+            chance_gain = GAIN_PER_LEVEL * (count - float(FREE_LEVELS)) * noise * (count > U(FREE_LEVELS))
+            has_missing = False  # Among levels, missing is one more.
+        # Missing values are in the first bin. They go left if the search starts there, and right if it starts after.
+        for first in range(U(1 + has_missing)):
             gain, cut, left_mass = _best_cut(
-                found, first, count - U(1) + first, whole, -squares if luck else best, tie
+                occupied, first, count - U(1) + first, node_totals, -squares if chance_gain else best, tie
             )
-            score = gain - luck if luck < 0.999 * gain else 1e-3 * gain
-            if not left_mass or (luck and score <= best + tie):
+            score = gain - chance_gain if chance_gain < (1 - LAST_RESORT) * gain else LAST_RESORT * gain
+            if not left_mass or (chance_gain and score <= best + tie):
                 continue
-            best, facts[GAIN], node[COLUMN] = score, gain, column
+            best, stats[GAIN], node[COLUMN] = score, gain, column
             node[MISSING_RIGHT] = first == U(1) if has_missing else left_mass <= mass * (0.5 + TIE)
             if categorical[column]:
                 # The lighter side is listed and goes left, so levels that this node never met join the heavier.
                 low, high = (U(0), cut + U(1)) if node[MISSING_RIGHT] else (cut + U(1), count)
                 for i in range(low, high):
-                    keys[i] = found[i, BIN]
-                _sort(found, keys, low, high)
+                    keys[i] = occupied[i, BIN]
+                _sort(occupied, keys, low, high)
                 for i in range(low, high):
                     pending[start + i - low] = np.int64(keys[i])
                 node[LEVELS], node[MISSING_RIGHT] = high - low, keys[low] > 0.0
                 continue
-            node[CUT] = np.int64(found[cut, BIN])
-            if not node[CUT] or cut + U(1) == count:
-                node[CUT], node[MISSING_RIGHT], facts[THRESHOLD] = size, 1, LARGEST
+            node[CUT] = np.int64(occupied[cut, BIN])
+            if not node[CUT] or cut + U(1) == count:  # The split parts missing values from all others.
+                node[CUT], node[MISSING_RIGHT], stats[THRESHOLD] = size, 1, LARGEST
             else:
-                below, above = ranges[base + node[CUT], 1], ranges[base + np.int64(found[cut + U(1), BIN]), 0]
+                below, above = (
+                    ranges[base + node[CUT], 1],
+                    ranges[base + np.int64(occupied[cut + U(1), BIN]), 0],
+                )
                 middle = below / 2 + above / 2
-                facts[THRESHOLD] = middle if middle < above else below
+                stats[THRESHOLD] = middle if middle < above else below
         tried += 1
         if tried == tries or best + tie >= squares:  # Nothing beats a split that leaves no error.
             break
@@ -346,13 +389,17 @@ def grow(
 ) -> tuple[int, int]:
     """Grow a tree into `store`, whose first node is ready. Returns the number of nodes and of `levels` used.
 
-    With `histograms`, one for each leaf, the larger child's is its parent's less its sibling's.
+    The second is -1 if `levels` is too short. If there are `histograms`, one for each leaf, the larger child's is
+    found by subtracting its sibling's from its parent's.
     """
     codes, _, _, categorical, _ = bins
     max_depth, max_leaves, _, _, min_split, min_gain, _, _ = limits
-    nodes, facts, frontier, levels, listed, spare = store
+    nodes, stats, frontier, levels, listed, spare = store
     lanes, _, seen, _, _, pending, _, _ = work
-    count, smaller, larger, waiting, used = 1, 0, 0, 0, 0
+    count = 1
+    smaller = larger = 0  # The two newest nodes. At first both are the root.
+    waiting = 0  # The length of `frontier`.
+    used = 0
     while True:
         leaves, node = (count + 1) >> 1, nodes[larger]
         may_split = (
@@ -360,9 +407,9 @@ def grow(
         )
         for turn in range(1 + (count > 1)):
             at = larger if turn else smaller
-            node, fact, histogram = nodes[at], facts[at], lanes[:0]
+            node, node_stats, histogram = nodes[at], stats[at], lanes[:0]
             start, stop = U(node[START]), U(node[STOP])
-            noise = _load(rows, start, stop, y, weights, lanes, fact)
+            noise = _load(rows, start, stop, y, weights, lanes, node_stats)
             if may_split and histograms.size:
                 if not turn:
                     node[SLOT] = leaves - 1
@@ -378,16 +425,16 @@ def grow(
                     lanes,
                     seen,
                 )
-            if may_split & (fact[SQUARES] > 0.0) & (node[STOP] - node[START] >= min_split):
-                _choose_split(bins, columns, rows, node, fact, noise, limits, work, histogram)
+            if may_split & (node_stats[SQUARES] > 0.0) & (node[STOP] - node[START] >= min_split):
+                _choose_split(bins, columns, rows, node, node_stats, noise, limits, work, histogram)
                 frontier[waiting] = at
-                waiting += fact[GAIN] >= min_gain
+                waiting += node_stats[GAIN] >= min_gain
         if not waiting or leaves >= max_leaves:
             return count, used
         waiting -= 1
         if max_leaves < nodes[0, STOP]:  # Leaves are rationed, so the best split goes first.
             for i in range(waiting):
-                if facts[frontier[i], GAIN] > facts[frontier[waiting], GAIN]:
+                if stats[frontier[i], GAIN] > stats[frontier[waiting], GAIN]:
                     frontier[i], frontier[waiting] = frontier[waiting], frontier[i]
         parent, listed_from = nodes[frontier[waiting]], used
         if categorical[parent[COLUMN]]:
@@ -412,7 +459,7 @@ def grow(
 @kernel(_nrt=False)
 def flatten(
     nodes: Any,
-    facts: Any,
+    stats: Any,
     bins: Any,
     categorical: Any,
     scales: Any,
@@ -427,19 +474,22 @@ def flatten(
     """
     centre, scale, price = scales
     splits, values, levels = tree
+    # Children come after their parents, so going backwards finds what each branch gains beyond its price.
     for at in range(nodes.shape[0] - 1, -1, -1):
         left = nodes[at, LEFT]
-        net = facts[at, GAIN] - price + worth[left] + worth[left + 1] if left else 0.0
+        net = stats[at, GAIN] - price + worth[left] + worth[left + 1] if left else 0.0
         worth[at] = net if net > 0.0 else 0.0
-    order[0], count, used, at = 0, 1, 0, 0
+    order[0] = 0
+    count = 1
+    used = at = 0
     while at < count:
-        node, fact = nodes[order[at]], facts[order[at]]
-        splits[at], values[at] = LEAF, centre + scale * fact[MEAN]
+        node, node_stats = nodes[order[at]], stats[order[at]]
+        splits[at], values[at] = LEAF, centre + scale * node_stats[MEAN]
         if worth[order[at]]:
             column = node[COLUMN]
-            splits[at], values[at] = 4 * column + node[MISSING_RIGHT], fact[THRESHOLD]
+            splits[at], values[at] = 4 * column + node[MISSING_RIGHT], node_stats[THRESHOLD]
             order[count], order[count + 1] = node[LEFT], node[LEFT] + 1
-            gains[column] += fact[GAIN]
+            gains[column] += node_stats[GAIN]
             count += 2
             if categorical[column]:
                 first, stop = node[CUT] + 1 - node[MISSING_RIGHT], node[CUT] + node[LEVELS]

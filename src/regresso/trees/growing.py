@@ -5,58 +5,87 @@ from dataclasses import dataclass
 import numpy as np
 
 from regresso.trees import grow_kernels as kernels
-from regresso.trees.binning import Bins
+from regresso.trees.binning import Bins, Entries
 from regresso.trees.limits import Limits
-from regresso.trees.nodes import Arrays, Summaries
+from regresso.trees.nodes import Summaries, TreeArrays
 
+# In deciding on threads, growing a tree counts as this many array cells of work for each cell of the table.
+GROWTH_COST = 10
+# Subtraction keeps a histogram for every leaf, on every thread, so it is given up past this size.
 MOST_HISTOGRAM_BYTES = 2**26
-NO_ENTRIES = np.zeros(0, dtype=np.uint64), np.zeros(0, dtype=np.uint32), np.zeros(0, dtype=np.int64)
-FREE = -1.0  # A price at which even a split that gains nothing is kept.
+# Subtraction visits every bin, so it pays only if a leaf has at least this many of the table's cells to a bin.
+LEAST_CELLS_PER_BIN = 0.25
+# A sparse table's entries are visited whichever columns are tried, so a row may have only so many for each try.
+MOST_ENTRIES_PER_TRY = 2
+# Squared errors are multiplied by at most this, so that reporting them does not overflow.
+LARGEST_UNIT = 1e290
+NO_ENTRIES = Entries(np.zeros(0, dtype=np.uint64), np.zeros(0, dtype=np.uint32), np.zeros(0, dtype=np.int64))
+NO_PRUNING = -1.0  # A price at which even a split that gains nothing is kept.
 
 
 @dataclass(frozen=True)
 class Grown:
     """A tree as `Nodes` stores it, and the squared error that the splits on each column removed."""
 
-    arrays: Arrays
+    arrays: TreeArrays
     gains: np.ndarray
 
 
 class Grower:
-    """The working memory for growing trees on one thread. Targets should be standardised."""
+    """The working memory for growing trees on one thread, since the kernels allocate none.
+
+    Targets should be standardised. A node's histograms come in one of three ways, which is chosen here:
+
+    - from the entries of its rows, for all columns at once, if the table is sparse;
+    - by subtracting its sibling's from its parent's, if every column is tried and leaves are large;
+    - otherwise from its rows, a column at a time.
+    """
 
     def __init__(self, bins: Bins, limits: Limits) -> None:
-        self.bins, self.limits = bins, limits
+        self.bins = bins
+        self.limits = limits
         n_columns, n_rows = bins.codes.shape
         self.columns = np.arange(n_columns)
-        size = int((bins.offsets[1:] - bins.offsets[:-1]).max())
-        leaves = min(
-            limits.max_leaves or n_rows, n_rows // limits.min_leaf, 2 ** min(limits.max_depth or 32, 32)
+        n_bins = int(bins.offsets[-1])
+        longest = int((bins.offsets[1:] - bins.offsets[:-1]).max())
+        most_by_depth = 2 ** min(limits.max_depth or 32, 32)
+        leaves = max(1, min(limits.max_leaves or n_rows, n_rows // limits.min_leaf, most_by_depth))
+
+        tries = limits.tries or n_columns
+        entries = bins.entries
+        self.entries = tuple(entries or NO_ENTRIES)
+        self.is_sparse = entries is not None and len(entries.cells) < MOST_ENTRIES_PER_TRY * tries * n_rows
+        self.subtracts = (
+            not self.is_sparse
+            and tries >= n_columns
+            and n_rows * n_columns > LEAST_CELLS_PER_BIN * leaves * n_bins
+            and 32 * leaves * n_bins < MOST_HISTOGRAM_BYTES
         )
-        leaves = max(1, leaves)
-        cells, tries, entries = int(bins.offsets[-1]), limits.tries or n_columns, bins.entries
-        # Pooling visits a row's entries whichever columns are tried.
-        is_pooled = entries is not None and len(entries[1]) < 2 * tries * n_rows
-        self.entries = entries or NO_ENTRIES
-        memory, stop = (
-            _aligned(n_rows + 2 * size + 1 + is_pooled * (cells + n_columns + 1)),
-            n_rows + 2 * size + 1,
-        )
-        lanes, scratch, found = memory[:n_rows], memory[n_rows : n_rows + size], memory[n_rows + size : stop]
+        slots = leaves if self.subtracts else 0
+        self.histograms = _aligned(slots * n_bins).reshape(slots, n_bins, 4)
+
+        # `grow_kernels` describes these arrays. Those of four lanes share one allocation.
+        stop = n_rows + 2 * longest + 1
+        memory = _aligned(stop + (n_bins + n_columns + 1 if self.is_sparse else 0))
+        lanes = memory[:n_rows]
         lanes[:, kernels.COUNT] = 1.0
-        self.state = np.zeros(1, dtype=np.uint64)
-        seen, pending = np.zeros(64 * (size // 4096 + 1), dtype=np.uint64), np.empty(n_rows, dtype=np.uint16)
-        self.work = lanes, scratch, seen, found, np.empty(size), pending, self.state, memory[stop:]
+        scratch = memory[n_rows : n_rows + longest]
+        occupied = memory[n_rows + longest : stop]
+        pool = memory[stop:]
+        seen = np.zeros(64 * (longest // 4096 + 1), dtype=np.uint64)
+        keys = np.empty(longest)
+        pending = np.empty(n_rows, dtype=np.uint16)
+        self.random_state = np.zeros(1, dtype=np.uint64)
+        self.work = lanes, scratch, seen, occupied, keys, pending, self.random_state, pool
+
         self.rows = np.zeros(n_rows + kernels.AHEAD, dtype=np.uint32)
-        self.nodes, self.facts = np.empty((2 * leaves, 9), dtype=np.int32), np.empty((2 * leaves, 5))
-        self.worth, self.order = np.empty(2 * leaves), np.empty(2 * leaves, dtype=np.uint32)
+        self.nodes = np.empty((2 * leaves, 9), dtype=np.int32)
+        self.stats = np.empty((2 * leaves, 5))
         self.frontier = np.empty(leaves + 1, dtype=np.uint32)
         self.levels = np.empty(n_rows if bins.categorical.any() else 0, dtype=np.uint16)
-        self.partitioning = np.zeros(size, dtype=np.uint8), np.empty(n_rows + 1, dtype=np.uint32)
-        # Subtracting histograms pays when every column is tried and leaves hold more rows than there are bins.
-        subtracts = not is_pooled and tries >= n_columns and 4 * n_rows * n_columns > leaves * cells
-        slots = leaves if subtracts and 32 * leaves * cells < MOST_HISTOGRAM_BYTES else 0
-        self.histograms = _aligned(slots * cells).reshape(slots, cells, 4)
+        self.partitioning = np.zeros(longest, dtype=np.uint8), np.empty(n_rows + 1, dtype=np.uint32)
+        self.worth = np.empty(2 * leaves)
+        self.order = np.empty(2 * leaves, dtype=np.uint32)
 
     def grow(
         self,
@@ -68,8 +97,9 @@ class Grower:
         scale: float = 1.0,
     ) -> Grown:
         """A tree on the rows of positive weight, with `centre + scale * mean` in each leaf."""
-        bins, limits, total = self.bins, self.limits, float(weights.sum())
-        rules = (
+        bins, limits = self.bins, self.limits
+        total = float(weights.sum())
+        kernel_limits = (
             limits.max_depth or len(y),
             limits.max_leaves or len(y),
             float(limits.min_leaf),
@@ -81,7 +111,9 @@ class Grower:
         )
         rows = (weights > 0).nonzero()[0]
         while True:
-            self.state[0], self.rows[: len(rows)], self.nodes[0] = seed, rows, 0
+            self.random_state[0] = seed
+            self.rows[: len(rows)] = rows
+            self.nodes[0] = 0
             self.nodes[0, kernels.STOP] = len(rows)
             count, used = kernels.grow(
                 (bins.codes, bins.offsets, bins.ranges, bins.categorical, self.entries),
@@ -89,22 +121,23 @@ class Grower:
                 self.rows,
                 y,
                 weights,
-                rules,
+                kernel_limits,
                 self.work,
-                (self.nodes, self.facts, self.frontier, self.levels, *self.partitioning),
+                (self.nodes, self.stats, self.frontier, self.levels, *self.partitioning),
                 self.histograms,
             )
             if used >= 0:
                 break
+            # The lists of levels ran out of room, so grow the same tree again with more.
             self.levels = np.empty(4 * len(self.levels), dtype=np.uint16)
         splits, values, levels = np.empty(count, np.int32), np.empty(count), np.empty(2 * used, np.int32)
         gains = np.zeros(len(self.columns))
         self.count, used = kernels.flatten(
             self.nodes[:count],
-            self.facts,
+            self.stats,
             self.levels,
             bins.categorical,
-            (centre, scale, limits.leaf_price * total * (1 + kernels.TIE) or FREE),
+            (centre, scale, limits.leaf_price * total * (1 + kernels.TIE) or NO_PRUNING),
             self.worth,
             self.order,
             (splits, values, levels),
@@ -113,13 +146,12 @@ class Grower:
         return Grown((splits[: self.count], values[: self.count], levels[:used]), gains)
 
     def summaries(self, centre: float = 0.0, scale: float = 1.0, heaviest: float = 1.0) -> Summaries:
-        """Of the tree that was grown last, in the units that `Targets` took away."""
+        """The nodes of the tree that was grown last. The arguments undo the scaling that `Targets` applied."""
         order = self.order[: self.count]
-        nodes, (means, masses, squares, gains, _) = (
-            self.nodes.take(order, axis=0),
-            self.facts.take(order, axis=0).T,
-        )
-        counts, unit = nodes[:, kernels.STOP] - nodes[:, kernels.START], min(heaviest * scale * scale, 1e290)
+        nodes = self.nodes.take(order, axis=0)
+        means, masses, squares, gains, _ = self.stats.take(order, axis=0).T
+        counts = nodes[:, kernels.STOP] - nodes[:, kernels.START]
+        unit = min(heaviest * scale * scale, LARGEST_UNIT)
         return Summaries(
             counts, centre + scale * means, heaviest * masses, unit * squares.clip(0), unit * gains
         )
@@ -129,7 +161,7 @@ class Grower:
         leaves = np.flatnonzero(self.nodes[: self.count, kernels.LEFT] == 0)
         leaves = leaves[self.nodes[leaves, kernels.START].argsort()]
         sizes = self.nodes[leaves, kernels.STOP] - self.nodes[leaves, kernels.START]
-        means = self.facts[leaves, kernels.MEAN].repeat(sizes)
+        means = self.stats[leaves, kernels.MEAN].repeat(sizes)
         return self.rows[: len(means)].astype(np.intp), means
 
 

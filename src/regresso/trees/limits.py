@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 
 from regresso.linalg.arrays import centres_and_scales, targets_and_weights
+from regresso.validation.folds import make_folds
+
+# Pruning and boosting validate on fifths of the rows. More folds would train on more rows, and take longer.
+FOLDS = 5
 
 
 @dataclass(frozen=True)
 class Limits:
-    """`tries` columns are drawn for each split, or else all are taken in order.
+    """The settings of one tree. `tries` columns are drawn for each split, or else all are taken in order.
 
     A split must lower the mean squared error by `min_gain`, and pruning charges `leaf_price` for each leaf.
     `level_prior` is the number of rows' worth of the node's mean that is added to each level before ordering them.
@@ -40,12 +44,26 @@ class Targets:
     @classmethod
     def of(cls, X: Any, y: np.ndarray, weights: np.ndarray | None) -> "Targets":
         y, weights = targets_and_weights(X, y, weights)
-        weights /= (heaviest := float(weights.max()))
+        heaviest = float(weights.max())
+        weights /= heaviest
         (centre,), (scale,) = centres_and_scales(y[:, None], weights)
         # A centre among the targets and a power of two keep round numbers round.
-        centre, scale = y[np.abs(y - centre).argmin()], 2.0 ** np.round(np.log2(scale))
+        centre = y[np.abs(y - centre).argmin()]
+        scale = 2.0 ** np.round(np.log2(scale))
         return cls((y - centre) / scale, weights, float(centre), float(scale), heaviest)
 
+    def folds(self, seed: int) -> list[np.ndarray]:
+        """The rows of positive weight, divided at random into up to `FOLDS` folds. There must be two such rows."""
+        rows = np.flatnonzero(self.weights)
+        return [rows[held] for _, held in make_folds(len(rows), FOLDS, seed)]
+
+    def weights_without(self, rows: np.ndarray) -> np.ndarray:
+        """The weights for training with these rows held out. A tree ignores rows of weight zero."""
+        weights = self.weights.copy()
+        weights[rows] = 0.0
+        return weights
+
     def rescaled(self, limits: Limits) -> Limits:
+        """The limits with their squared errors in the units of `values`."""
         gain, price = (each / self.scale / self.scale for each in (limits.min_gain, limits.leaf_price))
         return replace(limits, min_gain=gain, leaf_price=price)

@@ -13,12 +13,25 @@ from regresso.records import Record, require
 from regresso.runtime.threads import serial_blas
 from regresso.trees.binning import Bins
 from regresso.trees.limits import Limits, Targets
-from regresso.trees.nodes import BY_LEVEL, LARGEST, LEAF, Nodes
+from regresso.trees.nodes import BY_LEVEL, LARGEST, LEAF, MISSING_RIGHT, Nodes
 
-CUTS = 16  # Tried at once; the search then narrows to the best one's neighbourhood.
-SHORTLIST = 4  # Columns whose cuts are tried exactly.
+# Each cut costs two solves, so only this many are tried at once. The search then narrows to around the best.
+CUTS = 16
+# The columns with the best estimated gains have their cuts tried exactly. More would miss less, and take longer.
+SHORTLIST = 4
+# However small `alpha` is, the ridge is this share of the node's weight, so that collinear columns can be solved.
 LEAST_RIDGE = 1e-10
-MARGIN = 1.0  # How far a leaf may predict beyond its rows' targets, as a share of their range.
+# A standardised column with less variance than this in a node is constant there, but for rounding.
+LEAST_VARIANCE = 1e-20
+# A side's sums are found by subtraction, so one with less than this share of the weight is mostly rounding error.
+LEAST_MASS_SHARE = 1e-9
+# A smaller gain, as a share of the target's variance, could be rounding in a node that is fitted exactly.
+LEAST_GAIN = 1e-14
+# A line through two rows fits them exactly, so a leaf has at least three. A node is split only if it has enough
+# rows for two such leaves beyond those that its own coefficients use up.
+LEAST_LEAF_ROWS = 3
+# A leaf may predict beyond its rows' targets by this share of their range, which allows a trend to go on a little.
+MARGIN = 1.0
 
 
 class Slopes(Record, frozen=True):
@@ -40,9 +53,10 @@ class Slopes(Record, frozen=True):
             "a leaf has the wrong number of bounds",
         )
 
-    def extra(self, X: np.ndarray, leaves: np.ndarray) -> np.ndarray:
-        extra = np.einsum("ij,ij->i", np.nan_to_num(X - self.centres), self.slopes[leaves])
-        return np.clip(extra, self.lows[leaves], self.highs[leaves])
+    def adjustment(self, X: np.ndarray, leaves: np.ndarray) -> np.ndarray:
+        """What each row's leaf adds to its value."""
+        added = np.einsum("ij,ij->i", np.nan_to_num(X - self.centres), self.slopes[leaves])
+        return np.clip(added, self.lows[leaves], self.highs[leaves])
 
 
 @dataclass
@@ -63,8 +77,12 @@ class _Node:
     children: list["_Node"] = field(default_factory=list)
 
 
-class _Search:
-    """The best split of one node. Its children are ridge fits to its residuals, so they shrink towards it."""
+class _SplitFinder:
+    """Finds the best split of one node. Its children are ridge fits to its residuals, so they shrink towards it.
+
+    `table` holds the intercept, the centred columns and last the residuals, all times the roots of the weights.
+    So the Gram matrix of any of its rows holds both sides of their normal equations.
+    """
 
     def __init__(
         self,
@@ -77,15 +95,16 @@ class _Search:
     ) -> None:
         self.mean = np.r_[0.0, weights @ design[:, 1:] / weights.sum()]
         self.table = np.column_stack([design - self.mean, residuals]) * np.sqrt(weights)[:, None]
-        self.whole = self.table.T @ self.table
-        variances = self.whole.diagonal()[1:-1] / weights.sum()
-        # A column that is constant here, to rounding, gets no slope.
-        self.ridge = np.diag(
-            np.r_[0.0, np.where(variances > 1e-20, max(alpha, LEAST_RIDGE * weights.sum()) * variances, 1.0)]
-        )
-        self.min_leaf, self.least_mass = max(limits.min_leaf, 3), max(least_mass, 1e-9 * weights.sum())
+        self.gram = self.table.T @ self.table
+        variances = self.gram.diagonal()[1:-1] / weights.sum()
+        # A column that is constant here gets a ridge of 1, and so no slope. The intercept gets no ridge.
+        strength = max(alpha, LEAST_RIDGE * weights.sum())
+        self.ridge = np.diag(np.r_[0.0, np.where(variances > LEAST_VARIANCE, strength * variances, 1.0)])
+        self.min_leaf = max(limits.min_leaf, LEAST_LEAF_ROWS)
+        self.least_mass = max(least_mass, LEAST_MASS_SHARE * weights.sum())
 
     def solve(self, grams: np.ndarray) -> np.ndarray:
+        """The ridge coefficients for each Gram matrix."""
         return np.linalg.solve(grams[..., :-1, :-1] + self.ridge, grams[..., :-1, -1:])[..., 0]
 
     def step(self, chosen: np.ndarray | slice) -> np.ndarray:
@@ -96,24 +115,24 @@ class _Search:
 
     @cached_property
     def scores(self) -> np.ndarray:
-        """Each row's pull on the whitened coefficients."""
-        root = np.linalg.cholesky(self.whole[:-1, :-1] + self.ridge)
+        """Each row's term in the gradient of the squared error, in coordinates where the Hessian is the identity."""
+        root = np.linalg.cholesky(self.gram[:-1, :-1] + self.ridge)
         return self.table[:, :-1] @ np.linalg.inv(root).T * self.table[:, -1:]
 
-    def promise(self, order: np.ndarray, ends: np.ndarray) -> float:
+    def estimated_gain(self, order: np.ndarray, ends: np.ndarray) -> float:
         """A score test's estimate of the best gain, which costs no solve."""
-        ends = ends[_spread(ends)]
-        pulls = np.add.reduceat(self.scores[order], np.r_[0, ends])[:-1].cumsum(axis=0)
+        ends = ends[_evenly_spaced(ends)]
+        score_sums = np.add.reduceat(self.scores[order], np.r_[0, ends])[:-1].cumsum(axis=0)
         share = ends / len(order)
-        return float(((pulls**2).sum(axis=1) / (share * (1 - share))).max())
+        return float(((score_sums**2).sum(axis=1) / (share * (1 - share))).max())
 
     def best_cut(self, order: np.ndarray, ends: np.ndarray) -> tuple[float, int]:
         """The gain of the best of the cuts `order[:end]`, and that end."""
         table = self.table[order]
         while True:
-            tried = _spread(ends)
+            tried = _evenly_spaced(ends)
             left = np.cumsum([table[a:b].T @ table[a:b] for a, b in pairwise(np.r_[0, ends[tried]])], axis=0)
-            sides = np.stack([left, self.whole - left])
+            sides = np.stack([left, self.gram - left])
             allowed = (sides[..., 0, 0] >= self.least_mass).all(axis=0)
             sides[..., 0, 0] = np.maximum(sides[..., 0, 0], self.least_mass)
             gains = (self.solve(sides) * sides[..., :-1, -1]).sum(axis=(0, 2)) * allowed
@@ -127,13 +146,14 @@ class _Search:
         """Ways to line the rows up by a column, each with the places where it may be cut."""
         keys = [codes]
         if is_categorical:
-            # Levels may differ in height or in slope: order them by the first, and by their main difference.
+            # Levels may differ in intercept or in slope. One order is by intercept, and the other is along the
+            # direction in which their scores differ most.
             masses = np.maximum(np.bincount(codes, self.table[:, 0] ** 2), 1e-300)
-            pulls = np.column_stack([np.bincount(codes, score) for score in self.scores.T])
-            main = np.linalg.eigh(pulls.T @ (pulls / masses[:, None]))[1][:, -1]
+            score_sums = np.column_stack([np.bincount(codes, score) for score in self.scores.T])
+            main = np.linalg.eigh(score_sums.T @ (score_sums / masses[:, None]))[1][:, -1]
             keys = [
-                np.argsort(np.argsort(pull / masses)).astype(np.uint16)[codes]
-                for pull in (pulls[:, 0], pulls @ main)
+                np.argsort(np.argsort(score_sum / masses)).astype(np.uint16)[codes]
+                for score_sum in (score_sums[:, 0], score_sums @ main)
             ]
         elif not codes.all():
             keys.append(codes - np.uint16(1))  # Missing values wrap round to the end.
@@ -146,44 +166,53 @@ class _Search:
 
     def best_split(self, bins: Bins, rows: np.ndarray, columns: np.ndarray) -> _Split | None:
         """The split that gains most beyond what noise would, if any does."""
-        n_rows, n_terms = len(rows), len(self.ridge)
-        noise = self.whole[-1, -1] / max(n_rows - n_terms, 1)
+        n_rows = len(rows)
+        n_terms = len(self.ridge)
+        noise = self.gram[-1, -1] / max(n_rows - n_terms, 1)
         options = []
         for column in columns:
             for order, ends in self.orders(bins.codes[column, rows], bins.categorical[column]):
                 # Akaike's charge for each new coefficient, and more for having searched the cuts.
-                luck = 2 * n_terms + 2 * np.log(len(columns) * min(len(ends), 4 * CUTS) + 1)
-                luck = noise * (luck + len(ends) * bins.categorical[column])
-                options.append((self.promise(order, ends) - luck, luck, column, order, ends))
+                chance_gain = 2 * n_terms + 2 * np.log(len(columns) * min(len(ends), 4 * CUTS) + 1)
+                chance_gain = noise * (chance_gain + len(ends) * bins.categorical[column])
+                options.append(
+                    (self.estimated_gain(order, ends) - chance_gain, chance_gain, column, order, ends)
+                )
                 options = sorted(options, key=lambda option: -option[0])[:SHORTLIST]
-        best, most = None, 0.0
-        for _, luck, column, order, ends in options:
+        best = None
+        most = 0.0
+        for _, chance_gain, column, order, ends in options:
             gain, end = self.best_cut(order, ends)
-            if gain - luck > most:
-                best, most = _Split(gain, int(column), np.zeros(n_rows, dtype=bool)), gain - luck
+            if gain - chance_gain > most:
+                most = gain - chance_gain
+                best = _Split(gain, int(column), np.zeros(n_rows, dtype=bool))
                 best.goes_left[order[:end]] = True
         return best
 
 
-def _spread(ends: np.ndarray) -> np.ndarray:
+def _evenly_spaced(ends: np.ndarray) -> np.ndarray:
+    """The positions of up to `CUTS` of the `ends`, the first and last among them."""
     return np.arange(len(ends)) if len(ends) <= CUTS else np.arange(CUTS) * (len(ends) - 1) // (CUTS - 1)
 
 
 def _condition(node: _Node, bins: Bins, weights: np.ndarray, levels: list[int]) -> tuple[int, float]:
     """A node's split and value as `Nodes` stores them. Its children are put in the order that this needs."""
-    column, is_categorical = node.column, bins.categorical[node.column]
+    column = node.column
+    is_categorical = bins.categorical[column]
     masses = [weights[child.rows].sum() for child in node.children]
+    # The lighter side is listed and goes left, so levels that this node never met join the heavier.
     if is_categorical and masses[0] > masses[1]:
         node.children.reverse()
     left, right = (bins.codes[column, child.rows] for child in node.children)
     if is_categorical:
-        at, listed = len(levels), np.unique(left[left > 0]).astype(int) - 1
+        at = len(levels)
+        listed = np.unique(left[left > 0]).astype(int) - 1
         levels += [len(listed), *listed]
         return 4 * column + BY_LEVEL + bool(left.all()), at
     if not left.any():
         node.children.reverse()
-    if not (left.any() and right.any()):
-        return 4 * column + 1, LARGEST
+    if not (left.any() and right.any()):  # One side has only missing values, which are in bin 0.
+        return 4 * column + MISSING_RIGHT, LARGEST
     ranges = bins.ranges[bins.offsets[column] :]
     below, above = ranges[left.max(), 1], ranges[right[right > 0].min(), 0]
     missing_right = not right.all() or (left.all() and masses[0] <= masses[1])
@@ -195,38 +224,42 @@ def grow_linear(
     X: np.ndarray, bins: Bins, targets: Targets, limits: Limits, alpha: float, seed: int
 ) -> tuple[Nodes, Slopes, np.ndarray]:
     """The tree, its leaves' slopes, and the squared error that the splits on each column removed."""
-    numeric, n_columns = np.flatnonzero(~bins.categorical), X.shape[1]
+    numeric = np.flatnonzero(~bins.categorical)
+    n_columns = X.shape[1]
     centres, scales = centres_and_scales(X, targets.weights)
     weights = targets.weights / targets.weights[targets.weights > 0].mean()
-    least_gain = max(limits.leaf_price, limits.min_gain, 1e-14) * weights.sum()
-    rng, tickets = np.random.default_rng(seed), count()
+    least_gain = max(limits.leaf_price, limits.min_gain, LEAST_GAIN) * weights.sum()
+    rng = np.random.default_rng(seed)
+    tie_breakers = count()
+    # A heap of the leaves that are worth splitting, the largest gain first, with their columns and children.
     waiting: list[tuple[float, int, _Node, int, list[_Node]]] = []
 
-    def search(node: _Node) -> _Search:
+    def finder_for(node: _Node) -> _SplitFinder:
         design = np.ones((len(node.rows), 1 + len(numeric)))
         design[:, 1:] = np.nan_to_num((X[np.ix_(node.rows, numeric)] - centres[numeric]) / scales[numeric])
         residuals = targets.values[node.rows] - design @ node.coef
-        return _Search(
+        return _SplitFinder(
             design, residuals, weights[node.rows], alpha, limits, limits.min_weight_share * weights.sum()
         )
 
     def consider(node: _Node) -> None:
-        if node.depth == limits.max_depth or len(node.rows) < max(
-            limits.min_split, 2 * limits.min_leaf, len(node.coef) + 6
-        ):
+        """Add a leaf to `waiting`, if it may be split and a split gains enough."""
+        least_rows = max(limits.min_split, 2 * limits.min_leaf, len(node.coef) + 2 * LEAST_LEAF_ROWS)
+        if node.depth == limits.max_depth or len(node.rows) < least_rows:
             return
-        found = search(node)
+        finder = finder_for(node)
         columns = np.sort(rng.permutation(n_columns)[: limits.tries])
-        if (split := found.best_split(bins, node.rows, columns)) and split.gain >= least_gain:
+        if (split := finder.best_split(bins, node.rows, columns)) and split.gain >= least_gain:
             sides = split.goes_left, ~split.goes_left
             children = [
-                _Node(node.rows[side], node.coef + found.step(side), node.depth + 1) for side in sides
+                _Node(node.rows[side], node.coef + finder.step(side), node.depth + 1) for side in sides
             ]
-            heapq.heappush(waiting, (-split.gain, next(tickets), node, split.column, children))
+            heapq.heappush(waiting, (-split.gain, next(tie_breakers), node, split.column, children))
 
-    root, gains = _Node(np.flatnonzero(weights), np.zeros(1 + len(numeric)), 0), np.zeros(n_columns)
+    root = _Node(np.flatnonzero(weights), np.zeros(1 + len(numeric)), 0)
+    gains = np.zeros(n_columns)
     with serial_blas():
-        root.coef = search(root).step(slice(None))
+        root.coef = finder_for(root).step(slice(None))
         consider(root)
         for _ in range((limits.max_leaves or len(X)) - 1):
             if not waiting:
@@ -237,7 +270,9 @@ def grow_linear(
             for child in children:
                 consider(child)
 
-    listing, conditions, slopes, bounds = [root], [], [], []
+    # List the nodes breadth first, as `Nodes` stores them. The list grows while it is walked.
+    listing = [root]
+    conditions, slopes, bounds = [], [], []
     levels: list[int] = []
     for node in listing:
         if node.children:

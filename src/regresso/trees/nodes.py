@@ -12,10 +12,21 @@ from regresso.records import Record, require
 from regresso.runtime.threads import map_pieces
 from regresso.trees.binning import refuse_infinity
 
-LEAF, MISSING_RIGHT, BY_LEVEL = -1, 1, 2
+LEAF = -1
+# The flags in a split's two lowest bits: missing values go right; the split is by a list of levels.
+MISSING_RIGHT = 1
+BY_LEVEL = 2
 LARGEST = float(np.finfo(np.float64).max)  # The threshold that parts missing values from all others.
 NO_SKIP = np.zeros((0, 0), dtype=np.uint8)
+# Rows go down the trees this many cells at a time, so that they stay in the cache from one tree to the next.
 PIECE_CELLS = 131_072
+# However wide the table, a piece fills one of the kernel's batches.
+LEAST_PIECE_ROWS = 256
+# In deciding on threads, one row's way down one tree counts as this many array cells of work.
+WALK_COST = 20
+# Splits and nodes are numbered in 32 bits, and a split gives two of them to its flags.
+MOST_COLUMNS = 2**28
+MOST_NODES = 2**31
 
 
 def _are_whole(values: np.ndarray, least: float, below: float) -> bool:
@@ -25,6 +36,16 @@ def _are_whole(values: np.ndarray, least: float, below: float) -> bool:
 
 def _is_by_level(splits: np.ndarray) -> np.ndarray:
     return (splits >= 0) & (splits & BY_LEVEL > 0)
+
+
+def left_children(splits: np.ndarray) -> np.ndarray:
+    """The left child of each node of one tree. The entry of a leaf means nothing."""
+    return 2 * np.cumsum(splits >= 0, dtype=np.int32) - 1
+
+
+def leaf_numbers(splits: np.ndarray) -> np.ndarray:
+    """Each leaf's position among the leaves of one tree. The entry of a split means nothing."""
+    return np.cumsum(splits < 0) - 1
 
 
 class Nodes(Record, frozen=True):
@@ -42,7 +63,9 @@ class Nodes(Record, frozen=True):
 
     def __post_init__(self) -> None:
         total = self.splits.size
-        require(0 < self.n_columns < 2**28 and 0 < total < 2**31, "the trees have an impossible size")
+        require(
+            0 < self.n_columns < MOST_COLUMNS and 0 < total < MOST_NODES, "the trees have an impossible size"
+        )
         require(_are_whole(self.splits, LEAF, 4 * self.n_columns), "a split names no column")
         require(self.values.shape == (total,), "the trees have the wrong number of values")
         require(
@@ -69,16 +92,19 @@ class Nodes(Record, frozen=True):
         """Each node's split and left child."""
         links = np.empty((len(self.splits), 2), dtype=np.int32)
         links[:, 0] = self.splits
+        # Each earlier tree has one node, its root, that is no split's child.
         trees = np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes.astype(np.int64))
-        links[:, 1] = 2 * np.cumsum(self.splits >= 0, dtype=np.int32) - 1 + trees
+        links[:, 1] = left_children(self.splits) + trees
         return links
 
     @cached_property
     def by_level(self) -> np.ndarray:
+        """The nodes that split by level."""
         return np.flatnonzero(_is_by_level(self.splits.astype(np.int32, copy=False)))
 
     @cached_property
     def codes(self) -> np.ndarray:
+        """`levels` in the type that the kernel takes, whatever type the file gave them."""
         return self.levels.astype(np.int32)
 
     def listed(self, node: int) -> np.ndarray:
@@ -101,29 +127,29 @@ class Nodes(Record, frozen=True):
 
         if X.ndim != 2 or X.shape[1] != self.n_columns:
             raise DataError(f"X has shape {X.shape}, but the trees were grown on {self.n_columns} columns.")
-        total, leaves = np.zeros(X.shape[0]), np.empty(X.shape[0], dtype=np.uint32)
-        trees, X = (
-            (self.links, self.values, self.roots, self.codes),
-            X if isinstance(X, np.ndarray) else X.tocsr(),
-        )
+        total = np.zeros(X.shape[0])
+        leaves = np.empty(X.shape[0], dtype=np.uint32)
+        trees = self.links, self.values, self.roots, self.codes
+        X = X if isinstance(X, np.ndarray) else X.tocsr()
 
         def fill(rows: slice) -> None:
-            part, skip = X[rows], NO_SKIP
+            part = X[rows]
             block = np.require(densify(part), np.float64, ("C", "W"))
-            if not (
-                is_finite := bool(np.isfinite(block if isinstance(part, np.ndarray) else part.data).all())
-            ):
+            is_finite = bool(np.isfinite(block if isinstance(part, np.ndarray) else part.data).all())
+            if not is_finite:
                 refuse_infinity(block)
+            skip = NO_SKIP
             if in_bag is not None:
                 bits = np.unpackbits(in_bag[:, rows.start // 8 : rows.stop // 8 + 1], axis=1)
                 skip = np.ascontiguousarray(bits[:, rows.start % 8 :])
             walk(block, *trees, skip, is_finite and not len(self.by_level), total[rows], leaves[rows])
 
-        map_pieces(fill, len(total), max(256, PIECE_CELLS // self.n_columns), 20 * len(self.sizes))
+        size = max(LEAST_PIECE_ROWS, PIECE_CELLS // self.n_columns)
+        map_pieces(fill, len(total), size, WALK_COST * len(self.sizes))
         return total, leaves
 
 
-Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]  # The splits, values and levels of one tree.
+TreeArrays = tuple[np.ndarray, np.ndarray, np.ndarray]  # The splits, values and levels of one tree.
 
 
 class Summaries(NamedTuple):
@@ -136,7 +162,8 @@ class Summaries(NamedTuple):
     gains: np.ndarray
 
 
-def join(n_columns: int, trees: Sequence[Arrays]) -> Nodes:
+def join(n_columns: int, trees: Sequence[TreeArrays]) -> Nodes:
+    """Several trees as one `Nodes`. Their places in `levels` are moved to point into the joined list."""
     splits, values, levels = (np.concatenate(part) for part in zip(*trees))
     sizes = np.array([len(tree[0]) for tree in trees])
     if len(levels):
@@ -146,9 +173,10 @@ def join(n_columns: int, trees: Sequence[Arrays]) -> Nodes:
     return Nodes(n_columns, sizes, splits, values, levels)
 
 
-def tiers(splits: np.ndarray) -> list[slice]:
-    """The nodes at each depth of one tree. Each tier holds the children of the last one's splits, in pairs."""
-    splits_so_far, found = np.cumsum(splits >= 0), [slice(0, 1)]
+def nodes_by_depth(splits: np.ndarray) -> list[slice]:
+    """The nodes at each depth of one tree. Those at one depth are the children of the splits above, in pairs."""
+    splits_so_far = np.cumsum(splits >= 0)
+    found = [slice(0, 1)]
     while (stop := found[-1].stop) < len(splits):
         found.append(slice(stop, 2 * int(splits_so_far[stop - 1]) + 1))
     return found

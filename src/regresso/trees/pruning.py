@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from regresso.trees.nodes import Summaries, tiers
+from regresso.trees.nodes import Summaries, left_children, nodes_by_depth
 
 
 def errors_by_price(
@@ -15,27 +15,35 @@ def errors_by_price(
     y: np.ndarray,
     weights: np.ndarray,
 ) -> np.ndarray:
-    """The squared error at each price, but for a constant, of rows that the whole tree takes to the nodes `ends`."""
+    """The squared error of some new rows, less a constant, when the tree is pruned at each price.
+
+    `ends` are the leaves to which the unpruned tree takes those rows. The work goes up the tree a depth at a time,
+    and keeps for each node and price its branch's error, and its `worth`: what its splits gain beyond their price.
+    """
     sums = np.column_stack([np.bincount(ends, each, len(splits)) for each in (weights, weights * y)])
     worth = errors = np.zeros((0, len(prices)))
-    for tier in reversed(tiers(splits)):
-        inner, means = np.flatnonzero(splits[tier] >= 0), summaries.means[tier]
-        below = sums[tier.stop : tier.stop + 2 * len(inner)]
-        sums[tier][inner] = below[::2] + below[1::2]
-        net, if_split = (
-            summaries.gains[tier][inner, None] - prices + worth[::2] + worth[1::2],
-            errors[::2] + errors[1::2],
-        )
-        errors = (means * (means * sums[tier, 0] - 2 * sums[tier, 1]))[:, None].repeat(len(prices), axis=1)
+    for nodes in reversed(nodes_by_depth(splits)):
+        inner = np.flatnonzero(splits[nodes] >= 0)
+        children = sums[nodes.stop : nodes.stop + 2 * len(inner)]
+        sums[nodes][inner] = children[::2] + children[1::2]
+        net_gain = summaries.gains[nodes][inner, None] - prices + worth[::2] + worth[1::2]
+        if_split = errors[::2] + errors[1::2]
+        means = summaries.means[nodes]
+        if_leaf = means * (means * sums[nodes, 0] - 2 * sums[nodes, 1])
+        errors = if_leaf[:, None].repeat(len(prices), axis=1)
+        errors[inner] = np.where(net_gain > 0, if_split, errors[inner])
         worth = np.zeros(errors.shape)
-        worth[inner], errors[inner] = np.maximum(net, 0.0), np.where(net > 0, if_split, errors[inner])
+        worth[inner] = np.maximum(net_gain, 0.0)
     return errors[0]
 
 
 def pruning_path(splits: np.ndarray, summaries: Summaries) -> tuple[np.ndarray, np.ndarray]:
     """The prices from zero up at which the tree loses a branch, and its mean squared error from each one on."""
-    lefts, gains = (2 * np.cumsum(splits >= 0) - 1).tolist(), summaries.gains.tolist()
-    branches: dict[int, list[tuple[float, float, int]]] = {}  # Below each node, the dearest first.
+    lefts = left_children(splits).tolist()
+    gains = summaries.gains.tolist()
+    # For each node, a heap of the branches at or below it, with the last to be pruned first. An entry holds minus
+    # the price at which the branch goes, its gain, and its number of splits.
+    branches: dict[int, list[tuple[float, float, int]]] = {}
     for node in np.flatnonzero(splits >= 0)[::-1].tolist():
         fewer, heap = sorted((branches.pop(lefts[node] + side, []) for side in (0, 1)), key=len)
         for branch in fewer:
@@ -46,7 +54,6 @@ def pruning_path(splits: np.ndarray, summaries: Summaries) -> tuple[np.ndarray, 
             gain, count = gain + more, count + added
         heapq.heappush(heap, (-gain / count, gain, count))
         branches[node] = heap
-    prices, losses, _ = np.array(
-        [(0.0, summaries.squares[splits < 0].sum(), 0), *sorted(branches.get(0, []))[::-1]]
-    ).T
+    unpruned = 0.0, summaries.squares[splits < 0].sum(), 0
+    prices, losses, _ = np.array([unpruned, *sorted(branches.get(0, []), reverse=True)]).T
     return np.abs(prices) / summaries.masses[0], losses.cumsum() / summaries.masses[0]

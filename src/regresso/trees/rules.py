@@ -6,20 +6,27 @@ import numpy as np
 
 from regresso.errors import RegressoError, printable
 from regresso.trees.linear_leaves import Slopes
-from regresso.trees.nodes import BY_LEVEL, LARGEST, MISSING_RIGHT, Nodes
+from regresso.trees.nodes import BY_LEVEL, LARGEST, MISSING_RIGHT, Nodes, leaf_numbers
 
+# A condition lists at most this many levels, so that it stays readable.
 MOST_LEVELS = 12
+# A threshold this large may be a timestamp, whose last digits matter, so it is shown in full.
+LARGE_THRESHOLD = 1e6
 
 
 def _condition(nodes: Nodes, node: int, names: Sequence[str], labels: Mapping[int, Sequence[str]]) -> str:
+    """The condition under which a row goes left at a split."""
     column, flags = divmod(int(nodes.splits[node]), 4)
-    name, missing = names[column], "" if flags & MISSING_RIGHT else " or missing"
+    name = names[column]
+    missing = "" if flags & MISSING_RIGHT else " or missing"
     if not flags & BY_LEVEL:
         value = nodes.values[node]
         if value == LARGEST:
             return f"{name} is present"
-        return f"{name} <= {value:.15g}{missing}" if abs(value) >= 1e6 else f"{name} <= {value:.7g}{missing}"
-    codes, known = nodes.listed(node), labels.get(column, ())
+        digits = 15 if abs(value) >= LARGE_THRESHOLD else 7
+        return f"{name} <= {value:.{digits}g}{missing}"
+    codes = nodes.listed(node)
+    known = labels.get(column, ())
     if not len(codes):
         return f"{name} is missing"
     shown = [str(known[code] if code < len(known) else code) for code in codes[:MOST_LEVELS]]
@@ -45,11 +52,14 @@ def rules(
 ) -> str:
     if len(names) != nodes.n_columns:
         raise RegressoError(f"The tree has {nodes.n_columns} columns, but {len(names)} names were given.")
-    leaves = np.cumsum(nodes.splits < 0) - 1
-    lines, stack = [], [(0, 0, "")]
+    leaves = leaf_numbers(nodes.splits)
+    lines = []
+    # Each entry is a node, its indentation, and "el" for a right child, which continues its parent's `if`.
+    stack = [(0, 0, "")]
     while stack:
         node, depth, opening = stack.pop()
-        is_leaf, value = nodes.splits[node] < 0, nodes.values[node]
+        is_leaf = nodes.splits[node] < 0
+        value = nodes.values[node]
         if opening and is_leaf:
             lines.append("    " * depth + "else:")
             depth += 1

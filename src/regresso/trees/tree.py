@@ -14,15 +14,23 @@ from regresso.runtime.threads import map_columns, map_pieces
 from regresso.trees.binning import MAX_BINS, Bins, bin_columns
 from regresso.trees.limits import Limits, Targets
 from regresso.trees.linear_leaves import Slopes, grow_linear
-from regresso.trees.nodes import LARGEST, Nodes, Summaries, join, shares, tiers
+from regresso.trees.nodes import LARGEST, Nodes, Summaries, join, leaf_numbers, nodes_by_depth, shares
 from regresso.trees.pruning import errors_by_price
 from regresso.trees.rules import rules
 
-FOLDS, PRICES = 5, 30
+# Pruning tries this many prices of a leaf. They fall from the target's variance, which leaves only the root, to
+# this share of one row's part in it, which prunes next to nothing.
+PRICES = 30
+LEAST_PRICE = 1e-3
+# Linear leaves predict this many rows at a time, which bounds the copies of the rows and their slopes.
+PIECE_ROWS = 4096
+# A tuned tree's leaves need one more row for each so many in the table, up to a limit. Pruning does the rest.
+ROWS_PER_UNIT_OF_LEAF = 50
+MOST_MIN_LEAF = 5
 
 
 class Tree(Record, frozen=True, tag="tree"):
-    """`ccp_alpha` is what a leaf had to take off the mean squared error to survive pruning."""
+    """One tree. `ccp_alpha` is what a leaf had to take off the mean squared error to survive pruning."""
 
     nodes: Nodes
     importances: np.ndarray
@@ -42,20 +50,20 @@ class Tree(Record, frozen=True, tag="tree"):
 
     @property
     def depth(self) -> int:
-        return len(tiers(self.nodes.splits)) - 1
+        return len(nodes_by_depth(self.nodes.splits)) - 1
 
     @cached_property
     def _leaf_numbers(self) -> np.ndarray:
-        return np.cumsum(self.nodes.splits < 0) - 1
+        return leaf_numbers(self.nodes.splits)
 
     def predict(self, X: Any) -> np.ndarray:
         total, ends = self.nodes.walk(X)
         if (slopes := self.slopes) is not None:
 
             def add(rows: slice) -> None:
-                total[rows] += slopes.extra(densify(X[rows]), self._leaf_numbers[ends[rows]])
+                total[rows] += slopes.adjustment(densify(X[rows]), self._leaf_numbers[ends[rows]])
 
-            map_pieces(add, len(total), 4096, X.shape[1])
+            map_pieces(add, len(total), PIECE_ROWS, X.shape[1])
         return total
 
     def rules(
@@ -71,22 +79,21 @@ class Tree(Record, frozen=True, tag="tree"):
 
 def _best_price(X: Any, bins: Bins, targets: Targets, limits: Limits, seed: int) -> float:
     """The price of a leaf, per unit of weight, with the least cross-validated error."""
-    from regresso.trees.growing import Grower
+    from regresso.trees.growing import GROWTH_COST, Grower
 
-    rows = np.random.default_rng(seed).permutation(np.flatnonzero(targets.weights))
-    if len(rows) < 2:
+    n_rows = np.count_nonzero(targets.weights)
+    if n_rows < 2:
         return 0.0
-    prices = np.geomspace(1.0, 1e-3 / len(rows), PRICES)
+    prices = np.geomspace(1.0, LEAST_PRICE / n_rows, PRICES)
 
-    def errors(fold: int) -> np.ndarray:
-        held, training = np.sort(rows[fold::FOLDS]), targets.weights.copy()
-        training[held] = 0.0
+    def errors(held: np.ndarray) -> np.ndarray:
+        training = targets.weights_without(held)
         grower = Grower(bins, limits)
         nodes = join(X.shape[1], [grower.grow(targets.values, training, seed).arrays])
         tested = nodes.walk(X[held])[1], targets.values[held], targets.weights[held]
         return errors_by_price(nodes.splits, grower.summaries(), prices * training.sum(), *tested)
 
-    by_fold = map_columns(errors, range(min(FOLDS, len(rows))), 10 * bins.codes.size)
+    by_fold = map_columns(errors, targets.folds(seed), GROWTH_COST * bins.codes.size)
     return float(prices[np.sum(by_fold, axis=0).argmin()])
 
 
@@ -110,7 +117,8 @@ def grow_tree(
     """
     check_choice("leaf", leaf, ("mean", "linear"))
     targets = Targets.of(X, y, weights)
-    bins, limits = bin_columns(X, targets.weights, categorical, max_bins), targets.rescaled(limits)
+    bins = bin_columns(X, targets.weights, categorical, max_bins)
+    limits = targets.rescaled(limits)
     if leaf == "linear":
         nodes, slopes, gains = grow_linear(densify(X), bins, targets, limits, alpha, seed)
         return Tree(nodes, shares(gains), slopes), None
@@ -119,7 +127,8 @@ def grow_tree(
 
     if tunes_price:
         limits = replace(limits, leaf_price=_best_price(X, bins, targets, limits, seed))
-    grower, centre, scale = Grower(bins, limits), targets.centre, targets.scale
+    grower = Grower(bins, limits)
+    centre, scale = targets.centre, targets.scale
     grown = grower.grow(targets.values, targets.weights, seed, None, centre, scale)
     price = min(limits.leaf_price * scale * scale, LARGEST)
     tree = Tree(join(X.shape[1], [grown.arrays]), shares(grown.gains), ccp_alpha=price)
@@ -136,7 +145,7 @@ def fit_tree(
     leaf: str = "mean",
 ) -> Tree:
     """A tuned tree. `grow_tree` has the settings."""
-    limits = Limits(min_leaf=min(5, 1 + len(y) // 50))
+    limits = Limits(min_leaf=min(MOST_MIN_LEAF, 1 + len(y) // ROWS_PER_UNIT_OF_LEAF))
     return grow_tree(
         X, y, weights, seed, categorical=categorical, leaf=leaf, limits=limits, tunes_price=True
     )[0]

@@ -6,7 +6,8 @@ import numpy as np
 
 from regresso.runtime.jit import kernel
 
-U = np.uint64
+U = np.uint64  # An unsigned index needs no check for wrapping around.
+# Rows that go down a tree together: enough for their loads to overlap, and few enough to stay in the cache.
 BATCH = 256
 
 
@@ -34,10 +35,13 @@ def walk(
     total: Any,
     leaves: Any,
 ) -> None:
-    """Add each tree's value to `total`, but for the rows that its row of `skip` marks; keep the last `leaves`.
+    """Add each tree's value to `total`, except in the rows that the tree's row of `skip` marks.
 
-    `links` holds each node's split and left child. A batch of rows moves down a level at a time, without
-    branching, so that the processor overlaps their loads. `is_plain` promises no level and no missing value.
+    `leaves` is left holding each row's leaf in the last tree.
+
+    `links` holds each node's split, coded as in `Nodes`, and its left child. A batch of rows moves down a
+    level at a time, with no branch on the side that a row takes, so that the processor overlaps their loads.
+    `is_plain` promises that there is no split by level and no missing value, which spares two tests at each node.
     """
     active, places = np.empty(BATCH, np.uint32), np.empty(BATCH, np.uint32)
     goes_on = np.empty(BATCH, np.uint8)
@@ -62,7 +66,8 @@ def walk(
                         right = bool(split & 1) if x != x else right
                     child = np.uint32(links[node, 1] + right)
                     places[i], leaves[row], goes_on[i] = child, child, links[child, 0] >= 0
-                # In a loop of its own: a store whose address awaits a slow load can hold up every later load.
+                # Drop the rows that have reached a leaf. This has a loop of its own, since a store whose address
+                # waits for a slow load can hold up every later load.
                 moving = U(0)
                 for i in range(count):
                     row, node, step = active[i], places[i], U(goes_on[i])
