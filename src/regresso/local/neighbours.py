@@ -107,9 +107,8 @@ class Averager:
             may_tie_further = np.empty((len(asked), len(chosen)), bool)
             for turn, at in enumerate(asked):
                 out[at, chosen], may_tie_further[turn] = self._average(distances, found, *settings[at], own)
-            if (
-                may_tie_further.any()
-            ):  # A tie may go on past the points that were found, so search for twice as many.
+            # A tie may go on past the points that were found, so search for twice as many.
+            if may_tie_further.any():
                 again = chosen[may_tie_further.any(axis=0)]
                 unfinished = np.compress(may_tie_further.any(axis=1), asked).tolist()
                 for piece in pieces(slice(0, len(again)), max(1, PIECE_CELLS // count)):

@@ -230,9 +230,8 @@ def _best_cut(
         total += occupied[i, SUM] - mean * occupied[i, WEIGHT]
         weight += occupied[i, WEIGHT]
         count += occupied[i, COUNT]
-        balance = weight * (
-            mass - weight
-        )  # The gain is total² * mass / balance, which is compared without dividing.
+        # The gain is total² * mass / balance, which is compared without dividing.
+        balance = weight * (mass - weight)
         if total * total > cutoff * balance and (
             (count >= min_leaf)
             & (n_rows - count >= min_leaf)
@@ -284,7 +283,8 @@ def _choose_split(
             # The commonest bin holds all the node's rows, less those that have an entry in this column.
             _copy(pool, entries[2][column], pool, totals + columns.size)
             _subtract(pool, entries[2][column], pool, totals + column)
-        base, size, words = offsets[column], offsets[column + 1] - offsets[column], U(0)
+        base, size = offsets[column], offsets[column + 1] - offsets[column]
+        words = U(0)
         table = histogram[base : base + size] if histogram.size else scratch[:size]
         # Few columns beat the best so far, and that shows without gathering their bins.
         is_plain = (histogram.size > 0) & (pool.size == 0) & (not categorical[column])
@@ -301,7 +301,8 @@ def _choose_split(
         count = _gather(table, seen, words, occupied, not histogram.size)
         if count < U(2):
             continue
-        chance_gain, has_missing = 0.0, occupied[0, BIN] == 0.0
+        chance_gain = 0.0
+        has_missing = occupied[0, BIN] == 0.0
         if categorical[column]:
             for i in range(count):  # Each level's mean is drawn towards the node's.
                 keys[i] = (occupied[i, SUM] - mean * occupied[i, WEIGHT]) / (

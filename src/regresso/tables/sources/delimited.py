@@ -22,7 +22,7 @@ from regresso.tables.typing.numbers import AMBIGUOUS_NUMBER
 
 # The csv module refuses a cell longer than its limit, which by default is too short for free text.
 _MOST_CELL_CHARACTERS = 10_000_000
-# The dialect is guessed from this many bytes. In a file no longer, guessing which columns are floats saves nothing.
+# The dialect is guessed from this many bytes. In a file no longer, guessing which columns are floats saves little.
 _SAMPLE_BYTES = 1 << 16
 # The csv module is slow, so the sample of a wide table stops at this many cells, once it has the least rows.
 _SAMPLE_CELLS = 100_000
