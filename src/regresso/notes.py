@@ -55,7 +55,9 @@ def without_effect(names: Iterable[str]) -> Note:
 
 def duplicates(count: int, merged: bool) -> Note:
     treatment = (
-        "count as extra weight on their originals" if merged else "were validated together with their originals"
+        "count as extra weight on their originals"
+        if merged
+        else "were validated together with their originals"
     )
     return Note("duplicates", f"Exact duplicates ({counted(count, 'row')}) {treatment}.")
 
@@ -77,7 +79,9 @@ def chosen_penalty(model: str, penalty: float) -> Note:
 
 
 def blend_shares(shares: Iterable[tuple[str, float]]) -> Note:
-    return Note("tuning", f"The blend is {', '.join(f'{share:.0%} {name}' for name, share in shares if share)}.")
+    return Note(
+        "tuning", f"The blend is {', '.join(f'{share:.0%} {name}' for name, share in shares if share)}."
+    )
 
 
 def holds_rows() -> Note:
@@ -97,11 +101,15 @@ def too_few_to_validate() -> Note:
 
 def not_validated(has_intervals: bool) -> Note:
     rest = "" if has_intervals else " It has no prediction intervals."
-    return Note("not validated", f"Validation was turned off, so the model's error on new rows is unknown.{rest}")
+    return Note(
+        "not validated", f"Validation was turned off, so the model's error on new rows is unknown.{rest}"
+    )
 
 
 def leaks_alone(name: str) -> Note:
-    return Note("leak", f"`{name}` alone almost gives the target away. If it is not known when you predict, drop it.")
+    return Note(
+        "leak", f"`{name}` alone almost gives the target away. If it is not known when you predict, drop it."
+    )
 
 
 def leak_together(names: Iterable[str]) -> Note:
@@ -121,7 +129,9 @@ def wild_rows(share: float, count: int, worst: float) -> Note:
 
 
 def collinear(names: Iterable[str]) -> Note:
-    return Note("collinear", f"{listing(names)} depend on each other, so they share their effect by minimum norm.")
+    return Note(
+        "collinear", f"{listing(names)} depend on each other, so they share their effect by minimum norm."
+    )
 
 
 def undefined_errors(method: str) -> Note:

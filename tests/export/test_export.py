@@ -20,7 +20,7 @@ from regresso.errors import RegressoError
 from regresso.model.model import Model
 from regresso.modelfile.plot_data import PlotData
 from regresso.modelfile.results import TermSummary
-from regresso.predictors.additive import Additive, Effect, numbered_by_name
+from regresso.predictors.additive import Additive, Effect
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.expression import Expression, column
 from regresso.terms.term import Factor, Term
@@ -36,7 +36,7 @@ def check(found, model, frame):
 
 def rebuilt(model, effects, transform):
     terms = tuple(TermSummary(effect.term.name, "curve", 1.0) for effect in effects)
-    predictor = Additive(1.0, numbered_by_name(effects), transform)
+    predictor = Additive(1.0(effects), transform)
     return Model(
         replace(model.record, predictor=predictor, terms=terms, intervals=None, plot_data=PlotData())
     )

@@ -9,8 +9,11 @@ from numpy.testing import assert_allclose
 
 import regresso
 from regresso.data.rows import Rows
+from regresso.data.training import Training
 from regresso.learners.auto.variables import Variable
-from regresso.learners.terms.penalised import Part, PenalisedFit
+from regresso.learners.terms.model_term import ModelTerm, smoothness_prior
+from regresso.learners.terms.problem import Problem
+from regresso.learners.terms.smooth import fit_smooth
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.expression import column
 from regresso.terms.term import Term
@@ -30,7 +33,7 @@ def test_the_penalised_fit_matches_dense_algebra_and_maximises_the_likelihood():
     inputs = {"a": rng.random(300), "b": rng.normal(size=300), "g": rng.integers(0, 40, 300) * 1.0}
     y = np.sin(7 * inputs["a"]) * (1 + inputs["b"]) + np.cos(inputs["g"]) + 0.3 * rng.normal(size=300)
     weights = rng.uniform(0.5, 1.5, 300)
-    rows = Rows(inputs, y, weights)
+    rows = Training(Rows(inputs, y, weights))
     a, b, g = (Variable(column(name), kind) for name, kind in zip("abg", ("curve", "curve", "levels")))
     factors = [
         (a.factor(rows, 12, 3),),
@@ -38,23 +41,24 @@ def test_the_penalised_fit_matches_dense_algebra_and_maximises_the_likelihood():
         (g.factor(rows, 0, 1),),
         (a.factor(rows, 6, 1), b.factor(rows, 4, 1)),
     ]
-    parts = [Part.smooth(Term("", own), rows) for own in factors]
-    fit = PenalisedFit(rows, parts, response=lambda _: (y, weights)).tune(100, 1e-4)
+    parts = [ModelTerm(term := Term("", own), smoothness_prior(term, rows)) for own in factors]
+    fit_smooth(problem := Problem(rows, parts)).working.tune(100, 1e-4)
+    fit = fit_smooth(problem, 0)
     Z = np.hstack([p.term.values(inputs).dense(p.term.size).T @ p.prior.matrix for p in parts])
     Z, centred = ((v - weights @ v / weights.sum()).T * weights**0.5 for v in (Z, y))
 
     def deviance(variances):
-        kernel = np.eye(300) + Z.T * fit.smoother._mode_variances(variances) @ Z
+        kernel = np.eye(300) + Z.T * fit.posterior.prior_variances(variances) @ Z
         return 299 * np.log(centred @ np.linalg.solve(kernel, centred)) + np.linalg.slogdet(kernel)[1], kernel
 
-    best, kernel = deviance(fit.smoother.variances)
+    best, kernel = deviance(fit.posterior.variances)
     hat = np.eye(300) - np.linalg.inv(kernel)
     assert_allclose((y - fit.fitted) * weights**0.5, centred - hat @ centred, atol=0.005)
-    assert_allclose(fit.leverage(300), hat.diagonal() + weights / weights.sum(), atol=0.005)
+    assert_allclose(fit.rough_leverage(300), hat.diagonal() + weights / weights.sum(), atol=0.005)
     for change in np.exp(
-        0.5 * np.vstack([np.eye(len(fit.smoother.variances)), -np.eye(len(fit.smoother.variances))])
+        0.5 * np.vstack([np.eye(len(fit.posterior.variances)), -np.eye(len(fit.posterior.variances))])
     ):
-        assert deviance(fit.smoother.variances * change)[0] > best - 0.1
+        assert deviance(fit.posterior.variances * change)[0] > best - 0.1
 
 
 def test_finds_the_true_terms_and_explains_its_predictions():
@@ -341,7 +345,7 @@ def test_learning_curve_closes_on_the_noise():
 @pytest.mark.parametrize(
     "transform", [TargetTransform("sqrt"), TargetTransform.named("log2"), TargetTransform.named("log1p")]
 )
-def test_links_undo_themselves(transform):
+def test_transforms_undo_themselves(transform):
     y = np.array([0.01, 1.0, 1e6])
     assert_allclose(transform.backward(transform.forward(y)), y)
 

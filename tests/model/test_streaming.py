@@ -197,11 +197,9 @@ def test_faults_are_counted_over_all_parts(folder):
 
 
 def test_other_models_are_given_all_rows(folder):
-    model = regresso.fit(folder / "sales.csv", "y", model="linear", loss="huber")
+    model = regresso.fit(folder / "sales.csv", "y", model="tree")
     assert "sample" not in " ".join(model.notes)
-    np.testing.assert_allclose(
-        model.predict(NEW), regresso.fit(TABLE, "y", model="linear", loss="huber").predict(NEW)
-    )
+    np.testing.assert_allclose(model.predict(NEW), regresso.fit(TABLE, "y", model="tree").predict(NEW))
 
 
 def test_predict_streams_rows_in_order(folder, tmp_path):

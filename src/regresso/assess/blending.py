@@ -16,12 +16,17 @@ def blended(candidates: np.ndarray, training: Training, tested: np.ndarray) -> t
     from regresso.linear.blending import blend_weights
 
     held, members = training.sample.take(tested), candidates.shape[1]
-    labels = folds_of(held, FOLDS, training.seed).labels if can_fold(held) else np.zeros(held.count, dtype=int)
+    labels = (
+        folds_of(held, FOLDS, training.seed).labels if can_fold(held) else np.zeros(held.count, dtype=int)
+    )
     predictions, found = np.empty(held.count), []
     rng = np.random.default_rng(training.seed)
     for label in np.unique(labels):
         others = (labels != label).nonzero()[0]
-        draws = [rng.choice(others, min(len(others), RESAMPLED_ROWS)) for _ in range(RESAMPLES if len(others) else 0)]
+        draws = [
+            rng.choice(others, min(len(others), RESAMPLED_ROWS))
+            for _ in range(RESAMPLES if len(others) else 0)
+        ]
         shares = [blend_weights(candidates[at], held.target[at], held.shares()[at]) for at in draws]
         found.append(np.mean(shares, axis=0) if shares else np.full(members, 1 / members))
         predictions[labels == label] = candidates[labels == label] @ found[-1]

@@ -40,7 +40,9 @@ def diagnose(record: ModelRecord, training: Training) -> dict[str, np.ndarray]:
     """On the scale where terms add. A row of leverage 1 has no studentized residual or Cook's distance."""
     additive, statistics, rows = record.additive("Diagnostics"), record.statistics, training.sample
     if record.coefficients.method is None:
-        raise RegressoError("Diagnostics are for the automatic, linear and formula models, not ridge or the lasso.")
+        raise RegressoError(
+            "Diagnostics are for the automatic, linear and formula models, not ridge or the lasso."
+        )
     covariance = record.covariance or _rebuilt_covariance(record, training)
     dense, fine = ([e.term for e in additive.effects if e.is_fine == wanted] for wanted in (False, True))
     weights = rows.shares() * covariance.weight

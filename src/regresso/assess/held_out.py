@@ -62,7 +62,9 @@ def leave_one_out(fitted: Learned, training: Training, options: Options) -> Asse
     shares, y = rows.shares(), rows.target[chosen]
     mean_errors = (y - shares @ rows.target) / (1 - shares[chosen] * rows.count / training.count)
     baseline = np.repeat((y - mean_errors)[:, None], 2, axis=1)
-    validation = validation_of("exact leave-one-out", options.objective, rows, chosen, left_out.predictions, baseline)
+    validation = validation_of(
+        "exact leave-one-out", options.objective, rows, chosen, left_out.predictions, baseline
+    )
     if len(chosen) < training.count:
         validation = _with_other_rows(validation, left_out)
     nothing = np.zeros(len(chosen))
@@ -96,9 +98,13 @@ class _Fold:
 def _folds(training: Training, options: Options) -> Folds:
     count = training.sample.count
     default = (STEPS if count < LONG_SERIES else LONG_STEPS) if options.time else FOLDS
-    folds = folds_of(training.sample, count if options.folds == "loo" else int(options.folds or default), training.seed)
+    folds = folds_of(
+        training.sample, count if options.folds == "loo" else int(options.folds or default), training.seed
+    )
     if folds.count > MOST_REFITS:
-        raise RegressoError(f"That would take {folds.count:,} fits, and the limit is {MOST_REFITS:,}. Ask for fewer folds.")
+        raise RegressoError(
+            f"That would take {folds.count:,} fits, and the limit is {MOST_REFITS:,}. Ask for fewer folds."
+        )
     return folds
 
 
@@ -117,7 +123,9 @@ def _predict_fold(
     return _Fold(test, learned.candidates(inputs, count), extra, ahead, np.arange(count) < size, constants)
 
 
-def _held_out_part(is_tested: Callable[[Rows], np.ndarray], work: Callable[[Rows], PartScores], part: Rows) -> PartScores | None:
+def _held_out_part(
+    is_tested: Callable[[Rows], np.ndarray], work: Callable[[Rows], PartScores], part: Rows
+) -> PartScores | None:
     rows = part.take(is_tested(part))
     return work(rows) if rows.count else None
 
@@ -136,7 +144,9 @@ def cross_validate(learn: Learner, training: Training, options: Options) -> Asse
             is_tested = extended(rows, folds.labels == folds.labels[test[0]])
             work = partial(score_part, learned.predictor, scaled, baseline)
             of_all_rows.append(training.reduce(partial(_held_out_part, is_tested, work)))
-        if not (options.folds or folds.forward) and _is_enough(rows, np.concatenate([own.rows for own in found])):
+        if not (options.folds or folds.forward) and _is_enough(
+            rows, np.concatenate([own.rows for own in found])
+        ):
             break
     held = _Fold(*(np.concatenate(arrays) for arrays in zip(*(vars(own).values() for own in found))))
     predictions, shares = held.candidates[:, 0], None

@@ -25,12 +25,18 @@ def _counts(sizes: int | Sequence[int], most: int) -> np.ndarray:
     spread = np.geomspace(least, most, sizes) if isinstance(sizes, int) else np.array(sizes)
     counts = np.unique(np.rint(spread).astype(int))
     if not len(counts) or counts[0] < 1 or counts[-1] > most:
-        raise RegressoError(f"The sizes of a learning curve must be from 1 to {most:,}, the rows in a training fold.")
+        raise RegressoError(
+            f"The sizes of a learning curve must be from 1 to {most:,}, the rows in a training fold."
+        )
     return counts
 
 
 def learning(
-    learn: Learner, objective: Objective, training: Training, sizes: int | Sequence[int] = 5, folds: int | None = None
+    learn: Learner,
+    objective: Objective,
+    training: Training,
+    sizes: int | Sequence[int] = 5,
+    folds: int | None = None,
 ) -> Curve:
     """`sizes` is a list of row counts, or how many to spread out. Where rows have times, the latest are used."""
     rows = training.sample
@@ -46,7 +52,9 @@ def learning(
             known = restricted(training, np.sort(order[:count]))
             predictor = learn(known).predictor
             for side, part in enumerate((known.sample, rows.take(test))):
-                predictions = np.clip(predictor.predict(part.inputs, part.count), -LARGEST_PREDICTION, LARGEST_PREDICTION)
+                predictions = np.clip(
+                    predictor.predict(part.inputs, part.count), -LARGEST_PREDICTION, LARGEST_PREDICTION
+                )
                 squares[side, fold, at] = part.count * part.shares() @ np.square(part.target - predictions)
                 losses[side, fold, at] = objective.mean_loss(part.target, predictions, part.weights)
                 weights[side, fold, at] = part.count

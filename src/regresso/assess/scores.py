@@ -54,7 +54,12 @@ def stderr_of_sum(values: np.ndarray, rows: Rows, chosen: np.ndarray) -> float:
 
 
 def validation_of(
-    method: str, objective: Objective, rows: Rows, chosen: np.ndarray, predictions: np.ndarray, baseline: np.ndarray
+    method: str,
+    objective: Objective,
+    rows: Rows,
+    chosen: np.ndarray,
+    predictions: np.ndarray,
+    baseline: np.ndarray,
 ) -> Validation:
     """`baseline` has a row of a `Baseline` for each of the chosen rows."""
     y, weights = rows.target[chosen], None if rows.weights is None else rows.weights[chosen]
@@ -90,7 +95,9 @@ class PartScores:
         loss = sampled.loss
         if loss:
             growth = self.losses.mean / (loss.mean or 1.0)
-            loss = LossScores(self.losses.mean, loss.stderr * growth, loss.baseline + self.losses.mean - loss.mean)
+            loss = LossScores(
+                self.losses.mean, loss.stderr * growth, loss.baseline + self.losses.mean - loss.mean
+            )
         scores = self.tally.scores(share * self.tally.errors.size)
         return Validation(sampled.method, scores, self.baseline_errors.size, self.tally.hits.mean, loss)
 

@@ -35,7 +35,9 @@ def spread_inputs(inputs: dict[str, np.ndarray], errors: np.ndarray) -> dict[str
 
     leading, others = list(inputs)[:LEADING_COLUMNS], sorted(list(inputs)[LEADING_COLUMNS:], key=chi_squared)
     telling = [
-        name for name in others[-OTHER_COLUMNS:] if chi_squared(name) > 2 * np.log(FALSE_ALARM_TABLES * len(others))
+        name
+        for name in others[-OTHER_COLUMNS:]
+        if chi_squared(name) > 2 * np.log(FALSE_ALARM_TABLES * len(others))
     ]
     return {name: inputs[name] for name in leading + telling}
 

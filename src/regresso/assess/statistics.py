@@ -10,7 +10,9 @@ from regresso.validation.scores import Spread, r_squared
 ADDITIVE_ROWS, ENSEMBLE_ROWS = 100_000, 5000
 
 
-def training_statistics(predictor: Predictor, details: Details, training: Training, rows: int, skipped: int) -> Statistics:
+def training_statistics(
+    predictor: Predictor, details: Details, training: Training, rows: int, skipped: int
+) -> Statistics:
     """On the scale where terms add. R² is uncentred without an intercept. `rows` counts copies that were merged."""
     if details.spreads:
         target, residuals = details.spreads

@@ -42,7 +42,11 @@ def _agreement(x: np.ndarray, target: np.ndarray, is_text: bool) -> float:
 
 
 def leak_notes(
-    training: Training, kinds: dict[str, str], terms: list[TermSummary], validation: Validation, time: str | None
+    training: Training,
+    kinds: dict[str, str],
+    terms: list[TermSummary],
+    validation: Validation,
+    time: str | None,
 ) -> list[Note]:
     """With a single predictor, a near-perfect fit is a calibration and no surprise."""
     r2 = validation.scores.r2 or 0
@@ -56,7 +60,9 @@ def leak_notes(
         if _agreement(sample.inputs[name][present], sample.target[present], kind == "text") > ALONE:
             found.append(notes.leaks_alone(name))
     if not found and r2 > TOGETHER:
-        found.append(notes.leak_together(t.name for t in terms if t.importance > NAMED_SHARE * terms[0].importance))
+        found.append(
+            notes.leak_together(t.name for t in terms if t.importance > NAMED_SHARE * terms[0].importance)
+        )
     return found
 
 

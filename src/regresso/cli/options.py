@@ -33,7 +33,9 @@ Drop = Annotated[list[str] | None, option("Columns to leave out.", "A,B")]
 Weights = Annotated[str | None, option("A column of row weights.", "COL")]
 Time = Annotated[str | None, option("Validate forward along this column, and forecast its trend.", "COL")]
 Group = Annotated[str | None, option("Hold out whole groups when validating.", "COL")]
-Folds = Annotated[str | None, option("A number of folds, loo for leave-one-out, or none to skip validation.", "K")]
+Folds = Annotated[
+    str | None, option("A number of folds, loo for leave-one-out, or none to skip validation.", "K")
+]
 Seed = Annotated[int, option("Decides the folds and samples.", "N")]
 Categorical = Annotated[list[str] | None, option("Columns of codes, to be read as categories.", "A,B")]
 Dates = Annotated[list[str] | None, option("Columns to be read as dates, such as Excel serials.", "A,B")]

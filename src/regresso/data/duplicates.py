@@ -29,7 +29,9 @@ def _mixed(state: np.ndarray, values: np.ndarray) -> np.ndarray:
 def _is_lookup(rows: Rows, distinct: np.ndarray) -> bool:
     """Is every column a code or a count, or does one such column name the row?"""
     whole = [x[distinct] for x in rows.inputs.values() if not (x[distinct] % 1 > 0).any()]
-    return len(whole) == len(rows.inputs) or any(len(np.unique(x)) > NAMING_SHARE * len(distinct) for x in whole)
+    return len(whole) == len(rows.inputs) or any(
+        len(np.unique(x)) > NAMING_SHARE * len(distinct) for x in whole
+    )
 
 
 def merge_copies(training: Training) -> Training:
@@ -48,7 +50,11 @@ def merge_copies(training: Training) -> Training:
     if settings == rows.count:
         return training
     _, first, members = np.unique(_mixed(state, rows.target), return_index=True, return_inverse=True)
-    if len(first) == rows.count or settings < OWN_PREDICTORS_SHARE * len(first) or rows.count > MOST_COPIES * len(first):
+    if (
+        len(first) == rows.count
+        or settings < OWN_PREDICTORS_SHARE * len(first)
+        or rows.count > MOST_COPIES * len(first)
+    ):
         return training
     if rows.count > LOOKUP_REPEATS * len(first) and _is_lookup(rows, first):
         return training

@@ -139,7 +139,9 @@ def prepare(
     table = scan.heading
     scan.require_levels(roles.others)
     census = take_census(scan, roles, _role_checks(table, roles) + checks)
-    schemas = [ColumnSchema.of(table.columns[name], table.types[name], census.extents[name]) for name in predictors]
+    schemas = [
+        ColumnSchema.of(table.columns[name], table.types[name], census.extents[name]) for name in predictors
+    ]
 
     width = len(schemas) + 1
     is_long = may_stream and census.count > max(min(LONG_ROWS, LONG_CELLS // width), ROWS_PER_COLUMN * width)

@@ -34,7 +34,10 @@ class ColumnSchema(Record, frozen=True):
             return cls(column.name, column_type, levels, gaps=len(levels) < len(extent))
         ends = extent[~np.isnan(extent)].astype(np.float64).tolist()
         return cls(
-            column.name, column_type, range=(ends[0], ends[-1]) if ends else None, gaps=len(ends) < len(extent)
+            column.name,
+            column_type,
+            range=(ends[0], ends[-1]) if ends else None,
+            gaps=len(ends) < len(extent),
         )
 
     def extent(self) -> np.ndarray:

@@ -47,7 +47,9 @@ class Training:
     def streamed(cls, sample: Rows, seed: int, parts: Parts[Rows], extent: Extent) -> "Training":
         """From a sample and parts whose weights are on any one scale. A part may be empty."""
         unit = extent.weight / extent.count
-        training = cls(sample.with_unit_weight(unit), seed, parts.map(lambda rows: rows.with_unit_weight(unit)))
+        training = cls(
+            sample.with_unit_weight(unit), seed, parts.map(lambda rows: rows.with_unit_weight(unit))
+        )
         training.extent = replace(extent, weight=extent.count)
         return training
 

@@ -8,15 +8,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from regresso.data.duplicates import merge_copies
 from regresso.data.rows import Rows
 from regresso.data.schema import ColumnSchema, inputs_of, schemas_of
+from regresso.data.training import Training
 from regresso.estimators.base import Regressor
 from regresso.estimators.inputs.seeds import seed_from
 from regresso.learners.auto.learn import learn_auto
-from regresso.data.training import Training
-from regresso.learners.task import Task
 from regresso.learners.options import Options
+from regresso.learners.task import Task
 from regresso.linalg.dataset import check_weights
 from regresso.linalg.designs.design import DenseDesign
-from regresso.predictors.additive import Additive
 from regresso.tables import Table, open_table
 
 
@@ -53,7 +52,9 @@ class AdditiveRegressor(Regressor):
         table = source.read(
             source.names, known={name: column.type for name, column in zip(source.names, schemas)}
         )
-        return Table({column.name: read for column, read in zip(schemas, table.columns.values())}, table.n_rows)
+        return Table(
+            {column.name: read for column, read in zip(schemas, table.columns.values())}, table.n_rows
+        )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         options = Options(interactions=self.interactions, seed=seed_from(self.random_state))
@@ -66,7 +67,9 @@ class AdditiveRegressor(Regressor):
         self._schemas = schemas_of(table)
         training = Training.in_memory(Rows(inputs_of(self._schemas, table), y, weights), options.seed)
         task = Task("y", {schema.name: schema for schema in self._schemas}, options)
-        self._predictor: Additive = learn_auto(task, merge_copies(training)).predictor.additive
+        additive = learn_auto(task, merge_copies(training)).predictor.additive
+        assert additive is not None
+        self._predictor = additive
         self.terms_, self.intercept_ = list(self._predictor.named), self._predictor.intercept
         self.transform_ = self._predictor.transform.describe("y")
         return self

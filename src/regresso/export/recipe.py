@@ -26,7 +26,7 @@ from regresso.graph import (
     where,
 )
 from regresso.predictors.additive import Additive, Effect
-from regresso.predictors.transform import TargetTransform
+from regresso.predictors.transform import KEPT_SHARE, LARGEST_EXPONENT, TargetTransform
 from regresso.terms.term import Factor
 
 
@@ -98,7 +98,7 @@ def _back_transformed(transform: TargetTransform, z: Node) -> Node:
         plain = node("power", graph.most(z, 0), 2) + transform.noise
         slope = node("sqrt", plain) * 2
     elif transform.function == "log":
-        slope = exp(graph.least(z * transform.unit, 700))
+        slope = exp(graph.least(z * transform.unit, LARGEST_EXPONENT))
         plain = slope - transform.shift
     y = plain
     if transform.correction is not None:
@@ -108,5 +108,6 @@ def _back_transformed(transform: TargetTransform, z: Node) -> Node:
             else transform.correction[0]
         )
         if transform.function != "identity":
-            y = graph.most(y, plain * 0.01 if transform.function == "log" else 0)
+            kept = (plain - transform.least) * KEPT_SHARE if transform.function == "log" else number(0)
+            y = graph.most(y, kept + transform.least)
     return y if transform.ceiling is None else graph.least(y, transform.ceiling)

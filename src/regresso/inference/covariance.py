@@ -50,7 +50,9 @@ class Covariance(Record, frozen=True):
         """That of least squares, with the noise still unknown."""
         shared, p = factor.minimum_norm, factor.n_features
         bread = shared.expand(shared.whiten(invert_upper(factor.R)))
-        return cls(factor.centred / factor.weight**0.5, factor.weight, (factor.shift + factor.offset)[:p], bread)
+        return cls(
+            factor.centred / factor.weight**0.5, factor.weight, (factor.shift + factor.offset)[:p], bread
+        )
 
     @property
     def rank(self) -> int:

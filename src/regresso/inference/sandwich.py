@@ -35,7 +35,9 @@ class ClusterSums:
     def variance(self, n_rows: int, used: float) -> np.ndarray:
         """Liang and Zeger's (1986) `G`, with the usual small-sample factor for `used` degrees of freedom."""
         count = len(self.clusters)
-        factor = count / (count - 1) * (n_rows - 1) / (n_rows - used) if count > 1 and n_rows > used else np.nan
+        factor = (
+            count / (count - 1) * (n_rows - 1) / (n_rows - used) if count > 1 and n_rows > used else np.nan
+        )
         return factor * (self.sums.T @ self.sums)
 
 
@@ -63,7 +65,9 @@ def hc3_variance(covariance: Covariance, part: Dataset, scores: np.ndarray) -> n
     return part.sum_blocks(of_block, covariance.block_rows)
 
 
-def cluster_sums(covariance: Covariance, part: Dataset, scores: np.ndarray, groups: np.ndarray | None) -> ClusterSums:
+def cluster_sums(
+    covariance: Covariance, part: Dataset, scores: np.ndarray, groups: np.ndarray | None
+) -> ClusterSums:
     assert groups is not None
     clusters, members = np.unique(groups, return_inverse=True)
     weighted = part.weighted(scores)

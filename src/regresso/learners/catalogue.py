@@ -78,7 +78,9 @@ def entry_for(model: str, has_formula: bool) -> Entry:
     if has_formula and entry is DEFAULT:
         return FORMULA
     if has_formula and not entry.fits_formula:
-        raise RegressoError(f"The {model} model takes a target, not a formula. Use `drop` to choose its columns.")
+        raise RegressoError(
+            f"The {model} model takes a target, not a formula. Use `drop` to choose its columns."
+        )
     return entry
 
 

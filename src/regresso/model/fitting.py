@@ -94,7 +94,9 @@ def run_job(job: Job) -> ModelRecord:
         return gather_record(job, learn(job.final_training), None)
     # A formula may need no refits at all. A search starts better from its last fold.
     fitted = learn(training) if job.request.entry.fits_formula else None
-    assessment = (fitted and leave_one_out(fitted, training, options)) or cross_validate(learn, training, options)
+    assessment = (fitted and leave_one_out(fitted, training, options)) or cross_validate(
+        learn, training, options
+    )
     if job.final_training is not training:
         return gather_record(job, learn(job.final_training), assessment)
     return gather_record(job, *((fitted, assessment) if fitted else _after_folds(job, assessment)))

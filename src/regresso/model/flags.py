@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from regresso.bases import Levels
 from regresso.data.schema import UNSEEN
 from regresso.modelfile.record import ModelRecord
 from regresso.terms.expression import Inputs

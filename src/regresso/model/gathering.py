@@ -35,7 +35,9 @@ def gather_record(job: Job, final: Learned, assessment: Assessment | None) -> Mo
         intervals=intervals,
         coefficients=details.coefficients,
         terms=tuple(terms),
-        statistics=training_statistics(predictor, details, job.final_training, prepared.training.count, prepared.skipped),
+        statistics=training_statistics(
+            predictor, details, job.final_training, prepared.training.count, prepared.skipped
+        ),
         validation=assessment.validation if assessment else None,
         curves=tuple(details.curves),
         evidence=details.evidence,
@@ -70,7 +72,9 @@ def _calibrated(
     return calibrate(held, training, predictor.transform, ranked, time, improvement, within)
 
 
-def _notes(job: Job, assessment: Assessment | None, terms: list[TermSummary], has_intervals: bool) -> list[Note]:
+def _notes(
+    job: Job, assessment: Assessment | None, terms: list[TermSummary], has_intervals: bool
+) -> list[Note]:
     options, training, found = job.task.options, job.training, []
     if assessment and job.request.formula is None:
         found += leak_notes(training, _kinds(job), terms, assessment.validation, options.time)
@@ -79,5 +83,7 @@ def _notes(job: Job, assessment: Assessment | None, terms: list[TermSummary], ha
     if training.is_streamed:
         found.append(notes.sampled(training.sample.count))
     if not assessment:
-        found.append(notes.not_validated(has_intervals) if options.folds == "none" else notes.too_few_to_validate())
+        found.append(
+            notes.not_validated(has_intervals) if options.folds == "none" else notes.too_few_to_validate()
+        )
     return found

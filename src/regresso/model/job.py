@@ -33,7 +33,12 @@ class Request:
 
     @classmethod
     def of(
-        cls, target: str | None, formula: str | None = None, drop: Iterable[str] = (), loss: Any = "squared", **rest: Any
+        cls,
+        target: str | None,
+        formula: str | None = None,
+        drop: Iterable[str] = (),
+        loss: Any = "squared",
+        **rest: Any,
     ) -> "Request":
         """From the keywords of `regresso.fit`."""
         chosen = {field.name: rest.pop(field.name) for field in fields(Options) if field.name in rest}
@@ -79,7 +84,9 @@ def _columns(source: Source, request: Request) -> tuple[Roles, list[str], Formul
     reserved = [*dropped, *filter(None, [options.weights, unused_group])]
     formula = None if request.formula is None else parse(request.formula, source.names, reserved)
     target = formula.target if formula else str(request.target)
-    predictors = formula.columns() if formula else [name for name in source.names if name not in (target, *reserved)]
+    predictors = (
+        formula.columns() if formula else [name for name in source.names if name not in (target, *reserved)]
+    )
     if clashes := ({target} & {*others, *dropped}) | (set(dropped) & set(predictors)):
         raise RegressoError(f"`{min(clashes)}` is given two roles that cannot go together; name it once.")
     return Roles(target, options.weights, options.time, options.group), predictors, formula
@@ -87,7 +94,9 @@ def _columns(source: Source, request: Request) -> tuple[Roles, list[str], Formul
 
 def _is_fitted_as_given(entry: Entry, options: Options, formula: Formula | None) -> bool:
     """A fit that tunes no penalty gives the textbook answer for the rows as they are. A robust one names rows."""
-    is_textbook = entry.fits_formula and not (formula and formula.penalised) and not tunes_penalty(entry, options)
+    is_textbook = (
+        entry.fits_formula and not (formula and formula.penalised) and not tunes_penalty(entry, options)
+    )
     return is_textbook or not options.objective.predicts_mean
 
 

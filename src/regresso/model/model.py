@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from regresso.errors import printable
+from regresso.errors import RegressoError, printable
 from regresso.inference.coefficients import check_level
 from regresso.model.scoring import Scoring, diagnose_table, evaluate, scorings
 from regresso.modelfile import file as storage
 from regresso.modelfile.record import ModelRecord
-from regresso.predictors.additive import Additive
-from regresso.present.summary import PlainText, summarise, tree_rules
+from regresso.present.summary import PlainText, rules_of, summarise
 from regresso.tables import ReadOptions, open_table
 from regresso.validation.curves import Curve
 
@@ -169,7 +168,11 @@ class Model:
 
     def rules(self) -> PlainText:
         """A tree model as nested conditions."""
-        return PlainText(printable(tree_rules(self.record)))
+        if (rules := rules_of(self.record)) is None:
+            raise RegressoError(
+                f"Only the tree model has rules, and this is the {self.record.learner} model."
+            )
+        return PlainText(printable(rules))
 
     def summary(self) -> PlainText:
         """A short account of the model, as text."""

@@ -9,12 +9,12 @@ import numpy as np
 
 from regresso.data.census import take_census
 from regresso.data.prepare import row_parts
+from regresso.data.roles import Roles
 from regresso.data.rows import Rows
 from regresso.data.schema import inputs_of
+from regresso.data.training import Training
 from regresso.errors import DataError, RegressoError
 from regresso.inference.coefficients import check_level
-from regresso.data.roles import Roles
-from regresso.data.training import Training
 from regresso.model.flags import flag_masks, flag_texts
 from regresso.modelfile.record import ModelRecord
 from regresso.runtime.parts import Parts
@@ -42,7 +42,9 @@ class Scoring:
         record = self.record
         if record.intervals is None:
             return np.full(self.n_rows, np.nan), np.full(self.n_rows, np.nan)
-        return record.intervals.bounds(record.predictor, record.covariance, self.inputs, self.predictions, level)
+        return record.intervals.bounds(
+            record.predictor, record.covariance, self.inputs, self.predictions, level
+        )
 
     @cached_property
     def flagged(self) -> dict[str, np.ndarray]:

@@ -69,7 +69,9 @@ def split(
 def _open(data: Any, target: str | None, options: dict[str, Any]) -> Job:
     request = Request.of(target, **options)
     if request.options.folds == "none" or request.options.stderr:
-        raise RegressoError("A curve shows held-out errors alone, so it takes no `stderr`, nor `folds` of `none`.")
+        raise RegressoError(
+            "A curve shows held-out errors alone, so it takes no `stderr`, nor `folds` of `none`."
+        )
     return open_job(data, request)
 
 

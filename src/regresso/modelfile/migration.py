@@ -49,7 +49,12 @@ def _describe_1(model: Json) -> None:
     name, _, level = loss.partition(":")
     measure = {"squared": "RMSE", "huber": "Huber loss"}.get(name, "pinball loss")
     quantile = float(level or 0.5) if name in ("quantile", "absolute") else None
-    model["objective"] = {"name": loss, "measure": measure, "predicts_mean": name == "squared", "quantile": quantile}
+    model["objective"] = {
+        "name": loss,
+        "measure": measure,
+        "predicts_mean": name == "squared",
+        "quantile": quantile,
+    }
     model["outlier_count"] = len(model["outliers"])
     model["notes"] = [{"kind": _kind_1(text), "text": text} for text in model["notes"]]
     coefficients = model["coefficients"]

@@ -2,19 +2,18 @@
 
 import numpy as np
 
-from regresso.bases import Levels
 from regresso.data.schema import ColumnSchema
 from regresso.errors import RegressoError
 from regresso.inference.coefficients import Coefficients
+from regresso.inference.covariance import Covariance
 from regresso.linear.solution import Evidence
 from regresso.modelfile.plot_data import PlotData
 from regresso.modelfile.results import Statistics, TermSummary, Validation
+from regresso.notes import Note
+from regresso.objectives.objective import ObjectiveRecord
 from regresso.predictors.additive import Additive
 from regresso.predictors.ensemble import Predictor
 from regresso.predictors.intervals import Intervals, StudentIntervals
-from regresso.notes import Note
-from regresso.objectives.objective import ObjectiveRecord
-from regresso.inference.covariance import Covariance
 from regresso.records import Record, require
 from regresso.validation.curves import Curve
 
@@ -50,9 +49,16 @@ class ModelRecord(Record, frozen=True):
         names = {term.name for term in self.terms}
         require(names == set(self.predictor.term_columns()), "the summaries do not match the terms")
         if covariance := self.covariance:
-            sizes = [(effect.term.size, effect.is_fine) for effect in additive.effects] if additive else [(-1, False)]
+            sizes = (
+                [(effect.term.size, effect.is_fine) for effect in additive.effects]
+                if additive
+                else [(-1, False)]
+            )
             dense = sum(size for size, is_fine in sizes if not is_fine)
-            is_whole = (dense, sum(size for size, _ in sizes)) == (len(covariance.centre), covariance.n_columns)
+            is_whole = (dense, sum(size for size, _ in sizes)) == (
+                len(covariance.centre),
+                covariance.n_columns,
+            )
             require(is_whole, "the covariance does not match the terms")
         if isinstance(self.intervals, StudentIntervals):
             require(covariance and covariance.fine is None, "the intervals lack their covariance")

@@ -13,7 +13,7 @@ from regresso.records import Record
 RowValues = Callable[[Dataset], np.ndarray]
 
 
-class ObjectiveRecord(Record, frozen=True):
+class ObjectiveRecord(Record, frozen=True, eq=True):
     """What a saved model says of its objective. The fields are those of `Objective`."""
 
     name: str = "squared"

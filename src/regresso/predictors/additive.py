@@ -1,10 +1,8 @@
 """A fitted model that is a sum of terms: what the automatic, formula and linear models all come to."""
 
-from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
-from msgspec.structs import replace
 
 from regresso.bases.tails import Tail
 from regresso.linalg.designs.design import Rows

@@ -71,7 +71,12 @@ class CalibratedIntervals(Record, frozen=True, tag="calibrated"):
         return [name for name in names if name != CENTRE]
 
     def bounds(
-        self, predictor: Predictor, covariance: Covariance | None, inputs: Inputs, predictions: np.ndarray, level: float
+        self,
+        predictor: Predictor,
+        covariance: Covariance | None,
+        inputs: Inputs,
+        predictions: np.ndarray,
+        level: float,
     ) -> Bounds:
         """The held-out errors already hold the uncertainty of the coefficients, so the `covariance` is not read."""
         transform, score = predictor.transform, -ndtri((1 - level) / 2)
@@ -97,7 +102,12 @@ class StudentIntervals(Record, frozen=True, tag="student"):
         return []
 
     def bounds(
-        self, predictor: Predictor, covariance: Covariance | None, inputs: Inputs, predictions: np.ndarray, level: float
+        self,
+        predictor: Predictor,
+        covariance: Covariance | None,
+        inputs: Inputs,
+        predictions: np.ndarray,
+        level: float,
     ) -> Bounds:
         additive, transform, n = predictor.additive, predictor.transform, len(predictions)
         assert additive and covariance

@@ -10,7 +10,6 @@ from regresso.bases import Spline
 from regresso.data.rows import Rows
 from regresso.records import Record, require
 
-
 # A correction leaves a log model's prediction at least this share of its distance from the lowest value.
 KEPT_SHARE = 0.01
 # The exponential of more than this would overflow.
@@ -96,7 +95,10 @@ class TargetTransform(Record, frozen=True):
 
     def smeared(self, rmse: float, growth: float, is_ever_negative: bool) -> "TargetTransform":
         """With Duan's (1983) constant correction, the mean `growth`, which holds where residuals are alike."""
-        return replace(self, noise=rmse**2, correction=np.array([growth]) if self.function == "log" else None)
+        correction = np.array([growth]) if self.function == "log" else None
+        return replace(
+            self, noise=rmse**2, correction=correction, least=-self.shift if is_ever_negative else 0.0
+        )
 
     def predict(self, z: np.ndarray) -> np.ndarray:
         y = self.backward(z) + self.noise if self.function == "sqrt" else self.backward(z)

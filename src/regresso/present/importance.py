@@ -39,7 +39,7 @@ def shape_of(effects: list[Effect]) -> str:
 
 
 def _by_term(
-    predictor: Additive, freedom: dict[str, float], bands: dict[str, Band], sample: Callable[[int], Rows]
+    predictor: Additive, freedom: dict[int, float], bands: dict[int, Band], sample: Callable[[int], Rows]
 ) -> list[TermSummary]:
     """A term's importance is the standard deviation of its contribution to predictions."""
     rows = sample(int(np.clip(TERM_CELLS // (1 + len(predictor.effects)), *TERM_ROWS)))
@@ -47,8 +47,11 @@ def _by_term(
     summaries = []
     for name, contribution in predictor.explain(rows.inputs, rows.count)[1].items():
         importance = root_mean_square(contribution - shares @ contribution, rows.weights)
-        shape = shape_of(predictor.named[name])
-        summaries.append(TermSummary(name, shape, importance, freedom.get(name), bands.get(name)))
+        effects = predictor.named[name]
+        term_id = effects[0].term_id
+        summaries.append(
+            TermSummary(name, shape_of(effects), importance, freedom.get(term_id), bands.get(term_id))
+        )
     return summaries
 
 
@@ -68,12 +71,12 @@ def _by_column(predictor: Predictor, sample: Callable[[int], Rows], seed: int) -
 
 def term_summaries(
     predictor: Predictor,
-    freedom: dict[str, float],
-    bands: dict[str, Band],
+    freedom: dict[int, float],
+    bands: dict[int, Band],
     sample: Callable[[int], Rows],
     seed: int,
 ) -> list[TermSummary]:
-    """The most important first. `freedom` and `bands` are by term, and `sample(n)` gives at most `n` rows."""
+    """The most important first. `freedom` and `bands` are by a term's id, and `sample(n)` gives at most `n` rows."""
     if additive := predictor.additive:
         summaries = _by_term(additive, freedom, bands, sample)
     else:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from regresso.assess.intervals import HeldOut
+from regresso.assess.scores import HeldOut
 from regresso.data.rows import Rows, stratified
 from regresso.data.schema import ColumnSchema
 from regresso.modelfile.plot_data import Bins, Counts, Errors, PlotData, Profile

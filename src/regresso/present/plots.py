@@ -133,13 +133,13 @@ def plot_curves(curves: Sequence[Curve]) -> Figure:
     sized = [curve for curve in curves if curve.coefficient_norm is not None]
     figure, panels = _panels(len(curves) + len(sized))
     for panel, curve in zip(panels, curves):
-        error, reach = curve.validation_rmse, curve.validation_stderr
+        error, reach = curve.errors.validation, curve.errors.stderr
         panel.fill_between(
             curve.values, np.maximum(error - reach, 0), error + reach, color=ORANGE, alpha=0.2, linewidth=0
         )
         panel.plot(curve.values, error, ".-", color=ORANGE, label="validation")
-        panel.plot(curve.values, curve.train_rmse, ".-", color=BLUE, label="training")
-        panel.set(ylabel="RMSE", ylim=(0, error_ceiling(curve)))
+        panel.plot(curve.values, curve.errors.train, ".-", color=BLUE, label="training")
+        panel.set(ylabel=_text(curve.errors.measure), ylim=(0, error_ceiling(curve)))
         panel.legend(frameon=False)
     for panel, curve in zip(panels[len(curves) :], sized):
         assert curve.coefficient_norm is not None

@@ -2,8 +2,10 @@
 
 import math
 
-from regresso.errors import RegressoError, counted, printable
+from regresso.errors import counted, printable
+from regresso.learners.catalogue import saved_entry
 from regresso.modelfile.record import ModelRecord
+from regresso.objectives.objective import ObjectiveRecord
 
 # Each table is cut at this many rows, so that a summary fits on about one screen.
 MOST_LINES = 15
@@ -11,12 +13,6 @@ MOST_LINES = 15
 BAR_LENGTH = 20
 # Smaller p-values are shown as a bound, as they rest on the far tail of an approximate distribution.
 LEAST_P_VALUE = 1e-16
-TITLES = {
-    "auto": "Automatic model",
-    "formula": "Model",
-    "knn": "Nearest-neighbour model",
-    "gaussian": "Gaussian mixture model",
-}
 
 
 class PlainText(str):
@@ -46,15 +42,18 @@ def _errors(record: ModelRecord) -> list[str]:
     if not (found := record.validation):
         return []
     scores = found.scores
-    is_quantile = record.loss.startswith("quantile") and found.share_below is not None
-    below = (
-        [f"  {found.share_below:.1%} of the targets were at or below the predicted quantile"]
-        if is_quantile
-        else []
-    )
+    objective, own = record.objective, []
+    if found.loss:
+        constant = "median" if objective.quantile in (None, 0.5) else "quantile"
+        own.append(
+            f"  {objective.measure[0].upper()}{objective.measure[1:]} {number(found.loss.mean)} "
+            f"± {number(found.loss.stderr, 2)}, against {number(found.loss.baseline)} for predicting the {constant}"
+        )
+    if objective.quantile and found.share_below is not None:
+        own.append(f"  {found.share_below:.1%} of the targets were at or below the predicted quantile")
     return [
         f"Validated by {found.method} ({counted(scores.rows, 'row')})",
-        *below,
+        *own,
         f"  RMSE {number(scores.rmse)} ± {number(scores.rmse_stderr, 2)}, "
         f"against {number(found.baseline_rmse)} for predicting the mean",
         f"  MAE {number(scores.mae)}, R² {'undefined' if scores.r2 is None else f'{scores.r2:.4f}'}",
@@ -70,9 +69,9 @@ def _terms(record: ModelRecord) -> list[str]:
 
 def _coefficients(record: ModelRecord) -> list[str]:
     found = record.coefficients
-    if record.learner == "auto" or not found.terms:
+    if not shows_coefficients(record):
         return []
-    if found.method == "none":
+    if found.method is None:
         rows = [[term, number(value, 6)] for term, value in zip(found.terms, found.estimates) if value]
         return aligned(["coefficient", "estimate"], rows, "<>", "other")
     columns = zip(found.terms, found.estimates, found.stderrs, found.columns()["p_value"])
@@ -83,19 +82,34 @@ def _coefficients(record: ModelRecord) -> list[str]:
     return aligned(["coefficient", "estimate", f"stderr ({found.method})", "p"], rows, "<>>>", "other")
 
 
-def tree_rules(record: ModelRecord) -> str:
-    rules = record.predictor.rules(
+def rules_of(record: ModelRecord) -> str | None:
+    """The model as nested conditions, if it is a single tree."""
+    return record.predictor.rules(
         {column.name: column.levels for column in record.columns}, record.target.name
     )
-    if rules is None:
-        raise RegressoError(f"Only the tree model has rules, and this is the {record.learner} model.")
-    return rules
+
+
+def title_of(record: ModelRecord) -> str:
+    return f"{saved_entry(record.learner).title} of {record.target.name}"
+
+
+def loss_in_words(record: ModelRecord) -> str:
+    """Nothing for least squares, which goes without saying."""
+    return "" if record.objective == ObjectiveRecord() else f"under {record.objective.name} loss"
+
+
+def shows_coefficients(record: ModelRecord) -> bool:
+    """The automatic model has coefficients too, but its terms say more."""
+    return saved_entry(record.learner).fits_formula and bool(record.coefficients.terms)
+
+
+def outliers_in_words(record: ModelRecord, most: int) -> str:
+    places = ", ".join(record.outliers[:most]) + ", ..." * (record.outlier_count > most)
+    return f"Treated {counted(record.outlier_count, 'row')} as outliers{': ' * bool(places)}{places}."
 
 
 def _rules(record: ModelRecord) -> list[str]:
-    if record.learner != "tree" or record.predictor.additive:
-        return []
-    lines = tree_rules(record).splitlines()
+    lines = (rules_of(record) or "").splitlines()
     rest = [f"  ... and {counted(len(lines) - 2 * MOST_LINES, 'more line')}, which `model.rules()` gives"]
     return [f"  {line}" for line in lines[: 2 * MOST_LINES]] + rest * (len(lines) > 2 * MOST_LINES)
 
@@ -103,20 +117,16 @@ def _rules(record: ModelRecord) -> list[str]:
 def summarise(record: ModelRecord) -> PlainText:
     target = record.target.name
     transform = record.predictor.transform
-    kind = TITLES.get(record.learner, f"{record.learner.capitalize()} model")
-    title = f"{kind} of {target}, from {counted(record.statistics.rows, 'row')}"
-    heading = [title + (f", under {record.loss} loss" if record.loss != "squared" else "")]
+    facts = [title_of(record), f"from {counted(record.statistics.rows, 'row')}", loss_in_words(record)]
+    heading = [", ".join(filter(None, facts))]
     heading += [f"  {record.formula}"] if record.formula else []
     if transform.function != "identity" and record.predictor.additive:
         heading.append(
             f"  Terms add up on the scale of {transform.describe(target)}; predictions are in the units of {target}."
         )
-    notes = [f"- {note}" for note in record.notes]
-    if record.loss != "squared":
-        places = ", ".join(record.outliers[:MOST_LINES]) + ", ..." * (len(record.outliers) > MOST_LINES)
-        notes.insert(
-            0, f"- Treated {counted(len(record.outliers), 'row')} as outliers{': ' * bool(places)}{places}."
-        )
+    notes = [f"- {note.text}" for note in record.notes]
+    if not record.objective.predicts_mean:
+        notes.insert(0, f"- {outliers_in_words(record, MOST_LINES)}")
     sections = [
         heading,
         _errors(record),

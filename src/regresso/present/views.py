@@ -1,17 +1,16 @@
 """Terms evaluated on grids, for tables and plots."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
-from regresso.bases import Line
 from regresso.errors import RegressoError, suggest
 from regresso.modelfile.plot_data import Bins, Counts
 from regresso.modelfile.record import ModelRecord
 from regresso.predictors.additive import Additive, Effect
-from regresso.predictors.intervals import Exact
 from regresso.present.plot_data import even_bins
 from regresso.terms.expression import Expression
 from regresso.terms.labels import level_labels
@@ -169,22 +168,16 @@ def _dependence(record: ModelRecord, name: str) -> dict[str, Any]:
 
 
 def _stderr(record: ModelRecord, name: str, at: np.ndarray) -> np.ndarray:
-    band, exact = next(term.band for term in record.terms if term.name == name), record.intervals
-    if band:
-        return np.interp(at, band.at, band.stderr)
-    start = 0
-    for effect in _additive(record).effects if isinstance(exact, Exact) else ():
-        own = slice(start, start := start + effect.term.size)
-        if effect.term.name == name and isinstance(exact, Exact):
-            centred = effect.term.at([at]).dense(effect.term.size).T - exact.centre[own]
-            return exact.sigma * np.linalg.norm(centred @ exact.slopes[own], axis=1)
-    effects, found = _additive(record).named[name], record.coefficients
-    if isinstance(effects[0].term.factors[0].basis, Line) and name in found.terms:
-        # A line turns about its mean, so the error of its slope gives the whole band.
-        slope, stderr = (values[found.terms.index(name)] for values in (found.estimates, found.stderrs))
-        if slope and stderr:
-            return np.abs(on_grid(effects, [at]) / slope) * stderr
-    return np.full(len(at), np.nan)
+    """From the model's covariance or, if that was not kept, from the band that it gave."""
+    if band := next(term.band for term in record.terms if term.name == name):
+        return band.of(at)
+    additive, start = _additive(record), 0
+    first = additive.named[name][0]
+    if record.covariance is None or first.is_fine:
+        return np.full(len(at), np.nan)
+    for effect in takewhile(lambda effect: effect is not first, additive.effects):
+        start += effect.term.size
+    return record.covariance.band(slice(start, start + first.term.size), first.term.at([at]))
 
 
 def effect_scale(record: ModelRecord) -> str:
@@ -203,7 +196,7 @@ def leading_views(record: ModelRecord, most: int) -> list[View]:
 
 def error_ceiling(curve: Curve) -> float:
     """The top of a chart of errors. Wild fits may leave it, rather than flatten the good ones."""
-    errors = np.array([curve.validation_rmse, curve.validation_stderr, curve.train_rmse])
+    errors = np.array([curve.errors.validation, curve.errors.stderr, curve.errors.train])
     held, reach, trained = np.where(np.abs(errors) < 1e300, errors, 0.0)
     top = min((held + reach).max(), MOST_ERROR_RATIO * max(held.min(), trained.max()))
     return 1.06 * float(max(top, trained.max())) if top > 1e-280 else 1.0
@@ -211,7 +204,7 @@ def error_ceiling(curve: Curve) -> float:
 
 def is_over_degrees(curve: Curve) -> bool:
     """Degrees are drawn on a linear axis, and penalties and numbers of rows on a logarithmic one."""
-    return curve.over.startswith("degree")
+    return curve.setting == "degree"
 
 
 def has_bands(views: list[View]) -> bool:

@@ -12,7 +12,7 @@ from regresso import __version__
 from regresso.errors import counted, listing, printable
 from regresso.files import replacing
 from regresso.modelfile.record import ModelRecord
-from regresso.present.summary import TITLES, number
+from regresso.present.summary import loss_in_words, number, outliers_in_words, shows_coefficients, title_of
 from regresso.present.views import MapView, View, effect_scale, has_bands, leading_views
 from regresso.report import charts, findings, tables
 
@@ -66,10 +66,10 @@ def _overview(record: ModelRecord, views: list[View]) -> dict[str, Any]:
     found = record.validation
     words = {view.name: findings.shape_in_words(view) for view in views}
     facts = [f"Fitted to {counted(record.statistics.rows, 'row')}"]
-    facts += [f"under {record.loss} loss"] * (record.loss != "squared")
+    facts += filter(None, [loss_in_words(record)])
     facts += [f"weighted by `{record.weights}`"] * bool(record.weights)
     return {
-        "title": f"{TITLES.get(record.learner, f'{record.learner.capitalize()} model')} of {record.target.name}",
+        "title": title_of(record),
         "target": record.target.name,
         "formula": record.formula,
         "basis": ", ".join(facts)
@@ -83,7 +83,7 @@ def _overview(record: ModelRecord, views: list[View]) -> dict[str, Any]:
         "smaller": _smaller(record, MOST_DRIVERS),
         "caveats": findings.caveats(record),
         "equation": tables.equation(record),
-        "has_coefficients": record.learner != "auto" and bool(record.coefficients.terms),
+        "has_coefficients": shows_coefficients(record),
     }
 
 
@@ -100,10 +100,9 @@ def _details(record: ModelRecord, views: list[View]) -> dict[str, Any]:
     if (curve := record.learning) and len(curve.values) > 1:
         caption = "If the held-out error still falls at the right, more rows would help."
         tuning.insert(0, charts.error_curve(curve, "Learning curve", caption))
-    steps = [note for note in record.notes if not findings.is_warning(note)]
-    if outliers := record.outliers:
-        places = ", ".join(outliers[:MOST_OUTLIERS]) + ", …" * (len(outliers) > MOST_OUTLIERS)
-        steps.append(f"Treated {counted(len(outliers), 'row')} as outliers: {places}.")
+    steps = [note.text for note in record.notes if not note.is_warning]
+    if record.outlier_count:
+        steps.append(outliers_in_words(record, MOST_OUTLIERS))
     if is_additive and transform.function != "identity":
         steps.append(
             f"Fitted `{transform.describe(record.target.name)}`, and turned predictions back into the target's units."

@@ -178,15 +178,17 @@ def error_curve(curve: Curve, title: str, caption: str) -> Chart:
     is_log = not is_over_degrees(curve) and bool((curve.values > 0).all())
     place = np.log if is_log else np.asarray
     at = place(curve.values)
-    error, reach = curve.validation_rmse, curve.validation_stderr
+    error, reach = curve.errors.validation, curve.errors.stderr
     across = (scales.logarithmic if is_log else scales.linear)(*extent(at, margin=0.04), curve.over)
     if is_over_degrees(curve):
         across.ticks = [tick for tick in across.ticks if tick[0].is_integer()]
-    canvas = Canvas(across, scales.linear(0, error_ceiling(curve), "error (RMSE)", 5), top=22)
+    canvas = Canvas(
+        across, scales.linear(0, error_ceiling(curve), f"error ({curve.errors.measure})", 5), top=22
+    )
     canvas.band(at, error - reach, error + reach, "band held")
     for values, style, label, x in [
         (error, "held", "held-out rows", 6),
-        (curve.train_rmse, "fit", "training rows", 120),
+        (curve.errors.train, "fit", "training rows", 120),
     ]:
         canvas.line(at, values, f"line {style}")
         if len(at) <= MOST_MARKERS:

@@ -1,6 +1,5 @@
 """What a model shows, in plain words. Names stand between backticks, as they do in notes."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -40,14 +39,6 @@ DESCRIBED_QUANTILES = (0.02, 0.98)
 MONOTONE_SHARE = 0.75
 # It is said to turn once if going to one extreme and back accounts for this share of them.
 ONE_TURN_SHARE = 0.85
-# Notes that warn; the others tell what was done. Saved models hold notes as text, so wordings are only added.
-_WARNING = re.compile(
-    r"the target away|too few rows|are undefined|ran out of|squared error comes from|depend on each other"
-)
-
-
-def is_warning(note: str) -> bool:
-    return bool(_WARNING.search(re.sub("`[^`]*`", "", note)))
 
 
 def _percent(share: float) -> str:
@@ -59,7 +50,7 @@ def verdict(record: ModelRecord) -> str:
     found = record.validation
     target = record.target.name
     if not found:
-        return "There were too few rows to test the model, so how well it predicts is unknown."
+        return "The model was not tested on rows that it had not seen, so how well it predicts is unknown."
     scores = found.scores
     errors = record.plot_data.errors
     if scores.r2 is None:
@@ -82,11 +73,20 @@ def figures(record: ModelRecord) -> list[tuple[str, str]]:
         return []
     scores = found.scores
     r2 = "undefined" if scores.r2 is None else f"{scores.r2:.{3 if scores.r2 < 0.999 else 5}f}"
+    own = []
+    if loss := found.loss:
+        own.append(
+            (
+                number(loss.mean, 3),
+                f"{record.objective.measure}, against {number(loss.baseline, 3)} for a constant",
+            )
+        )
     return [
         (r2.replace("-", "−"), "R², the share of variation explained"),
         (number(scores.mae, 3), "average miss (MAE)"),
         (number(scores.rmse, 3), f"RMSE, give or take {number(scores.rmse_stderr, 2)}"),
         (number(found.baseline_rmse, 3), "RMSE of guessing the mean"),
+        *own,
     ]
 
 
@@ -117,7 +117,7 @@ def shape_in_words(view: View) -> str:
 def caveats(record: ModelRecord) -> list[str]:
     """Reasons to distrust the model. Those particular to it come first."""
     return [
-        *filter(is_warning, record.notes),
+        *(note.text for note in record.notes if note.is_warning),
         *_of_fit(record),
         *_of_columns(record),
         *_of_errors(record),
@@ -130,21 +130,25 @@ def _of_fit(record: ModelRecord) -> Iterator[str]:
     found = record.validation
     statistics = record.statistics
     curve = record.learning
-    if record.loss.startswith("quantile"):
+    is_median = record.objective.quantile == 0.5
+    if record.objective.quantile and not is_median:
         yield (
-            f"The model predicts a quantile ({record.loss}), not the mean. "
+            f"The model predicts a quantile ({record.objective.name}), not the mean. "
             "It errs to one side on purpose, and the scores above count that against it."
         )
+    elif found and found.loss:
+        if found.loss.mean > WEAK_RMSE_RATIO * found.loss.baseline and not record.outlier_count:
+            yield "The model does hardly better than guessing the median, if at all. Its terms may be chance."
     elif found and found.scores.rmse > WEAK_RMSE_RATIO * found.baseline_rmse:
         yield "The model does hardly better than guessing the mean, if at all. Its terms may be chance."
-    is_told = any("squared error comes from" in note for note in record.notes)
+    is_told = any(note.kind == "wild rows" for note in record.notes)
     if statistics.rows < FEW_ROWS:
         yield f"With only {counted(statistics.rows, 'row')}, both the model and its scores are rough."
     elif found and found.scores.rmse_stderr > UNCERTAIN_RMSE * found.scores.rmse and not is_told:
         yield "The RMSE is uncertain: it rests on a few large misses, or differs much from one test to the next."
-    if record.outliers:
+    if record.outlier_count:
         yield (
-            f"The fit gave little weight to {counted(len(record.outliers), 'outlying row')}, "
+            f"The fit gave little weight to {counted(record.outlier_count, 'outlying row')}, "
             "and will not predict rows like those."
         )
     if found and LEAST_ROWS_PER_DOF * (statistics.dof or 0) > statistics.rows > 2:
@@ -153,8 +157,8 @@ def _of_fit(record: ModelRecord) -> Iterator[str]:
             "so single terms are poorly determined."
         )
     if curve and len(curve.values) > 1 and curve.values[-1] > LEARNING_COVERAGE * statistics.rows:
-        before, last = curve.validation_rmse[-2:]
-        if before - last > max(LEARNING_GAIN * last, 2 * curve.validation_stderr[-1]):
+        before, last = curve.errors.validation[-2:]
+        if before - last > max(LEARNING_GAIN * last, 2 * curve.errors.stderr[-1]):
             yield "The error was still falling as rows were added: more data would probably help."
 
 
@@ -212,5 +216,5 @@ def _of_errors(record: ModelRecord) -> Iterator[str]:
     # Where 90% of the errors at a point of the profile have one sign, the fit is biased there.
     lopsided = int(((profile.low > 0) | (profile.high < 0)).sum())
     is_exact = record.validation and (record.validation.scores.r2 or 0) > EXACT_R2
-    if 4 * lopsided >= len(profile.at) and not record.loss.startswith("quantile") and not is_exact:
+    if 4 * lopsided >= len(profile.at) and record.objective.quantile in (None, 0.5) and not is_exact:
         yield "Over part of the range, predictions are nearly always too high or too low; see the residuals."

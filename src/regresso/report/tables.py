@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from regresso.errors import counted
 from regresso.modelfile.record import ModelRecord
 from regresso.present.importance import is_straight
-from regresso.present.summary import number, tree_rules
+from regresso.present.summary import number, rules_of, shows_coefficients
 from regresso.present.views import axes_of, axis, effect_scale, on_grid
 
 # An equation is cut after this many addends, beyond which the table of coefficients reads better.
@@ -46,7 +46,7 @@ def equation(record: ModelRecord) -> str:
     if predictor is None:
         return ""
     addends: list[str] = []
-    if found.method == "bayesian" or record.learner == "auto":
+    if any(effect.variances for effect in predictor.effects) or not shows_coefficients(record):
         level = predictor.intercept + sum(effect.mean for effect in predictor.effects)
         for term in (term for term in record.terms if term.importance > 0):
             effects = predictor.named[term.name]
@@ -73,9 +73,7 @@ def equation(record: ModelRecord) -> str:
 
 def rules(record: ModelRecord) -> str:
     """The rules of a single tree, cut short if it is large."""
-    if record.learner != "tree" or record.predictor.additive:
-        return ""
-    lines = tree_rules(record).splitlines()
+    lines = (rules_of(record) or "").splitlines()
     return "\n".join(
         lines[:MOST_RULES]
         + [f"… and {counted(len(lines) - MOST_RULES, 'more line')}"] * (len(lines) > MOST_RULES)
@@ -94,7 +92,7 @@ def term_listing(record: ModelRecord) -> Listing:
 
 def coefficient_listing(record: ModelRecord) -> Listing:
     found = record.coefficients
-    if found.method == "none":
+    if found.method is None:
         rows = [[term, _signed(value, 6)] for term, value in zip(found.terms, found.estimates) if value]
         zeros = len(found.terms) - len(rows)
         remark = f"{counted(zeros, 'coefficient')} of zero left out. " if zeros else ""

@@ -100,7 +100,9 @@ class Formula:
     @property
     def open_polynomials(self) -> list[Piece]:
         """Those whose degree is left to cross-validation."""
-        return [piece for piece in self.pieces if piece.basis == "poly" and "degree" not in dict(piece.options)]
+        return [
+            piece for piece in self.pieces if piece.basis == "poly" and "degree" not in dict(piece.options)
+        ]
 
     def columns(self) -> list[str]:
         arguments = (argument for piece in self.pieces for argument in piece.arguments)

@@ -45,7 +45,17 @@ class Curve(Record, frozen=True):
     ) -> "Curve":  # fmt: skip
         """From rows of training RMSE, validation RMSE, its standard error and the coefficients' length."""
         train, validation, stderr, norm = errors
-        return cls(setting, values.astype(np.float64), train, validation, stderr, norm, float(values[best]), term, loss)
+        return cls(
+            setting,
+            values.astype(np.float64),
+            train,
+            validation,
+            stderr,
+            norm,
+            float(values[best]),
+            term,
+            loss,
+        )
 
     @property
     def over(self) -> str:

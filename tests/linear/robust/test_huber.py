@@ -39,7 +39,8 @@ def test_huber_on_many_columns_agrees_with_newton_alone(kind, monkeypatch):
     weights = rng.uniform(0.2, 3, len(y)) if kind == "weights" else None
     model = HuberRegressor(alpha=300 if kind == "stiff" else 1e-4).fit(X, y, weights)
     assert kind != "plain" or model.evidence_.solver == "lbfgs"
-    monkeypatch.setattr("regresso.linear.robust.huber.FEW_COLUMNS", 1000)
+    monkeypatch.setattr("regresso.linear.reweighting.linear.LEAST_CHEAP_STEPS", 0)
+    monkeypatch.setattr("regresso.linear.reweighting.linear.COLUMNS_PER_CHEAP_STEP", 10**9)
     monkeypatch.setattr("regresso.linear.reweighting.coordinates.FAINT", 0.0)
     newton = clone(model).fit(X, y, weights)
     np.testing.assert_allclose(model.coef_, newton.coef_, atol=1e-6)

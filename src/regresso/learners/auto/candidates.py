@@ -98,7 +98,9 @@ def _suits(choice: Choice, size: int, present_size: int, training: Training) -> 
             and size <= min(FINE_OVERSIZE * choice.budget, training.sample.count)
             and all(v.kind != "trend" for v in choice.group)
         )
-    return present_size < size <= OVERSIZE * choice.budget and (not choice.grade or size < training.sample.count / 2)
+    return present_size < size <= OVERSIZE * choice.budget and (
+        not choice.grade or size < training.sample.count / 2
+    )
 
 
 def candidates_for(
@@ -127,7 +129,9 @@ def candidates_for(
 
 def ranked(screen: Screen, candidates: list[Candidate]) -> list[Candidate]:
     """The best first. When scored again, a smooth gain falls as far as the cells' gain has."""
-    gains = screen.cell_gains([c.choice.grid(screen.training) for c in candidates], [c.spent for c in candidates])
+    gains = screen.cell_gains(
+        [c.choice.grid(screen.training) for c in candidates], [c.spent for c in candidates]
+    )
     for candidate, gain in zip(candidates, gains):
         if candidate.cell_gain < math.inf:
             candidate.smooth_gain *= min(1, (gain + FAINT_GAIN) / (candidate.cell_gain + FAINT_GAIN))

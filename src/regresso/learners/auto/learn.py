@@ -52,9 +52,13 @@ def learn_auto(task: Task, training: Training, earlier: TermSearch | None = None
     """Terms are chosen on a sample of many rows, or taken from an `earlier` search; all rows are then fitted."""
     options, ends = task.options, np.array(training.target_range())
     if len(task.schemas) > MOST_VARIABLES:
-        raise DataError(f"The automatic model takes up to {MOST_VARIABLES:,} columns. Use the ridge or lasso model.")
+        raise DataError(
+            f"The automatic model takes up to {MOST_VARIABLES:,} columns. Use the ridge or lasso model."
+        )
     if not 1 / LARGEST_TARGET < (np.abs(ends).max() or 1.0) < LARGEST_TARGET:
-        raise DataError("The automatic model needs a target between 1e-100 and 1e100 in size. Change its units.")
+        raise DataError(
+            "The automatic model needs a target between 1e-100 and 1e100 in size. Change its units."
+        )
     if earlier and earlier.scale.transform.admits(ends).all():
         search = earlier
     else:
@@ -76,7 +80,9 @@ def learn_auto(task: Task, training: Training, earlier: TermSearch | None = None
             found.notes.append(notes.without_effect(unused))
         return found
 
-    return Learned(predictor, details, fit.expected_error(), partial(learn_auto, task, earlier=search.without_fit()))
+    return Learned(
+        predictor, details, fit.expected_error(), partial(learn_auto, task, earlier=search.without_fit())
+    )
 
 
 def _best_start(task: Task, training: Training) -> TermSearch:
@@ -93,9 +99,13 @@ def _best_start(task: Task, training: Training) -> TermSearch:
     logged, criteria = searches[-1], [box_cox_criterion(search.fit) for search in searches]
     if objective.predicts_mean and is_noisier_when_small(logged.fit):
         scale = Scale(logged.scale.transform, size_weighted=True)
-        searches.append(dataclasses.replace(logged, scale=scale, earlier=logged.fit.sum_of_terms()).start(first))
+        searches.append(
+            dataclasses.replace(logged, scale=scale, earlier=logged.fit.sum_of_terms()).start(first)
+        )
         criteria.append(criteria[-1])
-    scores = np.array([log_loo_error(search.fit) + TRANSFORM_COST * (search is not first) for search in searches])
+    scores = np.array(
+        [log_loo_error(search.fit) + TRANSFORM_COST * (search is not first) for search in searches]
+    )
     if training.target_range()[0] > 0:  # A pile of zeros would fool the criterion.
         scores += BOX_COX_WEIGHT * np.clip(np.array(criteria) - criteria[0], -1, 1)
     return searches[int(scores.argmin())]
@@ -114,7 +124,9 @@ def _final_transform(search: TermSearch, is_forecast: bool) -> TargetTransform:
         return transform
     is_straight = not any(choice.can_bend(training) for choice in search.choices.values())
     low, high = training.target_range()
-    return replace(transform, ceiling=high + (high - low) * (STRAIGHT_CEILING_RANGES if is_straight else CEILING_RANGES))
+    return replace(
+        transform, ceiling=high + (high - low) * (STRAIGHT_CEILING_RANGES if is_straight else CEILING_RANGES)
+    )
 
 
 def _with_forecast(trend: Effect, fit: SmoothFit) -> Effect:

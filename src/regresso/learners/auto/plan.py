@@ -75,7 +75,9 @@ class Choice:
         else:
             degree = 3 if len(self.group) == 1 and self.grade < FINE else 1
             factors = [
-                v.line(training) if v.kind == "trend" and len(self.group) > 1 else v.factor(training, size, degree)
+                v.line(training)
+                if v.kind == "trend" and len(self.group) > 1
+                else v.factor(training, size, degree)
                 for v, size in zip(self.group, share_out(self.group, training, self.budget))
             ]
         term = Term(" × ".join(str(variable.expression) for variable in self.group), tuple(factors))

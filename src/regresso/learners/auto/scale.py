@@ -61,7 +61,11 @@ class Scale:
             weights = (size / typical + WEIGHT_FLOOR) / (1 + WEIGHT_FLOOR)
             return transform.forward(part.target), weights if part.weights is None else weights * part.weights
 
-        return (lambda part: response(part, sizes(part))) if training.is_streamed else partial(response, size=own)
+        return (
+            (lambda part: response(part, sizes(part)))
+            if training.is_streamed
+            else partial(response, size=own)
+        )
 
 
 def transforms_for(training: Training) -> list[TargetTransform]:
@@ -103,7 +107,11 @@ def log_loo_error(fit: SmoothFit) -> float:
     leverage = fit.rough_leverage(COMPARED_ROWS)
     total = fit.fitted[chosen] - fit.working_residuals[chosen] * leverage / (1 - leverage)
     total = np.clip(total, fit.fitted.min(), fit.fitted.max())
-    transform = corrected(problem.transform, rows, total, curved=True) if objective.predicts_mean else problem.transform
+    transform = (
+        corrected(problem.transform, rows, total, curved=True)
+        if objective.predicts_mean
+        else problem.transform
+    )
     error = objective.error(objective.mean_loss(rows.target, transform.predict(total), rows.weights))
     return float(np.log(error + EXACT * np.ptp(rows.target) + 1e-300))
 

@@ -5,9 +5,9 @@ import weakref
 import numpy as np
 
 from regresso.data.rows import Rows
-from regresso.learners.terms.model_term import ModelTerm
 from regresso.data.training import Training
 from regresso.learners.auto.variables import Variable
+from regresso.learners.terms.model_term import ModelTerm
 from regresso.learners.terms.smooth import SmoothFit
 from regresso.runtime.threads import parallel_map, serial_blas, spans
 
@@ -130,7 +130,9 @@ class Screen:
 
         # Signs that depend on the residuals' order alone keep the result the same for shuffled rows.
         ranks = np.argsort(np.argsort(self._residuals))
-        signs = np.random.default_rng(self.training.seed).choice([-1.0, 1.0], (PROBES, self.training.sample.count))[:, ranks]
+        signs = np.random.default_rng(self.training.seed).choice(
+            [-1.0, 1.0], (PROBES, self.training.sample.count)
+        )[:, ranks]
         with serial_blas():
             found = by_pair(products(self._residuals))
             null = by_pair(

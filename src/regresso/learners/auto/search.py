@@ -18,12 +18,11 @@ from regresso.learners.auto.plan import FINE, MOST_DENSE_LEVELS, SIZES, Choice, 
 from regresso.learners.auto.scale import Scale
 from regresso.learners.auto.screening import Screen
 from regresso.learners.auto.variables import Variable
+from regresso.learners.terms.model_term import ModelTerm
 from regresso.learners.terms.problem import Problem
+from regresso.learners.terms.smooth import SmoothFit, SumOfTerms, fit_smooth
 from regresso.linear.smoothing.reml import Prior
 from regresso.objectives.objective import Objective
-from regresso.learners.terms.model_term import ModelTerm
-from regresso.learners.terms.smooth import SmoothFit, SumOfTerms, fit_smooth
-from regresso.predictors.additive import Additive
 
 # The search's time goes with the cube of the coefficients that it factorises.
 MOST_COEFFICIENTS = 1900
@@ -57,7 +56,7 @@ IDLE_SHARE = 0.001
 
 @dataclass
 class TermSearch:
-    """The terms chosen so far, and their latest `fit`. `earlier` is the fit that a size-weighted scale takes its weights from."""
+    """The terms chosen so far, and their latest `fit`. A size-weighted scale takes its weights from `earlier`."""
 
     training: Training
     variables: list[Variable]
@@ -82,7 +81,9 @@ class TermSearch:
     def start(self, like: "TermSearch | None" = None) -> "TermSearch":
         """Fit the additive model, with the opening terms of another search on the same rows if there is one."""
         choices = opening_choices(self.variables, self.training, self._room)
-        self.opening: dict[Choice, ModelTerm] = like.opening if like else {c: c.term(self.training) for c in choices}
+        self.opening: dict[Choice, ModelTerm] = (
+            like.opening if like else {c: c.term(self.training) for c in choices}
+        )
         for choice, term in self.opening.items():
             self.choices[choice.slot], self.terms[choice.slot] = choice, term.untuned()
         self._refit(6)
@@ -103,7 +104,9 @@ class TermSearch:
             return False
         screen = Screen(self.training)
         screen.look_at(self.fit)
-        found = [c for c in candidates_for(lines, self.choices, {}, self.training, False) if c.choice.grade == 1]
+        found = [
+            c for c in candidates_for(lines, self.choices, {}, self.training, False) if c.choice.grade == 1
+        ]
         bar = self._bar(1, len(self.variables) - len(lines))
         room = (2 * self._room - self.fit.problem.design.shape[1]) // SIZES[1][1]
         chosen = [candidate.choice for candidate in ranked(screen, found) if candidate.gain > bar][
@@ -116,7 +119,9 @@ class TermSearch:
     def _has_noise(self) -> bool:
         target = self.fit.working_sample.targets[:, 0]
         return bool(
-            self.training.sample.count >= LEAST_ROWS and np.ptp(target) and self.fit.posterior.noise > EXACT_NOISE * np.var(target)
+            self.training.sample.count >= LEAST_ROWS
+            and np.ptp(target)
+            and self.fit.posterior.noise > EXACT_NOISE * np.var(target)
         )
 
     def explore(self) -> None:
@@ -159,7 +164,9 @@ class TermSearch:
         other.choices = {
             slot: c for slot, c in self.choices.items() if c.grade == FINE or not set(c.group) & set(grown)
         }
-        other.terms = {slot: choice.term(training, self.terms[slot]) for slot, choice in other.choices.items()}
+        other.terms = {
+            slot: choice.term(training, self.terms[slot]) for slot, choice in other.choices.items()
+        }
         for choice in (Choice((v,), FINE) for v in grown):
             if choice.slot not in other.choices:
                 other._put(choice)
@@ -170,13 +177,19 @@ class TermSearch:
         # A fine layer would take the credit for what the curves beneath it do, so those then keep their smoothness.
         layered = any(is_fine for _, is_fine in other.choices)
         other._refit(
-            3 if self._is_iterated or rare else 0 if layered else 1 + (training.count > 2 * self.training.sample.count)
+            3
+            if self._is_iterated or rare
+            else 0
+            if layered
+            else 1 + (training.count > 2 * self.training.sample.count)
         )
         return other
 
     def _put(self, choice: Choice) -> None:
         term = choice.term(self.training, self.terms.get(choice.slot))
-        if isinstance(term.prior, Prior):  # A variance that had shrunk to nothing would be slow to see the new detail.
+        if isinstance(
+            term.prior, Prior
+        ):  # A variance that had shrunk to nothing would be slow to see the new detail.
             term.prior.variances = {
                 name: v for name, v in term.prior.variances.items() if v * self.training.sample.count > 1
             }
@@ -189,7 +202,9 @@ class TermSearch:
         """Fit the present terms, with up to so many `updates` of their smoothness."""
         training, terms, scale = self.training, list(self.terms.values()), self.scale
         training.designs.keep_only(term.term for term in terms)
-        problem = Problem(training, terms, self.objective, scale.transform, True, scale.reweighted(training, self.earlier))
+        problem = Problem(
+            training, terms, self.objective, scale.transform, True, scale.reweighted(training, self.earlier)
+        )
         vars(self).pop("fit", None)  # Its matrices are as large as the new ones.
         self.fit: SmoothFit = fit_smooth(problem, updates, self._latest)
         self._fitted_terms, self._latest = dict(self.terms), self.fit.sum_of_terms()
@@ -198,7 +213,10 @@ class TermSearch:
     def _bar(self, order: int, kept: int) -> float:
         """The log Bayes factor that a curve or an interaction needs: less where many have proved real."""
         odds = math.log(max(math.comb(len(self.variables), order) - kept, 1) / max(kept, 0.5))
-        return max(1 + max(odds, LEAST_ODDS) + FEW_ROWS_BAR / self.training.sample.count, LEAST_PAIR_GAIN * self.training.sample.count * (order > 1))
+        return max(
+            1 + max(odds, LEAST_ODDS) + FEW_ROWS_BAR / self.training.sample.count,
+            LEAST_PAIR_GAIN * self.training.sample.count * (order > 1),
+        )
 
     def _interactions(self) -> list[Group]:
         return list(dict.fromkeys(group for group, _ in self.choices if len(group) > 1))
@@ -225,8 +243,15 @@ class TermSearch:
         screen.look_at(self.fit)
         candidates = self._candidates(screen, last)
         stored = sum(term.term.size for term in self.terms.values() if not term.is_fine)
-        room = max(self._room - (self.fit.posterior.size + stored) // 2, 0 if self._interactions() else LEAST_ROOM)
-        least = max([SCREEN_SHARE * self._bar(2, len(self._interactions())), *(BEST_SHARE * c.gain for c in candidates)])
+        room = max(
+            self._room - (self.fit.posterior.size + stored) // 2, 0 if self._interactions() else LEAST_ROOM
+        )
+        least = max(
+            [
+                SCREEN_SHARE * self._bar(2, len(self._interactions())),
+                *(BEST_SHARE * c.gain for c in candidates),
+            ]
+        )
         added: dict[Group, float] = {}
         while candidates and len(added) < (FINE_LAYERS if last else ADDED_PER_ROUND):
             candidate = candidates.pop(0)
@@ -252,7 +277,8 @@ class TermSearch:
         choices = [choice for choice in self.choices.values() if choice.grade < FINE]
         joint = np.array([len(choice.group) > 1 for choice in choices], dtype=bool)
         curved = (
-            np.array([c.grade > 0 and c.group[0].can_bend(self.training) for c in choices], dtype=bool) & ~joint
+            np.array([c.grade > 0 and c.group[0].can_bend(self.training) for c in choices], dtype=bool)
+            & ~joint
         )
 
         def bars(dropped: list[int]) -> np.ndarray:
@@ -261,7 +287,9 @@ class TermSearch:
                 joint, self._bar(2, int(joint[kept].sum())), self._bar(1, int(curved[kept].sum()))
             )
 
-        weak = [choices[at] for at in self.fit.posterior.weakest((joint | curved).nonzero()[0].tolist(), bars)]
+        weak = [
+            choices[at] for at in self.fit.posterior.weakest((joint | curved).nonzero()[0].tolist(), bars)
+        ]
         for choice in weak:
             if len(choice.group) > 1:
                 self._remove(choice.slot)
@@ -275,7 +303,13 @@ class TermSearch:
         Pruning judges each term at the noise that the others leave, and spurious terms make that look small.
         """
         extras = [choice for choice in self.choices.values() if choice.can_bend(self.training)]
-        if not extras or self.training.sample.count > FEW_ROWS or self._is_iterated or self.fit.working.fine or self.scale.size_weighted:
+        if (
+            not extras
+            or self.training.sample.count > FEW_ROWS
+            or self._is_iterated
+            or self.fit.working.fine
+            or self.scale.size_weighted
+        ):
             return
         plain = replace(self)
         for choice in opening_choices(self.variables, self.training, 0):

@@ -10,8 +10,8 @@ import numpy as np
 from regresso.bases import Levels, Line, Spline
 from regresso.bases.spline import Distribution
 from regresso.bases.tails import LINE_REACH
-from regresso.data.training import Training
 from regresso.data.schema import ColumnSchema
+from regresso.data.training import Training
 from regresso.runtime.threads import map_columns
 from regresso.terms.expression import YEAR, Expression, column
 from regresso.terms.term import Factor
@@ -62,7 +62,10 @@ class Variable:
             return False
         spread = self.distribution(training)
         gaps = int(np.isnan(self.expression.evaluate(training.sample.inputs)).sum()) if spread.missing else 0
-        return training.sample.count - max(gaps, spread.shares.max(initial=0.0) * (training.sample.count - gaps)) < least
+        return (
+            training.sample.count - max(gaps, spread.shares.max(initial=0.0) * (training.sample.count - gaps))
+            < least
+        )
 
     def can_bend(self, training: Training) -> bool:
         return self.kind == "curve" and len(self.distribution(training).values) > 2

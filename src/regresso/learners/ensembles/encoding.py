@@ -46,7 +46,13 @@ def _relevance(variables: list[Variable], training: Training) -> np.ndarray:
     X = np.hstack([matrix_of(features, sample.inputs, slice(None)), noise])
     codes = np.pad(codes, (0, NOISE_COLUMNS))
     found = grow_forest(
-        X, sample.target, sample.weights, training.seed, categorical=codes, limits=limits, n_trees=RELEVANCE_TREES
+        X,
+        sample.target,
+        sample.weights,
+        training.seed,
+        categorical=codes,
+        limits=limits,
+        n_trees=RELEVANCE_TREES,
     )
     own, by_chance = np.split(found.forest.importances, [len(variables)])
     beyond = np.maximum(own - NOISE_MARGIN * by_chance.max(), 0.0)
@@ -78,7 +84,9 @@ def _standardised(variable: Variable, training: Training, size: float, most_indi
         return [_feature(factor, size * coef) for coef in np.eye(2)]
     features = []
     if len(spread.values) > 1:
-        factor = Factor(arguments, Line(spread.mean, spread.deviation, variable.limits(training)), (spread.mean,))
+        factor = Factor(
+            arguments, Line(spread.mean, spread.deviation, variable.limits(training)), (spread.mean,)
+        )
         features.append(_feature(factor, np.array([size])))
     if spread.missing:
         features.append(_feature(Factor((Expression("missing", arguments),), Line()), np.array([size])))

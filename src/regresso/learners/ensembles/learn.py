@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from regresso.data.training import Training
-from regresso.data.folding import can_fold, folds_of
 from regresso import notes
+from regresso.data.folding import can_fold, folds_of
 from regresso.data.schema import ColumnSchema
-from regresso.errors import DataError, listing
+from regresso.data.training import Training
+from regresso.errors import DataError
 from regresso.inference.coefficients import Coefficients
 from regresso.learners.auto.learn import learn_auto
 from regresso.learners.auto.variables import Variable, variables_of
+from regresso.learners.details import Details
 from regresso.learners.ensembles.encoding import for_distances, for_trees
 from regresso.learners.learned import Learned, Mix
-from regresso.learners.details import Details
 from regresso.learners.task import Task
 from regresso.linear.solution import Evidence
 from regresso.local.mixture_fitting import fit_mixture
@@ -55,7 +55,9 @@ def _variables(task: Task, training: Training) -> list[Variable]:
     return variables_of(schemas, training, None, None)
 
 
-def _member(name: str, variables: list[Variable], training: Training, relevant_to: Training | None = None) -> Member:
+def _member(
+    name: str, variables: list[Variable], training: Training, relevant_to: Training | None = None
+) -> Member:
     """Residuals are too noisy to say which variables make rows near, so `relevant_to` may name another target."""
     if name in DISTANCE_METHODS:
         method, *limits = DISTANCE_METHODS[name]
@@ -89,7 +91,9 @@ def _learned(predictor: Ensemble, schemas: Mapping[str, ColumnSchema]) -> Learne
             found.append(notes.holds_rows())
         elif any(isinstance(member.engine, Forest) and member.engine.min_leaf < 2 for member in members):
             found.append(notes.holds_targets())
-        evidence = Evidence(", ".join(member.name for member in members), "each tuned itself on held-out rows")
+        evidence = Evidence(
+            ", ".join(member.name for member in members), "each tuned itself on held-out rows"
+        )
         return Details(Coefficients((), (), (), 0.0, None, False), None, evidence, notes=found)
 
     return Learned(predictor, details)
@@ -107,9 +111,7 @@ def learn_single_member(task: Task, training: Training) -> Learned:
     return _learned(Ensemble((_member(options.model, variables, training),), TargetTransform()), schemas)
 
 
-def learn_blend(
-    task: Task, training: Training, readable: Learned | None = None
-) -> Learned:
+def learn_blend(task: Task, training: Training, readable: Learned | None = None) -> Learned:
     """The readable model, two models of its residuals and two of the target, in equal shares until reweighted."""
     readable = readable or learn_auto(task, training)
     variables = _variables(task, training)

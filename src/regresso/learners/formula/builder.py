@@ -9,14 +9,12 @@ import numpy as np
 
 from regresso.bases import Fourier, Levels, Line, Polynomial, Radial
 from regresso.bases.polynomial import count_monomials
-from regresso.data.census import Check
 from regresso.data.rows import Rows
-from regresso.data.training import Training
-from regresso.runtime.threads import map_columns
 from regresso.data.schema import ColumnSchema
+from regresso.data.training import Training
 from regresso.errors import FormulaError
-from regresso.tables import Table
-from regresso.terms.expression import CALENDAR, Expression, column
+from regresso.runtime.threads import map_columns
+from regresso.terms.expression import Expression, column
 from regresso.terms.formula import PENALISED, Formula, Piece, Product
 from regresso.terms.term import Factor, Term
 from regresso.validation.scores import Spread
@@ -168,9 +166,7 @@ class Builder:
                 for argument, spread, fill in zip(arguments, map(training.distribution, arguments), fills)
             ]
         if piece.basis == "fourier":
-            return [
-                Factor(arguments, Fourier(piece.option("period", 1), int(piece.option("order"))), fills)
-            ]
+            return [Factor(arguments, Fourier(piece.option("period", 1), int(piece.option("order"))), fills)]
         if not piece.basis:
             return [
                 Factor(

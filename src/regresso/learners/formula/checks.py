@@ -40,5 +40,3 @@ def formula_checks(formula: Formula, table: Table) -> list[Check]:
         Check.of_column(source, target, lambda y: ~transform.admits(y), problem),
         *(Check(function.undefined, partial(message, function)) for function in functions),
     ]
-
-

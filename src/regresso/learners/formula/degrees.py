@@ -117,7 +117,9 @@ def _refit(objective: Objective, data: Dataset, folds: Folds, intercept: bool) -
     tested, predictions = np.concatenate([test for _, test in folds]), np.concatenate(held)
     scaled = objective.scaled_to(y[tested] - predictions, weights[tested])
     shares = weights[tested] / weights[tested].sum()
-    return _Refits(np.array(errors).tolist(), float(np.mean(train_losses)), shares * scaled.loss(y[tested], predictions))
+    return _Refits(
+        np.array(errors).tolist(), float(np.mean(train_losses)), shares * scaled.loss(y[tested], predictions)
+    )
 
 
 def _by_refitting(problem: Problem, options: Options) -> DegreeSearch:
@@ -138,7 +140,9 @@ def _by_refitting(problem: Problem, options: Options) -> DegreeSearch:
             if len(found) > choose(excess.sum(axis=1), stderr, False, ties) + PATIENCE:
                 break
         best = choose(excess.sum(axis=1), stderr, options.one_se, ties)
-        loss = CurveErrors(objective.measure, np.array([own.train_loss for own in found]), losses.sum(axis=1), stderr)
+        loss = CurveErrors(
+            objective.measure, np.array([own.train_loss for own in found]), losses.sum(axis=1), stderr
+        )
         errors = np.array([own.errors for own in found]).T
         return [Curve.of("degree", np.arange(1, len(found) + 1), errors, best, loss=loss)]
 
@@ -154,7 +158,9 @@ def tune_degrees(builder: Builder, transform: TargetTransform, options: Options,
         return tuned
     terms = builder.terms(highest)
     needs = {piece: _column_degrees(piece, terms) for piece in highest}
-    problem = Problem(training, [ModelTerm(term) for _, term in terms], options.objective, transform, formula.intercept)
+    problem = Problem(
+        training, [ModelTerm(term) for _, term in terms], options.objective, transform, formula.intercept
+    )
     if options.objective.is_quadratic:
         is_open = is_ridge and options.penalty is None
         penalties = training.count * PENALTIES if is_open else np.array([(options.penalty or 0.0) * is_ridge])

@@ -77,7 +77,9 @@ def learn_formula(task: Task, training: Training, shrinkage: str | None = None) 
         return found
 
     made_no_choice = is_least_squares and not tuned.degrees
-    return Learned(predictor, details, left_out=partial(_left_out, fit, predictor.transform) if made_no_choice else None)
+    return Learned(
+        predictor, details, left_out=partial(_left_out, fit, predictor.transform) if made_no_choice else None
+    )
 
 
 learn_ridge = partial(learn_formula, shrinkage="ridge")

@@ -8,12 +8,12 @@ from regresso import notes
 from regresso.data.schema import ColumnSchema
 from regresso.inference.coefficients import Coefficients
 from regresso.inference.covariance import Covariance
+from regresso.learners.details import Details
 from regresso.learners.terms.coefficients import Conversion, conversion_of, reported
 from regresso.learners.terms.fit import TermFit
 from regresso.learners.terms.uncertainty import Uncertainty, uncertainty_of
 from regresso.linalg.factor import Factor
 from regresso.modelfile.results import Band
-from regresso.learners.details import Details
 from regresso.predictors.additive import Effect
 
 # Past this many columns the covariance would swell the model file, so only each term's band is kept.
@@ -25,7 +25,9 @@ SLOPE_ROWS = 5000
 CONSTANT_SHARE = 1e-9
 
 
-def describe(fit: TermFit, effects: tuple[Effect, ...], schemas: Mapping[str, ColumnSchema], stderr: str) -> Details:
+def describe(
+    fit: TermFit, effects: tuple[Effect, ...], schemas: Mapping[str, ColumnSchema], stderr: str
+) -> Details:
     """`effects` are the fit's own, and `stderr` is the kind of standard errors."""
     problem, solution = fit.problem, fit.solution
     uncertainty = uncertainty_of(fit, stderr)
@@ -66,7 +68,9 @@ def _notes(fit: TermFit, effects: tuple[Effect, ...], uncertainty: Uncertainty |
     return found
 
 
-def _bands(fit: TermFit, effects: tuple[Effect, ...], covariance: Covariance, only_fine: bool) -> dict[int, Band]:
+def _bands(
+    fit: TermFit, effects: tuple[Effect, ...], covariance: Covariance, only_fine: bool
+) -> dict[int, Band]:
     """By term. A fine layer on a curve has none of its own."""
     bands = {}
     for term, effect, columns in zip(fit.problem.terms, effects, fit.problem.columns):
@@ -87,7 +91,10 @@ def _bands(fit: TermFit, effects: tuple[Effect, ...], covariance: Covariance, on
 
 
 def _coefficients(
-    fit: TermFit, effects: tuple[Effect, ...], schemas: Mapping[str, ColumnSchema], uncertainty: Uncertainty | None
+    fit: TermFit,
+    effects: tuple[Effect, ...],
+    schemas: Mapping[str, ColumnSchema],
+    uncertainty: Uncertainty | None,
 ) -> Coefficients:
     problem, solution = fit.problem, fit.solution
     few, n_dense = problem.training.rows(SLOPE_ROWS), len(problem.dense_terms)
@@ -139,7 +146,11 @@ def _undetermined(factor: Factor, groups: list[np.ndarray]) -> np.ndarray:
 
 
 def _inflation(
-    factor: Factor, groups: list[np.ndarray], bread: np.ndarray, conversions: list[Conversion], columns: list[slice]
+    factor: Factor,
+    groups: list[np.ndarray],
+    bread: np.ndarray,
+    conversions: list[Conversion],
+    columns: list[slice],
 ) -> np.ndarray:
     """Each reported coefficient's variance, over what it would be were its column unrelated to the others."""
     root, found = factor.root(), [np.array([np.nan])]

@@ -15,7 +15,9 @@ def outliers_of(fit: TermFit) -> tuple[int, np.ndarray]:
     """How many there are, and the positions of the first of them among the training rows."""
     problem, training, residuals_of = fit.problem, fit.problem.training, fit.residuals_of
     fitted = problem.sample.targets[:, 0] - fit.residuals
-    rounding = FIT_ACCURACY * float(np.ptp(fitted)) + 8 * EPS * float(np.abs(fitted).max() + abs(fit.intercept))
+    rounding = FIT_ACCURACY * float(np.ptp(fitted)) + 8 * EPS * float(
+        np.abs(fitted).max() + abs(fit.intercept)
+    )
     median, _, bound = outlier_rule(
         fit.residuals, training.sample.weights, round(fit.freedom), training.count, rounding
     )

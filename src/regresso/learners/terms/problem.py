@@ -60,7 +60,9 @@ class Problem:
     def layered_of(self, response: Response) -> Callable[[Rows], Dataset]:
         """As `dataset_of`, with the fine columns beside the dense ones."""
         dense, fine = self.dense_terms, self.fine_terms
-        return lambda rows: Dataset(LayeredDesign(design_of(rows, dense), design_of(rows, fine)), *response(rows))
+        return lambda rows: Dataset(
+            LayeredDesign(design_of(rows, dense), design_of(rows, fine)), *response(rows)
+        )
 
     @cached_property
     def data(self) -> Data:

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from regresso.data.rows import Rows
 from regresso.data.designs import design_of
+from regresso.data.rows import Rows
 from regresso.linalg.designs.terms import TermDesign
 from regresso.linalg.moments import Moments
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.term import Term
 from regresso.validation.scores import Spread
-
 
 # Squared residuals under this share of the terms that cancel in them keep fewer than 12 digits in the moments.
 LEAST_SHARE = 1e-4

@@ -148,7 +148,9 @@ def _least_squares(problem: Problem, data: Data) -> PenalisedLeastSquares:
     )
 
 
-def _first_problem(problem: Problem, sample: Dataset, data: Data, start: SumOfTerms | None) -> PenalisedLeastSquares:
+def _first_problem(
+    problem: Problem, sample: Dataset, data: Data, start: SumOfTerms | None
+) -> PenalisedLeastSquares:
     """A least-squares fit to begin from: to an earlier fit's values, or else to a target that is safe."""
     # Values without noise could not tune a fine term's variance.
     if start and all(term.prior.is_tuned for term in problem.terms if isinstance(term.prior, FinePrior)):
@@ -158,7 +160,9 @@ def _first_problem(problem: Problem, sample: Dataset, data: Data, start: SumOfTe
         first.tune(0)
         return first
     safe: Callable[[np.ndarray], np.ndarray] = problem.objective.first_target(sample)
-    first = _least_squares(problem, data.map(lambda part: Dataset(part.design, safe(part.targets), part.weights)))
+    first = _least_squares(
+        problem, data.map(lambda part: Dataset(part.design, safe(part.targets), part.weights))
+    )
     first.tune(START_UPDATES)
     return first
 
@@ -188,7 +192,9 @@ def fit_smooth(problem: Problem, updates: int = MOST_UPDATES, start: SumOfTerms 
             start, updates = fit_smooth(on_sample, updates).sum_of_terms(), START_UPDATES
         elif start is None and (convex := objective.convex_start()):
             start = fit_smooth(replace(problem, objective=convex), updates).sum_of_terms()
-        found = minimise_smooth(objective, data, sample, _first_problem(problem, sample, data, start), updates)
+        found = minimise_smooth(
+            objective, data, sample, _first_problem(problem, sample, data, start), updates
+        )
         intercept, coef, working = found.intercept, found.coef, found.working
         objective, curvature = found.objective, found.curvature
         evidence = replace(evidence, iterations=int(np.ceil(found.steps)), converged=found.converged)

@@ -55,9 +55,13 @@ def _sum_over_rows(fit: TermFit, work: Callable[[_Scores], Result]) -> Result:
             return work(_Scores(part, residuals, np.ones(rows.count), rows.groups))
         if not is_working:
             origin = np.zeros(rows.count)
-            return work(_Scores(part, own.score(residuals, origin), own.curvature(residuals, origin), rows.groups))
+            return work(
+                _Scores(part, own.score(residuals, origin), own.curvature(residuals, origin), rows.groups)
+            )
         working = own.working(part, y - residuals, curvature)
-        return work(_Scores(working, working.targets[:, 0] - (y - residuals), np.ones(rows.count), rows.groups))
+        return work(
+            _Scores(working, working.targets[:, 0] - (y - residuals), np.ones(rows.count), rows.groups)
+        )
 
     return fit.problem.training.reduce(of_rows)
 

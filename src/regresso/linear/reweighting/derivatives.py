@@ -92,7 +92,9 @@ class Point:
         def of_part(part: Dataset) -> float:
             objective, y, fitted = self.on(part)
             score = objective.score(y, fitted)
-            return float(part.weighted(score) @ step(part)) + scale_step * _scale_descent(objective, part, score)
+            return float(part.weighted(score) @ step(part)) + scale_step * _scale_descent(
+                objective, part, score
+            )
 
         return float(system.penalty_gradient(self.fitted.z) @ step.z) - system.data.reduce(of_part)
 

@@ -58,7 +58,10 @@ class LinearSystem(System):
     def in_memory(cls, rows: StandardisedData, max_iter: int, most: int | None = None) -> "LinearSystem":
         """On the rows of positive weight, or on `most` of them."""
         positions, weights = rows.sample(most) if most else (None, rows.weights)
-        matrix, targets = rows.matrix(positions), rows.targets if positions is None else rows.targets[positions]
+        matrix, targets = (
+            rows.matrix(positions),
+            rows.targets if positions is None else rows.targets[positions],
+        )
         is_weighted = positions is not None or rows.data.weights is not None
         # The loop reads the design through the matrix alone.
         data = Dataset(np.empty((len(targets), 0)), targets, weights if is_weighted else None)
@@ -90,12 +93,21 @@ class LinearSystem(System):
             return solver_of(self.data.reduce(lambda part: matrix_of(part).gram(weights(part))) + penalty)
 
         def product(z: np.ndarray) -> np.ndarray:
-            sums = self.data.reduce(lambda part: matrix_of(part).rmatvec(weights(part) * matrix_of(part).matvec(z)))
+            sums = self.data.reduce(
+                lambda part: matrix_of(part).rmatvec(weights(part) * matrix_of(part).matvec(z))
+            )
             return sums + penalty @ z
 
-        return lambda right: conjugate_gradients(
-            product, right, float(np.linalg.norm(right)), NEWTON_PRODUCTS, goal=NEWTON_GOAL, keep_last=True
-        ).x
+        return lambda right: (
+            conjugate_gradients(
+                product,
+                right,
+                float(np.linalg.norm(right)),
+                NEWTON_PRODUCTS,
+                goal=NEWTON_GOAL,
+                keep_last=True,
+            ).x
+        )
 
     def minimise(self, objective: Objective, z: np.ndarray, tolerance: float, max_iter: int) -> Minimum:
         point = Point(objective, Fitted.of(self, z))
@@ -126,7 +138,9 @@ def minimise_linear(
             if (start := pilot.minimise(objective, z, START_TOLERANCE, max_iter)).converged:
                 objective, z = start.point.objective, start.point.fitted.z
         found = system.minimise(objective, z, TOLERANCE, max_iter)
-    solver = "lbfgs" if not found.reweighted else "newton" if sample.factor else "newton with conjugate gradients"
+    solver = (
+        "lbfgs" if not found.reweighted else "newton" if sample.factor else "newton with conjugate gradients"
+    )
     evidence = Evidence(
         solver,
         f"the {objective.name} loss is smooth",

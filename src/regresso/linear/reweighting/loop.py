@@ -160,5 +160,3 @@ class Loop:
             self._scale_when_evaluated = point.scale
             self.point = Point(point.objective, Fitted.of(system, point.fitted.z))
         return share
-
-

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from regresso.linalg.designs.design import Design, Rows
 from regresso.linalg.cholesky import solver_of
+from regresso.linalg.designs.design import Design, Rows
 from regresso.runtime.threads import map_pieces, parallel_map, pieces, spans
 
 # Given each row's multiplier and the change wanted in its fitted value, it returns the step in `z` and the

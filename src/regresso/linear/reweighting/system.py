@@ -27,7 +27,9 @@ class Fitted:
         data = system.data
         if not isinstance(data, Dataset):
             return cls(system.matrix_of, z)
-        return cls(system.matrix_of, z, system.matrix_of(data).matvec(z) if z.any() else np.zeros(data.n_rows))
+        return cls(
+            system.matrix_of, z, system.matrix_of(data).matvec(z) if z.any() else np.zeros(data.n_rows)
+        )
 
     def __call__(self, part: Dataset) -> np.ndarray:
         return self.matrix_of(part).matvec(self.z) if self.held is None else self.held

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from regresso.linalg.cholesky import solver_of
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.factor import EPS
 from regresso.linear.reweighting.coordinates import Coordinates, StandardisedData
-from regresso.linalg.cholesky import solver_of
 from regresso.linear.solution import Solution
 
 # The chance that Gaussian noise alone makes any row of a table an outlier.

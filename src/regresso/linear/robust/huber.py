@@ -14,7 +14,13 @@ from regresso.inference.sandwich import equal_noise_deviation, equal_noise_sums
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.dual import Dual
 from regresso.linear.reweighting.coordinates import StandardisedData
-from regresso.linear.reweighting.linear import FEW_COLUMNS, MAX_ITER, MOST_FACTORED, coordinates_for, minimise_linear
+from regresso.linear.reweighting.linear import (
+    FEW_COLUMNS,
+    MAX_ITER,
+    MOST_FACTORED,
+    coordinates_for,
+    minimise_linear,
+)
 from regresso.linear.robust.fit import RobustFit, sandwich, scale_and_outliers, unknown_covariance
 from regresso.linear.solution import Solution
 from regresso.objectives.residual import HuberObjective
@@ -89,7 +95,9 @@ def _covariance(rows: StandardisedData, objective: HuberObjective, fitted: np.nd
     if not objective.scale:
         return np.zeros_like(unknown_covariance(rows.data))
     scores, curvatures = objective.score(rows.targets, fitted), objective.curvature(rows.targets, fitted)
-    deviation = equal_noise_deviation(equal_noise_sums(rows.weights, scores, curvatures), len(fitted), rows.size)
+    deviation = equal_noise_deviation(
+        equal_noise_sums(rows.weights, scores, curvatures), len(fitted), rows.size
+    )
     weight = rows.weights.sum()
     if rows.orthogonal:
         influence = rows.uncentred() * (deviation / weight)

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from regresso.linalg.factor import EPS
-from regresso.linear.reweighting.matrices import DenseMatrix, Matrix
 from regresso.linear.reweighting.line_search import share_of_step
+from regresso.linear.reweighting.matrices import DenseMatrix, Matrix
 
 # A step stops this share of the way to the nearest bound, so that every slack stays positive.
 INSIDE = 0.99

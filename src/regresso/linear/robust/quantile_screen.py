@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from regresso.linalg.cholesky import solver_of
 from regresso.linalg.dataset import Dataset
 from regresso.linear.reweighting.coordinates import centre_and_spread, shifted_targets, used_weights
 from regresso.linear.reweighting.matrices import Matrix, NewtonSolve, weighted_gram
-from regresso.linalg.cholesky import solver_of
 from regresso.linear.robust.quantile_interior import Minimum, Programme, minimise
 
 

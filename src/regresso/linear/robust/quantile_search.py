@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from regresso.errors import DataError
+from regresso.linalg.cholesky import solver_of
 from regresso.linalg.dataset import Data, Dataset
 from regresso.linalg.factor import EPS
-from regresso.linear.robust import quantile_passes as passes
 from regresso.linear.reweighting.coordinates import Coordinates
 from regresso.linear.reweighting.matrices import Matrix
-from regresso.linalg.cholesky import solver_of
+from regresso.linear.robust import quantile_passes as passes
 from regresso.linear.robust.quantile_interior import Minimum, Programme, minimise, onto_vertex
 from regresso.linear.robust.quantile_partition import Aggregate, Partition, Trial, fingerprints
 from regresso.linear.robust.quantile_passes import Part, RowSet, add_fields

@@ -91,7 +91,9 @@ class PenalisedLeastSquares:
         constant = mean - self.centre @ coef
         return lambda part: layers(part).dense.matvec(coef) + constant
 
-    def solve(self, total: float, modes: np.ndarray, fine: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    def solve(
+        self, total: float, modes: np.ndarray, fine: np.ndarray
+    ) -> tuple[float, np.ndarray, np.ndarray]:
         """Solve the penalised normal equations for any right-hand side, and give the solution in its three parts.
 
         The parts belong to the constant, the dense terms' centred modes and the fine columns.

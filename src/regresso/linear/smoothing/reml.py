@@ -148,9 +148,7 @@ class Posterior:
 
     def coefficients(self, products: np.ndarray | None = None) -> np.ndarray:
         """The fit to the target or, with the same smoothness, to another that has these centred products."""
-        return self.to_columns(
-            self.mean if products is None else self.solve_modes(self.to_modes(products))
-        )
+        return self.to_columns(self.mean if products is None else self.solve_modes(self.to_modes(products)))
 
     def _root(self) -> np.ndarray:
         """`root @ root.T` is the posterior covariance of the active modes, relative to their prior's."""

@@ -13,8 +13,8 @@ from scipy import sparse
 from regresso.linalg.dataset import Data, Dataset
 from regresso.linear.reweighting.derivatives import Point
 from regresso.linear.reweighting.loop import CHEAP_STEPS, Loop
-from regresso.linear.reweighting.system import Fitted, System
 from regresso.linear.reweighting.matrices import ImplicitMatrix
+from regresso.linear.reweighting.system import Fitted, System
 from regresso.linear.smoothing.least_squares import PenalisedLeastSquares
 from regresso.objectives.objective import Objective
 
@@ -60,7 +60,9 @@ class SmoothSystem(System):
     def start(self) -> np.ndarray:
         """The solution of the working problem."""
         modes = self.working.posterior.mean
-        return np.concatenate([[self.working.level - self._mode_means() @ modes], modes, self.working.fine_coef])
+        return np.concatenate(
+            [[self.working.level - self._mode_means() @ modes], modes, self.working.fine_coef]
+        )
 
     def within_active_modes(self, z: np.ndarray) -> np.ndarray:
         constant, modes, fine = self._split(z)
