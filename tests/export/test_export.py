@@ -36,7 +36,9 @@ def check(found, model, frame):
 
 def rebuilt(model, effects, transform):
     terms = tuple(TermSummary(effect.term.name, "curve", 1.0) for effect in effects)
-    predictor = Additive(1.0(effects), transform)
+    ids = {}
+    effects = [replace(effect, term_id=ids.setdefault(effect.term.name, len(ids))) for effect in effects]
+    predictor = Additive(1.0, tuple(effects), transform)
     return Model(
         replace(model.record, predictor=predictor, terms=terms, intervals=None, plot_data=PlotData())
     )

@@ -18,7 +18,7 @@ from regresso.errors import DataError
 from regresso.notes import Note
 from regresso.runtime.parts import Parts
 from regresso.tables import Scan, Table
-from regresso.tables.table import require_few_levels
+from regresso.tables.table import require_few_levels, row_number
 from regresso.terms.expression import column
 
 # A table is long past so many rows or cells, unless its cross products would be nearly as large as itself.
@@ -97,7 +97,8 @@ def _locate(scan: Scan, roles: Roles, sizes: list[int], positions: np.ndarray) -
         return (starts[at] + roles.usable(columns).nonzero()[0][own]).tolist()
 
     rows = scan.parts.map_numbered(of_part).reduce(lambda own: own) if len(positions) else []
-    return [scan.heading.locate(row) for row in rows]
+    # Finding a line of a table that was read in parts means reading a part again, so there the rows are counted.
+    return list(map(scan.heading.locate if scan.in_memory else row_number, rows))
 
 
 def _useless(

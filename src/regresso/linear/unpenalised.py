@@ -63,4 +63,5 @@ def _quantile(
     rounding = TIED_WINDOW * float(np.abs(terms).max() + abs(solution.intercept[0]))
     used = (solution.evidence.rank or 0) + intercept
     window, height = powell_window(residuals, sample.weights, quantile, used, data.count, rounding)
-    return solution, ExactQuantile(quantile, name, window, height=height)
+    # A row lies on the window's edge, and must stay inside when its residual is computed again.
+    return solution, ExactQuantile(quantile, name, window + rounding, height=height)

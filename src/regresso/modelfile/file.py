@@ -36,8 +36,8 @@ class _Matrix(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def _plain(value: Any) -> Any:
-    """A matrix keeps its shape even if it is empty, and as bytes is half as long and far quicker to read."""
-    if isinstance(value, np.ndarray) and value.ndim == 2:
+    """As bytes a matrix is shorter and quicker to read, unless it holds counts. An empty one keeps its shape."""
+    if isinstance(value, np.ndarray) and value.ndim == 2 and (not value.size or (value % 1).any()):
         return {"shape": value.shape, "float64": value.astype("<f8").tobytes()}
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()

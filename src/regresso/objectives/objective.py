@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -134,9 +135,12 @@ class ScaledObjective(Objective):
 
     scale: float = 1.0
 
+    def at_scale(self, scale: float) -> Self:
+        return type(self)(**{**vars(self), "scale": scale})
+
     @abstractmethod
-    def scale_score(self, score: np.ndarray) -> np.ndarray:
-        """How fast each row's loss falls as the scale rises, from the row's `score`."""
+    def scale_descent(self, score: np.ndarray, weighted_score: np.ndarray, weight: float) -> float:
+        """How fast the loss of some rows, of this total `weight`, falls as the scale rises."""
 
     @abstractmethod
     def scale_column(self, score: np.ndarray) -> np.ndarray:

@@ -53,12 +53,9 @@ class HuberObjective(ScaledObjective):
         return slope * (y - fitted) + self.scale * (1 - slope**2) / 2
 
     def score(self, y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-        bound = self.epsilon * self.scale
         slope = y - fitted
-        np.minimum(slope, bound, out=slope)
-        np.maximum(slope, -bound, out=slope)
-        slope /= self.scale
-        return slope
+        slope *= 1 / self.scale
+        return slope.clip(-self.epsilon, self.epsilon, out=slope)
 
     def curvature(self, y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
         return (np.abs(y - fitted) <= self.epsilon * self.scale) / self.scale
@@ -66,8 +63,8 @@ class HuberObjective(ScaledObjective):
     def cautious_curvature(self, y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
         return self.epsilon / np.maximum(np.abs(y - fitted), self.epsilon * self.scale)
 
-    def scale_score(self, score: np.ndarray) -> np.ndarray:
-        return (score * score - 1) / 2
+    def scale_descent(self, score: np.ndarray, weighted_score: np.ndarray, weight: float) -> float:
+        return (float(weighted_score @ score) - weight) / 2
 
     def scale_column(self, score: np.ndarray) -> np.ndarray:
         return score
@@ -85,7 +82,7 @@ class HuberObjective(ScaledObjective):
         last = max(int(np.count_nonzero(self.epsilon**2 * inside >= left * squares)) - 1, 0)
         scale = unit * float(inside[last] / left[last]) ** 0.5 if left[last] > 0 else 0.0
         # Where most residuals are zero so is the best scale, and the loss is the absolute error.
-        return replace(self, scale=max(scale, 1e-12 * unit if sizes[-1] else 1e-280))
+        return self.at_scale(max(scale, 1e-12 * unit if sizes[-1] else 1e-280))
 
 
 @dataclass(frozen=True)

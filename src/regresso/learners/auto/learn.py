@@ -26,7 +26,7 @@ from regresso.learners.learned import Learned
 from regresso.learners.task import Task
 from regresso.learners.terms.describe import describe
 from regresso.learners.terms.effects import effects_of
-from regresso.learners.terms.smooth import SmoothFit
+from regresso.learners.terms.smooth import MOST_LEVERAGE, SmoothFit
 from regresso.predictors.additive import Additive, Effect
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.expression import column
@@ -41,8 +41,6 @@ ADDITIVE_ROWS = 30_000
 TRANSFORM_COST = 0.002
 # Errors alone are a noisy judge of near ties, so Box and Cox's criterion may count for up to this share of them.
 BOX_COX_WEIGHT = 0.02
-# The correction takes no more than this leverage of a row, where the fit has spent nearly all of them.
-MOST_LEVERAGE = 0.8
 # Undoing a log magnifies a stray input, so predictions stop this many ranges above the largest target. A law
 # made of straight lines and levels has earned more trust.
 CEILING_RANGES, STRAIGHT_CEILING_RANGES = 0.5, 10

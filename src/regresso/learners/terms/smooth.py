@@ -18,13 +18,15 @@ from regresso.linear.smoothing.fine import FinePrior
 from regresso.linear.smoothing.least_squares import PenalisedLeastSquares
 from regresso.linear.smoothing.reml import Posterior, Prior
 from regresso.linear.solution import Evidence, Solution
-from regresso.objectives.objective import Objective, weighted
+from regresso.objectives.objective import weighted
 from regresso.terms.term import Term
 
 # The smoothness nearly always settles in fewer updates than this.
 MOST_UPDATES = 30
 # A start needs only this many: the winsorised target of a robust fit, or the fit to a long table's sample.
 START_UPDATES = 2
+# No more leverage than this is taken of a row, where a fit has spent nearly all of them.
+MOST_LEVERAGE = 0.8
 
 
 @dataclass(frozen=True)
@@ -167,11 +169,12 @@ def _first_problem(
     return first
 
 
-def _level_shift(objective: Objective, sample: Dataset, fitted: np.ndarray) -> float:
-    """What puts exactly the share of rows that a quantile asks for at or below the fit, despite its rounded kink."""
-    if objective.quantile is None:
-        return 0.0
-    return float(np.quantile(sample.targets[:, 0] - fitted, objective.quantile, **weighted(sample.weights)))
+def _with_level_of_quantile(fit: SmoothFit, quantile: float) -> SmoothFit:
+    """Moved so that the right share of new rows would lie below it, despite its rounded kink and its overfitting."""
+    sample, leverage = fit.layered, min(fit.freedom / fit.layered.count, MOST_LEVERAGE)
+    left_out = sample.targets[:, 0] - fit.fitted + fit.working_residuals * leverage
+    intercept = fit.solution.intercept + np.quantile(left_out, quantile, **weighted(sample.weights))
+    return replace(fit, solution=replace(fit.solution, intercept=intercept))
 
 
 def fit_smooth(problem: Problem, updates: int = MOST_UPDATES, start: SumOfTerms | None = None) -> SmoothFit:
@@ -198,10 +201,7 @@ def fit_smooth(problem: Problem, updates: int = MOST_UPDATES, start: SumOfTerms 
         intercept, coef, working = found.intercept, found.coef, found.working
         objective, curvature = found.objective, found.curvature
         evidence = replace(evidence, iterations=int(np.ceil(found.steps)), converged=found.converged)
-        # In a long table the rounding is slight, and its sample would add more noise than that.
-        if problem.intercept and not training.is_streamed:
-            intercept += _level_shift(objective, sample, intercept + sample.design.matvec(coef))
-    return SmoothFit(
+    fit = SmoothFit(
         problem,
         Solution(coef[:, None], np.array([intercept]), evidence),
         objective,
@@ -211,3 +211,7 @@ def fit_smooth(problem: Problem, updates: int = MOST_UPDATES, start: SumOfTerms 
         layered=sample,
         curvature=curvature,
     )
+    # In a long table a quantile's bias is slight, and its sample would add more noise than that.
+    if objective.quantile is not None and problem.intercept and not training.is_streamed:
+        return _with_level_of_quantile(fit, objective.quantile)
+    return fit

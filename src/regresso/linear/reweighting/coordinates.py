@@ -145,6 +145,11 @@ def shifted_targets(data: Dataset, y_shift: float) -> np.ndarray:
     return np.subtract(data.targets[data.used_rows(), 0], y_shift, dtype=np.float64)
 
 
+def upper_median(values: np.ndarray) -> float:
+    """A median that is one of the values."""
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+
+
 def centre_and_spread(data: Data, intercept: bool) -> tuple[float, float]:
     """A median of the targets (zero without an intercept), and the median distance of the others from it.
 
@@ -167,11 +172,11 @@ def centre_and_spread(data: Data, intercept: bool) -> tuple[float, float]:
         return [float(np.median(distances[distances > 0]))] if distances.any() else []
 
     targets = np.concatenate(data.reduce(some_targets))
-    centre = float(np.median(targets)) if intercept else 0.0
+    centre = upper_median(targets) if intercept else 0.0
     distances = np.abs(targets[targets != centre] - centre)
     if not len(distances):
         distances = np.array(data.reduce(median_distance))
-    return centre, float(np.median(distances)) if len(distances) else 0.0
+    return centre, upper_median(distances) if len(distances) else 0.0
 
 
 def _penalty_root(ridge: Any, n_features: int) -> np.ndarray:

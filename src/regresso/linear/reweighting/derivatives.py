@@ -1,28 +1,20 @@
-"""The passes of the loop: an objective's gradient at a fit, and its slope along a step."""
+"""The passes of the loop: an objective's gradient and curvature at a fit, and its slope along a step."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from regresso.linalg.dataset import Dataset
-from regresso.linear.reweighting.system import Fitted, System
+from regresso.linear.reweighting.system import Fitted, System, held
 from regresso.objectives.objective import Objective, RowValues, ScaledObjective
 
 # Few rows, or none, may lie where the loss bends. Its mean curvature is then taken as this share of the cautious one.
 LEAST_CURVATURE = 0.25
 
 
-def weighted_sum(part: Dataset, values: np.ndarray) -> float:
-    return float(values.sum() if part.weights is None else values @ part.weights)
-
-
-def _scale_descent(objective: Objective, part: Dataset, score: np.ndarray) -> float:
-    return weighted_sum(part, objective.scale_score(score)) if isinstance(objective, ScaledObjective) else 0.0
-
-
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Point:
-    """A fit, with the objective at the scale that goes with it."""
+    """A fit, with the objective at the scale that goes with it. It can be sent to where a part lies."""
 
     objective: Objective
     fitted: Fitted
@@ -34,23 +26,71 @@ class Point:
     def moved(self, step: Fitted, scale_step: float, share: float) -> "Point":
         objective = self.objective
         if isinstance(objective, ScaledObjective):
-            objective = replace(objective, scale=objective.scale + share * scale_step)
+            objective = objective.at_scale(objective.scale + share * scale_step)
         return Point(objective, self.fitted.plus(step, share))
 
     def on(self, part: Dataset) -> tuple[Objective, np.ndarray, np.ndarray]:
         """The objective, the targets and the fitted values of a part."""
         return self.objective.on(part), part.targets[:, 0], self.fitted(part)
 
-    def mean_curvature(self, system: System) -> float:
+    def working(self, part: Dataset, curvature: float) -> Dataset:
+        return self.objective.on(part).working(part, self.fitted(part), curvature)
+
+    def _scores(self, part: Dataset) -> tuple[np.ndarray, np.ndarray, float]:
+        """A part's scores, the same times their weights, and how fast its loss falls as the scale rises."""
+        objective, y, fitted = self.on(part)
+        score = objective.score(y, fitted)
+        weighted = part.weighted(score)
+        if isinstance(objective, ScaledObjective):
+            return score, weighted, objective.scale_descent(score, weighted, part.weight)
+        return score, weighted, 0.0
+
+    def descent(self, system: System) -> tuple[np.ndarray, float]:
+        """Minus the gradient in the variables and then the scale, and the weighted sum of squared scores."""
+
+        def of_part(part: Dataset) -> np.ndarray:
+            score, weighted, in_scale = self._scores(part)
+            return np.concatenate(
+                [self.fitted.matrix_of(part).rmatvec(weighted), [in_scale, weighted @ score]]
+            )
+
+        sums = system.data.reduce(of_part)
+        sums[:-2] -= system.penalty_gradient(self.fitted.z)
+        return sums[:-1], float(sums[-1])
+
+    def slope(self, system: System, step: Fitted, scale_step: float) -> float:
+        """How fast the penalised objective rises here along a step. In memory that needs no product with the design."""
+
+        def of_part(part: Dataset) -> float:
+            _, weighted, in_scale = self._scores(part)
+            return float(weighted @ step(part)) + scale_step * in_scale
+
+        return float(system.penalty_gradient(self.fitted.z) @ step.z) - system.data.reduce(of_part)
+
+    def mean_curvature(self, system: System, leverage: float = 0.0) -> float:
+        """What a new row's would be, where the rows of the fit have this mean `leverage`.
+
+        A fit draws its own rows to where the loss bends most, which Huber's correction takes out again.
+        """
+
         def of_part(part: Dataset) -> np.ndarray:
             objective, y, fitted = self.on(part)
-            bends = objective.curvature(y, fitted), objective.cautious_curvature(y, fitted)
-            return np.array([weighted_sum(part, values) for values in bends])
+            exact = objective.curvature(y, fitted)
+            weighted = part.weighted(exact)
+            return np.array(
+                [
+                    weighted.sum(),
+                    weighted @ exact,
+                    part.weighted(objective.cautious_curvature(y, fitted)).sum(),
+                ]
+            )
 
-        exact, cautious = system.data.reduce(of_part) / system.data.weight
-        return float(max(exact, LEAST_CURVATURE * cautious)) or 1.0
+        mean, square, cautious = system.data.reduce(of_part) / system.data.weight
+        if mean > 0 and self.objective.depends_on_residual:
+            mean -= leverage * (square / mean - mean)
+        return float(max(mean, LEAST_CURVATURE * cautious)) or 1.0
 
-    def damped_curvature(self, damping: float) -> RowValues:
+    def newton_weights(self, system: System, damping: float) -> RowValues:
         """The rows' weights in a Newton step. A `damping` of 1 is safe, and one of 0 is fast near the minimum."""
 
         def weights(part: Dataset) -> np.ndarray:
@@ -58,21 +98,7 @@ class Point:
             exact = np.maximum(objective.curvature(y, fitted), 0.0)
             return part.weighted(exact + damping * (objective.cautious_curvature(y, fitted) - exact))
 
-        return weights
-
-    def descent(self, system: System) -> tuple[np.ndarray, float]:
-        """Minus the gradient in the variables and then the scale, and the weighted sum of squared scores."""
-
-        def of_part(part: Dataset) -> np.ndarray:
-            objective, y, fitted = self.on(part)
-            score = objective.score(y, fitted)
-            weighted = part.weighted(score)
-            in_scale = _scale_descent(objective, part, score)
-            return np.append(self.fitted.matrix_of(part).rmatvec(weighted), [in_scale, weighted @ score])
-
-        sums = system.data.reduce(of_part)
-        sums[:-2] -= system.penalty_gradient(self.fitted.z)
-        return sums[:-1], float(sums[-1])
+        return held(weights, system.data) if isinstance(system.data, Dataset) else weights
 
     def scale_curvature(self, system: System, weights: RowValues) -> np.ndarray:
         """The scale's row of the Hessian: its entry for each variable, and last its own."""
@@ -82,21 +108,6 @@ class Point:
             assert isinstance(objective, ScaledObjective)
             column = objective.scale_column(objective.score(y, fitted))
             weighted = weights(part) * column
-            return np.append(self.fitted.matrix_of(part).rmatvec(weighted), weighted @ column)
+            return np.concatenate([self.fitted.matrix_of(part).rmatvec(weighted), [weighted @ column]])
 
         return system.data.reduce(of_part)
-
-    def slope(self, system: System, step: Fitted, scale_step: float) -> float:
-        """How fast the penalised objective rises here along a step."""
-
-        def of_part(part: Dataset) -> float:
-            objective, y, fitted = self.on(part)
-            score = objective.score(y, fitted)
-            return float(part.weighted(score) @ step(part)) + scale_step * _scale_descent(
-                objective, part, score
-            )
-
-        return float(system.penalty_gradient(self.fitted.z) @ step.z) - system.data.reduce(of_part)
-
-    def working(self, part: Dataset, curvature: float) -> Dataset:
-        return self.objective.on(part).working(part, self.fitted(part), curvature)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 # A step is lengthened if this share of its first slope is left at its end, as where the loss is straight.
 STILL_STEEP = 0.9
-# A shortened step is long enough once no more than this share of the first slope is left.
+# A step is near enough to the lowest point once its slope is within this share of the first, either way.
 NEARLY_LEVEL = 0.01
 # So many halvings reach the rounding of a share.
 MOST_HALVINGS = 50
@@ -13,12 +13,12 @@ MOST_HALVINGS = 50
 def share_of_step(slope: Callable[[float], float], gain: float, longest: float = 1.0) -> float:
     """The share, up to `longest`, for a function whose `slope` along the step starts at `-gain`.
 
-    A convex function is lower there than at the start.
+    A convex function is lower there than at the start, or at worst higher by `NEARLY_LEVEL * gain`.
     """
     low, high = 0.0, 1.0
     while (found := slope(high)) < -STILL_STEEP * gain and 4 * high <= longest:
         low, high = high, 4 * high
-    if found <= 0 or (not low and found + slope(0.5) <= 0):
+    if found <= NEARLY_LEVEL * gain or (not low and found + slope(0.5) <= 0):
         return high
     for _ in range(MOST_HALVINGS):
         middle = (low + high) / 2 if low else high / 4

@@ -1,7 +1,6 @@
 """The loop on a linear model with a ridge penalty or none, run to the minimum's last digits."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from regresso.linear.reweighting.coordinates import (
     Coordinates,
     StandardisedData,
     scaled_coordinates,
+    upper_median,
     whitened_coordinates,
 )
 from regresso.linear.reweighting.derivatives import Point
@@ -34,6 +34,11 @@ FEW_COLUMNS = 64
 # The loop may take this many cheap steps, and one for every few columns, which cost about what Newton's method
 # would. So whichever of the two is better, at most twice its time is spent.
 LEAST_CHEAP_STEPS, COLUMNS_PER_CHEAP_STEP = 8, 2
+# A Hessian of so few products takes less time than the calls of a step, so Newton's method goes from the start.
+TINY_HESSIAN = 200_000
+# The first fit is to targets that are drawn in to so many typical distances from their median. It is used if it
+# leaves residuals of at least this share of that distance.
+SAFE_SPREADS, LEAST_START_SCALE = 5, 1e-3
 # The start is the fit to so many rows, and at least so many to a column, if all rows are several times as many.
 PILOT_ROWS, PILOT_ROWS_PER_COLUMN, PILOT_SAVING = 20_000, 100, 4
 
@@ -52,7 +57,8 @@ class LinearSystem(System):
         size = coordinates.size
         affordable = min(LEAST_CHEAP_STEPS + size // COLUMNS_PER_CHEAP_STEP, max_iter // 2 * CHEAP_STEPS)
         # With fewer rows than twice the columns a scale goes to zero, or nearly, which only Newton can follow.
-        self.cheap_steps = affordable if data.count > 2 * size else 0
+        is_tiny = data.count * size * size <= TINY_HESSIAN
+        self.cheap_steps = affordable if data.count > 2 * size and not is_tiny else 0
 
     @classmethod
     def in_memory(cls, rows: StandardisedData, max_iter: int, most: int | None = None) -> "LinearSystem":
@@ -109,9 +115,23 @@ class LinearSystem(System):
             ).x
         )
 
-    def minimise(self, objective: Objective, z: np.ndarray, tolerance: float, max_iter: int) -> Minimum:
-        point = Point(objective, Fitted.of(self, z))
+    def minimise(self, point: Point, tolerance: float, max_iter: int) -> Minimum:
         return Loop(self, point, point.mean_curvature(self)).run(tolerance, max_iter)
+
+    def start(self, objective: Objective, rows: Dataset) -> Point:
+        """For `rows` in memory: the least-squares fit to a safe target, if it is nearer to most rows than a constant."""
+        coordinates, y = self.coordinates, rows.targets[:, 0]
+        fitted, distance = Fitted.of(self, np.zeros(coordinates.size)), coordinates.spread
+        if coordinates.orthogonal:  # Only then does one product give the fit.
+            reach = SAFE_SPREADS * coordinates.spread
+            safe = y.clip(-reach, reach) if objective.depends_on_residual else objective.first_target(rows)(y)
+            found = Fitted.of(self, self.solve(self.matrix_of(rows).rmatvec(rows.weighted(safe))))
+            left = upper_median(np.abs(y - found(rows)))
+            if LEAST_START_SCALE * distance < left < distance or not objective.depends_on_residual:
+                fitted, distance = found, left
+        return Point(
+            objective.at_scale(distance) if isinstance(objective, ScaledObjective) else objective, fitted
+        )
 
 
 def minimise_linear(
@@ -122,22 +142,23 @@ def minimise_linear(
         system = LinearSystem.in_memory(sample, max_iter)
     else:
         system = LinearSystem.streamed(data, sample.coordinates, max_iter)
-    z = np.zeros(sample.size)
-    if isinstance(objective, ScaledObjective):
-        objective = replace(objective, scale=sample.spread)
     if objective.depends_on_residual and not sample.spread:
-        return Point(objective, Fitted.of(system, z)), Evidence("lbfgs", "the target is constant")
-    if sample.intercept and not objective.depends_on_residual:
-        z[0] = np.average(objective.first_target(sample.data)(sample.targets), weights=sample.weights)
-
+        objective = objective.at_scale(0.0) if isinstance(objective, ScaledObjective) else objective
+        return Point(objective, Fitted.of(system, np.zeros(sample.size))), Evidence(
+            "lbfgs", "the target is constant"
+        )
+    most = max(PILOT_ROWS, PILOT_ROWS_PER_COLUMN * sample.size)
     with blas_for_order(sample.size) if sample.size > FEW_COLUMNS else serial_blas():
         if convex := objective.convex_start():
-            z = minimise_linear(convex, data, sample, max_iter)[0].fitted.z
-        elif data.count > PILOT_SAVING * (most := max(PILOT_ROWS, PILOT_ROWS_PER_COLUMN * sample.size)):
+            start = Point(objective, minimise_linear(convex, data, sample, max_iter)[0].fitted)
+        elif isinstance(system.data, Dataset) and data.count <= PILOT_SAVING * most:
+            start = system.start(objective, system.data)
+        else:
             pilot = LinearSystem.in_memory(sample, max_iter, min(most, len(sample.targets)))
-            if (start := pilot.minimise(objective, z, START_TOLERANCE, max_iter)).converged:
-                objective, z = start.point.objective, start.point.fitted.z
-        found = system.minimise(objective, z, TOLERANCE, max_iter)
+            assert isinstance(pilot.data, Dataset)
+            near = pilot.minimise(pilot.start(objective, pilot.data), START_TOLERANCE, max_iter).point
+            start = Point(near.objective, Fitted.of(system, near.fitted.z))
+        found = system.minimise(start, TOLERANCE, max_iter)
     solver = (
         "lbfgs" if not found.reweighted else "newton" if sample.factor else "newton with conjugate gradients"
     )

@@ -3,32 +3,35 @@
 Each step solves a penalised least-squares problem for the rows' scores. At first the system's own Hessian
 serves, corrected by the steps so far (L-BFGS), which costs only products with the design. If that is slow, the
 rows are reweighted by the loss's curvature at every step, which is Newton's method. A search along each step
-keeps the objective falling.
+keeps the objective falling. A step has an entry for each variable, and a last one for the objective's scale.
 """
 
 from collections import deque
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
-from regresso.linalg.dataset import Dataset
 from regresso.linalg.factor import EPS
 from regresso.linear.reweighting.derivatives import Point
 from regresso.linear.reweighting.line_search import share_of_step
-from regresso.linear.reweighting.system import Fitted, System, held
+from regresso.linear.reweighting.system import Fitted, System
 
 # L-BFGS corrects the Hessian by this many of the latest steps.
 REMEMBERED_STEPS = 20
 # So many steps without a new Hessian count as one against the budget.
 CHEAP_STEPS = 10
+# A move within so many roundings of the fitted values is no move.
+ROUNDINGS = 16
 # When most rows are fitted exactly the best scale is zero. It stops at this share of the fitted values' size.
 LEAST_SCALE = 1e-12
-# One step may shrink the scale to this share of itself, or grow it by the inverse.
+# One step may shrink the scale to this share of itself, or grow it by the inverse. L-BFGS, whose steps are less
+# sure, may only halve it.
 SCALE_FLOOR = 0.1
 # A scale that shrank before the fit had caught up would leave the fit among the loss's kinks. So in Newton's
 # method it may shrink only once the fit is within this share of it from the best fit at that scale.
 CAUGHT_UP = 0.02
+# A Newton step of which this share was taken has earned less damping, and any other gets more.
+GOOD_SHARE, LESS_DAMPING, MORE_DAMPING, LEAST_DAMPING = 0.7, 1 / 30, 5, 1e-10
 # Where the loss is straight, a step may be lengthened by up to this factor.
 LONGEST_SHARE = 2.0**20
 
@@ -48,13 +51,20 @@ class Loop:
     """One search from a `point`, where the rows' loss has this mean `curvature`."""
 
     def __init__(self, system: System, point: Point, curvature: float) -> None:
-        self.system, self.point = system, point
-        self._first_curvature = curvature
-        self._first_scale = self._scale_when_evaluated = point.scale or 1.0
-        self._history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=REMEMBERED_STEPS)
-        self._last: tuple[np.ndarray, np.ndarray] | None = None
+        self.system = system
+        self._scale_when_evaluated = point.scale or 1.0
+        self._curvature_times_scale = curvature * (point.scale or 1.0)
+        self._history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=REMEMBERED_STEPS)
         self._damping = 1.0
         self._scale_floor = SCALE_FLOOR
+        self._arrive(point, point.descent(system))
+
+    def _arrive(self, point: Point, gradient: tuple[np.ndarray, float]) -> None:
+        self.point = point
+        self._descent, self._squares = gradient
+        self._magnitude = self.system.magnitude(point.fitted.z)
+        # The curvature of a loss with a scale goes as one over that scale.
+        self._curvature = self._curvature_times_scale / (point.scale or 1.0)
 
     def run(self, tolerance: float, budget: float) -> Minimum:
         """Step until the next step would move the fit by less than `tolerance` of the noise."""
@@ -63,100 +73,95 @@ class Loop:
         while True:
             is_newton = steps >= most_cheap
             spent = min(steps, most_cheap) / CHEAP_STEPS + max(steps - most_cheap, 0)
-            descent, squares = self.point.descent(system)
-            step = self._newton_step(descent) if is_newton else self._quasi_newton_step(descent)
-            gain = max(float(descent @ step), 0.0)
-            noise = (squares / system.data.weight) ** 0.5 / self._curvature
-            move = (gain * self._curvature / squares) ** 0.5 if squares else 0.0
-            is_small = move <= tolerance or move * noise <= 16 * EPS * self._magnitude
+            step = self._newton_step() if is_newton else self._quasi_newton_step()
+            gain = max(float(self._descent @ step), 0.0)
+            noise = (self._squares / system.data.weight) ** 0.5 / self._curvature
+            move = (gain * self._curvature / self._squares) ** 0.5 if self._squares else 0.0
+            is_small = move <= tolerance or move * noise <= ROUNDINGS * EPS * self._magnitude
             if is_small and 2 * step[-1] >= -(self.point.scale or 0.0):
-                last = self.point.moved(Fitted.of(system, step[:-1]), step[-1], 1.0)
+                # Newton's last step doubles the digits, so it is worth its product with the design.
+                last = (
+                    self.point.moved(Fitted.of(system, step[:-1]), step[-1], 1.0) if is_newton else self.point
+                )
                 return Minimum(last, move, spent, True, is_newton)
             if spent >= budget:
                 return Minimum(self.point, move, spent, False, is_newton)
-            scaled_descent = descent / self._curvature
+            before = self._descent / self._curvature
             share = self._advance(step, gain)
             steps += 1
             if is_newton:
-                self._damping = max(self._damping / 30, 1e-10) if share > 0.7 else min(self._damping * 5, 1.0)
+                factor = LESS_DAMPING if share > GOOD_SHARE else MORE_DAMPING
+                self._damping = min(max(self._damping * factor, LEAST_DAMPING), 1.0)
             else:
-                self._last, self._damping = (share * step, scaled_descent), min(move, 1.0)
-
-    @property
-    def _curvature(self) -> float:
-        """The curvature of a loss with a scale goes as one over that scale."""
-        return self._first_curvature * self._first_scale / (self.point.scale or 1.0)
-
-    @property
-    def _magnitude(self) -> float:
-        return self.system.magnitude(self.point.fitted.z)
+                self._remember(share * step, before - self._descent / self._curvature)
+                self._damping = min(move, 1.0)
 
     def _lowest_change(self, share: float) -> float:
         """The most negative change of the scale that leaves `share` of it."""
         scale = self.point.scale or 0.0
         return min(max(share * scale, LEAST_SCALE * self._magnitude) - scale, 0.0)
 
-    def _quasi_newton_step(self, descent: np.ndarray) -> np.ndarray:
-        """Nocedal's two-loop recursion, around the system's solver.
+    def _remember(self, step: np.ndarray, change: np.ndarray) -> None:
+        """Gradients come divided by the curvature, so that earlier ones still hold when the scale has changed."""
+        if (bend := float(step @ change)) > 0:
+            self._history.append((step, change, bend))
+        else:
+            self._history.clear()
 
-        Gradients are divided by the curvature, so that those of earlier steps hold when the scale has changed.
-        """
-        left = descent / self._curvature
-        if self._last is not None:
-            step, change = self._last[0], self._last[1] - left
-            if step @ change > 0:
-                self._history.append((step, change))
-            else:
-                self._history.clear()
-        shares = []
-        for step, change in reversed(self._history):
-            shares.append(step @ left / (step @ change))
+    def _quasi_newton_step(self) -> np.ndarray:
+        """Nocedal's two-loop recursion, around the system's solver."""
+        left, shares = self._descent / self._curvature, []
+        for step, change, bend in reversed(self._history):
+            shares.append(step @ left / bend)
             left -= shares[-1] * change
         found = np.append(self.system.solve(left[:-1]), left[-1] / self.system.data.weight)
-        for (step, change), share in zip(self._history, reversed(shares)):
-            found += (share - change @ found / (step @ change)) * step
+        for (step, change, bend), share in zip(self._history, reversed(shares)):
+            found += (share - change @ found / bend) * step
         lowest = self._lowest_change(0.5)
         if found[-1] >= lowest:
             return found
         return found * (lowest / found[-1]) if lowest else np.append(found[:-1], 0.0)
 
-    def _newton_step(self, descent: np.ndarray) -> np.ndarray:
-        system, point = self.system, self.point
-        weights = point.damped_curvature(self._damping)
-        if isinstance(system.data, Dataset):
-            weights = held(weights, system.data)
+    def _newton_step(self) -> np.ndarray:
+        system, point, descent, scale = self.system, self.point, self._descent, self.point.scale
+        weights = point.newton_weights(system, self._damping)
         solve = system.reweighted(weights)
         step = solve(descent[:-1])
-        if point.scale is None:
+        if scale is None:
             return np.append(step, 0.0)
         # The scale's step comes from its own equation, once the variables are eliminated from it.
         row = point.scale_curvature(system, weights)
         along = solve(row[:-1])
-        stiffness = max(row[-1] - row[:-1] @ along, 1e-13 * row[-1], 1e-30 / point.scale)
+        stiffness = max(row[-1] - row[:-1] @ along, 1e-13 * row[-1], 1e-30 / scale)
         change = (descent[-1] - row[:-1] @ step) / stiffness
-        is_behind = descent[:-1] @ step > CAUGHT_UP**2 * system.data.weight * point.scale
+        is_behind = descent[:-1] @ step > CAUGHT_UP**2 * system.data.weight * scale
         lowest = self._lowest_change(1.0 if is_behind else self._scale_floor)
         # A scale that keeps asking to shrink is on its way to zero, and is let go faster.
         keeps_shrinking = change < lowest and not is_behind
         self._scale_floor = max(self._scale_floor / 3, SCALE_FLOOR**3) if keeps_shrinking else SCALE_FLOOR
-        change = min(max(change, lowest), (1 / SCALE_FLOOR - 1) * point.scale)
-        return np.append(step - change * along, change)
+        change = min(max(change, lowest), (1 / SCALE_FLOOR - 1) * scale)
+        return np.concatenate([step - change * along, [change]])
 
     def _advance(self, step: np.ndarray, gain: float) -> float:
         """Take as much of a step as gains, and return that share. The slope along it starts at `-gain`."""
         system, start, change = self.system, self.point, Fitted.of(self.system, step[:-1])
+        # The whole step is nearly always right, and the gradient that shows it is then the next step's.
+        point = start.moved(change, step[-1], 1.0)
+        gradient = point.descent(system)
 
-        @lru_cache(maxsize=2)
-        def at(share: float) -> Point:
-            return start.moved(change, step[-1], share)
+        def slope(share: float) -> float:
+            if share == 1:
+                return -float(gradient[0] @ step)
+            return start.moved(change, step[-1], share).slope(system, change, step[-1])
 
         longest = self._lowest_change(SCALE_FLOOR) / step[-1] if step[-1] < 0 else LONGEST_SHARE
-        share = share_of_step(
-            lambda share: at(share).slope(system, change, step[-1]), gain, min(longest, LONGEST_SHARE)
-        )
-        self.point = point = at(share)
+        share = share_of_step(slope, gain, min(longest, LONGEST_SHARE))
+        if share != 1:
+            point = start.moved(change, step[-1], share)
         # Held fitted values are updated step by step. Their rounding must stay small beside a shrinking scale.
-        if point.scale and point.scale < SCALE_FLOOR**3 * self._scale_when_evaluated:
-            self._scale_when_evaluated = point.scale
-            self.point = Point(point.objective, Fitted.of(system, point.fitted.z))
+        is_stale = (point.scale or np.inf) < SCALE_FLOOR**3 * self._scale_when_evaluated
+        if is_stale:
+            self._scale_when_evaluated = point.scale or 1.0
+            point = Point(point.objective, Fitted.of(system, point.fitted.z))
+        self._arrive(point, point.descent(system) if is_stale or share != 1 else gradient)
         return share

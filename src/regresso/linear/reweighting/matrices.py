@@ -9,7 +9,7 @@ import numpy as np
 
 from regresso.linalg.cholesky import solver_of
 from regresso.linalg.designs.design import Design, Rows
-from regresso.runtime.threads import map_pieces, parallel_map, pieces, spans
+from regresso.runtime.threads import CELLS_PER_THREAD, map_pieces, parallel_map, pieces, spans
 
 # Given each row's multiplier and the change wanted in its fitted value, it returns the step in `z` and the
 # rise of each multiplier.
@@ -60,6 +60,8 @@ def weighted_gram(matrix: Any, weights: np.ndarray) -> np.ndarray:
         return scaled @ scaled.T
 
     cost = len(matrix) ** 2 / PRODUCTS_PER_CELL
+    if cost * len(weights) < CELLS_PER_THREAD:
+        return of_span(slice(None))
     return reduce(np.add, parallel_map(of_span, spans(len(weights), cost)))
 
 

@@ -14,7 +14,7 @@ from regresso.objectives.objective import RowValues
 MatrixOf = Callable[[Dataset], Matrix]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Fitted:
     """The fitted values of the variables `z` on any part. Those of rows in one place are `held` between passes."""
 

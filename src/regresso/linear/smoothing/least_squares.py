@@ -55,8 +55,8 @@ class PenalisedLeastSquares:
         self.data, self._target_mean = data, self.level
         self._aim_dense()
 
-    def tune(self, steps: int, tolerance: float = 0.5) -> bool:
-        """Solve, with up to `steps` updates of the smoothness. Did its deviance settle to within `tolerance`?"""
+    def tune(self, steps: int, tolerance: float = 0.5) -> None:
+        """Solve, with up to `steps` updates of the smoothness, until one gains less deviance than `tolerance`."""
         if self.fine:
             if self.fine_coef.any():
                 self._aim_dense()
@@ -67,11 +67,10 @@ class PenalisedLeastSquares:
                 self._solve_fine()
                 if gain < LEAST_VARIANCE_GAIN * self.moments.count:
                     break
-        settled = self.posterior.tune(steps, tolerance)
+        self.posterior.tune(steps, tolerance)
         if self.fine and steps:
             self._solve_fine()
         self.set_fine(self.fine_coef)
-        return settled
 
     def set_fine(self, coef: np.ndarray) -> None:
         self.fine_coef = coef

@@ -161,10 +161,9 @@ class Posterior:
         """For each active mode, the share of its prior variance that the data leave."""
         return np.einsum("ij,ij->i", self._root(), self._root())
 
-    def tune(self, steps: int, tolerance: float = 0.5) -> bool:
-        """Update the variances until the deviance improves by less than `tolerance`, and say whether it did."""
+    def tune(self, steps: int, tolerance: float = 0.5) -> None:
+        """Update the variances until the deviance improves by less than `tolerance`."""
         self.solve()
-        settled = not len(self.variances)
         for _ in range(steps if len(self.variances) else 0):
             before, earlier = self.deviance, self.variances
             self.variances = self._improved()
@@ -172,11 +171,10 @@ class Posterior:
             if self.deviance > before + OVERSHOOT:
                 self.variances = np.sqrt(earlier * self.variances)
                 self.solve()
-            elif settled := bool(abs(before - self.deviance) < tolerance):
+            elif abs(before - self.deviance) < tolerance:
                 break
         for (term, name), variance in zip(self._names, self.variances.tolist()):
             self.priors[term].variances[name] = variance
-        return settled
 
     def _improved(self) -> np.ndarray:
         # What the data and the other modes' priors say of each mode: a precision, and a score.

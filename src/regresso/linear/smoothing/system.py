@@ -17,14 +17,15 @@ from regresso.linear.reweighting.matrices import ImplicitMatrix
 from regresso.linear.reweighting.system import Fitted, System
 from regresso.linear.smoothing.least_squares import PenalisedLeastSquares
 from regresso.objectives.objective import Objective
+from regresso.validation.scores import root_mean_square
 
-# The fit has converged when a step would move it by this many standard errors, over all coefficients together.
-TOLERANCE = 0.1
+# The fit has converged when a step would move it by this share of its own statistical error.
+TOLERANCE = 0.05
 # Between updates of the smoothness the fit only has to keep up, so it takes this many steps; at the end, up to
 # the second figure.
 STEPS_BETWEEN, LAST_STEPS = 2, 100
-# The smoothness has not settled while the fit is still this many tolerances from its minimum.
-KEPT_UP = 10
+# The smoothness has settled when an update, with the steps after it, moves the fit by so many tolerances.
+SETTLED = 3
 
 
 class SmoothSystem(System):
@@ -89,6 +90,10 @@ class SmoothSystem(System):
         """The mean of the working problem's weights, over that of the rows' own."""
         return self.working.moments.weight / self.data.weight
 
+    @property
+    def mean_leverage(self) -> float:
+        return float(1 + self.working.degrees_of_freedom().sum()) / self.data.count
+
     def linearise(self, point: Point, curvature: float) -> None:
         """Make the working problem that of Fisher scoring at a point."""
         old = self.working
@@ -122,19 +127,25 @@ def minimise_smooth(
     The `sample` is `data` itself, unless that is a stream.
     """
     system = SmoothSystem(data, first)
-    steps, has_kept_up = 0.0, False
+    steps, has_settled = 0.0, False
     fitted = Fitted.of(system, system.start())
     point = Point(objective.scaled_to(sample.targets[:, 0] - fitted(sample), sample.weights), fitted)
-    tolerance = TOLERANCE / data.count**0.5
     for update in range(max(updates, 1)):
         point = Point(point.objective.adapted(sample, point.fitted, system.working.smooth), point.fitted)
-        curvature = point.mean_curvature(system)
+        before, curvature = point.fitted(sample), point.mean_curvature(system, system.mean_leverage)
         system.linearise(point, curvature)
-        is_last = (system.working.tune(min(updates, 1)) and has_kept_up) or update + 1 >= updates
+        system.working.tune(min(updates, 1))
+        # As a share of the noise, a fit's statistical error is about the root of its rows' mean leverage.
+        tolerance = TOLERANCE * system.mean_leverage**0.5
+        is_last = has_settled or update + 1 >= updates
         point = Point(point.objective, Fitted.of(system, system.within_active_modes(point.fitted.z)))
         budget = (LAST_STEPS if is_last else STEPS_BETWEEN) / CHEAP_STEPS
         found = Loop(system, point, curvature).run(tolerance, budget)
-        point, steps, has_kept_up = found.point, steps + found.steps, found.move < KEPT_UP * tolerance
+        point, steps = found.point, steps + found.steps
+        moved = root_mean_square(point.fitted(sample) - before, sample.weights)
+        has_settled = (
+            moved**2 * system.information <= (SETTLED * tolerance) ** 2 * system.working.posterior.noise
+        )
         if is_last:
             break
     system.linearise(point, curvature)

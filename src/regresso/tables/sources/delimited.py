@@ -5,7 +5,7 @@ import csv
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from statistics import mode
 
@@ -81,6 +81,14 @@ def _sniff(head: str) -> str:
         return ","
 
 
+def _first_lines(grid: pl.DataFrame) -> np.ndarray:
+    """The lines above each record and above the end, allowing for line breaks inside cells."""
+    lines = np.ones(grid.height, dtype=np.int64)
+    for cells in (column for column in grid if column.dtype == pl.String):
+        lines += cells.str.count_matches("\n", literal=True).fill_null(0).to_numpy()
+    return np.append(0, np.cumsum(lines))
+
+
 @dataclass(frozen=True)
 class _Body:
     """All records under the header, and the positions of those that are data."""
@@ -88,6 +96,11 @@ class _Body:
     grid: pl.DataFrame
     rows: np.ndarray
     notes: list[str]
+
+    @cached_property
+    def first_lines(self) -> np.ndarray:
+        """Kept, because a robust fit may name thousands of rows."""
+        return _first_lines(self.grid)
 
 
 class DelimitedSource(CellSource):
@@ -185,10 +198,11 @@ class DelimitedSource(CellSource):
             raise DataError(f"In {self.label}, line {self._lines_before() + line}: {problem}.") from error
 
     def _line(self, grid: pl.DataFrame, record: int) -> str:
-        """The line on which a record starts, allowing for line breaks inside the cells above it."""
-        above = (column.head(record) for column in grid if column.dtype == pl.String)
-        breaks = sum(int(cells.str.count_matches("\n", literal=True).sum()) for cells in above)
-        return f"line {self._lines_before() + (self._first_line or 0) + record + breaks}"
+        return self._line_after(int(_first_lines(grid.head(record))[-1]))
+
+    def _line_after(self, count: int) -> str:
+        """The line that is so many below the first record's."""
+        return f"line {self._lines_before() + (self._first_line or 0) + count}"
 
     def _find_data(self, grid: pl.DataFrame) -> _Body:
         rows, notes = data_rows(grid, partial(self._line, grid), begins=self._begins, ends=self._ends)
@@ -307,7 +321,7 @@ class DelimitedSource(CellSource):
 
     def _locate(self, row: int) -> str:
         assert self._body
-        return self._line(self._body.grid, int(self._body.rows[row]))
+        return self._line_after(int(self._body.first_lines[self._body.rows[row]]))
 
     def _notes(self) -> list[str]:
         return [*self._decoding_notes, *self._layout.notes, *(self._body.notes if self._body else ())]
