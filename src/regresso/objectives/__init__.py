@@ -11,6 +11,7 @@ from regresso.objectives.losses import (
     Squared,
     SquaredEpsilonInsensitive,
 )
+from regresso.objectives.objective import Objective
 from regresso.objectives.penalties import L1, L2, Box, ElasticNet, GroupLasso, Penalty
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Huber",
     "LogCosh",
     "Loss",
+    "Objective",
     "Penalty",
     "Quantile",
     "Squared",

@@ -87,7 +87,7 @@ class Point:
 
         mean, square, cautious = system.data.reduce(of_part) / system.data.weight
         if mean > 0 and self.objective.depends_on_residual:
-            mean -= leverage * (square / mean - mean)
+            mean /= 1 + leverage * (square / mean**2 - 1)
         return float(max(mean, LEAST_CURVATURE * cautious)) or 1.0
 
     def newton_weights(self, system: System, damping: float) -> RowValues:

@@ -119,7 +119,7 @@ class LinearSystem(System):
         return Loop(self, point, point.mean_curvature(self)).run(tolerance, max_iter)
 
     def start(self, objective: Objective, rows: Dataset) -> Point:
-        """For `rows` in memory: the least-squares fit to a safe target, if it is nearer to most rows than a constant."""
+        """For `rows` in memory: the least-squares fit to a safe target, if nearer to most rows than a constant."""
         coordinates, y = self.coordinates, rows.targets[:, 0]
         fitted, distance = Fitted.of(self, np.zeros(coordinates.size)), coordinates.spread
         if coordinates.orthogonal:  # Only then does one product give the fit.

@@ -38,10 +38,11 @@ LONGEST_SHARE = 2.0**20
 
 @dataclass(frozen=True)
 class Minimum:
-    """`move` is the size of the step that was still to take, as a share of the noise."""
+    """`move` is the size of the step that was still to take, as a share of the `noise`."""
 
     point: Point
     move: float
+    noise: float
     steps: float
     converged: bool
     reweighted: bool
@@ -83,9 +84,9 @@ class Loop:
                 last = (
                     self.point.moved(Fitted.of(system, step[:-1]), step[-1], 1.0) if is_newton else self.point
                 )
-                return Minimum(last, move, spent, True, is_newton)
+                return Minimum(last, move, noise, spent, True, is_newton)
             if spent >= budget:
-                return Minimum(self.point, move, spent, False, is_newton)
+                return Minimum(self.point, move, noise, spent, False, is_newton)
             before = self._descent / self._curvature
             share = self._advance(step, gain)
             steps += 1

@@ -26,6 +26,9 @@ TOLERANCE = 0.05
 STEPS_BETWEEN, LAST_STEPS = 2, 100
 # The smoothness has settled when an update, with the steps after it, moves the fit by so many tolerances.
 SETTLED = 3
+# Where most targets are tied the noise shrinks with the fit's error, so no step is small beside it. Such a fit
+# has converged if its steps are under this share of the target's spread.
+NEGLIGIBLE = 1e-4
 
 
 class SmoothSystem(System):
@@ -44,7 +47,8 @@ class SmoothSystem(System):
         shift = self._shift if self._shift.any() else None
         self.matrix_of = lambda part: ImplicitMatrix(part.design, shift, None, transform, False)
         moments = working.moments
-        self._magnitude = abs(float(moments.mean[-1])) + float(moments.yy[0, 0] / moments.weight) ** 0.5
+        self.spread = float(moments.yy[0, 0] / moments.weight) ** 0.5
+        self._magnitude = abs(float(moments.mean[-1])) + self.spread
 
     def magnitude(self, z: np.ndarray) -> float:
         return self._magnitude
@@ -150,6 +154,6 @@ def minimise_smooth(
             break
     system.linearise(point, curvature)
     system.working.tune(0)
-    return SmoothMinimum(
-        *system.solution(point.fitted.z), point.objective, system.working, curvature, steps, found.converged
-    )
+    converged = found.converged or found.move * found.noise <= NEGLIGIBLE * system.spread
+    intercept, coef = system.solution(point.fitted.z)
+    return SmoothMinimum(intercept, coef, point.objective, system.working, curvature, steps, converged)
