@@ -54,7 +54,11 @@ def model_with(*effects):
     record = regresso.fit(TABLE, "y", model="linear").record
     terms = tuple(TermSummary(effect.term.name, shape_of([effect]), 1.0) for effect in effects)
     predictor = Additive(0.5, effects, TargetTransform())
-    return Model(replace(record, predictor=predictor, terms=terms, intervals=None, plot_data=PlotData()))
+    return Model(
+        replace(
+            record, predictor=predictor, terms=terms, intervals=None, covariance=None, plot_data=PlotData()
+        )
+    )
 
 
 @pytest.fixture(scope="module")

@@ -54,6 +54,24 @@ def test_a_cluster_gives_the_model_of_one_machine(cluster, path, options):
     assert_same_model(model, regresso.fit(TABLE, "y", **options), NEW)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model": "linear", "loss": "huber"},
+        {"model": "linear", "loss": "quantile:0.8"},
+        {"interactions": 0, "loss": "huber"},
+    ],
+    ids=str,
+)
+def test_a_cluster_gives_the_robust_fit_of_one_machine(cluster, tmp_path, options):
+    table = TABLE.select("y", TABLE.columns[0])
+    table.write_parquet(tmp_path / "sales.parquet")
+    model = regresso.fit(tmp_path / "sales.parquet", "y", scheduler=cluster, folds="none", **options)
+    expected = regresso.fit(table, "y", folds="none", **options)
+    np.testing.assert_allclose(model.predict(NEW), expected.predict(NEW), rtol=1e-6)
+    assert len(model.outliers) == len(expected.outliers)
+
+
 def test_the_command_takes_an_address_and_reads_nothing_itself(cluster, path, tmp_path, monkeypatch):
     expected = regresso.fit(path, "y", model="ridge")
     with monkeypatch.context() as patch:

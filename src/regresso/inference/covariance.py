@@ -7,7 +7,7 @@ its fitted value is `|U @ meat|`. Without a penalty the weighted rows `U` have o
 import numpy as np
 
 from regresso.linalg.cholesky import invert_upper
-from regresso.linalg.designs.design import Design, Rows
+from regresso.linalg.designs.design import Design, RowIndex
 from regresso.linalg.designs.terms import TermDesign, Values
 from regresso.linalg.factor import Factor
 from regresso.records import Record, require
@@ -91,7 +91,7 @@ class Covariance(Record, frozen=True):
         start = columns.start - len(self.centre)
         return (self.sigma or 0.0) * np.sqrt(self.fine[start : start + columns.stop - columns.start])
 
-    def whitened(self, design: Design, rows: Rows, scale: np.ndarray | None = None) -> np.ndarray:
+    def whitened(self, design: Design, rows: RowIndex, scale: np.ndarray | None = None) -> np.ndarray:
         """`U` for some rows of the design, each times its `scale`."""
         shift = np.where(design.shiftable, self.centre, 0.0)
         slopes = design.block(rows, shift if shift.any() else None) @ self.bread

@@ -12,7 +12,7 @@ import numpy as np
 from regresso.inference.covariance import Covariance
 from regresso.linalg.cholesky import solver_of
 from regresso.linalg.dataset import Dataset
-from regresso.linalg.designs.design import Rows
+from regresso.linalg.designs.design import RowIndex
 
 # A row whose leverage is this close to 1 decides a coefficient alone, and its residual says nothing of its noise.
 SOLE_SLACK = 1e-10
@@ -44,7 +44,7 @@ class ClusterSums:
 def gram(covariance: Covariance, part: Dataset, weights: np.ndarray) -> np.ndarray:
     """`U.T @ diag(weights) @ U`."""
 
-    def of_block(_: Dataset, rows: Rows) -> np.ndarray:
+    def of_block(_: Dataset, rows: RowIndex) -> np.ndarray:
         U = covariance.whitened(part.design, rows)
         return U.T @ (U * weights[rows, None])
 
@@ -54,7 +54,7 @@ def gram(covariance: Covariance, part: Dataset, weights: np.ndarray) -> np.ndarr
 def hc3_variance(covariance: Covariance, part: Dataset, scores: np.ndarray) -> np.ndarray:
     """MacKinnon and White's (1985) `G`. It is NaN if a row has leverage 1."""
 
-    def of_block(_: Dataset, rows: Rows) -> np.ndarray:
+    def of_block(_: Dataset, rows: RowIndex) -> np.ndarray:
         roots = part.root_weights(rows)
         U = covariance.whitened(part.design, rows, roots)
         slack = 1 - np.square(U).sum(axis=1)
@@ -72,7 +72,7 @@ def cluster_sums(
     clusters, members = np.unique(groups, return_inverse=True)
     weighted = part.weighted(scores)
 
-    def of_blocks(blocks: Iterator[Rows]) -> np.ndarray:
+    def of_blocks(blocks: Iterator[RowIndex]) -> np.ndarray:
         sums = np.zeros((len(clusters), 1 + covariance.rank))
         for rows in blocks:
             np.add.at(sums, members[rows], covariance.whitened(part.design, rows, weighted[rows]))

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from regresso.errors import DataError
-from regresso.linalg.designs.design import DenseDesign, Design, Rows, as_design, pilot_shift
+from regresso.linalg.designs.design import DenseDesign, Design, RowIndex, as_design, pilot_shift
 from regresso.linalg.designs.device import DeviceDesign
 from regresso.linalg.moments import Moments, total
 from regresso.runtime.devices import HOST, Array, to_host
@@ -97,7 +97,7 @@ class Data(ABC):
         self.reduce(lambda part: part.require_finite())
 
     def sum_blocks(
-        self, work: Callable[["Dataset", Rows], np.ndarray], size: int | None = None
+        self, work: Callable[["Dataset", RowIndex], np.ndarray], size: int | None = None
     ) -> np.ndarray:
         """The sum of `work` over all blocks of all parts."""
 
@@ -135,7 +135,7 @@ class Dataset(Data):
             return DenseDesign(self.targets)
         return DeviceDesign(device.put(self._y) if isinstance(self._y, np.ndarray) else self._y, device)
 
-    def local_targets(self, rows: Rows, shift: np.ndarray | None = None) -> Array:
+    def local_targets(self, rows: RowIndex, shift: np.ndarray | None = None) -> Array:
         """`y[rows]` in float64, less the targets' part of `shift`."""
         targets = self.target_design.local_block(rows)
         return targets if shift is None else targets - self.design.device.put(shift[self.n_features :])
@@ -144,10 +144,10 @@ class Dataset(Data):
     def _local_weights(self) -> Array:
         return self.design.device.put(self.weights)
 
-    def local_weights(self, rows: Rows) -> Array:
+    def local_weights(self, rows: RowIndex) -> Array:
         return None if self.weights is None else self.design.device.take(self._local_weights, rows)
 
-    def local_roots(self, rows: Rows) -> Array:
+    def local_roots(self, rows: RowIndex) -> Array:
         return None if self.weights is None else self.design.device.xp.sqrt(self.local_weights(rows))
 
     def restricted(self, rows: np.ndarray) -> "Dataset":
@@ -160,21 +160,21 @@ class Dataset(Data):
             self if chosen.all() else Dataset(self.design, self.targets[:, chosen], self.weights, self.start)
         )
 
-    def used_rows(self) -> Rows:
+    def used_rows(self) -> RowIndex:
         return slice(0, self.n_rows) if self.weights is None else np.flatnonzero(self.weights)
 
     def weighted(self, values: np.ndarray) -> np.ndarray:
         """A value for each row, times its weight."""
         return values if self.weights is None else values * self.weights
 
-    def root_weights(self, rows: Rows) -> np.ndarray | None:
+    def root_weights(self, rows: RowIndex) -> np.ndarray | None:
         return None if self.weights is None else np.sqrt(self.weights[rows])
 
     def require_finite(self) -> None:
         self.design.require_finite("X", self.start)
         self.target_design.require_finite("y", self.start)
 
-    def _blocks(self, span: slice, size: int, chosen: np.ndarray | None = None) -> Iterator[Rows]:
+    def _blocks(self, span: slice, size: int, chosen: np.ndarray | None = None) -> Iterator[RowIndex]:
         """The rows of `span` that count, and are `chosen`, in blocks; slices where they are adjacent."""
         if self.weights is not None and self.count < self.n_rows:
             positive = self.weights[span] > 0
@@ -196,7 +196,7 @@ class Dataset(Data):
         return self.design.spans(self.n_rows, self.design.cells_per_row + self.n_targets, order)
 
     def map_blocks(
-        self, work: Callable[[Iterator[Rows]], Result], size: int | None = None, order: int = 0
+        self, work: Callable[[Iterator[RowIndex]], Result], size: int | None = None, order: int = 0
     ) -> list[Result]:
         """Give each thread's `work` its share of the blocks, and return one result per thread.
 
@@ -216,7 +216,7 @@ class Dataset(Data):
     @cached_property
     def pilot(self) -> np.ndarray:
         stride = (self.n_rows // PILOT_ROWS) | 1
-        rows: Rows = slice(0, self.n_rows, stride)
+        rows: RowIndex = slice(0, self.n_rows, stride)
         if self.weights is not None and self.count < self.n_rows:
             firsts = [
                 at + int(self.weights[at : at + stride].argmax()) for at in range(0, self.n_rows, stride)
@@ -273,7 +273,7 @@ class Dataset(Data):
         """The features' part of `shift`, or None if it is all zero and blocks need no copy."""
         return shift[: self.n_features] if np.count_nonzero(shift[: self.n_features]) else None
 
-    def side(self, rows: Rows, shift: np.ndarray, scale: Array, last: Array = None) -> Array:
+    def side(self, rows: RowIndex, shift: np.ndarray, scale: Array, last: Array = None) -> Array:
         """The rows `[y - shift, 1].T`, each column times its `scale`, on the design's device.
 
         The `last` block's side may be overwritten: for a narrow design, fresh memory costs a fifth of the pass.
@@ -288,7 +288,7 @@ class Dataset(Data):
             side *= scale
         return side
 
-    def _reduce(self, blocks: Iterator[Rows], shift: np.ndarray) -> Moments:
+    def _reduce(self, blocks: Iterator[RowIndex], shift: np.ndarray) -> Moments:
         p, x_shift, width = self.n_features, self.x_shift(shift), len(shift)
         sums: list[Array] = []
         count, side = 0, None

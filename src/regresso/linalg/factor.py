@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from regresso.errors import DataError
 from regresso.linalg.cholesky import invert_upper, scaled_cholesky, solve_cholesky, solve_upper
 from regresso.linalg.dataset import Data, Dataset
-from regresso.linalg.designs.design import Rows, densify
+from regresso.linalg.designs.design import RowIndex, densify
 from regresso.linalg.minimum_norm import MinimumNorm
 from regresso.linalg.moments import Moments
 from regresso.runtime.devices import HOST, Array, to_host
@@ -186,7 +186,7 @@ def _confirm_dependence(data: Data, moments: Moments, factor: Factor, rounding: 
         np.clip(2**20 // max(p, 16 * len(dependent)), 256, 8192)
     )  # A block takes at most about 8 MB.
 
-    def products(part: Dataset, rows: Rows) -> Array:
+    def products(part: Dataset, rows: RowIndex) -> Array:
         device = part.design.device
         scale = part.local_roots(rows)
         block = part.design.local_block(rows, part.x_shift(shift), scale)
@@ -234,7 +234,7 @@ def triangle_of(data: Data, centred: bool, shift: np.ndarray) -> np.ndarray:
         device = part.design.device
         x_shift = part.x_shift(shift)
 
-        def fold(blocks: Iterator[Rows]) -> np.ndarray:
+        def fold(blocks: Iterator[RowIndex]) -> np.ndarray:
             upper = device.ones(0, width)
             for rows in blocks:
                 scale = part.local_roots(rows)

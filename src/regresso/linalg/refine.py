@@ -10,7 +10,7 @@ import numpy as np
 from regresso.linalg import extended
 from regresso.linalg.cholesky import solve_cholesky
 from regresso.linalg.dataset import Data, Dataset
-from regresso.linalg.designs.design import Rows, densify
+from regresso.linalg.designs.design import RowIndex, densify
 from regresso.linalg.extended import Pair
 from regresso.linalg.factor import EPS, Factor
 from regresso.linalg.sufficient import SufficientStatistics
@@ -69,7 +69,7 @@ def polish(
     whole = np.zeros((p, coef.shape[1]))
     coef = coef.copy()
 
-    def products(part: Dataset, rows: Rows) -> Array:
+    def products(part: Dataset, rows: RowIndex) -> Array:
         device, block = part.design.device, part.design.local_block(rows, part.x_shift(shift))
         residuals = part.local_targets(rows, shift) - block @ device.put(whole)
         residuals -= device.put(offset[p:] - offset[:p] @ whole)
@@ -161,7 +161,7 @@ def _products_on_rows(data: Dataset, basis: np.ndarray, origin: np.ndarray, coef
     origin = np.append(origin, 0.0)[:, None]
     chosen = slice(None) if rank == data.n_features and (basis[1:] > basis[:-1]).all() else basis
 
-    def of_block(rows: Rows) -> Pair:
+    def of_block(rows: RowIndex) -> Pair:
         block, targets = densify(data.design.local_block(rows)), data.local_targets(rows)
         bits = extended.slice_bits(max(block.shape[0], width))
         values = device.stack([device.take(block.T, chosen), targets.T, device.ones(1, block.shape[0])])
@@ -186,7 +186,7 @@ def _products_on_rows(data: Dataset, basis: np.ndarray, origin: np.ndarray, coef
             np.concatenate([to_host(low).T * grid, 0 * squares]),
         )
 
-    def of_blocks(blocks: Iterator[Rows]) -> list[Pair]:
+    def of_blocks(blocks: Iterator[RowIndex]) -> list[Pair]:
         parts = map(of_block, blocks)
         return [reduce(extended.add, parts, first) for first in parts]
 

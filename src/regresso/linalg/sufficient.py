@@ -8,7 +8,7 @@ import numpy as np
 
 from regresso.linalg import extended
 from regresso.linalg.dataset import Data, Dataset
-from regresso.linalg.designs.design import Rows, densify
+from regresso.linalg.designs.design import RowIndex, densify
 from regresso.linalg.extended import Pair
 from regresso.linalg.factor import (
     EPS,
@@ -159,7 +159,7 @@ def _exact_products(part: Dataset, origin: np.ndarray) -> Pair:
     device = part.design.device
     negated = -np.append(origin, 0.0)[:, None]
 
-    def of_block(rows: Rows) -> Pair:
+    def of_block(rows: RowIndex) -> Pair:
         block, targets = densify(part.design.local_block(rows)), part.local_targets(rows)
         values = device.stack([block.T, targets.T, device.ones(1, block.shape[0])])
         bits = extended.slice_bits(block.shape[0])
@@ -171,7 +171,7 @@ def _exact_products(part: Dataset, origin: np.ndarray) -> Pair:
             high, low = extended.sliced_product(left, [piece.T for piece in slices], bits, device)
             return to_host(high * grid.T), to_host(low * grid.T)
 
-    def of_blocks(blocks: Iterator[Rows]) -> Pair:
+    def of_blocks(blocks: Iterator[RowIndex]) -> Pair:
         with np.errstate(over="ignore", invalid="ignore"):
             return reduce(extended.add, map(of_block, blocks), (0.0, 0.0))
 

@@ -9,7 +9,14 @@ from scipy.sparse.linalg import LinearOperator
 
 from regresso.errors import DataError
 from regresso.linalg.dataset import Dataset
-from regresso.linalg.designs.design import Design, Rows, SparseDesign, densify, pilot_shift, shifted_sparse
+from regresso.linalg.designs.design import (
+    Design,
+    RowIndex,
+    SparseDesign,
+    densify,
+    pilot_shift,
+    shifted_sparse,
+)
 from regresso.linalg.factor import EPS
 from regresso.linear.solution import intercepts
 
@@ -26,7 +33,7 @@ class OperatorDesign(Design):
     def __init__(self, operator: Any) -> None:
         self.operator, self.shape = operator, operator.shape
 
-    def block(self, rows: Rows, shift: np.ndarray | None = None, scale: np.ndarray | None = None) -> Any:
+    def block(self, rows: RowIndex, shift: np.ndarray | None = None, scale: np.ndarray | None = None) -> Any:
         raise DataError("This solver reads rows of X, which an operator does not have; pass a matrix.")
 
     def matvec(self, coef: np.ndarray) -> np.ndarray:
@@ -118,7 +125,7 @@ class Centred:
             self.shift = data.pilot[: data.n_features]
         shift = data.x_shift(self.shift)
 
-        def sums_of(_: Dataset, rows: Rows) -> np.ndarray:
+        def sums_of(_: Dataset, rows: RowIndex) -> np.ndarray:
             scale = data.root_weights(rows)
             block = densify(data.design.block(rows, shift, scale))
             with np.errstate(invalid="ignore", over="ignore"):
@@ -128,7 +135,7 @@ class Centred:
         def forward(coef: np.ndarray) -> np.ndarray:
             fitted = np.empty(data.n_rows)
 
-            def fill(blocks: Iterator[Rows]) -> None:
+            def fill(blocks: Iterator[RowIndex]) -> None:
                 for rows in blocks:
                     fitted[rows] = data.design.block(rows, shift) @ coef
 

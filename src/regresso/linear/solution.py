@@ -1,11 +1,9 @@
 """What a linear solver returns: the coefficients, and the evidence that they are right."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from regresso.errors import listing
 from regresso.linalg.factor import Factor
 from regresso.linalg.moments import Moments
 
@@ -47,14 +45,6 @@ class Solution:
     low: np.ndarray | None = None
     squares: np.ndarray | None = None
     moments: Moments | None = None
-
-    def dependence(self, names: Sequence[str]) -> list[str]:
-        """One sentence for each set of collinear columns."""
-        return [
-            f"{listing(dict.fromkeys(names[column] for column in group))} depend on each other, "
-            "so they share their effect by minimum norm."
-            for group in self.groups
-        ]
 
 
 def intercepts(shift: np.ndarray, offset: np.ndarray, coef: np.ndarray) -> np.ndarray:

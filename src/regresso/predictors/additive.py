@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from regresso.bases.tails import Tail
-from regresso.linalg.designs.design import Rows
+from regresso.linalg.designs.design import RowIndex
 from regresso.predictors.base import BasePredictor
 from regresso.predictors.transform import TargetTransform
 from regresso.records import Record, require
@@ -49,7 +49,7 @@ class Effect(Record, frozen=True):
         """Are its coefficients independent, with one variance, and left out of the factorisation?"""
         return "fine" in self.variances
 
-    def beyond(self, inputs: Inputs, rows: Rows = slice(None)) -> np.ndarray | float:
+    def beyond(self, inputs: Inputs, rows: RowIndex = slice(None)) -> np.ndarray | float:
         """What the tails add."""
         if not self.tails:
             return 0.0
@@ -59,7 +59,7 @@ class Effect(Record, frozen=True):
             0.0,
         )
 
-    def values(self, inputs: Inputs, rows: Rows = slice(None)) -> np.ndarray:
+    def values(self, inputs: Inputs, rows: RowIndex = slice(None)) -> np.ndarray:
         values = self.term.values(inputs, rows)
         result = values.combine(self.coef) + self.beyond(inputs, rows)
         if self.mean and self.term.has_levels:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from regresso.linalg import extended
-from regresso.linalg.designs.design import Rows
+from regresso.linalg.designs.design import RowIndex
 from regresso.records import Record, require
 
 # Columns as numbers: dates are days since 1970, text is the position of its level, and NaN is missing.
@@ -65,7 +65,7 @@ class Expression(Record, frozen=True, eq=True):
     def uses(self, operation: str) -> bool:
         return self.operation == operation or any(argument.uses(operation) for argument in self.arguments)
 
-    def evaluate(self, inputs: Inputs, rows: Rows = slice(None)) -> Any:
+    def evaluate(self, inputs: Inputs, rows: RowIndex = slice(None)) -> Any:
         """Where a function is undefined, such as the log of zero, the result is NaN."""
         if self.operation == "column":
             return inputs[self.name][rows].astype(np.float64, copy=False)
@@ -82,7 +82,7 @@ class Expression(Record, frozen=True, eq=True):
             [np.isnan(inputs[name]) for name in self.columns()], axis=0
         )
 
-    def rounding(self, inputs: Inputs, rows: Rows) -> np.ndarray | None:
+    def rounding(self, inputs: Inputs, rows: RowIndex) -> np.ndarray | None:
         """The rounding error of a whole power. Refinement needs it to keep the digits of `x + x^2 + x^3 ...`."""
         if self.operation != "^" or self.arguments[1].value not in range(2, MOST_TRACKED_POWER + 1):
             return None

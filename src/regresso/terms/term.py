@@ -8,7 +8,7 @@ import numpy as np
 
 from regresso.bases import Basis
 from regresso.linalg import extended
-from regresso.linalg.designs.design import Rows
+from regresso.linalg.designs.design import RowIndex
 from regresso.linalg.designs.terms import Values
 from regresso.records import Record, require
 from regresso.terms.expression import Expression, Inputs
@@ -26,17 +26,17 @@ class Factor(Record, frozen=True):
         require(len(self.fills) in (0, len(self.arguments)), "a basis has the wrong number of fills")
         require(all(argument.columns() for argument in self.arguments), "an argument uses no column")
 
-    def inputs(self, inputs: Inputs, rows: Rows = slice(None)) -> list[np.ndarray]:
+    def inputs(self, inputs: Inputs, rows: RowIndex = slice(None)) -> list[np.ndarray]:
         columns = [argument.evaluate(inputs, rows) for argument in self.arguments]
         for at, fill in enumerate(self.fills):
             if (gaps := np.isnan(columns[at])).any():
                 columns[at] = np.where(gaps, fill, columns[at])
         return columns
 
-    def values(self, inputs: Inputs, rows: Rows = slice(None)) -> Values:
+    def values(self, inputs: Inputs, rows: RowIndex = slice(None)) -> Values:
         return self.basis.evaluate(*self.inputs(inputs, rows))
 
-    def rounding(self, inputs: Inputs, rows: Rows) -> np.ndarray | None:
+    def rounding(self, inputs: Inputs, rows: RowIndex) -> np.ndarray | None:
         """The exact columns less those of `values`, where that is known."""
         if self.basis.tracks_rounding:
             return self.basis.rounding(*self.inputs(inputs, rows))
@@ -71,7 +71,7 @@ class Term(Record, frozen=True):
     def columns(self) -> list[str]:
         return list(dict.fromkeys(name for argument in self.arguments for name in argument.columns()))
 
-    def values(self, inputs: Inputs, rows: Rows = slice(None)) -> Values:
+    def values(self, inputs: Inputs, rows: RowIndex = slice(None)) -> Values:
         return self.at([x for factor in self.factors for x in factor.inputs(inputs, rows)])
 
     def at(self, arguments: list[np.ndarray]) -> Values:
@@ -95,7 +95,7 @@ class Term(Record, frozen=True):
             return False
         return np.any([np.isnan(argument.evaluate(inputs)) for argument in arguments], axis=0)
 
-    def unseen(self, inputs: Inputs, rows: Rows = slice(None)) -> np.ndarray | bool:
+    def unseen(self, inputs: Inputs, rows: RowIndex = slice(None)) -> np.ndarray | bool:
         """The rows that hold a level which this term has not met."""
         unseen: np.ndarray | bool = False
         for factor in self.factors:
@@ -114,10 +114,10 @@ class BoundTerm:
         self.width = term.width
         self._kept = term.values(inputs) if keep else None
 
-    def values(self, rows: Rows) -> Values:
+    def values(self, rows: RowIndex) -> Values:
         return self.term.values(self.inputs, rows) if self._kept is None else self._kept.take(rows)
 
-    def rounding(self, rows: Rows) -> np.ndarray | None:
+    def rounding(self, rows: RowIndex) -> np.ndarray | None:
         factors = self.term.factors
         if len(factors) == 2 and self.size == 1:
             left, right = (factor.values(self.inputs, rows).value for factor in factors)

@@ -47,6 +47,24 @@ def test_huber_on_many_columns_agrees_with_newton_alone(kind, monkeypatch):
     np.testing.assert_allclose(model.stderr_, newton.stderr_, rtol=1e-3, atol=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("limit", "value", "solver"),
+    [
+        ("TINY_HESSIAN", 0, "lbfgs"),
+        ("TINY_HESSIAN", 10**9, "newton"),
+        ("PILOT_ROWS", 100, "lbfgs"),
+        ("FEW_COLUMNS", 0, "lbfgs"),
+        ("MOST_FACTORED", 3, None),
+    ],
+)
+def test_huber_has_one_minimum_on_either_side_of_a_limit(limit, value, solver, monkeypatch):
+    X, y, _ = problem(5, 9_000, 8)
+    monkeypatch.setattr(f"regresso.linear.reweighting.linear.{limit}", value)
+    model = HuberRegressor(alpha=0).fit(X, y)
+    assert model.evidence_.solver == solver if solver else model.covariance_ is None
+    assert_huber_optimal(X, y, np.ones(len(y)), model.coef_, model.intercept_, model.scale_, 0, 1.35)
+
+
 def test_huber_on_very_many_sparse_columns():
     rng = np.random.default_rng(3)
     X = sparse.random_array((9000, 3100), density=0.002, rng=rng, format="csr")

@@ -19,6 +19,10 @@ each_model = pytest.mark.parametrize("model", [HuberRegressor(alpha=0), Quantile
 each_solver = pytest.mark.parametrize("solver", [huber, quantile_regression])
 
 
+def whitened_matrix(data):
+    return coordinates.whitened_coordinates(data, True).apply(data).matrix()
+
+
 @pytest.mark.parametrize("n", [60, 12_000])
 def test_a_penalty_matrix_on_collinear_columns_of_any_design(n):
     X, y, rng = problem(5, n, 4)
@@ -137,10 +141,10 @@ def test_the_outlier_rule_marks_nothing_within_rounding_or_without_freedom():
 @pytest.mark.parametrize("whiten_first", [0.0, np.inf])
 def test_a_stored_and_an_implicit_matrix_give_one_fit(solver, whiten_first, monkeypatch):
     X, y, _ = problem(21, 301, 4)
-    stored, kinds = solver(Dataset(X, y)), [type(coordinates.whitened_data(Dataset(X, y), True).matrix())]
+    stored, kinds = solver(Dataset(X, y)), [type(whitened_matrix(Dataset(X, y)))]
     monkeypatch.setattr(coordinates, "DENSE_CELLS", 0)
     monkeypatch.setattr(coordinates, "WHITEN_FIRST", whiten_first)
     implicit = solver(Dataset(X, y))
-    assert type(coordinates.whitened_data(Dataset(X, y), True).matrix()) not in kinds
+    assert type(whitened_matrix(Dataset(X, y))) not in kinds
     np.testing.assert_allclose(implicit.solution.coef, stored.solution.coef, rtol=1e-7)
     np.testing.assert_allclose(implicit.stderr, stored.stderr, rtol=1e-6)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from regresso.linalg.designs.design import Design, Rows
+from regresso.linalg.designs.design import Design, RowIndex
 
 # Each column costs a Python call per block, so blocks grow to this many rows while they fit in so many cells.
 LONG_BLOCK_ROWS, LONG_BLOCK_CELLS = 16_384, 2**19
@@ -23,7 +23,7 @@ class ColumnDesign(Design):
         return max(super().block_rows, min(LONG_BLOCK_ROWS, LONG_BLOCK_CELLS // self.shape[1]))
 
     def block(
-        self, rows: Rows, shift: np.ndarray | None = None, scale: np.ndarray | None = None
+        self, rows: RowIndex, shift: np.ndarray | None = None, scale: np.ndarray | None = None
     ) -> np.ndarray:
         block = self.column_block(rows, slice(None))
         if shift is not None:
@@ -32,5 +32,5 @@ class ColumnDesign(Design):
             block *= scale[:, None]
         return block
 
-    def column_block(self, rows: Rows, columns: slice) -> np.ndarray:
+    def column_block(self, rows: RowIndex, columns: slice) -> np.ndarray:
         return np.array([np.asarray(column[rows]) for column in self._columns[columns]], dtype=np.float64).T

@@ -13,7 +13,7 @@ from regresso.runtime.mapped import large_mapping, release_pages
 from regresso.runtime.threads import map_pieces, parallel_map, pieces, spans
 
 Result = TypeVar("Result")
-Rows = slice | np.ndarray
+RowIndex = slice | np.ndarray
 Block = Any  # A float64 ndarray or a SciPy CSR array: both have `@` and `.T`.
 
 BLOCK_CELLS = 65_536  # Half a megabyte, which stays in cache between the steps of a pass.
@@ -44,10 +44,12 @@ class Design(ABC):
     shiftable: np.ndarray | bool = True  # The columns that `cross_products` may be asked to shift.
 
     @abstractmethod
-    def block(self, rows: Rows, shift: np.ndarray | None = None, scale: np.ndarray | None = None) -> Block:
+    def block(
+        self, rows: RowIndex, shift: np.ndarray | None = None, scale: np.ndarray | None = None
+    ) -> Block:
         """`scale[:, None] * (X[rows] - shift)` in float64. It may be a view: do not write to it."""
 
-    def block_error(self, rows: Rows) -> np.ndarray | None:
+    def block_error(self, rows: RowIndex) -> np.ndarray | None:
         """What rounding took from `block(rows)`, for designs that compute their columns."""
         return None
 
@@ -70,15 +72,15 @@ class Design(ABC):
     def cells_per_row(self) -> float:
         return self.shape[1]
 
-    def column_block(self, rows: Rows, columns: slice) -> Block:
+    def column_block(self, rows: RowIndex, columns: slice) -> Block:
         """`X[rows, columns]` in float64, for work in the dual."""
         return self.block(rows)[:, columns]
 
-    def local_block(self, rows: Rows, shift: np.ndarray | None = None, scale: Array = None) -> Block:
+    def local_block(self, rows: RowIndex, shift: np.ndarray | None = None, scale: Array = None) -> Block:
         """`block` on the design's device, where `scale` lies too."""
         return self.block(rows, shift, scale)
 
-    def local_columns(self, rows: Rows, columns: slice, shift: np.ndarray | None = None) -> Block:
+    def local_columns(self, rows: RowIndex, columns: slice, shift: np.ndarray | None = None) -> Block:
         """`X[rows, columns] - shift` in float64, on the design's device."""
         block = self.column_block(rows, columns)
         return (shifted if isinstance(block, np.ndarray) else shifted_sparse)(block, shift, None)
@@ -107,14 +109,14 @@ class Design(ABC):
         return parallel_map(lambda span: work(blocks(span)), shares)
 
     def cross_products(
-        self, rows: Rows, shift: np.ndarray | None, scale: Array, side: Array
+        self, rows: RowIndex, shift: np.ndarray | None, scale: Array, side: Array
     ) -> tuple[Array, Array]:
         """`B.T @ B` and `side @ B`, for `B = local_block(rows, shift, scale)`."""
         block = self.local_block(rows, shift, scale)
         mixed = self.device.product(side, block)  # First, as this one fetches from memory at full speed.
         return densify(self.device.product(block.T, block)), mixed
 
-    def row_products(self, rows: Rows, columns: slice, shift: np.ndarray | None) -> Iterator[Array]:
+    def row_products(self, rows: RowIndex, columns: slice, shift: np.ndarray | None) -> Iterator[Array]:
         """Matrices that add up to `B @ B.T`, for `B = local_columns(rows, columns, shift)`."""
         n_rows = self.shape[0]
         size = max(self.block_columns(n_rows), min(8 * n_rows, 4096))
@@ -123,7 +125,7 @@ class Design(ABC):
             block = self.local_columns(rows, at, own)
             yield densify(block @ block.T)
 
-    def pilot(self, rows: Rows) -> np.ndarray:
+    def pilot(self, rows: RowIndex) -> np.ndarray:
         """A shift near each column's mean, judged from a few rows."""
         if self.shape[1] <= WIDE_COLUMNS:
             return pilot_shift(densify(self.block(rows)))
@@ -221,11 +223,11 @@ class DenseDesign(Design):
         return large_mapping(self.array)
 
     def block(
-        self, rows: Rows, shift: np.ndarray | None = None, scale: np.ndarray | None = None
+        self, rows: RowIndex, shift: np.ndarray | None = None, scale: np.ndarray | None = None
     ) -> np.ndarray:
         return shifted(self._rows(rows), shift, scale)
 
-    def _rows(self, rows: Rows) -> np.ndarray:
+    def _rows(self, rows: RowIndex) -> np.ndarray:
         if isinstance(rows, slice) or not self.array.flags.forc:
             return self.array[rows]
         return (
@@ -234,13 +236,13 @@ class DenseDesign(Design):
             else self.array.T.take(rows, axis=1).T
         )
 
-    def column_block(self, rows: Rows, columns: slice) -> np.ndarray:
+    def column_block(self, rows: RowIndex, columns: slice) -> np.ndarray:
         return self.array[:, columns][rows].astype(np.float64, copy=False)
 
-    def local_columns(self, rows: Rows, columns: slice, shift: np.ndarray | None = None) -> np.ndarray:
+    def local_columns(self, rows: RowIndex, columns: slice, shift: np.ndarray | None = None) -> np.ndarray:
         return shifted(self.array[:, columns][rows], shift, None)
 
-    def row_products(self, rows: Rows, columns: slice, shift: np.ndarray | None) -> Iterator[np.ndarray]:
+    def row_products(self, rows: RowIndex, columns: slice, shift: np.ndarray | None) -> Iterator[np.ndarray]:
         """Small integers multiply twice as fast in float32, and exactly while no sum can pass 2**24."""
         if self.array.dtype.kind != "f" and self.array.itemsize <= 2:
             block = self.array[:, columns][rows].astype(np.float32)
@@ -327,19 +329,21 @@ class SparseDesign(Design):
             int(max(4 * BLOCK_CELLS, min(self.shape[1], 4096) ** 2 / 8) / (self._fill * self.shape[1] + 1)),
         )
 
-    def block(self, rows: Rows, shift: np.ndarray | None = None, scale: np.ndarray | None = None) -> Block:
+    def block(
+        self, rows: RowIndex, shift: np.ndarray | None = None, scale: np.ndarray | None = None
+    ) -> Block:
         block = self.matrix[rows].astype(np.float64, copy=False)
         return (
             shifted_sparse(block, shift, scale) if self.is_sparse else shifted(block.toarray(), shift, scale)
         )
 
-    def column_block(self, rows: Rows, columns: slice) -> Block:
+    def column_block(self, rows: RowIndex, columns: slice) -> Block:
         block = self._stored[:, columns]
         whole = isinstance(rows, slice) and rows == slice(0, self.shape[0])
         block = (block if whole else block[rows]).astype(np.float64, copy=False)
         return block if self.is_sparse else block.toarray()
 
-    def pilot(self, rows: Rows) -> np.ndarray:
+    def pilot(self, rows: RowIndex) -> np.ndarray:
         sample = (self.matrix if self.shape[0] > self.shape[1] else self._stored)[rows].tocsc()
         shift = np.zeros(self.shape[1])
         full = np.flatnonzero(2 * np.diff(sample.indptr) >= sample.shape[0])

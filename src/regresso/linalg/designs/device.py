@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from regresso.linalg.designs.design import Design, Rows
+from regresso.linalg.designs.design import Design, RowIndex
 from regresso.runtime.devices import Array, Device, detached, to_host
 from regresso.runtime.threads import pieces
 
@@ -27,18 +27,18 @@ class DeviceDesign(Design):
         return max(1, DEVICE_CELLS // max(self.shape[1], 128))
 
     def block(
-        self, rows: Rows, shift: np.ndarray | None = None, scale: np.ndarray | None = None
+        self, rows: RowIndex, shift: np.ndarray | None = None, scale: np.ndarray | None = None
     ) -> np.ndarray:
         return to_host(self.local_block(rows, shift, self.device.put(scale)))
 
-    def column_block(self, rows: Rows, columns: slice) -> np.ndarray:
+    def column_block(self, rows: RowIndex, columns: slice) -> np.ndarray:
         return to_host(self.local_columns(rows, columns))
 
-    def local_block(self, rows: Rows, shift: np.ndarray | None = None, scale: Array = None) -> Array:
+    def local_block(self, rows: RowIndex, shift: np.ndarray | None = None, scale: Array = None) -> Array:
         block = self.local_columns(rows, slice(None), shift)
         return block if scale is None else block * scale[:, None]
 
-    def local_columns(self, rows: Rows, columns: slice, shift: np.ndarray | None = None) -> Array:
+    def local_columns(self, rows: RowIndex, columns: slice, shift: np.ndarray | None = None) -> Array:
         xp = self.device.xp
         block = xp.astype(self.device.take(self.array[:, columns], rows), xp.float64, copy=False)
         return block if shift is None else block - self.device.put(shift)

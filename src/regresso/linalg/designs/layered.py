@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from regresso.linalg.designs.design import Block, Design, Rows
+from regresso.linalg.designs.design import Block, Design, RowIndex
 
 
 class LayeredDesign(Design):
@@ -17,7 +17,9 @@ class LayeredDesign(Design):
     def is_sparse(self) -> bool:
         return True
 
-    def block(self, rows: Rows, shift: np.ndarray | None = None, scale: np.ndarray | None = None) -> Block:
+    def block(
+        self, rows: RowIndex, shift: np.ndarray | None = None, scale: np.ndarray | None = None
+    ) -> Block:
         from scipy import sparse
 
         dense = self.dense.block(rows, self._dense_shift(shift), scale)

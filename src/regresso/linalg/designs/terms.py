@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from regresso.linalg.designs.design import Block, Design, Rows, pilot_shift, shifted, shifted_sparse
+from regresso.linalg.designs.design import Block, Design, RowIndex, pilot_shift, shifted, shifted_sparse
 from regresso.runtime.threads import map_pieces
 
 KEPT_CELLS = 2**22
@@ -23,7 +23,7 @@ class Values:
     value: np.ndarray
     index: np.ndarray | None = None
 
-    def take(self, rows: Rows) -> "Values":
+    def take(self, rows: RowIndex) -> "Values":
         return Values(self.value[:, rows], None if self.index is None else self.index[:, rows])
 
     def squared(self) -> "Values":
@@ -72,9 +72,9 @@ class TermColumns(Protocol):
     size: int
     width: int
 
-    def values(self, rows: Rows) -> Values: ...
+    def values(self, rows: RowIndex) -> Values: ...
 
-    def rounding(self, rows: Rows) -> np.ndarray | None:
+    def rounding(self, rows: RowIndex) -> np.ndarray | None:
         """What float64 took from the values, columns by rows, where the term knows."""
 
 
@@ -116,10 +116,10 @@ class TermDesign(Design):
     def _pass_rows(self) -> int:
         return min(32_768, max(1024, 2**20 // (len(self._dense_columns) + 1)))
 
-    def _count(self, rows: Rows) -> int:
+    def _count(self, rows: RowIndex) -> int:
         return len(range(self.shape[0])[rows]) if isinstance(rows, slice) else len(rows)
 
-    def _dense_block(self, rows: Rows, shift: np.ndarray | None, scale: np.ndarray | None) -> np.ndarray:
+    def _dense_block(self, rows: RowIndex, shift: np.ndarray | None, scale: np.ndarray | None) -> np.ndarray:
         if self._kept is not None:
             return shifted(self._kept[rows], None if shift is None else shift[self._dense_columns], scale)
         block, at = np.empty((len(self._dense_columns), self._count(rows))), 0
@@ -132,7 +132,7 @@ class TermDesign(Design):
             block *= scale
         return block.T
 
-    def _local_block(self, rows: Rows, scale: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    def _local_block(self, rows: RowIndex, scale: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """The slots of all local terms, padded with zeros to a multiple of four."""
         shape = (-(-self._slots // 4) * 4, self._count(rows))
         index, value, at = np.empty(shape, dtype=np.uint32), np.empty(shape), 0
@@ -145,7 +145,9 @@ class TermDesign(Design):
         index[at:], value[at:] = np.arange(shape[0] - at)[:, None] % self.shape[1], 0.0
         return index, value
 
-    def block(self, rows: Rows, shift: np.ndarray | None = None, scale: np.ndarray | None = None) -> Block:
+    def block(
+        self, rows: RowIndex, shift: np.ndarray | None = None, scale: np.ndarray | None = None
+    ) -> Block:
         if not self._local:
             return self._dense_block(rows, shift, scale)
         from scipy import sparse
@@ -161,7 +163,7 @@ class TermDesign(Design):
             return shifted(block.toarray(), shift, scale)
         return shifted_sparse(block, shift, scale)
 
-    def block_error(self, rows: Rows) -> np.ndarray | None:
+    def block_error(self, rows: RowIndex) -> np.ndarray | None:
         known = [
             (at, error)
             for at, term in zip(self.columns, self.terms)
@@ -174,13 +176,13 @@ class TermDesign(Design):
             errors[at] = error
         return errors.T
 
-    def pilot(self, rows: Rows) -> np.ndarray:
+    def pilot(self, rows: RowIndex) -> np.ndarray:
         shift = np.zeros(self.shape[1])
         shift[self._dense_columns] = pilot_shift(self._dense_block(rows, None, None))
         return shift
 
     def cross_products(
-        self, rows: Rows, shift: np.ndarray | None, scale: np.ndarray | None, side: np.ndarray
+        self, rows: RowIndex, shift: np.ndarray | None, scale: np.ndarray | None, side: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         if not self._local:
             return super().cross_products(rows, shift, scale, side)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from regresso.linalg.designs.design import DenseDesign, Design, Rows, SparseDesign
+from regresso.linalg.designs.design import DenseDesign, Design, RowIndex, SparseDesign
 from regresso.runtime.mapped import release_pages
 from regresso.runtime.threads import map_pieces, parallel_map, pieces, spans
 
@@ -30,7 +30,7 @@ def by_columns(design: Design) -> Design:
 
 
 def copy_columns(
-    design: DenseDesign, columns: np.ndarray, rows: Rows, out: np.ndarray, slots: np.ndarray
+    design: DenseDesign, columns: np.ndarray, rows: RowIndex, out: np.ndarray, slots: np.ndarray
 ) -> None:
     """`out[slots] = X[rows, columns].T`, where `rows` are listed or are all of them."""
     array, (n_rows, width) = design.array, design.shape
@@ -50,7 +50,7 @@ def copy_columns(
     map_pieces(copy, length, 64 if mapping is not None else max(64, 2**15 // (across + 1)), 8 * across)
 
 
-def take_columns(design: Design, columns: np.ndarray, rows: Rows) -> Any:
+def take_columns(design: Design, columns: np.ndarray, rows: RowIndex) -> Any:
     """`X[rows, columns].T` as a new float64 array: CSR if the design is sparse, else dense in C order."""
     if isinstance(design, ColumnMajorDesign):
         taken = design.transposed[columns]

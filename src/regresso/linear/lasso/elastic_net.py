@@ -8,7 +8,7 @@ import numpy as np
 
 from regresso.errors import RegressoError
 from regresso.linalg.dataset import Data, Dataset
-from regresso.linalg.designs.design import DenseDesign, Rows, SparseDesign
+from regresso.linalg.designs.design import DenseDesign, RowIndex, SparseDesign
 from regresso.linalg.moments import Moments
 from regresso.linear.lasso.problem import MAX_ITER, Path, Problem, check_factors, require_in_range
 from regresso.linear.least_squares.direct import LARGEST_FACTOR, least_squares
@@ -63,7 +63,7 @@ class TallProblem(Problem):
             return False
         coef, shift, offset = self._solver.coef, self._shift, self._offset
 
-        def gradient(part: Dataset, rows: Rows) -> np.ndarray:
+        def gradient(part: Dataset, rows: RowIndex) -> np.ndarray:
             block = part.design.block(rows, part.x_shift(shift))
             residuals = (part.targets[rows, 0] - shift[-1]) - block @ coef - (offset[-1] - offset[:-1] @ coef)
             weighted = residuals if part.weights is None else residuals * part.weights[rows]

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from regresso.errors import DataError, RegressoError
 from regresso.linalg.dataset import Data, Dataset
-from regresso.linalg.designs.design import Rows
+from regresso.linalg.designs.design import RowIndex
 from regresso.linalg.factor import EPS, Factor, factorise, invert_upper, triangle, triangular_condition
 from regresso.linear.reweighting.matrices import DenseMatrix, ImplicitMatrix
 from regresso.linear.solution import Evidence, Solution
@@ -193,10 +193,6 @@ def _penalty_root(ridge: Any, n_features: int) -> np.ndarray:
     return (vectors[:, kept] * np.sqrt(values[kept])).T * norms
 
 
-def whitened_data(data: Dataset, intercept: bool, ridge: Any = 0.0) -> StandardisedData:
-    return whitened_coordinates(data, intercept, ridge).apply(data)
-
-
 def whitened_coordinates(
     data: Data, intercept: bool, ridge: Any = 0.0, l1: np.ndarray | None = None
 ) -> Coordinates:
@@ -248,7 +244,7 @@ def scaled_coordinates(data: Dataset, intercept: bool, ridge: Any) -> Coordinate
     y_shift, spread = centre_and_spread(data, intercept)
     shift = data.x_shift(data.pilot) if intercept else None
 
-    def sums(_: Dataset, rows: Rows) -> np.ndarray:
+    def sums(_: Dataset, rows: RowIndex) -> np.ndarray:
         block = data.design.block(rows, shift)
         shares = (np.ones(block.shape[0]) if data.weights is None else data.weights[rows]) / weight
         return np.array([shares @ block, shares @ (block * block)])

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import norm
 
 from regresso.linalg.dataset import Dataset
 from regresso.linear.reweighting.system import Fitted, System, held
@@ -73,21 +74,18 @@ class Point:
         A fit draws its own rows to where the loss bends most, which Huber's correction takes out again.
         """
 
-        def of_part(part: Dataset) -> np.ndarray:
+        def of_part(part: Dataset) -> tuple[np.ndarray, float]:
             objective, y, fitted = self.on(part)
-            exact = objective.curvature(y, fitted)
-            weighted = part.weighted(exact)
-            return np.array(
-                [
-                    weighted.sum(),
-                    weighted @ exact,
-                    part.weighted(objective.cautious_curvature(y, fitted)).sum(),
-                ]
-            )
+            exact, cautious = objective.curvature(y, fitted), objective.cautious_curvature(y, fitted)
+            # An exact fit has curvatures whose squares would overflow, which BLAS's norm avoids.
+            rooted = exact if part.weights is None else np.sqrt(part.weights) * exact
+            length = norm(rooted, check_finite=False) if leverage else 0.0
+            return np.array([part.weighted(exact).sum(), part.weighted(cautious).sum()]), length
 
-        mean, square, cautious = system.data.reduce(of_part) / system.data.weight
+        sums, length = system.data.reduce(of_part, lambda a, b: (a[0] + b[0], np.hypot(a[1], b[1])))
+        mean, cautious = sums / system.data.weight
         if mean > 0 and self.objective.depends_on_residual:
-            mean /= 1 + leverage * (square / mean**2 - 1)
+            mean /= 1 + leverage * ((length / mean) ** 2 / system.data.weight - 1)
         return float(max(mean, LEAST_CURVATURE * cautious)) or 1.0
 
     def newton_weights(self, system: System, damping: float) -> RowValues:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from regresso.linalg.cholesky import solver_of
-from regresso.linalg.designs.design import Design, Rows
+from regresso.linalg.designs.design import Design, RowIndex
 from regresso.runtime.threads import CELLS_PER_THREAD, map_pieces, parallel_map, pieces, spans
 
 # Given each row's multiplier and the change wanted in its fitted value, it returns the step in `z` and the
@@ -109,16 +109,16 @@ class ImplicitMatrix(Matrix):
         # Cutting a block out of a sparse matrix costs more than the product with it.
         self._is_unblocked = design.is_sparse and rows is None
 
-    def _at(self, piece: slice) -> Rows:
+    def _at(self, piece: slice) -> RowIndex:
         return piece if self._rows is None else self._rows[piece]
 
-    def _map(self, work: Callable[[Rows, slice], Any]) -> list[Any]:
+    def _map(self, work: Callable[[RowIndex, slice], Any]) -> list[Any]:
         return map_pieces(
             lambda piece: work(self._at(piece), piece),
             self.count, self._design.block_rows, self._design.cells_per_row,
         )  # fmt: skip
 
-    def _whitened(self, rows: Rows) -> np.ndarray:
+    def _whitened(self, rows: RowIndex) -> np.ndarray:
         """`Z[rows].T`."""
         block = self._transform[1:].T @ self._design.block(rows, self._shift).T
         block += self._transform[:1].T
@@ -157,7 +157,7 @@ class ImplicitMatrix(Matrix):
     def gram(self, weights: np.ndarray) -> np.ndarray:
         size = self._design.block_rows
 
-        def of_block(rows: Rows, piece: slice) -> np.ndarray:
+        def of_block(rows: RowIndex, piece: slice) -> np.ndarray:
             if self._whiten_first:
                 return DenseMatrix(self._whitened(rows)).gram(weights[piece])
             roots = np.sqrt(weights[piece])

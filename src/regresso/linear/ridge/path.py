@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 
 from regresso.linalg.cholesky import solve_upper
 from regresso.linalg.dataset import Data, Dataset
-from regresso.linalg.designs.design import Rows
+from regresso.linalg.designs.design import RowIndex
 from regresso.linalg.dual import Dual, Spectrum
 from regresso.linalg.factor import EPS, Factor, column_norms, factorise
 from regresso.linalg.moments import Moments
@@ -37,7 +37,7 @@ MOST_CLEANING = 1e-9
 
 # A function of a device, some rows' positions, and their `U`, residuals and `slack = 1 - leverage` under
 # least squares. It returns those rows' share of a sum.
-Visit = Callable[[Device, Rows, Array, Array, Array], Array]
+Visit = Callable[[Device, RowIndex, Array, Array, Array], Array]
 
 
 class RidgePath(ABC):
@@ -89,7 +89,7 @@ class RidgePath(ABC):
             len(shrinkage), len(alphas) * self.data.n_targets
         )
 
-        def visit(device: Device, rows: Rows, U: Array, residuals: Array, slack: Array) -> Array:
+        def visit(device: Device, rows: RowIndex, U: Array, residuals: Array, slack: Array) -> Array:
             xp, shape = device.xp, (len(alphas), self.data.n_targets)
             errors = xp.reshape(U @ device.put(shrunk_away), (U.shape[0], *shape))
             errors += residuals[:, None, :]
@@ -117,7 +117,7 @@ class RidgePath(ABC):
     def squares_on(self, data: Data, coef: np.ndarray) -> np.ndarray:
         """The weighted sums of squared `errors` on any data, by penalty and target."""
 
-        def of_block(part: Dataset, rows: Rows) -> Array:
+        def of_block(part: Dataset, rows: RowIndex) -> Array:
             device = part.design.device
             errors = self.errors(coef, part, rows)
             weights = part.local_weights(rows)
@@ -127,12 +127,12 @@ class RidgePath(ABC):
         size = max(64, 2**18 // max(data.n_features, 4 * coef[0].size))
         return data.sum_blocks(of_block, size).reshape(coef.shape[1:])
 
-    def errors(self, coef: np.ndarray, part: Dataset, rows: Rows) -> Array:
+    def errors(self, coef: np.ndarray, part: Dataset, rows: RowIndex) -> Array:
         """`y - prediction` on any rows, on their device, for `coef` from `coefficients`."""
         fitted, targets = self._centred(part, rows, coef.reshape(part.n_features, -1))
         return targets[:, None, :] - part.design.device.xp.reshape(fitted, (-1, *coef.shape[1:]))
 
-    def _centred(self, part: Dataset, rows: Rows, matrix: np.ndarray) -> tuple[Array, Array]:
+    def _centred(self, part: Dataset, rows: RowIndex, matrix: np.ndarray) -> tuple[Array, Array]:
         """`(X - mean) @ matrix` and `y - mean`, for some rows."""
         shift, offset = self.centre()
         p = part.n_features
@@ -212,7 +212,7 @@ class _PrimalPath(RidgePath):
         transform[self.factor.basis] = solve_upper(self.factor.R, self._left)
         return transform
 
-    def _rows(self, part: Dataset, rows: Rows) -> tuple[Array, Array, Array]:
+    def _rows(self, part: Dataset, rows: RowIndex) -> tuple[Array, Array, Array]:
         """For a block: `U`, the intercept's unit column, and the least-squares residuals."""
         device = part.design.device
         U, residuals = self._centred(part, rows, self._to_left)
@@ -240,7 +240,7 @@ class _PrimalPath(RidgePath):
             device = part.design.device
             influential = []
 
-            def of_block(_: Dataset, rows: Rows) -> Array:
+            def of_block(_: Dataset, rows: RowIndex) -> Array:
                 U, ones, residuals = self._rows(part, rows)
                 slack = 1 - ones**2 - device.dots(U, U, 1)
                 if interpolates:
@@ -285,18 +285,18 @@ class _PrimalPath(RidgePath):
         `r[i] = -sum(H[j, i] * r[j]) / H[i, i]`, both over `j != i`.
         """
 
-        def with_ones(part: Dataset, rows: Rows) -> tuple[Array, Array]:
+        def with_ones(part: Dataset, rows: RowIndex) -> tuple[Array, Array]:
             U, ones, residuals = self._rows(part, rows)
             return part.design.device.xp.concat([U, ones[:, None]], axis=1), residuals
 
-        def overlap(part: Dataset, rows: Rows) -> Array:
+        def overlap(part: Dataset, rows: RowIndex) -> Array:
             U = with_ones(part, rows)[0]
             return U.T @ (U @ part.design.device.put(own.T))
 
         # U is orthonormal only to the factor's accuracy; one correction removes that from H.
         right = 2 * own.T - self.data.sum_blocks(overlap)
 
-        def sums_of(part: Dataset, rows: Rows) -> Array:
+        def sums_of(part: Dataset, rows: RowIndex) -> Array:
             device = part.design.device
             U, residuals = with_ones(part, rows)
             others = device.put(part.start + _positions(rows)[:, None]) != device.put(influential)
@@ -322,7 +322,7 @@ class _PrimalPath(RidgePath):
         return np.where(np.abs(again - U).max(axis=1, keepdims=True, initial=0.0) < MOST_CLEANING, again, U)
 
 
-def _positions(rows: Rows) -> np.ndarray:
+def _positions(rows: RowIndex) -> np.ndarray:
     return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
 
 

@@ -65,7 +65,7 @@ def huber(
     z, fitted, objective = point.fitted.z, point.fitted(data), point.objective
     assert isinstance(objective, HuberObjective)
     residuals = rows.targets - fitted
-    covariance = None if many else _covariance(rows, objective, fitted)
+    covariance = _covariance(rows, objective, fitted) if rows.factor else None
     scale, outliers = scale_and_outliers(rows, z, residuals, rows.size)
     return HuberFit(rows.solution(z, evidence), covariance, scale, outliers, residuals, objective.scale)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regresso.linalg.dataset import Dataset
-from regresso.linalg.designs.design import Block, Rows
+from regresso.linalg.designs.design import Block, RowIndex
 from regresso.linear.sgd.column_moments import ColumnMoments
 from regresso.objectives import L1, ElasticNet, Loss, Penalty
 from regresso.runtime.threads import map_pieces
@@ -101,7 +101,7 @@ class Stepper:
         gradient[1:] = -total * self.moments.offset - slopes @ block
         return gradient * self._moves
 
-    def _weighted(self, values: np.ndarray, rows: Rows) -> np.ndarray:
+    def _weighted(self, values: np.ndarray, rows: RowIndex) -> np.ndarray:
         if self.data.weights is None and self.mean_weight == 1:
             return values
         return values * ((1.0 if self.data.weights is None else self.data.weights[rows]) / self.mean_weight)
@@ -110,7 +110,7 @@ class Stepper:
         """The objective and its gradient at `x`, from one threaded pass over all rows."""
         data, residuals = self.data, np.zeros(self.data.n_rows)
 
-        def sums(blocks: Iterator[Rows]) -> np.ndarray:
+        def sums(blocks: Iterator[RowIndex]) -> np.ndarray:
             total = np.zeros(len(x) + 1)
             with np.errstate(all="ignore"):
                 for rows in blocks:
