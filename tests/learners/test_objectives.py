@@ -208,3 +208,15 @@ def test_only_so_many_outliers_are_named(monkeypatch):
     monkeypatch.setattr(outliers, "MOST_NAMED", 5)
     model = regresso.fit(table, formula="y ~ s(x) + z", loss="huber", folds="none")
     assert len(model.outliers) == 5 and f"Treated {(table['y'] > 100).sum()} rows" in model.summary()
+
+
+@pytest.mark.parametrize(
+    "loss, wild", [("huber", 0), ("huber", 6), ("absolute", 0), ("absolute", 6), ("quantile:0.9", 0)]
+)
+def test_a_robust_fit_finds_an_exact_law(loss, wild):
+    rng = np.random.default_rng(0)
+    x, z = rng.uniform(0, 10, 200), rng.normal(size=200)
+    y = 6 + 2 * x + z + 40 * (np.arange(200) < wild)
+    model = regresso.fit({"x": x, "z": z, "y": y}, "y", loss=loss, folds="none")
+    assert_allclose(model.predict({"x": [15.0], "z": [0.0]}), 36, rtol=1e-5)
+    assert len(model.outliers) == wild

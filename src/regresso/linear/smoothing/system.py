@@ -29,6 +29,8 @@ SETTLED = 3
 # Where most targets are tied the noise shrinks with the fit's error, so no step is small beside it. Such a fit
 # has converged if its steps are under this share of the target's spread.
 NEGLIGIBLE = 1e-4
+# Moments cannot tell noise under this share of the target's spread from none.
+LEAST_NOISE = 1e-7
 
 
 class SmoothSystem(System):
@@ -98,6 +100,13 @@ class SmoothSystem(System):
     def mean_leverage(self) -> float:
         return float(1 + self.working.degrees_of_freedom().sum()) / self.data.count
 
+    def limit_penalty(self, point: Point, sample: Dataset) -> None:
+        """As a fit nears exactness its scores fade beside its curvature, until even the widest prior outweighs them."""
+        objective, y, fitted = point.on(sample)
+        if objective.depends_on_residual and self.spread:
+            size = root_mean_square(objective.score(y, fitted), sample.weights)
+            self.curvature = min(self.curvature, size / (LEAST_NOISE * self.spread))
+
     def linearise(self, point: Point, curvature: float) -> None:
         """Make the working problem that of Fisher scoring at a point."""
         old = self.working
@@ -138,6 +147,7 @@ def minimise_smooth(
         point = Point(point.objective.adapted(sample, point.fitted, system.working.smooth), point.fitted)
         before, curvature = point.fitted(sample), point.mean_curvature(system, system.mean_leverage)
         system.linearise(point, curvature)
+        system.limit_penalty(point, sample)
         system.working.tune(min(updates, 1))
         # As a share of the noise, a fit's statistical error is about the root of its rows' mean leverage.
         tolerance = TOLERANCE * system.mean_leverage**0.5
