@@ -142,5 +142,13 @@ def undefined_errors(method: str) -> Note:
     )
 
 
+def small_scale(loss: str) -> Note:
+    return Note(
+        "undefined errors",
+        f"The scale of the {loss} loss is far below the size of the residuals, so standard errors are undefined "
+        "and curves may be too rough. Give the loss a scale in the target's units.",
+    )
+
+
 def not_converged() -> Note:
     return Note("not converged", "The solver ran out of iterations, so the coefficients are approximate.")

@@ -12,7 +12,7 @@ import regresso
 from regresso.data import prepare
 from regresso.learners.formula import degrees
 from regresso.learners.terms import outliers
-from regresso.objectives import Absolute, EpsilonInsensitive, LogCosh, Loss, Objective, Quantile
+from regresso.objectives import Absolute, EpsilonInsensitive, Huber, LogCosh, Loss, Objective, Quantile
 
 
 class Fair(Loss):
@@ -220,3 +220,53 @@ def test_a_robust_fit_finds_an_exact_law(loss, wild):
     model = regresso.fit({"x": x, "z": z, "y": y}, "y", loss=loss, folds="none")
     assert_allclose(model.predict({"x": [15.0], "z": [0.0]}), 36, rtol=1e-5)
     assert len(model.outliers) == wild
+
+
+@pytest.mark.parametrize("quantile", [0.1, 0.5, 0.9])
+def test_a_smooth_quantile_fit_minimises_the_pinball_loss_where_the_terms_are_wrong(quantile):
+    rng = np.random.default_rng(0)
+    x, c = rng.uniform(0, 3, 4000), rng.integers(0, 2, 4000)
+    table = {"x": x, "c": c, "y": np.exp(x) * (1 + c) * rng.lognormal(0, 0.2, 4000)}
+
+    def pinball(formula):
+        model = regresso.fit(table, formula=formula, loss=f"quantile:{quantile}", folds="none")
+        errors = table["y"] - model.predict(table)
+        return np.mean(errors * (quantile - (errors < 0)))
+
+    assert pinball("y ~ s(x) + c") < 1.02 * pinball("y ~ poly(x, 6) + c")
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ s(x)"])
+@pytest.mark.parametrize("unit, is_defined", [(1, True), (1e4, False)])
+def test_a_loss_whose_scale_is_far_too_small_claims_no_standard_errors(formula, unit, is_defined):
+    x, noise = np.random.default_rng(0).normal(size=(2, 400))
+    model = regresso.fit({"x": x, "y": unit * (x + noise)}, formula=formula, loss=Huber(), folds="none")
+    assert (model.coefficients["stderr"].null_count() == 0) == is_defined
+    assert any("far below" in note for note in model.notes) != is_defined
+
+
+def test_a_small_level_has_a_sane_standard_error_under_the_absolute_loss():
+    level = np.arange(500) < 10
+    for seed in range(40):
+        x, noise = np.random.default_rng(seed).normal(size=(2, 500))
+        table = {"x": x, "level": level, "y": x + noise}
+        model = regresso.fit(table, formula="y ~ x + level", loss="absolute", folds="none")
+        estimator = regresso.QuantileRegressor(alpha=0).fit(np.c_[x, level], table["y"])
+        # A median of ten normal rows has a deviation of 0.37.
+        assert 0.05 < model.coefficients["stderr"][-1] < 1.5 and 0.05 < estimator.stderr_[-1] < 1.5
+
+
+def test_a_loss_is_validated_on_the_scale_on_which_it_was_fitted():
+    x, noise = np.random.default_rng(0).normal(size=(2, 300))
+    table = {"x": x, "y": np.exp(10 + x + 0.1 * noise), "logged": 10 + x + 0.1 * noise}
+    inside, before = (regresso.fit(table, formula=f"{y} ~ x", loss=Huber(0.1)) for y in ("log(y)", "logged"))
+    assert_allclose(inside.validation["loss"], before.validation["loss"], rtol=1e-6)
+
+
+def test_rounding_makes_no_outliers_of_a_pile_of_zeros():
+    rng = np.random.default_rng(0)
+    x, is_paid = rng.normal(size=50_000), rng.random(50_000) < 0.2
+    table = {"x": x, "c": rng.choice(list("abc"), 50_000), "y": is_paid * rng.lognormal(size=50_000)}
+    assert (
+        len(regresso.fit(table, "y", model="linear", loss="absolute", folds="none").outliers) == is_paid.sum()
+    )

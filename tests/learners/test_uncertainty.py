@@ -113,3 +113,20 @@ def test_without_an_intercept_a_band_still_turns_about_the_mean():
     curve, reach = model.effect("x"), stats.t.ppf(0.975, len(table) - 2)
     expected = np.abs(curve["value"].to_numpy() - table.x.mean()) * stderr_of(model, "x") * reach
     assert_allclose(curve["upper"] - curve["effect"], expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"loss": "huber", "stderr": "hc3"}, {"loss": "absolute"}, {"loss": "quantile:0.8", "group": "g"}],
+    ids=str,
+)
+def test_robust_errors_beside_a_smooth_allow_for_uneven_noise(options):
+    found = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        z, c = rng.normal(size=1000), (rng.random(1000) < 0.2) * 1.0
+        table = {"z": z, "c": c, "g": np.arange(1000) // 5, "y": z + (1 + 7 * c) * rng.normal(size=1000)}
+        model = regresso.fit(table, formula="y ~ c + s(z)", folds="none", **options)
+        found.append(model.coefficients.filter(term="c").select("estimate", "stderr").row(0))
+    estimates, stderrs = np.array(found).T
+    assert 0.7 < np.median(stderrs) / estimates.std() < 1.4

@@ -16,6 +16,8 @@ from regresso.linalg.designs.design import RowIndex
 
 # A row whose leverage is this close to 1 decides a coefficient alone, and its residual says nothing of its noise.
 SOLE_SLACK = 1e-10
+# A direction with under this share of the greatest curvature has none but rounding.
+FLAT_SHARE = 1e-10
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,13 @@ def equal_noise_deviation(sums: np.ndarray, n_rows: int, used: float) -> float:
     return correction * variance**0.5 * weight / curvature
 
 
+def with_pooled_curvature(hessian: np.ndarray) -> np.ndarray:
+    """For whitened columns. Where no row lies in the bend of the loss, as in a small level, the average stands in."""
+    values, vectors = np.linalg.eigh(hessian)
+    flat = vectors[:, values <= FLAT_SHARE * values[-1]]
+    return hessian + values.mean() * (flat @ flat.T) if flat.size else hessian
+
+
 def meat(variance: np.ndarray, hessian: np.ndarray | None = None) -> np.ndarray | None:
     """From `G`, and `H` unless it is the identity. None if they are undefined."""
     if not np.isfinite(variance).all():
@@ -110,5 +119,6 @@ def meat(variance: np.ndarray, hessian: np.ndarray | None = None) -> np.ndarray 
         return 0 * root
     # Without an intercept the first coordinate is zero in every row.
     used = variance.diagonal() > 0
-    root[used], root[~used] = solver_of(hessian[np.ix_(used, used)])(root[used]), 0.0
+    root[used] = solver_of(with_pooled_curvature(hessian[np.ix_(used, used)]))(root[used])
+    root[~used] = 0.0
     return root

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from regresso.data.schema import ColumnSchema
 from regresso.learners.options import Options
+from regresso.objectives.objective import Objective
+from regresso.predictors.transform import TargetTransform
 from regresso.terms.formula import Formula
 
 
@@ -16,3 +18,9 @@ class Task:
     schemas: Mapping[str, ColumnSchema]
     options: Options
     formula: Formula | None = None
+
+    @property
+    def measure(self) -> Objective:
+        """The objective, as it scores held-out predictions."""
+        transform = TargetTransform.named(self.formula.transform) if self.formula else TargetTransform()
+        return self.options.objective.as_measure(transform.forward)

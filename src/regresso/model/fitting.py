@@ -1,6 +1,7 @@
 """`regresso.fit`: from a table to a validated model."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -58,7 +59,8 @@ def fit(
 
     `model` is "auto" (curves, levels and interactions),
     "linear", "ridge", "lasso", "tree", "forest", "knn", "local", "gaussian" or "blend". `loss` is "squared",
-    "huber", "absolute" or "quantile:0.9"; or a smooth `regresso.objectives.Loss`, in the target's units.
+    "huber", "absolute" or "quantile:0.9"; or a smooth `regresso.objectives.Loss`, in the units of what is
+    fitted: the target, or the left side of the formula.
 
     `weights`, `time` and `group` name columns. With `time`, validation goes forward and the trend is forecast;
     with `group`, it holds out whole groups. `folds` is a count, "loo" or "none", and `one_se` picks the simplest
@@ -83,13 +85,14 @@ def fit(
     training = job.training
     most = int(np.clip(LEARNING_CELLS // (1 + len(training.sample.inputs)), *LEARNING_ROWS))
     copy = Training.in_memory(training.sample.take(training.positions(most)), training.seed)
-    return Model(record, partial(learning, job.learn, request.options.objective, copy))
+    return Model(record, partial(learning, job.learn, job.task.measure, copy))
 
 
 def run_job(job: Job) -> ModelRecord:
     """Assess the learner, estimate the model, and gather what is to be kept of both."""
     progress.report("Fitting")
-    options, training, learn = job.task.options, job.training, job.learn
+    training, learn = job.training, job.learn
+    options = replace(job.task.options, objective=job.task.measure)
     if options.folds == "none" or training.count < held_out.LEAST_ROWS:
         return gather_record(job, learn(job.final_training), None)
     # A formula may need no refits at all. A search starts better from its last fold.

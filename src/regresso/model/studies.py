@@ -102,4 +102,4 @@ def learning_curve(
     if chosen.folds == "loo":
         raise RegressoError("A learning curve takes a number of `folds`, not `loo`.")
     folds = None if chosen.folds is None else int(chosen.folds)
-    return ErrorCurve(learning(job.learn, chosen.objective, job.training, sizes, folds))
+    return ErrorCurve(learning(job.learn, job.task.measure, job.training, sizes, folds))

@@ -112,6 +112,10 @@ class Objective(ABC):
         """With any setting that varies from row to row evaluated on these rows."""
         return self
 
+    def as_measure(self, forward: Callable[[np.ndarray], np.ndarray]) -> "Objective":
+        """For scoring predictions of y, when `forward(y)` was fitted. A loss with units of its own must follow."""
+        return self
+
     def error(self, mean_loss: np.ndarray | float) -> np.ndarray | float:
         """The `measure`, from the mean of `loss`."""
         return mean_loss

@@ -89,9 +89,8 @@ class HuberObjective(ScaledObjective):
 class QuantileObjective(Objective):
     """The pinball loss `r * (quantile - (r < 0))`. Without a penalty it has an exact solver.
 
-    For the loop its kink is rounded off over `window * spread` on each side, and each row's loss is multiplied
-    by `spread`. That is the local size of the errors, so that a step which suits the noisy rows does not
-    overshoot on the quiet ones. `spread_of` gives it for any part of the data.
+    For the loop its kink is rounded off over `window * spread` on each side. `spread` is the local size of the
+    errors, so that the rounding is slight among quiet rows too. `spread_of` gives it for any part of the data.
     """
 
     quantile: float = 0.5
@@ -106,15 +105,16 @@ class QuantileObjective(Objective):
         return (y - fitted) * (self.quantile - (y < fitted))
 
     def score(self, y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-        half = self.spread / 2
-        return np.clip((y - fitted) / (2 * self.window), -half, half) + (self.quantile - 0.5) * self.spread
+        width = self.window * self.spread
+        return np.clip(y - fitted, -width, width) / (2 * width) + (self.quantile - 0.5)
 
     def curvature(self, y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-        return (np.abs(y - fitted) <= self.window * self.spread) / (2 * self.window)
+        width = self.window * self.spread
+        return (np.abs(y - fitted) <= width) / (2 * width)
 
     def cautious_curvature(self, y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
         rarer = min(self.quantile, 1 - self.quantile)
-        return 2 * rarer * self.spread / np.maximum(np.abs(y - fitted), self.window * self.spread)
+        return rarer / np.maximum(np.abs(y - fitted), self.window * self.spread)
 
     def adapted(
         self, sample: Dataset, fitted: RowValues, smooth: Callable[[RowValues], RowValues]
@@ -143,9 +143,10 @@ class QuantileObjective(Objective):
 
 @dataclass(frozen=True)
 class LossObjective(Objective):
-    """Any smooth `Loss`, in the units of the target, as `LinearModel` has it."""
+    """Any smooth `Loss`, in the units of what is fitted, as `LinearModel` has it."""
 
     function: Loss
+    to_fitted_scale: Callable[[np.ndarray], np.ndarray] = np.asarray
 
     is_unit_free = False
 
@@ -158,7 +159,10 @@ class LossObjective(Objective):
         return f"{self.name} loss"
 
     def loss(self, y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-        return self.function.value(y - fitted)
+        return self.function.value(self.to_fitted_scale(y) - self.to_fitted_scale(fitted))
+
+    def as_measure(self, forward: Callable[[np.ndarray], np.ndarray]) -> "LossObjective":
+        return replace(self, to_fitted_scale=forward)
 
     def score(self, y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
         return self.function.slope(y - fitted)

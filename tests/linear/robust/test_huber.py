@@ -65,6 +65,13 @@ def test_huber_has_one_minimum_on_either_side_of_a_limit(limit, value, solver, m
     assert_huber_optimal(X, y, np.ones(len(y)), model.coef_, model.intercept_, model.scale_, 0, 1.35)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_huber_fits_a_rare_level_that_its_pilot_missed(seed):
+    x = np.random.default_rng(seed).normal(size=100_000)
+    model = HuberRegressor(alpha=0).fit(np.c_[x, np.arange(len(x)) == len(x) - 1], 2 * x + 1)
+    np.testing.assert_allclose(model.coef_, [2, 0], atol=1e-9)
+
+
 def test_huber_on_very_many_sparse_columns():
     rng = np.random.default_rng(3)
     X = sparse.random_array((9000, 3100), density=0.002, rng=rng, format="csr")

@@ -73,7 +73,7 @@ def learn_auto(task: Task, training: Training, earlier: TermSearch | None = None
     predictor = Additive(fit.intercept, effects, _final_transform(search, bool(options.time)))
 
     def details() -> Details:
-        found, used = describe(fit, effects, task.schemas, "classical"), set(predictor.columns())
+        found, used = describe(fit, effects, task.schemas, "bayesian"), set(predictor.columns())
         if unused := [name for name in task.schemas if name not in used]:
             found.notes.append(notes.without_effect(unused))
         return found

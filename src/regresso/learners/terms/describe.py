@@ -11,7 +11,7 @@ from regresso.inference.covariance import Covariance
 from regresso.learners.details import Details
 from regresso.learners.terms.coefficients import Conversion, conversion_of, reported
 from regresso.learners.terms.fit import TermFit
-from regresso.learners.terms.uncertainty import Uncertainty, uncertainty_of
+from regresso.learners.terms.uncertainty import Uncertainty, has_too_small_a_scale, uncertainty_of
 from regresso.linalg.factor import Factor
 from regresso.modelfile.results import Band
 from regresso.predictors.additive import Effect
@@ -61,7 +61,9 @@ def _notes(fit: TermFit, effects: tuple[Effect, ...], uncertainty: Uncertainty |
     if fit.solution.groups and not fit.is_penalised:
         names = [effect.term.name for effect in effects for _ in range(effect.term.size)]
         found += [notes.collinear(dict.fromkeys(names[at] for at in group)) for group in fit.solution.groups]
-    if uncertainty and not uncertainty.is_defined:
+    if has_too_small_a_scale(fit):
+        found.append(notes.small_scale(fit.objective.name))
+    elif uncertainty and not uncertainty.is_defined:
         found.append(notes.undefined_errors(uncertainty.method))
     if not fit.solution.evidence.converged:
         found.append(notes.not_converged())

@@ -75,7 +75,8 @@ class SmoothFit(TermFit):
 
     def unexplained(self, values: np.ndarray) -> np.ndarray:
         """What the dense terms, at their present smoothness, leave of a value for each row of a table in memory."""
-        return values - self.working.smooth(lambda _: values)(self.layered)
+        other = Dataset(self.layered.design, values, self.working_sample.weights)
+        return values - self.working.smooth(other)(self.layered)
 
     def coef_of(self, term: ModelTerm) -> np.ndarray:
         return self.coef[self.problem.columns[self.problem.terms.index(term)]]

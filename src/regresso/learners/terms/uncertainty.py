@@ -12,8 +12,12 @@ from regresso.inference import sandwich
 from regresso.inference.covariance import Covariance
 from regresso.learners.terms.fit import TermFit
 from regresso.linalg.dataset import Dataset
+from regresso.validation.scores import root_mean_square
 
 Result = TypeVar("Result")
+
+# A loss has no curvature to speak of if it bends at under so many rows to a parameter, and under this share of all.
+BENT_ROWS_PER_PARAMETER, BENT_SHARE = 5, 0.25
 
 
 @dataclass(frozen=True)
@@ -59,9 +63,8 @@ def _sum_over_rows(fit: TermFit, work: Callable[[_Scores], Result]) -> Result:
                 _Scores(part, own.score(residuals, origin), own.curvature(residuals, origin), rows.groups)
             )
         working = own.working(part, y - residuals, curvature)
-        return work(
-            _Scores(working, working.targets[:, 0] - (y - residuals), np.ones(rows.count), rows.groups)
-        )
+        curvatures = own.curvature(y, y - residuals) if own.depends_on_residual else np.ones(rows.count)
+        return work(_Scores(working, working.targets[:, 0] - (y - residuals), curvatures, rows.groups))
 
     return fit.problem.training.reduce(of_rows)
 
@@ -71,15 +74,32 @@ def _has_working_covariance(fit: TermFit) -> bool:
     return fit.is_penalised or fit.objective.is_quadratic or not fit.objective.depends_on_residual
 
 
-def _hessian(fit: TermFit, unit: Covariance) -> np.ndarray | None:
-    if _has_working_covariance(fit):
+def _identity(unit: Covariance) -> np.ndarray:
+    return np.diag(np.append(float(bool(unit.level)), np.ones(unit.rank)))
+
+
+def _from_penalty(fit: TermFit, unit: Covariance) -> np.ndarray:
+    """The part of the working problem's Hessian that the rows do not account for."""
+    if not fit.is_penalised:
+        return 0 * _identity(unit)
+    return _identity(unit) - _sum_over_rows(fit, lambda own: sandwich.gram(unit, own.part, own.weights))
+
+
+def _hessian(fit: TermFit, unit: Covariance, from_penalty: np.ndarray | float = 0.0) -> np.ndarray | None:
+    """From each row's own curvature, which is less where the noise is greater. None if it is the identity."""
+    if fit.objective.is_quadratic or not fit.objective.depends_on_residual:
         return None
-    return _sum_over_rows(fit, lambda own: sandwich.gram(unit, own.part, own.weights * own.curvatures))
+    from_rows = _sum_over_rows(fit, lambda own: sandwich.gram(unit, own.part, own.weights * own.curvatures))
+    if not fit.is_penalised:
+        return from_rows
+    # The working problem's unit is `fit.curvature`. Rows that show more than that were drawn in by the fit.
+    mean = _sum_over_rows(fit, lambda own: own.weights @ own.curvatures) / unit.weight
+    return from_rows / max(mean, fit.curvature) + from_penalty
 
 
 def _squared_weight_gram(fit: TermFit, unit: Covariance) -> np.ndarray:
     if fit.problem.sample.weights is None:
-        return np.diag(np.append(float(bool(unit.level)), np.ones(unit.rank)))
+        return _identity(unit)
     return _sum_over_rows(fit, lambda own: sandwich.gram(unit, own.part, own.weights**2))
 
 
@@ -96,32 +116,47 @@ def _robust_meat(fit: TermFit, unit: Covariance) -> np.ndarray | None:
     return None if root is None or np.isnan(deviation) else deviation * root
 
 
-def _with_prior(fit: TermFit, unit: Covariance, variance: np.ndarray) -> np.ndarray:
-    """The gradient's variance, with the penalty's part of the Bayesian covariance, which allows for its bias."""
-    if not fit.is_penalised:
-        return variance
-    from_rows = _sum_over_rows(fit, lambda own: sandwich.gram(unit, own.part, own.weights))
-    whole = np.diag(np.append(float(bool(unit.level)), np.ones(unit.rank)))
-    return variance + (fit.noise() or 0.0) ** 2 * (whole - from_rows)
+def has_too_small_a_scale(fit: TermFit) -> bool:
+    """Does a loss in the target's units bend only at the few rows that the fit passes through?
+
+    Their curvature is then no measure of how well the rows hold the fit in place.
+    """
+    objective, count = fit.objective, fit.problem.training.count
+    if objective.is_unit_free or not objective.depends_on_residual:
+        return False
+    bends = np.abs(objective.curvature(fit.residuals, np.zeros(len(fit.residuals))))
+    share = (bends.mean() / (root_mean_square(bends) or 1.0)) ** 2
+    return bool(share < BENT_SHARE and share * count < BENT_ROWS_PER_PARAMETER * fit.freedom)
 
 
 def uncertainty_of(fit: TermFit, kind: str) -> Uncertainty | None:
-    """`kind` is "classical", "hc3" or "cluster". Classical errors are those that the model itself implies."""
-    unit, count = fit.unit_covariance, fit.problem.training.count
+    """`kind` is "hc3", "cluster", "classical" for what the model itself implies, or "bayesian" for the posterior."""
+    unit, count, objective = fit.unit_covariance, fit.problem.training.count, fit.objective
     if unit is None:
         return None
     if not fit.problem.intercept:
         unit = replace(unit, means=fit.column_means[: len(unit.centre)])
     dof = max(count - fit.freedom, float(fit.is_penalised))
-    if kind == "classical" and _has_working_covariance(fit):
+    if has_too_small_a_scale(fit):
+        return Uncertainty(unit, kind, dof)
+    # A quantile assumes nothing of the noise's size, so even its classical errors are a sandwich.
+    if kind == "bayesian" or (
+        kind == "classical" and _has_working_covariance(fit) and not objective.quantile
+    ):
         return Uncertainty(replace(unit, sigma=fit.noise()), "bayesian" if fit.is_penalised else kind, dof)
-    if kind == "classical":
-        method = f"{'quantile' if fit.objective.quantile else fit.objective.name} sandwich"
+    method = (
+        f"{'quantile' if objective.quantile else objective.name} sandwich" if kind == "classical" else kind
+    )
+    if kind == "classical" and not fit.is_penalised:
         return Uncertainty(replace(unit, meat=_robust_meat(fit, unit)), method, dof)
-    if kind == "hc3":
+    from_penalty, noise = _from_penalty(fit, unit), (fit.noise() or 0.0) if fit.is_penalised else 0.0
+    if kind == "classical":
+        variance = noise**2 * (_identity(unit) - from_penalty)
+    elif kind == "hc3":
         variance = _sum_over_rows(fit, lambda own: sandwich.hc3_variance(unit, own.part, own.scores))
     else:
         sums = _sum_over_rows(fit, lambda own: sandwich.cluster_sums(unit, own.part, own.scores, own.groups))
         variance, dof = sums.variance(count, fit.freedom), len(sums.clusters) - 1
-    meat = sandwich.meat(_with_prior(fit, unit, variance), _hessian(fit, unit))
-    return Uncertainty(replace(unit, meat=meat), kind, dof)
+    # The penalty's part of the Bayesian covariance is kept, as it allows for the bias of smoothing.
+    meat = sandwich.meat(variance + noise**2 * from_penalty, _hessian(fit, unit, from_penalty))
+    return Uncertainty(replace(unit, meat=meat), method, dof)

@@ -134,6 +134,13 @@ class LinearSystem(System):
         )
 
 
+def _with_room(objective: Objective, spread: float) -> Objective:
+    """After an exact fit to some rows, the scale is too small for others, such as a rare level's, to move it."""
+    if isinstance(objective, ScaledObjective) and objective.scale < TOLERANCE * spread:
+        return objective.at_scale(LEAST_START_SCALE * spread)
+    return objective
+
+
 def minimise_linear(
     objective: Objective, data: Data, sample: StandardisedData, max_iter: int = MAX_ITER
 ) -> tuple[Point, Evidence]:
@@ -157,7 +164,7 @@ def minimise_linear(
             pilot = LinearSystem.in_memory(sample, max_iter, min(most, len(sample.targets)))
             assert isinstance(pilot.data, Dataset)
             near = pilot.minimise(pilot.start(objective, pilot.data), START_TOLERANCE, max_iter).point
-            start = Point(near.objective, Fitted.of(system, near.fitted.z))
+            start = Point(_with_room(near.objective, sample.spread), Fitted.of(system, near.fitted.z))
         found = system.minimise(start, TOLERANCE, max_iter)
     solver = (
         "lbfgs" if not found.reweighted else "newton" if sample.factor else "newton with conjugate gradients"

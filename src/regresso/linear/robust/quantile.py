@@ -10,6 +10,7 @@ import numpy as np
 from scipy import linalg, special
 
 from regresso.errors import RegressoError
+from regresso.inference.sandwich import with_pooled_curvature
 from regresso.linalg.dataset import Data, Dataset
 from regresso.linear.reweighting.coordinates import StandardisedData, whitened_coordinates
 from regresso.linear.robust.fit import (
@@ -154,5 +155,7 @@ def _covariance(
     near = np.flatnonzero(np.abs(residuals) <= width)
     # The Hessian is multiplied by the width, so that extreme units of the target stay within range.
     bread = rows.matrix(near).gram(rows.weights[near] * (height * width)) + 2 * width * rows.penalty
+    if free is None and rows.orthogonal:
+        bread = with_pooled_curvature(bread)
     meat = quantile * (1 - quantile) * rows.squared_gram()
     return sandwich(rows, bread, meat, free) * width * width

@@ -82,9 +82,8 @@ class PenalisedLeastSquares:
         coef = self.posterior.coefficients()
         return self.level - float(self.centre @ coef), np.append(coef, self.fine_coef)
 
-    def smooth(self, values: RowValues) -> RowValues:
-        """The fit of the dense terms, at their present smoothness, to other values."""
-        other = self.data.map(lambda part: Dataset(part.design, values(part), part.weights))
+    def smooth(self, other: Data) -> RowValues:
+        """The fit of the dense terms, at their present smoothness, to another target on the same rows."""
         products, mean, _ = self._centred_products(other, np.zeros(len(self.fine_coef)), 0.0)
         coef = self.posterior.coefficients(products)
         constant = mean - self.centre @ coef

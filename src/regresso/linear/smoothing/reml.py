@@ -11,6 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from regresso.errors import DataError
 from regresso.linalg.cholesky import cholesky, invert_upper, nudged_cholesky, solve_upper
 from regresso.linalg.moments import Moments
 from regresso.linear.smoothing.pooling import pooled_variances
@@ -120,6 +121,10 @@ class Posterior:
         self._solved, v = self.variances, self.prior_variances(self.variances)
         self._active = ((v * self._diagonal > NEGLIGIBLE) | self._always).nonzero()[0]
         self._R, self._inverse = np.empty(0), None  # Each is as large as the new factor.
+        if not np.isfinite(v).all():
+            raise DataError(
+                "The smoothness cannot be estimated, as its sums overflow. Change the target's units."
+            )
         factor = None
         while factor is None:
             self.mode_variances, self._deviation = v, np.sqrt(v[self._active])

@@ -16,7 +16,7 @@ from regresso.linear.reweighting.loop import CHEAP_STEPS, Loop
 from regresso.linear.reweighting.matrices import ImplicitMatrix
 from regresso.linear.reweighting.system import Fitted, System
 from regresso.linear.smoothing.least_squares import PenalisedLeastSquares
-from regresso.objectives.objective import Objective
+from regresso.objectives.objective import Objective, RowValues
 from regresso.validation.scores import root_mean_square
 
 # The fit has converged when a step would move it by this share of its own statistical error.
@@ -100,6 +100,12 @@ class SmoothSystem(System):
     def mean_leverage(self) -> float:
         return float(1 + self.working.degrees_of_freedom().sum()) / self.data.count
 
+    def smooth(self, values: RowValues) -> RowValues:
+        """The terms' fit to some `values`, which are worked out from the real targets and not the working ones."""
+        return self.working.smooth(
+            self.data.map(lambda part: Dataset(part.design, values(part), part.weights))
+        )
+
     def limit_penalty(self, point: Point, sample: Dataset) -> None:
         """As a fit nears exactness its scores fade beside its curvature, until even the widest prior outweighs them."""
         objective, y, fitted = point.on(sample)
@@ -144,7 +150,7 @@ def minimise_smooth(
     fitted = Fitted.of(system, system.start())
     point = Point(objective.scaled_to(sample.targets[:, 0] - fitted(sample), sample.weights), fitted)
     for update in range(max(updates, 1)):
-        point = Point(point.objective.adapted(sample, point.fitted, system.working.smooth), point.fitted)
+        point = Point(point.objective.adapted(sample, point.fitted, system.smooth), point.fitted)
         before, curvature = point.fitted(sample), point.mean_curvature(system, system.mean_leverage)
         system.linearise(point, curvature)
         system.limit_penalty(point, sample)
