@@ -114,7 +114,7 @@ class QuantileObjective(Objective):
 
     def cautious_curvature(self, y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
         rarer = min(self.quantile, 1 - self.quantile)
-        return rarer / np.maximum(np.abs(y - fitted), self.window * self.spread)
+        return 2 * rarer / np.maximum(np.abs(y - fitted), self.window * self.spread)
 
     def adapted(
         self, sample: Dataset, fitted: RowValues, smooth: Callable[[RowValues], RowValues]
