@@ -85,7 +85,8 @@ def _typed(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
 
 def _could_be_serials(values: np.ndarray) -> bool:
     low, high = LIKELY_SERIALS
-    return not ((values < low) | (values >= high)).any()
+    # The first cells nearly always settle it, which spares a pass over a long column.
+    return not any(((part < low) | (part >= high)).any() for part in (values[:100], values))
 
 
 def _as_serials(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
