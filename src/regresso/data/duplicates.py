@@ -16,6 +16,8 @@ OWN_PREDICTORS_SHARE, MOST_COPIES = 0.98, 5
 LOOKUP_REPEATS = 1.25
 # A column of whole numbers names the row if it differs in this share of the distinct rows.
 NAMING_SHARE = 0.9
+# Repeats are too even for chance below this share of the least variance that chance gives, among so many rows.
+EVEN_SHARE, LEAST_EVEN_ROWS = 0.75, 30
 
 
 def _mixed(state: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -34,11 +36,16 @@ def _is_lookup(rows: Rows, distinct: np.ndarray) -> bool:
     )
 
 
+def _repeat_evenly(counts: np.ndarray) -> bool:
+    """Rows that recur by chance have counts at least as uneven as Poisson's. A table appended to itself has not."""
+    return len(counts) >= LEAST_EVEN_ROWS and bool(counts.var() < EVEN_SHARE * (counts.mean() - 1))
+
+
 def merge_copies(training: Training) -> Training:
     """Turn copies of a row into its weight, so that none can vouch for a fit to its twin.
 
-    Rows count as copies only if equal predictors nearly always bring an equal target, and few times each.
-    Otherwise they are honest repeats, as are those of a table that looks its target up by codes.
+    Rows count as copies if they repeat evenly, or if equal predictors nearly always bring an equal target, and few
+    times each. Otherwise they are honest repeats, as are those of a table that looks its target up by codes.
     """
     rows = training.sample
     if rows.count > MOST_ROWS or training.is_streamed or count_distinct(rows.target) == rows.count:
@@ -50,13 +57,12 @@ def merge_copies(training: Training) -> Training:
     if settings == rows.count:
         return training
     _, first, members = np.unique(_mixed(state, rows.target), return_index=True, return_inverse=True)
-    if (
-        len(first) == rows.count
-        or settings < OWN_PREDICTORS_SHARE * len(first)
-        or rows.count > MOST_COPIES * len(first)
-    ):
+    if len(first) == rows.count:
         return training
-    if rows.count > LOOKUP_REPEATS * len(first) and _is_lookup(rows, first):
-        return training
+    if not _repeat_evenly(np.bincount(members)):
+        if settings < OWN_PREDICTORS_SHARE * len(first) or rows.count > MOST_COPIES * len(first):
+            return training
+        if rows.count > LOOKUP_REPEATS * len(first) and _is_lookup(rows, first):
+            return training
     weights = np.bincount(members, rows.shares())[np.argsort(first)]
     return Training.in_memory(replace(rows.take(np.sort(first)), weights=weights), training.seed)

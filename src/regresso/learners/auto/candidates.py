@@ -103,6 +103,22 @@ def _suits(choice: Choice, size: int, present_size: int, training: Training) -> 
     )
 
 
+def _margins(choice: Choice, choices: dict[Slot, Choice], training: Training) -> int:
+    """How many of a grid's row and column means the main effects could have fitted already.
+
+    A side of a fine grid may have thousands, of which a factorised curve can follow only a few. Counting too many
+    flatters a candidate, which does no harm at the grades that pruning tests afterwards.
+    """
+    most = SIZES[1][FINE - 1] if choice.grade == FINE else choice.budget
+    return (
+        sum(
+            count if variable.kind == "levels" or ((variable,), True) in choices else min(count, most)
+            for variable, count in choice.grid(training)
+        )
+        - 1
+    )
+
+
 def candidates_for(
     groups: dict[Group, float],
     choices: dict[Slot, Choice],
@@ -120,7 +136,7 @@ def candidates_for(
         for grade in [FINE] if only_fine else range(now.grade + 1 if now else 0, FINE + (len(group) == 1)):
             choice = Choice(group, grade)
             if choice.budget > 1 and _suits(choice, size := choice.size(training), reached, training):
-                margins = sum(count for _, count in choice.grid(training)) - 1 if len(group) > 1 else 0
+                margins = _margins(choice, choices, training) if len(group) > 1 else 0
                 spent = SPENT_SHARE * (margins + freedom.get((group, False), 0.0))
                 found.append(Candidate(choice, size, spent, 0.0 if reached else smooth_gain))
                 reached = size

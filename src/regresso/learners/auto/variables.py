@@ -12,6 +12,7 @@ from regresso.bases.spline import Distribution
 from regresso.bases.tails import LINE_REACH
 from regresso.data.schema import ColumnSchema
 from regresso.data.training import Training
+from regresso.learners.auto.codes import behaves_as_codes
 from regresso.runtime.threads import map_columns
 from regresso.terms.expression import YEAR, Expression, column
 from regresso.terms.term import Factor
@@ -27,8 +28,12 @@ CYCLES: dict[str, tuple[Kind, float, float, float]] = {
 }
 # With no more dates than this, no cycle can be told from noise.
 FEW_DAYS = 8
-# A cycle needs dates about half its length apart or closer, unless their gaps vary by so many times the usual one.
-NYQUIST, IRREGULAR = 0.51, 3
+# Dates on a regular grid show a cycle only if the grid's step is about half its length, or less.
+NYQUIST = 0.51
+# Dates that are never closer than this many days are on a grid of months, whichever day of each they fall on.
+LEAST_MONTHLY_GAP = 25
+# So many rows show whether a column of whole numbers holds codes.
+CODE_ROWS = 25_000
 # No calendar cycle that a table would hold as a column has more levels.
 LONGEST_MONTH = 31
 # Among more than so many rows, a variable that differs in fewer than the second figure is too rare to judge.
@@ -115,23 +120,37 @@ def variables_of(
     """Each column that varies and, for a date, the calendar cycles that it covers well enough to show."""
     variables = []
     for name, schema in schemas.items():
-        kind: Kind = (
-            "trend" if name == time else "levels" if schema.type.kind == "text" or name == group else "curve"
-        )
+        is_levels = schema.type.kind == "text" or name == group or _holds_codes(schema, training)
+        kind: Kind = "trend" if name == time else "levels" if is_levels else "curve"
         variables.append(Variable(column(name), kind))
     for name in (name for name, schema in schemas.items() if schema.type.kind == "date" and name != group):
         days = training.distribution(column(name)).values
-        gaps = np.diff(days)
         for operation, (kind, period, length, repeats) in CYCLES.items() if len(days) > FEW_DAYS else ():
-            # Regular samples a cycle or more apart would alias it.
-            if days[-1] - days[0] >= repeats * length and (
-                np.median(gaps) < NYQUIST * length or np.ptp(gaps) > IRREGULAR * np.median(gaps)
-            ):
+            if days[-1] - days[0] >= repeats * length and _grid_step(days) < NYQUIST * length:
                 cycle = Variable(Expression(operation, (column(name),)), kind, period)
                 if not any(_same_levels(cycle, other, training) for other in variables):
                     variables.append(cycle)
     counts = map_columns(lambda variable: variable.distinct(training), variables, training.sample.count)
     return [variable for variable, count in zip(variables, counts) if count > 1]
+
+
+def _holds_codes(schema: ColumnSchema, training: Training) -> bool:
+    if schema.type.kind != "number" or not schema.range or schema.range[0] % 1 or schema.range[1] % 1:
+        return False
+    rows = training.rows(CODE_ROWS)
+    return behaves_as_codes(rows.inputs[schema.name], rows)
+
+
+def _grid_step(days: np.ndarray) -> float:
+    """In days, the step of the coarsest grid on which these sorted dates lie.
+
+    Leaving rows out can only make it coarser, so no fold is offered a cycle that the final fit is not.
+    """
+    seconds = np.rint(days * 86400).astype(np.int64)
+    if np.diff(days).min() >= LEAST_MONTHLY_GAP:
+        months = seconds.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
+        return float(np.gcd.reduce(np.diff(months))) * YEAR / 12
+    return float(np.gcd.reduce(np.diff(seconds))) / 86400
 
 
 def _same_levels(a: Variable, b: Variable, training: Training) -> bool:

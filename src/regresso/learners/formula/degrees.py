@@ -70,6 +70,15 @@ def _column_degrees(piece: Piece, terms: list[tuple[Product, Term]]) -> np.ndarr
     return np.concatenate(found)
 
 
+def _charges(columns: np.ndarray, rows: int) -> np.ndarray:
+    """Factors on the held-out error that charge each column what Schwarz's (1978) criterion does.
+
+    Cross-validation alone charges as Akaike's does, so a high degree often wins by luck. It then swings wildly
+    just outside the rows, where no fold can show it.
+    """
+    return np.exp(columns * max(np.log(rows) - 2, 0) / (2 * rows))
+
+
 def _by_moments(problem: Problem, options: Options, penalties: np.ndarray) -> DegreeSearch:
     """Under the squared loss, one pass over the rows serves every degree, fold and penalty."""
     folds = tuning_folds(problem.training, options.tuning_folds, problem.sample.n_features)
@@ -78,9 +87,12 @@ def _by_moments(problem: Problem, options: Options, penalties: np.ndarray) -> De
     ties = TIES * root_mean_square(target - target.mean())
 
     def search(masks: Iterable[np.ndarray]) -> list[Curve]:
+        masks = list(masks)
         errors = [fold_errors(splits, mask.nonzero()[0], penalties, problem.intercept) for mask in masks]
         along = np.array([by_penalty[:, by_penalty[1].argmin()] for by_penalty in errors]).T
-        best = choose(along[1], along[2], options.one_se, ties)
+        # Under ridge a column costs less than a whole degree of freedom, and the penalty already tames it.
+        charges = 1.0 if penalties.any() else _charges(np.sum(masks, axis=1), problem.training.count)
+        best = choose(along[1] * charges, along[2] * charges, options.one_se, ties)
         curves = [Curve.of("degree", np.arange(1, len(errors) + 1), along, best)]
         if len(penalties) > 1:
             chosen = choose(errors[best][1], errors[best][2], options.one_se)
