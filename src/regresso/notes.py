@@ -19,11 +19,20 @@ Kind = Literal[
     "not validated",
     "leak",
     "wild rows",
+    "wild values",
     "collinear",
     "undefined errors",
     "not converged",
 ]
-WARNINGS = {"not validated", "leak", "wild rows", "collinear", "undefined errors", "not converged"}
+WARNINGS = {
+    "not validated",
+    "leak",
+    "wild rows",
+    "wild values",
+    "collinear",
+    "undefined errors",
+    "not converged",
+}
 
 
 class Note(Record, frozen=True, eq=True):
@@ -125,6 +134,23 @@ def wild_rows(share: float, count: int, worst: float) -> Note:
         "wild rows",
         f"{share:.0%} of the squared error comes from {counted(count, 'row')}, "
         f"the worst with a target near {rounded:,g}. Check the data, or use the huber loss.",
+    )
+
+
+def far_values(name: str, values: Iterable[str], rows: int, others: tuple[float, float]) -> str:
+    return (
+        f"`{name}` is {' or '.join(values)} in {counted(rows, 'row')}, "
+        f"far outside its other values (about {others[0]:.3g} to {others[1]:.3g})."
+    )
+
+
+def wild_set_aside(far: str) -> Note:
+    return Note("wild values", f"{far} That was read as missing; if it is real, use `keep_extremes`.")
+
+
+def wild_kept(far: str) -> Note:
+    return Note(
+        "wild values", f"{far} That was fitted as given; if it is no real value, list it in `missing`."
     )
 
 

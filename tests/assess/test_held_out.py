@@ -90,5 +90,5 @@ def test_the_width_varies_only_given_enough_errors(least, varies, monkeypatch):
 @pytest.mark.parametrize("n", [warnings.LEAST_ROWS - 1, warnings.LEAST_ROWS])
 def test_a_wild_row_is_told_only_among_enough_rows(n):
     table = curve(n).with_columns(pl.col("y") + 500 * (pl.int_range(n) == 7))
-    notes = regresso.fit(table, "y", model="linear").record.notes
+    notes = regresso.fit(table, "y", model="linear", keep_extremes=True).record.notes
     assert [note.kind for note in notes if note.is_warning] == ["wild rows"] * (n == warnings.LEAST_ROWS)

@@ -5,6 +5,7 @@ from scipy.special import ndtr, stdtrit
 
 from regresso.assess.scores import HeldOut
 from regresso.assess.spread import spread_inputs, spread_model
+from regresso.assess.weights import noise_by_weight
 from regresso.data.training import Training
 from regresso.predictors.ensemble import Predictor
 from regresso.predictors.intervals import SCORES, CalibratedIntervals, Horizon
@@ -50,11 +51,13 @@ def calibrate(
     time: str | None,
     improvement: float,
     within: float | None,
+    unit_weight: float | None,
 ) -> CalibratedIntervals:
     """`kinds` lists the columns that the width may follow, the most important first.
 
     The final model, with more rows to learn from, errs by `improvement` times what the validated ones did.
     Where whole groups were held out, `within` is the error to expect in a group that the model knows.
+    `unit_weight` is the mean of the user's weights, if there are any.
     """
     rows = training.sample
     centre = transform.forward(held.predictions)
@@ -71,7 +74,12 @@ def calibrate(
     if time and rows.times is not None:
         base, horizon = _growth(errors, held, time, training.last_time())
         extra = extra + horizon.variance(held.ahead)
-    errors = errors / np.sqrt(base + extra)
+    by_weight, noise = None, np.full(len(errors), base)
+    if unit_weight and rows.weights is not None:
+        weights = rows.weights[held.rows]
+        by_weight = noise_by_weight(errors / np.sqrt(base + extra), weights, unit_weight)
+        noise *= by_weight.variance(weights * unit_weight)
+    errors = errors / np.sqrt(noise + extra)
     inputs = spread_inputs({name: rows.inputs[name][held.rows] for name in kinds if name != time}, errors)
     # Rows of one group share their errors, and so do forecasts from neighbouring origins.
     units = held.rows if rows.groups is None or rows.times is not None else rows.groups[held.rows]
@@ -82,7 +90,7 @@ def calibrate(
         errors = errors / np.maximum(spread.total({**inputs, CENTRE: centre}, len(errors)), floor) ** 2
     quantiles = _quantiles(errors, min(independent, FORECAST_WORTH) if time else independent) * improvement
     least = 0.0 if transform.function != "identity" and training.target_range()[0] >= 0 else None
-    return CalibratedIntervals(quantiles, base, spread, floor, horizon, extra_share, least)
+    return CalibratedIntervals(quantiles, base, spread, floor, horizon, extra_share, least, by_weight)
 
 
 def _growth(errors: np.ndarray, held: HeldOut, time: str, last: float) -> tuple[float, Horizon]:

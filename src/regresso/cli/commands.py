@@ -112,6 +112,10 @@ def fit(
         bool, typer.Option("--one-se", help="Take the simplest setting within a standard error of the best.")
     ] = False,
     stderr: Annotated[str | None, option("Standard errors: classical, hc3 or cluster.", "KIND")] = None,
+    keep_extremes: Annotated[
+        bool,
+        typer.Option("--keep-extremes", help="Take values far outside all others, such as -999, as real."),
+    ] = False,
     seed: Seed = 0,
     out: Annotated[str | None, option("Save the model here.", "MODEL.json")] = None,
     report: Annotated[str | None, option("Write a page about the model here.", "REPORT.html")] = None,
@@ -141,7 +145,7 @@ def fit(
         fitted = fitting.fit(
             data, target, formula=formula, drop=items(drop), model=model, loss=loss, weights=weights, time=time,
             group=group, interactions=count(interactions), penalty=penalty, folds=count(folds), one_se=one_se,
-            stderr=stderr, seed=seed, scheduler=scheduler, **reading(context),
+            stderr=stderr, keep_extremes=keep_extremes, seed=seed, scheduler=scheduler, **reading(context),
         )  # fmt: skip
         if out:
             fitted.save(out)
@@ -180,7 +184,7 @@ def predict(
     header, notes, flagged = None, dict[str, None](), Counter[str]()
     output = replacing(out) if out else nullcontext(sys.stdout.buffer)
     with _working("Predicting", bool(out) or not sys.stdout.isatty()), output as stream:
-        for part, scoring in scorings(record, source, every_column=True):
+        for part, scoring in scorings(record, source, every_column=True, weighted=True):
             lower, upper = scoring.interval(level)
             added: dict[str, Any] = {
                 "prediction": scoring.predictions,

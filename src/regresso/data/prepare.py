@@ -1,6 +1,6 @@
 """From a table to the rows that a model learns from, with a note for everything left out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,6 +14,7 @@ from regresso.data.rows import Rows, stratified
 from regresso.data.schema import ColumnSchema
 from regresso.data.training import Training
 from regresso.data.useless import why_too_varied, why_useless
+from regresso.data.wild import Wild, as_missing, find_wild
 from regresso.errors import DataError
 from regresso.notes import Note
 from regresso.runtime.parts import Parts
@@ -27,17 +28,23 @@ LONG_ROWS, LONG_CELLS, ROWS_PER_COLUMN = 200_000, 25_000_000, 30
 SAMPLE_ROWS = 125_000
 # The sample of a wide table has fewer rows, to bound its memory, but never under this share of the usual.
 SAMPLE_CELLS, LEAST_SAMPLE_SHARE = 6_000_000, 0.04
+# A wild target in up to so many rows, or this share of them, is a slip. In more it could be a real outcome.
+SLIP_ROWS, SLIP_SHARE = 3, 0.001
 
 
 @dataclass
 class Prepared:
-    """`heading` describes the table. `locate` words where the usable rows at some sorted positions stand in it."""
+    """`heading` describes the table. `locate` words where the usable rows at some sorted positions stand in it.
+
+    `unit_weight` is the mean of the user's weights, by which those of the `training` rows were divided.
+    """
 
     heading: Table
     training: Training
     schemas: dict[str, ColumnSchema]
     notes: list[Note]
     locate: Callable[[np.ndarray], list[str]]
+    unit_weight: float | None
 
     @property
     def skipped(self) -> int:
@@ -126,6 +133,17 @@ def _reading_notes(table: Table, census: Census, target: str) -> list[Note]:
     return found
 
 
+def _wild_note(name: str, wild: Wild, is_cleaned: bool, roles: Roles, count: int) -> Note:
+    rows = int(wild.counts.sum())
+    far = notes.far_values(name, wild.spellings, rows, wild.others)
+    if is_cleaned and name == roles.target and rows > max(SLIP_ROWS, SLIP_SHARE * count):
+        raise DataError(
+            f"{far} If that stands for a missing value, use `--missing={','.join(wild.spellings)}`. "
+            "If it is real, use `--keep-extremes`."
+        )
+    return notes.wild_set_aside(far) if is_cleaned else notes.wild_kept(far)
+
+
 def prepare(
     scan: Scan,
     roles: Roles,
@@ -135,8 +153,13 @@ def prepare(
     seed: int,
     choose: bool,
     may_stream: bool,
+    doubted: Collection[str] = (),
+    cleaned: Collection[str] = (),
 ) -> Prepared:
-    """With `choose`, predictors that cannot help are left out. A long table is sampled if it `may_stream`."""
+    """With `choose`, predictors that cannot help are left out. A long table is sampled if it `may_stream`.
+
+    Wild values are named in the columns that are `doubted`, and read as missing in those that are also `cleaned`.
+    """
     table = scan.heading
     scan.require_levels(roles.others)
     census = take_census(scan, roles, _role_checks(table, roles) + checks)
@@ -152,6 +175,17 @@ def prepare(
         sample = Rows.joined(row_parts(scan, roles, schemas, census.sizes).gather(sampled))
     else:
         sample = Rows.joined(row_parts(scan.in_one_part(), roles, schemas).gather(lambda part: part))
+
+    columns = {roles.target: sample.target, **sample.inputs}
+    numbers = {name: columns[name] for name in doubted if table.columns[name].kind == "number"}
+    wild = find_wild(scan, roles, numbers, census.extents)
+    if roles.target in wild and not wild[roles.target].values.any():
+        del wild[roles.target]  # Nothing sold or nothing paid is a real outcome, however far from the others.
+    wild_notes = [_wild_note(name, own, name in cleaned, roles, census.count) for name, own in wild.items()]
+    if set_aside := {name: own for name, own in wild.items() if name in cleaned}:
+        clean = as_missing(scan, set_aside)
+        prepared = prepare(clean, roles, predictors, checks, seed=seed, choose=choose, may_stream=may_stream)
+        return replace(prepared, notes=prepared.notes + wild_notes)
 
     reasons = _useless(scan, census, schemas, sample, roles.time) if choose else {}
     left_out = {name for names in reasons.values() for name in names}
@@ -171,4 +205,5 @@ def prepare(
     found = _reading_notes(table, census, roles.target)
     found += [notes.left_out(names, reason) for reason, names in reasons.items()]
     by_name = {schema.name: schema for schema in schemas}
-    return Prepared(table, training, by_name, found, partial(_locate, scan, roles, census.sizes))
+    locate, unit = partial(_locate, scan, roles, census.sizes), census.weight / census.count
+    return Prepared(table, training, by_name, found + wild_notes, locate, unit if roles.weights else None)

@@ -27,6 +27,7 @@ class Options:
     folds: int | str | None = None
     one_se: bool = False
     stderr: str | None = None
+    keep_extremes: bool = False
     weights: str | None = None
     time: str | None = None
     group: str | None = None

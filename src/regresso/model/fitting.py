@@ -48,6 +48,7 @@ def fit(
     folds: int | str | None = None,
     one_se: bool = False,
     stderr: str | None = None,
+    keep_extremes: bool = False,
     seed: int = 0,
     scheduler: Any = None,
     **reading: Any,
@@ -65,11 +66,13 @@ def fit(
     `weights`, `time` and `group` name columns. With `time`, validation goes forward and the trend is forecast;
     with `group`, it holds out whole groups. `folds` is a count, "loo" or "none", and `one_se` picks the simplest
     degree or largest penalty within a standard error of the best. `stderr` is "classical", "hc3" or "cluster".
+    `keep_extremes` says that values far outside all others in their column, such as -999, are real.
     `reading` takes `sheet`, `encoding`, `delimiter`, `decimal`, `date_order`, `categorical`, `dates` and `missing`.
     """
     request = Request.of(
         target, formula, drop, loss, model=model, interactions=interactions, penalty=penalty, folds=folds,
-        one_se=one_se, stderr=stderr, weights=weights, time=time, group=group, seed=seed, **reading,
+        one_se=one_se, stderr=stderr, weights=weights, time=time, group=group, keep_extremes=keep_extremes,
+        seed=seed, **reading,
     )  # fmt: skip
     streams = request.entry.streams
     if scheduler := scheduler or (client_of(data) if streams else None):

@@ -5,6 +5,7 @@ from regresso.assess.held_out import Assessment
 from regresso.assess.intervals import calibrate, from_residuals
 from regresso.assess.statistics import training_statistics
 from regresso.assess.warnings import leak_notes, wild_row_notes
+from regresso.assess.weights import following_weights
 from regresso.data.schema import ColumnSchema
 from regresso.learners.details import Details
 from regresso.learners.learned import Learned
@@ -12,7 +13,7 @@ from regresso.model.job import Job
 from regresso.modelfile.record import ModelRecord
 from regresso.modelfile.results import TermSummary
 from regresso.notes import Note
-from regresso.predictors.intervals import Intervals
+from regresso.predictors.intervals import Intervals, StudentIntervals
 from regresso.present.importance import term_summaries
 from regresso.present.plot_data import gather_plot_data
 
@@ -22,6 +23,8 @@ def gather_record(job: Job, final: Learned, assessment: Assessment | None) -> Mo
     predictor, details, target = final.predictor, final.details(), job.task.target
     terms = term_summaries(predictor, details.freedom, details.bands, training.rows, training.seed)
     intervals = details.intervals or _calibrated(job, final, details, assessment, terms)
+    if isinstance(intervals, StudentIntervals) and predictor.additive and prepared.unit_weight:
+        intervals = following_weights(intervals, predictor.additive, job.final_training, prepared.unit_weight)
     needed = {*predictor.columns(), *(intervals.columns() if intervals else ())}
     schemas, held = list(prepared.schemas.values()), assessment.held if assessment else None
     return ModelRecord(
@@ -69,7 +72,9 @@ def _calibrated(
     time = options.time if options.time in kinds else None
     knows_groups = options.held_out_group and job.request.entry.models_groups and predictor.additive
     within = final.expected_error if knows_groups else None
-    return calibrate(held, training, predictor.transform, ranked, time, improvement, within)
+    return calibrate(
+        held, training, predictor.transform, ranked, time, improvement, within, job.prepared.unit_weight
+    )
 
 
 def _notes(

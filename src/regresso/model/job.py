@@ -100,6 +100,17 @@ def _is_fitted_as_given(entry: Entry, options: Options, formula: Formula | None)
     return is_textbook or not options.objective.predicts_mean
 
 
+def _wild_columns(request: Request, roles: Roles, predictors: list[str]) -> dict[str, list[str]]:
+    """Where to look for wild values, and where to set them aside. Terms that the user chose fit the rows as given."""
+    options = request.options
+    doubted = (
+        [] if options.keep_extremes else [n for n in (roles.target, *predictors) if n not in roles.others]
+    )
+    # A robust loss deals with wild targets itself, and names their rows.
+    cleaned = [name for name in doubted if name != roles.target or options.objective.predicts_mean]
+    return {"doubted": doubted, "cleaned": [] if request.entry.fits_formula else cleaned}
+
+
 def open_job(data: Any, request: Request, runner: Runner | None = None) -> Job:
     """Given a `runner`, a long table stays with it, if the model can be fitted by passes."""
     entry, options = request.entry, request.options
@@ -116,6 +127,7 @@ def open_job(data: Any, request: Request, runner: Runner | None = None) -> Job:
         seed=options.seed,
         choose=formula is None,
         may_stream=runner is not None and entry.streams,
+        **_wild_columns(request, roles, predictors),
     )
     merged, as_given = merge_copies(prepared.training), _is_fitted_as_given(entry, options, formula)
     if (copies := prepared.training.count - merged.count) and not (as_given and options.folds == "none"):

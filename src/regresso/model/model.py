@@ -46,8 +46,9 @@ class Model:
     def __reduce__(self) -> tuple[type["Model"], tuple[ModelRecord]]:
         return Model, (self.record,)
 
-    def _scorings(self, data: Any, reading: dict[str, Any]) -> Iterator[Scoring]:
-        return (scoring for _, scoring in scorings(self.record, open_table(data, ReadOptions.of(reading))))
+    def _scorings(self, data: Any, reading: dict[str, Any], weighted: bool = False) -> Iterator[Scoring]:
+        source = open_table(data, ReadOptions.of(reading))
+        return (scoring for _, scoring in scorings(self.record, source, weighted=weighted))
 
     def predict(self, data: Any, **reading: Any) -> np.ndarray:
         """One prediction per row, in the target's units."""
@@ -56,8 +57,8 @@ class Model:
     def predict_interval(
         self, data: Any, level: float = 0.9, **reading: Any
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds that should hold `level` of new targets."""
-        lower, upper = zip(*(scoring.interval(level) for scoring in self._scorings(data, reading)))
+        """Lower and upper bounds that should hold `level` of new targets. They follow any weights that `data` has."""
+        lower, upper = zip(*(scoring.interval(level) for scoring in self._scorings(data, reading, True)))
         return np.concatenate(lower), np.concatenate(upper)
 
     def flags(self, data: Any, **reading: Any) -> list[str]:

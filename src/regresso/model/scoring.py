@@ -31,6 +31,7 @@ class Scoring:
     inputs: dict[str, np.ndarray]
     n_rows: int
     notes: tuple[str, ...] = ()
+    weights: np.ndarray | None = None
 
     @cached_property
     def predictions(self) -> np.ndarray:
@@ -43,7 +44,7 @@ class Scoring:
         if record.intervals is None:
             return np.full(self.n_rows, np.nan), np.full(self.n_rows, np.nan)
         return record.intervals.bounds(
-            record.predictor, record.covariance, self.inputs, self.predictions, level
+            record.predictor, record.covariance, self.inputs, self.predictions, level, self.weights
         )
 
     @cached_property
@@ -72,18 +73,25 @@ def _require_alike(earlier: dict[tuple[str, str], str], types: dict[str, ColumnT
 
 
 def scorings(
-    record: ModelRecord, source: Source, every_column: bool = False
+    record: ModelRecord, source: Source, every_column: bool = False, weighted: bool = False
 ) -> Iterator[tuple[CellSource, Scoring]]:
-    """Each part of the table that has rows. Its cells include `every_column`, or only those that the model uses."""
+    """Each part of the table that has rows. Its cells include `every_column`, or only those that the model uses.
+
+    With `weighted`, the model's column of weights is read too, if the table has it and the intervals follow it.
+    """
     known, is_empty = {column.name: column.type for column in record.columns}, True
     earlier: dict[tuple[str, str], str] = {}
     source.resolve(known, known)
-    for part in each_part(source, None if every_column else known):
-        table = part.read(known, known=known)
+    weighted = weighted and bool(record.intervals and record.intervals.by_weight)
+    extra = [name for name in source.names if weighted and name == record.weights]
+    names = dict.fromkeys([*known, *extra])
+    for part in each_part(source, None if every_column else names):
+        table = part.read(names, numeric=extra, known=known)
         _require_alike(earlier, table.types, table.source)
         if table.n_rows:
             is_empty = False
-            yield part, Scoring(record, inputs_of(record.columns, table), table.n_rows, table.notes)
+            weights = table.columns[extra[0]].values if extra else None
+            yield part, Scoring(record, inputs_of(record.columns, table), table.n_rows, table.notes, weights)
     if is_empty:
         raise source.no_rows()
 
@@ -119,7 +127,7 @@ def diagnose_table(record: ModelRecord, source: Source) -> dict[str, np.ndarray]
 def _tally(record: ModelRecord, level: float, rows: Rows) -> Tally | None:
     if not rows.count:
         return None
-    scoring = Scoring(record, rows.inputs, rows.count)
+    scoring = Scoring(record, rows.inputs, rows.count, weights=rows.weights)
     lower, upper = scoring.interval(level)
     inside = (lower <= rows.target) & (rows.target <= upper)
     return Tally.of(rows.target, rows.target - scoring.predictions, inside, rows.weights)

@@ -33,8 +33,30 @@ class Horizon(Record, frozen=True):
         return h * (self.linear + self.square * h)
 
 
+class NoiseByWeight(Record, frozen=True):
+    """A row of weight `w` has `fixed + falling * unit / w` times the variance, and one of unknown weight `usual`."""
+
+    unit: float
+    fixed: float
+    falling: float
+    usual: float = 1.0
+
+    def __post_init__(self) -> None:
+        require(
+            self.unit > 0 and min(self.fixed, self.falling, self.usual) >= 0, "a weight's noise is negative"
+        )
+
+    def variance(self, weights: np.ndarray | None) -> np.ndarray | float:
+        if weights is None:
+            return self.usual
+        is_known = weights > 0
+        return np.where(
+            is_known, self.fixed + self.falling * self.unit / np.where(is_known, weights, 1), self.usual
+        )
+
+
 class CalibratedIntervals(Record, frozen=True, tag="calibrated"):
-    """An error is `quantile * sqrt(base + extra_share * extra variance) * max(spread, floor)**2`.
+    """An error is `quantile * sqrt(base * by_weight + extra_share * extra variance) * max(spread, floor)**2`.
 
     That is on the scale where terms add. `quantiles` are at the `SCORES`, and no bound is under `least`.
     """
@@ -46,6 +68,7 @@ class CalibratedIntervals(Record, frozen=True, tag="calibrated"):
     horizon: Horizon | None = None
     extra_share: float = 1.0
     least: float | None = None
+    by_weight: NoiseByWeight | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -53,7 +76,9 @@ class CalibratedIntervals(Record, frozen=True, tag="calibrated"):
             "the intervals' quantiles are damaged",
         )
 
-    def scale(self, inputs: Inputs, centre: np.ndarray, extra: np.ndarray) -> np.ndarray:
+    def scale(
+        self, inputs: Inputs, centre: np.ndarray, extra: np.ndarray, weights: np.ndarray | None
+    ) -> np.ndarray:
         extra = self.extra_share * extra
         if self.horizon:
             extra = extra + self.horizon.variance(inputs[self.horizon.column] - self.horizon.last)
@@ -62,7 +87,7 @@ class CalibratedIntervals(Record, frozen=True, tag="calibrated"):
             if self.spread
             else 1.0
         )
-        return np.sqrt(self.base + extra) * local**2
+        return np.sqrt(self.base * _by_weight(self, weights) + extra) * local**2
 
     def columns(self) -> list[str]:
         names = (self.spread.columns() if self.spread else []) + (
@@ -77,11 +102,12 @@ class CalibratedIntervals(Record, frozen=True, tag="calibrated"):
         inputs: Inputs,
         predictions: np.ndarray,
         level: float,
+        weights: np.ndarray | None,
     ) -> Bounds:
         """The held-out errors already hold the uncertainty of the coefficients, so the `covariance` is not read."""
         transform, score = predictor.transform, -ndtri((1 - level) / 2)
         centre = transform.forward(predictions)
-        scale = self.scale(inputs, centre, predictor.extra_variance(inputs, len(predictions)))
+        scale = self.scale(inputs, centre, predictor.extra_variance(inputs, len(predictions)), weights)
         ends = np.interp([-score, score], SCORES, self.quantiles) * max(1.0, score / SCORES[-1])
         lower, upper = (transform.backward(centre + scale * end) for end in ends)
         if self.least is None:
@@ -94,6 +120,7 @@ class StudentIntervals(Record, frozen=True, tag="student"):
 
     sigma: float
     dof: int
+    by_weight: NoiseByWeight | None = None
 
     def __post_init__(self) -> None:
         require(self.dof > 0 and self.sigma >= 0, "the interval's spread is out of range")
@@ -108,14 +135,22 @@ class StudentIntervals(Record, frozen=True, tag="student"):
         inputs: Inputs,
         predictions: np.ndarray,
         level: float,
+        weights: np.ndarray | None,
     ) -> Bounds:
         additive, transform, n = predictor.additive, predictor.transform, len(predictions)
         assert additive and covariance
         centre = predictions if transform.function == "identity" else additive.total(inputs, n)
         leverage = covariance.leverage(TermDesign([BoundTerm(e.term, inputs) for e in additive.effects], n))
-        scale = np.hypot(self.sigma * np.sqrt(1 + leverage), np.sqrt(additive.extra_variance(inputs, n)))
+        scale = np.hypot(
+            self.sigma * np.sqrt(_by_weight(self, weights) + leverage),
+            np.sqrt(additive.extra_variance(inputs, n)),
+        )
         reach = stdtrit(self.dof, (1 + level) / 2) * scale
         return transform.backward(centre - reach), transform.backward(centre + reach)
 
 
 Intervals = CalibratedIntervals | StudentIntervals
+
+
+def _by_weight(intervals: Intervals, weights: np.ndarray | None) -> np.ndarray | float:
+    return intervals.by_weight.variance(weights) if intervals.by_weight else 1.0
