@@ -76,3 +76,21 @@ def test_a_high_degree_is_found_though_lower_ones_gain_nothing():
     x = np.linspace(-1, 1, 300)
     y = np.polynomial.legendre.Legendre.basis(11)(x) + np.random.default_rng(0).normal(0, 0.05, 300)
     assert regresso.validation_curve({"x": x, "y": y}, formula="y ~ poly(x)").chosen >= 11
+
+
+@pytest.mark.parametrize("options", [{"target": "y"}, {"formula": "y ~ s(x)"}], ids=str)
+def test_a_gap_is_flagged_and_its_intervals_widen(options, tmp_path):
+    rng = np.random.default_rng(0)
+    x, new = np.r_[rng.uniform(0, 3, 100), rng.uniform(9, 12, 100)], {"x": np.linspace(4.5, 7.5, 30)}
+    regresso.fit({"x": x, "y": np.sin(x) + rng.normal(0, 0.1, 200)}, **options).save(tmp_path / "m.json")
+    model = regresso.load(tmp_path / "m.json")
+    inside, among = (np.diff(model.predict_interval(rows), axis=0).mean() for rows in (new, {"x": x}))
+    assert inside > 2 * among and not any(model.flags({"x": x}))
+    assert set(model.flags(new)) == {"x in a gap of the training data"}
+
+
+def test_the_space_between_settings_is_no_gap():
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 8, 400)
+    model = regresso.fit({"x": x, "y": np.sin(x / 2) + rng.normal(0, 0.1, 400)}, "y")
+    assert not any(model.flags({"x": np.arange(7) + 0.5}))

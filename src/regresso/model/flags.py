@@ -9,6 +9,8 @@ from regresso.modelfile.record import ModelRecord
 from regresso.terms.expression import Inputs
 
 FLOAT32_ROUNDING = 1e-7
+# A row at the very edge of a gap is as good as among the training rows.
+LEAST_DEPTH = 0.1
 
 
 def flag_masks(record: ModelRecord, inputs: Inputs, predictions: np.ndarray) -> dict[str, np.ndarray]:
@@ -39,6 +41,13 @@ def _candidates(record: ModelRecord, inputs: Inputs) -> Iterator[tuple[str, np.n
             yield f"{column.name} above training range", x > np.float64(column.range[1] + slack)
         if column.levels:
             yield f"unseen level in {column.name}", x == UNSEEN
+    for effect in record.predictor.additive.effects if record.predictor.additive else ():
+        for gap in effect.gaps:
+            argument = effect.term.arguments[0]
+            yield (
+                f"{argument} in a gap of the training data",
+                gap.depth(argument.evaluate(inputs)) > LEAST_DEPTH,
+            )
     for argument, levels in categories.items():
         x = argument.evaluate(inputs)
         yield f"unseen level in {argument}", (levels.positions(x) < 0) & ~np.isnan(x)

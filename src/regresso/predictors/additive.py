@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from regresso.bases.tails import Tail
+from regresso.bases.tails import Gap, Tail
 from regresso.linalg.designs.design import RowIndex
 from regresso.predictors.base import BasePredictor
 from regresso.predictors.transform import TargetTransform
@@ -39,6 +39,7 @@ class Effect(Record, frozen=True):
     unseen_variance: float = 0.0
     variances: dict[str, float] = {}  # noqa: RUF012 (msgspec copies it)
     term_id: int = 0
+    gaps: tuple[Gap, ...] = ()
 
     def __post_init__(self) -> None:
         require(self.coef.shape == (self.term.size,), "a term has the wrong number of coefficients")
@@ -136,6 +137,8 @@ class Additive(BasePredictor, frozen=True, tag="additive"):
                 variance += effect.unseen_variance * (effect.term.unseen(inputs) | effect.term.gaps(inputs))
             for tail in effect.tails:
                 variance += np.square(tail.doubt * tail.extra(effect.term.arguments[0].evaluate(inputs)))
+            for gap in effect.gaps:
+                variance += gap.variance * gap.depth(effect.term.arguments[0].evaluate(inputs))
         return variance
 
     def explain(self, inputs: Inputs, n_rows: int) -> tuple[float, dict[str, np.ndarray]]:

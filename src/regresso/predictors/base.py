@@ -45,7 +45,7 @@ class BasePredictor(Record, frozen=True):
         return target, self.predict(inputs, n_rows)
 
     def extra_variance(self, inputs: Inputs, n_rows: int) -> np.ndarray:
-        """What unseen levels, missing values and extrapolation add to the variance of each row's prediction."""
+        """What unseen levels, missing values, gaps and extrapolation add to the variance of each row's prediction."""
         return np.zeros(n_rows)
 
     def rules(self, levels: Mapping[str, Sequence[str]], target: str) -> str | None:

@@ -6,8 +6,9 @@ from collections.abc import Hashable
 import numpy as np
 from msgspec.structs import replace
 
-from regresso.bases.tails import Tail
+from regresso.bases.tails import Gap
 from regresso.learners.terms.fit import TermFit
+from regresso.learners.terms.gaps import gaps_of
 from regresso.learners.terms.model_term import ModelTerm
 from regresso.predictors.additive import Effect
 from regresso.predictors.transform import TargetTransform
@@ -32,12 +33,15 @@ def labels_of(terms: list[ModelTerm]) -> dict[Hashable, str]:
     return labels
 
 
-def _tails(term: ModelTerm, coef: np.ndarray) -> tuple[Tail, ...]:
+def _is_open_curve(term: ModelTerm) -> bool:
     """Only a penalised curve of one argument goes on past its data. A part of a date has nowhere to go."""
-    factors = term.term.factors
-    if term.prior is None or term.is_fine or len(factors) > 1 or term.term.arguments[0].operation in CALENDAR:
-        return ()
-    return factors[0].basis.tails(coef)
+    is_single = len(term.term.factors) == 1 and term.term.arguments[0].operation not in CALENDAR
+    return is_single and term.prior is not None and not term.is_fine
+
+
+def _gaps(fit: TermFit, term: ModelTerm, coef: np.ndarray) -> tuple[Gap, ...]:
+    spread = fit.problem.training.distribution(term.term.arguments[0])
+    return gaps_of(term.term.factors[0].basis, coef, spread, fit.noise() or 0.0)
 
 
 def effects_of(fit: TermFit) -> tuple[Effect, ...]:
@@ -52,10 +56,11 @@ def effects_of(fit: TermFit) -> tuple[Effect, ...]:
                 term.term if label == term.term.name else replace(term.term, name=label),
                 coef,
                 mean=float(fit.column_means[at] @ coef),
-                tails=_tails(term, coef),
+                tails=term.term.factors[0].basis.tails(coef) if _is_open_curve(term) else (),
                 unseen_variance=variance,
                 variances=term.variances,
                 term_id=numbers[term.identity],
+                gaps=_gaps(fit, term, coef) if _is_open_curve(term) else (),
             )
         )
     return tuple(effects)
