@@ -94,3 +94,10 @@ def test_the_space_between_settings_is_no_gap():
     x = rng.integers(0, 8, 400)
     model = regresso.fit({"x": x, "y": np.sin(x / 2) + rng.normal(0, 0.1, 400)}, "y")
     assert not any(model.flags({"x": np.arange(7) + 0.5}))
+
+
+def test_trees_take_codes_of_any_size():
+    rng = np.random.default_rng(0)
+    town = rng.integers(0, 60, 1200)
+    table = {"postcode": 90_000 + 37 * town, "y": 2 * rng.normal(size=60)[town] + rng.normal(size=1200)}
+    assert regresso.fit(table, "y", model="tree").validation["rmse"] < 1.3

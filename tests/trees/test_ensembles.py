@@ -166,3 +166,13 @@ def test_two_trees_share_their_residuals_only_at_a_small_rate(rate):
     model = fit_boosting(step[:, None], step, rounds=2, rate=rate, row_share=1)
     reached = 2 * rate if rate <= boosting.MOST_PARALLEL_RATE else 1 - (1 - rate) ** 2
     assert model.predict(step[:, None]) == pytest.approx(reached * step)
+
+
+def test_boosting_on_some_columns_of_a_sparse_table_equals_the_dense_way(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = (rng.random((400, 200)) < 0.03) * rng.random((400, 200))
+    y = X[:, -20:].sum(axis=1) + rng.normal(0, 0.1, 400)
+    found = fit_boosting(X, y, rounds=30, min_leaf=3).predict(X)
+    monkeypatch.setattr("regresso.trees.growing.MOST_ENTRIES_PER_TRY", 0)
+    np.testing.assert_allclose(found, fit_boosting(X, y, rounds=30, min_leaf=3).predict(X), atol=1e-10)
+    assert np.var(y - found) < 0.8 * np.var(y)

@@ -267,7 +267,9 @@ def _choose_split(
     tie = TIE * squares
     tried = 0
     n_columns = U(columns.size)
-    totals = offsets[n_columns]  # Where the columns' totals start in `pool`.
+    # `pool` has a total for each of the table's columns, though `columns` may list only some of them.
+    all_columns = offsets.size - 1
+    totals = offsets[all_columns]
     if pool.size:
         histogram = pool
         _pool_rows(entries, rows, start, stop, lanes, pool, np.bool_(False))
@@ -281,7 +283,7 @@ def _choose_split(
             if not pool[totals + column, COUNT]:
                 continue
             # The commonest bin holds all the node's rows, less those that have an entry in this column.
-            _copy(pool, entries[2][column], pool, totals + columns.size)
+            _copy(pool, entries[2][column], pool, totals + all_columns)
             _subtract(pool, entries[2][column], pool, totals + column)
         base, size = offsets[column], offsets[column + 1] - offsets[column]
         words = U(0)

@@ -115,12 +115,19 @@ class Variable:
 
 
 def variables_of(
-    schemas: Mapping[str, ColumnSchema], training: Training, time: str | None, group: str | None
+    schemas: Mapping[str, ColumnSchema],
+    training: Training,
+    time: str | None,
+    group: str | None,
+    codes: bool = True,
 ) -> list[Variable]:
-    """Each column that varies and, for a date, the calendar cycles that it covers well enough to show."""
+    """Each column that varies and, for a date, the calendar cycles that it covers well enough to show.
+
+    With `codes`, whole numbers that behave as names are levels.
+    """
     variables = []
     for name, schema in schemas.items():
-        is_levels = schema.type.kind == "text" or name == group or _holds_codes(schema, training)
+        is_levels = schema.type.kind == "text" or name == group or (codes and _holds_codes(schema, training))
         kind: Kind = "trend" if name == time else "levels" if is_levels else "curve"
         variables.append(Variable(column(name), kind))
     for name in (name for name, schema in schemas.items() if schema.type.kind == "date" and name != group):

@@ -52,7 +52,8 @@ LEAST_ROWS = 3
 def _variables(task: Task, training: Training) -> list[Variable]:
     """All but the held-out group, whose label would only let a tree memorise the groups that it has seen."""
     schemas = {name: schema for name, schema in task.schemas.items() if name != task.options.held_out_group}
-    return variables_of(schemas, training, None, None)
+    # Trees take levels by their positions, which a column of numbers does not hold.
+    return variables_of(schemas, training, None, None, codes=False)
 
 
 def _member(
