@@ -117,3 +117,34 @@ def test_terms_that_the_user_chose_fit_the_rows_as_given_and_name_the_suspects(o
     expected = np.linalg.lstsq(np.c_[np.ones(600), table["x"], table["z"]], table["y"].to_numpy())[0]
     assert_allclose(model.coefficients["estimate"], expected, rtol=1e-6)
     assert any("999999" in note and "as given" in note for note in model.notes)
+
+
+def test_far_values_that_recur_are_not_merged():
+    rng = np.random.default_rng(0)
+    size = rng.choice([1, 2, 3, 4, 5, 50, 100], 400)
+    model = regresso.fit({"size": size, "y": 10 + size / 2 + rng.normal(0, 0.3, 400)}, "y")
+    assert_allclose(model.predict({"size": [50, 100]}), [35, 60], atol=0.2)
+
+
+def test_zeros_in_the_target_stay_when_a_slip_goes():
+    table = spoilt(spoilt(clean().with_columns(pl.col("y") + 5000), "y", range(19), 0), "y", [50], 1e9)
+    assert regresso.fit(table, "y").statistics["rows"] == 599
+
+
+def test_one_slip_does_not_make_the_model_sure_of_empty_cells():
+    model, rows = regresso.fit(spoilt(clean(), "x", [0], 999_999), "y"), {"x": [np.nan, 5.0], "z": [0, 0]}
+    empty, known = np.diff(model.predict_interval(rows), axis=0)[0]
+    assert model.flags(rows) == ["missing x", ""] and empty > 4 * known
+
+
+def test_a_slip_in_the_time_column_is_refused():
+    with pytest.raises(regresso.DataError, match="`x` is 999999 in 1 row"):
+        regresso.fit(spoilt(clean(), "x", [9], 999_999), "y", time="x")
+
+
+@pytest.mark.parametrize("fitted, new", [(pl.Float64, pl.Float32), (pl.Float32, pl.Float64)])
+def test_a_code_is_known_in_either_precision(fitted, new):
+    table = spoilt(clean(), "x", range(50), -999.9)
+    model = regresso.fit(table.cast(fitted), "y")
+    assert "-999.9 in 50 rows" in " ".join(model.notes)
+    assert_allclose(model.predict(table.cast(new)), model.predict(table.cast(fitted)), atol=1e-4)

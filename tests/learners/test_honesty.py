@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import regresso
+from benchmarks.audit import audit
 from regresso.learners.auto.variables import _grid_step
 
 
@@ -101,3 +102,9 @@ def test_trees_take_codes_of_any_size():
     town = rng.integers(0, 60, 1200)
     table = {"postcode": 90_000 + 37 * town, "y": 2 * rng.normal(size=60)[town] + rng.normal(size=1200)}
     assert regresso.fit(table, "y", model="tree").validation["rmse"] < 1.3
+
+
+def test_no_table_in_a_slice_of_the_audit_flatters_its_error():
+    found = [audit(seed, most_rows=3000) for seed in range(1000, 1020)]
+    assert all(outcome.is_true or outcome.reported > outcome.actual for outcome in found)
+    assert 0.87 < np.median([outcome.coverage for outcome in found]) < 0.93

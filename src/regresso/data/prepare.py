@@ -12,9 +12,10 @@ from regresso.data.extent import Extent
 from regresso.data.roles import Columns, Roles, only
 from regresso.data.rows import Rows, stratified
 from regresso.data.schema import ColumnSchema
+from regresso.data.suspects import judge
 from regresso.data.training import Training
 from regresso.data.useless import why_too_varied, why_useless
-from regresso.data.wild import Wild, as_missing, find_wild
+from regresso.data.wild import as_missing, find_wild
 from regresso.errors import DataError
 from regresso.notes import Note
 from regresso.runtime.parts import Parts
@@ -28,8 +29,6 @@ LONG_ROWS, LONG_CELLS, ROWS_PER_COLUMN = 200_000, 25_000_000, 30
 SAMPLE_ROWS = 125_000
 # The sample of a wide table has fewer rows, to bound its memory, but never under this share of the usual.
 SAMPLE_CELLS, LEAST_SAMPLE_SHARE = 6_000_000, 0.04
-# A wild target in up to so many rows, or this share of them, is a slip. In more it could be a real outcome.
-SLIP_ROWS, SLIP_SHARE = 3, 0.001
 
 
 @dataclass
@@ -133,17 +132,6 @@ def _reading_notes(table: Table, census: Census, target: str) -> list[Note]:
     return found
 
 
-def _wild_note(name: str, wild: Wild, is_cleaned: bool, roles: Roles, count: int) -> Note:
-    rows = int(wild.counts.sum())
-    far = notes.far_values(name, wild.spellings, rows, wild.others)
-    if is_cleaned and name == roles.target and rows > max(SLIP_ROWS, SLIP_SHARE * count):
-        raise DataError(
-            f"{far} If that stands for a missing value, use `--missing={','.join(wild.spellings)}`. "
-            "If it is real, use `--keep-extremes`."
-        )
-    return notes.wild_set_aside(far) if is_cleaned else notes.wild_kept(far)
-
-
 def prepare(
     scan: Scan,
     roles: Roles,
@@ -178,11 +166,8 @@ def prepare(
 
     columns = {roles.target: sample.target, **sample.inputs}
     numbers = {name: columns[name] for name in doubted if table.columns[name].kind == "number"}
-    wild = find_wild(scan, roles, numbers, census.extents)
-    if roles.target in wild and not wild[roles.target].values.any():
-        del wild[roles.target]  # Nothing sold or nothing paid is a real outcome, however far from the others.
-    wild_notes = [_wild_note(name, own, name in cleaned, roles, census.count) for name, own in wild.items()]
-    if set_aside := {name: own for name, own in wild.items() if name in cleaned}:
+    set_aside, wild_notes = judge(find_wild(scan, roles, numbers, census.extents), cleaned, roles, census)
+    if set_aside:
         clean = as_missing(scan, set_aside)
         prepared = prepare(clean, roles, predictors, checks, seed=seed, choose=choose, may_stream=may_stream)
         return replace(prepared, notes=prepared.notes + wild_notes)

@@ -34,6 +34,9 @@ class Wild:
     counts: np.ndarray
     others: tuple[float, float]
 
+    def only(self, chosen: np.ndarray) -> "Wild":
+        return replace(self, values=self.values[chosen], counts=self.counts[chosen])
+
     @property
     def spellings(self) -> list[str]:
         return [np.format_float_positional(value, trim="-") for value in self.values]
@@ -74,14 +77,14 @@ def _breaks_away(value: float, rest: _Ends, glance: np.ndarray) -> bool:
     inside = glance[(low <= glance) & (glance <= high)]
     if value - high <= high - low or not len(inside):
         return False
-    median, k = np.median(inside), min(TAIL_ROWS, int(TAIL_SHARE * rest.rows))
-    distances = np.repeat(rest.values, np.minimum(rest.counts, k + 1))[-k - 1 :] - median
-    if distances[0] <= 0:
+    (quartile, median), k = np.quantile(inside, [0.25, 0.5]), min(TAIL_ROWS, int(TAIL_SHARE * rest.rows))
+    # Measured from the median, a short table's tail would begin near zero, and so look heavy.
+    distances = np.repeat(rest.values, np.minimum(rest.counts, k + 1))[-k - 1 :] - quartile
+    if distances[0] <= 0 or high == median or value - median <= LEAST_RATIO * (high - median):
         return False
     # In a power-law tail the log of the next ratio is exponential, with a mean that these rows estimate.
     hill = np.log(distances[1:] / distances[0]).mean()
-    bound = hill * k * (FALSE_ALARM ** (-1 / k) - 1)
-    return bool(np.log((value - median) / distances[-1]) > max(bound, np.log(LEAST_RATIO)))
+    return bool(np.log((value - quartile) / distances[-1]) > hill * k * (FALSE_ALARM ** (-1 / k) - 1))
 
 
 def _without_wild_top(ends: _Ends, glance: np.ndarray) -> _Ends:
@@ -133,7 +136,12 @@ def find_wild(scan: Scan, roles: Roles, sample: Columns, extents: Columns) -> di
         partial(_ends_of, roles, list(glances)), lambda a, b: [x + y for x, y in zip(a, b)]
     )
     found = {name: _wild_among(own, glance) for (name, glance), own in zip(glances.items(), ends)}
-    return {name: wild for name, wild in found.items() if wild}
+    # In the column's own precision, a value is spelled as it was typed.
+    return {
+        name: replace(wild, values=wild.values.astype(np.result_type(sample[name].dtype, np.float32)))
+        for name, wild in found.items()
+        if wild
+    }
 
 
 def as_missing(scan: Scan, found: dict[str, Wild]) -> Scan:

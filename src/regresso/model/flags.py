@@ -42,8 +42,10 @@ def _candidates(record: ModelRecord, inputs: Inputs) -> Iterator[tuple[str, np.n
         if column.levels:
             yield f"unseen level in {column.name}", x == UNSEEN
     for effect in record.predictor.additive.effects if record.predictor.additive else ():
+        argument = effect.term.arguments[0]
+        if effect.seldom_missing:
+            yield f"missing {argument}", np.isnan(argument.evaluate(inputs))
         for gap in effect.gaps:
-            argument = effect.term.arguments[0]
             yield (
                 f"{argument} in a gap of the training data",
                 gap.depth(argument.evaluate(inputs)) > LEAST_DEPTH,

@@ -103,9 +103,8 @@ def _is_fitted_as_given(entry: Entry, options: Options, formula: Formula | None)
 def _wild_columns(request: Request, roles: Roles, predictors: list[str]) -> dict[str, list[str]]:
     """Where to look for wild values, and where to set them aside. Terms that the user chose fit the rows as given."""
     options = request.options
-    doubted = (
-        [] if options.keep_extremes else [n for n in (roles.target, *predictors) if n not in roles.others]
-    )
+    names = [name for name in (roles.target, *predictors) if name not in (roles.weights, roles.group)]
+    doubted = [] if options.keep_extremes else names
     # A robust loss deals with wild targets itself, and names their rows.
     cleaned = [name for name in doubted if name != roles.target or options.objective.predicts_mean]
     return {"doubted": doubted, "cleaned": [] if request.entry.fits_formula else cleaned}

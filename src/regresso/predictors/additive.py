@@ -29,7 +29,8 @@ class Effect(Record, frozen=True):
     `mean` is the effect's average over the training rows, and its value for a level that it has not met.
     `unseen_variance` is the variance of the error in such a row, or in one with a missing argument. `variances` are
     the components of a penalised term's prior, in units of the noise's variance. Within an `Additive`, effects
-    with the same `term_id` are layers of one term: a curve or surface may have a second, finer one.
+    with the same `term_id` are layers of one term: a curve or surface may have a second, finer one. A term whose
+    argument was `seldom_missing` has a coefficient for that, but knows little more than one that has none.
     """
 
     term: Term
@@ -40,6 +41,7 @@ class Effect(Record, frozen=True):
     variances: dict[str, float] = {}  # noqa: RUF012 (msgspec copies it)
     term_id: int = 0
     gaps: tuple[Gap, ...] = ()
+    seldom_missing: bool = False
 
     def __post_init__(self) -> None:
         require(self.coef.shape == (self.term.size,), "a term has the wrong number of coefficients")
@@ -134,7 +136,8 @@ class Additive(BasePredictor, frozen=True, tag="additive"):
         variance = np.zeros(n_rows)
         for effect in self.effects:
             if effect.unseen_variance:
-                variance += effect.unseen_variance * (effect.term.unseen(inputs) | effect.term.gaps(inputs))
+                is_unknown = effect.term.unseen(inputs) | effect.term.gaps(inputs, effect.seldom_missing)
+                variance += effect.unseen_variance * is_unknown
             for tail in effect.tails:
                 variance += np.square(tail.doubt * tail.extra(effect.term.arguments[0].evaluate(inputs)))
             for gap in effect.gaps:

@@ -88,9 +88,11 @@ class Term(Record, frozen=True):
     def has_levels(self) -> bool:
         return any(factor.basis.shape == "levels" for factor in self.factors)
 
-    def gaps(self, inputs: Inputs) -> np.ndarray | bool:
-        """The rows with a missing argument for which this term has no coefficient."""
-        arguments = [a for factor in self.factors if not factor.basis.missing for a in factor.arguments]
+    def gaps(self, inputs: Inputs, every: bool = False) -> np.ndarray | bool:
+        """The rows with a missing argument for which this term has no coefficient; with `every`, with any."""
+        arguments = [
+            a for factor in self.factors if every or not factor.basis.missing for a in factor.arguments
+        ]
         if not arguments:
             return False
         return np.any([np.isnan(argument.evaluate(inputs)) for argument in arguments], axis=0)

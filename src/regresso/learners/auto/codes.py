@@ -6,8 +6,8 @@ from regresso.data.rows import Rows
 
 # Among fewer values a correlation of 0.4 could go unseen, and a curve can give each its own coefficient anyway.
 LEAST_VALUES = 40
-# Each value needs about so many rows for its mean to say anything.
-ROWS_PER_VALUE = 3
+# With fewer rows to a value, too few repeat to show the size of the noise.
+ROWS_PER_VALUE = 1.5
 # The typical value's mean must vary this many times as much as noise alone would make it. One value that stands
 # out, as a count of zero often does, is not enough.
 LEAST_VARIANCE_RATIO = 3

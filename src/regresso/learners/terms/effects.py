@@ -14,6 +14,9 @@ from regresso.predictors.additive import Effect
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.expression import CALENDAR
 
+# With fewer rows that lack a value, held-out errors cannot show how much wider their intervals should be.
+LEAST_MISSING = 10
+
 
 def labels_of(terms: list[ModelTerm]) -> dict[Hashable, str]:
     """A label for each identity, and no two alike: a term's name, or its long name if another has the same."""
@@ -44,6 +47,12 @@ def _gaps(fit: TermFit, term: ModelTerm, coef: np.ndarray) -> tuple[Gap, ...]:
     return gaps_of(term.term.factors[0].basis, coef, spread, fit.noise() or 0.0)
 
 
+def _is_seldom_missing(fit: TermFit, term: ModelTerm) -> bool:
+    if not term.term.factors[0].basis.missing:
+        return False
+    return int(np.sum(term.term.gaps(fit.problem.training.sample.inputs, every=True))) < LEAST_MISSING
+
+
 def effects_of(fit: TermFit) -> tuple[Effect, ...]:
     """One for each of the problem's terms, in their order."""
     problem, effects = fit.problem, []
@@ -60,6 +69,7 @@ def effects_of(fit: TermFit) -> tuple[Effect, ...]:
                 unseen_variance=variance,
                 variances=term.variances,
                 term_id=numbers[term.identity],
+                seldom_missing=_is_open_curve(term) and _is_seldom_missing(fit, term),
                 gaps=_gaps(fit, term, coef) if _is_open_curve(term) else (),
             )
         )

@@ -50,7 +50,12 @@ class Cells:
 def _without_markers(values: np.ndarray, request: Request) -> np.ndarray:
     """Numbers with those that the user calls missing, such as -999, made NaN."""
     markers = [float(text) for text in request.missing if re.fullmatch(r"[-+]?([0-9]*\.?[0-9]+|inf)", text)]
-    return np.where(np.isin(values, markers), np.nan, values) if markers else values
+    if not markers:
+        return values
+    # A float32 column holds -999.9 only to its own precision.
+    return np.where(
+        np.isin(values, np.array(markers, np.result_type(values.dtype, np.float32))), np.nan, values
+    )
 
 
 def _typed(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
