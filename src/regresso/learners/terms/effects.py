@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
 from regresso.bases.tails import Gap
+from regresso.data.rows import Rows
 from regresso.learners.terms.fit import TermFit
 from regresso.learners.terms.gaps import gaps_of
 from regresso.learners.terms.model_term import ModelTerm
 from regresso.predictors.additive import Effect
 from regresso.predictors.transform import TargetTransform
-from regresso.terms.expression import CALENDAR
+from regresso.terms.expression import CALENDAR, Expression
 
 # With fewer rows that lack a value, held-out errors cannot show how much wider their intervals should be.
 LEAST_MISSING = 10
@@ -42,9 +44,23 @@ def _is_open_curve(term: ModelTerm) -> bool:
     return is_single and term.prior is not None and not term.is_fine
 
 
+def _values_inside(gaps: tuple[Gap, ...], argument: Expression, rows: Rows) -> np.ndarray:
+    x = argument.evaluate(rows.inputs)
+    return x[np.any([gap.depth(x) > 0 for gap in gaps], axis=0)]
+
+
 def _gaps(fit: TermFit, term: ModelTerm, coef: np.ndarray) -> tuple[Gap, ...]:
-    spread = fit.problem.training.distribution(term.term.arguments[0])
-    return gaps_of(term.term.factors[0].basis, coef, spread, fit.noise() or 0.0)
+    training, argument = fit.problem.training, term.term.arguments[0]
+    find = partial(gaps_of, term.term.factors[0].basis, coef, fit.noise() or 0.0)
+    values = training.distribution(argument).values
+    if not (gaps := find(values)):
+        return ()
+    # The values may be a sample's, which missed some rows of a sparse stretch.
+    missed = training.reduce(partial(_values_inside, gaps, argument), np.append)
+    if not len(missed):
+        return gaps
+    narrowed = find(np.union1d(values, missed))
+    return tuple(own for own in narrowed if any(gap.low <= own.low and own.high <= gap.high for gap in gaps))
 
 
 def _is_seldom_missing(fit: TermFit, term: ModelTerm) -> bool:

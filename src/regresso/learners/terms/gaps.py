@@ -7,7 +7,6 @@ equal stretch on either side shows better what the gap could hide.
 import numpy as np
 
 from regresso.bases.base import BaseBasis
-from regresso.bases.spline import Distribution
 from regresso.bases.tails import Gap
 
 # So many of the widest stretches are looked at, if they are at least this share of the column's range.
@@ -36,12 +35,11 @@ def _bend(basis: BaseBasis, coef: np.ndarray, x: np.ndarray, width: float) -> fl
     return float(square * min(width / np.ptp(x), MOST_STRETCH) ** 3)
 
 
-def gaps_of(basis: BaseBasis, coef: np.ndarray, spread: Distribution, noise: float) -> tuple[Gap, ...]:
-    """For a curve of one argument with this `spread`, fitted to rows whose noise has the deviation `noise`."""
+def gaps_of(basis: BaseBasis, coef: np.ndarray, noise: float, values: np.ndarray) -> tuple[Gap, ...]:
+    """For a curve of one argument with these sorted `values`, fitted to rows whose noise has the deviation `noise`."""
     if basis.shape != "curve" or basis.arity > 1:
         return ()
-    values, gaps = spread.values, []
-    widths = np.diff(values)
+    widths, gaps = np.diff(values), []
     for at in np.sort(np.argsort(-widths)[:MOST_GAPS]):
         (low, high), width = values[at : at + 2].tolist(), widths[at]
         if width > LEAST_WIDTH * np.ptp(values):
