@@ -1,38 +1,17 @@
 """What a fit tells its user: what was done to the data, and what to distrust. Each sentence is written here."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, get_args
 
 from regresso.errors import counted, listing
 from regresso.records import Record
 
-Kind = Literal[
-    "reading",
-    "skipped rows",
-    "left out",
-    "duplicates",
-    "sample",
-    "tuning",
-    "privacy",
-    "other",
-    # The rest are warnings.
-    "not validated",
-    "leak",
-    "wild rows",
-    "wild values",
-    "collinear",
-    "undefined errors",
-    "not converged",
+WarningKind = Literal[
+    "not validated", "leak", "wild rows", "wild values", "collinear", "undefined errors", "not converged"
 ]
-WARNINGS = {
-    "not validated",
-    "leak",
-    "wild rows",
-    "wild values",
-    "collinear",
-    "undefined errors",
-    "not converged",
-}
+Kind = Literal[
+    "reading", "skipped rows", "left out", "duplicates", "sample", "tuning", "privacy", "other", WarningKind
+]
 
 
 class Note(Record, frozen=True, eq=True):
@@ -43,7 +22,7 @@ class Note(Record, frozen=True, eq=True):
 
     @property
     def is_warning(self) -> bool:
-        return self.kind in WARNINGS
+        return self.kind in get_args(WarningKind)
 
 
 def without_target(count: int, target: str) -> Note:
