@@ -94,6 +94,13 @@ def not_validated(has_intervals: bool) -> Note:
     )
 
 
+def worse_than_validated() -> Note:
+    return Note(
+        "not validated",
+        "The model on all rows fits them worse than the validated ones did, so the reported error may be too low.",
+    )
+
+
 def leaks_alone(name: str) -> Note:
     return Note(
         "leak", f"`{name}` alone almost gives the target away. If it is not known when you predict, drop it."
@@ -113,6 +120,14 @@ def wild_rows(share: float, count: int, worst: float) -> Note:
         "wild rows",
         f"{share:.0%} of the squared error comes from {counted(count, 'row')}, "
         f"the worst with a target near {rounded:,g}. Check the data, or use the huber loss.",
+    )
+
+
+def odd_rows(count: int, names: Iterable[str]) -> Note:
+    return Note(
+        "wild rows",
+        f"Gave little weight to {counted(count, 'row')} with extreme {listing(dict.fromkeys(names))} and a target "
+        "that goes against the other rows. If such rows are to be expected, use `keep_extremes`.",
     )
 
 

@@ -1,5 +1,8 @@
 """The base of everything that a model file holds."""
 
+import math
+
+import numpy as np
 from msgspec import Struct
 
 
@@ -10,3 +13,10 @@ class Record(Struct, frozen=True, dict=True, eq=False, omit_defaults=True, forbi
 def require(condition: object, what: str) -> None:
     if not condition:
         raise ValueError(what)
+
+
+def rounded(values: np.ndarray, step: float) -> np.ndarray:
+    """To a power of ten no larger than `step`, so that files and exports are spared digits that mean nothing."""
+    if not 1e-290 < step < np.inf:
+        return values
+    return np.round(values, -math.floor(math.log10(step)))

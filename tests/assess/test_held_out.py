@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import regresso
 from regresso.assess import held_out, intervals, warnings
 from regresso.cli.commands import app
-from regresso.model import fitting
+from regresso.model import checking
 
 
 def curve(n, seed=0):
@@ -75,7 +75,7 @@ def test_leave_one_out_on_a_sample_agrees_with_all_rows(monkeypatch):
 def test_a_resumed_search_predicts_as_a_fresh_one(monkeypatch):
     table, fits = curve(1500), []
     for limit in (1499, 1500):
-        monkeypatch.setattr(fitting, "RESUMED_ROWS", limit)
+        monkeypatch.setattr(checking, "RESUMED_ROWS", limit)
         fits.append(regresso.fit(table, "y").predict(table))
     assert 0 < np.abs(fits[0] - fits[1]).max() < 0.1
 

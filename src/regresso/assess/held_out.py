@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial, reduce
 
 import numpy as np
@@ -17,6 +17,7 @@ from regresso.errors import RegressoError, counted
 from regresso.learners.learned import Learned, Learner, LeftOut
 from regresso.learners.options import Options
 from regresso.modelfile.results import Validation
+from regresso.notes import Note
 from regresso.validation.folds import Folds
 from regresso.validation.scores import r_squared
 
@@ -40,6 +41,7 @@ class Assessment:
 
     `last` is the last fold's model without its details, and `shares` the best mix for a blend.
     `improvement` is the final model's expected error over that of the folds' models, which had fewer rows.
+    `expected` has each fold's transform of the target, and its own guess at its error on that scale.
     """
 
     validation: Validation
@@ -49,6 +51,8 @@ class Assessment:
     last: Learned | None = None
     shares: np.ndarray | None = None
     improvement: float = 1.0
+    expected: list[tuple[str, float]] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 def leave_one_out(fitted: Learned, training: Training, options: Options) -> Assessment | None:
@@ -134,10 +138,12 @@ def cross_validate(learn: Learner, training: Training, options: Options) -> Asse
     rows, objective, folds = training.sample, options.objective, _folds(training, options)
     found: list[_Fold] = []
     of_all_rows: list[PartScores] = []
+    expected: list[tuple[str, float]] = []
     for train, test in folds:
         known = restricted(training, train)
         learned, baseline = learn(known).without_details(), Baseline.of(known.sample, objective)
         found.append(fold := _predict_fold(learned, known, baseline, rows, folds, test))
+        expected.append((learned.predictor.transform.function, learned.expected_error))
         if training.is_streamed:
             errors = rows.target[test] - fold.candidates[: len(test), 0]
             scaled = objective.scaled_to(errors, None if rows.weights is None else rows.weights[test])
@@ -157,7 +163,7 @@ def cross_validate(learn: Learner, training: Training, options: Options) -> Asse
     if of_all_rows:
         validation = reduce(operator.add, of_all_rows).replacing(validation)
     held_out = HeldOut(held.rows, predictions, held.extra, held.ahead)
-    return Assessment(validation, held_out, scored, len(found), learned, shares)
+    return Assessment(validation, held_out, scored, len(found), learned, shares, expected=expected)
 
 
 def _is_enough(rows: Rows, tested: np.ndarray) -> bool:

@@ -39,8 +39,8 @@ def from_residuals(predictor: Predictor, training: Training, dof: float | None) 
     few = rows.take(chosen)
     target, total = additive.fitted_scale(few.inputs, few.target, few.count)
     total = target - (target - total) / (1 - dof / training.count)
-    nothing = np.zeros(few.count)
-    return HeldOut(chosen, additive.transform.predict(total), nothing, nothing)
+    extra = additive.extra_variance(few.inputs, few.count)
+    return HeldOut(chosen, additive.transform.predict(total), extra, np.zeros(few.count))
 
 
 def calibrate(

@@ -8,8 +8,11 @@ from regresso.data.rows import Rows
 from regresso.data.training import Training
 from regresso.linalg.arrays import count_distinct
 
-# Looking for copies sorts every row, which a longer table is spared.
-MOST_ROWS = 200_000
+# Looking for copies sorts every row. A longer table is spared that unless a sample of this size shows that copies
+# make up the second figure of it.
+MOST_ROWS, LEAST_SHARE = 200_000, 0.05
+# Merging holds all rows in memory. With more cells, each coefficient rests on so many rows that twins hardly matter.
+MOST_CELLS = 25_000_000
 # Among copies, at least this share of the distinct rows have predictors of their own, and none is met very often.
 OWN_PREDICTORS_SHARE, MOST_COPIES = 0.98, 5
 # With more rows than this to each distinct one, a table of codes repeats by nature.
@@ -41,6 +44,20 @@ def _repeat_evenly(counts: np.ndarray) -> bool:
     return len(counts) >= LEAST_EVEN_ROWS and bool(counts.var() < EVEN_SHARE * (counts.mean() - 1))
 
 
+def _shows_copies(training: Training) -> bool:
+    """A sample holds both of two twins with a chance of the square of its share of the rows."""
+    sample = training.rows(MOST_ROWS)
+    least, state = LEAST_SHARE * sample.count**2 / training.count, np.zeros(sample.count, dtype=np.uint64)
+    for done, values in enumerate((sample.target, *sample.inputs.values()), 1):
+        state = _mixed(state, values)
+        # Most tables are cleared by their first few columns, so the count is taken each time their number doubles.
+        if (done.bit_count() == 1 or done > len(sample.inputs)) and sample.count - count_distinct(
+            state
+        ) < least:
+            return False
+    return True
+
+
 def merge_copies(training: Training) -> Training:
     """Turn copies of a row into its weight, so that none can vouch for a fit to its twin.
 
@@ -48,8 +65,12 @@ def merge_copies(training: Training) -> Training:
     times each. Otherwise they are honest repeats, as are those of a table that looks its target up by codes.
     """
     rows = training.sample
-    if rows.count > MOST_ROWS or training.is_streamed or count_distinct(rows.target) == rows.count:
+    if count_distinct(rows.target) == rows.count:
         return training
+    if training.is_streamed or rows.count > MOST_ROWS:
+        if training.count * (1 + len(rows.inputs)) > MOST_CELLS or not _shows_copies(training):
+            return training
+        rows = Rows.joined(training.reduce(lambda part: [part]))
     state = np.zeros(rows.count, dtype=np.uint64)
     for values in (*rows.inputs.values(), *(keys for keys in (rows.groups, rows.times) if keys is not None)):
         state = _mixed(state, values)

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -21,11 +21,23 @@ Result = TypeVar("Result")
 
 # Knots and means need no more rows than this, and sorting more would take longer than the fit.
 DISTRIBUTION_ROWS = 25_000
+# Weights are as good as even while the rows are worth this share of their number.
+EVEN_WEIGHTS = 0.25
+# Multiples of the golden ratio spread evenly over 0 to 1, and keep step with no cycle in the rows.
+GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 def extent_of_parts(parts: Parts[Rows], quantities: Iterable[Quantity] = ()) -> Extent:
     wanted = list(quantities)
     return parts.reduce(lambda rows: Extent.of(wanted, rows) if rows.count else None)
+
+
+def _drawn_by_weight(share: float, seed: int, rows: Rows) -> list[Rows]:
+    """About this `share` of the rows, half of them in proportion to their weights, which average 1."""
+    assert rows.weights is not None
+    positions = np.arange(rows.count) if rows.positions is None else rows.positions
+    draws = (positions * GOLDEN_RATIO + np.random.default_rng(seed).random()) % 1
+    return [rows.take(draws < share * (1 + rows.weights) / 2)]
 
 
 class Training:
@@ -92,6 +104,18 @@ class Training:
             rows = self.sample if self.sample.count <= most else self.sample.take(self.positions(most))
             self._subsamples[most] = Training.in_memory(rows, self.seed)
         return self._subsamples[most]
+
+    def weighted_subsample(self, most: int) -> "Training":
+        """As `subsample`, but where a few rows have most of the weight, they are drawn first. They keep that weight."""
+        weights = self.sample.weights
+        if (
+            weights is None
+            or self.count <= most
+            or weights.mean() ** 2 > EVEN_WEIGHTS * np.square(weights).mean()
+        ):
+            return self.subsample(most)
+        parts = self.reduce(partial(_drawn_by_weight, most / self.count, self.seed))
+        return Training.in_memory(Rows.joined(parts), self.seed).subsample(most)
 
     def rows(self, most: int) -> Rows:
         return self.subsample(most).sample

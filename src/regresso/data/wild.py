@@ -16,7 +16,7 @@ from regresso.tables import Scan
 MOST_VALUES = 3
 # The tail is judged by up to so many rows, and by no more than this share of them.
 TAIL_ROWS, TAIL_SHARE = 20, 0.25
-# The chance that a power-law tail, however heavy, has a value that is called wild.
+# The chance that a power-law tail has a value that is called wild.
 FALSE_ALARM = 1e-4
 # However light the tail, a wild value lies this many times as far from the median as any other on its side.
 LEAST_RATIO = 10
@@ -84,7 +84,9 @@ def _breaks_away(value: float, rest: _Ends, glance: np.ndarray) -> bool:
         return False
     # In a power-law tail the log of the next ratio is exponential, with a mean that these rows estimate.
     hill = np.log(distances[1:] / distances[0]).mean()
-    return bool(np.log((value - quartile) / distances[-1]) > hill * k * (FALSE_ALARM ** (-1 / k) - 1))
+    # Few rows cannot rule out any weight. But the mean is under 1 in every tail that has an average to predict.
+    needed = min(hill * k * (FALSE_ALARM ** (-1 / k) - 1), max(hill, 1.0) * -np.log(FALSE_ALARM))
+    return bool(np.log((value - quartile) / distances[-1]) > needed)
 
 
 def _without_wild_top(ends: _Ends, glance: np.ndarray) -> _Ends:

@@ -9,11 +9,11 @@ import numpy as np
 
 from regresso import progress
 from regresso.assess import held_out
-from regresso.assess.held_out import Assessment, cross_validate, leave_one_out
+from regresso.assess.held_out import cross_validate, leave_one_out
 from regresso.assess.learning import learning
 from regresso.data.training import Training
 from regresso.errors import RegressoError
-from regresso.learners.learned import Learned
+from regresso.model.checking import final_model
 from regresso.model.gathering import gather_record
 from regresso.model.job import Job, Request, open_job
 from regresso.model.model import Model
@@ -24,10 +24,6 @@ from regresso.runtime.cluster import client_of, run_on
 from regresso.runtime.parts import Runner
 from regresso.tables.sources.opening import for_workers
 
-# Above this many rows, the final model starts from the last fold's choices instead of making them again.
-RESUMED_ROWS = 2500
-# With a quarter more rows, its errors are trusted to be smaller than the folds' by at most this factor.
-MOST_IMPROVEMENT = 0.9
 # The learning curve's rows are kept in memory: up to so many cells, within these bounds on the rows.
 LEARNING_CELLS, LEARNING_ROWS = 2_000_000, (1000, 20_000)
 
@@ -105,20 +101,6 @@ def run_job(job: Job) -> ModelRecord:
     )
     if job.final_training is not training:
         return gather_record(job, learn(job.final_training), assessment)
-    return gather_record(job, *((fitted, assessment) if fitted else _after_folds(job, assessment)))
-
-
-def _after_folds(job: Job, assessment: Assessment) -> tuple[Learned, Assessment]:
-    """The model on all rows, helped by what the folds found."""
-    training, last = job.training, assessment.last
-    if last and last.resume and training.sample.count > RESUMED_ROWS:
-        final = last.resume(training)
-        is_comparable = final.predictor.transform.function == last.predictor.transform.function
-        if training.sample.are_independent and is_comparable:
-            ratio = final.expected_error / (last.expected_error or 1.0)
-            assessment.improvement = float(np.clip(ratio, MOST_IMPROVEMENT, 1.0))
-    else:
-        final = job.learn(training)
-    if final.mix and assessment.shares is not None:
-        final = final.mix.with_shares(assessment.shares)
-    return final, assessment
+    if fitted:
+        return gather_record(job, fitted, assessment)
+    return gather_record(job, *final_model(learn, assessment, training, options))

@@ -41,7 +41,14 @@ def _candidates(record: ModelRecord, inputs: Inputs) -> Iterator[tuple[str, np.n
             yield f"{column.name} above training range", x > np.float64(column.range[1] + slack)
         if column.levels:
             yield f"unseen level in {column.name}", x == UNSEEN
-    for effect in record.predictor.additive.effects if record.predictor.additive else ():
+    readable = record.predictor.readable_part
+    for hole in readable.holes if readable else ():
+        yield f"unseen combination of {hole.term.name}", hole.values(inputs) > 0
+    for factor in factors:
+        if len((argument := factor.arguments[0]).columns()) > 1 and (span := factor.basis.span):
+            x = argument.evaluate(inputs)
+            yield f"{argument} outside training range", (x < span[0]) | (x > span[1])
+    for effect in readable.effects if readable else ():
         argument = effect.term.arguments[0]
         if effect.seldom_missing:
             yield f"missing {argument}", np.isnan(argument.evaluate(inputs))

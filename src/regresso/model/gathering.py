@@ -80,7 +80,7 @@ def _calibrated(
 def _notes(
     job: Job, assessment: Assessment | None, terms: list[TermSummary], has_intervals: bool
 ) -> list[Note]:
-    options, training, found = job.task.options, job.training, []
+    options, training, found = job.task.options, job.training, list(assessment.notes if assessment else ())
     if assessment and job.request.formula is None:
         found += leak_notes(training, _kinds(job), terms, assessment.validation, options.time)
     if assessment and options.objective.is_quadratic:

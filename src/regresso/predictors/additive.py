@@ -1,5 +1,6 @@
 """A fitted model that is a sum of terms: what the automatic, formula and linear models all come to."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -31,6 +32,7 @@ class Effect(Record, frozen=True):
     the components of a penalised term's prior, in units of the noise's variance. Within an `Additive`, effects
     with the same `term_id` are layers of one term: a curve or surface may have a second, finer one. A term whose
     argument was `seldom_missing` has a coefficient for that, but knows little more than one that has none.
+    `deviations` are the coefficients' standard errors were the other terms known, so they are large where rows are few.
     """
 
     term: Term
@@ -42,9 +44,11 @@ class Effect(Record, frozen=True):
     term_id: int = 0
     gaps: tuple[Gap, ...] = ()
     seldom_missing: bool = False
+    deviations: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        require(self.coef.shape == (self.term.size,), "a term has the wrong number of coefficients")
+        shapes = {own.shape for own in (self.coef, self.deviations) if own is not None}
+        require(shapes == {(self.term.size,)}, "a term has the wrong number of coefficients")
         require(self.unseen_variance >= 0, "a variance is negative")
 
     @property
@@ -71,17 +75,28 @@ class Effect(Record, frozen=True):
 
 
 class Additive(BasePredictor, frozen=True, tag="additive"):
+    """`holes` add nothing to a prediction. Their values are the variance of combinations that were never seen."""
+
     intercept: float
     effects: tuple[Effect, ...]
     transform: TargetTransform
+    holes: tuple[Effect, ...] = ()
 
     def __post_init__(self) -> None:
         pairs = {(effect.term_id, effect.term.name) for effect in self.effects}
         require(len({term_id for term_id, _ in pairs}) == len(pairs), "a term has two labels")
         require(len({name for _, name in pairs}) == len(pairs), "two terms have the same label")
+        for hole in self.holes:
+            require(
+                hole.coef.min() >= 0 and set(hole.term.columns()) <= set(self.columns()), "a hole is damaged"
+            )
 
     @property
     def additive(self) -> "Additive":
+        return self
+
+    @property
+    def readable_part(self) -> "Additive":
         return self
 
     @cached_property
@@ -120,20 +135,32 @@ class Additive(BasePredictor, frozen=True, tag="additive"):
             for effect in self.effects:
                 total[rows] += effect.values(inputs, rows)
 
+        self._in_pieces(add, n_rows)
+        return total
+
+    def _in_pieces(self, work: Callable[[slice], None], n_rows: int) -> None:
         widths = [effect.term.width for effect in self.effects]
         map_pieces(
-            add,
+            work,
             n_rows,
             min(PIECE_ROWS, LEAST_PIECE_ROWS + PIECE_CELLS // max(widths, default=1)),
             4 * sum(widths),
         )
-        return total
 
     def predict(self, inputs: Inputs, n_rows: int) -> np.ndarray:
         return self.transform.predict(self.total(inputs, n_rows))
 
     def extra_variance(self, inputs: Inputs, n_rows: int) -> np.ndarray:
         variance = np.zeros(n_rows)
+
+        def add(rows: slice) -> None:
+            for hole in self.holes:
+                variance[rows] += hole.values(inputs, rows)
+            for effect in self.effects:
+                if effect.deviations is not None:
+                    variance[rows] += np.square(effect.term.values(inputs, rows).combine(effect.deviations))
+
+        self._in_pieces(add, n_rows)
         for effect in self.effects:
             if effect.unseen_variance:
                 is_unknown = effect.term.unseen(inputs) | effect.term.gaps(inputs, effect.seldom_missing)

@@ -21,6 +21,11 @@ class BasePredictor(Record, frozen=True):
         """The predictor itself if it is a sum of terms, an `Additive`, and otherwise None."""
         return None
 
+    @property
+    def readable_part(self) -> Any:
+        """The `Additive` that the predictor is or holds, if there is one."""
+        return None
+
     def predict(self, inputs: Inputs, n_rows: int) -> np.ndarray:
         """In the target's units."""
         raise NotImplementedError

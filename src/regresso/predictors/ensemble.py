@@ -98,6 +98,10 @@ class Ensemble(BasePredictor, frozen=True, tag="ensemble"):
     def additive(self) -> None:
         return None
 
+    @property
+    def readable_part(self) -> Additive | None:
+        return self.readable
+
     def factors(self) -> list[Factor]:
         own = [f for member in self.members for feature in member.features for f in feature.term.factors]
         return (self.readable.factors() if self.readable else []) + [

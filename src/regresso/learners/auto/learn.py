@@ -10,6 +10,7 @@ from regresso import notes
 from regresso.data.designs import KEPT_ROWS
 from regresso.data.training import Training
 from regresso.errors import DataError
+from regresso.learners.auto.holes import holes_of
 from regresso.learners.auto.scale import (
     Scale,
     box_cox_criterion,
@@ -61,21 +62,33 @@ def learn_auto(task: Task, training: Training, earlier: TermSearch | None = None
         search = earlier
     else:
         search = _best_start(task, training)
+        if not options.keep_extremes:
+            search.doubt_odd_rows()
+        search.replace_opposites()
         search.explore()
     if search.training is not training:
         search = search.without_fit()
         search = search.moved_to(training, variables_of(task.schemas, training, options.time, options.group))
+        if not options.keep_extremes:
+            search.doubt_odd_rows()
+    search.pair_rare_levels()
     fit, trend = search.fit, (Variable(column(options.time), "trend"),) if options.time else None
     effects = tuple(
         _with_forecast(effect, fit) if term.identity == trend else effect
         for term, effect in zip(fit.problem.terms, effects_of(fit))
     )
-    predictor = Additive(fit.intercept, effects, _final_transform(search, bool(options.time)))
+    predictor = Additive(
+        fit.intercept, effects, _final_transform(search, bool(options.time)), holes_of(fit, search.variables)
+    )
 
     def details() -> Details:
         found, used = describe(fit, effects, task.schemas, "bayesian"), set(predictor.columns())
         if unused := [name for name in task.schemas if name not in used]:
             found.notes.append(notes.without_effect(unused))
+        if search.odd:
+            found.notes.append(
+                notes.odd_rows(len(search.odd), (str(v.expression) for v in search.odd.variables))
+            )
         return found
 
     return Learned(
@@ -87,7 +100,7 @@ def _best_start(task: Task, training: Training) -> TermSearch:
     """The additive model on each candidate scale; the one that predicts the target's own values best goes on."""
     options, objective = task.options, task.options.objective
     most_pairs = None if options.interactions == "auto" else int(options.interactions)
-    sample = training.subsample(ADDITIVE_ROWS if most_pairs == 0 else KEPT_ROWS)
+    sample = training.weighted_subsample(ADDITIVE_ROWS if most_pairs == 0 else KEPT_ROWS)
     variables = variables_of(task.schemas, sample, options.time, options.group)
     first = TermSearch(sample, variables, Scale(TargetTransform()), objective, most_pairs).start()
     transforms = transforms_for(training) if objective.is_unit_free else []
@@ -117,7 +130,7 @@ def _final_transform(search: TermSearch, is_forecast: bool) -> TargetTransform:
         # Leaving a row out would move its total away from its target by about this much.
         leverage = min(fit.freedom / training.count, MOST_LEVERAGE)
         total -= (transform.forward(sample.target) - total) * leverage / (1 - leverage)
-        transform = corrected(transform, sample, total, curved=not is_forecast)
+        transform = corrected(transform, sample, total, curved=not is_forecast, odd=search.odd)
     if transform.function == "identity" or is_forecast:
         return transform
     is_straight = not any(choice.can_bend(training) for choice in search.choices.values())

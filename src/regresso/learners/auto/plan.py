@@ -80,7 +80,10 @@ class Choice:
                 else v.factor(training, size, degree)
                 for v, size in zip(self.group, share_out(self.group, training, self.budget))
             ]
-        term = Term(" × ".join(str(variable.expression) for variable in self.group), tuple(factors))
+        name = (
+            " × ".join(v.label for v in self.group) if len(self.group) > 1 else str(self.group[0].expression)
+        )
+        term = Term(name, tuple(factors))
         long_name = " × ".join(variable.expression.spelled_out() for variable in self.group)
         earlier = like.prior if like else None
         if self.grade == FINE:

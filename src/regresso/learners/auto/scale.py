@@ -1,13 +1,13 @@
 """Choosing the target's transform, and correcting for it so that predictions are means."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
 from regresso.data.rows import Response, Rows
 from regresso.data.training import Training
+from regresso.learners.auto.edges import OddRows
 from regresso.learners.terms.model_term import ModelTerm, smoothness_prior
 from regresso.learners.terms.problem import Problem
 from regresso.learners.terms.smooth import SmoothFit, SumOfTerms, fit_smooth
@@ -44,10 +44,10 @@ class Scale:
     transform: TargetTransform
     size_weighted: bool = False
 
-    def reweighted(self, training: Training, earlier: SumOfTerms | None) -> Response | None:
-        """The response with weights that follow an `earlier` fit, and average 1 on the sample."""
+    def response(self, training: Training, earlier: SumOfTerms | None) -> Response:
+        """Weights by size follow an `earlier` fit, and average 1 on the sample."""
         if not self.size_weighted or earlier is None:
-            return None
+            return self.transform.response
         transform = self.transform
         top = transform.forward(np.array(training.target_range()))[1]
 
@@ -56,16 +56,14 @@ class Scale:
 
         own = sizes(training.sample)
         typical = np.average(own, weights=training.sample.weights)
+        known = {} if training.is_streamed else {training.sample: own}
 
-        def response(part: Rows, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def response(part: Rows) -> tuple[np.ndarray, np.ndarray]:
+            size = known[part] if part in known else sizes(part)
             weights = (size / typical + WEIGHT_FLOOR) / (1 + WEIGHT_FLOOR)
             return transform.forward(part.target), weights if part.weights is None else weights * part.weights
 
-        return (
-            (lambda part: response(part, sizes(part)))
-            if training.is_streamed
-            else partial(response, size=own)
-        )
+        return response
 
 
 def transforms_for(training: Training) -> list[TargetTransform]:
@@ -77,10 +75,13 @@ def transforms_for(training: Training) -> list[TargetTransform]:
     return [TargetTransform("sqrt"), TargetTransform("log", shift)]
 
 
-def corrected(transform: TargetTransform, rows: Rows, total: np.ndarray, curved: bool) -> TargetTransform:
+def corrected(
+    transform: TargetTransform, rows: Rows, total: np.ndarray, curved: bool, odd: OddRows | None = None
+) -> TargetTransform:
     """Fit the transform's correction to totals that were predicted without each row's own target.
 
-    With `curved` it may bend, which also catches a target that saturates or is capped.
+    With `curved` it may bend, which also catches a target that saturates or is capped. `odd` rows count
+    towards its level, so that predictions keep their total, but not towards its bend.
     """
     left = transform.forward(rows.target) - total
     transform = replace(transform, noise=root_mean_square(left, rows.weights) ** 2)
@@ -89,13 +90,16 @@ def corrected(transform: TargetTransform, rows: Rows, total: np.ndarray, curved:
     # Weights in proportion to the slope make the errors sum to zero in the target's own units.
     weights = np.minimum(slope, np.quantile(slope, HEAVIEST_QUANTILE)) * rows.shares()
     if curved and rows.count >= BEND_ROWS and transform.noise < BEND_NOISE * np.var(total + left):
-        points = Training.in_memory(Rows({"total": total}, gaps, weights))
+        points = Training.in_memory(
+            Rows({"total": total}, gaps, odd.weights(rows, weights) if odd else weights)
+        )
         spline = points.distribution(column("total")).spline(BEND_FUNCTIONS, 1)
         term = Term("total", (Factor((column("total"),), spline),))
         fit = fit_smooth(Problem(points, [ModelTerm(term, smoothness_prior(term, points))]), 6)
         if not fit.posterior.weakest([0], lambda dropped: np.array([BEND_EVIDENCE])):
-            return replace(transform, spline=spline, correction=fit.coef + fit.intercept)
-    if transform.function == "identity":
+            level = fit.intercept + np.average(gaps - fit.fitted, weights=weights)
+            return replace(transform, spline=spline, correction=fit.coef + level)
+    if transform.function == "identity" and not odd:
         return transform
     return replace(transform, correction=np.array([np.average(gaps, weights=weights)]))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from regresso.data.rows import Response
 from regresso.data.training import Training
 from regresso.learners.auto.candidates import (
     SHORTLIST,
@@ -14,7 +15,10 @@ from regresso.learners.auto.candidates import (
     new_triples,
     ranked,
 )
+from regresso.learners.auto.edges import OddRows, odd_rows
+from regresso.learners.auto.opposites import difference_of_opposites
 from regresso.learners.auto.plan import FINE, MOST_DENSE_LEVELS, SIZES, Choice, Group, Slot, opening_choices
+from regresso.learners.auto.rare import pairs_for_rare_levels
 from regresso.learners.auto.scale import Scale
 from regresso.learners.auto.screening import Screen
 from regresso.learners.auto.variables import Variable
@@ -30,6 +34,8 @@ MOST_COEFFICIENTS = 1900
 LEAST_ROOM = 400
 # Each round costs a fit, and later ones find little. So there are few, and each adds several terms.
 ROUNDS, ADDED_PER_ROUND, FINE_LAYERS = 5, 8, 4
+# Each difference of two columns costs a fit, and makes the model a little harder to read.
+MOST_DIFFERENCES = 3
 # Below this order a factorisation is cheap, so a round can afford two updates of the smoothness.
 SMALL_FACTOR = 700
 # With fewer rows, or with noise under this share of the target's variance, residuals hold nothing to find.
@@ -56,7 +62,10 @@ IDLE_SHARE = 0.001
 
 @dataclass
 class TermSearch:
-    """The terms chosen so far, and their latest `fit`. A size-weighted scale takes its weights from `earlier`."""
+    """The terms chosen so far, and their latest `fit`. A size-weighted scale takes its weights from `earlier`.
+
+    `odd` rows get less weight, and `differences` stand in for some of the table's variables.
+    """
 
     training: Training
     variables: list[Variable]
@@ -64,6 +73,8 @@ class TermSearch:
     objective: Objective
     most_pairs: int | None
     earlier: SumOfTerms | None = None
+    odd: OddRows = field(default_factory=OddRows)
+    differences: dict[Variable, Variable] = field(default_factory=dict)
     choices: dict[Slot, Choice] = field(default_factory=dict, init=False)
     terms: dict[Slot, ModelTerm] = field(default_factory=dict, init=False)
     _tried: set[Choice] = field(default_factory=set, init=False)
@@ -124,6 +135,38 @@ class TermSearch:
             and self.fit.posterior.noise > EXACT_NOISE * np.var(target)
         )
 
+    def doubt_odd_rows(self) -> None:
+        odd = odd_rows(self.fit, self.variables, self._response()) if self._has_noise() else self.odd
+        if set(odd.targets) - set(self.odd.targets):
+            self.odd = odd
+            self._refit(0 if self.fit.working.fine else 3)
+
+    def replace_opposites(self) -> None:
+        while self._has_noise() and len(self.differences) < MOST_DIFFERENCES:
+            curves = [c.group[0] for c in self.choices.values() if c.can_bend(self.training)]
+            if not (found := difference_of_opposites(self.fit, curves)):
+                return
+            old, new = found
+            self.differences = self.differences | {old: new}
+            self.variables = [new if v == old else v for v in self.variables]
+            self._remove(((old,), False))
+            for choice in opening_choices([new], self.training, self._room):
+                self._put(choice)
+            self._refit(4)
+
+    def pair_rare_levels(self) -> None:
+        if self.most_pairs == 0 or self._is_iterated or not self._has_noise():
+            return
+        before = dict(self.terms)
+        for pair in pairs_for_rare_levels(self.fit, self.variables):
+            group = pair[::-1] if (pair[::-1], False) in self.choices else pair
+            if group in self._interactions() or len(self._interactions()) != self.most_pairs:
+                # Its variances start afresh, as those of the other levels would hold this one back.
+                self.terms.pop((group, False), None)
+                self._put(self.choices.get((group, False), Choice(group, 0)))
+        if self.terms != before:
+            self._refit(4)
+
     def explore(self) -> None:
         screen, grew = Screen(self.training), False
         for _ in range(ROUNDS):
@@ -154,6 +197,7 @@ class TermSearch:
 
     def moved_to(self, training: Training, variables: list[Variable]) -> "TermSearch":
         """The same choices refitted to more rows, with any variable that was too rare to judge before."""
+        variables = [self.differences.get(v, v) for v in variables]
         other = replace(self, training=training, variables=variables)
         other._latest = self._latest
         # A long tail of levels that the sample hardly showed is too many to factorise, or to pair.
@@ -198,13 +242,15 @@ class TermSearch:
     def _remove(self, slot: Slot) -> None:
         del self.choices[slot], self.terms[slot]
 
+    def _response(self) -> Response:
+        return self.scale.response(self.training, self.earlier)
+
     def _refit(self, updates: int) -> None:
         """Fit the present terms, with up to so many `updates` of their smoothness."""
         training, terms, scale = self.training, list(self.terms.values()), self.scale
         training.designs.keep_only(term.term for term in terms)
-        problem = Problem(
-            training, terms, self.objective, scale.transform, True, scale.reweighted(training, self.earlier)
-        )
+        response = self.odd.doubting(self._response()) if self.odd or scale.size_weighted else None
+        problem = Problem(training, terms, self.objective, scale.transform, True, response)
         vars(self).pop("fit", None)  # Its matrices are as large as the new ones.
         self.fit: SmoothFit = fit_smooth(problem, updates, self._latest)
         self._fitted_terms, self._latest = dict(self.terms), self.fit.sum_of_terms()

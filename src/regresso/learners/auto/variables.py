@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from regresso.bases.tails import LINE_REACH
 from regresso.data.schema import ColumnSchema
 from regresso.data.training import Training
 from regresso.learners.auto.codes import behaves_as_codes
+from regresso.learners.terms.smooth import SmoothFit
 from regresso.runtime.threads import map_columns
 from regresso.terms.expression import YEAR, Expression, column
 from regresso.terms.term import Factor
@@ -54,6 +55,11 @@ class Variable:
     @cached_property
     def _hash(self) -> int:
         return hash(self.expression)
+
+    @property
+    def label(self) -> str:
+        """As one of several in a term's name."""
+        return f"({self.expression})" if len(self.expression.arguments) > 1 else str(self.expression)
 
     def distribution(self, training: Training) -> Distribution:
         return training.distribution(self.expression, every_value=self.kind == "levels")
@@ -139,6 +145,15 @@ def variables_of(
                     variables.append(cycle)
     counts = map_columns(lambda variable: variable.distinct(training), variables, training.sample.count)
     return [variable for variable, count in zip(variables, counts) if count > 1]
+
+
+def strengths(fit: SmoothFit, variables: list[Variable]) -> dict[Variable, float]:
+    """The variance of the factorised terms that hold each variable, the greatest first."""
+    found = dict.fromkeys(variables, 0.0)
+    for term, share in zip(fit.problem.terms, fit.posterior.shares_of_noise()):
+        for variable in cast(tuple[Variable, ...], term.identity):
+            found[variable] = found.get(variable, 0.0) + share * fit.posterior.noise
+    return dict(sorted(found.items(), key=lambda item: -item[1]))
 
 
 def _holds_codes(schema: ColumnSchema, training: Training) -> bool:

@@ -2,22 +2,22 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
-from regresso.bases.tails import Gap
-from regresso.data.rows import Rows
 from regresso.learners.terms.fit import TermFit
 from regresso.learners.terms.gaps import gaps_of
 from regresso.learners.terms.model_term import ModelTerm
 from regresso.predictors.additive import Effect
 from regresso.predictors.transform import TargetTransform
-from regresso.terms.expression import CALENDAR, Expression
+from regresso.records import rounded
+from regresso.terms.expression import CALENDAR
 
 # With fewer rows that lack a value, held-out errors cannot show how much wider their intervals should be.
 LEAST_MISSING = 10
+# Fine coefficients are solved only roughly, and are many. They are kept to this share of the noise.
+FINE_STEP = 0.003
 
 
 def labels_of(terms: list[ModelTerm]) -> dict[Hashable, str]:
@@ -38,29 +38,13 @@ def labels_of(terms: list[ModelTerm]) -> dict[Hashable, str]:
     return labels
 
 
+def _is_curve(term: ModelTerm) -> bool:
+    return len(term.term.factors) == 1 and term.prior is not None and not term.is_fine
+
+
 def _is_open_curve(term: ModelTerm) -> bool:
     """Only a penalised curve of one argument goes on past its data. A part of a date has nowhere to go."""
-    is_single = len(term.term.factors) == 1 and term.term.arguments[0].operation not in CALENDAR
-    return is_single and term.prior is not None and not term.is_fine
-
-
-def _values_inside(gaps: tuple[Gap, ...], argument: Expression, rows: Rows) -> np.ndarray:
-    x = argument.evaluate(rows.inputs)
-    return x[np.any([gap.depth(x) > 0 for gap in gaps], axis=0)]
-
-
-def _gaps(fit: TermFit, term: ModelTerm, coef: np.ndarray) -> tuple[Gap, ...]:
-    training, argument = fit.problem.training, term.term.arguments[0]
-    find = partial(gaps_of, term.term.factors[0].basis, coef, fit.noise() or 0.0)
-    values = training.distribution(argument).values
-    if not (gaps := find(values)):
-        return ()
-    # The values may be a sample's, which missed some rows of a sparse stretch.
-    missed = training.reduce(partial(_values_inside, gaps, argument), np.append)
-    if not len(missed):
-        return gaps
-    narrowed = find(np.union1d(values, missed))
-    return tuple(own for own in narrowed if any(gap.low <= own.low and own.high <= gap.high for gap in gaps))
+    return _is_curve(term) and term.term.arguments[0].operation not in CALENDAR
 
 
 def _is_seldom_missing(fit: TermFit, term: ModelTerm) -> bool:
@@ -74,8 +58,10 @@ def effects_of(fit: TermFit) -> tuple[Effect, ...]:
     problem, effects = fit.problem, []
     labels = labels_of(problem.terms)
     numbers = {identity: number for number, identity in enumerate(labels)}
-    for term, at, variance in zip(problem.terms, problem.columns, fit.term_variances()):
+    for number, (term, at, variance) in enumerate(zip(problem.terms, problem.columns, fit.term_variances())):
         coef, label = fit.coef[at].copy(), labels[term.identity]
+        if term.is_fine:
+            coef = rounded(coef, FINE_STEP * (fit.noise() or 0.0))
         effects.append(
             Effect(
                 term.term if label == term.term.name else replace(term.term, name=label),
@@ -86,7 +72,8 @@ def effects_of(fit: TermFit) -> tuple[Effect, ...]:
                 variances=term.variances,
                 term_id=numbers[term.identity],
                 seldom_missing=_is_open_curve(term) and _is_seldom_missing(fit, term),
-                gaps=_gaps(fit, term, coef) if _is_open_curve(term) else (),
+                gaps=gaps_of(fit, term.term, coef) if _is_curve(term) else (),
+                deviations=fit.own_deviations(number),
             )
         )
     return tuple(effects)

@@ -61,6 +61,10 @@ class TermFit:
         """The effective degrees of freedom of each term, where they are not simply its columns."""
         return None
 
+    def own_deviations(self, term: int) -> np.ndarray | None:
+        """For a term with a prior, the standard errors of its coefficients were the other terms known."""
+        return None
+
     @cached_property
     def column_means(self) -> np.ndarray:
         training = self.problem.training.subsample(MEAN_ROWS)

@@ -19,6 +19,7 @@ from regresso.linear.smoothing.least_squares import PenalisedLeastSquares
 from regresso.linear.smoothing.reml import Posterior, Prior
 from regresso.linear.solution import Evidence, Solution
 from regresso.objectives.objective import weighted
+from regresso.records import rounded
 from regresso.terms.term import Term
 
 # The smoothness nearly always settles in fewer updates than this.
@@ -27,6 +28,8 @@ MOST_UPDATES = 30
 START_UPDATES = 2
 # No more leverage than this is taken of a row, where a fit has spent nearly all of them.
 MOST_LEVERAGE = 0.8
+# An interval needs a standard error only to this share of the noise.
+DEVIATION_STEP = 0.01
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,16 @@ class SmoothFit(TermFit):
             max(share, sum(term.variances.values()) * term.term.has_levels) * self.posterior.noise
             for term, share in zip(self.problem.terms, shares)
         ]
+
+    def own_deviations(self, term: int) -> np.ndarray | None:
+        own, columns, width = self.problem.terms[term], self.problem.columns[term], len(self.working.centre)
+        if own.prior is None:
+            return None
+        if own.is_fine:
+            deviations = np.sqrt(self.working.fine_variances()[columns.start - width : columns.stop - width])
+        else:
+            deviations = self.posterior.own_deviations(term)
+        return rounded(self.noise() * deviations, self.noise() * DEVIATION_STEP)
 
     def noise(self) -> float:
         return self.posterior.noise**0.5

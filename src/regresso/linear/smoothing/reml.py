@@ -278,6 +278,14 @@ class Posterior:
         )
         return at.start + optional[self._active[at] - self.modes[term].start].nonzero()[0]
 
+    def own_deviations(self, term: int) -> np.ndarray:
+        """The standard errors of a term's coefficients, were the other terms known, in units of the noise."""
+        at = self._active_of(term)
+        modes, deviation = self._active[at], self._deviation[at]
+        system = self.gram[np.ix_(modes, modes)] * np.outer(deviation, deviation) + np.eye(len(modes))
+        matrix = self.priors[term].matrix[:, modes - self.modes[term].start] * deviation
+        return np.linalg.norm(solve_upper(nudged_cholesky(system), matrix.T, transposed=True), axis=0)
+
     def covariance_root(self) -> np.ndarray:
         """`noise * root @ root.T` is the posterior covariance of the coefficients."""
         root = np.zeros((self.moments.n_features, self.size))
