@@ -20,7 +20,8 @@ LOOKUP_REPEATS = 1.25
 # A column of whole numbers names the row if it differs in this share of the distinct rows.
 NAMING_SHARE = 0.9
 # Repeats are too even for chance below this share of the least variance that chance gives, among so many rows.
-EVEN_SHARE, LEAST_EVEN_ROWS = 0.75, 30
+# Fewer rows, down to the third figure, must repeat more evenly still.
+EVEN_SHARE, EVEN_ROWS, LEAST_EVEN_ROWS = 0.75, 30, 6
 
 
 def _mixed(state: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -41,7 +42,8 @@ def _is_lookup(rows: Rows, distinct: np.ndarray) -> bool:
 
 def _repeat_evenly(counts: np.ndarray) -> bool:
     """Rows that recur by chance have counts at least as uneven as Poisson's. A table appended to itself has not."""
-    return len(counts) >= LEAST_EVEN_ROWS and bool(counts.var() < EVEN_SHARE * (counts.mean() - 1))
+    share = EVEN_SHARE * min(len(counts) / EVEN_ROWS, 1.0) ** 2
+    return len(counts) >= LEAST_EVEN_ROWS and bool(counts.var() < share * (counts.mean() - 1))
 
 
 def _shows_copies(training: Training) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from regresso import notes
 from regresso.assess.held_out import Assessment, cross_validate
@@ -11,6 +12,7 @@ from regresso.assess.scores import stderr_of_sum
 from regresso.data.training import Training
 from regresso.learners.learned import Learned, Learner
 from regresso.learners.options import Options
+from regresso.validation.scores import root_mean_square
 
 # Above this many rows, the final model starts from the last fold's choices instead of making them again.
 RESUMED_ROWS = 2500
@@ -50,11 +52,20 @@ def _attempts(learn: Learner, assessment: Assessment, training: Training) -> Ite
         )
 
 
-def _share_of_error(final: Learned, assessment: Assessment) -> float | None:
-    """The final model's expected error over the folds', if they were fitted on one scale."""
+def _shares_of_error(final: Learned, assessment: Assessment) -> np.ndarray:
+    """The final model's expected error over that of each fold that was fitted on the same scale."""
     function = final.predictor.transform.function
-    alike = [error for own, error in assessment.expected if own == function and error]
-    return final.expected_error / float(np.mean(alike)) if alike else None
+    return np.array(
+        [final.expected_error / error for own, error in assessment.expected if own == function and error]
+    )
+
+
+def _with_unlikeness(assessment: Assessment, shares: np.ndarray) -> Assessment:
+    """The reported error is that of the folds' models, so it is less sure the more they differ from the saved one."""
+    scores = assessment.validation.scores
+    unlikeness = scores.rmse * root_mean_square(np.minimum(shares, 2.0) - 1)
+    scores = structs.replace(scores, rmse_stderr=float(np.hypot(scores.rmse_stderr, unlikeness)))
+    return replace(assessment, validation=structs.replace(assessment.validation, scores=scores))
 
 
 def final_model(
@@ -67,12 +78,17 @@ def final_model(
         if tried[-1][0] <= 0:
             break
     excess, final = min(tried, key=lambda pair: pair[0])
-    share = _share_of_error(final, assessment) if training.sample.are_independent else 1.0
-    if training.sample.count > RESUMED_ROWS:
-        assessment.improvement = float(np.clip(share or 1.0, MOST_IMPROVEMENT, 1.0))
-    elif training.count <= SHORT_ROWS and options.folds is None and (share or 0.0) < UNLIKE_SHARE:
-        closer = cross_validate(learn, training, replace(options, folds=min(CLOSER_FOLDS, training.count)))
-        assessment = replace(closer, fits=assessment.fits + closer.fits)
+    if training.sample.are_independent:
+        shares = _shares_of_error(final, assessment)
+        is_unlike = not len(shares) or shares.mean() < UNLIKE_SHARE
+        if training.sample.count > RESUMED_ROWS and len(shares):
+            assessment.improvement = float(np.clip(shares.mean(), MOST_IMPROVEMENT, 1.0))
+        elif training.count <= SHORT_ROWS and options.folds is None and is_unlike:
+            closer = cross_validate(
+                learn, training, replace(options, folds=min(CLOSER_FOLDS, training.count))
+            )
+            assessment = replace(closer, fits=assessment.fits + closer.fits)
+        assessment = _with_unlikeness(assessment, _shares_of_error(final, assessment))
     if excess > 0:
         assessment.notes.append(notes.worse_than_validated())
     return final, assessment
