@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regresso.checks import check_number
-from regresso.errors import DataError
+from regresso.errors import DataError, RegressoError
 from regresso.linalg.designs.design import densify
 from regresso.runtime.threads import map_pieces
 
@@ -45,6 +45,7 @@ class Bins:
     """`codes[j]` holds each row's bin in column j; bin 0 is for missing values, and level k has bin k + 1.
 
     A column's bins lie at `offsets[j]:offsets[j + 1]` in `ranges`, which holds their least and greatest values.
+    Trees may only rise with a column whose entry in `signs` is 1, and only fall for -1. It is None if all are free.
     """
 
     codes: np.ndarray
@@ -52,6 +53,7 @@ class Bins:
     ranges: np.ndarray
     categorical: np.ndarray
     used: np.ndarray  # Which rows were binned.
+    signs: np.ndarray | None = None
 
     def of_rows(self, rows: np.ndarray) -> "Bins":
         return replace(self, codes=np.ascontiguousarray(self.codes[:, rows]), used=self.used[rows])
@@ -89,6 +91,25 @@ def _categorical_mask(categorical: np.ndarray | None, n_columns: int) -> np.ndar
     if mask.shape != (n_columns,):
         raise DataError(f"The mask of categorical columns has shape {mask.shape}; ({n_columns},) is needed.")
     return mask
+
+
+def _checked_signs(signs: Any, categorical: np.ndarray) -> np.ndarray | None:
+    if signs is None:
+        return None
+    given = np.array(signs, dtype=object)
+    if given.shape != categorical.shape or not all(
+        np.isscalar(sign) and sign in (-1, 0, 1) for sign in given
+    ):
+        raise RegressoError(
+            f"`monotonic_cst` must hold -1, 0 or 1 for each of the {len(categorical)} columns; got {signs!r}."
+        )
+    checked = given.astype(np.int64)
+    if len(unordered := np.flatnonzero(checked * categorical)):
+        raise RegressoError(
+            f"`monotonic_cst` constrains column {unordered[0]}, whose categories have no order. "
+            "Give it 0, or pass it as numbers."
+        )
+    return checked if checked.any() else None
 
 
 def _fewer_starts(ordered: np.ndarray, starts: np.ndarray, most: int) -> np.ndarray:
@@ -145,7 +166,9 @@ def _bin_levels(values: np.ndarray) -> np.ndarray:
     return codes.astype(np.uint16)
 
 
-def bin_columns(X: Any, weights: np.ndarray, categorical: np.ndarray | None, max_bins: int) -> Bins:
+def bin_columns(
+    X: Any, weights: np.ndarray, categorical: np.ndarray | None, max_bins: int, signs: Any = None
+) -> Bins:
     """Bin every column of `X`, which may be sparse. Rows of weight zero play no part."""
     check_number("max_bins", max_bins, 2, MOST_BINS, whole=True)
     n_rows, n_columns = X.shape
@@ -157,6 +180,7 @@ def bin_columns(X: Any, weights: np.ndarray, categorical: np.ndarray | None, max
             )
         X = X.tocsc()
     mask = _categorical_mask(categorical, n_columns)
+    signs = _checked_signs(signs, mask)
     used = slice(None) if weights.all() else np.flatnonzero(weights)
     codes = np.zeros((n_columns, n_rows), dtype=np.uint16)
 
@@ -180,4 +204,5 @@ def bin_columns(X: Any, weights: np.ndarray, categorical: np.ndarray | None, max
         np.concatenate([each for column in ranges for each in (missing, column)]),
         mask,
         weights > 0,
+        signs,
     )

@@ -53,6 +53,7 @@ def fit_boosting(
     seed: int = 0,
     *,
     categorical: np.ndarray | None = None,
+    monotonic_cst: np.ndarray | None = None,
     validation: np.ndarray | None = None,
     rounds: int | None = None,
     rate: float = 0.05,
@@ -67,7 +68,7 @@ def fit_boosting(
 
     The `validation` rows (indices or a mask) are not trained on: growth stops when `patience` trees have not
     lowered their error, and the best number is kept. With neither them nor `rounds`, a random fifth of the
-    rows chooses the number, and all are then used.
+    rows chooses the number, and all are then used. `monotonic_cst` is as in `grow_tree`.
     """
     from regresso.trees.growing import GROWTH_COST, Grower
     from regresso.trees.walk_kernels import walk
@@ -91,7 +92,7 @@ def fit_boosting(
         held_weights = targets.weights[held]
         if not training.any():
             raise DataError("Every row is held out for validation; leave some to train on.")
-        bins = bin_columns(X, training, categorical, max_bins)
+        bins = bin_columns(X, training, categorical, max_bins, monotonic_cst)
         base = float(training @ targets.values / training.sum())
         residuals = targets.values - base
         growers = [Grower(bins, limits) for _ in range(n_parallel)]

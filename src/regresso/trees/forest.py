@@ -127,6 +127,7 @@ def grow_forest(
     seed: int = 0,
     *,
     categorical: np.ndarray | None = None,
+    monotonic_cst: np.ndarray | None = None,
     limits: Limits | None = None,
     n_trees: int = 100,
     sample: float | None = 1.0,
@@ -134,10 +135,10 @@ def grow_forest(
 ) -> ForestFit:
     """Grow a forest. Each tree draws the share `sample` of the rows with replacement, or for None takes them all.
 
-    Without `limits`, they are tuned.
+    Without `limits`, they are tuned. `monotonic_cst` is as in `grow_tree`.
     """
     targets = Targets.of(X, y, weights)
-    bins = bin_columns(X, targets.weights, categorical, max_bins)
+    bins = bin_columns(X, targets.weights, categorical, max_bins, monotonic_cst)
     limits = _tuned(X, bins, targets, seed) if limits is None else targets.rescaled(limits)
     draws = None if sample is None else max(1, round(sample * np.count_nonzero(targets.weights)))
     return _grow(bins, targets, limits, n_trees, draws, seed)
@@ -150,6 +151,7 @@ def fit_forest(
     seed: int = 0,
     *,
     categorical: np.ndarray | None = None,
+    monotonic_cst: np.ndarray | None = None,
 ) -> Forest:
     """A tuned forest. `grow_forest` has the settings and the out-of-bag predictions."""
-    return grow_forest(X, y, weights, seed, categorical=categorical).forest
+    return grow_forest(X, y, weights, seed, categorical=categorical, monotonic_cst=monotonic_cst).forest

@@ -14,6 +14,10 @@ The kernels allocate nothing. `Grower` gives them these arrays:
 - `pool`: for a sparse table, the histogram that `Entries` describes; otherwise empty.
 - `nodes` and `stats`: each node's whole and real numbers. `frontier` lists the leaves that could be split.
 - `pending`: the levels of each leaf's best split, which move to `levels` when the split is made.
+
+A monotone tree also has `signs`, one for each column, and `bounds`, the least and greatest value of each node. A split
+on a signed column gives its children bounds that meet midway between their values, so that every leaf on one side is
+at most every leaf on the other, however the tree is pruned. Both are None otherwise, and Numba compiles their code out.
 """
 
 from typing import Any
@@ -216,14 +220,48 @@ def _sort(occupied: Any, keys: Any, low: Any, high: Any) -> None:
 
 
 @inlined
+def _within(value: float, bounds: Any) -> float:
+    return bounds[0] if value < bounds[0] else bounds[1] if value > bounds[1] else value
+
+
+@inlined
+def _bounded_gain(total: float, weight: float, mass: float, room: Any, sign: int) -> float:
+    """The gain of a cut whose sides must keep within `room` of the node's mean, and in the order of `sign`.
+
+    It never exceeds the free gain. It is minus infinity if the sides are out of order, or held at the same bound.
+    """
+    rest = mass - weight
+    own, left, right = _within(0.0, room), _within(total / weight, room), _within(-total / rest, room)
+    if sign * (right - left) < 0.0 or (left == right and total != 0.0):
+        return -np.inf
+    return left * (2 * total - left * weight) - right * (2 * total + right * rest) + own * own * mass
+
+
+@inner
+def _pass_bounds(rows: Any, y: Any, weights: Any, nodes: Any, bounds: Any, parent: Any, sign: int) -> None:
+    """Give a node's two children their bounds."""
+    left, middle = nodes[parent, LEFT], 0.0
+    for child in range(left, left + 2):
+        bounds[child, 0], bounds[child, 1] = bounds[parent, 0], bounds[parent, 1]
+        if sign:
+            total = mass = 0.0
+            for i in range(U(nodes[child, START]), U(nodes[child, STOP])):
+                total += weights[rows[i]] * y[rows[i]]
+                mass += weights[rows[i]]
+            middle += _within(total / mass, bounds[parent]) / 2
+    if sign:
+        bounds[left + (sign < 0), 1] = bounds[left + (sign > 0), 0] = _within(middle, bounds[parent])
+
+
+@inlined
 def _best_cut(
-    occupied: Any, first: Any, stop: Any, node: Any, best: float, tie: float
+    occupied: Any, first: Any, stop: Any, node: Any, best: float, tie: float, signs: Any, column: Any
 ) -> tuple[float, Any, float]:
     """The best cut of `occupied[first:stop]`: its gain, the place of its last bin, and the weight on its left.
 
     If no cut beats `best` by more than `tie`, that weight is zero.
     """
-    mean, mass, n_rows, min_leaf, min_mass = node
+    mean, mass, n_rows, min_leaf, min_mass, room = node
     total = weight = count = left_mass = 0.0
     cut, cutoff = first, (best + tie) / mass
     for i in range(first, stop):
@@ -238,7 +276,13 @@ def _best_cut(
             & (weight >= min_mass)
             & (mass - weight >= min_mass)
         ):
-            best, cut, left_mass = total * total * mass / balance, i, weight
+            gain = total * total * mass / balance
+            if signs is not None:
+                parts_missing = i == U(0) and occupied[0, BIN] == 0.0  # Missing values have no order to keep.
+                gain = _bounded_gain(total, weight, mass, room, 0 if parts_missing else signs[column])
+                if gain <= best + tie:
+                    continue
+            best, cut, left_mass = gain, i, weight
             cutoff = (best + tie) / mass
     return best, cut, left_mass
 
@@ -254,6 +298,8 @@ def _choose_split(
     limits: Any,
     work: Any,
     histogram: Any,
+    signs: Any,
+    room: Any,
 ) -> None:
     """Write a node's best split into it. The levels that go left are kept in `pending`, beside its rows."""
     codes, offsets, ranges, categorical, entries = bins
@@ -262,7 +308,8 @@ def _choose_split(
     start, stop, mean, mass, squares = U(node[START]), U(node[STOP]), stats[MEAN], stats[MASS], stats[SQUARES]
     n_rows = np.int64(stop - start)
     least_mass = LEAST_MASS_SHARE * mass
-    node_totals = mean, mass, float(n_rows), min_leaf, min_mass if min_mass > least_mass else least_mass
+    least_mass = min_mass if min_mass > least_mass else least_mass
+    node_totals = mean, mass, float(n_rows), min_leaf, least_mass, (room[0] - mean, room[1] - mean)
     best = -squares
     tie = TIE * squares
     tried = 0
@@ -293,7 +340,7 @@ def _choose_split(
         if (
             is_plain
             and not table[0, COUNT]
-            and not _best_cut(table, U(1), U(size - 1), node_totals, best, tie)[2]
+            and not _best_cut(table, U(1), U(size - 1), node_totals, best, tie, signs, column)[2]
         ):
             continue
         if not histogram.size:
@@ -315,8 +362,9 @@ def _choose_split(
             has_missing = False  # Among levels, missing is one more.
         # Missing values are in the first bin. They go left if the search starts there, and right if it starts after.
         for first in range(U(1 + has_missing)):
+            to_beat = -squares if chance_gain else best
             gain, cut, left_mass = _best_cut(
-                occupied, first, count - U(1) + first, node_totals, -squares if chance_gain else best, tie
+                occupied, first, count - U(1) + first, node_totals, to_beat, tie, signs, column
             )
             score = gain - chance_gain if chance_gain < (1 - LAST_RESORT) * gain else LAST_RESORT * gain
             if not left_mass or (chance_gain and score <= best + tie):
@@ -389,6 +437,8 @@ def grow(
     work: Any,
     store: Any,
     histograms: Any,
+    signs: Any,
+    bounds: Any,
 ) -> tuple[int, int]:
     """Grow a tree into `store`, whose first node is ready. Returns the number of nodes and of `levels` used.
 
@@ -429,9 +479,16 @@ def grow(
                     seen,
                 )
             if may_split & (node_stats[SQUARES] > 0.0) & (node[STOP] - node[START] >= min_split):
-                _choose_split(bins, columns, rows, node, node_stats, noise, limits, work, histogram)
+                room = (-np.inf, np.inf) if bounds is None else (bounds[at, 0], bounds[at, 1])
+                _choose_split(
+                    bins, columns, rows, node, node_stats, noise, limits, work, histogram, signs, room
+                )
                 frontier[waiting] = at
                 waiting += node_stats[GAIN] >= min_gain
+            if bounds is not None:
+                value = _within(node_stats[MEAN], bounds[at])
+                node_stats[SQUARES] += node_stats[MASS] * (value - node_stats[MEAN]) ** 2
+                node_stats[MEAN] = value
         if not waiting or leaves >= max_leaves:
             return count, used
         waiting -= 1
@@ -457,6 +514,10 @@ def grow(
         is_right_smaller = parent[STOP] - middle < middle - parent[START]
         parent[LEFT], smaller, larger = count, count + is_right_smaller, count + 1 - is_right_smaller
         count += 2
+        if bounds is not None:
+            split = frontier[waiting]
+            sign = signs[parent[COLUMN]] * (stats[split, THRESHOLD] < LARGEST)
+            _pass_bounds(rows, y, weights, nodes, bounds, split, sign)
 
 
 @kernel(_nrt=False)

@@ -81,6 +81,7 @@ class Grower:
         self.rows = np.zeros(n_rows + kernels.AHEAD, dtype=np.uint32)
         self.nodes = np.empty((2 * leaves, 9), dtype=np.int32)
         self.stats = np.empty((2 * leaves, 5))
+        self.bounds = None if bins.signs is None else np.tile([-np.inf, np.inf], (2 * leaves, 1))
         self.frontier = np.empty(leaves + 1, dtype=np.uint32)
         self.levels = np.empty(n_rows if bins.categorical.any() else 0, dtype=np.uint16)
         self.partitioning = np.zeros(longest, dtype=np.uint8), np.empty(n_rows + 1, dtype=np.uint32)
@@ -125,6 +126,8 @@ class Grower:
                 self.work,
                 (self.nodes, self.stats, self.frontier, self.levels, *self.partitioning),
                 self.histograms,
+                bins.signs,
+                self.bounds,
             )
             if used >= 0:
                 break

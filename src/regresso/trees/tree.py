@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from regresso.checks import check_choice
+from regresso.errors import RegressoError
 from regresso.linalg.designs.design import densify
 from regresso.records import Record, require
 from regresso.runtime.threads import map_columns, map_pieces
@@ -104,6 +105,7 @@ def grow_tree(
     seed: int = 0,
     *,
     categorical: np.ndarray | None = None,
+    monotonic_cst: np.ndarray | None = None,
     leaf: str = "mean",
     limits: Limits,
     tunes_price: bool = False,
@@ -114,12 +116,15 @@ def grow_tree(
 
     With `tunes_price`, cross-validation chooses that price. Linear leaves, whose ridge penalty is `alpha`, need
     no pruning: they are split only where that gains more than chance would. They have no summaries.
+    `monotonic_cst` has 1 for each column with which predictions may only rise, -1 for only fall, and otherwise 0.
     """
     check_choice("leaf", leaf, ("mean", "linear"))
     targets = Targets.of(X, y, weights)
-    bins = bin_columns(X, targets.weights, categorical, max_bins)
+    bins = bin_columns(X, targets.weights, categorical, max_bins, monotonic_cst)
     limits = targets.rescaled(limits)
     if leaf == "linear":
+        if bins.signs is not None:
+            raise RegressoError('Linear leaves cannot keep `monotonic_cst`; use `leaf="mean"`.')
         nodes, slopes, gains = grow_linear(densify(X), bins, targets, limits, alpha, seed)
         return Tree(nodes, shares(gains), slopes), None
 
@@ -142,10 +147,19 @@ def fit_tree(
     seed: int = 0,
     *,
     categorical: np.ndarray | None = None,
+    monotonic_cst: np.ndarray | None = None,
     leaf: str = "mean",
 ) -> Tree:
     """A tuned tree. `grow_tree` has the settings."""
     limits = Limits(min_leaf=min(MOST_MIN_LEAF, 1 + len(y) // ROWS_PER_UNIT_OF_LEAF))
     return grow_tree(
-        X, y, weights, seed, categorical=categorical, leaf=leaf, limits=limits, tunes_price=True
+        X,
+        y,
+        weights,
+        seed,
+        categorical=categorical,
+        monotonic_cst=monotonic_cst,
+        leaf=leaf,
+        limits=limits,
+        tunes_price=True,
     )[0]

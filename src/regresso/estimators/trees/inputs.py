@@ -1,5 +1,6 @@
 """What `TreeRegressor` and `ForestRegressor` share: scikit-learn's limits, and columns of labels."""
 
+from collections.abc import Mapping
 from itertools import repeat
 from math import ceil
 from numbers import Integral
@@ -74,6 +75,7 @@ class TreeInputs(Regressor):
     max_features: Any
     max_leaf_nodes: int | None
     min_impurity_decrease: float
+    monotonic_cst: Any
     categorical_features: Any
 
     def __sklearn_tags__(self) -> Any:
@@ -81,18 +83,20 @@ class TreeInputs(Regressor):
         tags.input_tags.allow_nan = True
         return tags
 
+    def _positions(self, argument: str, chosen: list[Any]) -> list[int]:
+        names = self._feature_names()
+        for name in set(chosen) - set(names):
+            raise RegressoError(f"`{argument}` names no column `{name}`. {suggest(str(name), names)}")
+        return [names.index(name) for name in chosen]
+
     def _chosen_columns(self, columns: list[Any], is_frame: bool) -> list[int]:
         chosen = self.categorical_features
         if isinstance(chosen, str) or chosen is None:
             check_choice("categorical_features", chosen, ("from_dtype", None))
             return [j for j, column in enumerate(columns) if chosen and is_frame and _holds_labels(column)]
-        chosen, names = np.asarray(chosen), self._feature_names()
+        chosen = np.asarray(chosen)
         if chosen.dtype.kind in "OU":
-            for name in set(chosen.tolist()) - set(names):
-                raise RegressoError(
-                    f"`categorical_features` names no column `{name}`. {suggest(str(name), names)}"
-                )
-            return [names.index(name) for name in chosen]
+            return self._positions("categorical_features", chosen.tolist())
         try:
             return np.arange(len(columns))[chosen].tolist() if chosen.size else []
         except IndexError as error:
@@ -139,6 +143,14 @@ class TreeInputs(Regressor):
         mask = np.zeros(self.n_features_in_, dtype=bool)
         mask[list(self.categories_)] = True
         return mask
+
+    def _signs(self) -> Any:
+        """`monotonic_cst` by position."""
+        given = self.monotonic_cst
+        if not isinstance(given, Mapping):
+            return given
+        by_position = dict(zip(self._positions("monotonic_cst", list(given)), given.values()))
+        return [by_position.get(j, 0) for j in range(self.n_features_in_)]
 
     def _limits(self, n_rows: int, ccp_alpha: float) -> Limits:
         check_number("ccp_alpha", ccp_alpha)

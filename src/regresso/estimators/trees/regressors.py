@@ -30,7 +30,8 @@ class TreeRegressor(TreeInputs):
 
     The arguments are those of scikit-learn's `DecisionTreeRegressor`, and `ccp_alpha="cv"` prunes by
     cross-validation. NaN is a missing value. `categorical_features` gives names, positions or a mask; by
-    default they are a frame's text and category columns. `rules()` prints the tree.
+    default they are a frame's text and category columns. `monotonic_cst` gives 1 (rising), -1 (falling) or 0 for
+    each column, as an array or as a dictionary by name. `rules()` prints the tree.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class TreeRegressor(TreeInputs):
         min_impurity_decrease: float = 0.0,
         ccp_alpha: Any = 0.0,
         alpha: float = 1.0,
+        monotonic_cst: Any = None,
         categorical_features: Any = "from_dtype",
         max_bins: int = MAX_BINS,
         random_state: Any = None,
@@ -62,6 +64,7 @@ class TreeRegressor(TreeInputs):
         self.min_impurity_decrease = min_impurity_decrease
         self.ccp_alpha = ccp_alpha
         self.alpha = alpha
+        self.monotonic_cst = monotonic_cst
         self.categorical_features = categorical_features
         self.max_bins = max_bins
         self.random_state = random_state
@@ -75,6 +78,7 @@ class TreeRegressor(TreeInputs):
             sample_weight,
             seed_from(self.random_state),
             categorical=self._categorical(),
+            monotonic_cst=self._signs(),
             leaf=self.leaf,
             limits=self._limits(X.shape[0], 0.0 if self.ccp_alpha == "cv" else self.ccp_alpha),
             tunes_price=self.ccp_alpha == "cv",
@@ -125,8 +129,8 @@ class TreeRegressor(TreeInputs):
 class ForestRegressor(TreeInputs):
     """A random forest, with the arguments of scikit-learn's `RandomForestRegressor`.
 
-    Missing values and categories are as in `TreeRegressor`. With `oob_score`, the out-of-bag predictions are kept
-    as `oob_prediction_`, their R² as `oob_score_` and their root mean squared error as `oob_error_`.
+    Missing values, categories and `monotonic_cst` are as in `TreeRegressor`. With `oob_score`, the out-of-bag
+    predictions are kept as `oob_prediction_`, their R² as `oob_score_` and their root mean squared error as `oob_error_`.
     `n_jobs` and `verbose` are accepted for scikit-learn's sake: all cores are used, with the same result.
     """
 
@@ -146,6 +150,7 @@ class ForestRegressor(TreeInputs):
         oob_score: Any = False,
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
+        monotonic_cst: Any = None,
         categorical_features: Any = "from_dtype",
         max_bins: int = MAX_BINS,
         n_jobs: int | None = None,
@@ -165,6 +170,7 @@ class ForestRegressor(TreeInputs):
         self.oob_score = oob_score
         self.ccp_alpha = ccp_alpha
         self.max_samples = max_samples
+        self.monotonic_cst = monotonic_cst
         self.categorical_features = categorical_features
         self.max_bins = max_bins
         self.n_jobs = n_jobs
@@ -192,6 +198,7 @@ class ForestRegressor(TreeInputs):
             weights,
             seed_from(self.random_state),
             categorical=self._categorical(),
+            monotonic_cst=self._signs(),
             limits=self._limits(len(y), self.ccp_alpha),
             n_trees=self.n_estimators,
             sample=self._sample(len(y) if weights is None else int(np.count_nonzero(weights))),
