@@ -5,6 +5,7 @@ Every part is optional, so code that draws them must cope when any one is absent
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -107,6 +108,61 @@ class Errors(Record, frozen=True):
         require(len(grids) == 4 and not any(b.levels for b in grids), "the report's errors are damaged")
 
 
+class Bands(Record, frozen=True):
+    """The places along one argument of a term.
+
+    A number has a band from each of the `edges` up to the next, and then a place for missing values. `are_whole`
+    says that it held only whole numbers. Without edges there are so many `levels`, then missing, then all others.
+    """
+
+    edges: np.ndarray | None = None
+    are_whole: bool = False
+    levels: int = 0
+
+    def __post_init__(self) -> None:
+        edges = self.edges
+        require(
+            self.levels > 0
+            if edges is None
+            else edges.ndim == 1 and 0 < len(edges) <= MOST_BINS and (edges[1:] > edges[:-1]).all(),
+            "the exposure's bands are damaged",
+        )
+
+    @property
+    def size(self) -> int:
+        return self.levels + 2 if self.edges is None else len(self.edges) + 1
+
+    def places(self, x: np.ndarray) -> np.ndarray:
+        """Of numbers. NaN sorts last."""
+        assert self.edges is not None
+        return np.searchsorted(np.append(self.edges[1:], np.nan), x, "right")
+
+
+class TermExposure(Record, frozen=True):
+    """The `sums` over so many `rows` in the occupied `cells` of a term's grid, which are numbered in C order."""
+
+    bands: tuple[Bands, ...]
+    cells: np.ndarray
+    sums: np.ndarray
+    rows: int
+
+    def __post_init__(self) -> None:
+        cells, sums = self.cells, self.sums
+        require(cells.ndim == 1 and cells.shape == sums.shape and self.rows > 0, "the exposure is ragged")
+        size = math.prod(bands.size for bands in self.bands)
+        require(
+            len(cells) and cells.min() >= 0 and cells.max() < size and sums.min() > 0,
+            "the exposure is out of range",
+        )
+
+
+class Exposure(Record, frozen=True):
+    """Where the rows lie, for every term that moves the prediction. `kind` is what was summed."""
+
+    kind: Literal["rows", "exposure"]
+    terms: dict[str, TermExposure]
+
+
 class PlotData(Record, frozen=True):
     """`coverage` and `dependence` are by term, for the leading ones.
 
@@ -119,3 +175,4 @@ class PlotData(Record, frozen=True):
     dependence: dict[str, Profile] = {}  # noqa: RUF012
     errors: Errors | None = None
     alike: tuple[tuple[str, ...], ...] = ()
+    exposure: Exposure | None = None

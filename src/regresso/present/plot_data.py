@@ -14,6 +14,7 @@ from regresso.data.schema import ColumnSchema
 from regresso.modelfile.plot_data import Bins, Counts, Errors, PlotData, Profile
 from regresso.modelfile.results import TermSummary
 from regresso.predictors.ensemble import Predictor
+from regresso.present.exposure import gather_exposure
 from regresso.terms.term import Term
 
 # The counts come from this many rows: enough for a histogram, and quick beside any fit.
@@ -190,8 +191,9 @@ def gather_plot_data(
     predictor: Predictor,
     held: HeldOut | None,
     terms: Sequence[TermSummary],
+    exposure: np.ndarray | None = None,
 ) -> PlotData:
-    """`terms` come most important first."""
+    """`terms` come most important first. `exposure` has an amount for each of the `rows`."""
     by_name = {column.name: column for column in schemas}
     chosen = stratified(rows.count, SAMPLE_ROWS, seed)
     leading = [term.name for term in terms[:MOST_TERMS]]
@@ -210,4 +212,5 @@ def gather_plot_data(
             coverage[name], dependence[name] = _dependence(predictor, by_name[name], inputs)
     numbers = {name: inputs[name] for name in drawn[:CORRELATED_COLUMNS] if by_name[name].type.kind != "text"}
     errors = _errors(held, rows.target) if held else None
-    return PlotData(len(chosen), coverage, dependence, errors, _correlated_groups(numbers))
+    summed = gather_exposure(rows, seed, by_name, additive, exposure) if additive else None
+    return PlotData(len(chosen), coverage, dependence, errors, _correlated_groups(numbers), summed)

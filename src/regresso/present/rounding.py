@@ -1,0 +1,47 @@
+"""The roundest number, or date, within a window."""
+
+import numpy as np
+
+SECONDS_PER_DAY = 86_400
+# Powers of ten are kept within this, so that none overflows.
+MOST_EXPONENT = 300
+
+
+def roundest(low: np.ndarray, near: np.ndarray, high: np.ndarray, is_date: np.ndarray | bool) -> np.ndarray:
+    """From `low` to `high`, the value with the fewest digits that is closest to `near`; or else `near` itself.
+
+    Dates are in days, and the roundest of them starts a year, then a month, a day, an hour, a minute or a second.
+    """
+    with np.errstate(all="ignore"):
+        best = near = np.asarray(near, dtype=np.float64)
+        exponent = np.clip(np.floor(np.log10(high - low)), -MOST_EXPONENT, MOST_EXPONENT)
+        # Dividing by a power of ten gives the double nearest to the decimal, which multiplying by a tenth does not.
+        times, over = 10.0 ** np.maximum(exponent, 0), 10.0 ** np.maximum(-exponent, 0)
+        for multiple in (1, 5, 10):
+            below = np.floor(near * over / (times * multiple)) * multiple
+            best = _better(best, below * times / over, (below + multiple) * times / over, low, near, high)
+    if np.any(is_date):
+        dates = np.nan_to_num(np.where(is_date, near, 0.0))
+        moments = np.rint(dates * SECONDS_PER_DAY).astype(np.int64).astype("datetime64[s]")
+        for unit in "smhDMY":
+            start = moments.astype(f"datetime64[{unit}]")
+            below, above = (
+                (start + k).astype("datetime64[s]").astype(np.int64) / SECONDS_PER_DAY for k in (0, 1)
+            )
+            dates = below if unit == "s" else _better(dates, below, above, low, near, high)
+        best = np.where(is_date, dates, best)
+    return best + 0.0
+
+
+def _better(
+    best: np.ndarray,
+    below: np.ndarray,
+    above: np.ndarray,
+    low: np.ndarray,
+    near: np.ndarray,
+    high: np.ndarray,
+) -> np.ndarray:
+    """The nearer of `below` and `above` that is in the window, or else `best`."""
+    fits_below, fits_above = ((low <= value) & (value <= high) for value in (below, above))
+    takes_below = fits_below & (~fits_above | (near - below <= above - near))
+    return np.where(takes_below, below, np.where(fits_above, above, best))
