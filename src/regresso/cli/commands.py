@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -276,13 +277,14 @@ def compare(
 @app.command()
 def export(
     model: ModelFile,
-    to: Annotated[str, option("sql, python or excel.", "FORM")],
+    to: Annotated[str, option("sql, python, excel or tables.", "FORM")],
     table: Annotated[str, option("The table that the SQL reads.", "NAME")] = "data",
     out: Out = None,
 ) -> None:
-    """Write a model as a query, a Python function or a workbook."""
+    """Write a model as a query, a Python function, a workbook, or rating tables (--out NAME.xlsx or a folder)."""
     from regresso.model.model import load
 
-    check_output(out, model)
+    if not (to == "tables" and out and os.path.isdir(os.path.expanduser(out))):
+        check_output(out, model)
     if text := load(model).export(to, out, table):
         sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode())

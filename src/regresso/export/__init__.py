@@ -1,4 +1,7 @@
-"""A model as SQL, Python or a workbook. `recipe` describes the arithmetic once, and each form spells it out."""
+"""A model as SQL, Python, a workbook or rating tables.
+
+For the first three, `recipe` describes the arithmetic once, and each form spells it out.
+"""
 
 import os
 
@@ -13,11 +16,11 @@ from regresso.modelfile.record import ModelRecord
 from regresso.predictors.additive import Additive
 from regresso.terms import expression
 
-FORMS = ("sql", "python", "excel")
+FORMS = ("sql", "python", "excel", "tables")
 
 
 def export(record: ModelRecord, to: str, path: str | os.PathLike[str] | None, table: str) -> str | None:
-    """Write the model to `path` or, without one, return it as text."""
+    """Write the model to `path` or, without one, return it as text. Tables return how far they are from it."""
     predictor = record.predictor.additive
     if to not in FORMS:
         raise RegressoError(f"There is no export to `{to}`. {suggest(str(to), FORMS)}")
@@ -26,6 +29,10 @@ def export(record: ModelRecord, to: str, path: str | os.PathLike[str] | None, ta
             f"The {record.learner} model is not a sum of terms, so it cannot be exported. "
             "Fit the automatic model, a formula, or the linear, ridge or lasso model."
         )
+    if to == "tables":
+        from regresso.export.tables import export_tables
+
+        return export_tables(record, path)
     used = set(predictor.columns())
     columns = [column for column in record.columns if column.name in used]
     root = recipe(predictor, {column.name: column for column in columns})

@@ -191,7 +191,11 @@ class Model:
         write_report(self.record, path)
 
     def export(self, to: str, path: str | os.PathLike[str] | None = None, table: str = "data") -> str | None:
-        """The model as `"sql"`, `"python"` or `"excel"`: written to `path`, or without one returned as text."""
+        """The model as `"sql"`, `"python"` or `"excel"`: written to `path`, or without one returned as text.
+
+        `"tables"` writes rating tables, to a workbook if `path` ends in `.xlsx` and otherwise to a folder of CSV
+        files, and returns a sentence on how far they are from `predict`.
+        """
         from regresso.export import export
 
         return export(self.record, to, path, table)

@@ -130,8 +130,8 @@ class ForestRegressor(TreeInputs):
     """A random forest, with the arguments of scikit-learn's `RandomForestRegressor`.
 
     Missing values, categories and `monotonic_cst` are as in `TreeRegressor`. With `oob_score`, the out-of-bag
-    predictions are kept as `oob_prediction_`, their R² as `oob_score_` and their root mean squared error as `oob_error_`.
-    `n_jobs` and `verbose` are accepted for scikit-learn's sake: all cores are used, with the same result.
+    predictions are kept as `oob_prediction_`, their R² as `oob_score_` and their root mean squared error as
+    `oob_error_`. `n_jobs` and `verbose` are accepted for scikit-learn's sake: all cores are used, with the same result.
     """
 
     def __init__(
