@@ -82,7 +82,8 @@ def fit_boosting(
     n_rows = np.count_nonzero(targets.weights)
     n_columns = X.shape[1]
     min_leaf = min_leaf or int(np.clip(n_rows // ROWS_PER_UNIT_OF_LEAF, *MIN_LEAF_RANGE))
-    limits = Limits(max_leaves=leaves, min_leaf=min_leaf, level_prior=LEVEL_PRIOR)
+    # Residuals are mostly noise, for which a monotone split's bound is best left midway.
+    limits = Limits(max_leaves=leaves, min_leaf=min_leaf, level_prior=LEVEL_PRIOR, bound_steps=0)
     is_plain = not np.isnan(X).any() and not (categorical is not None and np.any(categorical))
     n_parallel = PARALLEL_TREES if rate <= MOST_PARALLEL_RATE else 1
 

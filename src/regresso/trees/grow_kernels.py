@@ -16,7 +16,7 @@ The kernels allocate nothing. `Grower` gives them these arrays:
 - `pending`: the levels of each leaf's best split, which move to `levels` when the split is made.
 
 A monotone tree also has `signs`, one for each column, and `bounds`, the least and greatest value of each node. A split
-on a signed column gives its children bounds that meet midway between their values, so that every leaf on one side is
+on a signed column gives its children bounds that meet between their values, so that every leaf on one side is
 at most every leaf on the other, however the tree is pruned. Both are None otherwise, and Numba compiles their code out.
 """
 
@@ -237,20 +237,42 @@ def _bounded_gain(total: float, weight: float, mass: float, room: Any, sign: int
     return left * (2 * total - left * weight) - right * (2 * total + right * rest) + own * own * mass
 
 
+@inlined
+def _beyond(rows: Any, y: Any, weights: Any, node: Any, level: float, side: float) -> tuple[float, float]:
+    """The weighted sum of a node's targets that are above `level`, or below it if `side` is -1, and their weight."""
+    total = mass = 0.0
+    for i in range(U(node[START]), U(node[STOP])):
+        weight = weights[rows[i]] * (side * (y[rows[i]] - level) > 0.0)
+        total += weight * y[rows[i]]
+        mass += weight
+    return total, mass
+
+
 @inner
-def _pass_bounds(rows: Any, y: Any, weights: Any, nodes: Any, bounds: Any, parent: Any, sign: int) -> None:
-    """Give a node's two children their bounds."""
-    left, middle = nodes[parent, LEFT], 0.0
+def _pass_bounds(
+    rows: Any, y: Any, weights: Any, nodes: Any, bounds: Any, parent: Any, sign: int, steps: int
+) -> None:
+    """Give a node's two children their bounds.
+
+    Under a `sign` they meet between the children's values. From the midpoint, Newton `steps` move towards the level
+    that the targets on both sides overshoot least, in squares.
+    """
+    left = nodes[parent, LEFT]
     for child in range(left, left + 2):
         bounds[child, 0], bounds[child, 1] = bounds[parent, 0], bounds[parent, 1]
-        if sign:
-            total = mass = 0.0
-            for i in range(U(nodes[child, START]), U(nodes[child, STOP])):
-                total += weights[rows[i]] * y[rows[i]]
-                mass += weights[rows[i]]
-            middle += _within(total / mass, bounds[parent]) / 2
-    if sign:
-        bounds[left + (sign < 0), 1] = bounds[left + (sign > 0), 0] = _within(middle, bounds[parent])
+    if not sign:
+        return
+    lower, upper = left + (sign < 0), left + (sign > 0)
+    total, mass = _beyond(rows, y, weights, nodes[lower], -np.inf, 1.0)
+    other_total, other_mass = _beyond(rows, y, weights, nodes[upper], np.inf, -1.0)
+    values = _within(total / mass, bounds[parent]), _within(other_total / other_mass, bounds[parent])
+    level = values[0] / 2 + values[1] / 2
+    for _ in range(steps):
+        total, mass = _beyond(rows, y, weights, nodes[lower], level, 1.0)
+        other_total, other_mass = _beyond(rows, y, weights, nodes[upper], level, -1.0)
+        if mass + other_mass:
+            level = _within((total + other_total) / (mass + other_mass), values)
+    bounds[lower, 1] = bounds[upper, 0] = _within(level, bounds[parent])
 
 
 @inlined
@@ -304,7 +326,7 @@ def _choose_split(
     """Write a node's best split into it. The levels that go left are kept in `pending`, beside its rows."""
     codes, offsets, ranges, categorical, entries = bins
     lanes, scratch, seen, occupied, keys, pending, random_state, pool = work
-    _, _, min_leaf, min_mass, _, _, tries, level_prior = limits
+    _, _, min_leaf, min_mass, _, _, tries, level_prior, _ = limits
     start, stop, mean, mass, squares = U(node[START]), U(node[STOP]), stats[MEAN], stats[MASS], stats[SQUARES]
     n_rows = np.int64(stop - start)
     least_mass = LEAST_MASS_SHARE * mass
@@ -446,7 +468,7 @@ def grow(
     found by subtracting its sibling's from its parent's.
     """
     codes, _, _, categorical, _ = bins
-    max_depth, max_leaves, _, _, min_split, min_gain, _, _ = limits
+    max_depth, max_leaves, _, _, min_split, min_gain, _, _, bound_steps = limits
     nodes, stats, frontier, levels, listed, spare = store
     lanes, _, seen, _, _, pending, _, _ = work
     count = 1
@@ -517,7 +539,7 @@ def grow(
         if bounds is not None:
             split = frontier[waiting]
             sign = signs[parent[COLUMN]] * (stats[split, THRESHOLD] < LARGEST)
-            _pass_bounds(rows, y, weights, nodes, bounds, split, sign)
+            _pass_bounds(rows, y, weights, nodes, bounds, split, sign, bound_steps)
 
 
 @kernel(_nrt=False)

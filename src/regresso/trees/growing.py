@@ -109,6 +109,7 @@ class Grower:
             limits.min_gain * total,
             limits.tries or 0,
             float(limits.level_prior),
+            limits.bound_steps,
         )
         rows = (weights > 0).nonzero()[0]
         while True:

@@ -18,6 +18,7 @@ class Limits:
 
     A split must lower the mean squared error by `min_gain`, and pruning charges `leaf_price` for each leaf.
     `level_prior` is the number of rows' worth of the node's mean that is added to each level before ordering them.
+    In a monotone tree, `bound_steps` passes over a split's rows improve the bound between its sides.
     """
 
     max_depth: int | None = None
@@ -29,6 +30,7 @@ class Limits:
     tries: int | None = None
     level_prior: float = 0.0
     leaf_price: float = 0.0
+    bound_steps: int = 2
 
 
 @dataclass(frozen=True)
