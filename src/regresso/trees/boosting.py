@@ -53,6 +53,7 @@ def fit_boosting(
     seed: int = 0,
     *,
     categorical: np.ndarray | None = None,
+    monotonic_cst: np.ndarray | None = None,
     validation: np.ndarray | None = None,
     rounds: int | None = None,
     rate: float = 0.05,
@@ -67,7 +68,7 @@ def fit_boosting(
 
     The `validation` rows (indices or a mask) are not trained on: growth stops when `patience` trees have not
     lowered their error, and the best number is kept. With neither them nor `rounds`, a random fifth of the
-    rows chooses the number, and all are then used.
+    rows chooses the number, and all are then used. `monotonic_cst` is as in `grow_tree`.
     """
     from regresso.trees.growing import GROWTH_COST, Grower
     from regresso.trees.walk_kernels import walk
@@ -81,7 +82,8 @@ def fit_boosting(
     n_rows = np.count_nonzero(targets.weights)
     n_columns = X.shape[1]
     min_leaf = min_leaf or int(np.clip(n_rows // ROWS_PER_UNIT_OF_LEAF, *MIN_LEAF_RANGE))
-    limits = Limits(max_leaves=leaves, min_leaf=min_leaf, level_prior=LEVEL_PRIOR)
+    # Residuals are mostly noise, for which a monotone split's bound is best left midway.
+    limits = Limits(max_leaves=leaves, min_leaf=min_leaf, level_prior=LEVEL_PRIOR, bound_steps=0)
     is_plain = not np.isnan(X).any() and not (categorical is not None and np.any(categorical))
     n_parallel = PARALLEL_TREES if rate <= MOST_PARALLEL_RATE else 1
 
@@ -91,7 +93,7 @@ def fit_boosting(
         held_weights = targets.weights[held]
         if not training.any():
             raise DataError("Every row is held out for validation; leave some to train on.")
-        bins = bin_columns(X, training, categorical, max_bins)
+        bins = bin_columns(X, training, categorical, max_bins, monotonic_cst)
         base = float(training @ targets.values / training.sum())
         residuals = targets.values - base
         growers = [Grower(bins, limits) for _ in range(n_parallel)]
