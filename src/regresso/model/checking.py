@@ -14,10 +14,12 @@ from regresso.learners.learned import Learned, Learner
 from regresso.learners.options import Options
 from regresso.validation.scores import root_mean_square
 
-# Above this many rows, the final model starts from the last fold's choices instead of making them again.
-RESUMED_ROWS = 2500
-# With a quarter more rows, its errors are trusted to be smaller than the folds' by at most this factor.
-MOST_IMPROVEMENT = 0.9
+# Above this many rows, the final model starts from the last fold's choices instead of making them again. With
+# fewer, those choices would depend on which rows the seed left out.
+RESUMED_ROWS = 25_000
+# With a quarter more rows, its errors are trusted to be smaller than the folds' by at most this factor, given so
+# many rows.
+MOST_IMPROVEMENT, IMPROVED_ROWS = 0.9, 2500
 # On rows that it has seen, the final model may lose to the folds by this share of their loss, or by so many
 # standard errors.
 MOST_EXCESS, EXCESS_STDERRS = 0.1, 2
@@ -81,7 +83,7 @@ def final_model(
     if training.sample.are_independent:
         shares = _shares_of_error(final, assessment)
         is_unlike = not len(shares) or shares.mean() < UNLIKE_SHARE
-        if training.sample.count > RESUMED_ROWS and len(shares):
+        if training.sample.count > IMPROVED_ROWS and len(shares):
             assessment.improvement = float(np.clip(shares.mean(), MOST_IMPROVEMENT, 1.0))
         elif training.count <= SHORT_ROWS and options.folds is None and is_unlike:
             closer = cross_validate(

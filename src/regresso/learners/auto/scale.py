@@ -27,7 +27,7 @@ SHRINKING_ERRORS = -0.12
 # In the correction, no row counts for more than one at this quantile of the predictions.
 HEAVIEST_QUANTILE = 0.98
 # The correction may bend, as a spline of so many functions, given so many rows and a log Bayes factor this large.
-BEND_FUNCTIONS, BEND_ROWS, BEND_EVIDENCE = 12, 200, 4
+BEND_FUNCTIONS, BEND_ROWS, BEND_EVIDENCE = 12, 60, 4
 # With more noise than this share of the variance, leaving a row out moves its total against its target, and a
 # bending correction would learn that.
 BEND_NOISE = 0.7

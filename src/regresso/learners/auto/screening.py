@@ -128,9 +128,9 @@ class Screen:
                 .astype(np.float64)
             )
 
-        # Signs that depend on the residuals' order alone keep the result the same for shuffled rows.
+        # Signs that depend on the residuals' order alone keep the result the same for shuffled rows and any seed.
         ranks = np.argsort(np.argsort(self._residuals))
-        signs = np.random.default_rng(self.training.seed).choice(
+        signs = np.random.default_rng(0).choice(
             [-1.0, 1.0], (PROBES, self.training.sample.count)
         )[:, ranks]
         with serial_blas():

@@ -13,7 +13,7 @@ from regresso.linear.smoothing.reml import Prior
 from regresso.terms.term import Term
 
 # A prior is centred on this many rows. What they miss of the true means, the intercept takes up.
-CENTRING_ROWS = 5000
+CENTRING_ROWS = 25_000
 
 
 @dataclass(eq=False)

@@ -160,7 +160,6 @@ def _least_squares(problem: Problem, data: Data) -> PenalisedLeastSquares:
         [prior for prior in priors if isinstance(prior, Prior)],
         [prior for prior in priors if isinstance(prior, FinePrior)],
         problem.intercept,
-        problem.training.seed,
     )
 
 

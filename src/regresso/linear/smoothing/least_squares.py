@@ -176,7 +176,7 @@ class PenalisedLeastSquares:
         Returns about what the old variances cost in deviance.
         """
         root = self.fine_precision() ** 0.5
-        probe = np.random.default_rng(self.seed).choice([-1.0, 1.0], len(root))
+        probe = np.random.default_rng(0).choice([-1.0, 1.0], len(root))
         right = self._schur_product(probe / root)
         used = probe * root * self._fine_solution(right, FINE_TOLERANCE * float(np.linalg.norm(right)))
         gain = 0.0
