@@ -114,12 +114,22 @@ class Dataset(Data):
 
     `start` is the position of its first row, if it is a part of something longer. If the design is on a
     device, `y` may be there too; the weights choose the rows, so they are always a NumPy array.
+    A likelihood family adds each row's `offset` to its fitted value. Moments and least squares ignore it.
     """
 
-    def __init__(self, X: Any, y: Array, weights: np.ndarray | None = None, start: int = 0) -> None:
+    def __init__(
+        self,
+        X: Any,
+        y: Array,
+        weights: np.ndarray | None = None,
+        start: int = 0,
+        *,
+        offset: np.ndarray | None = None,
+    ) -> None:
         self.design, self.start = as_design(X), start
         self._y = y[:, None] if y.ndim == 1 else y
         self.weights = weights
+        self.offset = offset
         self.n_rows, self.n_features = self.design.shape
         self.n_targets = self._y.shape[1]
         self.count = self.n_rows if weights is None else int(np.count_nonzero(weights))
@@ -153,12 +163,18 @@ class Dataset(Data):
     def restricted(self, rows: np.ndarray) -> "Dataset":
         times = np.bincount(rows, minlength=self.n_rows).astype(np.float64)
         weights = times if self.weights is None else times * self.weights
-        return Dataset(self.design, self._y, check_weights(weights, self.n_rows, "a training fold"))
+        return self.with_weights(check_weights(weights, self.n_rows, "a training fold"))
+
+    def with_weights(self, weights: np.ndarray | None) -> "Dataset":
+        return Dataset(self.design, self._y, weights, self.start, offset=self.offset)
+
+    def with_design(self, X: Any) -> "Dataset":
+        return Dataset(X, self._y, self.weights, self.start, offset=self.offset)
 
     def with_targets(self, chosen: np.ndarray) -> "Dataset":
-        return (
-            self if chosen.all() else Dataset(self.design, self.targets[:, chosen], self.weights, self.start)
-        )
+        if chosen.all():
+            return self
+        return Dataset(self.design, self.targets[:, chosen], self.weights, self.start, offset=self.offset)
 
     def used_rows(self) -> RowIndex:
         return slice(0, self.n_rows) if self.weights is None else np.flatnonzero(self.weights)
@@ -173,6 +189,8 @@ class Dataset(Data):
     def require_finite(self) -> None:
         self.design.require_finite("X", self.start)
         self.target_design.require_finite("y", self.start)
+        if self.offset is not None:
+            DenseDesign(self.offset[:, None]).require_finite("offset", self.start)
 
     def _blocks(self, span: slice, size: int, chosen: np.ndarray | None = None) -> Iterator[RowIndex]:
         """The rows of `span` that count, and are `chosen`, in blocks; slices where they are adjacent."""

@@ -59,7 +59,7 @@ class PartedData(Data):
             if part is None:
                 return None
             weights = times[part.start :][: part.n_rows] * (1.0 if part.weights is None else part.weights)
-            return Dataset(part.design, part.targets, weights, part.start)
+            return part.with_weights(weights)
 
         parts, count = self._parts.map(weighted), int(np.count_nonzero(times))
         if self.count < self.n_rows:

@@ -9,6 +9,19 @@ from regresso.linalg.moments import Moments
 
 
 @dataclass(frozen=True)
+class Separation:
+    """The likelihood has no maximum: it rises for ever as some `rows` are fitted ever nearer to 0 or 1.
+
+    The coefficients of `columns`, and the `intercept` if that is true, stand where the fit stopped. They have
+    no standard errors. The other coefficients are those of the remaining rows.
+    """
+
+    columns: tuple[int, ...]
+    intercept: bool
+    rows: int
+
+
+@dataclass(frozen=True)
 class Evidence:
     """How a fit was found. A figure that the solver does not have is None.
 
@@ -25,6 +38,7 @@ class Evidence:
     duality_gap: float | None = None
     iterations: int = 0
     converged: bool = True
+    separation: Separation | None = None
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,13 @@ RowValues = Callable[[Dataset], np.ndarray]
 
 
 class ObjectiveRecord(Record, frozen=True, eq=True):
-    """What a saved model says of its objective. The fields are those of `Objective`."""
+    """What a saved model says of its objective. The fields are those of `Objective`, and a family's link."""
 
     name: str = "squared"
     measure: str = "RMSE"
     predicts_mean: bool = True
     quantile: float | None = None
+    link: str = "identity"
 
 
 class Objective(ABC):
@@ -79,6 +80,7 @@ class Objective(ABC):
         """The part with the target and weights whose least-squares fit is a step of Fisher scoring.
 
         `curvature` is the mean over all rows, which is what a loss of the residual expects of each.
+        The target stands for `fitted`, so the result has no offset.
         """
         score = self.score(part.targets[:, 0], fitted)
         if self.depends_on_residual:
