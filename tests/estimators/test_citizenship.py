@@ -30,7 +30,7 @@ FITS = [{}, {"model": "lasso"}, {"model": "tree"}, {"formula": "y ~ s(a) + poly(
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(120, 3))
-Y = X[:, 0] + np.sin(2 * X[:, 1]) + 0.1 * rng.normal(size=120)
+Y = 6 + X[:, 0] + np.sin(2 * X[:, 1]) + 0.1 * rng.normal(size=120)
 WEIGHTS = rng.uniform(0.2, 3, 120)
 FRAME = pd.DataFrame(X, columns=["a", "b", "c"], index=np.arange(120) + 7)
 NUMBERS = FRAME.assign(y=Y)

@@ -8,6 +8,7 @@ from regresso.linalg.dataset import Data, Dataset
 from regresso.linalg.factor import factorise
 from regresso.linear.least_squares.direct import least_squares
 from regresso.linear.solution import Solution
+from regresso.objectives.family import Family
 from regresso.objectives.objective import Objective
 from regresso.objectives.residual import QuantileObjective
 
@@ -29,6 +30,13 @@ class ExactQuantile(QuantileObjective):
         return self.height * (np.abs(y - fitted) <= self.window)
 
 
+def without_offset(part: Dataset) -> Dataset:
+    """For a loss of the residual, an offset is a part of the target that is already explained."""
+    if part.offset is None:
+        return part
+    return Dataset(part.design, part.targets - part.offset[:, None], part.weights, part.start)
+
+
 def fit_unpenalised(
     objective: Objective, data: Data, sample: Dataset, intercept: bool
 ) -> tuple[Solution, Objective]:
@@ -36,6 +44,12 @@ def fit_unpenalised(
 
     The solution's `factor` is that of the rows, weighted by their expected curvature where that varies.
     """
+    if isinstance(objective, Family):
+        from regresso.linear.glm.fit import fit_family
+
+        return fit_family(objective, data, intercept=intercept, sample=sample, with_factor=True)
+    if sample.offset is not None and objective.depends_on_residual:
+        data, sample = data.map(without_offset), without_offset(sample)
     if objective.is_quadratic:
         return least_squares(data, intercept=intercept, factor=factorise(data, intercept)), objective
     if objective.quantile is not None:

@@ -59,6 +59,8 @@ class Tweedie(Family):
     power: float | None = None
     is_estimated: bool = field(default=False, kw_only=True)
 
+    parameter_tolerance: ClassVar[float] = 1e-3
+
     def __post_init__(self) -> None:
         if not math.isfinite(self.parameter) or 0 < self.parameter < 1:
             raise RegressoError(f"Tweedie's power must be at most 0 or at least 1; got {self.power!r}.")
@@ -70,7 +72,7 @@ class Tweedie(Family):
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        named = {None: "tweedie", 0: "normal", 1: "poisson", 2: "gamma"}
+        named: dict[float | None, str] = {None: "tweedie", 0: "normal", 1: "poisson", 2: "gamma"}
         return named.get(self.power, f"tweedie:{self.parameter:.12g}")
 
     @property

@@ -1,5 +1,6 @@
 """What every likelihood family shares. Its loss is half the unit deviance of `y` from `mean(fitted)`."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -53,6 +54,7 @@ class Family(Objective):
     depends_on_residual = False
     is_unit_free = False
     links: ClassVar[tuple[str, ...]] = ("log", "identity")
+    parameter_tolerance: ClassVar[float] = 1e-8
 
     def __post_init__(self) -> None:
         if self.link_name not in self.links:
@@ -99,6 +101,10 @@ class Family(Objective):
         """With that parameter at its best for these fitted values. The `sample` is `data`, unless that is a stream."""
         return self
 
+    def is_near(self, other: "Family") -> bool:
+        """Does that parameter differ from the other's by no more than it is known?"""
+        return math.isclose(self.parameter or 0.0, other.parameter or 0.0, rel_tol=self.parameter_tolerance)
+
     def fixed(self) -> Self:
         """With that parameter held where it is in later fits."""
         return self
@@ -140,6 +146,11 @@ class Family(Objective):
             return mean
         low, high = self._mean_range
         return mean.clip(low + MARGIN, high - MARGIN)
+
+    def excess(self, fitted: np.ndarray) -> np.ndarray:
+        """How far the mean would lie outside the family's range, were it not held inside."""
+        mean = self._link.mean(fitted if self.offset is None else fitted + self.offset, self._largest_log)
+        return np.abs(mean - mean.clip(*self._mean_range))
 
     def link(self, mean: np.ndarray) -> np.ndarray:
         """The inverse of `mean`. A mean at one of the link's limits gives an infinite value."""
@@ -183,7 +194,9 @@ class Family(Objective):
         return self._curvature(y, fitted, -np.inf)
 
     def newton_curvature(self, y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-        """`curvature`, but positive in every row."""
+        """`curvature`, but positive in every row. Only the expected one grows towards the edge of the range."""
+        if self.can_leave_range:
+            return self.information(fitted)
         return self._curvature(y, fitted, LEAST_CURVATURE_SHARE)
 
     def _curvature(self, y: np.ndarray, fitted: np.ndarray, least_share: float) -> np.ndarray:

@@ -10,10 +10,47 @@ from regresso.errors import RegressoError
 from regresso.estimators.inputs.folds import folds_of
 from regresso.estimators.linear.lasso import SparseRegressor, check_alphas, enet_path, lasso_path
 from regresso.estimators.linear.lasso_plots import plot_curve, plot_path
-from regresso.linear.lasso.search import cross_validated_lasso
+from regresso.linear.lasso.search import LassoSearch, cross_validated_lasso
 
 
-class ElasticNetCV(SparseRegressor):
+def check_ratios(l1_ratio: Any) -> list[float]:
+    if not (ratios := np.ravel(l1_ratio).tolist()):
+        raise RegressoError("`l1_ratio` is empty; give at least one number from 0 to 1.")
+    for ratio in ratios:
+        check_number("l1_ratio", ratio, 0.0, 1.0)
+    return ratios
+
+
+class SearchedPath:
+    """What an estimator shows of the penalties that it searched."""
+
+    _measure = "mean squared error"
+
+    def _keep_search(self, search: LassoSearch, ratios: list[float], alphas: int | np.ndarray) -> None:
+        self._path, self._curve = search.path, search.curve()
+        self.alpha_, self.alpha_1se_, self.l1_ratio_ = search.alpha, search.alpha_1se, ratios[search.best[0]]
+        self.alphas_ = search.alphas if len(ratios) > 1 and isinstance(alphas, int) else search.alphas[0]
+
+    @property
+    def coef_path_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self._path.coefficients()
+
+    def plot_path(self, ax: Any = None) -> Any:
+        """Draw each coefficient against the penalty, and return the Matplotlib axes."""
+        check_is_fitted(self)
+        names = vars(self).get("feature_names_in_")
+        return plot_path(
+            self._path.alphas, self._path.sparse_coefficients(), names, chosen=self.alpha_, ax=ax
+        )
+
+    def plot_cv(self, ax: Any = None) -> Any:
+        """Draw the held-out error against the penalty, and return the Matplotlib axes."""
+        check_is_fitted(self)
+        return plot_curve(*self._curve, self.alpha_, self.alpha_1se_, ax, self._measure)
+
+
+class ElasticNetCV(SearchedPath, SparseRegressor):
     """`ElasticNet` with `alpha`, and `l1_ratio` if it is a list, chosen by cross-validation.
 
     `alphas` is a list of penalties, or the length of a grid from the one that empties the model down to
@@ -67,10 +104,7 @@ class ElasticNetCV(SparseRegressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """`groups` goes to the splitter in `cv`."""
         self._check_options()
-        if not (ratios := np.ravel(self.l1_ratio).tolist()):
-            raise RegressoError("`l1_ratio` is empty; give at least one number from 0 to 1.")
-        for ratio in ratios:
-            check_number("l1_ratio", ratio, 0.0, 1.0)
+        ratios = check_ratios(self.l1_ratio)
         alphas = check_alphas(self.alphas, self.eps)
         if self.n_alphas is not None and isinstance(alphas, int):
             alphas = check_alphas(self.n_alphas, self.eps)
@@ -81,30 +115,10 @@ class ElasticNetCV(SparseRegressor):
             eps=self.eps, intercept=self.fit_intercept, positive=self.positive, max_iter=self.max_iter,
         )  # fmt: skip
         self._keep(search.solution, y)
-        self._path, self._curve = search.path, search.curve()
-        self.alpha_, self.alpha_1se_, self.l1_ratio_ = search.alpha, search.alpha_1se, ratios[search.best[0]]
-        self.alphas_ = search.alphas if len(ratios) > 1 and isinstance(alphas, int) else search.alphas[0]
+        self._keep_search(search, ratios, alphas)
         self.mse_path_ = np.squeeze(search.errors)
         self.dual_gap_, self.n_iter_ = self.evidence_.duality_gap, max(1, self.evidence_.iterations)
         return self
-
-    @property
-    def coef_path_(self) -> np.ndarray:
-        check_is_fitted(self)
-        return self._path.coefficients()
-
-    def plot_path(self, ax: Any = None) -> Any:
-        """Draw each coefficient against the penalty, and return the Matplotlib axes."""
-        check_is_fitted(self)
-        names = vars(self).get("feature_names_in_")
-        return plot_path(
-            self._path.alphas, self._path.sparse_coefficients(), names, chosen=self.alpha_, ax=ax
-        )
-
-    def plot_cv(self, ax: Any = None) -> Any:
-        """Draw the held-out error against the penalty, and return the Matplotlib axes."""
-        check_is_fitted(self)
-        return plot_curve(*self._curve, self.alpha_, self.alpha_1se_, ax)
 
 
 class LassoCV(ElasticNetCV):

@@ -42,9 +42,15 @@ def plot_path(
 
 
 def plot_curve(
-    alphas: np.ndarray, mean: np.ndarray, error: np.ndarray, best: float, simplest: float, ax: Any = None
+    alphas: np.ndarray,
+    mean: np.ndarray,
+    error: np.ndarray,
+    best: float,
+    simplest: float,
+    ax: Any,
+    measure: str,
 ) -> Any:
-    ax = _axes(ax, alphas, "held-out mean squared error")
+    ax = _axes(ax, alphas, f"held-out {measure}")
     ax.plot(alphas, mean, label="mean over folds")
     ax.fill_between(alphas, mean - error, mean + error, alpha=0.25, label="one standard error")
     ax.axvline(best, color="black", linestyle="--", linewidth=1, label="least error")

@@ -102,7 +102,7 @@ def _fold(data: Data, whole: Problem, pair: tuple[Any, Any]) -> Fold:
     return problem, partial(_error_from_moments, test, train if whole.intercept else None)
 
 
-def _has_turned(alphas: np.ndarray, errors: np.ndarray) -> bool:
+def has_turned(alphas: np.ndarray, errors: np.ndarray) -> bool:
     mean = errors.mean(axis=1)
     best = mean.argmin()
     return bool(alphas[best] >= TURNED_SPAN * alphas[len(mean) - 1] and mean[-1] > TURNED_RISE * mean[best])
@@ -160,7 +160,7 @@ def cross_validated_lasso(
                 errors = np.vstack([errors, np.reshape(scores, (len(parts), len(grid[stretch]))).T])
                 converged.extend(bool(path.converged.all()) for path in found[: len(parts)])
                 stretches += found[len(parts) :]
-                if stop_early and _has_turned(grid, errors):
+                if stop_early and has_turned(grid, errors):
                     break
             by_ratio.append(errors)
             paths.extend([Path.joined(stretches)] if stretches else [])

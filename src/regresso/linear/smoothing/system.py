@@ -11,11 +11,17 @@ import numpy as np
 from scipy import sparse
 
 from regresso.linalg.dataset import Data, Dataset
+from regresso.linalg.moments import Moments
+from regresso.linear.glm.passes import Likelihood
+from regresso.linear.glm.separation import Movement
+from regresso.linear.glm.start import constant_start
 from regresso.linear.reweighting.derivatives import Point
 from regresso.linear.reweighting.loop import CHEAP_STEPS, Loop
 from regresso.linear.reweighting.matrices import ImplicitMatrix
 from regresso.linear.reweighting.system import Fitted, System
 from regresso.linear.smoothing.least_squares import PenalisedLeastSquares
+from regresso.linear.solution import Separation
+from regresso.objectives.family import Family
 from regresso.objectives.objective import Objective, RowValues
 from regresso.validation.scores import root_mean_square
 
@@ -31,6 +37,10 @@ SETTLED = 3
 NEGLIGIBLE = 1e-4
 # Moments cannot tell noise under this share of the target's spread from none.
 LEAST_NOISE = 1e-7
+# A family's start is reweighted up to so many times, until it is within this share of the noise from its minimum.
+FAMILY_START_STEPS, NEAR_START = 10, 0.1
+# Rows that seem to run off are followed for up to so many steps.
+SEPARATING_STEPS = 12
 
 
 class SmoothSystem(System):
@@ -136,6 +146,44 @@ class SmoothMinimum:
     curvature: float = 1.0
     steps: float = 0.0
     converged: bool = True
+    separation: Separation | None = None
+
+
+def _family_start(system: SmoothSystem, family: Family, sample: Dataset) -> Point:
+    """The working problem's solution, unless a constant is better, as when that problem ignored an offset."""
+    z = system.start()
+    starts = [z]
+    if system.working.centred:
+        starts.append(
+            np.append(constant_start(Likelihood(sample, family, True, None))[0], np.zeros(len(z) - 1))
+        )
+    own, matrix = family.on(sample), system.matrix_of(sample)
+
+    def loss(z: np.ndarray) -> float:
+        fitted = matrix.matvec(z)
+        if own.can_leave_range and sample.weighted(own.excess(fitted)).any():
+            return np.inf
+        return float(sample.weighted(own.loss(sample.targets[:, 0], fitted)).sum())
+
+    return Point(family, Fitted.of(system, min(starts, key=loss)))
+
+
+def _finish_family(system: SmoothSystem, point: Point, moments: Moments) -> tuple[Point, Separation | None]:
+    """Steps that run off gain too little for the loop to go on, so they are followed until their cause is plain."""
+    family = point.objective
+    assert isinstance(family, Family)
+    for _ in range(SEPARATING_STEPS):
+        step = Fitted.of(system, system.solve(point.descent(system)[0][:-1]) / system.information)
+        movement = Movement.of(system.data, family, step)
+        if not movement.runs_off:
+            break
+        if movement.is_separation:
+            change = system.solution(step.z)[1][: moments.n_features]
+            return point, movement.separation(change, moments, system.working.centred)
+        point = Loop(system, point, system.information).run(0.0, 1 / CHEAP_STEPS).point
+        system.linearise(point, 1.0)
+        system.working.tune(0)
+    return point, None
 
 
 def minimise_smooth(
@@ -147,10 +195,23 @@ def minimise_smooth(
     """
     system = SmoothSystem(data, first)
     steps, has_settled = 0.0, False
-    fitted = Fitted.of(system, system.start())
-    point = Point(objective.scaled_to(sample.targets[:, 0] - fitted(sample), sample.weights), fitted)
+    if isinstance(objective, Family):
+        point = _family_start(system, objective, sample)
+        # The first problem's weights were not the family's, so its fit is not yet one to tune on.
+        for _ in range(FAMILY_START_STEPS):
+            system.linearise(point, 1.0)
+            system.working.tune(0)
+            found = Loop(system, point, system.information).run(NEAR_START, STEPS_BETWEEN / CHEAP_STEPS)
+            point, steps = found.point, steps + found.steps
+            if found.converged:
+                break
+    else:
+        fitted = Fitted.of(system, system.start())
+        point = Point(objective.scaled_to(sample.targets[:, 0] - fitted(sample), sample.weights), fitted)
     for update in range(max(updates, 1)):
         point = Point(point.objective.adapted(sample, point.fitted, system.smooth), point.fitted)
+        if isinstance(point.objective, Family):
+            point = Point(point.objective.estimated(data, sample, point.fitted), point.fitted)
         before, curvature = point.fitted(sample), point.mean_curvature(system, system.mean_leverage)
         system.linearise(point, curvature)
         system.limit_penalty(point, sample)
@@ -170,6 +231,11 @@ def minimise_smooth(
             break
     system.linearise(point, curvature)
     system.working.tune(0)
+    separation = None
+    if isinstance(objective, Family):
+        point, separation = _finish_family(system, point, first.moments)
     converged = found.converged or found.move * found.noise <= NEGLIGIBLE * system.spread
     intercept, coef = system.solution(point.fitted.z)
-    return SmoothMinimum(intercept, coef, point.objective, system.working, curvature, steps, converged)
+    return SmoothMinimum(
+        intercept, coef, point.objective, system.working, curvature, steps, converged, separation
+    )

@@ -1,0 +1,109 @@
+"""Poisson, gamma and Tweedie regression, and the Poisson lasso's path."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+from sklearn import linear_model
+from sklearn.metrics import mean_tweedie_deviance
+
+import regresso
+from benchmarks.harness import OURS, Race, correlated
+
+NAMES = {1: "Poisson", 1.5: "Tweedie", 2: "Gamma"}
+
+
+def amounts(rng, n, p, power=1, fill=1.0, true=None):
+    """The usual columns, or sparse ones. The log of the mean has a deviation of 0.7."""
+    X = (
+        correlated(rng, n, p)[0]
+        if fill == 1
+        else sparse.random_array((n, p), density=fill, rng=rng, format="csr")
+    )
+    signal = X @ (rng.standard_normal(p) * (np.arange(p) < (true or p)))
+    mean = np.exp(0.7 * (signal - signal.mean()) / signal.std())
+    if power == 1.5:
+        return X, rng.gamma(rng.poisson(2 * np.sqrt(mean)), np.sqrt(mean) / 2)
+    return X, rng.poisson(mean) * 1.0 if power == 1 else rng.gamma(2, mean / 2)
+
+
+def objective(X, y, power, alpha, l1_ratio, coef, intercept):
+    penalty = l1_ratio * np.abs(coef).sum() + (1 - l1_ratio) / 2 * coef @ coef
+    return mean_tweedie_deviance(y, np.exp(X @ coef + intercept), power=power) / 2 + alpha * penalty
+
+
+def quietly(model, X, y):
+    with warnings.catch_warnings(action="ignore"):
+        return model.fit(X, y)
+
+
+def one_fit(n, p, rng, power=1, alpha=0.0, l1_ratio=0.0, fill=1.0, target=2):
+    X, y = amounts(rng, n, p, power, fill, 20 if l1_ratio else None)
+
+    def with_glum():
+        import glum
+
+        family = glum.TweedieDistribution(power)
+        return quietly(glum.GeneralizedLinearRegressor(family=family, alpha=alpha, l1_ratio=l1_ratio), X, y)
+
+    def with_scikit_learn(solver):
+        kind = getattr(linear_model, f"{NAMES[power]}Regressor")
+        return quietly(kind(alpha=alpha, solver=solver, **({"power": power} if power % 1 else {})), X, y)
+
+    ours = regresso.TweedieRegressor(power=power, alpha=alpha, l1_ratio=l1_ratio)
+    contenders = {OURS: lambda: ours.fit(X, y)}
+    if not l1_ratio:
+        contenders["scikit-learn L-BFGS"] = partial(with_scikit_learn, "lbfgs")
+    if not l1_ratio and p <= 1000:
+        contenders["scikit-learn Newton"] = partial(with_scikit_learn, "newton-cholesky")
+    if l1_ratio or p <= 1000:
+        contenders["glum"] = with_glum
+    return Race(
+        f"{NAMES[power]}{' lasso' * bool(l1_ratio)}, {n:,} x {p:,}" + " sparse" * (fill < 1),
+        contenders,
+        lambda model: objective(X, y, power, alpha, l1_ratio, model.coef_, model.intercept_),
+        {"fastest": target},
+    )
+
+
+def lasso_path(n, p, rng, end=1e-3, count=100):
+    """Both search the same penalties on the same folds. The loss is the objective at the chosen penalty."""
+    X, y = amounts(rng, n, p, true=10)
+    largest = np.abs((y - y.mean()) @ X).max() / n
+    alphas = np.geomspace(largest, end * largest, count)
+
+    def with_regresso():
+        model = regresso.PoissonRegressorCV(alphas=alphas, cv=10).fit(X, y)
+        return model.alpha_, model.coef_, model.intercept_
+
+    def with_glum():
+        import glum
+
+        model = quietly(
+            glum.GeneralizedLinearRegressorCV(family="poisson", l1_ratio=1, alphas=alphas, cv=10), X, y
+        )
+        return model.alpha_, model.coef_, model.intercept_
+
+    return Race(
+        f"Poisson lasso path with 10 folds, {n:,} x {p:,}",
+        {OURS: with_regresso, "glum": with_glum},
+        lambda found: objective(X, y, 1, found[0], 1.0, *found[1:]),
+        {"glum": 5},
+    )
+
+
+RACES = {
+    "poisson-tall": partial(one_fit, 1_000_000, 50, target=3),
+    "poisson-small": partial(one_fit, 100, 5),
+    "poisson-columns": partial(one_fit, 20_000, 500, alpha=1e-3),
+    "poisson-wide": partial(one_fit, 300, 5000, alpha=1.0),
+    "poisson-sparse": partial(one_fit, 100_000, 1000, alpha=1e-4, fill=0.01),
+    "poisson-sparse-wide": partial(one_fit, 50_000, 10_000, alpha=1e-4, fill=0.002),
+    "poisson-lasso": partial(one_fit, 500, 3000, alpha=0.05, l1_ratio=1.0),
+    "gamma": partial(one_fit, 500_000, 20, power=2),
+    "tweedie": partial(one_fit, 500_000, 20, power=1.5),
+    "poisson-path-tall": partial(lasso_path, 20_000, 50),
+    "poisson-path-small": partial(lasso_path, 500, 20),
+    "poisson-path-wide": partial(lasso_path, 200, 500, end=0.05, count=30),
+}

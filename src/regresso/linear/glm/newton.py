@@ -1,0 +1,204 @@
+"""Proximal Newton's method for a family's loss, on several folds in step (Lee, Sun and Saunders 2014).
+
+A Hessian costs several passes, so it is kept for as long as steps with it converge fast enough to be cheaper.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from regresso.errors import DataError
+from regresso.linalg.dataset import Dataset
+from regresso.linear.glm.passes import Likelihood, Slope
+from regresso.linear.glm.quadratics import Penalty, Quadratic, quadratics_at
+from regresso.linear.glm.separation import Movement
+from regresso.linear.reweighting.line_search import NEARLY_LEVEL, share_of_step
+from regresso.linear.reweighting.linear import MOST_FACTORED
+from regresso.linear.reweighting.loop import CHEAP_STEPS
+from regresso.linear.solution import Separation
+
+# What a step leaves is taken as this many times what the rate of convergence so far would leave.
+RATE_MARGIN = 3.0
+# A new Hessian still needs about so many passes to converge.
+PASSES_AFTER_HESSIAN = 2
+# Steps are measured against the noise, but no less than this share of the fitted values' size.
+LEAST_NOISE = 1e-4
+# Steps under this share of the noise that have stopped shrinking are rounding.
+ROUNDING_MOVE, STALLED_RATE = 1e-5, 0.9
+# A step under half the last may overshoot, until its slope has risen to this share of its gain. What that can
+# cost adds up to little. A first step counts as following one of the second figure.
+OVERSHOOT, FIRST_MOVE = 0.3, 0.5
+# Separation is looked for once steps shrink by less than the first figure, and gain less than the second, as a
+# share of the variance about the start. Coefficients that have a limit are then about that near to it.
+SEPARATING_RATE, SEPARATING_GAIN = 0.3, 1e-9
+
+
+@dataclass
+class Fit:
+    """The search of one fold. It stands at `z`, and its answer is `z + step`, which needs no pass to confirm it.
+
+    `move` is the size of that step as a share of the noise.
+    """
+
+    fold: int
+    z: np.ndarray
+    slope: Slope
+    quadratic: Quadratic | None = None
+    step: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    gain: float = 0.0
+    move: float = math.inf
+    iterations: float = 0.0
+    converged: bool = False
+    separation: Separation | None = None
+    # Was the Hessian taken at `z`, and did the last step show that it will not do?
+    is_fresh: bool = False
+    is_spent: bool = False
+    # The passes that it has cost at earlier penalties, beyond one for each.
+    wasted: int = 0
+    last_gain: float = math.inf
+    first_variance: float = 0.0
+
+    @property
+    def answer(self) -> np.ndarray:
+        return self.z + self.step
+
+    @property
+    def rate(self) -> float:
+        """This step's size over the last one's, or 0 for a first step."""
+        return (self.gain / self.last_gain) ** 0.5
+
+
+def start_fits(likelihood: Likelihood, z: np.ndarray, folds: list[int]) -> list[Fit]:
+    slopes = likelihood.slopes(np.tile(z, (len(folds), 1)), folds)
+    if not all(np.isfinite(slope.descent).all() for slope in slopes):
+        likelihood.data.require_finite()
+        family = likelihood.family
+        raise DataError(
+            f"No start was found whose means suit the {family.name} family under the {family.link_name} link. "
+            "Use its default link, fit an intercept, or change the units."
+        )
+    return [Fit(fold, z, slope) for fold, slope in zip(folds, slopes)]
+
+
+class Newton:
+    """Brings fits to the minimum under one penalty, to `tolerance` of the noise."""
+
+    def __init__(self, likelihood: Likelihood, penalty: Penalty, tolerance: float, max_iter: float) -> None:
+        self.likelihood, self.penalty, self.tolerance, self.max_iter = (
+            likelihood,
+            penalty,
+            tolerance,
+            max_iter,
+        )
+
+    def run(self, fits: list[Fit]) -> None:
+        for fit in fits:
+            fit.iterations, fit.last_gain, fit.converged = 0.0, math.inf, False
+        passes = 0
+        while fits:
+            self._renew([fit for fit in fits if not self._plans_with_old_hessian(fit)])
+            going = [fit for fit in fits if not self._has_ended(fit)]
+            for fit in fits:
+                fit.wasted += max(passes - 1, 0) * (fit.converged and fit.iterations < 1)
+            fits, passes = self._advance(going) if going else [], passes + 1
+
+    def _plans_with_old_hessian(self, fit: Fit) -> bool:
+        quadratic = fit.quadratic
+        if quadratic is None or fit.is_spent or not quadratic.cost:
+            return False
+        if not quadratic.covers(fit.slope.descent, self.penalty):
+            return False
+        self._plan(fit)
+        if self._left(fit) <= self.tolerance:
+            return True
+        if fit.rate >= STALLED_RATE:
+            return False
+        passes = math.log(self.tolerance / self._left(fit)) / math.log(fit.rate) if fit.rate else 0.0
+        return passes + fit.wasted <= quadratic.cost + PASSES_AFTER_HESSIAN
+
+    def _renew(self, fits: list[Fit]) -> None:
+        if not fits:
+            return
+        points = [(fit.fold, fit.z, fit.slope.descent) for fit in fits]
+        for fit, quadratic in zip(fits, quadratics_at(self.likelihood, self.penalty, points)):
+            fit.quadratic, fit.is_fresh, fit.is_spent, fit.wasted = quadratic, True, False, 0
+            fit.iterations += 1
+            self._plan(fit)
+
+    def _plan(self, fit: Fit) -> None:
+        assert fit.quadratic is not None
+        fit.step = fit.quadratic.step(fit.z, fit.slope.descent, self.penalty)
+        fit.gain = max(-self._slope_along(fit, 0.0, fit.slope), 0.0)
+        curvature = fit.quadratic.curvature
+        size = 1.0 if self.likelihood.family.link_name != "identity" else float(abs(fit.z[0]))
+        variance = max(fit.slope.squares / curvature, curvature * (LEAST_NOISE * size) ** 2)
+        fit.first_variance = fit.first_variance or variance
+        fit.move = (fit.gain / variance) ** 0.5 if variance else 0.0
+
+    def _slope_along(self, fit: Fit, share: float, slope: Slope) -> float:
+        """Of the objective, at this share of the step. The L1 penalty is taken along its chord, which lies above it."""
+        penalty, coef, change = self.penalty, fit.z[1:], fit.step[1:]
+        found = (penalty.ridge * (coef + share * change)) @ change - slope.descent @ fit.step
+        if not penalty.is_smooth:
+            # Where the sign is kept, a difference of sizes would lose the digits of a small step.
+            after = coef + change
+            rise = np.where(coef * after > 0, np.sign(coef) * change, np.abs(after) - np.abs(coef))
+            found += penalty.l1 @ rise
+        return float(found)
+
+    def _left(self, fit: Fit) -> float:
+        """How far the answer may be from the minimum, as a share of the noise."""
+        return fit.move * (min(RATE_MARGIN * fit.rate, 1.0) or 1.0)
+
+    def _has_ended(self, fit: Fit) -> bool:
+        assert fit.quadratic is not None
+        if fit.quadratic.covers(fit.slope.descent, self.penalty):
+            has_stalled = fit.is_fresh and fit.rate >= STALLED_RATE and fit.move <= ROUNDING_MOVE
+            fit.converged = self._is_separated(fit) or self._left(fit) <= self.tolerance or has_stalled
+        if not fit.converged and fit.iterations > self.max_iter:
+            fit.step = np.zeros(len(fit.z))
+            return True
+        return fit.converged
+
+    def _is_separated(self, fit: Fit) -> bool:
+        likelihood, data = self.likelihood, self.likelihood.data
+        is_creeping = fit.rate >= SEPARATING_RATE and fit.gain <= SEPARATING_GAIN * fit.first_variance
+        if not (is_creeping and fit.is_fresh) or likelihood.members is not None:
+            return False
+        movement = Movement.of(data, likelihood.family, likelihood.fitted(fit.step))
+        if not movement.is_separation:
+            return False
+        is_wide = isinstance(data, Dataset) and data.n_features > MOST_FACTORED
+        found = movement.separation(fit.step[1:], None if is_wide else data.moments(), likelihood.intercept)
+        # However faint a penalty is, it ends the run.
+        if (self.penalty.l1 + self.penalty.ridge)[list(found.columns)].any():
+            return False
+        fit.separation, fit.step = found, np.zeros(len(fit.z))
+        return True
+
+    def _advance(self, fits: list[Fit]) -> list[Fit]:
+        """Take as much of each step as gains, and return the fits that can go on."""
+        slopes = self.likelihood.slopes(np.array([fit.answer for fit in fits]), [fit.fold for fit in fits])
+        return [fit for fit, slope in zip(fits, slopes) if self._take(fit, slope)]
+
+    def _take(self, fit: Fit, at_end: Slope) -> bool:
+        found = {1.0: at_end}
+
+        def slope_at(share: float) -> float:
+            if share not in found:
+                found[share] = self.likelihood.slopes((fit.z + share * fit.step)[None], [fit.fold])[0]
+            return self._slope_along(fit, share, found[share])
+
+        is_closing = fit.rate <= 0.5 if fit.rate else fit.move <= FIRST_MOVE / 2
+        is_whole = slope_at(1.0) <= (OVERSHOOT if is_closing else NEARLY_LEVEL) * fit.gain or not fit.gain
+        share = 1.0 if is_whole else share_of_step(slope_at, fit.gain)
+        if not share and fit.is_fresh:
+            fit.converged, fit.step = fit.move <= ROUNDING_MOVE, np.zeros(len(fit.z))
+            return False
+        if share:
+            fit.z, fit.slope, fit.is_fresh = fit.z + share * fit.step, found[share], False
+            fit.last_gain = fit.gain or math.inf
+        fit.is_spent = not is_whole
+        fit.iterations += 1 / CHEAP_STEPS
+        return True

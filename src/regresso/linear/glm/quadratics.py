@@ -1,0 +1,232 @@
+"""Quadratic stand-ins for a family's loss, and their penalised minima. One may serve for many steps."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from regresso.linalg.cholesky import invert_upper, solver_of
+from regresso.linalg.dataset import Data, Dataset
+from regresso.linalg.factor import Factor, factorise
+from regresso.linalg.moments import Moments, add_each
+from regresso.linear.glm.passes import Likelihood
+from regresso.linear.lasso.columns import take_columns
+from regresso.linear.lasso.elastic_net import FEW_COLUMNS, MOST_COLUMNS, elastic_net, suits_moments
+from regresso.linear.lasso.problem import MAX_ITER, feasible_slope, require_in_range
+from regresso.linear.reweighting.linear import MOST_FACTORED
+
+# A Hessian costs about so many passes, and one more for every so many cells of a row.
+HESSIAN_PASSES, CELLS_PER_PASS = 3.0, 25.0
+# A factor of order `p` costs about as much as a pass over `p**3` cells, divided by this.
+FACTOR_SPEED = 100.0
+# A working set takes in the columns whose gradient is this share of their penalty. It may double at once, or
+# gain the second number.
+NEAR, LEAST_GROWTH = 0.8, 100
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """`alpha * sum(factors * (l1_ratio * abs(coef) + (1 - l1_ratio) / 2 * coef**2))`, plus any `extra` ridge."""
+
+    alpha: float
+    l1_ratio: float
+    factors: np.ndarray
+    positive: bool = False
+    extra: np.ndarray | float = 0.0
+
+    @cached_property
+    def l1(self) -> np.ndarray:
+        return self.factors * (self.alpha * self.l1_ratio)
+
+    @cached_property
+    def ridge(self) -> np.ndarray:
+        return self.factors * (self.alpha * (1 - self.l1_ratio)) + self.extra
+
+    @cached_property
+    def is_smooth(self) -> bool:
+        return not (self.positive or self.l1.any())
+
+    @cached_property
+    def is_absent(self) -> bool:
+        return self.is_smooth and not self.ridge.any()
+
+
+class Quadratic(ABC):
+    """`curvature` is the rows' mean, and `cost` is about how many passes a new stand-in would take."""
+
+    name: str
+    curvature: float
+    cost = 0.0
+
+    @abstractmethod
+    def step(self, z: np.ndarray, descent: np.ndarray, penalty: Penalty) -> np.ndarray:
+        """From `z`, where the loss has this `descent`, to the minimum."""
+
+    def covers(self, descent: np.ndarray, penalty: Penalty) -> bool:
+        """Does it hold every column that the penalty lets move?"""
+        return True
+
+
+class CentredQuadratic(Quadratic):
+    """From cross products about the weighted means, which separates the intercept from the other columns."""
+
+    def __init__(
+        self, likelihood: Likelihood, fold: int, about: Moments | Factor, columns: np.ndarray | slice
+    ):
+        self.columns, self._intercept = columns, likelihood.intercept
+        self._weight = float(likelihood.weights[fold])
+        self.curvature = about.weight / self._weight
+        shift = 0.0 if likelihood.shift is None else likelihood.shift[columns]
+        self.centre = ((about.shift[:-1] - shift) + about.offset[:-1]) * self._intercept
+        data, size = likelihood.data, len(self.centre)
+        cells = data.design.cells_per_row if isinstance(data, Dataset) else size
+        self.cost = HESSIAN_PASSES + min(cells, size) / CELLS_PER_PASS
+        self.cost += size**3 / (FACTOR_SPEED * data.count * (cells + 1))
+
+    @abstractmethod
+    def _change(self, coef: np.ndarray, descent: np.ndarray, penalty: Penalty) -> np.ndarray: ...
+
+    def step(self, z: np.ndarray, descent: np.ndarray, penalty: Penalty) -> np.ndarray:
+        at, step = self.columns, np.zeros(len(z))
+        step[1:][at] = change = self._change(z[1:][at], descent[1:][at] - self.centre * descent[0], penalty)
+        step[0] = descent[0] / self.curvature - self.centre @ change
+        return step
+
+
+class FactorQuadratic(CentredQuadratic):
+    """Without a penalty. The factor finds the rank, and of equal steps this takes the shortest."""
+
+    name = "newton"
+
+    def __init__(self, likelihood: Likelihood, fold: int, factor: Factor) -> None:
+        super().__init__(likelihood, fold, factor, slice(None))
+        self.factor, shortest = factor, factor.minimum_norm
+        self._root = shortest.expand(shortest.whiten(invert_upper(factor.R))) * self._weight**0.5
+
+    def _change(self, coef: np.ndarray, descent: np.ndarray, penalty: Penalty) -> np.ndarray:
+        return self._root @ (descent @ self._root)
+
+    def shortest(self, z: np.ndarray) -> np.ndarray:
+        """The variables with the same fitted values and the shortest coefficients."""
+        factor, coef = self.factor, z[1:]
+        if factor.rank == len(coef):
+            return z
+        on_basis = coef[factor.basis] + factor.combinations @ coef[factor.dependent]
+        found = factor.minimum_norm.expand(factor.minimum_norm.whiten(on_basis[:, None]))[:, 0]
+        return np.append(z[0] + self.centre @ (coef - found), found)
+
+
+class GramQuadratic(CentredQuadratic):
+    """Under a penalty, on all `columns` or a working set of them."""
+
+    name = "proximal newton"
+
+    def __init__(
+        self, likelihood: Likelihood, fold: int, moments: Moments, columns: np.ndarray | slice
+    ) -> None:
+        super().__init__(likelihood, fold, moments, columns)
+        self.gram = (moments if self._intercept else moments.about_zero()).xx / self._weight
+        require_in_range(self.gram.diagonal(), np.zeros(1))
+        self._factored: Penalty | None = None
+        self._active_set: Any = None
+
+    def covers(self, descent: np.ndarray, penalty: Penalty) -> bool:
+        if isinstance(self.columns, slice):
+            return True
+        is_free = feasible_slope(descent[1:], penalty.positive) > penalty.l1
+        is_free[self.columns] = False
+        return not is_free.any()
+
+    def _change(self, coef: np.ndarray, descent: np.ndarray, penalty: Penalty) -> np.ndarray:
+        ridge = penalty.ridge[self.columns]
+        if penalty.is_smooth or not len(coef):
+            if penalty is not self._factored:
+                self._factored, self._solve = penalty, solver_of(self.gram + np.diag(ridge))
+            # A constant column's gradient is only rounding.
+            return self._solve(descent * (self.gram.diagonal() > 0) - ridge * coef)
+        from regresso.linear.lasso.gram import GramSolver
+
+        xy = descent + self.gram @ coef
+        if (solver := self._active_set) is None:
+            solver = self._active_set = GramSolver(self.gram, xy, 0.0, penalty.positive)
+            solver.restart(coef)
+        else:
+            solver.correct(xy - self.gram @ solver.coef)
+        solver.minimise(penalty.l1[self.columns], ridge, MAX_ITER)
+        return solver.coef - coef
+
+
+class RowQuadratic(Quadratic):
+    """For too many columns to multiply out: least squares and the lasso choose their solver for the working rows."""
+
+    name = "reweighted least squares"
+
+    def __init__(self, likelihood: Likelihood, fold: int, z: np.ndarray) -> None:
+        self._likelihood = likelihood
+        self._rows = likelihood.data.map(likelihood.reweighted(z, fold, with_target=True))
+        self.curvature = self._rows.weight / float(likelihood.weights[fold])
+
+    def step(self, z: np.ndarray, descent: np.ndarray, penalty: Penalty) -> np.ndarray:
+        found = elastic_net(
+            self._rows, penalty.alpha / self.curvature, penalty.l1_ratio,
+            factors=None if (penalty.factors == 1).all() else penalty.factors,
+            intercept=self._likelihood.intercept, positive=penalty.positive, start=z[1:],
+        )  # fmt: skip
+        return self._likelihood.variables(float(found.intercept[0]), found.coef[:, 0]) - z
+
+
+def suits_all_columns(data: Data, penalty: Penalty) -> bool:
+    """Is the Hessian of all columns worth having?"""
+    if not isinstance(data, Dataset) or data.n_features <= FEW_COLUMNS:
+        return True
+    if penalty.is_absent:
+        return data.n_features <= MOST_FACTORED
+    return suits_moments(data) and not penalty.l1.any()
+
+
+def quadratics_at(
+    likelihood: Likelihood, penalty: Penalty, points: list[tuple[int, np.ndarray, np.ndarray]]
+) -> list[Quadratic]:
+    """The loss's own Hessian at each point: a fold, its variables and their descent."""
+    data = likelihood.data
+    if not suits_all_columns(data, penalty):
+        return [_for_many_columns(likelihood, penalty, *point) for point in points]
+    changes = [likelihood.reweighted(z, fold) for fold, z, _ in points]
+    if penalty.is_absent:
+        return [
+            FactorQuadratic(likelihood, fold, factorise(data.map(change), likelihood.intercept))
+            for (fold, _, _), change in zip(points, changes)
+        ]
+    found = data.reduce(lambda part: [_moments(change(part)) for change in changes], add_each)
+    return [
+        GramQuadratic(likelihood, point[0], moments, slice(None)) for point, moments in zip(points, found)
+    ]
+
+
+def _moments(part: Dataset) -> Moments:
+    """A fold may have no rows in a part."""
+    if part.count:
+        return part.moments()
+    zeros = np.zeros(part.n_features + 1)
+    return Moments(0, 0.0, zeros, zeros, np.outer(zeros, zeros), part.n_features)
+
+
+def _for_many_columns(
+    likelihood: Likelihood, penalty: Penalty, fold: int, z: np.ndarray, descent: np.ndarray
+) -> Quadratic:
+    data = likelihood.data
+    assert isinstance(data, Dataset)
+    is_held = (z[1:] != 0) | (penalty.l1 == 0)
+    strength = feasible_slope(descent[1:], penalty.positive) / np.where(is_held, np.inf, penalty.l1)
+    near, most = np.flatnonzero(strength > NEAR), max(LEAST_GROWTH, int(is_held.sum()))
+    is_held[near[np.argsort(-strength[near])[:most]]] = True
+    columns = np.flatnonzero(is_held)
+    if not penalty.l1.any() or (len(columns) > MOST_COLUMNS and not suits_moments(data)):
+        return RowQuadratic(likelihood, fold, z)
+    rows = likelihood.reweighted(z, fold)(data)
+    if 2 * len(columns) > data.n_features and suits_moments(data):
+        return GramQuadratic(likelihood, fold, rows.moments(), slice(None))
+    taken = take_columns(data.design, columns, slice(None)).T if len(columns) else np.empty((data.n_rows, 0))
+    return GramQuadratic(likelihood, fold, rows.with_design(taken).moments(), columns)
