@@ -1,6 +1,7 @@
 """Proximal Newton's method for a family's loss, on several folds in step (Lee, Sun and Saunders 2014).
 
 A Hessian costs several passes, so it is kept for as long as steps with it converge fast enough to be cheaper.
+Without an L1 penalty those steps also correct it (L-BFGS).
 """
 
 import math
@@ -11,11 +12,11 @@ import numpy as np
 from regresso.errors import DataError
 from regresso.linalg.dataset import Dataset
 from regresso.linear.glm.passes import Likelihood, Slope
-from regresso.linear.glm.quadratics import Penalty, Quadratic, quadratics_at
+from regresso.linear.glm.quadratics import Penalty, Quadratic, Request, quadratics_at
 from regresso.linear.glm.separation import Movement
 from regresso.linear.reweighting.line_search import NEARLY_LEVEL, share_of_step
 from regresso.linear.reweighting.linear import MOST_FACTORED
-from regresso.linear.reweighting.loop import CHEAP_STEPS
+from regresso.linear.reweighting.loop import CHEAP_STEPS, History
 from regresso.linear.solution import Separation
 
 # What a step leaves is taken as this many times what the rate of convergence so far would leave.
@@ -29,6 +30,8 @@ ROUNDING_MOVE, STALLED_RATE = 1e-5, 0.9
 # A step under half the last may overshoot, until its slope has risen to this share of its gain. What that can
 # cost adds up to little. A first step counts as following one of the second figure.
 OVERSHOOT, FIRST_MOVE = 0.3, 0.5
+# A shortened step may keep this share of its first slope, as each trial costs a pass.
+UNDERSHOOT = 0.5
 # Separation is looked for once steps shrink by less than the first figure, and gain less than the second, as a
 # share of the variance about the start. Coefficients that have a limit are then about that near to it.
 SEPARATING_RATE, SEPARATING_GAIN = 0.3, 1e-9
@@ -58,6 +61,7 @@ class Fit:
     wasted: int = 0
     last_gain: float = math.inf
     first_variance: float = 0.0
+    history: History = field(default_factory=History)
 
     @property
     def answer(self) -> np.ndarray:
@@ -91,10 +95,11 @@ class Newton:
             tolerance,
             max_iter,
         )
+        self._ridge = np.append(0.0, penalty.ridge)
 
     def run(self, fits: list[Fit]) -> None:
         for fit in fits:
-            fit.iterations, fit.last_gain, fit.converged = 0.0, math.inf, False
+            fit.iterations, fit.last_gain, fit.converged, fit.history = 0.0, math.inf, False, History()
         passes = 0
         while fits:
             self._renew([fit for fit in fits if not self._plans_with_old_hessian(fit)])
@@ -120,17 +125,22 @@ class Newton:
     def _renew(self, fits: list[Fit]) -> None:
         if not fits:
             return
-        points = [(fit.fold, fit.z, fit.slope.descent) for fit in fits]
+        points = [Request(fit.fold, fit.z, fit.slope.descent, fit.quadratic) for fit in fits]
         for fit, quadratic in zip(fits, quadratics_at(self.likelihood, self.penalty, points)):
             fit.quadratic, fit.is_fresh, fit.is_spent, fit.wasted = quadratic, True, False, 0
-            fit.iterations += 1
+            fit.iterations, fit.history = fit.iterations + 1, History()
             self._plan(fit)
 
     def _plan(self, fit: Fit) -> None:
-        assert fit.quadratic is not None
-        fit.step = fit.quadratic.step(fit.z, fit.slope.descent, self.penalty)
+        quadratic, penalty = fit.quadratic, self.penalty
+        assert quadratic is not None
+        if penalty.is_smooth and not fit.is_fresh:
+            origin, descent = np.zeros(len(fit.z)), fit.slope.descent - self._ridge * fit.z
+            fit.step = fit.history.solve(descent, lambda left: quadratic.step(origin, left, penalty))
+        else:
+            fit.step = quadratic.step(fit.z, fit.slope.descent, penalty)
         fit.gain = max(-self._slope_along(fit, 0.0, fit.slope), 0.0)
-        curvature = fit.quadratic.curvature
+        curvature = quadratic.curvature
         size = 1.0 if self.likelihood.family.link_name != "identity" else float(abs(fit.z[0]))
         variance = max(fit.slope.squares / curvature, curvature * (LEAST_NOISE * size) ** 2)
         fit.first_variance = fit.first_variance or variance
@@ -192,12 +202,15 @@ class Newton:
 
         is_closing = fit.rate <= 0.5 if fit.rate else fit.move <= FIRST_MOVE / 2
         is_whole = slope_at(1.0) <= (OVERSHOOT if is_closing else NEARLY_LEVEL) * fit.gain or not fit.gain
-        share = 1.0 if is_whole else share_of_step(slope_at, fit.gain)
+        share = 1.0 if is_whole else share_of_step(slope_at, fit.gain, level=UNDERSHOOT)
         if not share and fit.is_fresh:
             fit.converged, fit.step = fit.move <= ROUNDING_MOVE, np.zeros(len(fit.z))
             return False
         if share:
-            fit.z, fit.slope, fit.is_fresh = fit.z + share * fit.step, found[share], False
+            step = share * fit.step
+            if self.penalty.is_smooth:
+                fit.history.remember(step, fit.slope.descent - found[share].descent + self._ridge * step)
+            fit.z, fit.slope, fit.is_fresh = fit.z + step, found[share], False
             fit.last_gain = fit.gain or math.inf
         fit.is_spent = not is_whole
         fit.iterations += 1 / CHEAP_STEPS

@@ -200,7 +200,8 @@ def _slope_sums(
             for rows in blocks:
                 block = design.block(rows, shift)
                 weighted, found = scores(rows, _product(coef, block))
-                products += weighted[0] @ block if len(z) == 1 else weighted @ block
+                # With so small a result, `@` would keep the interpreter's lock.
+                products += np.dot(weighted, block) if isinstance(block, np.ndarray) else weighted @ block
                 sums += found
         return np.column_stack([sums[0], products, sums[1]])
 

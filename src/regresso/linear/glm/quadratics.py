@@ -3,19 +3,21 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from regresso.linalg.cholesky import invert_upper, solver_of
+from regresso.linalg.conjugate_gradients import conjugate_gradients
 from regresso.linalg.dataset import Data, Dataset
+from regresso.linalg.designs.design import SparseDesign
 from regresso.linalg.factor import Factor, factorise
 from regresso.linalg.moments import Moments, add_each
-from regresso.linear.glm.passes import Likelihood
+from regresso.linear.glm.passes import Likelihood, column_squares
 from regresso.linear.lasso.columns import take_columns
 from regresso.linear.lasso.elastic_net import FEW_COLUMNS, MOST_COLUMNS, elastic_net, suits_moments
 from regresso.linear.lasso.problem import MAX_ITER, feasible_slope, require_in_range
-from regresso.linear.reweighting.linear import MOST_FACTORED
+from regresso.linear.reweighting.linear import MOST_FACTORED, NEWTON_PRODUCTS
 
 # A Hessian costs about so many passes, and one more for every so many cells of a row.
 HESSIAN_PASSES, CELLS_PER_PASS = 3.0, 25.0
@@ -24,6 +26,9 @@ FACTOR_SPEED = 100.0
 # A working set takes in the columns whose gradient is this share of their penalty. It may double at once, or
 # gain the second number.
 NEAR, LEAST_GROWTH = 0.8, 100
+# Conjugate gradients leave a share of the residual within these bounds. If that takes more products than the
+# second figure, a Hessian is made instead.
+CONJUGATE_GOALS, PRODUCTS_BEFORE_HESSIAN = (1e-3, 0.1), 40
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ class Quadratic(ABC):
         """From `z`, where the loss has this `descent`, to the minimum."""
 
     def covers(self, descent: np.ndarray, penalty: Penalty) -> bool:
-        """Does it hold every column that the penalty lets move?"""
+        """Can its step show convergence? Not if it lacks a column that the penalty lets move."""
         return True
 
 
@@ -177,31 +182,90 @@ class RowQuadratic(Quadratic):
         return self._likelihood.variables(float(found.intercept[0]), found.coef[:, 0]) - z
 
 
+class ConjugateQuadratic(Quadratic):
+    """For a ridge on many sparse columns, whose products cost far less than their Hessian. It solves roughly."""
+
+    name = "newton with conjugate gradients"
+
+    def __init__(self, likelihood: Likelihood, fold: int, z: np.ndarray, earlier: Quadratic | None) -> None:
+        rows = likelihood.data.map(likelihood.reweighted(z, fold))
+        assert isinstance(rows, Dataset) and rows.weights is not None
+        self._design, self._shift, weight = rows.design, likelihood.shift, float(likelihood.weights[fold])
+        self._shares, self.curvature = rows.weights / weight, rows.weight / weight
+        self._centre = self._design.rmatvec_about(self._shift, self._shares) * (
+            likelihood.intercept / self.curvature
+        )
+        # The diagonal only preconditions, so it is kept once the weights have nearly settled.
+        if isinstance(earlier, ConjugateQuadratic) and earlier._is_near:
+            self._diagonal: np.ndarray = earlier._diagonal
+        else:
+            self._diagonal = column_squares(rows, likelihood.intercept) / weight
+        self._is_near: bool = False
+        self._budget = PRODUCTS_BEFORE_HESSIAN if suits_moments(rows) else NEWTON_PRODUCTS
+        self.has_failed = False
+
+    def covers(self, descent: np.ndarray, penalty: Penalty) -> bool:
+        return not self.has_failed
+
+    def step(self, z: np.ndarray, descent: np.ndarray, penalty: Penalty) -> np.ndarray:
+        diagonal = self._diagonal + penalty.ridge
+        scales = np.divide(1.0, np.sqrt(diagonal), out=np.zeros(len(diagonal)), where=diagonal > 0)
+
+        def product(scaled: np.ndarray) -> np.ndarray:
+            change = scales * scaled
+            values = self._shares * (self._design.matvec_about(self._shift, change) - self._centre @ change)
+            return scales * (self._design.rmatvec_about(self._shift, values) + penalty.ridge * change)
+
+        right = scales * (descent[1:] - self._centre * descent[0] - penalty.ridge * z[1:])
+        size = float(np.linalg.norm(right))
+        # The nearer the minimum, the more a Newton step is worth solving for.
+        goal = float(np.clip(size / self.curvature**0.5, *CONJUGATE_GOALS))
+        run = conjugate_gradients(product, right, size, self._budget, goal=goal, keep_last=True)
+        self.has_failed, self._is_near = run.residual > goal, goal < CONJUGATE_GOALS[1]
+        change = scales * run.x
+        return np.append(descent[0] / self.curvature - self._centre @ change, change)
+
+
+class Request(NamedTuple):
+    """A fold's variables, their descent, and the stand-in that it had."""
+
+    fold: int
+    z: np.ndarray
+    descent: np.ndarray
+    earlier: Quadratic | None = None
+
+
+def _suits_products(data: Data, penalty: Penalty) -> bool:
+    is_stored_sparse = (
+        isinstance(data, Dataset) and isinstance(data.design, SparseDesign) and data.design.is_sparse
+    )
+    return is_stored_sparse and data.n_features > FEW_COLUMNS and penalty.is_smooth and not penalty.is_absent
+
+
 def suits_all_columns(data: Data, penalty: Penalty) -> bool:
-    """Is the Hessian of all columns worth having?"""
+    """Is the Hessian of all columns the first choice?"""
     if not isinstance(data, Dataset) or data.n_features <= FEW_COLUMNS:
         return True
     if penalty.is_absent:
         return data.n_features <= MOST_FACTORED
-    return suits_moments(data) and not penalty.l1.any()
+    return suits_moments(data) and not (penalty.l1.any() or _suits_products(data, penalty))
 
 
-def quadratics_at(
-    likelihood: Likelihood, penalty: Penalty, points: list[tuple[int, np.ndarray, np.ndarray]]
-) -> list[Quadratic]:
-    """The loss's own Hessian at each point: a fold, its variables and their descent."""
+def quadratics_at(likelihood: Likelihood, penalty: Penalty, requests: list[Request]) -> list[Quadratic]:
+    """Stand-ins with the loss's own Hessian, of the kind that suits the data and the penalty."""
     data = likelihood.data
     if not suits_all_columns(data, penalty):
-        return [_for_many_columns(likelihood, penalty, *point) for point in points]
-    changes = [likelihood.reweighted(z, fold) for fold, z, _ in points]
+        return [_for_many_columns(likelihood, penalty, *request) for request in requests]
+    changes = [likelihood.reweighted(request.z, request.fold) for request in requests]
     if penalty.is_absent:
         return [
-            FactorQuadratic(likelihood, fold, factorise(data.map(change), likelihood.intercept))
-            for (fold, _, _), change in zip(points, changes)
+            FactorQuadratic(likelihood, request.fold, factorise(data.map(change), likelihood.intercept))
+            for request, change in zip(requests, changes)
         ]
     found = data.reduce(lambda part: [_moments(change(part)) for change in changes], add_each)
     return [
-        GramQuadratic(likelihood, point[0], moments, slice(None)) for point, moments in zip(points, found)
+        GramQuadratic(likelihood, request.fold, moments, slice(None))
+        for request, moments in zip(requests, found)
     ]
 
 
@@ -214,16 +278,24 @@ def _moments(part: Dataset) -> Moments:
 
 
 def _for_many_columns(
-    likelihood: Likelihood, penalty: Penalty, fold: int, z: np.ndarray, descent: np.ndarray
+    likelihood: Likelihood,
+    penalty: Penalty,
+    fold: int,
+    z: np.ndarray,
+    descent: np.ndarray,
+    earlier: Quadratic | None,
 ) -> Quadratic:
     data = likelihood.data
     assert isinstance(data, Dataset)
+    can_iterate = earlier is None or (isinstance(earlier, ConjugateQuadratic) and not earlier.has_failed)
+    if can_iterate and _suits_products(data, penalty):
+        return ConjugateQuadratic(likelihood, fold, z, earlier)
     is_held = (z[1:] != 0) | (penalty.l1 == 0)
     strength = feasible_slope(descent[1:], penalty.positive) / np.where(is_held, np.inf, penalty.l1)
     near, most = np.flatnonzero(strength > NEAR), max(LEAST_GROWTH, int(is_held.sum()))
     is_held[near[np.argsort(-strength[near])[:most]]] = True
     columns = np.flatnonzero(is_held)
-    if not penalty.l1.any() or (len(columns) > MOST_COLUMNS and not suits_moments(data)):
+    if not suits_moments(data) and (len(columns) > MOST_COLUMNS or not penalty.l1.any()):
         return RowQuadratic(likelihood, fold, z)
     rows = likelihood.reweighted(z, fold)(data)
     if 2 * len(columns) > data.n_features and suits_moments(data):

@@ -14,6 +14,7 @@ from regresso.linear.glm.quadratics import (
     GramQuadratic,
     Penalty,
     Quadratic,
+    Request,
     quadratics_at,
     suits_all_columns,
 )
@@ -105,7 +106,7 @@ def _from_sample(likelihood: Likelihood, penalty: Penalty, sample: Dataset, z: n
     found = Fit(0, fit.answer, slope, first_variance=fit.first_variance)
     assert isinstance(fit.quadratic, GramQuadratic)
     if (fit.quadratic.gram.diagonal() > TRUSTED_ROWS * one_row).all() and reach.all():
-        quadratic = quadratics_at(few, penalty, [(0, found.z, slope.descent)])[0]
+        quadratic = quadratics_at(few, penalty, [Request(0, found.z, slope.descent)])[0]
         found.quadratic = quadratic if _is_well_conditioned(quadratic) else None
     return found
 

@@ -10,10 +10,13 @@ NEARLY_LEVEL = 0.01
 MOST_HALVINGS = 50
 
 
-def share_of_step(slope: Callable[[float], float], gain: float, longest: float = 1.0) -> float:
+def share_of_step(
+    slope: Callable[[float], float], gain: float, longest: float = 1.0, level: float = NEARLY_LEVEL
+) -> float:
     """The share, up to `longest`, for a function whose `slope` along the step starts at `-gain`.
 
-    A convex function is lower there than at the start, or at worst higher by `NEARLY_LEVEL * gain`.
+    A convex function is lower there than at the start, or at worst higher by `NEARLY_LEVEL * gain`. A shortened
+    step may still have the share `level` of its first slope.
     """
     low, high = 0.0, 1.0
     while (found := slope(high)) < -STILL_STEEP * gain and 4 * high <= longest:
@@ -27,6 +30,6 @@ def share_of_step(slope: Callable[[float], float], gain: float, longest: float =
             high = middle
             continue
         low = middle
-        if found > -NEARLY_LEVEL * gain:
+        if found > -level * gain:
             break
     return low

@@ -7,6 +7,7 @@ keeps the objective falling. A step has an entry for each variable, and a last o
 """
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,6 +49,30 @@ class Minimum:
     reweighted: bool
 
 
+class History:
+    """The latest steps and the changes of the gradient over them, by which L-BFGS corrects a Hessian."""
+
+    def __init__(self) -> None:
+        self._pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=REMEMBERED_STEPS)
+
+    def remember(self, step: np.ndarray, change: np.ndarray) -> None:
+        if (bend := float(step @ change)) > 0:
+            self._pairs.append((step, change, bend))
+        else:
+            self._pairs.clear()
+
+    def solve(self, right: np.ndarray, uncorrected: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Nocedal's two-loop recursion, around a solver for the Hessian."""
+        left, shares = right.copy(), []
+        for step, change, bend in reversed(self._pairs):
+            shares.append(step @ left / bend)
+            left -= shares[-1] * change
+        found = uncorrected(left)
+        for (step, change, bend), share in zip(self._pairs, reversed(shares)):
+            found += (share - change @ found / bend) * step
+        return found
+
+
 class Loop:
     """One search from a `point`, where the rows' loss has this mean `curvature`."""
 
@@ -55,7 +80,7 @@ class Loop:
         self.system = system
         self._scale_when_evaluated = point.scale or 1.0
         self._curvature_times_scale = curvature * (point.scale or 1.0)
-        self._history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=REMEMBERED_STEPS)
+        self._history = History()
         self._damping = 1.0
         self._scale_floor = SCALE_FLOOR
         self._arrive(point, point.descent(system))
@@ -94,7 +119,8 @@ class Loop:
                 factor = LESS_DAMPING if share > GOOD_SHARE else MORE_DAMPING
                 self._damping = min(max(self._damping * factor, LEAST_DAMPING), 1.0)
             else:
-                self._remember(share * step, before - self._descent / self._curvature)
+                # Divided by the curvature, earlier gradients still hold when the scale has changed.
+                self._history.remember(share * step, before - self._descent / self._curvature)
                 self._damping = min(move, 1.0)
 
     def _lowest_change(self, share: float) -> float:
@@ -102,22 +128,11 @@ class Loop:
         scale = self.point.scale or 0.0
         return min(max(share * scale, LEAST_SCALE * self._magnitude) - scale, 0.0)
 
-    def _remember(self, step: np.ndarray, change: np.ndarray) -> None:
-        """Gradients come divided by the curvature, so that earlier ones still hold when the scale has changed."""
-        if (bend := float(step @ change)) > 0:
-            self._history.append((step, change, bend))
-        else:
-            self._history.clear()
-
     def _quasi_newton_step(self) -> np.ndarray:
-        """Nocedal's two-loop recursion, around the system's solver."""
-        left, shares = self._descent / self._curvature, []
-        for step, change, bend in reversed(self._history):
-            shares.append(step @ left / bend)
-            left -= shares[-1] * change
-        found = np.append(self.system.solve(left[:-1]), left[-1] / self.system.data.weight)
-        for (step, change, bend), share in zip(self._history, reversed(shares)):
-            found += (share - change @ found / bend) * step
+        found = self._history.solve(
+            self._descent / self._curvature,
+            lambda left: np.append(self.system.solve(left[:-1]), left[-1] / self.system.data.weight),
+        )
         lowest = self._lowest_change(0.5)
         if found[-1] >= lowest:
             return found
