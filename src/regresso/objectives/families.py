@@ -92,6 +92,10 @@ class Tweedie(Family):
         return self.power == (1 if self.link_name == "log" else 0)
 
     @property
+    def is_convex(self) -> bool:
+        return 1 <= self.parameter <= 2 if self.link_name == "log" else self.power in (0, 1)
+
+    @property
     def _largest_log(self) -> float:
         return LARGEST_LOG / max(self.parameter, 2 - self.parameter)
 
@@ -209,6 +213,10 @@ class NegativeBinomial(Family):
     @property
     def has_fixed_dispersion(self) -> bool:
         return True
+
+    @property
+    def is_convex(self) -> bool:
+        return self.link_name == "log"
 
     def variance(self, mean: np.ndarray) -> np.ndarray:
         return mean * (1 + mean / self.parameter)

@@ -137,6 +137,11 @@ class Family(Objective):
         (low, high), (least, most) = self._mean_range, self._link.limits
         return least < low or most > high
 
+    @property
+    def is_convex(self) -> bool:
+        """Is every row's loss convex in its fitted value?"""
+        return True
+
     def on(self, part: Dataset) -> Self:
         return self if part.offset is self.offset else replace(self, offset=part.offset)
 

@@ -11,6 +11,8 @@ from regresso.linalg.designs.design import Block, Design, RowIndex, pilot_shift,
 from regresso.runtime.threads import map_pieces
 
 KEPT_CELLS = 2**22
+# Up to so many levels are multiplied as dense columns; the second figure if another term needs the kernels anyway.
+FEW_LEVELS, VERY_FEW_LEVELS = 32, 4
 
 
 @dataclass(frozen=True)
@@ -271,4 +273,7 @@ class TermDesign(Design):
 
 def _dense_size(terms: Sequence[TermColumns]) -> int:
     """The size up to which local terms are expanded: a design of a few levels then needs no compiled code."""
-    return 32 if all(term.width in (1, term.size) for term in terms) else 0
+    if not all(term.width in (1, term.size) for term in terms):
+        return 0
+    needs_kernels = any(term.size > max(term.width, FEW_LEVELS) for term in terms)
+    return VERY_FEW_LEVELS if needs_kernels else FEW_LEVELS

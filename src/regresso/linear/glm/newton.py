@@ -32,6 +32,8 @@ ROUNDING_MOVE, STALLED_RATE = 1e-5, 0.9
 OVERSHOOT, FIRST_MOVE = 0.3, 0.5
 # A shortened step may keep this share of its first slope, as each trial costs a pass.
 UNDERSHOOT = 0.5
+# A loss that rises by less than this share of itself may only have been rounded.
+LOSS_ROUNDING = 1e-10
 # Separation is looked for once steps shrink by less than the first figure, and gain less than the second, as a
 # share of the variance about the start. Coefficients that have a limit are then about that near to it.
 SEPARATING_RATE, SEPARATING_GAIN = 0.3, 1e-9
@@ -157,6 +159,14 @@ class Newton:
             found += penalty.l1 @ rise
         return float(found)
 
+    def _has_risen(self, fit: Fit, share: float, slope: Slope) -> bool:
+        """A loss that is not convex levels off far from its minimum, where its slope would seem to be right."""
+        if self.likelihood.family.is_convex:
+            return False
+        before = fit.slope.loss + self.penalty.value(fit.z[1:])
+        after = slope.loss + self.penalty.value((fit.z + share * fit.step)[1:])
+        return after > before + LOSS_ROUNDING * abs(before) and fit.move > ROUNDING_MOVE
+
     def _left(self, fit: Fit) -> float:
         """How far the answer may be from the minimum, as a share of the noise."""
         return fit.move * (min(RATE_MARGIN * fit.rate, 1.0) or 1.0)
@@ -198,7 +208,11 @@ class Newton:
         def slope_at(share: float) -> float:
             if share not in found:
                 found[share] = self.likelihood.slopes((fit.z + share * fit.step)[None], [fit.fold])[0]
-            return self._slope_along(fit, share, found[share])
+            return (
+                math.nan
+                if self._has_risen(fit, share, found[share])
+                else self._slope_along(fit, share, found[share])
+            )
 
         is_closing = fit.rate <= 0.5 if fit.rate else fit.move <= FIRST_MOVE / 2
         is_whole = slope_at(1.0) <= (OVERSHOOT if is_closing else NEARLY_LEVEL) * fit.gain or not fit.gain

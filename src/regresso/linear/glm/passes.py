@@ -31,10 +31,14 @@ CONSTANT_SHARE = 1e-12
 
 @dataclass(frozen=True)
 class Slope:
-    """Minus the gradient of the mean loss in `z`, and the mean squared score. NaN outside the family's range."""
+    """Minus the gradient of the mean loss in `z`, and the mean squared score. NaN outside the family's range.
+
+    The mean `loss` is summed only where it is not convex, as slopes then cannot show that it fell.
+    """
 
     descent: np.ndarray
     squares: float
+    loss: float
 
 
 def far_shift(data: Data) -> np.ndarray | None:
@@ -114,7 +118,7 @@ class Likelihood:
 
         sums = self.data.reduce(of_part) / self.weights[folds, None]
         sums[:, 0] *= self.intercept
-        return [Slope(row[:-1], float(row[-1])) for row in sums]
+        return [Slope(row[:-2], float(row[-2]), float(row[-1])) for row in sums]
 
     def reweighted(self, z: np.ndarray, fold: int, with_target: bool = False) -> Callable[[Dataset], Dataset]:
         """From a part to the same with the weights of a Newton step at `z`, and if asked its target."""
@@ -177,25 +181,32 @@ def _slope_sums(
     members: np.ndarray | None,
     folds: list[int],
 ) -> np.ndarray:
-    """For each fit, `[1, X - shift, score].T @ (weights * score)`."""
+    """For each fit, `[1, X - shift, score].T @ (weights * score)` and then any loss."""
     design, y, coef = part.design, part.targets[:, 0], np.ascontiguousarray(z[:, 1:])
-    can_leave_range = family.can_leave_range
+    can_leave_range, is_convex = family.can_leave_range, family.is_convex
+
+    def weigh(rows: RowIndex, values: np.ndarray) -> np.ndarray:
+        values = values if members is None else values * members[:, rows][folds]
+        return values if part.weights is None else values * part.weights[rows]
 
     def scores(rows: RowIndex, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The weighted scores, and each fit's sums of them and of their products with the scores."""
+        """The weighted scores, and for each fit the three sums that need no design."""
         fitted += z[:, :1]
         if part.offset is not None:
             fitted += part.offset[rows]
         score = family.score(y[rows], fitted)
-        weighted = score if members is None else score * members[:, rows][folds]
-        if part.weights is not None:
-            weighted = weighted * part.weights[rows]
+        weighted = weigh(rows, score)
+        loss = (
+            np.zeros(len(z))
+            if is_convex
+            else weigh(rows, family.loss(y[rows].astype(np.float64), fitted)).sum(axis=1)
+        )
         if can_leave_range:
             weighted[(family.excess(fitted) > RANGE_SLACK) & (weighted != 0)] = np.nan
-        return weighted, np.array([weighted.sum(axis=1), np.vecdot(weighted, score)])
+        return weighted, np.array([weighted.sum(axis=1), np.vecdot(weighted, score), loss])
 
     def of_blocks(blocks: Iterator[RowIndex]) -> np.ndarray:
-        products, sums = np.zeros(coef.shape), np.zeros((2, len(z)))
+        products, sums = np.zeros(coef.shape), np.zeros((3, len(z)))
         with np.errstate(invalid="ignore", over="ignore"):
             for rows in blocks:
                 block = design.block(rows, shift)
@@ -203,7 +214,7 @@ def _slope_sums(
                 # With so small a result, `@` would keep the interpreter's lock.
                 products += np.dot(weighted, block) if isinstance(block, np.ndarray) else weighted @ block
                 sums += found
-        return np.column_stack([sums[0], products, sums[1]])
+        return np.column_stack([sums[0], products, *sums[1:]])
 
     # Cutting a block out of a sparse design costs more than the products with it.
     is_whole = design.is_sparse if len(z) == 1 else False
@@ -221,4 +232,4 @@ def _slope_sums(
         cost = ROW_COST * len(z)
         sums = np.sum(map_pieces(of_piece, part.n_rows, _block_rows(cost), cost), axis=0)
         products = design.rmatvec_about(shift, values[0])[None] if len(z) == 1 else design.rmatvec(values.T).T
-    return np.column_stack([sums[0], products, sums[1]])
+    return np.column_stack([sums[0], products, *sums[1:]])

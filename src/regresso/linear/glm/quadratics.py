@@ -49,6 +49,9 @@ class Penalty:
     def ridge(self) -> np.ndarray:
         return self.factors * (self.alpha * (1 - self.l1_ratio)) + self.extra
 
+    def value(self, coef: np.ndarray) -> float:
+        return float(self.l1 @ np.abs(coef) + self.ridge @ np.square(coef) / 2)
+
     @cached_property
     def is_smooth(self) -> bool:
         return not (self.positive or self.l1.any())

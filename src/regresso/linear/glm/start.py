@@ -26,7 +26,10 @@ SAMPLE_SHARE = 1 / 25
 # Its fit is solved to this share of its own statistical error.
 SAMPLE_TOLERANCE = 0.3
 # A ridge worth so many rows at each column's extreme keeps a rare level from running off in the sample.
-PRIOR_ROWS = 2.0
+# It grows with their noise, so that it is a prior deviation of about 1 for a level's effect.
+PRIOR_ROWS = 4.0
+# A sample whose fitted values would be further off than this, as with rare events, is no better than a constant.
+MOST_SAMPLE_ERROR = 0.2
 # Its Hessian serves for all rows if no column's squares come from fewer rows than this, nor its condition is higher.
 TRUSTED_ROWS, TRUSTED_CONDITION = 50.0, 1e4
 # The start is dropped if the scores of all rows have this many times the squares that a constant leaves in the
@@ -88,14 +91,18 @@ def _some_rows(data: Dataset, count: int) -> Dataset:
 def _from_sample(likelihood: Likelihood, penalty: Penalty, sample: Dataset, z: np.ndarray) -> Fit | None:
     few = replace(likelihood, data=sample)
     fit = start_fits(few, z, [0])[0]
-    at_constant = fit.slope.squares
+    at_constant, curvature = fit.slope.squares, few.reweighted(z, 0)(sample).weight / sample.weight
+    # The variance of a row's working target. Under the identity link it has units, and so says nothing.
+    variance = 1.0 if likelihood.family.link_name == "identity" else max(at_constant / curvature**2, 1.0)
+    if variance * len(z) / sample.count > MOST_SAMPLE_ERROR**2:
+        return None
     block = sample.design.block(slice(0, sample.n_rows))
     high, low = (densify(extreme).ravel() for extreme in (block.max(axis=0), block.min(axis=0)))
     reach = (high - low) / 2 if likelihood.intercept else np.maximum(high, -low)
     # This is what one row at that distance adds to a column's curvature.
-    one_row = reach**2 * few.reweighted(z, 0)(sample).weight / (sample.weight * sample.count)
+    one_row = reach**2 * curvature / sample.count
     # A column that the sample does not vary is held by a ridge of any size.
-    held = replace(penalty, extra=np.where(reach > 0, PRIOR_ROWS * one_row, 1.0))
+    held = replace(penalty, extra=np.where(reach > 0, PRIOR_ROWS * variance * one_row, 1.0))
     tolerance = SAMPLE_TOLERANCE * (len(z) / sample.count) ** 0.5
     Newton(few, held, tolerance, MAX_ITER).run([fit])
     slope = likelihood.slopes(fit.answer[None], [0])[0]
