@@ -18,6 +18,8 @@ from regresso.objectives.residual import LeastSquares
 
 # A power or a theta that is still to be estimated starts here.
 FIRST_POWER, FIRST_THETA = 1.5, 1.0
+# An estimate has settled when it changes by less than this.
+SETTLED_POWER, SETTLED_THETA = 1e-3, 1e-9
 # So many rows tell a power to about 0.005, beyond which a fit hardly depends on it.
 POWER_ROWS = 50_000
 # An estimated theta stays within these bounds. At the upper one, counts are as good as Poisson.
@@ -58,8 +60,6 @@ class Tweedie(Family):
 
     power: float | None = None
     is_estimated: bool = field(default=False, kw_only=True)
-
-    parameter_tolerance: ClassVar[float] = 1e-3
 
     def __post_init__(self) -> None:
         if not math.isfinite(self.parameter) or 0 < self.parameter < 1:
@@ -164,6 +164,9 @@ class Tweedie(Family):
         power = estimate_power(sample.targets[rows, 0], mean, weights[rows])
         return replace(self, power=power, is_estimated=True)
 
+    def is_near(self, other: Self) -> bool:
+        return abs(self.parameter - other.parameter) <= SETTLED_POWER
+
     def fixed(self) -> Self:
         return replace(self, power=self.parameter, is_estimated=False) if self.needs_estimate else self
 
@@ -248,6 +251,20 @@ class NegativeBinomial(Family):
             return self
         means = data.map(lambda part: _with_means(part, self.on(part).mean(fitted(part))), 1)
         return replace(self, theta=_best_theta(means, self.parameter), is_estimated=True)
+
+    def is_near(self, other: Self) -> bool:
+        """A large theta is known only roughly, and matters only through its inverse."""
+        return math.isclose(
+            1 / self.parameter, 1 / other.parameter, rel_tol=SETTLED_THETA, abs_tol=SETTLED_THETA
+        )
+
+    def extrapolated(self, first: Self, second: Self) -> Self:
+        """By Aitken's rule. With few rows to a column, theta and the coefficients follow each other slowly."""
+        before, last = 1 / second.parameter - 1 / first.parameter, 1 / self.parameter - 1 / second.parameter
+        if not 0 < last * before < before**2:
+            return self
+        inverse = max(1 / self.parameter + last**2 / (before - last), 0.1 / self.parameter)
+        return replace(self, theta=float(np.clip(1 / inverse, *THETA_BOUNDS)))
 
     def fixed(self) -> Self:
         return replace(self, theta=self.parameter, is_estimated=False)

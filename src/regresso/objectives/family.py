@@ -1,6 +1,5 @@
 """What every likelihood family shares. Its loss is half the unit deviance of `y` from `mean(fitted)`."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -54,7 +53,6 @@ class Family(Objective):
     depends_on_residual = False
     is_unit_free = False
     links: ClassVar[tuple[str, ...]] = ("log", "identity")
-    parameter_tolerance: ClassVar[float] = 1e-8
 
     def __post_init__(self) -> None:
         if self.link_name not in self.links:
@@ -101,9 +99,13 @@ class Family(Objective):
         """With that parameter at its best for these fitted values. The `sample` is `data`, unless that is a stream."""
         return self
 
-    def is_near(self, other: "Family") -> bool:
+    def is_near(self, other: Self) -> bool:
         """Does that parameter differ from the other's by no more than it is known?"""
-        return math.isclose(self.parameter or 0.0, other.parameter or 0.0, rel_tol=self.parameter_tolerance)
+        return True
+
+    def extrapolated(self, first: Self, second: Self) -> Self:
+        """Where that parameter is heading, if this estimate follows those two."""
+        return self
 
     def fixed(self) -> Self:
         """With that parameter held where it is in later fits."""

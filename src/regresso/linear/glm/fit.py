@@ -78,14 +78,19 @@ def alternate(
     likelihood: Likelihood, penalty: Penalty, fit: Fit, sample: Dataset, max_iter: int
 ) -> tuple[Likelihood, Fit]:
     """From a fit, estimate the family's parameter and fit again, until the parameter stands still."""
-    for _ in range(MOST_ALTERNATIONS):
+    older = likelihood.family
+    for turn in range(MOST_ALTERNATIONS):
         old, z = likelihood.family, fit.answer
         new = old.estimated(likelihood.data, sample, likelihood.fitted(z))
+        has_settled = new.is_near(old)
+        if turn and turn % 2 == 0 and not has_settled:
+            new = new.extrapolated(older, old)
+        older = old
         likelihood, earlier = replace(likelihood, family=new), fit
         fit = replace(start_fits(likelihood, z, [0])[0], first_variance=fit.first_variance)
         Newton(likelihood, penalty, TOLERANCE, max_iter).run([fit])
         fit.iterations += earlier.iterations
-        if new.is_near(old):
+        if has_settled:
             return likelihood, fit
     return likelihood, replace(fit, converged=False)
 

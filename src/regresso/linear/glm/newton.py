@@ -27,6 +27,8 @@ PASSES_AFTER_HESSIAN = 2
 LEAST_NOISE = 1e-4
 # Steps under this share of the noise that have stopped shrinking are rounding.
 ROUNDING_MOVE, STALLED_RATE = 1e-5, 0.9
+# Rounding may decide the slope along a step this small, so it is taken whole.
+UNCHECKED_MOVE = 1e-8
 # A step under half the last may overshoot, until its slope has risen to this share of its gain. What that can
 # cost adds up to little. A first step counts as following one of the second figure.
 OVERSHOOT, FIRST_MOVE = 0.3, 0.5
@@ -141,7 +143,8 @@ class Newton:
             fit.step = fit.history.solve(descent, lambda left: quadratic.step(origin, left, penalty))
         else:
             fit.step = quadratic.step(fit.z, fit.slope.descent, penalty)
-        fit.gain = max(-self._slope_along(fit, 0.0, fit.slope), 0.0)
+        # A step goes uphill only if the Hessian has lost its digits. That must not pass for convergence.
+        fit.gain = abs(self._slope_along(fit, 0.0, fit.slope))
         curvature = quadratic.curvature
         size = 1.0 if self.likelihood.family.link_name != "identity" else float(abs(fit.z[0]))
         variance = max(fit.slope.squares / curvature, curvature * (LEAST_NOISE * size) ** 2)
@@ -183,10 +186,19 @@ class Newton:
 
     def _is_separated(self, fit: Fit) -> bool:
         likelihood, data = self.likelihood, self.likelihood.data
-        is_creeping = fit.rate >= SEPARATING_RATE and fit.gain <= SEPARATING_GAIN * fit.first_variance
-        if not (is_creeping and fit.is_fresh) or likelihood.members is not None:
+        if fit.gain > SEPARATING_GAIN * fit.first_variance:
             return False
-        movement = Movement.of(data, likelihood.family, likelihood.fitted(fit.step))
+        if fit.separation:  # It was found at an earlier penalty.
+            fit.step = np.zeros(len(fit.z))
+            return True
+        if not (fit.is_fresh and fit.rate >= SEPARATING_RATE):
+            return False
+        movement = Movement.of(
+            likelihood.rows_of(fit.fold),
+            likelihood.family,
+            likelihood.fitted(fit.z),
+            likelihood.fitted(fit.step),
+        )
         if not movement.is_separation:
             return False
         is_wide = isinstance(data, Dataset) and data.n_features > MOST_FACTORED
@@ -215,7 +227,8 @@ class Newton:
             )
 
         is_closing = fit.rate <= 0.5 if fit.rate else fit.move <= FIRST_MOVE / 2
-        is_whole = slope_at(1.0) <= (OVERSHOOT if is_closing else NEARLY_LEVEL) * fit.gain or not fit.gain
+        is_whole = slope_at(1.0) <= (OVERSHOOT if is_closing else NEARLY_LEVEL) * fit.gain
+        is_whole |= fit.move <= UNCHECKED_MOVE and math.isfinite(slope_at(1.0))
         share = 1.0 if is_whole else share_of_step(slope_at, fit.gain, level=UNDERSHOOT)
         if not share and fit.is_fresh:
             fit.converged, fit.step = fit.move <= ROUNDING_MOVE, np.zeros(len(fit.z))

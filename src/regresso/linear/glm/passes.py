@@ -96,6 +96,11 @@ class Likelihood:
             lambda part: np.array([part.weighted(row).sum() for row in members(part)]) * 1.0
         )
 
+    def rows_of(self, fold: int) -> Data:
+        if (members := self.members) is None:
+            return self.data
+        return self.data.map(lambda part: part.with_weights(part.weighted(members(part)[fold] * 1.0)))
+
     def intercept_of(self, z: np.ndarray) -> np.ndarray:
         return z[..., 0] if self.shift is None else z[..., 0] - z[..., 1:] @ self.shift
 

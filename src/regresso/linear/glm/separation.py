@@ -18,6 +18,8 @@ from regresso.objectives.objective import RowValues
 RUNNING = 0.25
 # A row, or a column's part in the step, stands still if it moves by less than this.
 STILL = 1e-3
+# A row whose mean is within this share of the largest target from its limit has arrived, and may move either way.
+ARRIVED = 1e-5
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,12 @@ class Movement:
         )  # fmt: skip
 
     @classmethod
-    def of(cls, data: Data, family: Family, change: RowValues) -> "Movement":
+    def of(cls, data: Data, family: Family, fitted: RowValues, change: RowValues) -> "Movement":
         def of_part(part: Dataset) -> Movement:
-            used, moves = part.used_rows(), change(part)
-            outward = (family.limit_side(part.targets[:, 0]) * moves)[used]
+            used, moves, y = part.used_rows(), change(part), part.targets[:, 0]
+            side = family.limit_side(y)
+            has_arrived = (side != 0) & (np.abs(y - family.on(part).mean(fitted(part))) <= ARRIVED * y.max())
+            outward = np.where(has_arrived, np.abs(moves), side * moves)[used]
             return Movement(
                 float(outward.max()), float(np.abs(moves[used][outward <= 0]).max(initial=0.0)),
                 int(np.count_nonzero(outward > 10 * STILL)),

@@ -174,7 +174,7 @@ def _finish_family(system: SmoothSystem, point: Point, moments: Moments) -> tupl
     assert isinstance(family, Family)
     for _ in range(SEPARATING_STEPS):
         step = Fitted.of(system, system.solve(point.descent(system)[0][:-1]) / system.information)
-        movement = Movement.of(system.data, family, step)
+        movement = Movement.of(system.data, family, point.fitted, step)
         if not movement.runs_off:
             break
         if movement.is_separation:
