@@ -77,19 +77,22 @@ def lasso_path(n, p, rng, end=1e-3, count=100):
         model = regresso.PoissonRegressorCV(alphas=alphas, cv=10).fit(X, y)
         return model.alpha_, model.coef_, model.intercept_
 
-    def with_glum():
+    def with_glum(jobs):
         import glum
 
-        model = quietly(
-            glum.GeneralizedLinearRegressorCV(family="poisson", l1_ratio=1, alphas=alphas, cv=10), X, y
-        )
+        options = {"family": "poisson", "l1_ratio": 1, "alphas": alphas, "cv": 10, "n_jobs": jobs}
+        model = quietly(glum.GeneralizedLinearRegressorCV(**options), X, y)
         return model.alpha_, model.coef_, model.intercept_
 
     return Race(
         f"Poisson lasso path with 10 folds, {n:,} x {p:,}",
-        {OURS: with_regresso, "glum": with_glum},
+        {
+            OURS: with_regresso,
+            "glum": partial(with_glum, None),
+            "glum, folds at once": partial(with_glum, -1),
+        },
         lambda found: objective(X, y, 1, found[0], 1.0, *found[1:]),
-        {"glum": 5},
+        {"fastest": 5},
     )
 
 
