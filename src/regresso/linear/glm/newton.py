@@ -21,6 +21,10 @@ from regresso.linear.solution import Separation
 
 # What a step leaves is taken as this many times what the rate of convergence so far would leave.
 RATE_MARGIN = 3.0
+# No rate that is carried over from another penalty is trusted to be under this.
+LEAST_RATE = 0.01
+# A pass for many folds costs each of them about this share of a pass of its own.
+SHARED_PASS = 0.5
 # A new Hessian still needs about so many passes to converge.
 PASSES_AFTER_HESSIAN = 2
 # Steps are measured against the noise, but no less than this share of the fitted values' size.
@@ -64,6 +68,8 @@ class Fit:
     # The passes that it has cost at earlier penalties, beyond one for each.
     wasted: int = 0
     last_gain: float = math.inf
+    # The rate at which it converged at the last penalty, which foretells that of a first step.
+    earlier_rate: float = 1.0
     first_variance: float = 0.0
     history: History = field(default_factory=History)
 
@@ -103,6 +109,7 @@ class Newton:
 
     def run(self, fits: list[Fit]) -> None:
         for fit in fits:
+            fit.earlier_rate = max(fit.rate, LEAST_RATE) if fit.rate else fit.earlier_rate
             fit.iterations, fit.last_gain, fit.converged, fit.history = 0.0, math.inf, False, History()
         passes = 0
         while fits:
@@ -124,7 +131,8 @@ class Newton:
         if fit.rate >= STALLED_RATE:
             return False
         passes = math.log(self.tolerance / self._left(fit)) / math.log(fit.rate) if fit.rate else 0.0
-        return passes + fit.wasted <= quadratic.cost + PASSES_AFTER_HESSIAN
+        cost = quadratic.cost / (1.0 if self.likelihood.members is None else SHARED_PASS)
+        return passes + fit.wasted <= cost + PASSES_AFTER_HESSIAN
 
     def _renew(self, fits: list[Fit]) -> None:
         if not fits:
@@ -172,7 +180,7 @@ class Newton:
 
     def _left(self, fit: Fit) -> float:
         """How far the answer may be from the minimum, as a share of the noise."""
-        return fit.move * (min(RATE_MARGIN * fit.rate, 1.0) or 1.0)
+        return fit.move * min(RATE_MARGIN * (fit.rate or fit.earlier_rate), 1.0)
 
     def _has_ended(self, fit: Fit) -> bool:
         assert fit.quadratic is not None

@@ -34,7 +34,7 @@ from regresso.runtime.threads import pieces
 from regresso.validation.folds import MOST_MOMENT_CELLS, Folds, Splits
 
 # Fits along a path end this share of the noise from the minimum. The chosen one is then finished.
-PATH_TOLERANCE = 1e-5
+PATH_TOLERANCE = 1e-4
 # No penalty empties a ridge model. Its grid starts at so many times the columns' summed curvatures, where a
 # tenth of a degree of freedom is left at most, and ends at this share of the least curvature.
 RIDGE_GRID_START, RIDGE_GRID_END = 10.0, 1e-4
