@@ -77,22 +77,19 @@ def lasso_path(n, p, rng, end=1e-3, count=100):
         model = regresso.PoissonRegressorCV(alphas=alphas, cv=10).fit(X, y)
         return model.alpha_, model.coef_, model.intercept_
 
-    def with_glum(jobs):
+    def with_glum():
+        """It is fastest with a fold to each core. Its threads within one fit can take ten times as long."""
         import glum
 
-        options = {"family": "poisson", "l1_ratio": 1, "alphas": alphas, "cv": 10, "n_jobs": jobs}
+        options = {"family": "poisson", "l1_ratio": 1, "alphas": alphas, "cv": 10, "n_jobs": -1}
         model = quietly(glum.GeneralizedLinearRegressorCV(**options), X, y)
         return model.alpha_, model.coef_, model.intercept_
 
     return Race(
         f"Poisson lasso path with 10 folds, {n:,} x {p:,}",
-        {
-            OURS: with_regresso,
-            "glum": partial(with_glum, None),
-            "glum, folds at once": partial(with_glum, -1),
-        },
+        {OURS: with_regresso, "glum": with_glum},
         lambda found: objective(X, y, 1, found[0], 1.0, *found[1:]),
-        {"fastest": 5},
+        {"glum": 5},
     )
 
 
