@@ -11,6 +11,7 @@ outside the condition that guards its use. Only `input` can be missing, and only
     rank(x)            how many of the sorted edges are at most `x`
     window(start)      `span` neighbouring entries of a table; `item(window)` is one of them
     term(x)            `x`, with a name for the reader
+    none(why)          no value; it is only ever the final result
 """
 
 from collections.abc import Iterable

@@ -7,7 +7,14 @@ from regresso.errors import counted, listing
 from regresso.records import Record
 
 WarningKind = Literal[
-    "not validated", "leak", "wild rows", "wild values", "collinear", "undefined errors", "not converged"
+    "not validated",
+    "leak",
+    "wild rows",
+    "wild values",
+    "collinear",
+    "undefined errors",
+    "not converged",
+    "separation",
 ]
 Kind = Literal[
     "reading", "skipped rows", "left out", "duplicates", "sample", "tuning", "privacy", "other", WarningKind
@@ -114,12 +121,14 @@ def leak_together(names: Iterable[str]) -> Note:
     )
 
 
-def wild_rows(share: float, count: int, worst: float) -> Note:
+def wild_rows(share: float, count: int, worst: float, may_be_tail: bool) -> Note:
+    """A robust loss would discard the total of an amount whose tail is real, so there it is not advised."""
+    advice = "Check that they are real." if may_be_tail else "Check the data, or use the huber loss."
     rounded = float(f"{worst:.2g}")  # The file must not hold a training value.
     return Note(
         "wild rows",
         f"{share:.0%} of the squared error comes from {counted(count, 'row')}, "
-        f"the worst with a target near {rounded:,g}. Check the data, or use the huber loss.",
+        f"the worst with a target near {rounded:,g}. {advice}",
     )
 
 
@@ -151,6 +160,24 @@ def wild_kept(far: str) -> Note:
 def collinear(names: Iterable[str]) -> Note:
     return Note(
         "collinear", f"{listing(names)} depend on each other, so they share their effect by minimum norm."
+    )
+
+
+def separation(names: Iterable[str], rows: int) -> Note:
+    return Note(
+        "separation",
+        f"{listing(names) or 'The intercept'} can fit {counted(rows, 'row')} perfectly, as their targets are all at a "
+        "limit such as 0. So the data give the direction of that effect but not its size, and it has no standard error.",
+    )
+
+
+def chosen_family(name: str, link: str, reason: str) -> Note:
+    return Note("tuning", f"Chose the {name} family with a {link} link, as {reason}.")
+
+
+def held_at_zero(names: Iterable[str]) -> Note:
+    return Note(
+        "tuning", f"Held {listing(names)} at zero, as the data lean against the direction that was asked for."
     )
 
 

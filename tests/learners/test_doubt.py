@@ -68,7 +68,9 @@ def test_a_rare_level_gets_its_own_slope(streamed, kind):
     rng = np.random.default_rng(0)
     x, is_new = rng.uniform(0, 10, 20_000), np.arange(20_000) >= 19_970
     group = np.where(is_new, "new", rng.choice(["a", "b"], 20_000)) if kind == "text" else is_new * 1
-    model = regresso.fit({"x": x, "g": group, "y": np.where(is_new, -5 * x, x) + rng.normal(size=20_000)}, "y")
+    model = regresso.fit(
+        {"x": x, "g": group, "y": np.where(is_new, -5 * x, x) + rng.normal(size=20_000)}, "y"
+    )
     assert model.predict({"x": [2, 8], "g": group[-2:]}) == pytest.approx([-10, -40], abs=2)
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from regresso.data.folding import can_fold, folds_of
+from regresso.data.limits import limits_of
 from regresso.data.training import Training
-from regresso.predictors.transform import KEPT_SHARE
+from regresso.predictors.transform import KEPT_SHARE, TargetTransform
 
 FOLDS = 5
 # Averaging over so many resamples, of at most so many rows, keeps a few rows from handing all to one member.
@@ -32,4 +33,4 @@ def blended(candidates: np.ndarray, training: Training, tested: np.ndarray) -> t
         predictions[labels == label] = candidates[labels == label] @ found[-1]
     if training.target_range()[0] >= 0:
         predictions = np.maximum(predictions, KEPT_SHARE * candidates[:, 0])
-    return predictions, np.mean(found, axis=0)
+    return TargetTransform().within(limits_of(training)).limited(predictions), np.mean(found, axis=0)

@@ -1,18 +1,25 @@
 """Each training row's residual and influence."""
 
+from typing import cast
+
 import numpy as np
 
 from regresso.data.designs import design_of
+from regresso.data.rows import Rows, as_given
 from regresso.data.training import Training
 from regresso.errors import RegressoError
 from regresso.inference.covariance import Covariance
 from regresso.inference.sandwich import SOLE_SLACK
 from regresso.learners.terms.fitter import fit_terms
 from regresso.learners.terms.model_term import ModelTerm, smoothness_prior
-from regresso.learners.terms.problem import Problem
+from regresso.learners.terms.problem import Aim, Problem
 from regresso.linear.smoothing.fine import FinePrior
 from regresso.modelfile.record import ModelRecord
-from regresso.predictors.additive import Effect
+from regresso.objectives.families import family_named
+from regresso.objectives.family import Family
+from regresso.objectives.residual import LeastSquares
+from regresso.predictors.additive import Additive, Effect
+from regresso.predictors.transform import TargetTransform
 
 
 def _model_term(effect: Effect, training: Training, is_formula: bool) -> ModelTerm:
@@ -26,18 +33,36 @@ def _model_term(effect: Effect, training: Training, is_formula: bool) -> ModelTe
     return ModelTerm(effect.term, prior)
 
 
+def _family(record: ModelRecord) -> Family | None:
+    objective = record.objective
+    return cast(Family, family_named(objective.name, objective.link)) if objective.is_family else None
+
+
+def _pearson_residuals(family: Family, additive: Additive, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Along with the rows' weights in the fit's last step."""
+    fitted = additive.total(rows.inputs, rows.count)
+    part = Aim(as_given, family=family)(fitted[:, None], rows)
+    working = family.on(part).working(part, fitted, 1.0)
+    assert working.weights is not None
+    return (working.targets[:, 0] - fitted) * np.sqrt(working.weights), working.weights
+
+
 def _rebuilt_covariance(record: ModelRecord, training: Training) -> Covariance:
     """For a model whose own was too large to keep: that of least squares on its terms, at their smoothness."""
     additive, intercept = record.additive("Diagnostics"), record.coefficients.has_intercept
     terms = [_model_term(effect, training, record.formula is not None) for effect in additive.effects]
-    problem = Problem(training, terms, transform=additive.transform, intercept=intercept)
+    family = _family(record)
+    objective, transform = (family, TargetTransform()) if family else (LeastSquares(), additive.transform)
+    problem = Problem(training, terms, objective, transform, intercept, offset=additive.offset)
     covariance = fit_terms(problem, updates=0).unit_covariance
     assert covariance is not None
     return covariance
 
 
 def diagnose(record: ModelRecord, training: Training) -> dict[str, np.ndarray]:
-    """On the scale where terms add. A row of leverage 1 has no studentized residual or Cook's distance."""
+    """On the scale where terms add, or for a family in the target's units and then as Pearson's.
+
+    A row of leverage 1 has no studentized residual or Cook's distance."""
     additive, statistics, rows = record.additive("Diagnostics"), record.statistics, training.sample
     if record.coefficients.method is None:
         raise RegressoError(
@@ -45,10 +70,23 @@ def diagnose(record: ModelRecord, training: Training) -> dict[str, np.ndarray]:
         )
     covariance = record.covariance or _rebuilt_covariance(record, training)
     dense, fine = ([e.term for e in additive.effects if e.is_fine == wanted] for wanted in (False, True))
-    weights = rows.shares() * covariance.weight
+    residuals, weights = (
+        rows.as_totals(np.subtract(*additive.fitted_scale(rows.inputs, rows.target, rows.count))),
+        rows.shares(),
+    )
+    if family := _family(record):
+        scaled, weights = _pearson_residuals(family, additive, rows)
+        scaled /= (scaled @ scaled / max(rows.count - (statistics.dof or 0), 1)) ** 0.5 or np.nan
+    weights = weights * (covariance.weight / weights.sum())
+    if not family:
+        scaled = (
+            residuals
+            / rows.as_totals(np.ones(rows.count))
+            * np.sqrt(weights)
+            / (statistics.residual_sd or np.nan)
+        )
     leverage = covariance.leverage(design_of(rows, dense), weights, fine=design_of(rows, fine))
-    residuals = np.subtract(*additive.fitted_scale(rows.inputs, rows.target, rows.count))
     slack = np.where(leverage < 1 - SOLE_SLACK, 1 - leverage, np.nan)
-    studentized = residuals * np.sqrt(weights / slack) / (statistics.residual_sd or np.nan)
+    studentized = scaled / np.sqrt(slack)
     cooks = studentized**2 * leverage / (slack * (statistics.dof or np.nan))
     return {"residual": residuals, "leverage": leverage, "studentized": studentized, "cooks_distance": cooks}

@@ -1,5 +1,6 @@
 """Honest error: every choice is made again without the rows that are scored."""
 
+import dataclasses
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from regresso.assess.blending import blended
-from regresso.assess.scores import Baseline, HeldOut, PartScores, score_part, validation_of
+from regresso.assess.scores import Baseline, HeldOut, PartScores, loss_scores, score_part, validation_of
 from regresso.data.folding import extended, folds_of, restricted
 from regresso.data.rows import Rows
 from regresso.data.training import Training
@@ -18,6 +19,7 @@ from regresso.learners.learned import Learned, Learner, LeftOut
 from regresso.learners.options import Options
 from regresso.modelfile.results import Validation
 from regresso.notes import Note
+from regresso.objectives.objective import Objective
 from regresso.validation.folds import Folds
 from regresso.validation.scores import r_squared
 
@@ -41,7 +43,8 @@ class Assessment:
 
     `last` is the last fold's model without its details, and `shares` the best mix for a blend.
     `improvement` is the final model's expected error over that of the folds' models, which had fewer rows.
-    `expected` has each fold's transform of the target, and its own guess at its error on that scale.
+    `expected` has each fold's transform of the target, and its own guess at its error on that scale. `means` has
+    the training mean for each scored row.
     """
 
     validation: Validation
@@ -52,7 +55,16 @@ class Assessment:
     shares: np.ndarray | None = None
     improvement: float = 1.0
     expected: list[tuple[str, float]] = field(default_factory=list)
+    means: np.ndarray | None = None
     notes: list[Note] = field(default_factory=list)
+
+
+def with_deviance(assessment: Assessment, family: Objective, rows: Rows) -> Assessment:
+    """Scored in the final model's own family, which the folds may not have chosen or estimated alike."""
+    held, scored, measure = assessment.held, assessment.scored, family.as_measure(np.asarray)
+    assert assessment.means is not None
+    loss = loss_scores(measure, rows, held.rows[scored], held.predictions[scored], assessment.means)
+    return dataclasses.replace(assessment, validation=replace(assessment.validation, loss=loss))
 
 
 def leave_one_out(fitted: Learned, training: Training, options: Options) -> Assessment | None:
@@ -69,7 +81,7 @@ def leave_one_out(fitted: Learned, training: Training, options: Options) -> Asse
     validation = validation_of(
         "exact leave-one-out", options.objective, rows, chosen, left_out.predictions, baseline
     )
-    if len(chosen) < training.count:
+    if len(chosen) < training.count and rows.exposures is None:
         validation = _with_other_rows(validation, left_out)
     nothing = np.zeros(len(chosen))
     held = HeldOut(chosen, left_out.predictions, nothing, nothing)
@@ -163,7 +175,16 @@ def cross_validate(learn: Learner, training: Training, options: Options) -> Asse
     if of_all_rows:
         validation = reduce(operator.add, of_all_rows).replacing(validation)
     held_out = HeldOut(held.rows, predictions, held.extra, held.ahead)
-    return Assessment(validation, held_out, scored, len(found), learned, shares, expected=expected)
+    return Assessment(
+        validation,
+        held_out,
+        scored,
+        len(found),
+        learned,
+        shares,
+        expected=expected,
+        means=held.baseline[:, 0],
+    )
 
 
 def _is_enough(rows: Rows, tested: np.ndarray) -> bool:

@@ -1,5 +1,7 @@
 """Prediction intervals calibrated on held-out errors, whose width follows the local noise and the horizon."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
@@ -8,7 +10,7 @@ from regresso.assess.spread import spread_inputs, spread_model
 from regresso.assess.weights import noise_by_weight
 from regresso.data.training import Training
 from regresso.predictors.ensemble import Predictor
-from regresso.predictors.intervals import SCORES, CalibratedIntervals, Horizon
+from regresso.predictors.intervals import SCORES, CalibratedIntervals, Horizon, on_scale
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.expression import CENTRE
 from regresso.validation.scores import root_mean_square
@@ -38,8 +40,10 @@ def from_residuals(predictor: Predictor, training: Training, dof: float | None) 
     chosen = training.positions(RESIDUAL_ROWS)
     few = rows.take(chosen)
     target, total = additive.fitted_scale(few.inputs, few.target, few.count)
-    total = target - (target - total) / (1 - dof / training.count)
     extra = additive.extra_variance(few.inputs, few.count)
+    if additive.transform.is_link:  # A prediction moved away from its target could leave the family's range.
+        return HeldOut(chosen, total, extra, np.zeros(few.count))
+    total = target - (target - total) / (1 - dof / training.count)
     return HeldOut(chosen, additive.transform.predict(total), extra, np.zeros(few.count))
 
 
@@ -59,7 +63,20 @@ def calibrate(
     Where whole groups were held out, `within` is the error to expect in a group that the model knows.
     `unit_weight` is the mean of the user's weights, if there are any.
     """
-    rows = training.sample
+    rows, own = training.sample, None
+    if (
+        transform.is_link
+        and transform.function != "identity"
+        and (transform.function == "logit" or training.target_range()[0] <= 0)
+    ):
+        is_counted = transform.function == "log" and training.target_range()[0] == 0
+        own = (
+            TargetTransform("sqrt", noise=1e-3 * float(np.abs(held.predictions).mean()))
+            if is_counted
+            else TargetTransform()
+        )
+        held, within = replace(held, extra=on_scale(held.extra, held.predictions, transform, own)), None
+        transform = own
     centre = transform.forward(held.predictions)
     errors = transform.forward(rows.target[held.rows]) - centre
     whole = root_mean_square(errors) ** 2
@@ -90,7 +107,7 @@ def calibrate(
         errors = errors / np.maximum(spread.total({**inputs, CENTRE: centre}, len(errors)), floor) ** 2
     quantiles = _quantiles(errors, min(independent, FORECAST_WORTH) if time else independent) * improvement
     least = 0.0 if transform.function != "identity" and training.target_range()[0] >= 0 else None
-    return CalibratedIntervals(quantiles, base, spread, floor, horizon, extra_share, least, by_weight)
+    return CalibratedIntervals(quantiles, base, spread, floor, horizon, extra_share, least, by_weight, own)
 
 
 def _growth(errors: np.ndarray, held: HeldOut, time: str, last: float) -> tuple[float, Horizon]:

@@ -55,8 +55,13 @@ def learning(
                 predictions = np.clip(
                     predictor.predict(part.inputs, part.count), -LARGEST_PREDICTION, LARGEST_PREDICTION
                 )
-                squares[side, fold, at] = part.count * part.shares() @ np.square(part.target - predictions)
-                losses[side, fold, at] = objective.mean_loss(part.target, predictions, part.weights)
+                errors = part.as_totals(part.target - predictions)
+                squares[side, fold, at] = part.count * np.average(
+                    np.square(errors), weights=part.weights_of_totals()
+                )
+                losses[side, fold, at] = objective.error(
+                    objective.mean_loss(part.target, predictions, part.weights)
+                )
                 weights[side, fold, at] = part.count
     trained = np.sqrt(squares[0].sum(axis=0) / weights[0].sum(axis=0))
     loss = None

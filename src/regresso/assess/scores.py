@@ -62,18 +62,26 @@ def validation_of(
     baseline: np.ndarray,
 ) -> Validation:
     """`baseline` has a row of a `Baseline` for each of the chosen rows."""
+    y = rows.target[chosen]
+    errors, own_weights = rows.as_totals(y - predictions, chosen), rows.weights_of_totals(chosen)
+    tally = Tally.of(rows.as_totals(y, chosen), errors, errors <= 0, own_weights)
+    scores = tally.scores(stderr_of_sum(rmse_pulls(errors, own_weights), rows, chosen))
+    loss = (
+        None if objective.is_quadratic else loss_scores(objective, rows, chosen, predictions, baseline[:, 1])
+    )
+    baseline_rmse = root_mean_square(rows.as_totals(y - baseline[:, 0], chosen), own_weights)
+    return Validation(method, scores, baseline_rmse, tally.hits.mean, loss)
+
+
+def loss_scores(
+    objective: Objective, rows: Rows, chosen: np.ndarray, predictions: np.ndarray, constants: np.ndarray
+) -> LossScores:
     y, weights = rows.target[chosen], None if rows.weights is None else rows.weights[chosen]
-    errors = y - predictions
-    tally = Tally.of(y, errors, errors <= 0, weights)
-    scores = tally.scores(stderr_of_sum(rmse_pulls(errors, weights), rows, chosen))
-    loss = None
-    if not objective.is_quadratic:
-        losses = objective.scaled_to(errors, weights).loss(y, predictions)
-        shares = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
-        mean = float(shares @ losses)
-        stderr = stderr_of_sum(shares * (losses - mean), rows, chosen)
-        loss = LossScores(mean, stderr, objective.mean_loss(y, baseline[:, 1], weights))
-    return Validation(method, scores, root_mean_square(y - baseline[:, 0], weights), tally.hits.mean, loss)
+    losses = objective.error(objective.scaled_to(y - predictions, weights).loss(y, predictions))
+    shares = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
+    mean = float(shares @ losses)
+    stderr = stderr_of_sum(shares * (losses - mean), rows, chosen)
+    return LossScores(mean, stderr, float(objective.error(objective.mean_loss(y, constants, weights))))
 
 
 @dataclass(frozen=True)
@@ -104,9 +112,10 @@ class PartScores:
 
 def score_part(predictor: Predictor, objective: Objective, baseline: Baseline, rows: Rows) -> PartScores:
     y, predictions = rows.target, predictor.predict(rows.inputs, rows.count)
-    losses = y[:0] if objective.is_quadratic else objective.loss(y, predictions)
+    losses = y[:0] if objective.is_quadratic else np.asarray(objective.error(objective.loss(y, predictions)))
+    weights = rows.weights_of_totals()
     return PartScores(
-        Tally.of(y, y - predictions, y <= predictions, rows.weights),
-        Spread.of(y - baseline.mean, rows.weights),
+        Tally.of(rows.as_totals(y), rows.as_totals(y - predictions), y <= predictions, weights),
+        Spread.of(rows.as_totals(y - baseline.mean), weights),
         Spread.of(losses, rows.weights),
     )

@@ -79,4 +79,5 @@ def wild_row_notes(rows: Rows, held: HeldOut) -> list[Note]:
     worst = worst[shares[worst] > OWN_SHARE]
     if shares[worst].sum() < JOINT_SHARE:
         return []
-    return [notes.wild_rows(shares[worst].sum(), len(worst), rows.target[held.rows[worst[0]]])]
+    target = rows.as_totals(rows.target)
+    return [notes.wild_rows(shares[worst].sum(), len(worst), target[held.rows[worst[0]]], target.min() >= 0)]

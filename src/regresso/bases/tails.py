@@ -26,7 +26,7 @@ class Tail(Record, frozen=True):
 
     @property
     def is_unbounded(self) -> bool:
-        return self.limit >= UNBOUNDED
+        return abs(self.limit) >= UNBOUNDED
 
     def extra(self, x: np.ndarray) -> np.ndarray:
         """What the tail adds to the curve's value at its edge."""

@@ -24,6 +24,7 @@ from regresso.cli.options import (
     Delimiter,
     Drop,
     Encoding,
+    Exposure,
     Folds,
     Group,
     Level,
@@ -106,6 +107,20 @@ def fit(
         str, option("auto, linear, ridge, lasso, tree, forest, knn, local, gaussian or blend.", "NAME")
     ] = "auto",
     loss: Annotated[str, option("squared, huber, absolute or quantile:0.9.", "NAME")] = "squared",
+    family: Annotated[
+        str | None,
+        option("auto, normal, poisson, negative-binomial, gamma, tweedie[:POWER] or binomial.", "NAME"),
+    ] = None,
+    link: Annotated[
+        str | None, option("The scale on which terms add: identity, log or logit.", "NAME")
+    ] = None,
+    exposure: Exposure = None,
+    increasing: Annotated[
+        list[str] | None, option("Columns with which the prediction only rises.", "A,B")
+    ] = None,
+    decreasing: Annotated[
+        list[str] | None, option("Columns with which the prediction only falls.", "A,B")
+    ] = None,
     interactions: Annotated[str, option("The most pairs in the automatic model.", "N")] = "auto",
     penalty: Annotated[float | None, option("Fix the ridge or lasso penalty.", "ALPHA")] = None,
     folds: Folds = None,
@@ -146,7 +161,8 @@ def fit(
         fitted = fitting.fit(
             data, target, formula=formula, drop=items(drop), model=model, loss=loss, weights=weights, time=time,
             group=group, interactions=count(interactions), penalty=penalty, folds=count(folds), one_se=one_se,
-            stderr=stderr, keep_extremes=keep_extremes, seed=seed, scheduler=scheduler, **reading(context),
+            stderr=stderr, keep_extremes=keep_extremes, seed=seed, scheduler=scheduler, family=family, link=link,
+            exposure=exposure, increasing=items(increasing), decreasing=items(decreasing), **reading(context),
         )  # fmt: skip
         if out:
             fitted.save(out)
@@ -246,6 +262,7 @@ def compare(
     weights: Weights = None,
     time: Time = None,
     group: Group = None,
+    exposure: Exposure = None,
     folds: Folds = None,
     seed: Seed = 0,
     as_json: AsJson = False,
@@ -268,7 +285,7 @@ def compare(
     with _working("Reading"):
         found = comparison.compare(
             data, target, models=names, drop=items(drop), weights=weights, time=time, group=group, folds=count(folds),
-            seed=seed, progress=lambda name: progress.report(name, names.index(name) / len(names)),
+            exposure=exposure, seed=seed, progress=lambda name: progress.report(name, names.index(name) / len(names)),
             **reading(context),
         ).to_dicts()  # fmt: skip
     print(json.dumps(found, indent=2) if as_json else comparison.as_text(found))

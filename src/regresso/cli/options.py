@@ -31,6 +31,7 @@ Missing = Annotated[list[str] | None, option("More spellings of a missing value.
 Target = Annotated[str | None, option("The column to predict.", "COL")]
 Drop = Annotated[list[str] | None, option("Columns to leave out.", "A,B")]
 Weights = Annotated[str | None, option("A column of row weights.", "COL")]
+Exposure = Annotated[str | None, option("The target is a total over this column, such as years.", "COL")]
 Time = Annotated[str | None, option("Validate forward along this column, and forecast its trend.", "COL")]
 Group = Annotated[str | None, option("Hold out whole groups when validating.", "COL")]
 Folds = Annotated[

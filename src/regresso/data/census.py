@@ -8,7 +8,7 @@ import numpy as np
 
 from regresso.data.extent import extent_of
 from regresso.data.roles import Columns, Roles, only
-from regresso.errors import DataError, counted
+from regresso.errors import DataError, counted, listing
 from regresso.runtime.threads import map_columns
 from regresso.tables import Scan
 
@@ -35,7 +35,8 @@ class Census:
     """What the usable rows hold. `sizes` counts them in each part, and `weight` is their total weight.
 
     `extents` has each column's `extent_of`, and `present` counts the cells of text columns that are not missing.
-    `faults` has a count and a first row for each check that failed.
+    `faults` has a count and a first row for each check that failed. `rates` is the extent of the target, over any
+    exposure.
     """
 
     sizes: list[int]
@@ -44,6 +45,7 @@ class Census:
     extents: Columns
     present: dict[str, int]
     faults: dict[int, tuple[int, int]]
+    rates: np.ndarray
 
     def __add__(self, other: "Census") -> "Census":
         faults = other.faults | {
@@ -59,6 +61,7 @@ class Census:
             },
             {name: count + other.present[name] for name, count in self.present.items()},
             faults,
+            extent_of(np.append(self.rates, other.rates)),
         )
 
     @property
@@ -77,13 +80,15 @@ def _of_part(
             faults[number] = int(wrong.sum()), int(starts[at] + kept.nonzero()[0][wrong.argmax()])
     count = len(columns[roles.target])
     extents = map_columns(lambda name: extent_of(columns[name], name in texts), columns, count)
+    weights = roles.weights_of(columns)
     return Census(
         [count],
         without_target,
-        float(columns[roles.weights].sum(dtype=np.float64)) if roles.weights else count,
+        count if weights is None else float(weights.sum()),
         dict(zip(columns, extents)),
         {name: int(np.count_nonzero(columns[name] >= 0)) for name in texts},
         faults,
+        extent_of(roles.target_of(columns)) if roles.exposure else extents[list(columns).index(roles.target)],
     )
 
 
@@ -97,13 +102,22 @@ def take_census(scan: Scan, roles: Roles, checks: Sequence[Check] = ()) -> Censu
             refuse(lambda x: x < 0, "the weight is negative. Weights must be 0 or more."),
             *checks,
         ]
+    if roles.exposure:
+        refuse = partial(Check.of_column, table.source, roles.exposure)
+        checks = [
+            refuse(np.isnan, "the exposure is missing. Fill it in."),
+            refuse(
+                lambda x: x <= 0, f"the exposure is not above 0. It may be 0 only where `{roles.target}` is."
+            ),
+            *checks,
+        ]
     texts = {name for name, column in table.columns.items() if column.kind == "text"}
     of_part = partial(_of_part, roles, texts, checks, np.cumsum([0, *scan.sizes]))
     census = scan.parts.map_numbered(of_part).reduce(lambda own: own)
     if census.without_target == table.n_rows:
         raise DataError(f"There are no rows with a value of `{roles.target}` in {table.source}.")
     if not census.count:
-        raise DataError(f"Every weight in `{roles.weights}` is zero; at least one must be positive.")
+        raise DataError(f"Every weight in {listing(roles.amounts)} is zero; at least one must be positive.")
     if census.faults:
         count, first = census.faults[number := min(census.faults)]
         raise DataError(checks[number].message(counted(count, "row"), table.locate(first)))

@@ -74,7 +74,10 @@ def merge_copies(training: Training) -> Training:
             return training
         rows = Rows.joined(training.reduce(lambda part: [part]))
     state = np.zeros(rows.count, dtype=np.uint64)
-    for values in (*rows.inputs.values(), *(keys for keys in (rows.groups, rows.times) if keys is not None)):
+    for values in (
+        *rows.inputs.values(),
+        *(keys for keys in (rows.groups, rows.times, rows.exposures) if keys is not None),
+    ):
         state = _mixed(state, values)
     settings = count_distinct(state)
     if settings == rows.count:

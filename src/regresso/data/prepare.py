@@ -35,7 +35,7 @@ SAMPLE_CELLS, LEAST_SAMPLE_SHARE = 6_000_000, 0.04
 class Prepared:
     """`heading` describes the table. `locate` words where the usable rows at some sorted positions stand in it.
 
-    `unit_weight` is the mean of the user's weights, by which those of the `training` rows were divided.
+    `unit_weight` is the mean of the user's weights times exposures, by which those of the `training` rows were divided.
     """
 
     heading: Table
@@ -65,11 +65,12 @@ def row_parts(
                 name: columns[name] if lookup is None else lookup[columns[name]]
                 for name, lookup in lookups.items()
             },
-            columns[roles.target].astype(np.float64, copy=False),
-            columns[roles.weights].astype(np.float64) if roles.weights else None,
+            roles.target_of(columns),
+            roles.weights_of(columns),
             columns[roles.group] if roles.group else None,
             columns[roles.time] if roles.time else None,
             None if starts is None else np.arange(starts[at], starts[at + 1]),
+            columns[roles.exposure].astype(np.float64) if roles.exposure else None,
         )
 
     return scan.parts.map_numbered(rows_of)
@@ -164,7 +165,7 @@ def prepare(
     else:
         sample = Rows.joined(row_parts(scan.in_one_part(), roles, schemas).gather(lambda part: part))
 
-    columns = {roles.target: sample.target, **sample.inputs}
+    columns = {roles.target: sample.as_totals(sample.target), **sample.inputs}
     numbers = {name: columns[name] for name in doubted if table.columns[name].kind == "number"}
     set_aside, wild_notes = judge(find_wild(scan, roles, numbers, census.extents), cleaned, roles, census)
     if set_aside:
@@ -183,7 +184,7 @@ def prepare(
     if is_long:
         quantities = {(column(schema.name), bool(schema.levels)): schema.extent() for schema in schemas}
         times = census.extents[roles.time] if roles.time else np.empty(0)
-        extent = Extent(census.count, census.weight, census.extents[roles.target], times, quantities)
+        extent = Extent(census.count, census.weight, census.rates, times, quantities)
         training = Training.streamed(sample, seed, row_parts(scan, roles, schemas, census.sizes), extent)
     else:
         training = Training.in_memory(sample, seed)
@@ -191,4 +192,4 @@ def prepare(
     found += [notes.left_out(names, reason) for reason, names in reasons.items()]
     by_name = {schema.name: schema for schema in schemas}
     locate, unit = partial(_locate, scan, roles, census.sizes), census.weight / census.count
-    return Prepared(table, training, by_name, found + wild_notes, locate, unit if roles.weights else None)
+    return Prepared(table, training, by_name, found + wild_notes, locate, unit if roles.amounts else None)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 # The fields that have a value for each row, or are None.
-_OPTIONAL = ("weights", "groups", "times", "positions")
+_OPTIONAL = ("weights", "groups", "times", "positions", "exposures")
 
 
 def stratified(count: int, most: int, seed: int) -> np.ndarray:
@@ -19,7 +19,10 @@ def stratified(count: int, most: int, seed: int) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Every row has a target and a positive weight. `positions` says where those of a long table stand in it."""
+    """Every row has a target and a positive weight. `positions` says where those of a long table stand in it.
+
+    With `exposures`, the target is a rate and the weights include the exposures.
+    """
 
     inputs: dict[str, np.ndarray]
     target: np.ndarray
@@ -27,6 +30,7 @@ class Rows:
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
     positions: np.ndarray | None = None
+    exposures: np.ndarray | None = None
 
     @classmethod
     def joined(cls, parts: list["Rows"]) -> "Rows":
@@ -53,6 +57,17 @@ class Rows:
         if self.weights is None:
             return np.full(self.count, 1 / self.count)
         return self.weights / self.weights.sum()
+
+    def as_totals(self, rates: np.ndarray, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """From a value for each of the chosen rows on the scale of `target`, to one in the table's own units."""
+        return rates if self.exposures is None else rates * self.exposures[chosen]
+
+    def weights_of_totals(self, chosen: np.ndarray | slice = slice(None)) -> np.ndarray | None:
+        if self.weights is None:
+            return None
+        return (
+            self.weights[chosen] if self.exposures is None else self.weights[chosen] / self.exposures[chosen]
+        )
 
     def take(self, chosen: np.ndarray) -> "Rows":
         """The rows that a mask or a list of positions chooses, with their weights as they are."""

@@ -12,10 +12,11 @@ from regresso.data.training import Training
 from regresso.estimators.base import Regressor
 from regresso.estimators.inputs.seeds import seed_from
 from regresso.learners.auto.learn import learn_auto
-from regresso.learners.options import Options
+from regresso.learners.options import Options, objective_for
 from regresso.learners.task import Task
-from regresso.linalg.dataset import check_weights
+from regresso.linalg.dataset import Dataset, check_weights
 from regresso.linalg.designs.design import DenseDesign
+from regresso.objectives.family import Family
 from regresso.tables import Table, open_table
 
 
@@ -24,15 +25,25 @@ class AdditiveRegressor(Regressor):
 
     X is an array, or a frame that may hold text, categories and dates; NaN is a missing value. `interactions`
     is "auto" or the most pairs to use. `random_state` picks the sample on which terms are chosen when there
-    are very many rows. Only the ratios of `sample_weight` matter.
+    are very many rows. Only the ratios of `sample_weight` matter. `family` is as in `regresso.fit`.
+    `monotonic_cst` has -1, 0 or 1 for each column, or is a dictionary of them by a frame's column names.
 
-    Attributes: `terms_`, the terms' names; `transform_`, the scale on which they add up; `intercept_`.
+    Attributes: `terms_`, the terms' names; `transform_`, the scale on which they add up; `family_`; `intercept_`.
     """
 
     _accepts_sparse = False
 
-    def __init__(self, interactions: int | str = "auto", *, random_state: Any = 0) -> None:
+    def __init__(
+        self,
+        interactions: int | str = "auto",
+        *,
+        family: str = "auto",
+        monotonic_cst: Any = None,
+        random_state: Any = 0,
+    ) -> None:
         self.interactions = interactions
+        self.family = family
+        self.monotonic_cst = monotonic_cst
         self.random_state = random_state
 
     def __sklearn_tags__(self) -> Any:
@@ -57,17 +68,37 @@ class AdditiveRegressor(Regressor):
         )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        options = Options(interactions=self.interactions, seed=seed_from(self.random_state))
         table = self._table(X, None)
+        signs = dict(zip(table.columns, self._signs(table)))
+        options = Options(
+            objective=objective_for("squared", self.family, None),
+            interactions=self.interactions,
+            seed=seed_from(self.random_state),
+            family=self.family,
+            increasing=tuple(name for name in signs if signs[name] > 0),
+            decreasing=tuple(name for name in signs if signs[name] < 0),
+        )
         y = self._targets(y, table.n_rows).astype(np.float64, copy=False)
         DenseDesign(y[:, None]).require_finite("y")
+        if isinstance(options.objective, Family):
+            options.objective.require_in_range(Dataset(y[:, None], y))
         weights = check_weights(sample_weight, table.n_rows)
         if weights is not None and not weights.all():
             table, y, weights = table.take(weights.nonzero()[0]), y[weights > 0], weights[weights > 0]
         self._schemas = schemas_of(table)
         training = Training.in_memory(Rows(inputs_of(self._schemas, table), y, weights), options.seed)
-        task = Task("y", {schema.name: schema for schema in self._schemas}, options)
-        additive = learn_auto(task, merge_copies(training)).predictor.additive
+        task = Task(
+            "y",
+            {schema.name: schema for schema in self._schemas},
+            options,
+            None,
+            1.0 if weights is None else float(weights.mean()),
+        )
+        learned = learn_auto(task, merge_copies(training))
+        additive, self.family_ = (
+            learned.predictor.additive,
+            learned.family.name if learned.family else "normal",
+        )
         assert additive is not None
         self._predictor = additive
         self.terms_, self.intercept_ = list(self._predictor.named), self._predictor.intercept
@@ -86,4 +117,5 @@ class AdditiveRegressor(Regressor):
     def explain(self, X: Any) -> tuple[float, dict[str, np.ndarray]]:
         """A baseline and each term's contribution, which sum to the prediction."""
         inputs, n_rows = self._inputs(X)
-        return self._predictor.explain(inputs, n_rows)
+        base, shares = self._predictor.explain(inputs, n_rows)
+        return float(base[0]), shares

@@ -33,15 +33,16 @@ def export(record: ModelRecord, to: str, path: str | os.PathLike[str] | None, ta
         from regresso.export.tables import export_tables
 
         return export_tables(record, path)
-    used = set(predictor.columns())
+    used = {*predictor.columns(), record.exposure}
     columns = [column for column in record.columns if column.name in used]
-    root = recipe(predictor, {column.name: column for column in columns})
+    root = recipe(predictor, {column.name: column for column in columns}, record.exposure)
     if to == "excel":
         from regresso.export.excel import to_excel
 
         if path is None:
             raise RegressoError("A workbook needs a file. Give a path, as in `--out model.xlsx`.")
         example = {column.name: _example(column, predictor, record.plot_data) for column in columns}
+        example |= {record.exposure: 1.0} if record.exposure else {}
         expected = predictor.predict({name: np.array([value]) for name, value in example.items()}, 1)
         written = to_excel(root, columns, list(example.values()), float(expected[0]))
     else:

@@ -37,6 +37,7 @@ class _Excel(Speller):
         name: f"{name.upper()}({{}})" for name in ("exp", "sqrt", "abs", "sin", "cos", "tan", "tanh")
     } | {
         "log": "LN({})",
+        "none": "NA()",
         "floor": "INT({})",
         "power": "POWER({},{})",
         "if": "IF({},{},{})",

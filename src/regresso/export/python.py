@@ -43,6 +43,7 @@ class _Python(Speller):
         name: f"math.{name}({{}})" for name in ("exp", "log", "sqrt", "sin", "cos", "tan", "tanh", "floor")
     } | {
         "abs": "abs({})",
+        "none": "math.nan",
         "power": "math.pow({}, {})",
         "if": "({1} if {0} else {2})",
         "=": "({} == {})",

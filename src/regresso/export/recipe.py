@@ -27,16 +27,26 @@ from regresso.graph import (
 )
 from regresso.predictors.additive import Additive, Effect
 from regresso.predictors.transform import KEPT_SHARE, LARGEST_EXPONENT, TargetTransform
+from regresso.terms import expression
 from regresso.terms.term import Factor
 
 
-def recipe(predictor: Additive, schemas: Mapping[str, ColumnSchema]) -> Node:
+def recipe(predictor: Additive, schemas: Mapping[str, ColumnSchema], exposure: str | None = None) -> Node:
+    """A row without its offset or its exposure has no prediction."""
     terms = [
         node("term", value, data=name)
         for name, effects in predictor.named.items()
         if (value := total(_effect(effect, schemas) for effect in effects)) is not number(0)
     ]
-    return _back_transformed(predictor.transform, total([predictor.intercept, *terms]))
+    offset = quantity(predictor.offset, schemas) if predictor.offset else Quantity(number(0))
+    found, gap = (
+        _back_transformed(predictor.transform, total([predictor.intercept, *terms, offset.value])),
+        offset.gap,
+    )
+    if exposure:
+        amount = quantity(expression.column(exposure), schemas)
+        found, gap = found * amount.value, gap | amount.gap | (amount.value < 0)
+    return found if gap is NEVER else where(gap, node("none", gap), found)
 
 
 def _effect(effect: Effect, schemas: Mapping[str, ColumnSchema]) -> Node:
@@ -100,6 +110,8 @@ def _back_transformed(transform: TargetTransform, z: Node) -> Node:
     elif transform.function == "log":
         slope = exp(graph.least(z * transform.unit, LARGEST_EXPONENT))
         plain = slope - transform.shift
+    elif transform.function == "logit":
+        plain = number(1) / (exp(graph.least(z * -1, LARGEST_EXPONENT)) + 1)
     y = plain
     if transform.correction is not None:
         y += slope * (
@@ -110,4 +122,10 @@ def _back_transformed(transform: TargetTransform, z: Node) -> Node:
         if transform.function != "identity":
             kept = (plain - transform.least) * KEPT_SHARE if transform.function == "log" else number(0)
             y = graph.most(y, kept + transform.least)
-    return y if transform.ceiling is None else graph.least(y, transform.ceiling)
+    for limit, bound in [
+        (transform.ceiling, graph.least),
+        (transform.highest, graph.least),
+        (transform.lowest, graph.most),
+    ]:
+        y = y if limit is None else bound(y, limit)
+    return y

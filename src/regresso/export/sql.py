@@ -97,6 +97,7 @@ class _Sql(Speller):
         name: f"{name.upper()}({{}})" for name in ("exp", "sqrt", "abs", "sin", "cos", "tan", "tanh", "floor")
     } | {
         "log": "LN({})",
+        "none": "NULL",
         "power": "POWER({}, {})",
         "if": "CASE WHEN {} THEN {} ELSE {} END",
         "=": "({} = {})",

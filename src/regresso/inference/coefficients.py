@@ -5,6 +5,9 @@ import numpy as np
 from regresso.errors import RegressoError
 from regresso.records import Record, require
 
+# With this many degrees of freedom, Student's t is the normal distribution to all digits. JSON has no infinity.
+NORMAL_DOF = 1e18
+
 
 class Coefficients(Record, frozen=True):
     """A standard error or variance inflation that is undefined is None. `dof` is that of the t distribution.

@@ -5,6 +5,8 @@ its fitted value is `|U @ meat|`. Without a penalty the weighted rows `U` have o
 """
 
 import numpy as np
+from msgspec.structs import replace
+from scipy.linalg import null_space
 
 from regresso.linalg.cholesky import invert_upper
 from regresso.linalg.designs.design import Design, RowIndex
@@ -53,6 +55,12 @@ class Covariance(Record, frozen=True):
         return cls(
             factor.centred / factor.weight**0.5, factor.weight, (factor.shift + factor.offset)[:p], bread
         )
+
+    def holding(self, combinations: np.ndarray) -> "Covariance":
+        """That of a fit in which these combinations of the coefficients are fixed."""
+        bread = self.bread @ null_space(combinations @ self.bread)
+        bread[combinations[np.count_nonzero(combinations, axis=1) == 1].any(axis=0)] = 0.0
+        return replace(self, bread=bread)
 
     @property
     def rank(self) -> int:

@@ -8,6 +8,7 @@ from regresso.errors import RegressoError, suggest
 from regresso.learners.learned import Learner
 from regresso.learners.options import Options
 from regresso.learners.task import Task
+from regresso.objectives.family import Family
 from regresso.terms.formula import Formula
 
 
@@ -35,22 +36,27 @@ class Entry:
 
 
 def _of_formula(name: str, title: str, function: str, *takes: str) -> Entry:
-    return Entry(name, title, "formula.learn", function, (*takes, "one_se"), streams=True, fits_formula=True)
+    return Entry(
+        name, title, "formula.learn", function, (*takes, "one_se", "family"), streams=True, fits_formula=True
+    )
 
 
-FORMULA = _of_formula("formula", "Model", "learn_formula", "loss", "stderr")
+FORMULA = _of_formula("formula", "Model", "learn_formula", "loss", "stderr", "directions")
 ENTRIES = (
-    Entry("auto", "Automatic model", "auto.learn", "learn_auto", ("loss", "interactions"), True, models_groups=True),
-    _of_formula("linear", "Linear model", "learn_formula", "loss", "stderr"),
+    Entry(
+        "auto", "Automatic model", "auto.learn", "learn_auto",
+        ("loss", "interactions", "family", "automatic family", "directions"), streams=True, models_groups=True,
+    ),
+    _of_formula("linear", "Linear model", "learn_formula", "loss", "stderr", "directions"),
     _of_formula("ridge", "Ridge model", "learn_ridge", "penalty"),
     _of_formula("lasso", "Lasso model", "learn_lasso", "penalty"),
-    Entry("tree", "Tree model", "ensembles.learn", "learn_single_member"),
-    Entry("forest", "Forest model", "ensembles.learn", "learn_single_member"),
+    Entry("tree", "Tree model", "ensembles.learn", "learn_single_member", ("directions",)),
+    Entry("forest", "Forest model", "ensembles.learn", "learn_single_member", ("directions",)),
     Entry("knn", "Nearest-neighbour model", "ensembles.learn", "learn_single_member"),
     Entry("local", "Local model", "ensembles.learn", "learn_single_member"),
     Entry("gaussian", "Gaussian mixture model", "ensembles.learn", "learn_single_member"),
     Entry(
-        "blend", "Blend model", "ensembles.learn", "learn_blend", ("interactions",),
+        "blend", "Blend model", "ensembles.learn", "learn_blend", ("interactions", "automatic family", "directions"),
         models_groups=True, needs_validation=True,
     ),
 )  # fmt: skip
@@ -59,6 +65,10 @@ DEFAULT = ENTRIES[0]
 # Where each option that not all learners take may be used.
 _GOES_WITH = {
     "loss": "A robust loss goes with the automatic or linear model, or a formula.",
+    "family": "A family or link goes with the automatic, linear, ridge or lasso model, or a formula.",
+    "automatic family": "Only the automatic model and the blend choose their family. Name one, such as `poisson`.",
+    "directions": "`increasing` and `decreasing` go with the automatic, linear, tree, forest or blend model, "
+    "or a formula without ridge or the lasso.",
     "interactions": "`interactions` goes with the automatic model or the blend. In a formula, write them as `a*b`.",
     "penalty": "`penalty` goes with the ridge or lasso model.",
     "one_se": "`one_se` goes with something to tune: `poly(x)`, or ridge or the lasso without a `penalty`.",
@@ -89,6 +99,11 @@ def check_options(entry: Entry, options: Options, formula: Formula | None) -> No
     if formula and formula.penalised and entry is not FORMULA:
         raise RegressoError(
             f"`s`, `te` and `rbf` choose their own penalties, so they cannot go with the {entry.name} model."
+        )
+    if formula and formula.transform and (isinstance(options.objective, Family) or options.exposure):
+        raise RegressoError(
+            f"With a family or an exposure, write the target as it is: `{formula.target} ~ ...`. "
+            "A link puts the terms on another scale."
         )
     refused = options.given() - set(entry.takes)
     if options.one_se and not tunes(entry, options, formula):

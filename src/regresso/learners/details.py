@@ -7,7 +7,7 @@ import numpy as np
 from regresso.inference.coefficients import Coefficients
 from regresso.inference.covariance import Covariance
 from regresso.linear.solution import Evidence
-from regresso.modelfile.results import Band
+from regresso.modelfile.results import Band, Likelihood
 from regresso.notes import Note
 from regresso.predictors.intervals import StudentIntervals
 from regresso.validation.curves import Curve
@@ -34,3 +34,4 @@ class Details:
     outlier_count: int = 0
     intervals: StudentIntervals | None = None
     spreads: tuple[Spread, Spread] | None = None
+    likelihood: Likelihood | None = None

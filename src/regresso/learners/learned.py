@@ -7,6 +7,7 @@ import numpy as np
 
 from regresso.data.training import Training
 from regresso.learners.details import Details
+from regresso.objectives.family import Family
 from regresso.predictors.ensemble import Predictor
 from regresso.terms.expression import Inputs
 from regresso.validation.scores import Spread
@@ -43,6 +44,7 @@ class Learned:
 
     `resume` learns from more rows, starting from this fit's choices. `left_out` is for a fit that made no choices:
     given positions in the sample it needs no refits, and gives None if a row decides a coefficient alone.
+    `family` is the one that was fitted, if any, with its estimated power or theta.
     """
 
     predictor: Predictor
@@ -51,6 +53,7 @@ class Learned:
     resume: "Learner | None" = None
     left_out: Callable[[np.ndarray], LeftOut | None] | None = None
     mix: Mix | None = None
+    family: Family | None = None
 
     def without_details(self) -> "Learned":
         """What the details are made from takes much memory."""

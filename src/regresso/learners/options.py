@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 
 from regresso.errors import RegressoError, suggest
+from regresso.objectives.families import family_named
+from regresso.objectives.family import Family
 from regresso.objectives.objective import Objective
-from regresso.objectives.residual import LeastSquares
+from regresso.objectives.residual import LeastSquares, as_objective
 
 STDERRS = ("classical", "hc3", "cluster")
 # The square of a larger penalty would overflow.
@@ -18,7 +20,7 @@ def _is_whole(value: object, least: int) -> bool:
 
 @dataclass(frozen=True)
 class Options:
-    """See `regresso.fit`. Its `loss` is the `objective` here."""
+    """See `regresso.fit`. Its `loss`, or a `family` that it names, is the `objective` here."""
 
     model: str = "auto"
     objective: Objective = field(default_factory=LeastSquares)
@@ -32,6 +34,11 @@ class Options:
     time: str | None = None
     group: str | None = None
     seed: int = 0
+    family: str | None = None
+    link: str | None = None
+    exposure: str | None = None
+    increasing: tuple[str, ...] = ()
+    decreasing: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.stderr not in (None, *STDERRS):
@@ -50,6 +57,18 @@ class Options:
             raise RegressoError("Clustered standard errors need a `group` column.")
         if self.folds == "loo" and self.time:
             raise RegressoError("Leave-one-out would train on the future, so it cannot go with `time`.")
+        if both := set(self.increasing) & set(self.decreasing):
+            raise RegressoError(f"`{min(both)}` cannot be both increasing and decreasing.")
+
+    @property
+    def directions(self) -> dict[str, int]:
+        """For each column with which the prediction may move only one way, 1 for up and -1 for down."""
+        return dict.fromkeys(self.increasing, 1) | dict.fromkeys(self.decreasing, -1)
+
+    @property
+    def chooses_family(self) -> bool:
+        """If the learner is one that can."""
+        return self.family in (None, "auto") and self.objective == LeastSquares()
 
     @property
     def tuning_folds(self) -> int | str | None:
@@ -66,10 +85,32 @@ class Options:
     def given(self) -> set[str]:
         """Those of the options that only some learners take, which were not left at their defaults."""
         differs = {
-            "loss": self.objective != LeastSquares(),
+            "loss": self.objective != LeastSquares() and not isinstance(self.objective, Family),
+            "family": isinstance(self.objective, Family),
+            "automatic family": self.family == "auto",
+            "directions": bool(self.directions),
             "interactions": self.interactions != "auto",
             "penalty": self.penalty is not None,
             "one_se": bool(self.one_se),
             "stderr": self.stderr is not None,
         }
         return {name for name, is_given in differs.items() if is_given}
+
+
+def objective_for(loss: object, family: str | None, link: str | None) -> Objective:
+    """From the options of `regresso.fit`. A link alone belongs to the normal family."""
+    objective = as_objective(loss)
+    if family == "auto":
+        if link or objective != LeastSquares():
+            raise RegressoError(
+                "The family `auto` chooses its own link and loss. Name a family, or leave them out."
+            )
+        return objective
+    named = family_named(family or "normal", link) if family or link else LeastSquares()
+    if named == LeastSquares():
+        return objective
+    if objective != LeastSquares():
+        raise RegressoError(
+            "A family or link is fitted by its likelihood, so it cannot go with another `loss`."
+        )
+    return named

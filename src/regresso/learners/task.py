@@ -12,12 +12,16 @@ from regresso.terms.formula import Formula
 
 @dataclass(frozen=True)
 class Task:
-    """`schemas` describes each predictor. `formula` is the user's, if there is one."""
+    """`schemas` describes each predictor. `formula` is the user's, if there is one.
+
+    The user's weights were divided by `unit_weight`.
+    """
 
     target: str
     schemas: Mapping[str, ColumnSchema]
     options: Options
     formula: Formula | None = None
+    unit_weight: float = 1.0
 
     @property
     def measure(self) -> Objective:

@@ -41,7 +41,7 @@ def compare(
     if request.entry is not DEFAULT or settings.given() - {"interactions"} or settings.folds == "none":
         raise RegressoError(
             "`compare` chooses and tunes the models itself, and validates them, so it takes no `model`, `formula`, "
-            "`loss`, `penalty`, `one_se` or `stderr`, nor `folds` of `none`."
+            "`loss`, `family`, `penalty`, `one_se`, `stderr`, `increasing` or `decreasing`, nor `folds` of `none`."
         )
     entries = [entry_for(name, False) for name in dict.fromkeys([DEFAULT.name, *models])]
     job = open_job(data, request)
@@ -59,7 +59,8 @@ def compare(
             lines.append({"model": entry.name, "note": str(error)})
             continue
         scores, chosen = found.validation.scores, found.held.rows[found.scored]
-        pulls = rmse_pulls(rows.target[chosen] - found.held.predictions[found.scored], rows.shares()[chosen])
+        errors = rows.as_totals(rows.target[chosen] - found.held.predictions[found.scored], chosen)
+        pulls = rmse_pulls(errors, rows.weights_of_totals(chosen))
         reference = reference or (scores.rmse, pulls)
         lines.append(
             {

@@ -36,6 +36,11 @@ def fit(
     drop: Iterable[str] = (),
     model: str = "auto",
     loss: str | Loss | Objective = "squared",
+    family: str | None = None,
+    link: str | None = None,
+    exposure: str | None = None,
+    increasing: Iterable[str] = (),
+    decreasing: Iterable[str] = (),
     weights: str | None = None,
     time: str | None = None,
     group: str | None = None,
@@ -59,6 +64,11 @@ def fit(
     "huber", "absolute" or "quantile:0.9"; or a smooth `regresso.objectives.Loss`, in the units of what is
     fitted: the target, or the left side of the formula.
 
+    `family` is "normal", "poisson", "negative-binomial", "gamma", "tweedie", "tweedie:1.5" or "binomial"; the
+    automatic model chooses it by default. `link` is "identity", "log" or "logit". With an `exposure` column, the
+    target and each prediction are totals over that exposure. The prediction only rises with the columns that are
+    `increasing`, and only falls with those that are `decreasing`.
+
     `weights`, `time` and `group` name columns. With `time`, validation goes forward and the trend is forecast;
     with `group`, it holds out whole groups. `folds` is a count, "loo" or "none", and `one_se` picks the simplest
     degree or largest penalty within a standard error of the best. `stderr` is "classical", "hc3" or "cluster".
@@ -68,7 +78,8 @@ def fit(
     request = Request.of(
         target, formula, drop, loss, model=model, interactions=interactions, penalty=penalty, folds=folds,
         one_se=one_se, stderr=stderr, weights=weights, time=time, group=group, keep_extremes=keep_extremes,
-        seed=seed, **reading,
+        family=family, link=link, exposure=exposure, increasing=increasing, decreasing=decreasing, seed=seed,
+        **reading,
     )  # fmt: skip
     streams = request.entry.streams
     if scheduler := scheduler or (client_of(data) if streams else None):

@@ -9,7 +9,7 @@ from regresso.data.schema import UNSEEN
 from regresso.modelfile.record import ModelRecord
 from regresso.terms.expression import Inputs
 
-FLOAT32_ROUNDING = 1e-7
+FLOAT32_ROUNDING, LIMIT_ROUNDING = 1e-7, 1e-9
 # A row at the very edge of a gap is as good as among the training rows.
 LEAST_DEPTH = 0.1
 
@@ -23,6 +23,15 @@ def flag_masks(record: ModelRecord, inputs: Inputs, predictions: np.ndarray) -> 
     ceiling = record.predictor.transform.ceiling
     if ceiling is not None and (capped := predictions >= ceiling).any():
         masks["prediction capped"] = capped
+    # Only a textbook fit passes these limits; any other stops at them.
+    lowest, highest = record.limits
+    if (
+        lowest is not None
+        and (below := predictions < lowest - LIMIT_ROUNDING * np.abs(predictions).max()).any()
+    ):
+        masks[f"prediction below {lowest:g}"] = below
+    if highest is not None and (above := predictions > highest + LIMIT_ROUNDING * abs(highest)).any():
+        masks[f"prediction above {highest:g}"] = above
     return masks
 
 
@@ -30,6 +39,9 @@ def _candidates(record: ModelRecord, inputs: Inputs) -> Iterator[tuple[str, np.n
     factors = record.predictor.factors()
     categories = {factor.arguments[0]: factor.basis for factor in record.predictor.level_factors()}
     curves = (factor for factor in factors if factor.basis.shape != "levels")
+    # An offset is exact wherever it goes.
+    offset = record.predictor.additive.offset if record.predictor.additive else None
+    curves = (factor for factor in curves if factor.arguments[0] is not offset)
     numeric = {name for factor in curves for argument in factor.arguments for name in argument.columns()}
     for column in record.columns:
         x = inputs[column.name]

@@ -1,11 +1,13 @@
 """From a fitted model and its assessment to the record that users hold and save."""
 
 from regresso import notes
-from regresso.assess.held_out import Assessment
+from regresso.assess.family_intervals import family_intervals
+from regresso.assess.held_out import Assessment, with_deviance
 from regresso.assess.intervals import calibrate, from_residuals
 from regresso.assess.statistics import training_statistics
 from regresso.assess.warnings import leak_notes, wild_row_notes
 from regresso.assess.weights import following_weights
+from regresso.data.limits import limits_of
 from regresso.data.schema import ColumnSchema
 from regresso.learners.details import Details
 from regresso.learners.learned import Learned
@@ -21,18 +23,25 @@ from regresso.present.plot_data import gather_plot_data
 def gather_record(job: Job, final: Learned, assessment: Assessment | None) -> ModelRecord:
     prepared, training, options = job.prepared, job.training, job.task.options
     predictor, details, target = final.predictor, final.details(), job.task.target
+    if assessment and final.family:
+        assessment = with_deviance(assessment, final.family, training.sample)
     terms = term_summaries(predictor, details.freedom, details.bands, training.rows, training.seed)
     intervals = details.intervals or _calibrated(job, final, details, assessment, terms)
     if isinstance(intervals, StudentIntervals) and predictor.additive and prepared.unit_weight:
         intervals = following_weights(intervals, predictor.additive, job.final_training, prepared.unit_weight)
     needed = {*predictor.columns(), *(intervals.columns() if intervals else ())}
     schemas, held = list(prepared.schemas.values()), assessment.held if assessment else None
+    if exposure := options.exposure:
+        needed.add(exposure)
+        schemas += [ColumnSchema(exposure, prepared.heading.types[exposure])] * (
+            exposure not in prepared.schemas
+        )
     return ModelRecord(
         target=ColumnSchema(target, prepared.heading.types[target]),
         columns=tuple(schema for schema in schemas if schema.name in needed),
         learner=job.request.entry.name,
         formula=job.request.formula,
-        objective=options.objective.record(),
+        objective=(final.family or options.objective).record(),
         weights=options.weights,
         predictor=predictor,
         intervals=intervals,
@@ -49,6 +58,9 @@ def gather_record(job: Job, final: Learned, assessment: Assessment | None) -> Mo
         plot_data=gather_plot_data(training.sample, training.seed, schemas, predictor, held, terms),
         covariance=details.covariance,
         outlier_count=details.outlier_count,
+        exposure=exposure,
+        likelihood=details.likelihood,
+        limits=limits_of(training),
     )
 
 
@@ -66,15 +78,20 @@ def _calibrated(
         held, improvement = residuals, 1.0
     else:
         return None
+    unit_weight = job.prepared.unit_weight
+    if final.family and not options.time:
+        found = family_intervals(
+            final.family, held, training.sample, predictor.transform, unit_weight or 1.0, options.exposure
+        )
+        if found:
+            return found
     kinds, columns = _kinds(job), predictor.term_columns()
     by_importance = [name for term in terms for name in columns[term.name]]
     ranked = {name: kinds[name] for name in (*by_importance, *kinds) if name != options.group}
     time = options.time if options.time in kinds else None
     knows_groups = options.held_out_group and job.request.entry.models_groups and predictor.additive
     within = final.expected_error if knows_groups else None
-    return calibrate(
-        held, training, predictor.transform, ranked, time, improvement, within, job.prepared.unit_weight
-    )
+    return calibrate(held, training, predictor.transform, ranked, time, improvement, within, unit_weight)
 
 
 def _notes(
@@ -83,7 +100,7 @@ def _notes(
     options, training, found = job.task.options, job.training, list(assessment.notes if assessment else ())
     if assessment and job.request.formula is None:
         found += leak_notes(training, _kinds(job), terms, assessment.validation, options.time)
-    if assessment and options.objective.is_quadratic:
+    if assessment and options.objective.is_quadratic and not assessment.validation.loss:
         found += wild_row_notes(training.sample, assessment.held)
     if training.is_streamed:
         found.append(notes.sampled(training.sample.count))

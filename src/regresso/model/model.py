@@ -13,6 +13,7 @@ from regresso.inference.coefficients import check_level
 from regresso.model.scoring import Scoring, diagnose_table, evaluate, scorings
 from regresso.modelfile import file as storage
 from regresso.modelfile.record import ModelRecord
+from regresso.modelfile.results import Likelihood
 from regresso.present.summary import PlainText, rules_of, summarise
 from regresso.tables import ReadOptions, open_table
 from regresso.validation.curves import Curve
@@ -124,14 +125,24 @@ class Model:
 
     @property
     def statistics(self) -> dict[str, Any]:
-        """`rows`, `skipped_rows`, `dof`, `r2`, `adjusted_r2` and `residual_sd` of the training fit."""
-        return msgspec.structs.asdict(self.record.statistics)
+        """`rows`, `skipped_rows`, `dof`, `r2`, `adjusted_r2` and `residual_sd` of the training fit.
+
+        Under least squares or a family, `deviance`, `dispersion`, `log_likelihood`, `aic` and `bic` are given too.
+        """
+        figures = self.record.statistics, self.record.likelihood or Likelihood()
+        return {name: value for own in figures for name, value in msgspec.structs.asdict(own).items()}
+
+    @property
+    def family(self) -> str:
+        """As `family` would name it, with any power or theta: "normal", "poisson", "tweedie:1.62" and so on."""
+        objective = self.record.objective
+        return objective.name if objective.is_family else "normal"
 
     @property
     def validation(self) -> dict[str, Any] | None:
         """The held-out `rmse`, `rmse_stderr`, `mae` and `r2`, with `baseline_rmse`, `rows` and the `method`.
 
-        Under a robust loss it also has that loss's `measure`, and the `loss`, `loss_stderr` and `baseline_loss`.
+        Under a robust loss or a family it also has its `measure`, and the `loss`, `loss_stderr` and `baseline_loss`.
         """
         if not (found := self.record.validation):
             return None
@@ -212,7 +223,10 @@ class Model:
             "target": self.target,
             "model": record.learner,
             "formula": record.formula,
-            "loss": record.objective.name,
+            "loss": record.objective.measure if record.objective.is_family else record.objective.name,
+            "family": self.family,
+            "link": record.objective.link,
+            "exposure": record.exposure,
             "scale": record.predictor.transform.describe(self.target)
             if record.predictor.additive
             else self.target,

@@ -17,6 +17,7 @@ from regresso.errors import DataError, RegressoError
 from regresso.inference.coefficients import check_level
 from regresso.model.flags import flag_masks, flag_texts
 from regresso.modelfile.record import ModelRecord
+from regresso.predictors.intervals import FamilyIntervals
 from regresso.runtime.parts import Parts
 from regresso.tables import CellSource, ColumnType, Scan, Source, scan
 from regresso.tables.sources.source import each_part
@@ -34,8 +35,16 @@ class Scoring:
     weights: np.ndarray | None = None
 
     @cached_property
-    def predictions(self) -> np.ndarray:
+    def rates(self) -> np.ndarray:
+        """The predictions for one unit of any exposure."""
         return self.record.predictor.predict(self.inputs, self.n_rows)
+
+    def _as_totals(self, rates: np.ndarray) -> np.ndarray:
+        return rates * self.inputs[self.record.exposure] if self.record.exposure else rates
+
+    @cached_property
+    def predictions(self) -> np.ndarray:
+        return self._as_totals(self.rates)
 
     def interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
         """NaN if the model has no held-out errors to tell by."""
@@ -43,21 +52,28 @@ class Scoring:
         record = self.record
         if record.intervals is None:
             return np.full(self.n_rows, np.nan), np.full(self.n_rows, np.nan)
-        return record.intervals.bounds(
-            record.predictor, record.covariance, self.inputs, self.predictions, level, self.weights
+        weights = self.weights if record.weights else np.ones(self.n_rows) if record.exposure else None
+        weights = None if weights is None else self._as_totals(weights)
+        bounds = record.intervals.bounds(
+            record.predictor, record.covariance, self.inputs, self.rates, level, weights
         )
+        lower, upper = (self._as_totals(record.predictor.transform.limited(bound)) for bound in bounds)
+        if isinstance(record.intervals, FamilyIntervals) and record.intervals.exposure:
+            # Dividing a count by its exposure and multiplying again must not cost it its place on a bound.
+            return lower.round(9), upper.round(9)
+        return lower, upper
 
     @cached_property
     def flagged(self) -> dict[str, np.ndarray]:
-        return flag_masks(self.record, self.inputs, self.predictions)
+        return flag_masks(self.record, self.inputs, self.rates)
 
     def flags(self) -> list[str]:
         return flag_texts(self.flagged, self.n_rows)
 
     def explanation(self) -> dict[str, np.ndarray]:
         base, shares = self.record.additive("Explanations").explain(self.inputs, self.n_rows)
-        return {"baseline": np.full(self.n_rows, base)} | {
-            f"effect of {t.name}": shares[t.name] for t in self.record.terms
+        return {"baseline": self._as_totals(np.full(self.n_rows, base))} | {
+            f"effect of {t.name}": self._as_totals(shares[t.name]) for t in self.record.terms
         }
 
 
@@ -90,6 +106,11 @@ def scorings(
         _require_alike(earlier, table.types, table.source)
         if table.n_rows:
             is_empty = False
+            if record.exposure and (is_negative := table.columns[record.exposure].values < 0).any():
+                place = table.locate(int(is_negative.argmax()))
+                raise DataError(
+                    f"In {table.source}, the exposure `{record.exposure}` is negative at {place}."
+                )
             weights = table.columns[extra[0]].values if extra else None
             yield part, Scoring(record, inputs_of(record.columns, table), table.n_rows, table.notes, weights)
     if is_empty:
@@ -98,7 +119,11 @@ def scorings(
 
 def _targeted_rows(record: ModelRecord, source: Source) -> tuple[Scan, Roles, Parts[Rows]]:
     """The rows that have a target, with their weights as given if the table has the model's column of them."""
-    roles = Roles(record.target.name, record.weights if record.weights in source.names else None)
+    roles = Roles(
+        record.target.name,
+        record.weights if record.weights in source.names else None,
+        exposure=record.exposure,
+    )
     known = {column.name: column.type for column in (record.target, *record.columns)}
     found = scan(source, dict.fromkeys([*known, *roles.others]), numeric=roles.others, known=known)
     found.require_levels(known)
@@ -124,17 +149,20 @@ def diagnose_table(record: ModelRecord, source: Source) -> dict[str, np.ndarray]
     return columns
 
 
-def _tally(record: ModelRecord, level: float, rows: Rows) -> Tally | None:
+def _tally(record: ModelRecord, level: float, has_weights: bool, rows: Rows) -> Tally | None:
     if not rows.count:
         return None
-    scoring = Scoring(record, rows.inputs, rows.count, weights=rows.weights)
-    lower, upper = scoring.interval(level)
-    inside = (lower <= rows.target) & (rows.target <= upper)
-    return Tally.of(rows.target, rows.target - scoring.predictions, inside, rows.weights)
+    weights = rows.weights_of_totals()
+    scoring = Scoring(record, rows.inputs, rows.count, weights=weights if has_weights else None)
+    (lower, upper), target = scoring.interval(level), rows.as_totals(rows.target)
+    rounding = 0.0 if rows.exposures is None else 1e-12 * np.abs(target)
+    inside = (lower <= target + rounding) & (target - rounding <= upper)
+    return Tally.of(target, target - scoring.predictions, inside, weights)
 
 
 def evaluate(record: ModelRecord, source: Source, level: float) -> dict[str, Any]:
-    tally = _targeted_rows(record, source)[2].reduce(partial(_tally, record, level))
+    _, roles, parts = _targeted_rows(record, source)
+    tally = parts.reduce(partial(_tally, record, level, bool(roles.weights)))
     scores, coverage = tally.scores(), tally.hits.mean if record.intervals else None
     return {
         "rows": scores.rows,

@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from regresso.data.limits import Limits
 from regresso.data.schema import ColumnSchema
 from regresso.errors import RegressoError
 from regresso.inference.coefficients import Coefficients
 from regresso.inference.covariance import Covariance
 from regresso.linear.solution import Evidence
 from regresso.modelfile.plot_data import PlotData
-from regresso.modelfile.results import Statistics, TermSummary, Validation
+from regresso.modelfile.results import Likelihood, Statistics, TermSummary, Validation
 from regresso.notes import Note
 from regresso.objectives.objective import ObjectiveRecord
 from regresso.predictors.additive import Additive
@@ -19,7 +20,10 @@ from regresso.validation.curves import Curve
 
 
 class ModelRecord(Record, frozen=True):
-    """`learner` is a name in the catalogue. `outliers` says where the first of `outlier_count` rows are."""
+    """`learner` is a name in the catalogue. `outliers` says where the first of `outlier_count` rows are.
+
+    With an `exposure`, the predictor gives a rate. `limits` are the values that the target was seen not to pass.
+    """
 
     target: ColumnSchema
     columns: tuple[ColumnSchema, ...]
@@ -41,10 +45,14 @@ class ModelRecord(Record, frozen=True):
     covariance: Covariance | None = None
     outlier_count: int = 0
     learning: Curve | None = None
+    exposure: str | None = None
+    likelihood: Likelihood | None = None
+    limits: Limits = (None, None)
 
     def __post_init__(self) -> None:
         schemas, additive = {column.name: column for column in self.columns}, self.predictor.additive
         needed = {*self.predictor.columns(), *(self.intervals.columns() if self.intervals else ())}
+        needed |= {self.exposure} if self.exposure else set()
         require(needed <= set(schemas), "a term uses a column that is not described")
         names = {term.name for term in self.terms}
         require(names == set(self.predictor.term_columns()), "the summaries do not match the terms")

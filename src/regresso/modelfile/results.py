@@ -35,7 +35,7 @@ class TermSummary(Record, frozen=True):
 
 
 class LossScores(Record, frozen=True):
-    """The `mean` held-out loss of a robust fit. `baseline` is that of predicting the training median or quantile."""
+    """The `mean` held-out loss, or deviance. `baseline` is that of the training median, quantile or mean."""
 
     mean: float
     stderr: float
@@ -53,6 +53,16 @@ class Validation(Record, frozen=True):
     baseline_rmse: float
     share_below: float | None = None
     loss: LossScores | None = None
+
+
+class Likelihood(Record, frozen=True):
+    """Of the training rows, on the transform's scale. A figure that is undefined is None."""
+
+    deviance: float | None = None
+    dispersion: float | None = None
+    log_likelihood: float | None = None
+    aic: float | None = None
+    bic: float | None = None
 
 
 class Statistics(Record, frozen=True):

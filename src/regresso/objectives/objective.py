@@ -23,6 +23,10 @@ class ObjectiveRecord(Record, frozen=True, eq=True):
     quantile: float | None = None
     link: str = "identity"
 
+    @property
+    def is_family(self) -> bool:
+        return self.measure == "deviance"
+
 
 class Objective(ABC):
     """A fit minimises `sum(w * loss(y, fitted))`, plus any penalty. Instances are immutable.

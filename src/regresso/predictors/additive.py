@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from regresso.bases import Line
 from regresso.bases.tails import Gap, Tail
 from regresso.linalg.designs.design import RowIndex
 from regresso.predictors.base import BasePredictor
@@ -75,12 +76,16 @@ class Effect(Record, frozen=True):
 
 
 class Additive(BasePredictor, frozen=True, tag="additive"):
-    """`holes` add nothing to a prediction. Their values are the variance of combinations that were never seen."""
+    """`holes` add nothing to a prediction. Their values are the variance of combinations that were never seen.
+
+    An `offset` is added to the terms as it stands.
+    """
 
     intercept: float
     effects: tuple[Effect, ...]
     transform: TargetTransform
     holes: tuple[Effect, ...] = ()
+    offset: Expression | None = None
 
     def __post_init__(self) -> None:
         pairs = {(effect.term_id, effect.term.name) for effect in self.effects}
@@ -119,17 +124,20 @@ class Additive(BasePredictor, frozen=True, tag="additive"):
         )
 
     def factors(self) -> list[Factor]:
-        return [factor for effect in self.effects for factor in effect.term.factors]
+        own = [factor for effect in self.effects for factor in effect.term.factors]
+        return [*own, Factor((self.offset,), Line())] if self.offset else own
 
     def term_columns(self) -> dict[str, list[str]]:
         return {name: effects[0].term.columns() for name, effects in self.named.items()}
 
     def fitted_scale(self, inputs: Inputs, target: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+        if self.transform.is_link:
+            return target, self.predict(inputs, n_rows)
         return self.transform.forward(target), self.total(inputs, n_rows)
 
     def total(self, inputs: Inputs, n_rows: int) -> np.ndarray:
         """The sum of the terms, on the transform's scale."""
-        total = np.full(n_rows, self.intercept)
+        total = np.full(n_rows, self.intercept) + (self.offset.evaluate(inputs) if self.offset else 0.0)
 
         def add(rows: slice) -> None:
             for effect in self.effects:
@@ -171,18 +179,23 @@ class Additive(BasePredictor, frozen=True, tag="additive"):
                 variance += gap.variance * gap.depth(effect.term.arguments[0].evaluate(inputs))
         return variance
 
-    def explain(self, inputs: Inputs, n_rows: int) -> tuple[float, dict[str, np.ndarray]]:
-        """The prediction with every term at its average, and each term's share of the rest, in the target's units."""
+    def explain(self, inputs: Inputs, n_rows: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The prediction with every term at its average, and each term's share of the rest, in the target's units.
+
+        The first is one value, or with an offset one for each row.
+        """
         shifts = {
             name: sum(e.values(inputs) - e.mean for e in effects) for name, effects in self.named.items()
         }
         centre = np.array([self.intercept + sum(effect.mean for effect in self.effects)])
-        base = self.transform.predict(centre)
-        moved = sum(shifts.values(), np.zeros(n_rows))
-        if self.transform.function == "identity" and self.transform.correction is None:
-            return float(base[0]), shifts  # type: ignore[return-value]
+        centre = centre + self.offset.evaluate(inputs) if self.offset else centre
+        transform = self.transform
+        base, moved = transform.predict(centre), sum(shifts.values(), np.zeros(n_rows))
+        is_plain = transform.function == "identity" and transform.correction is None
+        if is_plain and np.array_equal(transform.predict(centre + moved), centre + moved):
+            return base, shifts  # type: ignore[return-value]
         # The secant of the back-transform converts every shift alike, so the shares still add up to the prediction.
-        least = LEAST_DISTANCE * (abs(centre[0]) + self.transform.noise**0.5 + 1e-280)
+        least = LEAST_DISTANCE * (np.abs(centre) + transform.noise**0.5 + 1e-280)
         moved = np.where(np.abs(moved) < least, least, moved)
-        rate = (self.transform.predict(centre + moved) - base) / moved
-        return float(base[0]), {name: shift * rate for name, shift in shifts.items()}
+        rate = (transform.predict(centre + moved) - base) / moved
+        return base, {name: shift * rate for name, shift in shifts.items()}

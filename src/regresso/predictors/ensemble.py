@@ -83,7 +83,7 @@ class Member(Record, frozen=True):
 
 
 class Ensemble(BasePredictor, frozen=True, tag="ensemble"):
-    """The members and the `readable` model, each times its share. `transform` only gives the scale of the intervals."""
+    """The members and the `readable` model, each times its share. `transform` gives limits, and the intervals' scale."""
 
     members: tuple[Member, ...]
     transform: TargetTransform
@@ -119,7 +119,7 @@ class Ensemble(BasePredictor, frozen=True, tag="ensemble"):
         separate = self.separately(inputs, n_rows)
         # A correction must not take a target that is never negative below zero.
         floor = -np.inf if self.transform.function == "identity" else LEAST_SHARE_OF_READABLE * separate[:, 0]
-        return np.maximum(separate @ shares, floor)
+        return self.transform.limited(np.maximum(separate @ shares, floor))
 
     def extra_variance(self, inputs: Inputs, n_rows: int) -> np.ndarray:
         return self.readable.extra_variance(inputs, n_rows) if self.readable else np.zeros(n_rows)

@@ -1,12 +1,17 @@
-"""Prediction intervals: Student's t, or quantiles that were calibrated on held-out errors."""
+"""Prediction intervals: Student's t, a family's quantiles, or quantiles that were calibrated on held-out errors."""
+
+from typing import cast
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from regresso.inference.covariance import Covariance
 from regresso.linalg.designs.terms import TermDesign
+from regresso.objectives.families import family_named
+from regresso.objectives.family import MARGIN, Family
 from regresso.predictors.additive import Additive
 from regresso.predictors.ensemble import Predictor
+from regresso.predictors.transform import TargetTransform
 from regresso.records import Record, require
 from regresso.terms.expression import CENTRE, Inputs
 from regresso.terms.term import BoundTerm
@@ -58,7 +63,8 @@ class NoiseByWeight(Record, frozen=True):
 class CalibratedIntervals(Record, frozen=True, tag="calibrated"):
     """An error is `quantile * sqrt(base * by_weight + extra_share * extra variance) * max(spread, floor)**2`.
 
-    That is on the scale where terms add. `quantiles` are at the `SCORES`, and no bound is under `least`.
+    That is on the scale where terms add, or on that of a `transform` of their own where they add up to a link,
+    which a target of zero does not have. `quantiles` are at the `SCORES`, and no bound is under `least`.
     """
 
     quantiles: np.ndarray
@@ -69,6 +75,7 @@ class CalibratedIntervals(Record, frozen=True, tag="calibrated"):
     extra_share: float = 1.0
     least: float | None = None
     by_weight: NoiseByWeight | None = None
+    transform: TargetTransform | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -105,9 +112,12 @@ class CalibratedIntervals(Record, frozen=True, tag="calibrated"):
         weights: np.ndarray | None,
     ) -> Bounds:
         """The held-out errors already hold the uncertainty of the coefficients, so the `covariance` is not read."""
-        transform, score = predictor.transform, -ndtri((1 - level) / 2)
+        transform, score = self.transform or predictor.transform, -ndtri((1 - level) / 2)
         centre = transform.forward(predictions)
-        scale = self.scale(inputs, centre, predictor.extra_variance(inputs, len(predictions)), weights)
+        extra = predictor.extra_variance(inputs, len(predictions))
+        if self.transform:
+            extra = on_scale(extra, predictions, predictor.transform, self.transform)
+        scale = self.scale(inputs, centre, extra, weights)
         ends = np.interp([-score, score], SCORES, self.quantiles) * max(1.0, score / SCORES[-1])
         lower, upper = (transform.backward(centre + scale * end) for end in ends)
         if self.least is None:
@@ -149,8 +159,81 @@ class StudentIntervals(Record, frozen=True, tag="student"):
         return transform.backward(centre - reach), transform.backward(centre + reach)
 
 
-Intervals = CalibratedIntervals | StudentIntervals
+class FamilyIntervals(Record, frozen=True, tag="family"):
+    """Quantiles of a `family`, so that counts get whole bounds and a target that is mostly zero a lower bound of 0.
+
+    A row's variance is `dispersion * variance(mean) / weight + relative * mean**2`, plus what is unknown of its
+    mean. A row of unknown weight has the `usual` one. Counts are totals over the `exposure`, which is their weight.
+    """
+
+    family: str
+    dispersion: float
+    relative: float = 0.0
+    usual: float = 1.0
+    exposure: str | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            min(self.dispersion, self.usual) > 0 and self.relative >= 0,
+            "the intervals' spread is out of range",
+        )
+        require(isinstance(family_named(self.family), Family), "the intervals' family is unknown")
+
+    @property
+    def by_weight(self) -> bool:
+        return self.family != "poisson"
+
+    def columns(self) -> list[str]:
+        return [self.exposure] if self.exposure else []
+
+    def quantiles(
+        self, level: float, means: np.ndarray, unknown: np.ndarray, weights: np.ndarray | float
+    ) -> Bounds:
+        """`unknown` is the variance of the means."""
+        family = cast(Family, family_named(self.family))
+        means = np.clip(means, MARGIN, family.target_range.high - MARGIN)
+        dispersion = self.dispersion / weights + (self.relative * means**2 + unknown) / family.variance(means)
+        unit = 1.0 if self.by_weight else weights
+        if self.family == "binomial":  # No share varies more than a single trial does.
+            dispersion = np.minimum(dispersion, 1.0)
+        lower, upper = (
+            family.quantile_at((1 + side * level) / 2, means * unit, dispersion * unit) for side in (-1, 1)
+        )
+        return lower / unit, upper / unit
+
+    def bounds(
+        self,
+        predictor: Predictor,
+        covariance: Covariance | None,
+        inputs: Inputs,
+        predictions: np.ndarray,
+        level: float,
+        weights: np.ndarray | None,
+    ) -> Bounds:
+        extra = predictor.extra_variance(inputs, len(predictions))
+        unknown = on_scale(extra, predictions, predictor.transform, TargetTransform())
+        if not self.by_weight:
+            weights = inputs[self.exposure] if self.exposure else None
+        known = self.usual if weights is None else np.where(weights > 0, weights, self.usual)
+        is_defined = np.isfinite(predictions)
+        found = self.quantiles(
+            level, np.where(is_defined, predictions, 0.5), np.where(is_defined, unknown, 0), known
+        )
+        return np.where(is_defined, found[0], np.nan), np.where(is_defined, found[1], np.nan)
 
 
-def _by_weight(intervals: Intervals, weights: np.ndarray | None) -> np.ndarray | float:
+Intervals = CalibratedIntervals | StudentIntervals | FamilyIntervals
+
+
+def on_scale(
+    variance: np.ndarray, predictions: np.ndarray, own: TargetTransform, other: TargetTransform
+) -> np.ndarray:
+    """A `variance` of the predictions on their `own` scale, as about what it comes to on the `other`."""
+    slopes = [transform.slope(transform.forward(predictions)) for transform in (own, other)]
+    return variance * np.square(slopes[0] / slopes[1])
+
+
+def _by_weight(
+    intervals: CalibratedIntervals | StudentIntervals, weights: np.ndarray | None
+) -> np.ndarray | float:
     return intervals.by_weight.variance(weights) if intervals.by_weight else 1.0

@@ -5,9 +5,13 @@ from typing import Literal
 
 import numpy as np
 from msgspec.structs import replace
+from scipy.special import expit, logit
 
 from regresso.bases import Spline
+from regresso.data.limits import Limits
 from regresso.data.rows import Rows
+from regresso.objectives.family import Family
+from regresso.objectives.objective import Objective
 from regresso.records import Record, require
 
 # A correction leaves a log model's prediction at least this share of its distance from the lowest value.
@@ -22,9 +26,12 @@ class TargetTransform(Record, frozen=True):
     Undoing `f` alone would give about the median. The correction, a constant or a curve through `spline`,
     restores the mean; `noise` is the variance of `z` about the fit. The correction cannot take a prediction
     below `least`, the lowest value that the target can have, and no prediction passes the `ceiling`.
+
+    If `f` `is_link`, the terms add up to `f` of the mean, which needs no correction. Predictions and their bounds
+    stay from `lowest` to `highest`, which the target itself cannot pass.
     """
 
-    function: Literal["identity", "sqrt", "log"] = "identity"
+    function: Literal["identity", "sqrt", "log", "logit"] = "identity"
     shift: float = 0.0
     unit: float = 1.0
     noise: float = 0.0
@@ -32,6 +39,9 @@ class TargetTransform(Record, frozen=True):
     spline: Spline | None = None
     ceiling: float | None = None
     least: float = 0.0
+    is_link: bool = False
+    lowest: float | None = None
+    highest: float | None = None
 
     def __post_init__(self) -> None:
         size = self.spline.size if self.spline else 1
@@ -52,6 +62,29 @@ class TargetTransform(Record, frozen=True):
             {"log2": math.log(2), "log10": math.log(10)}.get(str(function), 1.0),
         )
 
+    @classmethod
+    def of_link(cls, objective: Objective) -> "TargetTransform":
+        """From the values that an objective fits to the predictions that they stand for."""
+        if not isinstance(objective, Family):
+            return cls()
+        ends = objective.target_range.low, objective.target_range.high
+        lowest, highest = (end if objective.can_leave_range and math.isfinite(end) else None for end in ends)
+        return cls(objective.link_name, is_link=True, lowest=lowest, highest=highest)  # type: ignore[arg-type]
+
+    def within(self, limits: Limits) -> "TargetTransform":
+        """Without any limit that the way back keeps anyway."""
+        lowest, highest = limits
+        if lowest == 0 and self.function != "identity":
+            lowest = lowest if self.shift and self.correction is None else None
+        return replace(
+            self,
+            lowest=self.lowest if lowest is None else lowest,
+            highest=self.highest if highest is None else highest,
+        )
+
+    def limited(self, y: np.ndarray) -> np.ndarray:
+        return y if self.lowest is None and self.highest is None else np.clip(y, self.lowest, self.highest)
+
     def describe(self, target: str) -> str:
         if self.function == "identity":
             return target
@@ -68,6 +101,8 @@ class TargetTransform(Record, frozen=True):
             return y
         if self.function == "sqrt":
             return np.sqrt(np.maximum(y, 0))
+        if self.function == "logit":
+            return logit(np.clip(y, 1e-300, 1 - 1e-16))
         return np.log(np.maximum(y + self.shift, 1e-300)) / self.unit
 
     def backward(self, z: np.ndarray) -> np.ndarray:
@@ -75,6 +110,8 @@ class TargetTransform(Record, frozen=True):
             return z
         if self.function == "sqrt":
             return np.square(np.maximum(z, 0))
+        if self.function == "logit":
+            return expit(z)
         return np.exp(np.minimum(z * self.unit, LARGEST_EXPONENT)) - self.shift
 
     def slope(self, z: np.ndarray) -> np.ndarray:
@@ -83,6 +120,8 @@ class TargetTransform(Record, frozen=True):
             return np.ones_like(z)
         if self.function == "sqrt":
             return 2 * np.sqrt(self.backward(z) + self.noise + 1e-300)
+        if self.function == "logit":
+            return expit(z) * expit(-z) + 1e-300
         return np.exp(np.clip(z * self.unit, -LARGEST_EXPONENT, LARGEST_EXPONENT))
 
     def response(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
@@ -109,4 +148,4 @@ class TargetTransform(Record, frozen=True):
             if self.function != "identity":
                 kept = KEPT_SHARE * (self.backward(z) - self.least) if self.function == "log" else 0.0
                 y = np.maximum(y, self.least + kept)
-        return y if self.ceiling is None else np.minimum(y, self.ceiling)
+        return self.limited(y if self.ceiling is None else np.minimum(y, self.ceiling))

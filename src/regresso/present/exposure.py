@@ -107,16 +107,12 @@ def _summed(sides: list[tuple[Bands, np.ndarray]], amounts: np.ndarray | None) -
 
 
 def gather_exposure(
-    rows: Rows,
-    seed: int,
-    schemas: Mapping[str, ColumnSchema],
-    additive: Additive,
-    exposure: np.ndarray | None,
+    rows: Rows, seed: int, schemas: Mapping[str, ColumnSchema], additive: Additive
 ) -> Exposure:
-    """Sums of the rows' weights, which also stand for merged duplicates, times any `exposure`."""
+    """Sums of the rows' weights, which stand for merged duplicates and for any exposure."""
     amounts = rows.weights
-    if exposure is not None:
-        amounts = exposure if amounts is None else exposure * amounts
+    if rows.exposures is not None and amounts is not None:
+        amounts = amounts * (rows.count / (amounts / rows.exposures).sum())
     terms = moving_terms(additive)
     numeric = {
         name: term for name, term in terms.items() if any(f.basis.shape != "levels" for f in term.factors)
@@ -137,4 +133,4 @@ def gather_exposure(
             for x in f.arguments
         ]
         summed[name] = _summed(sides, own)
-    return Exposure("rows" if exposure is None else "exposure", summed)
+    return Exposure("rows" if rows.exposures is None else "exposure", summed)

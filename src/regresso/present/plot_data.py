@@ -159,13 +159,17 @@ def _correlated_groups(inputs: Mapping[str, np.ndarray]) -> tuple[tuple[str, ...
     return tuple(groups)
 
 
-def _errors(held: HeldOut, target: np.ndarray) -> Errors:
+def _errors(held: HeldOut, rows: Rows) -> Errors:
     chosen = np.arange(len(held.rows))
     if held.ahead.any():  # A row was forecast from several origins; the scores count the nearest.
         chosen = np.argsort(held.ahead, kind="stable")
         chosen = chosen[np.unique(held.rows[chosen], return_index=True)[1]]
     chosen = chosen[:: len(chosen) // (2 * SAMPLE_ROWS) + 1]
-    predicted, actual = held.predictions[chosen], target[held.rows[chosen]]
+    places = held.rows[chosen]
+    predicted, actual = (
+        rows.as_totals(held.predictions[chosen], places),
+        rows.as_totals(rows.target[places], places),
+    )
     errors = actual - predicted
     count = int(np.clip(3 * len(chosen) ** 0.5, 20, 48))
     shared = even_bins(np.append(predicted, actual), count)
@@ -191,9 +195,8 @@ def gather_plot_data(
     predictor: Predictor,
     held: HeldOut | None,
     terms: Sequence[TermSummary],
-    exposure: np.ndarray | None = None,
 ) -> PlotData:
-    """`terms` come most important first. `exposure` has an amount for each of the `rows`."""
+    """`terms` come most important first."""
     by_name = {column.name: column for column in schemas}
     chosen = stratified(rows.count, SAMPLE_ROWS, seed)
     leading = [term.name for term in terms[:MOST_TERMS]]
@@ -211,6 +214,6 @@ def gather_plot_data(
         for name in drawn:
             coverage[name], dependence[name] = _dependence(predictor, by_name[name], inputs)
     numbers = {name: inputs[name] for name in drawn[:CORRELATED_COLUMNS] if by_name[name].type.kind != "text"}
-    errors = _errors(held, rows.target) if held else None
-    summed = gather_exposure(rows, seed, by_name, additive, exposure) if additive else None
+    errors = _errors(held, rows) if held else None
+    summed = gather_exposure(rows, seed, by_name, additive) if additive else None
     return PlotData(len(chosen), coverage, dependence, errors, _correlated_groups(numbers), summed)

@@ -44,7 +44,13 @@ def _errors(record: ModelRecord) -> list[str]:
     scores = found.scores
     objective, own = record.objective, []
     if found.loss:
-        constant = "median" if objective.quantile in (None, 0.5) else "quantile"
+        constant = (
+            "mean"
+            if objective.predicts_mean
+            else "median"
+            if objective.quantile in (None, 0.5)
+            else "quantile"
+        )
         own.append(
             f"  {objective.measure[0].upper()}{objective.measure[1:]} {number(found.loss.mean)} "
             f"± {number(found.loss.stderr, 2)}, against {number(found.loss.baseline)} for predicting the {constant}"
@@ -82,6 +88,14 @@ def _coefficients(record: ModelRecord) -> list[str]:
     return aligned(["coefficient", "estimate", f"stderr ({found.method})", "p"], rows, "<>>>", "other")
 
 
+def _likelihood(record: ModelRecord) -> list[str]:
+    if not (record.objective.is_family and shows_coefficients(record) and (found := record.likelihood)):
+        return []
+    return [
+        f"  Deviance {number(found.deviance, 6)}, dispersion {number(found.dispersion)}, AIC {number(found.aic, 6)}"
+    ]
+
+
 def rules_of(record: ModelRecord) -> str | None:
     """The model as nested conditions, if it is a single tree."""
     return record.predictor.rules(
@@ -95,7 +109,12 @@ def title_of(record: ModelRecord) -> str:
 
 def loss_in_words(record: ModelRecord) -> str:
     """Nothing for least squares, which goes without saying."""
-    return "" if record.objective == ObjectiveRecord() else f"under {record.objective.name} loss"
+    objective = record.objective
+    if objective.is_family:
+        name, _, parameter = objective.name.partition(":")
+        detail = f" ({'power' if name == 'tweedie' else 'theta'} {float(parameter):.3g})" if parameter else ""
+        return f"{name} family{detail} with {'an' if objective.link == 'identity' else 'a'} {objective.link} link"
+    return "" if objective == ObjectiveRecord() else f"under {objective.name} loss"
 
 
 def shows_coefficients(record: ModelRecord) -> bool:
@@ -124,6 +143,8 @@ def summarise(record: ModelRecord) -> PlainText:
         heading.append(
             f"  Terms add up on the scale of {transform.describe(target)}; predictions are in the units of {target}."
         )
+    if record.exposure:
+        heading.append(f"  Terms give a rate; each prediction is that rate times {record.exposure}.")
     notes = [f"- {note.text}" for note in record.notes]
     if not record.objective.predicts_mean:
         notes.insert(0, f"- {outliers_in_words(record, MOST_LINES)}")
@@ -132,6 +153,7 @@ def summarise(record: ModelRecord) -> PlainText:
         _errors(record),
         _terms(record),
         _coefficients(record),
+        _likelihood(record),
         _rules(record),
         ["Notes", *notes] if notes else [],
     ]

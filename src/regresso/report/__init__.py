@@ -103,7 +103,11 @@ def _details(record: ModelRecord, views: list[View]) -> dict[str, Any]:
     steps = [note.text for note in record.notes if not note.is_warning]
     if record.outlier_count:
         steps.append(outliers_in_words(record, MOST_OUTLIERS))
-    if is_additive and transform.function != "identity":
+    if record.exposure:
+        steps.append(
+            f"Fitted the rate per unit of `{record.exposure}`. Each prediction is its rate times that column."
+        )
+    if is_additive and transform.function != "identity" and not transform.is_link:
         steps.append(
             f"Fitted `{transform.describe(record.target.name)}`, and turned predictions back into the target's units."
         )

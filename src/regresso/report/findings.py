@@ -137,8 +137,14 @@ def _of_fit(record: ModelRecord) -> Iterator[str]:
             "It errs to one side on purpose, and the scores above count that against it."
         )
     elif found and found.loss:
-        if found.loss.mean > WEAK_RMSE_RATIO * found.loss.baseline and not record.outlier_count:
-            yield "The model does hardly better than guessing the median, if at all. Its terms may be chance."
+        # Rare events leave most of their deviance unexplained, however good the model.
+        is_family = record.objective.is_family
+        if (
+            found.loss.mean > (1 if is_family else WEAK_RMSE_RATIO) * found.loss.baseline
+            and not record.outlier_count
+        ):
+            constant = "mean" if is_family else "median"
+            yield f"The model does hardly better than guessing the {constant}, if at all. Its terms may be chance."
     elif found and found.scores.rmse > WEAK_RMSE_RATIO * found.baseline_rmse:
         yield "The model does hardly better than guessing the mean, if at all. Its terms may be chance."
     is_told = any(note.kind == "wild rows" for note in record.notes)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 from regresso.bases.polynomial import MOST_DEGREE
 from regresso.errors import suggest
@@ -17,6 +18,8 @@ MOST_DEPTH = 40
 RESPONSES = ("log", "log2", "log10", "log1p", "sqrt")
 # The bases whose smoothness REML chooses.
 PENALISED = ("s", "te", "rbf")
+# What a smooth may be held to: the derivative that is bounded, and its sign. As an option, a shape is its place here.
+SHAPES = {"increasing": (1, 1), "decreasing": (1, -1), "convex": (2, 1), "concave": (2, -1)}
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,8 @@ class Signature:
 BASES = {
     "C": Signature(1, 1),
     "poly": Signature(1, 1000, {"degree": (1, MOST_DEGREE)}),
-    "s": Signature(1, 1, {"k": (4, 1000)}, {"k": 20}),
+    "s": Signature(1, 1, {"k": (4, 1000), "shape": (1, len(SHAPES))}, {"k": 20}),
+    "offset": Signature(1, 1),
     "te": Signature(2, 3, {"k": (4, 50)}, {"k": 8}),
     "fourier": Signature(1, 1, {"period": (1e-300, 1e300), "order": (1, 1000)}, {"order": 3}),
     "rbf": Signature(1, 1000, {"k": (1, 2000), "width": (1e-3, 1e3)}, {"k": 50, "width": 1}),
@@ -61,6 +65,10 @@ class Piece:
         defaults = BASES[self.basis].defaults if self.basis else {}
         return dict(self.options).get(name, defaults.get(name, fallback))
 
+    @property
+    def shape(self) -> str | None:
+        return [None, *SHAPES][int(self.option("shape"))]
+
     def __str__(self) -> str:
         """A short label, which different pieces may share."""
         names = ", ".join(map(str, self.arguments))
@@ -72,10 +80,8 @@ class Piece:
         if not self.basis:
             is_arithmetic = self.arguments[0].operation in (*OPERATORS, "negative")
             return f"I({parts[0]})" if is_arithmetic else parts[0]
-        given = dict(self.options)
-        parts += [
-            f"{name}={exact_number(given[name])}" for name in BASES[self.basis].options if name in given
-        ]
+        given = {name: f'"{self.shape}"' if name == "shape" else exact_number(v) for name, v in self.options}
+        parts += [f"{name}={given[name]}" for name in BASES[self.basis].options if name in given]
         return f"{self.basis}({', '.join(parts)})"
 
 
@@ -88,6 +94,7 @@ class Formula:
     transform: str | None
     products: tuple[Product, ...]
     intercept: bool = True
+    offset: Expression | None = None
 
     @property
     def pieces(self) -> list[Piece]:
@@ -105,7 +112,7 @@ class Formula:
         ]
 
     def columns(self) -> list[str]:
-        arguments = (argument for piece in self.pieces for argument in piece.arguments)
+        arguments = [*(x for piece in self.pieces for x in piece.arguments), *filter(None, [self.offset])]
         return list(dict.fromkeys(name for argument in arguments for name in argument.columns()))
 
     @classmethod
@@ -144,9 +151,14 @@ class _Parser:
         if tokens.peek().kind != "end":
             hint = " Put backticks around a name that has spaces or symbols." * (not tokens.sees(")", "~"))
             tokens.fail(tokens.peek(), f"did not expect `{tokens.peek().text}` here.{hint}")
+        fixed = [product for product in products if any(piece.basis == "offset" for piece in product)]
+        if any(len(product) > 1 for product in fixed):
+            tokens.fail(first, "an offset has no coefficient, so it cannot be part of an interaction.")
+        products, offsets = [p for p in products if p not in fixed], [p[0].arguments[0] for p in fixed]
+        offset = reduce(lambda a, b: Expression("+", (a, b)), offsets) if offsets else None
         if not products and not self.intercept:
             tokens.fail(tokens.peek(), "nothing is left to fit. `y ~ 1` fits the mean.")
-        return Formula(self.target, transform, tuple(products), self.intercept)
+        return Formula(self.target, transform, tuple(products), self.intercept, offset)
 
     def terms(self) -> list[Product]:
         tokens = self.tokens
@@ -249,11 +261,11 @@ class _Parser:
             if token.kind == "name" and tokens.sees("=", ahead=1):
                 name = tokens.next().text
                 tokens.next()
-            value = self.arithmetic()
+            value = self.shape() if name == "shape" else self.arithmetic()
             if name is None and (value.columns() or not arguments):
                 arguments.append(self.using_a_column(token, value))
             else:
-                name = name or next((option for option in signature.options if option not in options), "")
+                name = name or next((o for o in signature.options if o not in (*options, "shape")), "")
                 options[name] = self.option(call, token, name, value, options)
             if not tokens.take(","):
                 break
@@ -267,6 +279,15 @@ class _Parser:
         if call.text == "fourier" and "period" not in options:
             tokens.fail(call, "`fourier` needs a period, as in `fourier(t, period=365.25)`.")
         return Piece(call.text, tuple(arguments), tuple(options.items()))
+
+    def shape(self) -> Expression:
+        quote = self.tokens.take('"', "'")
+        token = self.tokens.next()
+        if token.text not in SHAPES:
+            self.tokens.fail(token, f"there is no shape `{token.text}`. {suggest(token.text, SHAPES)}")
+        if quote:
+            self.tokens.expect(quote, "this quotation mark is not closed.")
+        return Expression("number", value=float(list(SHAPES).index(token.text) + 1))
 
     def option(
         self, call: Token, token: Token, name: str, value: Expression, given: dict[str, float]

@@ -21,14 +21,15 @@ class CurveErrors(Record, frozen=True):
 class Curve(Record, frozen=True):
     """Root mean squared errors at each of the `values` of a `setting`, with the length of the fitted coefficients.
 
-    A degree belongs to a `term`. A robust fit chooses by its own `loss`, which it gives as well.
+    A degree belongs to a `term`. A robust fit chooses by its own `loss`, which it gives as well. A family's
+    penalty has its deviance alone.
     """
 
     setting: Setting
     values: np.ndarray
-    train_rmse: np.ndarray
-    validation_rmse: np.ndarray
-    validation_stderr: np.ndarray
+    train_rmse: np.ndarray | None
+    validation_rmse: np.ndarray | None
+    validation_stderr: np.ndarray | None
     coefficient_norm: np.ndarray | None = None
     chosen: float | None = None
     term: str = ""
@@ -37,6 +38,8 @@ class Curve(Record, frozen=True):
     def __post_init__(self) -> None:
         shapes = {values.shape for values in self.columns().values()}
         require(self.values.ndim == 1 and len(shapes) == 1, "a curve is ragged")
+        rmse = self.train_rmse, self.validation_rmse, self.validation_stderr
+        require(self.loss or all(own is not None for own in rmse), "a curve has no errors")
 
     @classmethod
     def of(
@@ -65,7 +68,10 @@ class Curve(Record, frozen=True):
     @property
     def errors(self) -> CurveErrors:
         """Those by which the setting is judged."""
-        return self.loss or CurveErrors("RMSE", self.train_rmse, self.validation_rmse, self.validation_stderr)
+        found = self.columns()
+        return self.loss or CurveErrors(
+            "RMSE", found["train_rmse"], found["validation_rmse"], found["validation_stderr"]
+        )
 
     def columns(self) -> dict[str, np.ndarray]:
         found = {
@@ -73,16 +79,15 @@ class Curve(Record, frozen=True):
             "train_rmse": self.train_rmse,
             "validation_rmse": self.validation_rmse,
             "validation_stderr": self.validation_stderr,
+            "coefficient_norm": self.coefficient_norm,
         }
-        if self.coefficient_norm is not None:
-            found["coefficient_norm"] = self.coefficient_norm
         if self.loss:
             found |= {
                 "train_loss": self.loss.train,
                 "validation_loss": self.loss.validation,
                 "loss_stderr": self.loss.stderr,
             }
-        return found
+        return {name: values for name, values in found.items() if values is not None}
 
 
 def pooled(squares: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

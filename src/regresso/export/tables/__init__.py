@@ -8,9 +8,9 @@ from regresso.export.tables.writing import writer_for
 from regresso.modelfile.record import ModelRecord
 
 
-def export_tables(record: ModelRecord, path: str | os.PathLike[str] | None, per: str | None = None) -> str:
-    """Write the tables, and say how far they are from `predict`. `per` names what the prediction is multiplied by."""
+def export_tables(record: ModelRecord, path: str | os.PathLike[str] | None) -> str:
+    """Write the tables, and say how far they are from `predict`."""
     write = writer_for(path)
     rating = rate(record)
-    write(pages_of(record, rating, per))
+    write(pages_of(record, rating))
     return distance_in_words(rating.distance) + "\n"

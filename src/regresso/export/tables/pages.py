@@ -101,8 +101,8 @@ def _contents(name: str, table: TermTable) -> Iterator[list[Cell]]:
         yield [name, table.name, axis.argument.spelled_out(), kind, *ends, axis.period or None]
 
 
-def _steps(rating: Rating, per: str | None) -> Iterator[list[Cell]]:
-    scale = rating.scale
+def _steps(rating: Rating, record: ModelRecord) -> Iterator[list[Cell]]:
+    scale, per, offset = rating.scale, record.exposure, record.additive("Rating tables").offset
     base = "The starting value, with every term at its average" + (f", per unit of {per}." if per else ".")
     if scale.correction != 1:
         base += f" It includes a factor of {scale.correction:.6g}, which corrects the way back from the logarithm."
@@ -115,6 +115,16 @@ def _steps(rating: Rating, per: str | None) -> Iterator[list[Cell]]:
         ]
     else:
         yield ["combine", "add", "The total is the base plus one amount from each table in the contents."]
+    if offset and scale.multiplies:
+        is_plain = offset.operation == "log" and scale.unit == 1
+        factor = (
+            offset.arguments[0]
+            if is_plain
+            else f"exp({f'{scale.unit:.17g} * ' * (scale.unit != 1)}({offset}))"
+        )
+        yield ["offset: multiply by", str(factor), "The row's own offset is part of the total."]
+    elif offset:
+        yield ["offset: add", str(offset), "The row's own offset is part of the total."]
     if scale.table:
         rule = "Look the total up in this table, on a straight line through the rows on either side or the outer two."
         yield ["then look up", LAST_STEP, rule]
@@ -124,6 +134,8 @@ def _steps(rating: Rating, per: str | None) -> Iterator[list[Cell]]:
         yield ["then add", _number(scale.added), "Add this."]
     if scale.ceiling is not None:
         yield ["then at most", _number(scale.ceiling), "Replace anything higher by this."]
+    if scale.floor is not None:
+        yield ["then at least", _number(scale.floor), "Replace anything lower by this."]
     if per:
         yield ["then multiply by", per, "The row's own exposure."]
     yield ["result", "prediction", "There is no further step."]
@@ -195,7 +207,7 @@ def _distances(distance: Distance) -> Iterator[list[Cell]]:
             yield [f"{word} {suffix}", _number(size, 3), meaning]
 
 
-def pages_of(record: ModelRecord, rating: Rating, per: str | None) -> dict[str, Page]:
+def pages_of(record: ModelRecord, rating: Rating) -> dict[str, Page]:
     """By names that suit both sheets and files. A table's number keeps its name distinct, and unreserved."""
     kind: str = record.plot_data.exposure.kind if record.plot_data.exposure else "rows"
     kind = f"weighted {kind}" if record.weights else kind
@@ -209,7 +221,7 @@ def pages_of(record: ModelRecord, rating: Rating, per: str | None) -> dict[str, 
         ABOUT: [
             ["item", "value", "meaning"],
             ["target", record.target.name, "What is predicted. Follow the next rows in order."],
-            *_steps(rating, per),
+            *_steps(rating, record),
             *_rules(record, rating, kind),
             *_distances(rating.distance),
         ],

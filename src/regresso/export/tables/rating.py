@@ -39,7 +39,11 @@ class Rating:
 def _deviation(record: ModelRecord, moves: np.ndarray) -> float:
     """Of the sum of the terms. They are drawn independently, which overstates it where they offset each other."""
     r2, noise, drawn = record.statistics.r2, record.statistics.residual_sd, float(moves.std())
-    return min(drawn, noise / (1 - r2) ** 0.5) if noise and r2 and r2 < 1 else drawn
+    return (
+        min(drawn, noise / (1 - r2) ** 0.5)
+        if noise and r2 and r2 < 1 and not record.objective.is_family
+        else drawn
+    )
 
 
 def _sizes(gaps: np.ndarray) -> tuple[float, ...]:

@@ -26,7 +26,7 @@ class Scale:
     """The total is a product of factors, or a sum of amounts. A factor is `exp(unit * value)`.
 
     The prediction is read from the `table` of totals if there is one, and is otherwise `step(total) + added`.
-    It never passes the `ceiling`. `correction` is what the base was multiplied by to give a mean.
+    It stays from `floor` to `ceiling`. `correction` is what the base was multiplied by to give a mean.
     """
 
     multiplies: bool
@@ -36,6 +36,7 @@ class Scale:
     added: float = 0.0
     table: tuple[np.ndarray, np.ndarray] | None = None
     ceiling: float | None = None
+    floor: float | None = None
 
     def shown(self, values: Any) -> Any:
         """From the scale on which terms add, to factors or amounts."""
@@ -50,12 +51,16 @@ class Scale:
             y = values[at] + (y - totals[at]) * (np.diff(values) / np.diff(totals))[at - 1]
         elif self.step:
             y = np.square(np.maximum(y, 0)) if self.step == "square" else y / (1 + y)
-        return np.minimum(y + self.added, np.inf if self.ceiling is None else self.ceiling)
+        return np.clip(y + self.added, self.floor, np.inf if self.ceiling is None else self.ceiling)
 
 
 def scale_of(transform: TargetTransform, usual: np.ndarray) -> Scale:
     """Constants if they reproduce the transform, and otherwise a table. `usual` are sums of the terms."""
-    uncapped, function, unit = replace(transform, ceiling=None), transform.function, transform.unit
+    uncapped = replace(transform, ceiling=None, lowest=None, highest=None)
+    function, unit = transform.function, transform.unit
+    ceiling = min(
+        (limit for limit in (transform.ceiling, transform.highest) if limit is not None), default=None
+    )
     multiplies = function in PRODUCTS
     knots = transform.spline.knots if transform.spline else np.zeros(0)
     reached = np.append(usual, knots)
@@ -66,7 +71,7 @@ def scale_of(transform: TargetTransform, usual: np.ndarray) -> Scale:
     exact, typical = uncapped.predict(z), float(np.median(np.abs(uncapped.predict(usual))))
     simple = multiplies, unit, 1 + constant, STEPS.get(function), added
     if np.allclose(Scale(*simple).predict(z), exact, SAME, SAME * typical):
-        return Scale(*simple, ceiling=transform.ceiling)
+        return Scale(*simple, ceiling=ceiling, floor=transform.lowest)
 
     shown = Scale(multiplies, unit).shown
 
@@ -86,4 +91,6 @@ def scale_of(transform: TargetTransform, usual: np.ndarray) -> Scale:
         lambda y: TOLERANCE * np.maximum(np.abs(y) * (function != "identity"), least),
         MOST_POINTS,
     )
-    return Scale(multiplies, unit, table=(points, curve(points)[:, 0]), ceiling=transform.ceiling)
+    return Scale(
+        multiplies, unit, table=(points, curve(points)[:, 0]), ceiling=ceiling, floor=transform.lowest
+    )

@@ -96,7 +96,7 @@ def _suits(choice: Choice, size: int, present_size: int, training: Training) -> 
         return (
             too_large_to_factorise
             and size <= min(FINE_OVERSIZE * choice.budget, training.sample.count)
-            and all(v.kind != "trend" for v in choice.group)
+            and all(v.kind != "trend" and not v.direction for v in choice.group)
         )
     return present_size < size <= OVERSIZE * choice.budget and (
         not choice.grade or size < training.sample.count / 2

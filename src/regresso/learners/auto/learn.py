@@ -2,17 +2,22 @@
 
 import dataclasses
 from functools import partial
+from typing import cast
 
 import numpy as np
 from msgspec.structs import replace
 
 from regresso import notes
 from regresso.data.designs import KEPT_ROWS
+from regresso.data.limits import limits_of
 from regresso.data.training import Training
 from regresso.errors import DataError
+from regresso.learners.auto.family import family_for
 from regresso.learners.auto.holes import holes_of
+from regresso.learners.auto.plan import Group
 from regresso.learners.auto.scale import (
     Scale,
+    balanced,
     box_cox_criterion,
     corrected,
     is_noisier_when_small,
@@ -21,13 +26,18 @@ from regresso.learners.auto.scale import (
 )
 from regresso.learners.auto.search import TermSearch
 from regresso.learners.auto.variables import Variable, variables_of
+from regresso.learners.constraints.projection import constrained
+from regresso.learners.constraints.shapes import Shape
 from regresso.learners.details import Details
 from regresso.learners.forecast.trend import forecast_tail
 from regresso.learners.learned import Learned
+from regresso.learners.options import Options
 from regresso.learners.task import Task
 from regresso.learners.terms.describe import describe
 from regresso.learners.terms.effects import effects_of
+from regresso.learners.terms.model_term import ModelTerm
 from regresso.learners.terms.smooth import MOST_LEVERAGE, SmoothFit
+from regresso.objectives.family import Family
 from regresso.predictors.additive import Additive, Effect
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.expression import column
@@ -58,7 +68,7 @@ def learn_auto(task: Task, training: Training, earlier: TermSearch | None = None
         raise DataError(
             "The automatic model needs a target between 1e-100 and 1e100 in size. Change its units."
         )
-    if earlier and earlier.scale.transform.admits(ends).all():
+    if earlier and _admits(earlier, ends):
         search = earlier
     else:
         search = _best_start(task, training)
@@ -68,32 +78,56 @@ def learn_auto(task: Task, training: Training, earlier: TermSearch | None = None
         search.explore()
     if search.training is not training:
         search = search.without_fit()
-        search = search.moved_to(training, variables_of(task.schemas, training, options.time, options.group))
+        search = search.moved_to(training, _variables(task, training))
         if not options.keep_extremes:
             search.doubt_odd_rows()
     search.pair_rare_levels()
-    fit, trend = search.fit, (Variable(column(options.time), "trend"),) if options.time else None
+    fit = cast(SmoothFit, constrained(search.fit, _shapes(search.fit)))
+    transform = _final_transform(search, fit, options)
+    if search.objective.predicts_mean and not _keeps_total(fit, transform):
+        fit = balanced(fit, transform)
+    trend = (Variable(column(options.time), "trend"),) if options.time else None
     effects = tuple(
         _with_forecast(effect, fit) if term.identity == trend else effect
         for term, effect in zip(fit.problem.terms, effects_of(fit))
     )
-    predictor = Additive(
-        fit.intercept, effects, _final_transform(search, bool(options.time)), holes_of(fit, search.variables)
-    )
+    predictor = Additive(fit.intercept, effects, transform, holes_of(fit, search.variables))
+    family = search.objective if isinstance(search.objective, Family) else None
 
     def details() -> Details:
-        found, used = describe(fit, effects, task.schemas, "bayesian"), set(predictor.columns())
+        found, used = describe(fit, effects, task, "bayesian"), set(predictor.columns())
+        if family and options.chooses_family and (suited := family_for(training, task.unit_weight)):
+            reason = suited[1] + " and that fitted best" * (not suited[2])
+            found.notes.insert(0, notes.chosen_family(family.name, family.link_name, reason))
         if unused := [name for name in task.schemas if name not in used]:
             found.notes.append(notes.without_effect(unused))
         if search.odd:
-            found.notes.append(
-                notes.odd_rows(len(search.odd), (str(v.expression) for v in search.odd.variables))
-            )
+            names = (str(variable.expression) for variable in search.odd.variables)
+            found.notes.append(notes.odd_rows(len(search.odd), names))
         return found
 
-    return Learned(
-        predictor, details, fit.expected_error(), partial(learn_auto, task, earlier=search.without_fit())
+    resume = partial(learn_auto, task, earlier=search.without_fit())
+    return Learned(predictor, details, fit.expected_error(), resume, family=family)
+
+
+def _variables(task: Task, training: Training) -> list[Variable]:
+    return variables_of(
+        task.schemas, training, task.options.time, task.options.group, task.options.directions
     )
+
+
+def _admits(search: TermSearch, ends: np.ndarray) -> bool:
+    is_outside = isinstance(search.objective, Family) and search.objective.outside(ends).any()
+    return bool(search.scale.transform.admits(ends).all() and not is_outside)
+
+
+def _shapes(fit: SmoothFit) -> list[Shape]:
+    axes: dict[Variable, dict[ModelTerm, int]] = {}
+    for term in fit.problem.terms:
+        for axis, variable in enumerate(cast(Group, term.identity)):
+            if variable.direction:
+                axes.setdefault(variable, {})[term] = axis
+    return [Shape(own, variable.direction) for variable, own in axes.items()]
 
 
 def _best_start(task: Task, training: Training) -> TermSearch:
@@ -101,8 +135,11 @@ def _best_start(task: Task, training: Training) -> TermSearch:
     options, objective = task.options, task.options.objective
     most_pairs = None if options.interactions == "auto" else int(options.interactions)
     sample = training.weighted_subsample(ADDITIVE_ROWS if most_pairs == 0 else KEPT_ROWS)
-    variables = variables_of(task.schemas, sample, options.time, options.group)
-    first = TermSearch(sample, variables, Scale(TargetTransform()), objective, most_pairs).start()
+    first = TermSearch(sample, _variables(task, sample), Scale(TargetTransform()), objective, most_pairs)
+    suited = family_for(training, task.unit_weight) if options.chooses_family else None
+    if suited and suited[2]:
+        return dataclasses.replace(first, objective=suited[0]).start()
+    first.start()
     transforms = transforms_for(training) if objective.is_unit_free else []
     searches = [first, *(dataclasses.replace(first, scale=Scale(own)).start(first) for own in transforms)]
     if not transforms:
@@ -115,23 +152,41 @@ def _best_start(task: Task, training: Training) -> TermSearch:
         )
         criteria.append(criteria[-1])
     scores = np.array(
-        [log_loo_error(search.fit) + TRANSFORM_COST * (search is not first) for search in searches]
+        [log_loo_error(search.fit, objective) + TRANSFORM_COST * (search is not first) for search in searches]
     )
     if training.target_range()[0] > 0:  # A pile of zeros would fool the criterion.
         scores += BOX_COX_WEIGHT * np.clip(np.array(criteria) - criteria[0], -1, 1)
-    return searches[int(scores.argmin())]
+    best = searches[int(scores.argmin())]
+    if not suited:
+        return best
+    other = dataclasses.replace(first, objective=suited[0]).start(first)
+    gain = log_loo_error(best.fit, other.objective) - log_loo_error(other.fit, other.objective)
+    return other if gain > -TRANSFORM_COST else best
 
 
-def _final_transform(search: TermSearch, is_forecast: bool) -> TargetTransform:
-    training, fit, transform = search.training, search.fit, search.scale.transform
-    if search.objective.predicts_mean:
+def _keeps_total(fit: SmoothFit, transform: TargetTransform) -> bool:
+    """Plain least squares does, unless a limit cuts its predictions off."""
+    is_plain = (
+        fit.objective.is_quadratic and transform.function == "identity" and transform.correction is None
+    )
+    return is_plain and np.array_equal(transform.predict(fit.fitted), fit.fitted)
+
+
+def _final_transform(search: TermSearch, fit: SmoothFit, options: Options) -> TargetTransform:
+    training, transform = search.training, search.scale.transform
+    if isinstance(search.objective, Family):
+        transform = TargetTransform.of_link(search.objective)
+    elif search.objective.predicts_mean:
         sample = training.rows(ADDITIVE_ROWS)
         total = fit.sum_of_terms()(sample)
         # Leaving a row out would move its total away from its target by about this much.
         leverage = min(fit.freedom / training.count, MOST_LEVERAGE)
         total -= (transform.forward(sample.target) - total) * leverage / (1 - leverage)
-        transform = corrected(transform, sample, total, curved=not is_forecast, odd=search.odd)
-    if transform.function == "identity" or is_forecast:
+        # A bend could turn a direction round, and says nothing of the values that a forecast reaches.
+        may_bend = not (options.time or options.directions)
+        transform = corrected(transform, sample, total, curved=may_bend, odd=search.odd)
+    transform = transform.within(limits_of(training))
+    if transform.function in ("identity", "logit") or options.time:
         return transform
     is_straight = not any(choice.can_bend(training) for choice in search.choices.values())
     low, high = training.target_range()
@@ -145,5 +200,13 @@ def _with_forecast(trend: Effect, fit: SmoothFit) -> Effect:
     rows = training.sample
     without_others = fit.working_residuals + trend.values(rows.inputs)
     span = training.distribution(time).values[[0, -1]].tolist()
-    tail = forecast_tail(trend, time.evaluate(rows.inputs), without_others, rows.shares(), span)
+    tail = forecast_tail(
+        trend,
+        time.evaluate(rows.inputs),
+        without_others,
+        fit.working_sample.weighted(np.ones(rows.count)) / fit.working_sample.weight
+        if fit.problem.aim.family
+        else rows.shares(),
+        span,
+    )
     return replace(trend, tails=(*trend.tails[:1], tail))

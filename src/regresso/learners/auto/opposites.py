@@ -47,7 +47,7 @@ def difference_of_opposites(fit: SmoothFit, curves: list[Variable]) -> tuple[Var
         fit.problem.training.rows(ROWS).inputs,
         {term.identity: term for term in fit.problem.terms},
     )
-    curves = [v for v in curves if v.expression.operation == "column"]
+    curves = [v for v in curves if v.expression.operation == "column" and not v.direction]
     if len(curves) < 2:
         return None
     covariances = np.cov([terms[v,].term.values(inputs).combine(fit.coef_of(terms[v,])) for v in curves])

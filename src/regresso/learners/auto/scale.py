@@ -1,6 +1,8 @@
 """Choosing the target's transform, and correcting for it so that predictions are means."""
 
+import dataclasses
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,6 +13,8 @@ from regresso.learners.auto.edges import OddRows
 from regresso.learners.terms.model_term import ModelTerm, smoothness_prior
 from regresso.learners.terms.problem import Problem
 from regresso.learners.terms.smooth import SmoothFit, SumOfTerms, fit_smooth
+from regresso.objectives.family import Family
+from regresso.objectives.objective import Objective
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.expression import column
 from regresso.terms.term import Factor, Term
@@ -35,6 +39,13 @@ BEND_NOISE = 0.7
 COMPARED_ROWS = 20_000
 # Errors under this share of the target's range are all as good as none.
 EXACT = 1e-7
+# Where scales are compared by deviance, no prediction is nearer to a limit than this share of the mean.
+LEAST_MEAN_SHARE = 0.01
+# Predictions are balanced to this share of the total, in up to so many of Newton's steps. A stream is spared
+# the pass that would check a step under the third share.
+BALANCED, BALANCING_PASSES, NEARLY_BALANCED = 1e-9, 8, 0.02
+# The slope of the predictions is taken over this share of the fit's deviation.
+BALANCING_STEP = 1e-4
 
 
 @dataclass(frozen=True)
@@ -104,20 +115,57 @@ def corrected(
     return replace(transform, correction=np.array([np.average(gaps, weights=weights)]))
 
 
-def log_loo_error(fit: SmoothFit) -> float:
-    """The log of the approximate leave-one-out error, in the objective's measure and the target's own units."""
+def log_loo_error(fit: SmoothFit, measure: Objective) -> float:
+    """The log of the approximate leave-one-out error in the target's own units, or of the root of its deviance."""
     problem, objective = fit.problem, fit.problem.objective
     rows, chosen = problem.training.rows(COMPARED_ROWS), problem.training.positions(COMPARED_ROWS)
     leverage = fit.rough_leverage(COMPARED_ROWS)
     total = fit.fitted[chosen] - fit.working_residuals[chosen] * leverage / (1 - leverage)
     total = np.clip(total, fit.fitted.min(), fit.fitted.max())
-    transform = (
-        corrected(problem.transform, rows, total, curved=True)
-        if objective.predicts_mean
-        else problem.transform
-    )
-    error = objective.error(objective.mean_loss(rows.target, transform.predict(total), rows.weights))
+    transform = TargetTransform.of_link(objective) if problem.aim.family else problem.transform
+    if objective.predicts_mean and not transform.is_link:
+        transform = corrected(transform, rows, total, curved=True)
+    predictions = transform.predict(total)
+    if isinstance(measure, Family):
+        # A mean at the very end of the range would give one row an endless deviance.
+        margin = LEAST_MEAN_SHARE * rows.shares() @ rows.target
+        predictions = np.clip(predictions, margin, measure.target_range.high - margin)
+        return float(np.log(measure.mean_loss(rows.target, predictions, rows.weights) + 1e-300) / 2)
+    error = measure.error(measure.mean_loss(rows.target, predictions, rows.weights))
     return float(np.log(error + EXACT * np.ptp(rows.target) + 1e-300))
+
+
+def balanced(fit: SmoothFit, transform: TargetTransform) -> SmoothFit:
+    """With its intercept moved until the predictions for the training rows add up to their targets."""
+    training, total, shift = fit.problem.training, fit.sum_of_terms(), 0.0
+    known = {} if training.is_streamed else {training.sample: fit.fitted}
+    step = BALANCING_STEP * (float(fit.fitted.std()) or 1.0)
+
+    def sums(shift: float, rows: Rows) -> np.ndarray:
+        z = (known[rows] if rows in known else total(rows)) + shift
+        here = transform.predict(z)
+        values = np.array(
+            [rows.target - here, (transform.predict(z + step) - here) / step, np.abs(rows.target)]
+        )
+        return values.sum(axis=1) if rows.weights is None else values @ rows.weights
+
+    for _ in range(BALANCING_PASSES):
+        short, slope, size = training.reduce(partial(sums, shift))
+        if not slope > 0 or abs(short) <= BALANCED * size:
+            break
+        # Under a log the predictions are in proportion to the exponential of the shift.
+        shift += np.log1p(max(short / slope, -0.9)) if transform.function == "log" else short / slope
+        if training.is_streamed and abs(short) < NEARLY_BALANCED * size:
+            break
+    return (
+        dataclasses.replace(
+            fit,
+            solution=dataclasses.replace(fit.solution, intercept=fit.solution.intercept + shift),
+            moments=None,
+        )
+        if shift
+        else fit
+    )
 
 
 def box_cox_criterion(fit: SmoothFit) -> float:

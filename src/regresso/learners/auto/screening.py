@@ -130,9 +130,7 @@ class Screen:
 
         # Signs that depend on the residuals' order alone keep the result the same for shuffled rows and any seed.
         ranks = np.argsort(np.argsort(self._residuals))
-        signs = np.random.default_rng(0).choice(
-            [-1.0, 1.0], (PROBES, self.training.sample.count)
-        )[:, ranks]
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, self.training.sample.count))[:, ranks]
         with serial_blas():
             found = by_pair(products(self._residuals))
             null = by_pair(

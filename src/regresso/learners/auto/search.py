@@ -26,6 +26,7 @@ from regresso.learners.terms.model_term import ModelTerm
 from regresso.learners.terms.problem import Problem
 from regresso.learners.terms.smooth import SmoothFit, SumOfTerms, fit_smooth
 from regresso.linear.smoothing.reml import Prior
+from regresso.objectives.family import Family
 from regresso.objectives.objective import Objective
 
 # The search's time goes with the cube of the coefficients that it factorises.
@@ -136,7 +137,9 @@ class TermSearch:
         )
 
     def doubt_odd_rows(self) -> None:
-        odd = odd_rows(self.fit, self.variables, self._response()) if self._has_noise() else self.odd
+        odd = self.odd
+        if self._has_noise() and self.objective.depends_on_residual:
+            odd = odd_rows(self.fit, self.variables, self._response())
         if set(odd.targets) - set(self.odd.targets):
             self.odd = odd
             self._refit(0 if self.fit.working.fine else 3)
@@ -253,6 +256,8 @@ class TermSearch:
         problem = Problem(training, terms, self.objective, scale.transform, True, response)
         vars(self).pop("fit", None)  # Its matrices are as large as the new ones.
         self.fit: SmoothFit = fit_smooth(problem, updates, self._latest)
+        if isinstance(self.fit.objective, Family):  # Its power or theta is estimated once, as that is slow.
+            self.objective = self.fit.objective.fixed()
         self._fitted_terms, self._latest = dict(self.terms), self.fit.sum_of_terms()
         self.earlier = self._latest if scale.size_weighted else None
 

@@ -43,11 +43,15 @@ MANY_ROWS, RARE_ROWS = 1000, 30
 
 @dataclass(frozen=True)
 class Variable:
-    """A `cycle` repeats every `period`. A `trend` is a forecast's time; in a pair it is a line, which can go on."""
+    """A `cycle` repeats every `period`. A `trend` is a forecast's time; in a pair it is a line, which can go on.
+
+    With a `direction` of 1 the prediction may only rise with it, and with -1 only fall.
+    """
 
     expression: Expression
     kind: Kind
     period: float = 0.0
+    direction: int = 0
 
     def __hash__(self) -> int:
         return self._hash
@@ -117,6 +121,8 @@ class Variable:
 
     def pairs_with(self, other: "Variable") -> bool:
         """Two views of one date make a pair only if one is the time of day: others would just name the day."""
+        if "trend" in (self.kind, other.kind) and (self.direction or other.direction):
+            return False  # A trend goes on without end, and would in time turn any slope round.
         views = self.expression.operation, other.expression.operation
         return self.expression.columns() != other.expression.columns() or "hour" in views
 
@@ -126,6 +132,7 @@ def variables_of(
     training: Training,
     time: str | None,
     group: str | None,
+    directions: Mapping[str, int],
     codes: bool = True,
 ) -> list[Variable]:
     """Each column that varies and, for a date, the calendar cycles that it covers well enough to show.
@@ -134,10 +141,13 @@ def variables_of(
     """
     variables = []
     for name, schema in schemas.items():
-        is_levels = schema.type.kind == "text" or name == group or (codes and _holds_codes(schema, training))
+        is_levels = schema.type.kind == "text" or name == group
+        is_levels = is_levels or (codes and name not in directions and _holds_codes(schema, training))
         kind: Kind = "trend" if name == time else "levels" if is_levels else "curve"
-        variables.append(Variable(column(name), kind))
-    for name in (name for name, schema in schemas.items() if schema.type.kind == "date" and name != group):
+        variables.append(Variable(column(name), kind, direction=directions.get(name, 0)))
+    for name in (
+        n for n, schema in schemas.items() if schema.type.kind == "date" and n not in (group, *directions)
+    ):
         days = training.distribution(column(name)).values
         for operation, (kind, period, length, repeats) in CYCLES.items() if len(days) > FEW_DAYS else ():
             if days[-1] - days[0] >= repeats * length and _grid_step(days) < NYQUIST * length:
@@ -145,7 +155,11 @@ def variables_of(
                 if not any(_same_levels(cycle, other, training) for other in variables):
                     variables.append(cycle)
     counts = map_columns(lambda variable: variable.distinct(training), variables, training.sample.count)
-    return [variable for variable, count in zip(variables, counts) if count > 1]
+    return [
+        variable
+        for variable, count in zip(variables, counts)
+        if count > 1 + bool(variable.direction and variable.distribution(training).missing)
+    ]
 
 
 def strengths(fit: SmoothFit, variables: list[Variable]) -> dict[Variable, float]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from regresso import notes
 from regresso.data.folding import can_fold, folds_of
+from regresso.data.limits import limits_of
 from regresso.data.schema import ColumnSchema
 from regresso.data.training import Training
 from regresso.errors import DataError
@@ -53,7 +54,7 @@ def _variables(task: Task, training: Training) -> list[Variable]:
     """All but the held-out group, whose label would only let a tree memorise the groups that it has seen."""
     schemas = {name: schema for name, schema in task.schemas.items() if name != task.options.held_out_group}
     # Trees take levels by their positions, which a column of numbers does not hold.
-    return variables_of(schemas, training, None, None, codes=False)
+    return variables_of(schemas, training, None, None, task.options.directions, codes=False)
 
 
 def _member(
@@ -65,15 +66,17 @@ def _member(
         features = for_distances(variables, relevant_to or training, *limits) or for_trees(variables)[0]
     else:
         features, codes = for_trees(variables)
-        method = partial(TREE_METHODS.get(name) or partial(_boosted, training), categorical=codes)
+        signs = np.array([variable.direction for variable in variables])
+        grow = TREE_METHODS.get(name) or partial(_boosted, training)
+        method = partial(grow, categorical=codes, monotonic_cst=signs if signs.any() else None)
     rows = training.sample
     X = matrix_of(features, rows.inputs, slice(None))
     return Member(name, features, method(X, rows.target, rows.weights, training.seed))
 
 
-def _boosted(training: Training, *data: Any, categorical: np.ndarray) -> Boosted:
+def _boosted(training: Training, *data: Any, **options: Any) -> Boosted:
     """Stopped early on rows held out as validation holds them out, then grown again on all."""
-    boost = partial(fit_boosting, *data, categorical=categorical)
+    boost = partial(fit_boosting, *data, **options)
     if not can_fold(training.sample):
         return boost()
     folds = folds_of(training.sample, STOPPING_FOLDS, training.seed)
@@ -109,7 +112,8 @@ def learn_single_member(task: Task, training: Training) -> Learned:
     variables = _variables(task, training)
     if not variables or training.count < LEAST_ROWS:
         return changed(learn_auto(changed(task, schemas={}), training), resume=None)
-    return _learned(Ensemble((_member(options.model, variables, training),), TargetTransform()), schemas)
+    transform = TargetTransform().within(limits_of(training))
+    return _learned(Ensemble((_member(options.model, variables, training),), transform), schemas)
 
 
 def learn_blend(task: Task, training: Training, readable: Learned | None = None) -> Learned:
@@ -118,7 +122,7 @@ def learn_blend(task: Task, training: Training, readable: Learned | None = None)
     variables = _variables(task, training)
     additive, rows = readable.predictor.additive, training.sample
     resume_readable = readable.resume
-    expected_error = readable.expected_error
+    expected_error, family = readable.expected_error, readable.family
     assert additive
     predicted = additive.predict(rows.inputs, rows.count)
     rows = changed(rows, inputs={**rows.inputs, CENTRE: predicted})
@@ -126,25 +130,32 @@ def learn_blend(task: Task, training: Training, readable: Learned | None = None)
     residuals = Training(changed(rows, target=rows.target - predicted), training.seed)
     # With no variable of its own a member still predicts a constant, so that every fold has the same members.
     variables = variables or [Variable(column(CENTRE), "curve")]
-    corrections = {
-        "boosted trees on its residuals": _member(
-            "boosted", [*variables, Variable(column(CENTRE), "curve")], residuals
-        ),
-        "neighbours on its residuals": _member("knn", variables, residuals, relevant_to=original),
-    }
+    corrections = {}
+    if not task.options.directions:  # A model of the residuals could undo a direction.
+        corrections = {
+            "boosted trees on its residuals": _member(
+                "boosted", [*variables, Variable(column(CENTRE), "curve")], residuals
+            ),
+            "neighbours on its residuals": _member("knn", variables, residuals, relevant_to=original),
+        }
     members = [replace(member, name=name, on_residuals=True) for name, member in corrections.items()]
     members += [
         replace(_member("boosted", variables, original), name="boosted trees"),
         _member("forest", variables, original),
     ]
-    transform = TargetTransform(additive.transform.function, additive.transform.shift)
+    transform = TargetTransform(
+        additive.transform.function, additive.transform.shift, is_link=additive.transform.is_link
+    )
+    transform = transform.within(limits_of(training))
 
     def with_shares(shares: np.ndarray) -> Learned:
         kept = np.where(shares >= LEAST_SHARE, shares, 0.0)
         own, *others = (kept / kept.sum()).tolist()
         chosen = tuple(replace(member, share=share) for member, share in zip(members, others) if share)
         return changed(
-            _learned(Ensemble(chosen, transform, additive, own), task.schemas), expected_error=expected_error
+            _learned(Ensemble(chosen, transform, additive, own), task.schemas),
+            expected_error=expected_error,
+            family=family,
         )
 
     def resume(more: Training) -> Learned:

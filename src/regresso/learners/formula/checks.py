@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+
 from regresso.data.census import Check
 from regresso.errors import FormulaError
 from regresso.predictors.transform import TargetTransform
@@ -26,6 +28,14 @@ def formula_checks(formula: Formula, table: Table) -> list[Check]:
                         f"`{argument}` needs dates, but `{name}` holds numbers. Name it in --dates."
                     )
             functions += [] if plain else [argument]
+    offset_checks = []
+    for name in formula.offset.columns() if formula.offset else ():
+        if kinds[name] == "text":
+            raise FormulaError(f"An offset needs numbers, but `{name}` holds text.")
+        offset_checks.append(
+            Check.of_column(table.source, name, np.isnan, "the offset is missing. Fill it in.")
+        )
+    functions += filter(None, [formula.offset])
 
     def message(function: Expression, rows: str, first: str) -> str:
         return (
@@ -38,5 +48,6 @@ def formula_checks(formula: Formula, table: Table) -> list[Check]:
     problem = f"{transform.describe(target)} is undefined. Fit `{target}` itself, or drop those rows."
     return [
         Check.of_column(source, target, lambda y: ~transform.admits(y), problem),
+        *offset_checks,
         *(Check(function.undefined, partial(message, function)) for function in functions),
     ]

@@ -9,6 +9,7 @@ from msgspec import structs
 from regresso.bases.polynomial import count_monomials
 from regresso.data.folding import can_fold, fold_moments
 from regresso.data.training import Training
+from regresso.errors import RegressoError
 from regresso.learners.formula.builder import Builder
 from regresso.learners.options import Options
 from regresso.learners.terms.fitter import tuning_folds
@@ -17,6 +18,7 @@ from regresso.learners.terms.problem import Problem
 from regresso.linalg.dataset import Dataset
 from regresso.linear.ridge.moments import fold_errors
 from regresso.linear.unpenalised import fit_unpenalised
+from regresso.objectives.family import Family
 from regresso.objectives.objective import Objective
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.formula import Piece, Product
@@ -116,9 +118,16 @@ def _refit(objective: Objective, data: Dataset, folds: Folds, intercept: bool) -
     weights = data.weighted(np.ones(data.n_rows))
     held, squares, norms, train_losses = [], [], [], []
     for train, test in folds:
-        own = Dataset(X[train], y[train], None if data.weights is None else weights[train])
+        own = Dataset(
+            X[train],
+            y[train],
+            None if data.weights is None else weights[train],
+            offset=None if data.offset is None else data.offset[train],
+        )
         solution, _ = fit_unpenalised(objective, own, own, intercept)
         fitted = X @ solution.coef[:, 0] + solution.intercept[0]
+        if isinstance(objective, Family):
+            fitted = objective.on(data).mean(fitted)
         held.append(fitted[test])
         squares.append([weights[rows] @ np.square(y[rows] - fitted[rows]) for rows in (train, test)])
         norms.append(np.linalg.norm(solution.coef))
@@ -127,10 +136,13 @@ def _refit(objective: Objective, data: Dataset, folds: Folds, intercept: bool) -
     train_squares, test_squares = np.array(squares).T
     errors = [pooled(train_squares, sizes[0])[0], *pooled(test_squares, sizes[1]), np.mean(norms)]
     tested, predictions = np.concatenate([test for _, test in folds]), np.concatenate(held)
-    scaled = objective.scaled_to(y[tested] - predictions, weights[tested])
+    measure = objective.as_measure(np.asarray) if isinstance(objective, Family) else objective
+    scaled = measure.scaled_to(y[tested] - predictions, weights[tested])
     shares = weights[tested] / weights[tested].sum()
     return _Refits(
-        np.array(errors).tolist(), float(np.mean(train_losses)), shares * scaled.loss(y[tested], predictions)
+        np.array(errors).tolist(),
+        float(objective.error(np.mean(train_losses))),
+        shares * scaled.error(scaled.loss(y[tested], predictions)),
     )
 
 
@@ -144,7 +156,7 @@ def _by_refitting(problem: Problem, options: Options) -> DegreeSearch:
     def search(masks: Iterable[np.ndarray]) -> list[Curve]:
         found: list[_Refits] = []
         for mask in masks:
-            found.append(_refit(objective, Dataset(X[:, mask], y, data.weights), folds, problem.intercept))
+            found.append(_refit(objective, data.with_design(X[:, mask]), folds, problem.intercept))
             # An outlier's loss is nearly the same at every degree. Comparing row by row takes it out.
             losses = np.array([own.losses for own in found])
             excess = losses - losses.min(axis=0)
@@ -171,12 +183,21 @@ def tune_degrees(builder: Builder, transform: TargetTransform, options: Options,
     terms = builder.terms(highest)
     needs = {piece: _column_degrees(piece, terms) for piece in highest}
     problem = Problem(
-        training, [ModelTerm(term) for _, term in terms], options.objective, transform, formula.intercept
+        training,
+        [ModelTerm(term) for _, term in terms],
+        options.objective,
+        transform,
+        formula.intercept,
+        offset=formula.offset,
     )
     if options.objective.is_quadratic:
         is_open = is_ridge and options.penalty is None
         penalties = training.count * PENALTIES if is_open else np.array([(options.penalty or 0.0) * is_ridge])
         search = _by_moments(problem, options, penalties)
+    elif is_ridge:
+        raise RegressoError(
+            "Under a family, ridge cannot choose a degree as well. Give one, as in `poly(x, degree=3)`."
+        )
     else:
         search = _by_refitting(problem, options)
 

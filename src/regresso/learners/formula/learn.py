@@ -6,9 +6,11 @@ import numpy as np
 
 from regresso import notes
 from regresso.data.training import Training
+from regresso.learners.constraints.projection import constrained
 from regresso.learners.details import Details
 from regresso.learners.formula.builder import Builder
 from regresso.learners.formula.degrees import tune_degrees
+from regresso.learners.formula.shapes import shapes_of, with_tails_of
 from regresso.learners.learned import Learned, LeftOut
 from regresso.learners.task import Task
 from regresso.learners.terms.describe import describe
@@ -17,6 +19,7 @@ from regresso.learners.terms.fit import TermFit
 from regresso.learners.terms.fitter import Shrinkage, fit_terms
 from regresso.learners.terms.model_term import ModelTerm, smoothness_prior
 from regresso.learners.terms.problem import Problem
+from regresso.objectives.family import Family
 from regresso.predictors.additive import Additive
 from regresso.predictors.intervals import StudentIntervals
 from regresso.predictors.transform import TargetTransform
@@ -57,28 +60,36 @@ def learn_formula(task: Task, training: Training, shrinkage: str | None = None) 
     transform = TargetTransform.named(formula.transform)
     builder = Builder(formula, task.schemas, training, shrunk=shrinkage is not None)
     tuned = tune_degrees(builder, transform, options, shrinkage == "ridge")
-    terms = [_model_term(product, term, training) for product, term in builder.terms(tuned.degrees)]
+    products = builder.terms(tuned.degrees)
+    terms = [_model_term(product, term, training) for product, term in products]
     fit = fit_terms(
-        Problem(training, terms, options.objective, transform, formula.intercept),
+        Problem(training, terms, options.objective, transform, formula.intercept, offset=formula.offset),
         Shrinkage(shrinkage, tuned.penalty, options.tuning_folds, options.one_se) if shrinkage else None,
     )
-    predictor = Additive(fit.intercept, effects_of(fit), smeared_transform(fit))
+    shapes = shapes_of([product for product, _ in products], terms, options.directions)
+    fit = constrained(fit, shapes)
+    effects = with_tails_of(shapes, terms, effects_of(fit))
+    predictor = Additive(fit.intercept, effects, smeared_transform(fit), offset=formula.offset)
+    family = fit.objective if isinstance(fit.objective, Family) else None
     is_least_squares = options.objective.is_quadratic and not fit.is_penalised
 
     def details() -> Details:
         stderr = options.stderr or ("cluster" if options.group else "classical")
-        found = describe(fit, predictor.effects, task.schemas, stderr)
+        found = describe(fit, predictor.effects, task, stderr)
         found.notes[:0] = [notes.chosen_degree(degree, str(piece)) for piece, degree in tuned.degrees.items()]
         found.curves[:0] = tuned.curves
-        found.spreads = fit.sums.target, fit.sums.residuals
+        found.spreads = None if family else (fit.sums.target, fit.sums.residuals)
         is_textbook = is_least_squares and training.sample.are_independent
         if is_textbook and found.covariance and (noise := fit.noise()) is not None:
             found.intervals = StudentIntervals(noise, int(training.count - fit.freedom))
         return found
 
-    made_no_choice = is_least_squares and not tuned.degrees
+    made_no_choice = is_least_squares and not (tuned.degrees or shapes or formula.offset)
     return Learned(
-        predictor, details, left_out=partial(_left_out, fit, predictor.transform) if made_no_choice else None
+        predictor,
+        details,
+        left_out=partial(_left_out, fit, predictor.transform) if made_no_choice else None,
+        family=family,
     )
 
 

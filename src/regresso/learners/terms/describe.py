@@ -9,8 +9,10 @@ from regresso.data.schema import ColumnSchema
 from regresso.inference.coefficients import Coefficients
 from regresso.inference.covariance import Covariance
 from regresso.learners.details import Details
+from regresso.learners.task import Task
 from regresso.learners.terms.coefficients import Conversion, conversion_of, reported
 from regresso.learners.terms.fit import TermFit
+from regresso.learners.terms.likelihood import known_noise, likelihood_of
 from regresso.learners.terms.uncertainty import Uncertainty, has_too_small_a_scale, uncertainty_of
 from regresso.linalg.factor import Factor
 from regresso.modelfile.results import Band
@@ -25,25 +27,24 @@ SLOPE_ROWS = 5000
 CONSTANT_SHARE = 1e-9
 
 
-def describe(
-    fit: TermFit, effects: tuple[Effect, ...], schemas: Mapping[str, ColumnSchema], stderr: str
-) -> Details:
+def describe(fit: TermFit, effects: tuple[Effect, ...], task: Task, stderr: str) -> Details:
     """`effects` are the fit's own, and `stderr` is the kind of standard errors."""
     problem, solution = fit.problem, fit.solution
-    uncertainty = uncertainty_of(fit, stderr)
+    uncertainty = uncertainty_of(fit, stderr, known_noise(fit, task.unit_weight))
     covariance = uncertainty.covariance if uncertainty else None
     details = Details(
-        _coefficients(fit, effects, schemas, uncertainty),
+        _coefficients(fit, effects, task.schemas, uncertainty),
         fit.freedom,
         solution.evidence,
         curves=list(fit.curves),
-        notes=_notes(fit, effects, uncertainty),
+        notes=_notes(fit, effects, task, uncertainty),
+        likelihood=likelihood_of(fit, task.unit_weight) if problem.reweighted is None else None,
     )
     if (freedom := fit.term_freedom()) is not None:
         for effect, used in zip(effects, freedom.tolist()):
             details.freedom[effect.term_id] = details.freedom.get(effect.term_id, 0.0) + used
     # Leverage is read with the rows' own weights, so a covariance that was made with others cannot serve.
-    has_own_weights = problem.reweighted is None and fit.objective.depends_on_residual
+    has_own_weights = problem.reweighted is None and (fit.objective.depends_on_residual or problem.aim.family)
     if covariance and covariance.n_columns <= MOST_STORED_COLUMNS and has_own_weights:
         details.covariance = covariance
     if covariance and uncertainty and uncertainty.is_defined:
@@ -55,12 +56,19 @@ def describe(
     return details
 
 
-def _notes(fit: TermFit, effects: tuple[Effect, ...], uncertainty: Uncertainty | None) -> list[notes.Note]:
+def _notes(
+    fit: TermFit, effects: tuple[Effect, ...], task: Task, uncertainty: Uncertainty | None
+) -> list[notes.Note]:
     found = list(fit.notes)
     # A penalty decides how collinear columns share their effect, so then there is nothing to warn of.
     if fit.solution.groups and not fit.is_penalised:
         names = [effect.term.name for effect in effects for _ in range(effect.term.size)]
         found += [notes.collinear(dict.fromkeys(names[at] for at in group)) for group in fit.solution.groups]
+    if separation := fit.solution.evidence.separation:
+        labels = [label for effect in effects for label in _column_labels(effect, task.schemas)]
+        found.append(
+            notes.separation(dict.fromkeys(labels[at] for at in separation.columns), separation.rows)
+        )
     if has_too_small_a_scale(fit):
         found.append(notes.small_scale(fit.objective.name))
     elif uncertainty and not uncertainty.is_defined:
@@ -68,6 +76,11 @@ def _notes(fit: TermFit, effects: tuple[Effect, ...], uncertainty: Uncertainty |
     if not fit.solution.evidence.converged:
         found.append(notes.not_converged())
     return found
+
+
+def _column_labels(effect: Effect, schemas: Mapping[str, ColumnSchema]) -> list[str]:
+    labels = conversion_of(effect.term, schemas, {}, None, penalised=False).labels
+    return labels if len(labels) == effect.term.size else [effect.term.name] * effect.term.size
 
 
 def _bands(
@@ -109,6 +122,8 @@ def _coefficients(
     factor = None if fit.is_penalised else solution.factor
     if factor:
         root[_undetermined(factor, solution.groups)] = np.nan
+    if separation := solution.evidence.separation:
+        root[[0] * separation.intercept + [1 + at for at in separation.columns]] = np.nan
     high = np.append(solution.intercept, fit.coef[:width])
     low = np.zeros_like(high) if solution.low is None else solution.low[:, 0]
     labels, estimates, stderrs = reported(conversions, columns, high, low, root)

@@ -80,8 +80,10 @@ def effects_of(fit: TermFit) -> tuple[Effect, ...]:
 
 
 def smeared_transform(fit: TermFit) -> TargetTransform:
-    """The problem's transform, corrected so that predictions are means if the objective's are."""
+    """The problem's transform, corrected so that predictions are means if the objective's are; or a family's link."""
     transform = fit.problem.transform
+    if fit.problem.aim.family:
+        return TargetTransform.of_link(fit.objective)
     if transform.function == "identity" or not fit.objective.predicts_mean:
         return transform
     lowest = fit.problem.training.target_range()[0]

@@ -30,6 +30,7 @@ class TermFit:
 
     `moments` are those of all rows, if the solver made them. `curves` and `notes` tell how it was tuned.
     `curvature` is the mean over the rows by which a robust loss's scores were made into a working target.
+    `held` has a row for each combination of the coefficients that a constraint holds at zero.
     """
 
     problem: Problem
@@ -40,6 +41,7 @@ class TermFit:
     curves: list[Curve] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     curvature: float = 1.0
+    held: np.ndarray | None = None
 
     # Does a penalty shrink the coefficients, so that standard errors must allow for its bias?
     is_penalised = False
@@ -55,7 +57,10 @@ class TermFit:
     @cached_property
     def unit_covariance(self) -> Covariance | None:
         """The covariance for noise that is still unknown. Ridge and the lasso have none."""
-        return Covariance.of(self.solution.factor) if self.solution.factor else None
+        if not self.solution.factor:
+            return None
+        unit = Covariance.of(self.solution.factor)
+        return unit if self.held is None else unit.holding(self.held)
 
     def term_freedom(self) -> np.ndarray | None:
         """The effective degrees of freedom of each term, where they are not simply its columns."""
@@ -79,13 +84,19 @@ class TermFit:
         return variances
 
     @cached_property
-    def _residuals(self) -> tuple[Residuals, np.ndarray, ResidualSums]:
-        problem, training = self.problem, self.problem.training
+    def _uncentred_residuals(self) -> Residuals:
+        problem = self.problem
         shift = problem.sample.pilot * problem.intercept
         terms = [term.term for term in problem.terms]
         shift = np.concatenate([shift[:-1], np.zeros(len(self.coef) + 1 - len(shift)), shift[-1:]])
+        if problem.aim.family:  # Its fitted values are on another scale than its target.
+            shift[-1] = self.intercept + shift[:-1] @ self.coef
         constant = float((self.intercept - shift[-1]) + shift[:-1] @ self.coef)
-        found = Residuals(terms, problem.transform, shift, self.coef, constant)
+        return Residuals(terms, problem.transform, shift, self.coef, constant, problem.offset)
+
+    @cached_property
+    def _residuals(self) -> tuple[Residuals, np.ndarray, ResidualSums]:
+        problem, training, found = self.problem, self.problem.training, self._uncentred_residuals
         values = found.on(training.sample, None if problem.fine_terms else problem.design)
         if training.is_streamed:
             sums = (self.moments and found.sums_from(self.moments)) or training.reduce(found.sums)
@@ -95,12 +106,16 @@ class TermFit:
             return found, values, sums
         # These residuals average zero, so their mean is the rounding of the intercept.
         mean = sums.residuals.mean
-        return replace(found, constant=constant + mean), values - mean, sums.centred(problem.transform.unit)
+        return (
+            replace(found, constant=found.constant + mean),
+            values - mean,
+            sums.centred(problem.transform.unit),
+        )
 
     @property
     def residuals_of(self) -> Residuals:
         """The way to the residuals of any rows, on the scale where terms add."""
-        return self._residuals[0]
+        return self._residuals[0] if self.objective.is_quadratic else self._uncentred_residuals
 
     @property
     def residuals(self) -> np.ndarray:
@@ -112,13 +127,14 @@ class TermFit:
         """Over all rows."""
         return self._residuals[2]
 
+    @cached_property
     def _pearson_noise(self) -> float:
         objective, dataset_of, residuals_of = self.objective, self.problem.dataset_of, self.residuals_of
 
         def squares(rows: Rows) -> float:
             part = dataset_of(rows)
-            fitted = part.targets[:, 0] - residuals_of.on(rows)
-            working = objective.working(part, fitted, 1.0)
+            fitted = residuals_of.fitted(rows)
+            working = objective.on(part).working(part, fitted, 1.0)
             return float(working.weighted(np.square(working.targets[:, 0] - fitted)).sum())
 
         training = self.problem.training
@@ -130,7 +146,7 @@ class TermFit:
         if count <= self.freedom:
             return None
         if not self.objective.depends_on_residual:
-            return self._pearson_noise()
+            return self._pearson_noise
         if self.solution.squares is None:
             return self.sums.residuals.size * (count / (count - self.freedom)) ** 0.5
         return float(self.solution.squares[0] / (count - self.freedom)) ** 0.5

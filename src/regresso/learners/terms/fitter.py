@@ -20,8 +20,6 @@ MOST_TUNING_FOLDS = 1000
 # In a stream every fold's moments are held at once, three times over. So there are fewer folds, down to the
 # second figure, where all of them would take more than so many cells.
 FOLD_CELLS, LEAST_TUNING_FOLDS = 10_000_000, 3
-# Training errors are only drawn, and so many rows give them well enough.
-TRAINING_ERROR_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ def _fit_unpenalised(problem: Problem) -> TermFit:
     solution, objective = fit_unpenalised(problem.objective, data, problem.sample, problem.intercept)
     rank = data.n_features if solution.evidence.rank is None else solution.evidence.rank
     # A stream keeps the moments that its factor came from, so they spare a pass for the residuals' sums.
-    moments = data.moments() if problem.training.is_streamed else None
+    moments = data.moments() if problem.training.is_streamed and not problem.aim.family else None
     return TermFit(problem, solution, objective, rank + problem.intercept, moments)
 
 
@@ -65,8 +63,8 @@ def _fit_shrunk(problem: Problem, shrink: Shrinkage) -> TermFit:
     folds = partial(tuning_folds, training, shrink.folds, problem.sample.n_features)
 
     def few_rows() -> Dataset:
-        few = training.subsample(TRAINING_ERROR_ROWS)
-        return Dataset(few.designs.design(problem.dense_terms), *problem.response(few.sample))
+        few = training.subsample(shrinkage.TRAINING_ERROR_ROWS)
+        return problem.aim(few.designs.design(problem.dense_terms), few.sample)
 
     tuning = shrinkage.Tuning(
         folds if can_fold(training.sample) else None,
@@ -76,11 +74,19 @@ def _fit_shrunk(problem: Problem, shrink: Shrinkage) -> TermFit:
         shrink.folds,
         shrink.one_se,
     )
-    found = shrinkage.SOLVERS[shrink.kind](problem.data, shrink.penalty, problem.intercept, tuning)
+    objective = problem.objective
+    if family := problem.aim.family:
+        from regresso.learners.terms.family_shrinkage import shrunk_family
+
+        found, objective = shrunk_family(
+            problem, family, shrink.kind, shrink.penalty, tuning.folds, shrink.one_se
+        )
+    else:
+        found = shrinkage.SOLVERS[shrink.kind](problem.data, shrink.penalty, problem.intercept, tuning)
     return ShrunkFit(
         problem,
         found.solution,
-        problem.objective,
+        objective,
         found.freedom + problem.intercept,
         found.moments,
         [found.curve] if found.curve else [],

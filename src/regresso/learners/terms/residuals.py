@@ -10,6 +10,7 @@ from regresso.data.rows import Rows
 from regresso.linalg.designs.terms import TermDesign
 from regresso.linalg.moments import Moments
 from regresso.predictors.transform import TargetTransform
+from regresso.terms.expression import Expression
 from regresso.terms.term import Term
 from regresso.validation.scores import Spread
 
@@ -47,10 +48,19 @@ class Residuals:
     shift: np.ndarray
     coef: np.ndarray
     constant: float = 0.0
+    offset: Expression | None = None
+
+    def fitted(self, rows: Rows) -> np.ndarray:
+        """The sum of the terms, without the offset."""
+        return design_of(rows, self.terms).matvec_about(self.shift[:-1], self.coef) + (
+            self.shift[-1] + self.constant
+        )
 
     def on(self, rows: Rows, design: TermDesign | None = None) -> np.ndarray:
         """Pass the terms' `design` on these rows if it is at hand."""
         fitted = (design or design_of(rows, self.terms)).matvec_about(self.shift[:-1], self.coef)
+        if self.offset:
+            fitted = fitted + self.offset.evaluate(rows.inputs)
         return self.transform.forward(rows.target) - self.shift[-1] - fitted - self.constant
 
     def sums(self, rows: Rows, values: np.ndarray | None = None) -> ResidualSums:
@@ -68,7 +78,11 @@ class Residuals:
         both, weight = np.append(-self.coef, 1.0), moments.weight
         with np.errstate(over="ignore", invalid="ignore"):
             squares, bound = both @ moments.cross @ both, np.abs(both) @ np.abs(moments.cross) @ np.abs(both)
-        if self.transform.function == "log" or not 1e-250 < LEAST_SHARE * bound < squares < np.inf:
+        if (
+            self.transform.function == "log"
+            or self.offset
+            or not 1e-250 < LEAST_SHARE * bound < squares < np.inf
+        ):
             return None
         mean = both @ ((moments.shift - self.shift) + moments.offset) - self.constant
         target = Spread(weight, float(moments.mean[-1]), float(moments.yy[0, 0] / weight) ** 0.5)

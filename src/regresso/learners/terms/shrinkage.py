@@ -34,6 +34,8 @@ GRID_ENDS_WHEN_WIDE = (1e-3,)
 GRID_ENDS_WHEN_TALL = (1e-4, 1e-7)
 # It is lengthened if the best is among its last few penalties, and its tail's error still falls by this factor.
 LAST_FEW, TAIL, STILL_FALLING = 3, 10, 1.001
+# Training errors are only drawn, and so many rows give them well enough.
+TRAINING_ERROR_ROWS = 20_000
 # A ridge penalty this large leaves little but the intercept, which is the model for rows too few to divide.
 EMPTYING_PENALTY = 1e12
 
@@ -65,19 +67,19 @@ def _is_tall(data: Data) -> bool:
     return data.count >= TALL_ROWS_TO_A_COLUMN * data.n_features
 
 
-def _stored(data: Data) -> Data:
+def stored(data: Data) -> Data:
     """Solvers for many columns come back to the design very often, so it is computed only once."""
     if not isinstance(data, Dataset):
         return data
     is_dense = isinstance(data.design.block(slice(0, 1)), np.ndarray)
     if is_dense and _is_tall(data):
         return data
-    return Dataset(data.design.block(slice(0, data.n_rows)), data.targets, data.weights)
+    return data.with_design(data.design.block(slice(0, data.n_rows)))
 
 
 def ridge(data: Data, penalty: float | None, intercept: bool, tuning: Tuning) -> Shrunk:
     """Ridge at `penalty` or, if that is None, at the one with the least held-out error."""
-    data = _stored(data)
+    data = stored(data)
     if tuning.folds is None:
         return _ridge_by_path(data, penalty, intercept, tuning)
     if not isinstance(data, Dataset):
@@ -142,7 +144,7 @@ def lasso(data: Data, penalty: float | None, intercept: bool, tuning: Tuning) ->
     """The lasso at `penalty` or, if that is None, at the one with the least held-out error."""
     from regresso.linear.lasso.elastic_net import elastic_net
 
-    data = _stored(data)
+    data = stored(data)
     solution = curve = moments = None
     if penalty is None:
         if tuning.folds is None:

@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from regresso.data.designs import design_of
-from regresso.data.rows import Response, Rows
+from regresso.data.rows import Rows
 from regresso.inference.covariance import Covariance
 from regresso.learners.terms.fit import TermFit
 from regresso.learners.terms.model_term import ModelTerm
-from regresso.learners.terms.problem import Problem
+from regresso.learners.terms.problem import Aim, Problem
 from regresso.linalg.dataset import Data, Dataset
 from regresso.linalg.designs.layered import LayeredDesign
 from regresso.linear.smoothing.fine import FinePrior
@@ -145,12 +145,12 @@ class SmoothFit(TermFit):
         )
 
 
-def _layered(problem: Problem, response: Response) -> tuple[Dataset, Data]:
+def _layered(problem: Problem, aim: Aim) -> tuple[Dataset, Data]:
     """The sample and all rows, with the dense and the fine columns side by side."""
     training = problem.training
     design = LayeredDesign(problem.design, training.designs.design(problem.fine_terms))
-    sample = Dataset(design, *response(training.sample))
-    return sample, training.data(sample, problem.layered_of(response))
+    sample = aim(design, training.sample)
+    return sample, training.data(sample, problem.layered_of(aim))
 
 
 def _least_squares(problem: Problem, data: Data) -> PenalisedLeastSquares:
@@ -170,7 +170,7 @@ def _first_problem(
     # Values without noise could not tune a fine term's variance.
     if start and all(term.prior.is_tuned for term in problem.terms if isinstance(term.prior, FinePrior)):
         response = problem.response
-        _, earlier = _layered(problem, lambda rows: (start(rows), response(rows)[1]))
+        _, earlier = _layered(problem, Aim(lambda rows: (start(rows), response(rows)[1])))
         first = _least_squares(problem, earlier)
         first.tune(0)
         return first
@@ -193,7 +193,7 @@ def _with_level_of_quantile(fit: SmoothFit, quantile: float) -> SmoothFit:
 def fit_smooth(problem: Problem, updates: int = MOST_UPDATES, start: SumOfTerms | None = None) -> SmoothFit:
     """With up to so many `updates` of the smoothness. `start` is an earlier fit's sum of terms."""
     objective, training = problem.objective, problem.training
-    sample, data = _layered(problem, problem.response)
+    sample, data = _layered(problem, problem.aim)
     solver = "penalised cholesky" + " with conjugate gradients" * bool(problem.fine_terms)
     evidence, curvature = Evidence(solver, "REML chose each term's smoothness on the moments"), 1.0
     if objective.is_quadratic:
@@ -213,13 +213,20 @@ def fit_smooth(problem: Problem, updates: int = MOST_UPDATES, start: SumOfTerms 
         )
         intercept, coef, working = found.intercept, found.coef, found.working
         objective, curvature = found.objective, found.curvature
-        evidence = replace(evidence, iterations=int(np.ceil(found.steps)), converged=found.converged)
+        evidence = replace(
+            evidence,
+            iterations=int(np.ceil(found.steps)),
+            converged=found.converged,
+            separation=found.separation,
+        )
     fit = SmoothFit(
         problem,
         Solution(coef[:, None], np.array([intercept]), evidence),
         objective,
         float(working.degrees_of_freedom().sum()) + problem.intercept,
-        working.moments if objective.is_quadratic and not (working.fine or problem.reweighted) else None,
+        working.moments
+        if objective.is_quadratic and not (working.fine or problem.reweighted or problem.offset)
+        else None,
         working=working,
         layered=sample,
         curvature=curvature,

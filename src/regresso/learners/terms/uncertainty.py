@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from regresso.data.rows import Rows
 from regresso.inference import sandwich
+from regresso.inference.coefficients import NORMAL_DOF
 from regresso.inference.covariance import Covariance
 from regresso.learners.terms.fit import TermFit
 from regresso.linalg.dataset import Dataset
@@ -50,7 +51,7 @@ class _Scores:
 def _sum_over_rows(fit: TermFit, work: Callable[[_Scores], Result]) -> Result:
     objective, residuals_of, dataset_of = fit.objective, fit.residuals_of, fit.problem.dataset_of
     curvature, is_working = fit.curvature, _has_working_covariance(fit)
-    layered_of = fit.problem.layered_of(fit.problem.response)
+    layered_of = fit.problem.layered_of(fit.problem.aim)
 
     def of_rows(rows: Rows) -> Result:
         part, residuals = dataset_of(rows), residuals_of.on(rows)
@@ -62,9 +63,10 @@ def _sum_over_rows(fit: TermFit, work: Callable[[_Scores], Result]) -> Result:
             return work(
                 _Scores(part, own.score(residuals, origin), own.curvature(residuals, origin), rows.groups)
             )
-        working = own.working(part, y - residuals, curvature)
-        curvatures = own.curvature(y, y - residuals) if own.depends_on_residual else np.ones(rows.count)
-        return work(_Scores(working, working.targets[:, 0] - (y - residuals), curvatures, rows.groups))
+        fitted = y - residuals if own.depends_on_residual else residuals_of.fitted(rows)
+        working = own.working(part, fitted, curvature)
+        curvatures = own.curvature(y, fitted) if own.depends_on_residual else np.ones(rows.count)
+        return work(_Scores(working, working.targets[:, 0] - fitted, curvatures, rows.groups))
 
     return fit.problem.training.reduce(of_rows)
 
@@ -129,8 +131,11 @@ def has_too_small_a_scale(fit: TermFit) -> bool:
     return bool(share < BENT_SHARE and share * count < BENT_ROWS_PER_PARAMETER * fit.freedom)
 
 
-def uncertainty_of(fit: TermFit, kind: str) -> Uncertainty | None:
-    """`kind` is "hc3", "cluster", "classical" for what the model itself implies, or "bayesian" for the posterior."""
+def uncertainty_of(fit: TermFit, kind: str, known_noise: float | None = None) -> Uncertainty | None:
+    """`kind` is "hc3", "cluster", "classical" for what the model itself implies, or "bayesian" for the posterior.
+
+    `known_noise` is the deviation that a family's theory gives, if it does.
+    """
     unit, count, objective = fit.unit_covariance, fit.problem.training.count, fit.objective
     if unit is None:
         return None
@@ -139,6 +144,8 @@ def uncertainty_of(fit: TermFit, kind: str) -> Uncertainty | None:
     dof = max(count - fit.freedom, float(fit.is_penalised))
     if has_too_small_a_scale(fit):
         return Uncertainty(unit, kind, dof)
+    if known_noise and kind == "classical" and not fit.is_penalised:
+        return Uncertainty(replace(unit, sigma=known_noise), kind, NORMAL_DOF)
     # A quantile assumes nothing of the noise's size, so even its classical errors are a sandwich.
     if kind == "bayesian" or (
         kind == "classical" and _has_working_covariance(fit) and not objective.quantile

@@ -36,10 +36,8 @@ LEAST_VARIANCE_GAIN = 0.002
 class PenalisedLeastSquares:
     """The parts of `data` have a `LayeredDesign`. The priors are updated in place."""
 
-    def __init__(
-        self, data: Data, priors: list[Prior], fine: list[FinePrior], centred: bool = True, seed: int = 0
-    ) -> None:
-        self.data, self.fine, self.centred, self.seed = data, fine, centred, seed
+    def __init__(self, data: Data, priors: list[Prior], fine: list[FinePrior], centred: bool = True) -> None:
+        self.data, self.fine, self.centred = data, fine, centred
         width = sum(len(prior.matrix) for prior in priors)
         self.moments = data.map(dense_layer, width).moments()
         self.posterior = Posterior(self.moments, priors, centred)

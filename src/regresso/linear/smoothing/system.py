@@ -132,7 +132,7 @@ class SmoothSystem(System):
             self.curvature = curvature
             old.retarget(data)
         else:
-            self.working = PenalisedLeastSquares(data, old.posterior.priors, old.fine, old.centred, old.seed)
+            self.working = PenalisedLeastSquares(data, old.posterior.priors, old.fine, old.centred)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,101 @@
+"""Intervals from a family's own quantiles, for counts, successes and amounts that are often zero.
+
+Their dispersion is the most likely one for the held-out rows, and they are used only if they then cover as they say.
+"""
+
+import numpy as np
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import betaln
+
+from regresso.assess.scores import HeldOut
+from regresso.data.rows import Rows
+from regresso.learners.terms.likelihood import WHOLE_SLACK, are_whole
+from regresso.objectives.families import Binomial, Tweedie
+from regresso.objectives.family import MARGIN, Family
+from regresso.predictors.intervals import FamilyIntervals, on_scale
+from regresso.predictors.transform import TargetTransform
+
+# One or two parameters need no more rows than this.
+MOST_ROWS = 10_000
+# At this level, each tail may be off by this share of all rows, or by so many standard errors.
+LEVEL, SLACK, STDERRS = 0.9, 0.015, 2.5
+# Counts are taken to vary less than Poisson's only if they clearly do: by so many standard errors.
+NARROW_STDERRS = 3
+
+
+def _of_counts(counts: np.ndarray, means: np.ndarray, unknown: np.ndarray) -> tuple[float, float]:
+    """The most likely negative binomial law whose variance has a part in the mean and a part in its square."""
+    pearson = (np.square(counts - means) - unknown) / means
+    if 0 < pearson.mean() < 1 - NARROW_STDERRS * pearson.std() / len(counts) ** 0.5:
+        return float(pearson.mean()), 0.0
+
+    def deviance(logs: np.ndarray) -> float:
+        excess = np.exp(logs[0]) + np.exp(logs[1]) * means + unknown / means
+        size = means / excess
+        ways = -betaln(size, counts + 1) - np.log(counts + size)
+        return -float(np.mean(ways + counts * np.log(excess) - (counts + size) * np.log1p(excess)))
+
+    start = np.log(max(float(np.median(pearson)) + 0.5, 0.5) / np.array([2, 2 * means.mean()]))
+    found = minimize(
+        deviance, start, method="L-BFGS-B", bounds=[(at - 15, at + 15) for at in start], tol=1e-5
+    )
+    return 1 + float(np.exp(found.x[0])), float(np.exp(found.x[1]))
+
+
+def _of_amounts(family: Family, y: np.ndarray, means: np.ndarray, weights: np.ndarray) -> float:
+    start = float(np.log(np.mean(weights * family.deviance(y, means)) + 1e-300))
+    found = minimize_scalar(
+        lambda log: -family.log_likelihood(y, means, weights, np.exp(log)),
+        bounds=(start - 2, start + 6), method="bounded", options={"xatol": 0.03},
+    )  # fmt: skip
+    return float(np.exp(found.x))
+
+
+def _covers(y: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> bool:
+    """Too few rows must not lie beyond a bound, nor too many; those on it may count either way."""
+    tail = (1 - LEVEL) / 2
+    slack, near = max(SLACK, STDERRS * (tail * (1 - tail) / len(y)) ** 0.5), 1e-9 * np.abs(y)
+    return all(
+        np.mean(beyond > near) <= tail + slack and np.mean(beyond >= -near) >= tail - slack
+        for beyond in (lower - y, y - upper)
+    )
+
+
+def family_intervals(
+    family: Family,
+    held: HeldOut,
+    rows: Rows,
+    transform: TargetTransform,
+    unit_weight: float,
+    exposure: str | None,
+) -> FamilyIntervals | None:
+    some = slice(None, None, len(held.rows) // MOST_ROWS + 1)
+    few, means = (
+        rows.take(held.rows[some]),
+        np.clip(held.predictions[some], MARGIN, family.target_range.high - MARGIN),
+    )
+    y, unknown = few.target, on_scale(held.extra[some], means, transform, TargetTransform())
+    weights = np.ones(few.count) if few.weights is None else few.weights * unit_weight
+    usual = float(np.median(weights))
+    if isinstance(family, Binomial):
+        if (
+            are_whole(y) and usual != 1 and not exposure
+        ):  # These are single trials, with weights for another purpose.
+            return FamilyIntervals("binomial", float(weights.max()), usual=usual)
+        if not are_whole(y * weights, WHOLE_SLACK):
+            return None
+        pearson = (np.square(y - means) - unknown) * weights / family.variance(means)
+        found = FamilyIntervals(
+            "binomial", max(float(pearson[weights > 1].mean()), 1.0) if usual > 1 else 1.0, usual=usual
+        )
+    elif family.has_fixed_dispersion and are_whole(few.as_totals(y)):
+        weights = few.as_totals(np.ones(few.count))
+        law = _of_counts(np.rint(y * weights), means * weights, unknown * weights**2)
+        found = FamilyIntervals("poisson", *law, exposure=exposure)
+    elif isinstance(family, Tweedie) and 1 < family.parameter < 2 and not y.all() and y.any():
+        found = FamilyIntervals(
+            f"tweedie:{family.parameter!r}", _of_amounts(family, y, means, weights), usual=usual
+        )
+    else:
+        return None
+    return found if _covers(y, *found.quantiles(LEVEL, means, unknown, weights)) else None

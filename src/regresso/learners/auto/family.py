@@ -1,0 +1,37 @@
+"""Which likelihood family suits a target, by the values that it takes."""
+
+import numpy as np
+
+from regresso.data.training import Training
+from regresso.learners.terms.likelihood import WHOLE_SLACK, are_whole
+from regresso.objectives.families import Binomial, Gamma, Poisson, Tweedie
+from regresso.objectives.family import Family
+
+# Fewer rows cannot tell a family from a transform.
+LEAST_ROWS = 15
+# With fewer zeros than this share, a log or a root of the target does as well, and takes far less time.
+LEAST_ZEROS = 0.02
+
+
+def family_for(training: Training, unit_weight: float) -> tuple[Family, str, bool] | None:
+    """A family, what it is that suits it, and whether no other need be tried."""
+    rows, (low, high) = training.sample, training.target_range()
+    if low < 0 or low == high or (rows.count < LEAST_ROWS and rows.exposures is None):
+        return None
+    has_exposure, zeros = rows.exposures is not None, np.mean(rows.target == 0)
+    if high <= 1 and not has_exposure:
+        trials = 1.0 if rows.weights is None else rows.weights * unit_weight
+        if are_whole(rows.target) or (
+            rows.weights is not None and are_whole(rows.target * trials, WHOLE_SLACK)
+        ):
+            return Binomial(), "the target is a share of trials", True
+        return Binomial(), "the target is a share", False
+    if (has_exposure or zeros >= LEAST_ZEROS) and are_whole(totals := rows.as_totals(rows.target)):
+        # Money is often whole too. But a count that is often 0 is also often 1.
+        if not zeros or np.mean(totals == 1) >= min(zeros, 1 - zeros) / 10:
+            return Poisson(), "the target is a count", has_exposure
+    if zeros >= LEAST_ZEROS or (has_exposure and not low):
+        return Tweedie(), "the target is an amount that can be zero", has_exposure
+    if has_exposure:
+        return Gamma(), "the target is a positive amount", True
+    return None

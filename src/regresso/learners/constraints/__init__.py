@@ -1,0 +1,1 @@
+"""Holding a fit of terms to a shape: rising, falling, convex or concave in a column."""

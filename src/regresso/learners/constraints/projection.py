@@ -1,0 +1,154 @@
+"""From a free fit to the best one that keeps its shapes, at the same smoothness.
+
+In the coordinates `u` that whiten the fit's covariance, least squares asks for the shortest move that meets the
+bounds. Any other objective takes such moves in turn, each corrected by a pass over the rows.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import nnls
+
+from regresso import notes
+from regresso.data.rows import Rows
+from regresso.errors import RegressoError
+from regresso.inference.covariance import Covariance
+from regresso.learners.constraints.shapes import Bounds, Shape
+from regresso.learners.terms.fit import TermFit
+from regresso.linalg.factor import factorise
+
+# A bound is met if it is missed by less than this share of the sizes that cancel in it.
+SLACK = 1e-12
+# Each round adds the tightest bound of every stretch. They are nearly always all met within ten.
+MOST_ROUNDS = 200
+# Moves end when the next is under so many standard errors: the first for plain terms, and the second for smooths.
+TOLERANCE, SMOOTH_TOLERANCE = 1e-8, 0.02
+MOST_MOVES = 200
+
+
+class _Projector:
+    """It keeps the bounds that it has had to respect, as the next move will meet the same ones."""
+
+    def __init__(self, bounds: list[Bounds], coef: np.ndarray, bread: np.ndarray) -> None:
+        self._bounds, self._coef, self._bread = bounds, coef, bread
+        self.active = np.zeros((0, len(coef)))
+
+    def missed(self, u: np.ndarray) -> np.ndarray:
+        coef, size = self._coef + self._bread @ u, np.abs(self._coef) + np.abs(self._bread) @ np.abs(u)
+        tightest = np.vstack([own.tightest(coef) for own in self._bounds])
+        return tightest[tightest @ coef < -SLACK * (np.abs(tightest) @ size)]
+
+    def nearest(self, aim: np.ndarray) -> np.ndarray:
+        """By Lawson and Hanson's least-distance programme, on the bounds that have been missed so far."""
+        u, missed, known = aim, self.missed(aim), self.active
+        self.active = known[:0]
+        for _ in range(MOST_ROUNDS):
+            if not len(missed):
+                return u
+            known = np.unique(np.vstack([known, missed]), axis=0)
+            directions = known @ self._bread
+            lengths = np.linalg.norm(directions, axis=1)
+            needed = -(known @ self._coef + directions @ aim) / lengths
+            system = np.vstack([directions.T / lengths, needed / needed.max()])
+            multipliers = nnls(system, np.append(np.zeros(len(aim)), 1.0), maxiter=100 * len(known))[0]
+            is_active = multipliers > 0
+            # The bounds that bind are solved as equations, which gives all their digits.
+            u = aim + np.linalg.lstsq(system[:-1, is_active].T, needed[is_active], rcond=1e-12)[0]
+            self.active, missed = known[is_active], self.missed(u)
+        raise RegressoError(
+            "The fit could not be held to its shape. Use fewer terms in the constrained columns."
+        )
+
+
+def _moved(fit: TermFit, unit: Covariance, u: np.ndarray) -> tuple[float, np.ndarray]:
+    """The change in the intercept and in all coefficients. `u` starts with the move of the level."""
+    change = np.zeros(len(fit.coef))
+    change[: len(unit.centre)] = unit.bread @ u[1:]
+    return unit.level * u[0] - unit.centre @ change[: len(unit.centre)], change
+
+
+def _descent(fit: TermFit, unit: Covariance, u: np.ndarray) -> np.ndarray:
+    """Minus the gradient at `u`. The free fit's is zero, so only the change in the rows' scores is needed."""
+    objective, residuals, layered_of = (
+        fit.objective,
+        fit.residuals_of,
+        fit.problem.layered_of(fit.problem.aim),
+    )
+    (constant, change), curvature, width = _moved(fit, unit, u), fit.curvature, len(unit.centre)
+    if objective.depends_on_residual and not fit.is_penalised:
+        curvature = float(
+            np.average(
+                objective.curvature(fit.residuals, 0 * fit.residuals), weights=fit.problem.sample.weights
+            )
+        )
+
+    def of_rows(rows: Rows) -> np.ndarray:
+        part = layered_of(rows)
+        own, fitted, step = objective.on(part), residuals.fitted(rows), constant + part.design.matvec(change)
+        scores = own.score(part.targets[:, 0], fitted + step) - own.score(part.targets[:, 0], fitted)
+        left = part.weighted(
+            scores / curvature + step if own.depends_on_residual else scores + own.information(fitted) * step
+        )
+        return np.append(left.sum(), part.design.rmatvec(left)[:width])
+
+    sums = fit.problem.training.reduce(of_rows)
+    return np.append(unit.level * sums[0], (sums[1:] - sums[0] * unit.centre) @ unit.bread) - u
+
+
+def _best_move(fit: TermFit, unit: Covariance, projector: _Projector) -> tuple[np.ndarray, bool]:
+    """Projected gradient descent with Barzilai and Borwein's steps, and whether it converged."""
+    u = np.append(0.0, projector.nearest(np.zeros(unit.rank)))
+    if fit.objective.is_quadratic:
+        return u, True
+    enough = (SMOOTH_TOLERANCE if fit.is_penalised else TOLERANCE) * (fit.noise() or 0.0)
+    descent, share = _descent(fit, unit, u), 1.0
+    for _ in range(MOST_MOVES):
+        aim = u + share * descent
+        step = np.append(aim[0], projector.nearest(aim[1:])) - u
+        if np.linalg.norm(step) <= share * enough:
+            return u + step, True
+        after = _descent(fit, unit, u + step)
+        bend = float(step @ (descent - after))
+        # A step is taken unless it went well past the lowest point on its way.
+        if step @ after > -(step @ descent) / 2:
+            u, descent = u + step, after
+        share = min(max(step @ step / bend if bend > 0 else 0.0, share / 10), 4 * share)
+    return u, False
+
+
+def constrained(fit: TermFit, shapes: list[Shape]) -> TermFit:
+    if not shapes:
+        return fit
+    problem, unit = fit.problem, fit.unit_covariance
+    assert unit is not None
+    if fit.objective.quantile is not None and not fit.is_penalised:
+        raise RegressoError(
+            "A plain quantile fit cannot be held to a direction. Write the column as `s(x)`, or use the automatic model."
+        )
+    projector = _Projector(
+        [Bounds(shape, problem) for shape in shapes], fit.coef[: len(unit.centre)], unit.bread
+    )
+    if not len(projector.missed(np.zeros(unit.rank))):
+        return fit
+    u, converged = _best_move(fit, unit, projector)
+    (constant, change), held = _moved(fit, unit, u), projector.active
+    coef = fit.coef + change
+    zeros = held[np.count_nonzero(held, axis=1) == 1].nonzero()[1]
+    coef[zeros] = 0.0
+    evidence = replace(fit.solution.evidence, converged=fit.solution.evidence.converged and converged)
+    solution = replace(
+        fit.solution, coef=coef[:, None], intercept=fit.solution.intercept + constant, evidence=evidence, squares=None, low=None
+    )  # fmt: skip
+    if fit.is_penalised:  # Its covariance stays that of the free fit, as a flat stretch is no better known.
+        return replace(fit, solution=solution, moments=None)
+    if problem.aim.family:
+        family, intercept = fit.objective, float(solution.intercept[0])
+        working = problem.data.map(
+            lambda part: family.on(part).working(part, part.design.matvec(coef) + intercept, 1)
+        )
+        solution = replace(solution, factor=factorise(working, problem.intercept))
+    names = [term.term.name for term, at in zip(problem.terms, problem.columns) if not coef[at].any()]
+    return replace(
+        fit, solution=solution, freedom=fit.freedom - int(np.linalg.matrix_rank(held)) if len(held) else fit.freedom,
+        moments=None, held=held if len(held) else None, notes=[notes.held_at_zero(names)] if names else [],
+    )  # fmt: skip

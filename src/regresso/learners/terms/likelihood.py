@@ -1,0 +1,73 @@
+"""A fit's deviance, dispersion and likelihood, for the weights as the user gave them."""
+
+from functools import partial
+
+import numpy as np
+
+from regresso.data.rows import Rows
+from regresso.learners.terms.fit import TermFit
+from regresso.learners.terms.residuals import Residuals
+from regresso.modelfile.results import Likelihood
+from regresso.objectives.families import Binomial, NegativeBinomial
+from regresso.objectives.family import Family
+
+# A share times its trials is a whole number if it is this near to one. Shares are often typed with few digits.
+WHOLE_SLACK = 0.05
+
+
+def are_whole(values: np.ndarray, slack: float = 1e-6) -> bool:
+    return bool((np.abs(values - np.rint(values)) <= slack).all())
+
+
+def known_noise(fit: TermFit, unit_weight: float) -> float | None:
+    """The working noise where the dispersion is 1 by theory: counts of successes, and the negative binomial's."""
+    rows, family = fit.problem.training.sample, fit.objective
+    trials = 1.0 if rows.weights is None else rows.weights * unit_weight
+    has_successes = isinstance(family, Binomial) and are_whole(rows.target * trials, WHOLE_SLACK)
+    return unit_weight**-0.5 if has_successes or isinstance(family, NegativeBinomial) else None
+
+
+def _sums(
+    family: Family, residuals: Residuals, unit_weight: float, dispersion: float, rows: Rows
+) -> np.ndarray:
+    offset = residuals.offset.evaluate(rows.inputs) if residuals.offset else 0.0
+    y, mean, weights = rows.target, family.mean(residuals.fitted(rows) + offset), rows.weights
+    if family.has_fixed_dispersion and not isinstance(
+        family, Binomial
+    ):  # The chances are those of whole counts.
+        y, mean, weights = rows.as_totals(y), rows.as_totals(mean), rows.weights_of_totals()
+    weights = np.ones(rows.count) if weights is None else weights * unit_weight
+    return np.array([weights @ family.deviance(y, mean), family.log_likelihood(y, mean, weights, dispersion)])
+
+
+def _of_normal(fit: TermFit, unit_weight: float) -> tuple[float, float]:
+    training, size = fit.problem.training, fit.sums.residuals.size
+    logs = (
+        0.0 if training.sample.weights is None else training.reduce(lambda rows: np.log(rows.weights).sum())
+    )
+    with np.errstate(divide="ignore", over="ignore"):
+        likelihood = logs / 2 - training.count * (np.log(size) + (np.log(2 * np.pi) + 1) / 2)
+        return float(unit_weight * training.count * np.square(size)), float(likelihood)
+
+
+def likelihood_of(fit: TermFit, unit_weight: float) -> Likelihood | None:
+    """Of least squares or a family. The criteria count the coefficients, and a power or theta that was estimated."""
+    family, problem, count = fit.objective, fit.problem, fit.freedom
+    if not (family.is_quadratic or isinstance(family, Family)) or (noise := fit.noise()) is None:
+        return None
+    dispersion = 1.0 if known_noise(fit, unit_weight) else noise * noise * unit_weight * problem.aim.unit
+    if isinstance(family, Family):
+        deviance, found = problem.training.reduce(
+            partial(_sums, family, fit.residuals_of, unit_weight, dispersion)
+        )
+        count += family.needs_estimate
+    else:
+        deviance, found = _of_normal(fit, unit_weight)
+    figures = (
+        deviance,
+        dispersion,
+        found,
+        2 * (count - found),
+        count * np.log(problem.training.count) - 2 * found,
+    )
+    return Likelihood(*(float(figure) if np.isfinite(figure) else None for figure in figures))
