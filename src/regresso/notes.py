@@ -167,12 +167,19 @@ def separation(names: Iterable[str], rows: int) -> Note:
     return Note(
         "separation",
         f"{listing(names) or 'The intercept'} can fit {counted(rows, 'row')} perfectly, as their targets are all at a "
-        "limit such as 0. So the data give the direction of that effect but not its size, and it has no standard error.",
+        "limit such as 0. The data give the direction of that effect but not its size, and it has no standard error.",
     )
 
 
 def chosen_family(name: str, link: str, reason: str) -> Note:
     return Note("tuning", f"Chose the {name} family with a {link} link, as {reason}.")
+
+
+def difference(name: str, instead: str) -> Note:
+    return Note(
+        "tuning",
+        f"`{instead}` stands in for `{name}`: the two columns move together, and their own curves would cancel.",
+    )
 
 
 def held_at_zero(names: Iterable[str]) -> Note:

@@ -12,8 +12,7 @@ from regresso.data.rows import Rows
 from regresso.learners.terms.likelihood import WHOLE_SLACK, are_whole
 from regresso.objectives.families import Binomial, Tweedie
 from regresso.objectives.family import MARGIN, Family
-from regresso.predictors.intervals import FamilyIntervals, on_scale
-from regresso.predictors.transform import TargetTransform
+from regresso.predictors.intervals import FamilyIntervals
 
 # One or two parameters need no more rows than this.
 MOST_ROWS = 10_000
@@ -65,7 +64,6 @@ def family_intervals(
     family: Family,
     held: HeldOut,
     rows: Rows,
-    transform: TargetTransform,
     unit_weight: float,
     exposure: str | None,
 ) -> FamilyIntervals | None:
@@ -74,7 +72,7 @@ def family_intervals(
         rows.take(held.rows[some]),
         np.clip(held.predictions[some], MARGIN, family.target_range.high - MARGIN),
     )
-    y, unknown = few.target, on_scale(held.extra[some], means, transform, TargetTransform())
+    y, unknown = few.target, np.square(held.doubt[some])
     weights = np.ones(few.count) if few.weights is None else few.weights * unit_weight
     usual = float(np.median(weights))
     if isinstance(family, Binomial):

@@ -105,7 +105,7 @@ class _Fold:
 
     rows: np.ndarray
     candidates: np.ndarray
-    extra: np.ndarray
+    doubt: np.ndarray
     ahead: np.ndarray
     is_scored: np.ndarray
     baseline: np.ndarray
@@ -134,9 +134,10 @@ def _predict_fold(
         test = np.append(test, later[:: len(later) // LATER_ROWS + 1])
         ahead = rows.times[test].astype(np.float64) - known.last_time()
     inputs, count = {name: x[test] for name, x in rows.inputs.items()}, len(test)
-    extra = learned.predictor.extra_variance(inputs, count)
+    candidates = learned.candidates(inputs, count)
+    doubt = learned.predictor.doubt(inputs, candidates[:, 0])
     constants = np.tile(baseline, (size, 1))
-    return _Fold(test, learned.candidates(inputs, count), extra, ahead, np.arange(count) < size, constants)
+    return _Fold(test, candidates, doubt, ahead, np.arange(count) < size, constants)
 
 
 def _held_out_part(
@@ -174,7 +175,7 @@ def cross_validate(learn: Learner, training: Training, options: Options) -> Asse
     validation = validation_of(method, objective, rows, held.rows[scored], predictions[scored], held.baseline)
     if of_all_rows:
         validation = reduce(operator.add, of_all_rows).replacing(validation)
-    held_out = HeldOut(held.rows, predictions, held.extra, held.ahead)
+    held_out = HeldOut(held.rows, predictions, held.doubt, held.ahead)
     return Assessment(
         validation,
         held_out,

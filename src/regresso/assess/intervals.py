@@ -1,7 +1,5 @@
 """Prediction intervals calibrated on held-out errors, whose width follows the local noise and the horizon."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
@@ -10,7 +8,7 @@ from regresso.assess.spread import spread_inputs, spread_model
 from regresso.assess.weights import noise_by_weight
 from regresso.data.training import Training
 from regresso.predictors.ensemble import Predictor
-from regresso.predictors.intervals import SCORES, CalibratedIntervals, Horizon, on_scale
+from regresso.predictors.intervals import SCORES, CalibratedIntervals, Horizon
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.expression import CENTRE
 from regresso.validation.scores import root_mean_square
@@ -40,11 +38,21 @@ def from_residuals(predictor: Predictor, training: Training, dof: float | None) 
     chosen = training.positions(RESIDUAL_ROWS)
     few = rows.take(chosen)
     target, total = additive.fitted_scale(few.inputs, few.target, few.count)
-    extra = additive.extra_variance(few.inputs, few.count)
-    if additive.transform.is_link:  # A prediction moved away from its target could leave the family's range.
-        return HeldOut(chosen, total, extra, np.zeros(few.count))
-    total = target - (target - total) / (1 - dof / training.count)
-    return HeldOut(chosen, additive.transform.predict(total), extra, np.zeros(few.count))
+    # Under a link, a prediction that was moved away from its target could leave the family's range.
+    if not additive.transform.is_link:
+        total = additive.transform.predict(target - (target - total) / (1 - dof / training.count))
+    return HeldOut(chosen, total, additive.doubt(few.inputs, total), np.zeros(few.count))
+
+
+def _own_scale(transform: TargetTransform, training: Training) -> TargetTransform | None:
+    """A scale for the errors, where the model's link is not defined for every target."""
+    low, rows = training.target_range()[0], training.sample
+    if not transform.is_link or transform.function == "identity" or (transform.function == "log" and low > 0):
+        return None
+    if transform.function == "logit" or low < 0:
+        return TargetTransform()
+    # A little noise keeps the slope of the square above zero.
+    return TargetTransform("sqrt", noise=1e-3 * float(rows.shares() @ rows.target))
 
 
 def calibrate(
@@ -63,30 +71,18 @@ def calibrate(
     Where whole groups were held out, `within` is the error to expect in a group that the model knows.
     `unit_weight` is the mean of the user's weights, if there are any.
     """
-    rows, own = training.sample, None
-    if (
-        transform.is_link
-        and transform.function != "identity"
-        and (transform.function == "logit" or training.target_range()[0] <= 0)
-    ):
-        is_counted = transform.function == "log" and training.target_range()[0] == 0
-        own = (
-            TargetTransform("sqrt", noise=1e-3 * float(np.abs(held.predictions).mean()))
-            if is_counted
-            else TargetTransform()
-        )
-        held, within = replace(held, extra=on_scale(held.extra, held.predictions, transform, own)), None
-        transform = own
+    rows, own = training.sample, _own_scale(transform, training)
+    transform, within = (own, None) if own else (transform, within)
     centre = transform.forward(held.predictions)
     errors = transform.forward(rows.target[held.rows]) - centre
     whole = root_mean_square(errors) ** 2
-    base = max(whole - float(np.minimum(held.extra, whole).mean()), LEAST_BASE * whole)
-    extra, horizon = held.extra, None
+    extra, horizon = np.square(np.minimum(held.doubt / transform.slope(centre), 1e150)), None
+    base = max(whole - float(np.minimum(extra, whole).mean()), LEAST_BASE * whole)
     if not whole:
         return CalibratedIntervals(np.zeros_like(SCORES), 0.0)
     extra_share = 1.0
-    if within and within**2 < whole and held.extra.all():
-        base, extra_share = within**2, (whole - within**2) / float(held.extra.mean())
+    if within and within**2 < whole and extra.all():
+        base, extra_share = within**2, (whole - within**2) / float(extra.mean())
         extra = extra_share * extra
     if time and rows.times is not None:
         base, horizon = _growth(errors, held, time, training.last_time())

@@ -19,13 +19,13 @@ STRETCHES = 10
 class HeldOut:
     """Predictions for some `rows` of the sample, made without them.
 
-    `extra` is what unseen levels and the like add to each one's variance, and `ahead` its distance in time from
+    `doubt` is the deviation that unseen levels and the like add to each one, and `ahead` its distance in time from
     its training data.
     """
 
     rows: np.ndarray
     predictions: np.ndarray
-    extra: np.ndarray
+    doubt: np.ndarray
     ahead: np.ndarray
 
 

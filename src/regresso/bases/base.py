@@ -85,6 +85,11 @@ class BaseBasis(Record, frozen=True):
         return Modes.independent(np.eye(self.size))
 
     @property
+    def bounds(self) -> tuple[float, float] | None:
+        """The range beyond which the columns no longer change, if there is one."""
+        return self.span
+
+    @property
     def span(self) -> tuple[float, float] | None:
         """The ends of a smooth curve that is level beyond them. When penalised, it reports its average slope."""
         return None

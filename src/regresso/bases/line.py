@@ -29,6 +29,10 @@ class Line(BaseBasis, frozen=True, tag="line"):
         return "line"
 
     @property
+    def bounds(self) -> tuple[float, float] | None:
+        return self.limits
+
+    @property
     def is_unscaled(self) -> bool:
         return self.scale == 1
 

@@ -13,7 +13,8 @@ from regresso.linalg.arrays import count_distinct
 MOST_ROWS, LEAST_SHARE = 200_000, 0.05
 # Merging holds all rows in memory. With more cells, each coefficient rests on so many rows that twins hardly matter.
 MOST_CELLS = 25_000_000
-# Among copies, at least this share of the distinct rows have predictors of their own, and none is met very often.
+# Among copies, at least this share of the distinct rows have predictors of their own. A few rows that are each met
+# more than so many times are settings of an experiment.
 OWN_PREDICTORS_SHARE, MOST_COPIES = 0.98, 5
 # With more rows than this to each distinct one, a table of codes repeats by nature.
 LOOKUP_REPEATS = 1.25
@@ -63,8 +64,8 @@ def _shows_copies(training: Training) -> bool:
 def merge_copies(training: Training) -> Training:
     """Turn copies of a row into its weight, so that none can vouch for a fit to its twin.
 
-    Rows count as copies if they repeat evenly, or if equal predictors nearly always bring an equal target, and few
-    times each. Otherwise they are honest repeats, as are those of a table that looks its target up by codes.
+    Rows count as copies if they repeat evenly, or if equal predictors nearly always bring an equal target.
+    Otherwise they are honest repeats, as are those of a table that looks its target up by codes.
     """
     rows = training.sample
     if count_distinct(rows.target) == rows.count:
@@ -86,7 +87,8 @@ def merge_copies(training: Training) -> Training:
     if len(first) == rows.count:
         return training
     if not _repeat_evenly(np.bincount(members)):
-        if settings < OWN_PREDICTORS_SHARE * len(first) or rows.count > MOST_COPIES * len(first):
+        are_few = len(first) < EVEN_ROWS and rows.count > MOST_COPIES * len(first)
+        if settings < OWN_PREDICTORS_SHARE * len(first) or are_few:
             return training
         if rows.count > LOOKUP_REPEATS * len(first) and _is_lookup(rows, first):
             return training

@@ -10,6 +10,7 @@ from regresso.data.rows import Rows
 from regresso.data.schema import ColumnSchema, inputs_of, schemas_of
 from regresso.data.training import Training
 from regresso.estimators.base import Regressor
+from regresso.estimators.inputs.columns import signs_by_position
 from regresso.estimators.inputs.seeds import seed_from
 from regresso.learners.auto.learn import learn_auto
 from regresso.learners.options import Options, objective_for
@@ -18,6 +19,7 @@ from regresso.linalg.dataset import Dataset, check_weights
 from regresso.linalg.designs.design import DenseDesign
 from regresso.objectives.family import Family
 from regresso.tables import Table, open_table
+from regresso.trees.binning import checked_signs
 
 
 class AdditiveRegressor(Regressor):
@@ -69,7 +71,9 @@ class AdditiveRegressor(Regressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         table = self._table(X, None)
-        signs = dict(zip(table.columns, self._signs(table)))
+        is_text = np.array([column.kind == "text" for column in table.columns.values()])
+        given = checked_signs(signs_by_position(self.monotonic_cst, self._feature_names()), is_text)
+        signs = {} if given is None else dict(zip(table.columns, given))
         options = Options(
             objective=objective_for("squared", self.family, None),
             interactions=self.interactions,

@@ -1,12 +1,14 @@
 """What every way of learning from rows gives back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from regresso.data.rows import Rows
 from regresso.data.training import Training
 from regresso.learners.details import Details
+from regresso.notes import Note
 from regresso.objectives.family import Family
 from regresso.predictors.ensemble import Predictor
 from regresso.terms.expression import Inputs
@@ -44,7 +46,8 @@ class Learned:
 
     `resume` learns from more rows, starting from this fit's choices. `left_out` is for a fit that made no choices:
     given positions in the sample it needs no refits, and gives None if a row decides a coefficient alone.
-    `family` is the one that was fitted, if any, with its estimated power or theta.
+    `family` is the one that was fitted, if any, with its estimated power or theta. `notes` tell of its choices, and
+    `weights_of` lowers the weights of any rows that it doubted; a blend that builds on it needs both.
     """
 
     predictor: Predictor
@@ -54,6 +57,8 @@ class Learned:
     left_out: Callable[[np.ndarray], LeftOut | None] | None = None
     mix: Mix | None = None
     family: Family | None = None
+    notes: list[Note] = field(default_factory=list)
+    weights_of: Callable[[Rows, np.ndarray | None], np.ndarray | None] = lambda rows, weights: weights
 
     def without_details(self) -> "Learned":
         """What the details are made from takes much memory."""

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from regresso.bases import Line
 from regresso.data.schema import UNSEEN
 from regresso.modelfile.record import ModelRecord
 from regresso.terms.expression import Inputs
@@ -58,8 +57,7 @@ def _candidates(record: ModelRecord, inputs: Inputs) -> Iterator[tuple[str, np.n
     for hole in readable.holes if readable else ():
         yield f"unseen combination of {hole.term.name}", hole.values(inputs) > 0
     for factor in factors:
-        span = factor.basis.limits if isinstance(factor.basis, Line) else factor.basis.span
-        if len((argument := factor.arguments[0]).columns()) > 1 and span:
+        if len((argument := factor.arguments[0]).columns()) > 1 and (span := factor.basis.bounds):
             x = argument.evaluate(inputs)
             yield f"{argument} outside training range", (x < span[0]) | (x > span[1])
     for effect in readable.effects if readable else ():

@@ -80,9 +80,7 @@ def _calibrated(
         return None
     unit_weight = job.prepared.unit_weight
     if final.family and not options.time:
-        found = family_intervals(
-            final.family, held, training.sample, predictor.transform, unit_weight or 1.0, options.exposure
-        )
+        found = family_intervals(final.family, held, training.sample, unit_weight or 1.0, options.exposure)
         if found:
             return found
     kinds, columns = _kinds(job), predictor.term_columns()

@@ -53,6 +53,11 @@ class BasePredictor(Record, frozen=True):
         """What unseen levels, missing values, gaps and extrapolation add to the variance of each row's prediction."""
         return np.zeros(n_rows)
 
+    def doubt(self, inputs: Inputs, predictions: np.ndarray) -> np.ndarray:
+        """The same as a deviation in the target's units, which models on different scales have in common."""
+        transform = self.transform  # type: ignore[attr-defined]
+        return np.sqrt(self.extra_variance(inputs, len(predictions))) * transform.slope_at(predictions)
+
     def rules(self, levels: Mapping[str, Sequence[str]], target: str) -> str | None:
         """The predictor as nested conditions, if it is a single tree. `levels` are each text column's labels."""
         return None

@@ -83,7 +83,7 @@ class Member(Record, frozen=True):
 
 
 class Ensemble(BasePredictor, frozen=True, tag="ensemble"):
-    """The members and the `readable` model, each times its share. `transform` gives limits, and the intervals' scale."""
+    """The members and the `readable` model, each times its share. `transform` has limits and the intervals' scale."""
 
     members: tuple[Member, ...]
     transform: TargetTransform

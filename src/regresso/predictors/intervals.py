@@ -114,9 +114,7 @@ class CalibratedIntervals(Record, frozen=True, tag="calibrated"):
         """The held-out errors already hold the uncertainty of the coefficients, so the `covariance` is not read."""
         transform, score = self.transform or predictor.transform, -ndtri((1 - level) / 2)
         centre = transform.forward(predictions)
-        extra = predictor.extra_variance(inputs, len(predictions))
-        if self.transform:
-            extra = on_scale(extra, predictions, predictor.transform, self.transform)
+        extra = np.square(predictor.doubt(inputs, predictions) / transform.slope(centre))
         scale = self.scale(inputs, centre, extra, weights)
         ends = np.interp([-score, score], SCORES, self.quantiles) * max(1.0, score / SCORES[-1])
         lower, upper = (transform.backward(centre + scale * end) for end in ends)
@@ -210,8 +208,7 @@ class FamilyIntervals(Record, frozen=True, tag="family"):
         level: float,
         weights: np.ndarray | None,
     ) -> Bounds:
-        extra = predictor.extra_variance(inputs, len(predictions))
-        unknown = on_scale(extra, predictions, predictor.transform, TargetTransform())
+        unknown = np.square(predictor.doubt(inputs, predictions))
         if not self.by_weight:
             weights = inputs[self.exposure] if self.exposure else None
         known = self.usual if weights is None else np.where(weights > 0, weights, self.usual)
@@ -223,14 +220,6 @@ class FamilyIntervals(Record, frozen=True, tag="family"):
 
 
 Intervals = CalibratedIntervals | StudentIntervals | FamilyIntervals
-
-
-def on_scale(
-    variance: np.ndarray, predictions: np.ndarray, own: TargetTransform, other: TargetTransform
-) -> np.ndarray:
-    """A `variance` of the predictions on their `own` scale, as about what it comes to on the `other`."""
-    slopes = [transform.slope(transform.forward(predictions)) for transform in (own, other)]
-    return variance * np.square(slopes[0] / slopes[1])
 
 
 def _by_weight(

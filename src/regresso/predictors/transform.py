@@ -124,6 +124,10 @@ class TargetTransform(Record, frozen=True):
             return expit(z) * expit(-z) + 1e-300
         return np.exp(np.clip(z * self.unit, -LARGEST_EXPONENT, LARGEST_EXPONENT))
 
+    def slope_at(self, predictions: np.ndarray) -> np.ndarray:
+        """It turns a small deviation on this scale into one in the target's units."""
+        return self.slope(self.forward(predictions))
+
     def response(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
         """The target of some `Rows` on this scale, and their weights."""
         return self.forward(rows.target), rows.weights

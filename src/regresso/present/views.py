@@ -119,6 +119,8 @@ def axis(
         return factor.basis.levels, level_labels(factor, schemas)
     if argument.operation == "missing":
         at = np.array([0.0, 1.0])
+    elif len(argument.columns()) > 1 and factor.basis.bounds:
+        at = factor.basis.grid(*factor.basis.bounds, points)
     else:
         # Only the columns' ranges were kept, so an expression's range is found by evaluating it along them.
         ranges = {name: schemas[name].range or (0.0, 0.0) for name in argument.columns()}

@@ -93,7 +93,7 @@ def _categorical_mask(categorical: np.ndarray | None, n_columns: int) -> np.ndar
     return mask
 
 
-def _checked_signs(signs: Any, categorical: np.ndarray) -> np.ndarray | None:
+def checked_signs(signs: Any, categorical: np.ndarray) -> np.ndarray | None:
     if signs is None:
         return None
     given = np.array(signs, dtype=object)
@@ -180,7 +180,7 @@ def bin_columns(
             )
         X = X.tocsc()
     mask = _categorical_mask(categorical, n_columns)
-    signs = _checked_signs(signs, mask)
+    signs = checked_signs(signs, mask)
     used = slice(None) if weights.all() else np.flatnonzero(weights)
     codes = np.zeros((n_columns, n_rows), dtype=np.uint16)
 

@@ -1,6 +1,5 @@
 """What `TreeRegressor` and `ForestRegressor` share: scikit-learn's limits, and columns of labels."""
 
-from collections.abc import Mapping
 from itertools import repeat
 from math import ceil
 from numbers import Integral
@@ -11,8 +10,9 @@ from scipy.sparse import issparse
 from sklearn.utils.validation import validate_data
 
 from regresso.checks import check_choice, check_number
-from regresso.errors import DataError, RegressoError, suggest
+from regresso.errors import DataError, RegressoError
 from regresso.estimators.base import Regressor
+from regresso.estimators.inputs.columns import positions_of, signs_by_position
 from regresso.estimators.inputs.frames import is_numeric_frame
 from regresso.trees.limits import Limits
 
@@ -83,12 +83,6 @@ class TreeInputs(Regressor):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _positions(self, argument: str, chosen: list[Any]) -> list[int]:
-        names = self._feature_names()
-        for name in set(chosen) - set(names):
-            raise RegressoError(f"`{argument}` names no column `{name}`. {suggest(str(name), names)}")
-        return [names.index(name) for name in chosen]
-
     def _chosen_columns(self, columns: list[Any], is_frame: bool) -> list[int]:
         chosen = self.categorical_features
         if isinstance(chosen, str) or chosen is None:
@@ -96,7 +90,7 @@ class TreeInputs(Regressor):
             return [j for j, column in enumerate(columns) if chosen and is_frame and _holds_labels(column)]
         chosen = np.asarray(chosen)
         if chosen.dtype.kind in "OU":
-            return self._positions("categorical_features", chosen.tolist())
+            return positions_of("categorical_features", chosen.tolist(), self._feature_names())
         try:
             return np.arange(len(columns))[chosen].tolist() if chosen.size else []
         except IndexError as error:
@@ -146,11 +140,7 @@ class TreeInputs(Regressor):
 
     def _signs(self) -> Any:
         """`monotonic_cst` by position."""
-        given = self.monotonic_cst
-        if not isinstance(given, Mapping):
-            return given
-        by_position = dict(zip(self._positions("monotonic_cst", list(given)), given.values()))
-        return [by_position.get(j, 0) for j in range(self.n_features_in_)]
+        return signs_by_position(self.monotonic_cst, self._feature_names())
 
     def _limits(self, n_rows: int, ccp_alpha: float) -> Limits:
         check_number("ccp_alpha", ccp_alpha)

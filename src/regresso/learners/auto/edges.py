@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from regresso.bases.tails import Gap
 from regresso.data.rows import Response, Rows
 from regresso.learners.auto.variables import Variable
 from regresso.learners.terms.smooth import SmoothFit
@@ -21,32 +22,57 @@ REMOTE = 0.1
 OUTER_SHARE, LEAST_OUTER_ROWS, SAMPLE_ROWS = 0.4, 30, 25_000
 # A slope or a bend counts as real from so many standard errors, and a row as odd from the second figure.
 REAL, ODD = 3, 4
+# Beyond the other rows, the curve may be off by this share of its distance from the odd ones.
+DOUBT = 0.5
+
+
+@dataclass(frozen=True)
+class OddRow:
+    """It is known by its `target` and its `value` of a variable, which find it in any part of the table.
+
+    The other rows end at `edge`, and head for somewhere at this `distance` from it, on the scale where terms add.
+    """
+
+    variable: Variable
+    value: float
+    target: float
+    edge: float
+    distance: float
+    trust: float
 
 
 @dataclass(frozen=True)
 class OddRows:
-    """Each is known by its target and its value of a variable, which finds it in any part of the table."""
-
-    variables: tuple[Variable, ...] = ()
-    values: tuple[float, ...] = ()
-    targets: tuple[float, ...] = ()
-    trust: tuple[float, ...] = ()
+    rows: tuple[OddRow, ...] = ()
 
     def __len__(self) -> int:
-        return len(self.trust)
+        return len(self.rows)
+
+    @property
+    def keys(self) -> set[tuple[float, float]]:
+        return {(row.value, row.target) for row in self.rows}
 
     def weights(self, rows: Rows, weights: np.ndarray | None) -> np.ndarray | None:
         if not self:
             return weights
         weights = np.ones(rows.count) if weights is None else weights.copy()
-        near = np.isin(rows.target, self.targets).nonzero()[0]
+        near = np.isin(rows.target, [row.target for row in self.rows]).nonzero()[0]
         kept = np.ones(len(near))
-        for variable, value, target, trust in zip(self.variables, self.values, self.targets, self.trust):
-            kept[
-                (variable.expression.evaluate(rows.inputs, near) == value) & (rows.target[near] == target)
-            ] = trust
+        for row in self.rows:
+            values = row.variable.expression.evaluate(rows.inputs, near)
+            kept[(values == row.value) & (rows.target[near] == row.target)] = row.trust
         weights[near] *= kept
         return weights
+
+    def gaps(self, variable: Variable) -> tuple[Gap, ...]:
+        """Out there, the curve rests on no row that was trusted, and the others could yet be right."""
+        gaps = []
+        for edge in {row.edge for row in self.rows if row.variable == variable}:
+            own = [row for row in self.rows if (row.variable, row.edge) == (variable, edge)]
+            last = max((row.value for row in own), key=lambda value: abs(value - edge))
+            variance = (DOUBT * max(row.distance for row in own)) ** 2
+            gaps.append(Gap(min(edge, 2 * last - edge), max(edge, 2 * last - edge), variance))
+        return tuple(gaps)
 
     def doubting(self, response: Response) -> Response:
         def doubted(rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
@@ -78,25 +104,41 @@ def _rows_at(fences: dict[_End, float], rows: Rows) -> Rows:
     return rows.take(np.unique(np.concatenate(chosen)))
 
 
-def _heading(x: np.ndarray, y: np.ndarray, weights: np.ndarray, far: np.ndarray) -> np.ndarray:
-    """The least and greatest value that `y` might have at each of `far`, the variance of those, and the noise's.
-
-    `x` ends at zero. The curve may level off there, keep its slope or a real bend, or follow a real slope ever
-    more steeply.
-    """
+def _polynomials(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, far: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Three orthonormal ones at zero and at `far`, the scores of `y` on them, which are real, and the noise."""
     root, unit = np.sqrt(weights), np.ptp(x)
     Q, R = np.linalg.qr(np.vander(x / unit, 3, increasing=True) * root[:, None])
     scores, ahead = Q.T @ (root * y), np.vander(np.append(0.0, far / unit), 3, increasing=True)
     noise = np.square(root * y - Q @ scores).sum() / (len(x) - 3)
-    is_real = np.square(scores) > REAL**2 * noise
-    reach = ahead @ np.linalg.pinv(R)
+    return ahead @ np.linalg.pinv(R), scores, np.square(scores) > REAL**2 * noise, noise
+
+
+def _heading(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, is_outer: np.ndarray, far: np.ndarray
+) -> np.ndarray:
+    """The least and greatest value that `y` might have at each of `far`, the variance of those, and the noise's.
+
+    `x` ends at zero. The curve may level off there, keep its slope or a real bend, or follow a real slope ever
+    more steeply. If its outer part does not rise or fall as the whole does, it has turned, and may do so again.
+    """
+    reach, scores, is_real, noise = _polynomials(x[is_outer], y[is_outer], weights[is_outer], far)
     line = reach[:, :2] @ scores[:2]
     bent = line[1:] + 2 * is_real[2] * scores[2] * reach[1:, 2]
     steeper = np.where(is_real[1], np.copysign(np.inf, line[1:] - line[0]), line[1:])
-    courses = np.broadcast_arrays(line[0], line[1:], bent, steeper)
     # A real slope is known to be no less than level, however unsure its size.
     variance = noise * np.square(reach[[0] * len(far) if is_real[1] else slice(1, None), :2]).sum(axis=1)
-    return np.array(np.broadcast_arrays(np.min(courses, axis=0), np.max(courses, axis=0), variance, noise))
+    reach, scores, is_whole_real, _ = _polynomials(x, y, weights, far)
+    courses = [line[0], line[1:], bent, steeper]
+    if is_whole_real[2]:
+        whole = reach @ scores
+        courses.append(line[0] + whole[1:] - whole[0])
+        variance = variance + noise * np.square(reach[1:, 2] - reach[0, 2])
+    if is_real[1] and (line[1] - line[0]) * (y[is_outer].mean() - y[~is_outer | is_outer.all()].mean()) < 0:
+        courses += [y.min(), y.max()]
+    every = np.broadcast_arrays(*courses)
+    return np.array(np.broadcast_arrays(np.min(every, axis=0), np.max(every, axis=0), variance, noise))
 
 
 def _fences(variables: list[Variable], fit: SmoothFit, rows: Rows) -> dict[_End, tuple[float, float]]:
@@ -116,11 +158,11 @@ def _fences(variables: list[Variable], fit: SmoothFit, rows: Rows) -> dict[_End,
 
 def odd_rows(fit: SmoothFit, variables: list[Variable], response: Response) -> OddRows:
     """Among all rows of the fit's table. The `response` is the fit's own, before any row was doubted."""
-    training, total = fit.problem.training, fit.sum_of_terms()
+    training = fit.problem.training
     layers = {
         v: [t for t in fit.problem.terms if t.identity == (v,)] for v in variables if v.can_bend(training)
     }
-    sample, chosen = training.rows(SAMPLE_ROWS), training.positions(SAMPLE_ROWS)
+    sample = training.rows(SAMPLE_ROWS)
     fences = _fences([v for v in layers if layers[v]], fit, sample)
     if not fences:
         return OddRows()
@@ -132,37 +174,35 @@ def odd_rows(fit: SmoothFit, variables: list[Variable], response: Response) -> O
     def effect(variable: Variable, rows: Rows, at: np.ndarray) -> np.ndarray:
         return sum(t.term.values(rows.inputs, at).combine(fit.coef_of(t)) for t in layers[variable])  # type: ignore[return-value]
 
-    target, weights = response(training.sample)
-    residuals, weights = (
-        (target - fit.fitted)[chosen],
-        np.ones(len(chosen)) if weights is None else weights[chosen],
-    )
-    target, own_weights = response(outer)
+    residuals_on = fit.residuals_on(response)
+    (residuals, weights), (own_residuals, own_weights) = residuals_on(sample), residuals_on(outer)
     # For each outer row: how far it lies above the lowest and the highest course, their variance, and the noise's.
-    found = np.outer([1.0, 1.0, 0.0, 0.0], target - total(outer))
-    reasons: dict[int, list[tuple[float, Variable]]] = {}
+    found = np.outer([1.0, 1.0, 0.0, 0.0], own_residuals)
+    causes: dict[int, list[tuple[float, _End, float]]] = {}
     for end, (fence, span) in fences.items():
         far, x = end.place(outer), end.place(sample)
         remote = _outermost(far, fence)
-        edge = fence if len(remote) <= FEW else far[remote[-1]]
+        edge = fence if len(remote) <= FEW else float(far[remote[-1]])
         remote, inner = remote[far[remote] > edge + REMOTE * span], (x <= edge).nonzero()[0]
         if not len(remote):
             continue
-        start = min(edge - OUTER_SHARE * span, np.partition(x[inner], -LEAST_OUTER_ROWS)[-LEAST_OUTER_ROWS])
-        inner = inner[x[inner] >= start]
-        if len(np.unique(x[inner])) < 3:
+        x = x[inner] - edge
+        is_outer = x >= min(-OUTER_SHARE * span, np.partition(x, -LEAST_OUTER_ROWS)[-LEAST_OUTER_ROWS])
+        if not ((x[is_outer].min() < x) & (x < x.max())).any():
             continue
         y, own = residuals[inner] + effect(end.variable, sample, inner), effect(end.variable, outer, remote)
-        low, high, variance, noise = _heading(x[inner] - edge, y, weights[inner], far[remote] - edge)
+        low, high, variance, noise = _heading(x, y, weights[inner], is_outer, far[remote] - edge)
         found[:3, remote] += [own - low, own - high, variance]
         found[3, remote] = np.maximum(found[3, remote], noise)
         for at, beyond in zip(remote.tolist(), (far[remote] - edge) / span):
-            reasons.setdefault(at, []).append((beyond, end.variable))
-    noise = found[3] / (1.0 if own_weights is None else own_weights)
-    squares = np.square(np.clip(0, found[1], found[0]))
-    odd = [at for at in reasons if squares[at] > ODD**2 * (found[2, at] + noise[at]) > 0]
-    causes = [max(reasons[at], key=lambda reason: reason[0])[1] for at in odd]
-    values = [float(v.expression.evaluate(outer.inputs)[at]) for v, at in zip(causes, odd)]
-    # At this weight a row's pull on the curve, its weight times its distance, fades with that distance.
-    trust = (noise[odd] / squares[odd]) ** 2
-    return OddRows(tuple(causes), tuple(values), tuple(outer.target[odd].tolist()), tuple(trust.tolist()))
+            causes.setdefault(at, []).append((beyond, end, edge))
+    distances, noise, odd = np.abs(np.clip(0, found[1], found[0])), found[3] / own_weights, []
+    for at in (at for at in causes if distances[at] ** 2 > ODD**2 * (found[2, at] + noise[at]) > 0):
+        _, end, edge = max(causes[at], key=lambda cause: cause[0])
+        value = float(end.sign * end.place(outer)[at])
+        # At this weight a row's pull on the curve, its weight times its distance, fades with that distance.
+        trust = float(noise[at] / distances[at] ** 2) ** 2
+        odd.append(
+            OddRow(end.variable, value, float(outer.target[at]), end.sign * edge, float(distances[at]), trust)
+        )
+    return OddRows(tuple(odd))

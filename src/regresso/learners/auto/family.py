@@ -11,6 +11,8 @@ from regresso.objectives.family import Family
 LEAST_ROWS = 15
 # With fewer zeros than this share, a log or a root of the target does as well, and takes far less time.
 LEAST_ZEROS = 0.02
+# A count has at least this many ones for each zero, or for each other value if those are fewer.
+LEAST_ONES = 0.1
 
 
 def family_for(training: Training, unit_weight: float) -> tuple[Family, str, bool] | None:
@@ -26,10 +28,11 @@ def family_for(training: Training, unit_weight: float) -> tuple[Family, str, boo
         ):
             return Binomial(), "the target is a share of trials", True
         return Binomial(), "the target is a share", False
-    if (has_exposure or zeros >= LEAST_ZEROS) and are_whole(totals := rows.as_totals(rows.target)):
-        # Money is often whole too. But a count that is often 0 is also often 1.
-        if not zeros or np.mean(totals == 1) >= min(zeros, 1 - zeros) / 10:
-            return Poisson(), "the target is a count", has_exposure
+    totals = rows.as_totals(rows.target)
+    # Money is often whole too. But a count that is often 0 is also often 1.
+    is_count = are_whole(totals) and np.mean(totals == 1) >= LEAST_ONES * min(zeros, 1 - zeros)
+    if is_count and (has_exposure or zeros >= LEAST_ZEROS):
+        return Poisson(), "the target is a count", has_exposure
     if zeros >= LEAST_ZEROS or (has_exposure and not low):
         return Tweedie(), "the target is an amount that can be zero", has_exposure
     if has_exposure:

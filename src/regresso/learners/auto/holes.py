@@ -62,7 +62,7 @@ def holes_of(fit: SmoothFit, variables: list[Variable]) -> tuple[Effect, ...]:
     ]  # fmt: skip
     bins = {v: _binned(v, training) for v in usable[:LEADING]}
     doubts = {
-        (bins[a], bins[b]): fit.posterior.noise + DOUBT**2 * (variances[a] + variances[b])
+        (bins[a], bins[b]): fit.row_noise + DOUBT**2 * (variances[a] + variances[b])
         for a, b in combinations(bins, 2)
         if not set(a.expression.columns()) & set(b.expression.columns())
     }

@@ -12,6 +12,7 @@ from regresso.data.designs import KEPT_ROWS
 from regresso.data.limits import limits_of
 from regresso.data.training import Training
 from regresso.errors import DataError
+from regresso.learners.auto.edges import OddRows
 from regresso.learners.auto.family import family_for
 from regresso.learners.auto.holes import holes_of
 from regresso.learners.auto.plan import Group
@@ -71,14 +72,17 @@ def learn_auto(task: Task, training: Training, earlier: TermSearch | None = None
     if earlier and _admits(earlier, ends):
         search = earlier
     else:
-        search = _best_start(task, training)
-        if not options.keep_extremes:
-            search.doubt_odd_rows()
-        search.replace_opposites()
+        search = _best_start(task, training, OddRows())
+        if not options.keep_extremes and search.doubt_odd_rows():
+            search = _best_start(task, training, search.odd)  # They may have decided the scale.
+        search.replace_opposites(
+            [name for name, schema in task.schemas.items() if schema.type.kind == "date"]
+        )
         search.explore()
     if search.training is not training:
         search = search.without_fit()
         search = search.moved_to(training, _variables(task, training))
+        search.allow_for_weights()
         if not options.keep_extremes:
             search.doubt_odd_rows()
     search.pair_rare_levels()
@@ -91,23 +95,50 @@ def learn_auto(task: Task, training: Training, earlier: TermSearch | None = None
         _with_forecast(effect, fit) if term.identity == trend else effect
         for term, effect in zip(fit.problem.terms, effects_of(fit))
     )
+    effects = tuple(_with_doubt(effect, term, search.odd) for term, effect in zip(fit.problem.terms, effects))
+    said = _notes(task, training, search)
     predictor = Additive(fit.intercept, effects, transform, holes_of(fit, search.variables))
     family = search.objective if isinstance(search.objective, Family) else None
 
     def details() -> Details:
         found, used = describe(fit, effects, task, "bayesian"), set(predictor.columns())
-        if family and options.chooses_family and (suited := family_for(training, task.unit_weight)):
-            reason = suited[1] + " and that fitted best" * (not suited[2])
-            found.notes.insert(0, notes.chosen_family(family.name, family.link_name, reason))
+        found.notes[:0] = said
         if unused := [name for name in task.schemas if name not in used]:
             found.notes.append(notes.without_effect(unused))
-        if search.odd:
-            names = (str(variable.expression) for variable in search.odd.variables)
-            found.notes.append(notes.odd_rows(len(search.odd), names))
         return found
 
     resume = partial(learn_auto, task, earlier=search.without_fit())
-    return Learned(predictor, details, fit.expected_error(), resume, family=family)
+    return Learned(
+        predictor,
+        details,
+        fit.expected_error(),
+        resume,
+        family=family,
+        notes=said,
+        weights_of=search.odd.weights,
+    )
+
+
+def _notes(task: Task, training: Training, search: TermSearch) -> list[notes.Note]:
+    found, family = [], search.objective
+    suited = family_for(training, task.unit_weight) if isinstance(family, Family) else None
+    if isinstance(family, Family) and task.options.chooses_family and suited:
+        reason = suited[1] + " and that fitted best" * (not suited[2])
+        found.append(notes.chosen_family(family.name.partition(":")[0], family.link_name, reason))
+    found += [
+        notes.difference(str(old.expression), str(new.expression)) for old, new in search.differences.items()
+    ]
+    if search.odd:
+        found.append(
+            notes.odd_rows(len(search.odd), (str(row.variable.expression) for row in search.odd.rows))
+        )
+    return found
+
+
+def _with_doubt(effect: Effect, term: ModelTerm, odd: OddRows) -> Effect:
+    variable, *others = cast(Group, term.identity)
+    gaps = () if others or term.is_fine else odd.gaps(variable)
+    return replace(effect, gaps=effect.gaps + gaps) if gaps else effect
 
 
 def _variables(task: Task, training: Training) -> list[Variable]:
@@ -130,12 +161,14 @@ def _shapes(fit: SmoothFit) -> list[Shape]:
     return [Shape(own, variable.direction) for variable, own in axes.items()]
 
 
-def _best_start(task: Task, training: Training) -> TermSearch:
+def _best_start(task: Task, training: Training, odd: OddRows) -> TermSearch:
     """The additive model on each candidate scale; the one that predicts the target's own values best goes on."""
     options, objective = task.options, task.options.objective
     most_pairs = None if options.interactions == "auto" else int(options.interactions)
     sample = training.weighted_subsample(ADDITIVE_ROWS if most_pairs == 0 else KEPT_ROWS)
-    first = TermSearch(sample, _variables(task, sample), Scale(TargetTransform()), objective, most_pairs)
+    first = TermSearch(
+        sample, _variables(task, sample), Scale(TargetTransform()), objective, most_pairs, odd=odd
+    )
     suited = family_for(training, task.unit_weight) if options.chooses_family else None
     if suited and suited[2]:
         return dataclasses.replace(first, objective=suited[0]).start()
@@ -144,7 +177,7 @@ def _best_start(task: Task, training: Training) -> TermSearch:
     searches = [first, *(dataclasses.replace(first, scale=Scale(own)).start(first) for own in transforms)]
     if not transforms:
         return first
-    logged, criteria = searches[-1], [box_cox_criterion(search.fit) for search in searches]
+    logged, criteria = searches[-1], [box_cox_criterion(search.fit, odd) for search in searches]
     if objective.predicts_mean and is_noisier_when_small(logged.fit):
         scale = Scale(logged.scale.transform, size_weighted=True)
         searches.append(
@@ -152,7 +185,10 @@ def _best_start(task: Task, training: Training) -> TermSearch:
         )
         criteria.append(criteria[-1])
     scores = np.array(
-        [log_loo_error(search.fit, objective) + TRANSFORM_COST * (search is not first) for search in searches]
+        [
+            log_loo_error(search.fit, objective, odd) + TRANSFORM_COST * (search is not first)
+            for search in searches
+        ]
     )
     if training.target_range()[0] > 0:  # A pile of zeros would fool the criterion.
         scores += BOX_COX_WEIGHT * np.clip(np.array(criteria) - criteria[0], -1, 1)
@@ -160,7 +196,7 @@ def _best_start(task: Task, training: Training) -> TermSearch:
     if not suited:
         return best
     other = dataclasses.replace(first, objective=suited[0]).start(first)
-    gain = log_loo_error(best.fit, other.objective) - log_loo_error(other.fit, other.objective)
+    gain = log_loo_error(best.fit, other.objective, odd) - log_loo_error(other.fit, other.objective, odd)
     return other if gain > -TRANSFORM_COST else best
 
 

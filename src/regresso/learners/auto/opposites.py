@@ -4,6 +4,8 @@ What the rows show is an effect of their small difference. As two curves it cann
 sense as soon as one column moves alone. So the difference takes the place of one of the columns.
 """
 
+from collections.abc import Collection
+
 import numpy as np
 
 from regresso.learners.auto.variables import Variable
@@ -16,6 +18,8 @@ OPPOSED, LARGE_SHARE = -0.5, 0.02
 MOST_LEFT = 0.25
 # A round multiple is easier to read, and may leave this many times as much as the best.
 ROUNDING_COST = 1.1
+# A row that lacks one of the two columns loses the other as well, so this share must have both.
+LEAST_PRESENT = 0.95
 ROWS = 5000
 
 
@@ -27,7 +31,9 @@ def _spread(x: np.ndarray) -> float:
 def _difference(kept: Variable, other: Variable, fit: SmoothFit) -> Variable | None:
     inputs = fit.problem.training.rows(ROWS).inputs
     x, y = kept.expression.evaluate(inputs), other.expression.evaluate(inputs)
-    if np.isnan(x + y).any() or not (_spread(x) and _spread(y)):
+    is_present = ~np.isnan(x + y)
+    x, y = x[is_present], y[is_present]
+    if is_present.mean() < LEAST_PRESENT or not (_spread(x) and _spread(y)):
         return None
     slope = min(
         (sign * _spread(y) / _spread(x) for sign in (1, -1)), key=lambda slope: _spread(y - slope * x)
@@ -41,8 +47,10 @@ def _difference(kept: Variable, other: Variable, fit: SmoothFit) -> Variable | N
     return Variable(Expression("-" if slope > 0 else "+", arguments), "curve")
 
 
-def difference_of_opposites(fit: SmoothFit, curves: list[Variable]) -> tuple[Variable, Variable] | None:
-    """One of the `curves` of an additive fit, and the difference that should stand in for it."""
+def difference_of_opposites(
+    fit: SmoothFit, curves: list[Variable], dates: Collection[str]
+) -> tuple[Variable, ...] | None:
+    """Two of the `curves` of an additive fit, and the difference that could stand in for the second."""
     inputs, terms = (
         fit.problem.training.rows(ROWS).inputs,
         {term.identity: term for term in fit.problem.terms},
@@ -55,6 +63,7 @@ def difference_of_opposites(fit: SmoothFit, curves: list[Variable]) -> tuple[Var
     is_opposed = covariances < np.minimum(OPPOSED * np.outer(sizes, sizes), -LARGE_SHARE * fit.fitted.var())
     for pair in sorted(zip(*np.triu(is_opposed).nonzero()), key=covariances.__getitem__):
         kept, other = (curves[at] for at in sorted(pair, key=lambda at: -sizes[at]))
-        if difference := _difference(kept, other, fit):
-            return other, difference
+        are_alike = (kept.expression.name in dates) == (other.expression.name in dates)
+        if are_alike and (difference := _difference(kept, other, fit)):
+            return kept, other, difference
     return None

@@ -1,14 +1,15 @@
 """Rare levels that have a slope of their own, which a search of many rows is too coarse to notice."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from regresso.data.rows import Response, Rows
+from regresso.data.rows import Rows
 from regresso.learners.auto.plan import MOST_DENSE_LEVELS, Group
 from regresso.learners.auto.variables import Variable, strengths
-from regresso.learners.terms.smooth import SmoothFit, SumOfTerms
+from regresso.learners.terms.smooth import SmoothFit
 
 # A level is rare under this share of the rows. It needs the second figure of them to show a slope.
 RARE_SHARE, LEAST_ROWS = 0.01, 10
@@ -21,8 +22,7 @@ FALSE_ALARM_TABLES = 1000
 def _sums(
     rare: dict[Variable, np.ndarray],
     lines: dict[Variable, float],
-    total: SumOfTerms,
-    response: Response,
+    residuals_on: Callable[[Rows], tuple[np.ndarray, np.ndarray]],
     rows: Rows,
 ) -> np.ndarray:
     """By rare level and line: the count, and the weighted sums of 1, x, r, x x, x r and r r for the residuals r."""
@@ -32,15 +32,14 @@ def _sums(
         found.append(sums := np.zeros((7, len(lines), len(levels))))
         if not own.count:
             continue
-        places, (target, weights) = (
+        places, (r, weights) = (
             np.searchsorted(levels, variable.expression.evaluate(own.inputs)),
-            response(own),
+            residuals_on(own),
         )
-        r = target - total(own)
         for at, (line, centre) in enumerate(lines.items()):
             x = line.expression.evaluate(own.inputs) - centre
             present, x = ~np.isnan(x), np.nan_to_num(x)
-            w = present * (1.0 if weights is None else weights)
+            w = present * weights
             for row, values in enumerate([present, w, w * x, w * r, w * x * x, w * x * r, w * r * r]):
                 sums[row, at] = np.bincount(places, values, len(levels))
     return np.concatenate(found, axis=2)
@@ -62,12 +61,12 @@ def pairs_for_rare_levels(fit: SmoothFit, variables: list[Variable]) -> list[Gro
     lines = {v: v.distribution(training).mean for v in numbers[:LEADING]}
     if not (rare and lines):
         return []
-    sums = training.reduce(partial(_sums, rare, lines, fit.sum_of_terms(), fit.problem.response))
+    sums = training.reduce(partial(_sums, rare, lines, fit.residuals_on(fit.problem.response)))
     count, weight, x, r, xx, xr, rr = sums
     with np.errstate(divide="ignore", invalid="ignore"):
         spread = xx - x * x / weight
         explained = np.square(xr - x * r / weight) / spread
-        left = np.maximum(rr - r * r / weight - explained, (count - 2) * fit.posterior.noise)
+        left = np.maximum(rr - r * r / weight - explained, (count - 2) * fit.row_noise)
         # The log likelihood ratio, at the level's own noise. One wild row cannot raise it far.
         gains = (count - 2) / 2 * np.log1p(explained / left)
         is_sound = (count >= LEAST_ROWS) & (spread > 1e-9 * xx) & (explained > left)

@@ -12,7 +12,7 @@ from regresso.data.training import Training
 from regresso.learners.auto.edges import OddRows
 from regresso.learners.terms.model_term import ModelTerm, smoothness_prior
 from regresso.learners.terms.problem import Problem
-from regresso.learners.terms.smooth import SmoothFit, SumOfTerms, fit_smooth
+from regresso.learners.terms.smooth import MOST_LEVERAGE, SmoothFit, SumOfTerms, fit_smooth
 from regresso.objectives.family import Family
 from regresso.objectives.objective import Objective
 from regresso.predictors.transform import TargetTransform
@@ -115,10 +115,11 @@ def corrected(
     return replace(transform, correction=np.array([np.average(gaps, weights=weights)]))
 
 
-def log_loo_error(fit: SmoothFit, measure: Objective) -> float:
+def log_loo_error(fit: SmoothFit, measure: Objective, odd: OddRows) -> float:
     """The log of the approximate leave-one-out error in the target's own units, or of the root of its deviance."""
     problem, objective = fit.problem, fit.problem.objective
     rows, chosen = problem.training.rows(COMPARED_ROWS), problem.training.positions(COMPARED_ROWS)
+    rows = dataclasses.replace(rows, weights=odd.weights(rows, rows.weights))
     leverage = fit.rough_leverage(COMPARED_ROWS)
     total = fit.fitted[chosen] - fit.working_residuals[chosen] * leverage / (1 - leverage)
     total = np.clip(total, fit.fitted.min(), fit.fitted.max())
@@ -168,9 +169,20 @@ def balanced(fit: SmoothFit, transform: TargetTransform) -> SmoothFit:
     )
 
 
-def box_cox_criterion(fit: SmoothFit) -> float:
+def design_effect(fit: SmoothFit) -> float:
+    """How many times more the weighted scores vary than they would if the user's weights were precisions."""
+    training = fit.problem.training
+    own, leverage = training.sample.weights, min(fit.freedom / training.count, MOST_LEVERAGE)
+    assert own is not None
+    # The fit leans towards heavy rows, which hides some of their noise.
+    squares = fit.working_sample.weighted(np.square(fit.working_residuals)) * (1 + leverage * own)
+    return float(own @ squares / squares.sum())
+
+
+def box_cox_criterion(fit: SmoothFit, odd: OddRows) -> float:
     """Per row. It is lower where the residuals are nearer to equal normal noise."""
     transform, rows = fit.problem.transform, fit.problem.training.sample
+    rows = dataclasses.replace(rows, weights=odd.weights(rows, rows.weights))
     z = transform.forward(rows.target)
     # A little noise keeps the slope of the square above zero.
     slope = replace(transform, noise=1e-3 * float(z.var())).slope(z)

@@ -45,7 +45,9 @@ class Screen:
         self._fit = weakref.proxy(fit)  # A fit that the search has replaced must give up its memory.
         self._weights = fit.working_sample.weighted(np.ones(self.training.sample.count))
         residuals = fit.working_residuals
-        self._residuals = residuals / (np.mean(self._weights * residuals**2) ** 0.5 or 1.0)
+        self._residuals = residuals / (
+            (fit.problem.design_effect * np.mean(self._weights * residuals**2)) ** 0.5 or 1.0
+        )
 
     def effect(self, term: ModelTerm, rows: Rows) -> np.ndarray:
         """The values of one of the fit's terms."""

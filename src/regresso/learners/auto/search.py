@@ -1,6 +1,7 @@
 """Choosing the automatic model's terms: start additive, add what the residuals ask for, drop what REML doubts."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -19,7 +20,7 @@ from regresso.learners.auto.edges import OddRows, odd_rows
 from regresso.learners.auto.opposites import difference_of_opposites
 from regresso.learners.auto.plan import FINE, MOST_DENSE_LEVELS, SIZES, Choice, Group, Slot, opening_choices
 from regresso.learners.auto.rare import pairs_for_rare_levels
-from regresso.learners.auto.scale import Scale
+from regresso.learners.auto.scale import Scale, design_effect
 from regresso.learners.auto.screening import Screen
 from regresso.learners.auto.variables import Variable
 from regresso.learners.terms.model_term import ModelTerm
@@ -37,6 +38,10 @@ LEAST_ROOM = 400
 ROUNDS, ADDED_PER_ROUND, FINE_LAYERS = 5, 8, 4
 # Each difference of two columns costs a fit, and makes the model a little harder to read.
 MOST_DIFFERENCES = 3
+# For being readable, a difference may raise the error by this factor.
+DIFFERENCE_COST = 1.02
+# The weights' design effect is estimated with noise, so a change by less than this factor is ignored.
+NOTABLE_DESIGN_EFFECT = 1.3
 # Below this order a factorisation is cheap, so a round can afford two updates of the smoothness.
 SMALL_FACTOR = 700
 # With fewer rows, or with noise under this share of the target's variance, residuals hold nothing to find.
@@ -75,6 +80,7 @@ class TermSearch:
     most_pairs: int | None
     earlier: SumOfTerms | None = None
     odd: OddRows = field(default_factory=OddRows)
+    design_effect: float = 1.0
     differences: dict[Variable, Variable] = field(default_factory=dict)
     choices: dict[Slot, Choice] = field(default_factory=dict, init=False)
     terms: dict[Slot, ModelTerm] = field(default_factory=dict, init=False)
@@ -99,6 +105,7 @@ class TermSearch:
         for choice, term in self.opening.items():
             self.choices[choice.slot], self.terms[choice.slot] = choice, term.untuned()
         self._refit(6)
+        self.allow_for_weights()
         for _ in range(3):
             if not self._bend_lines():
                 break
@@ -136,29 +143,46 @@ class TermSearch:
             and self.fit.posterior.noise > EXACT_NOISE * np.var(target)
         )
 
-    def doubt_odd_rows(self) -> None:
-        odd = self.odd
-        if self._has_noise() and self.objective.depends_on_residual:
-            odd = odd_rows(self.fit, self.variables, self._response())
-        if set(odd.targets) - set(self.odd.targets):
+    def doubt_odd_rows(self) -> bool:
+        """Were any found that had not been?"""
+        odd = odd_rows(self.fit, self.variables, self._response()) if self._has_noise() else self.odd
+        if is_new := bool(odd.keys - self.odd.keys):
             self.odd = odd
             self._refit(0 if self.fit.working.fine else 3)
+        return is_new
 
-    def replace_opposites(self) -> None:
-        while self._has_noise() and len(self.differences) < MOST_DIFFERENCES:
-            curves = [c.group[0] for c in self.choices.values() if c.can_bend(self.training)]
-            if not (found := difference_of_opposites(self.fit, curves)):
+    def allow_for_weights(self) -> None:
+        """Weights that are no precisions, as a survey's are not, leave the rows worth fewer than their number."""
+        for _ in range(2 if self.training.sample.weights is not None and self._has_noise() else 0):
+            found = max(design_effect(self.fit), 1.0)
+            if max(found / self.design_effect, self.design_effect / found) < NOTABLE_DESIGN_EFFECT:
                 return
-            old, new = found
-            self.differences = self.differences | {old: new}
-            self.variables = [new if v == old else v for v in self.variables]
-            self._remove(((old,), False))
-            for choice in opening_choices([new], self.training, self._room):
-                self._put(choice)
-            self._refit(4)
+            self.design_effect = found
+            self._refit(0 if self.fit.working.fine and self.training.is_streamed else 4)
+
+    def replace_opposites(self, dates: Collection[str]) -> None:
+        """A difference is kept if it fits about as well, with its effect free to vary along the other column."""
+        while self._has_noise() and len(self.differences) < MOST_DIFFERENCES:
+            curves = [
+                c.group[0] for c in self.choices.values() if len(c.group) == 1 and c.can_bend(self.training)
+            ]
+            if not (found := difference_of_opposites(self.fit, curves, dates)):
+                return
+            kept, old, new = found
+            variables = [new if v == old else v for v in self.variables]
+            trial = replace(self, variables=variables, differences=self.differences | {old: new})
+            trial.choices = {slot: choice for slot, choice in self.choices.items() if old not in slot[0]}
+            trial.terms = {slot: c.term(self.training, self.terms[slot]) for slot, c in trial.choices.items()}
+            pairs = [Choice((kept, new), 1)] * (len(self._interactions()) != self.most_pairs)
+            for choice in (*opening_choices([new], self.training, self._room), *pairs):
+                trial._put(choice)
+            trial._refit(6)
+            if trial.fit.expected_error() > DIFFERENCE_COST * self.fit.expected_error():
+                return
+            vars(self).update(vars(trial))
 
     def pair_rare_levels(self) -> None:
-        if self.most_pairs == 0 or self._is_iterated or not self._has_noise():
+        if self.most_pairs == 0 or not self._has_noise():
             return
         before = dict(self.terms)
         for pair in pairs_for_rare_levels(self.fit, self.variables):
@@ -253,7 +277,9 @@ class TermSearch:
         training, terms, scale = self.training, list(self.terms.values()), self.scale
         training.designs.keep_only(term.term for term in terms)
         response = self.odd.doubting(self._response()) if self.odd or scale.size_weighted else None
-        problem = Problem(training, terms, self.objective, scale.transform, True, response)
+        problem = Problem(
+            training, terms, self.objective, scale.transform, True, response, design_effect=self.design_effect
+        )
         vars(self).pop("fit", None)  # Its matrices are as large as the new ones.
         self.fit: SmoothFit = fit_smooth(problem, updates, self._latest)
         if isinstance(self.fit.objective, Family):  # Its power or theta is estimated once, as that is slow.

@@ -9,7 +9,7 @@ import numpy as np
 
 from regresso.bases import Levels, Line, Spline
 from regresso.bases.spline import Distribution
-from regresso.bases.tails import CURVE_REACH, LINE_REACH
+from regresso.bases.tails import LINE_REACH
 from regresso.data.schema import ColumnSchema
 from regresso.data.training import Training
 from regresso.learners.auto.codes import behaves_as_codes
@@ -96,8 +96,8 @@ class Variable:
         return Factor((self.expression,), spread.spline(size, degree))
 
     def limits(self, training: Training) -> tuple[float, float]:
-        """How far a straight line in this variable runs. A small difference of two columns is soon left behind."""
-        reach = CURVE_REACH if len(self.expression.columns()) > 1 else LINE_REACH
+        """How far a straight line in this variable runs. A small difference of two columns is too soon left behind."""
+        reach = 0.0 if len(self.expression.columns()) > 1 else LINE_REACH
         low, high = self.distribution(training).values[[0, -1]].tolist()
         return low - reach * (high - low), high + reach * (high - low)
 

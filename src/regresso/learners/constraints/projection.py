@@ -123,7 +123,7 @@ def constrained(fit: TermFit, shapes: list[Shape]) -> TermFit:
     assert unit is not None
     if fit.objective.quantile is not None and not fit.is_penalised:
         raise RegressoError(
-            "A plain quantile fit cannot be held to a direction. Write the column as `s(x)`, or use the automatic model."
+            "A plain quantile fit cannot be held to a direction. Write `s(x)`, or use the automatic model."
         )
     projector = _Projector(
         [Bounds(shape, problem) for shape in shapes], fit.coef[: len(unit.centre)], unit.bread
@@ -137,8 +137,13 @@ def constrained(fit: TermFit, shapes: list[Shape]) -> TermFit:
     coef[zeros] = 0.0
     evidence = replace(fit.solution.evidence, converged=fit.solution.evidence.converged and converged)
     solution = replace(
-        fit.solution, coef=coef[:, None], intercept=fit.solution.intercept + constant, evidence=evidence, squares=None, low=None
-    )  # fmt: skip
+        fit.solution,
+        coef=coef[:, None],
+        intercept=fit.solution.intercept + constant,
+        evidence=evidence,
+        squares=None,
+        low=None,
+    )
     if fit.is_penalised:  # Its covariance stays that of the free fit, as a flat stretch is no better known.
         return replace(fit, solution=solution, moments=None)
     if problem.aim.family:
@@ -149,6 +154,10 @@ def constrained(fit: TermFit, shapes: list[Shape]) -> TermFit:
         solution = replace(solution, factor=factorise(working, problem.intercept))
     names = [term.term.name for term, at in zip(problem.terms, problem.columns) if not coef[at].any()]
     return replace(
-        fit, solution=solution, freedom=fit.freedom - int(np.linalg.matrix_rank(held)) if len(held) else fit.freedom,
-        moments=None, held=held if len(held) else None, notes=[notes.held_at_zero(names)] if names else [],
-    )  # fmt: skip
+        fit,
+        solution=solution,
+        freedom=fit.freedom - int(np.linalg.matrix_rank(held)) if len(held) else fit.freedom,
+        moments=None,
+        held=held if len(held) else None,
+        notes=[notes.held_at_zero(names)] if names else [],
+    )

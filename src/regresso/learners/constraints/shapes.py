@@ -34,7 +34,11 @@ def _derivatives(basis: BaseBasis, order: int) -> tuple[np.ndarray, np.ndarray, 
     places = np.arange(basis.functions - order)
     if order == 2:
         return np.diff(slopes, axis=0), places, places + 1
-    return slopes, *basis.knots.take([places + 1 - basis.degree, places + 1], mode="clip")
+    return (
+        slopes,
+        basis.knots.take(places + 1 - basis.degree, mode="clip"),
+        basis.knots.take(places + 1, mode="clip"),
+    )
 
 
 class Bounds:

@@ -1,6 +1,6 @@
 """Learning a tree, forest, neighbour, local or mixture model from a table, or the blend of several."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace as changed
 from functools import partial
 from typing import Any
@@ -83,9 +83,11 @@ def _boosted(training: Training, *data: Any, **options: Any) -> Boosted:
     return boost(rounds=round(REFIT_ROUNDS * boost(validation=folds.labels == folds.count - 1).rounds))
 
 
-def _learned(predictor: Ensemble, schemas: Mapping[str, ColumnSchema]) -> Learned:
+def _learned(
+    predictor: Ensemble, schemas: Mapping[str, ColumnSchema], said: Sequence[notes.Note] = ()
+) -> Learned:
     def details() -> Details:
-        members, used, found = predictor.members, set(predictor.columns()), []
+        members, used, found = predictor.members, set(predictor.columns()), list(said)
         if predictor.readable:
             shares = [("the readable model", predictor.readable_share), *((m.name, m.share) for m in members)]
             found.append(notes.blend_shares(shares))
@@ -120,7 +122,10 @@ def learn_blend(task: Task, training: Training, readable: Learned | None = None)
     """The readable model, two models of its residuals and two of the target, in equal shares until reweighted."""
     readable = readable or learn_auto(task, training)
     variables = _variables(task, training)
-    additive, rows = readable.predictor.additive, training.sample
+    additive, rows, said = readable.predictor.additive, training.sample, readable.notes
+    # A tree would give an odd row a leaf of its own, whatever its weight.
+    if (trust := readable.weights_of(rows, None)) is not None:
+        rows = rows.take(trust == 1)
     resume_readable = readable.resume
     expected_error, family = readable.expected_error, readable.family
     assert additive
@@ -153,7 +158,7 @@ def learn_blend(task: Task, training: Training, readable: Learned | None = None)
         own, *others = (kept / kept.sum()).tolist()
         chosen = tuple(replace(member, share=share) for member, share in zip(members, others) if share)
         return changed(
-            _learned(Ensemble(chosen, transform, additive, own), task.schemas),
+            _learned(Ensemble(chosen, transform, additive, own), task.schemas, said),
             expected_error=expected_error,
             family=family,
         )

@@ -141,7 +141,7 @@ def _refit(objective: Objective, data: Dataset, folds: Folds, intercept: bool) -
     shares = weights[tested] / weights[tested].sum()
     return _Refits(
         np.array(errors).tolist(),
-        float(objective.error(np.mean(train_losses))),
+        float(objective.error(float(np.mean(train_losses)))),
         shares * scaled.error(scaled.loss(y[tested], predictions)),
     )
 

@@ -43,7 +43,9 @@ def _sums(
 def _of_normal(fit: TermFit, unit_weight: float) -> tuple[float, float]:
     training, size = fit.problem.training, fit.sums.residuals.size
     logs = (
-        0.0 if training.sample.weights is None else training.reduce(lambda rows: np.log(rows.weights).sum())
+        0.0
+        if training.sample.weights is None
+        else training.reduce(lambda rows: np.log(np.asarray(rows.weights)).sum())
     )
     with np.errstate(divide="ignore", over="ignore"):
         likelihood = logs / 2 - training.count * (np.log(size) + (np.log(2 * np.pi) + 1) / 2)

@@ -53,7 +53,10 @@ class Aim:
 
 @dataclass
 class Problem:
-    """Fine terms are put last. `reweighted` replaces the response of the `transform` by one with other weights."""
+    """Fine terms are put last. `reweighted` replaces the response of the `transform` by one with other weights.
+
+    In choosing smoothness, the rows are worth their number over the `design_effect`.
+    """
 
     training: Training
     terms: list[ModelTerm]
@@ -62,6 +65,7 @@ class Problem:
     intercept: bool = True
     reweighted: Response | None = None
     offset: Expression | None = None
+    design_effect: float = 1.0
 
     def __post_init__(self) -> None:
         self.terms = sorted(self.terms, key=lambda term: term.is_fine)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from regresso.data.designs import design_of
-from regresso.data.rows import Rows
+from regresso.data.rows import Response, Rows
 from regresso.inference.covariance import Covariance
 from regresso.learners.terms.fit import TermFit
 from regresso.learners.terms.model_term import ModelTerm
@@ -81,6 +81,22 @@ class SmoothFit(TermFit):
         other = Dataset(self.layered.design, values, self.working_sample.weights)
         return values - self.working.smooth(other)(self.layered)
 
+    def residuals_on(self, response: Response) -> Callable[[Rows], tuple[np.ndarray, np.ndarray]]:
+        """For any rows, their residuals on the scale where terms add, and their weights there."""
+        aim, total, objective = (
+            replace(self.problem.aim, response=response),
+            self.sum_of_terms(),
+            self.objective,
+        )
+
+        def of_rows(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+            fitted = total(rows)
+            part = aim(fitted[:, None], rows)
+            part = objective.on(part).working(part, fitted, 1.0) if aim.family else part
+            return part.targets[:, 0] - fitted, part.weighted(np.ones(rows.count))
+
+        return of_rows
+
     def coef_of(self, term: ModelTerm) -> np.ndarray:
         return self.coef[self.problem.columns[self.problem.terms.index(term)]]
 
@@ -123,7 +139,12 @@ class SmoothFit(TermFit):
     def expected_error(self) -> float:
         """About the error on new rows, on the scale of the fit."""
         used = self.freedom - self.problem.intercept
-        return float(self.posterior.noise * (1 + used / self.working.moments.count)) ** 0.5
+        return float(self.row_noise + self.posterior.noise * used / self.working.moments.count) ** 0.5
+
+    @property
+    def row_noise(self) -> float:
+        """The variance of a row about the fit, without what uneven weights add to that of an estimate."""
+        return float(self.posterior.noise / self.problem.design_effect)
 
     @cached_property
     def unit_covariance(self) -> Covariance:
@@ -160,6 +181,7 @@ def _least_squares(problem: Problem, data: Data) -> PenalisedLeastSquares:
         [prior for prior in priors if isinstance(prior, Prior)],
         [prior for prior in priors if isinstance(prior, FinePrior)],
         problem.intercept,
+        problem.design_effect,
     )
 
 

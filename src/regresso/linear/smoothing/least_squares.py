@@ -36,11 +36,18 @@ LEAST_VARIANCE_GAIN = 0.002
 class PenalisedLeastSquares:
     """The parts of `data` have a `LayeredDesign`. The priors are updated in place."""
 
-    def __init__(self, data: Data, priors: list[Prior], fine: list[FinePrior], centred: bool = True) -> None:
+    def __init__(
+        self,
+        data: Data,
+        priors: list[Prior],
+        fine: list[FinePrior],
+        centred: bool = True,
+        design_effect: float = 1.0,
+    ) -> None:
         self.data, self.fine, self.centred = data, fine, centred
         width = sum(len(prior.matrix) for prior in priors)
         self.moments = data.map(dense_layer, width).moments()
-        self.posterior = Posterior(self.moments, priors, centred)
+        self.posterior = Posterior(self.moments, priors, centred, design_effect)
         self.fine_columns = slices_of([prior.size for prior in fine])
         starts = (prior.coef if len(prior.coef) == prior.size else np.zeros(prior.size) for prior in fine)
         self.fine_coef = np.concatenate([np.empty(0), *starts])

@@ -41,9 +41,15 @@ class Prior:
 
 
 class Posterior:
-    """The posterior of all terms for one target, and the tuning of their priors, which it updates in place."""
+    """The posterior of all terms for one target, and the tuning of their priors, which it updates in place.
 
-    def __init__(self, moments: Moments, priors: list[Prior], centred: bool = True) -> None:
+    The rows are worth their number over the `design_effect`, and `noise` is that many times a row's.
+    """
+
+    def __init__(
+        self, moments: Moments, priors: list[Prior], centred: bool = True, design_effect: float = 1.0
+    ) -> None:
+        self.design_effect = design_effect
         self.moments, self.priors, self.centred = (
             moments if centred else moments.about_zero(),
             priors,
@@ -140,7 +146,7 @@ class Posterior:
 
     def _back_substitute(self) -> None:
         self.mean = self.solve_modes(self._right)
-        self.dof = max(1, self.moments.count - self.centred - int(self._fixed.sum()))
+        self.dof = max(1, self.moments.count - self.centred - int(self._fixed.sum())) / self.design_effect
         left = max(self._squares - self._right @ self.mean, 1e-14 * self._squares, 1e-300)
         self.noise = left / self.dof
         self.deviance = self.dof * np.log(self.noise) + 2 * np.log(self._R.diagonal()).sum()

@@ -132,7 +132,9 @@ class SmoothSystem(System):
             self.curvature = curvature
             old.retarget(data)
         else:
-            self.working = PenalisedLeastSquares(data, old.posterior.priors, old.fine, old.centred)
+            self.working = PenalisedLeastSquares(
+                data, old.posterior.priors, old.fine, old.centred, old.posterior.design_effect
+            )
 
 
 @dataclass(frozen=True)
