@@ -4,7 +4,8 @@ import numpy as np
 
 from regresso.data.training import Training
 from regresso.learners.terms.likelihood import WHOLE_SLACK, are_whole
-from regresso.objectives.families import Binomial, Gamma, Poisson, Tweedie
+from regresso.learners.terms.smooth import SmoothFit
+from regresso.objectives.families import Binomial, Gamma, NegativeBinomial, Poisson, Tweedie, estimate_theta
 from regresso.objectives.family import Family
 
 # Fewer rows cannot tell a family from a transform.
@@ -13,6 +14,8 @@ LEAST_ROWS = 15
 LEAST_ZEROS = 0.02
 # A count has at least this many ones for each zero, or for each other value if those are fewer.
 LEAST_ONES = 0.1
+# Counts are overdispersed if an average one's variance passes its mean by this share, as so many rows show it.
+LEAST_EXCESS, THETA_ROWS = 0.25, 20_000
 
 
 def family_for(training: Training, unit_weight: float) -> tuple[Family, str, bool] | None:
@@ -38,3 +41,14 @@ def family_for(training: Training, unit_weight: float) -> tuple[Family, str, boo
     if has_exposure:
         return Gamma(), "the target is a positive amount", True
     return None
+
+
+def overdispersed(fit: SmoothFit) -> Family | None:
+    """The negative binomial, if counts vary far more than a Poisson fit allows. Its largest then count for less."""
+    if not isinstance(fit.objective, Poisson):
+        return None
+    rows = fit.problem.training.sample
+    counts, means = rows.as_totals(rows.target), rows.as_totals(fit.objective.mean(fit.fitted))
+    chosen = fit.problem.training.positions(THETA_ROWS)
+    theta = estimate_theta(counts[chosen], means[chosen])
+    return NegativeBinomial() if means.mean() / theta > LEAST_EXCESS else None

@@ -13,7 +13,7 @@ from regresso.data.limits import limits_of
 from regresso.data.training import Training
 from regresso.errors import DataError
 from regresso.learners.auto.edges import OddRows
-from regresso.learners.auto.family import family_for
+from regresso.learners.auto.family import family_for, overdispersed
 from regresso.learners.auto.holes import holes_of
 from regresso.learners.auto.plan import Group
 from regresso.learners.auto.scale import (
@@ -51,6 +51,9 @@ LARGEST_TARGET = 1e100
 ADDITIVE_ROWS = 30_000
 # A transform must lower the error by this share to be worth explaining.
 TRANSFORM_COST = 0.002
+# A family that suits the target is taken unless its error is greater by this share: its terms are plain factors, and
+# a transform's correction is flattered by being fitted to the very rows that score it.
+FAMILY_FAVOUR = 0.02
 # Errors alone are a noisy judge of near ties, so Box and Cox's criterion may count for up to this share of them.
 BOX_COX_WEIGHT = 0.02
 # Undoing a log magnifies a stray input, so predictions stop this many ranges above the largest target. A law
@@ -86,6 +89,7 @@ def learn_auto(task: Task, training: Training, earlier: TermSearch | None = None
         if not options.keep_extremes:
             search.doubt_odd_rows()
     search.pair_rare_levels()
+    search.settle()
     fit = cast(SmoothFit, constrained(search.fit, _shapes(search.fit)))
     transform = _final_transform(search, fit, options)
     if search.objective.predicts_mean and not _keeps_total(fit, transform):
@@ -123,7 +127,7 @@ def _notes(task: Task, training: Training, search: TermSearch) -> list[notes.Not
     found, family = [], search.objective
     suited = family_for(training, task.unit_weight) if isinstance(family, Family) else None
     if isinstance(family, Family) and task.options.chooses_family and suited:
-        reason = suited[1] + " and that fitted best" * (not suited[2])
+        reason = suited[1] + " and no other scale fits clearly better" * (not suited[2])
         found.append(notes.chosen_family(family.name.partition(":")[0], family.link_name, reason))
     found += [
         notes.difference(str(old.expression), str(new.expression)) for old, new in search.differences.items()
@@ -171,7 +175,7 @@ def _best_start(task: Task, training: Training, odd: OddRows) -> TermSearch:
     )
     suited = family_for(training, task.unit_weight) if options.chooses_family else None
     if suited and suited[2]:
-        return dataclasses.replace(first, objective=suited[0]).start()
+        return _start_in(suited[0], first)
     first.start()
     transforms = transforms_for(training) if objective.is_unit_free else []
     searches = [first, *(dataclasses.replace(first, scale=Scale(own)).start(first) for own in transforms)]
@@ -195,9 +199,16 @@ def _best_start(task: Task, training: Training, odd: OddRows) -> TermSearch:
     best = searches[int(scores.argmin())]
     if not suited:
         return best
-    other = dataclasses.replace(first, objective=suited[0]).start(first)
-    gain = log_loo_error(best.fit, other.objective, odd) - log_loo_error(other.fit, other.objective, odd)
-    return other if gain > -TRANSFORM_COST else best
+    other = _start_in(suited[0], first, like=first)
+    loss = log_loo_error(other.fit, other.objective, odd) - log_loo_error(best.fit, other.objective, odd)
+    return other if loss < FAMILY_FAVOUR else best
+
+
+def _start_in(family: Family, blank: TermSearch, like: TermSearch | None = None) -> TermSearch:
+    search = dataclasses.replace(blank, objective=family).start(like)
+    if wider := overdispersed(search.fit):
+        return dataclasses.replace(blank, objective=wider).start(search)
+    return search
 
 
 def _keeps_total(fit: SmoothFit, transform: TargetTransform) -> bool:

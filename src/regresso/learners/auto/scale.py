@@ -170,13 +170,12 @@ def balanced(fit: SmoothFit, transform: TargetTransform) -> SmoothFit:
 
 
 def design_effect(fit: SmoothFit) -> float:
-    """How many times more the weighted scores vary than they would if the user's weights were precisions."""
-    training = fit.problem.training
-    own, leverage = training.sample.weights, min(fit.freedom / training.count, MOST_LEVERAGE)
-    assert own is not None
+    """How many times more the scores vary than they would if the rows' weights in the fit were their precisions."""
+    weights = fit.working_sample.weighted(np.ones(len(fit.fitted)))
+    weights, leverage = weights / weights.mean(), min(fit.freedom / fit.problem.training.count, MOST_LEVERAGE)
     # The fit leans towards heavy rows, which hides some of their noise.
-    squares = fit.working_sample.weighted(np.square(fit.working_residuals)) * (1 + leverage * own)
-    return float(own @ squares / squares.sum())
+    squares = weights * np.square(fit.working_residuals) * (1 + leverage * weights)
+    return float(weights @ squares / squares.sum())
 
 
 def box_cox_criterion(fit: SmoothFit, odd: OddRows) -> float:

@@ -17,6 +17,7 @@ from regresso.learners.auto.candidates import (
     ranked,
 )
 from regresso.learners.auto.edges import OddRows, odd_rows
+from regresso.learners.auto.fisher import fisher_step
 from regresso.learners.auto.opposites import difference_of_opposites
 from regresso.learners.auto.plan import FINE, MOST_DENSE_LEVELS, SIZES, Choice, Group, Slot, opening_choices
 from regresso.learners.auto.rare import pairs_for_rare_levels
@@ -53,6 +54,10 @@ FEW_ROWS = 500
 LEAST_ODDS, FEW_ROWS_BAR = -0.5, 120
 # Among many rows a real but tiny interaction is only clutter, so it must gain this much for each row.
 LEAST_PAIR_GAIN = 3e-4
+# A model explains little if its log Bayes factor is under this for each row, which is an R² of about 0.2.
+WEAK_EVIDENCE = 0.1
+# Steps of Fisher scoring nearly always settle within three. This many allow for a level that has far to go.
+SETTLING_STEPS = 20
 # Screening understates a gain, so a candidate needs only this share of the bar, and this share of the best gain.
 SCREEN_SHARE, BEST_SHARE = 0.6, 0.03
 # Pruning tests a new term afterwards, but not added detail or a fine layer, which must therefore gain this much.
@@ -92,9 +97,16 @@ class TermSearch:
         return min(MOST_COEFFICIENTS, LEAST_ROOM + self.training.sample.count)
 
     @property
+    def _worth(self) -> float:
+        """The rows against which a gain is small or large. Where little is explained, a little more counts."""
+        return min(
+            self.training.sample.count, max(self.fit.posterior.explained_evidence(), 0.0) / WEAK_EVIDENCE
+        )
+
+    @property
     def _is_iterated(self) -> bool:
-        """Does each fit take many passes? Then fine layers cost too much, and fits have no deviance to compare."""
-        return not self.objective.is_quadratic
+        """Does each fit take many passes, as under a robust loss? Then fine layers cost too much."""
+        return not (self.objective.is_quadratic or isinstance(self.objective, Family))
 
     def start(self, like: "TermSearch | None" = None) -> "TermSearch":
         """Fit the additive model, with the opening terms of another search on the same rows if there is one."""
@@ -153,8 +165,9 @@ class TermSearch:
 
     def allow_for_weights(self) -> None:
         """Weights that are no precisions, as a survey's are not, leave the rows worth fewer than their number."""
-        for _ in range(2 if self.training.sample.weights is not None and self._has_noise() else 0):
-            found = max(design_effect(self.fit), 1.0)
+        is_weighted = self.training.sample.weights is not None or isinstance(self.objective, Family)
+        for _ in range(2 if is_weighted and self._has_noise() else 0):
+            found = design_effect(self.fit)
             if max(found / self.design_effect, self.design_effect / found) < NOTABLE_DESIGN_EFFECT:
                 return
             self.design_effect = found
@@ -194,6 +207,13 @@ class TermSearch:
         if self.terms != before:
             self._refit(4)
 
+    def settle(self) -> None:
+        """Under a family each refit is one step, which keeps up with the search. Here the steps are finished."""
+        for _ in range(SETTLING_STEPS if isinstance(self.objective, Family) else 0):
+            if self.fit.solution.evidence.converged:
+                return
+            self._refit(0)
+
     def explore(self) -> None:
         screen, grew = Screen(self.training), False
         for _ in range(ROUNDS):
@@ -203,7 +223,7 @@ class TermSearch:
             self._refit(2 if self.fit.posterior.size < SMALL_FACTOR else 1)
             self._prune()
             grew = True
-            if gain < LEAST_PROGRESS * self.training.sample.count or set(self.choices.values()) <= before:
+            if gain < LEAST_PROGRESS * self._worth or set(self.choices.values()) <= before:
                 break
         if grew:
             self._refit(4 if self._is_iterated else 2)
@@ -281,7 +301,8 @@ class TermSearch:
             training, terms, self.objective, scale.transform, True, response, design_effect=self.design_effect
         )
         vars(self).pop("fit", None)  # Its matrices are as large as the new ones.
-        self.fit: SmoothFit = fit_smooth(problem, updates, self._latest)
+        step = self._latest and fisher_step(problem, updates, self._latest)
+        self.fit: SmoothFit = step or fit_smooth(problem, updates, self._latest)
         if isinstance(self.fit.objective, Family):  # Its power or theta is estimated once, as that is slow.
             self.objective = self.fit.objective.fixed()
         self._fitted_terms, self._latest = dict(self.terms), self.fit.sum_of_terms()
@@ -292,7 +313,7 @@ class TermSearch:
         odds = math.log(max(math.comb(len(self.variables), order) - kept, 1) / max(kept, 0.5))
         return max(
             1 + max(odds, LEAST_ODDS) + FEW_ROWS_BAR / self.training.sample.count,
-            LEAST_PAIR_GAIN * self.training.sample.count * (order > 1),
+            LEAST_PAIR_GAIN * self._worth * (order > 1),
         )
 
     def _interactions(self) -> list[Group]:
@@ -383,7 +404,7 @@ class TermSearch:
         if (
             not extras
             or self.training.sample.count > FEW_ROWS
-            or self._is_iterated
+            or not self.objective.is_quadratic  # Other fits have no deviance to compare.
             or self.fit.working.fine
             or self.scale.size_weighted
         ):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -44,6 +44,19 @@ class SumOfTerms:
         return self.intercept + design_of(rows, self.terms).matvec(self.coef)
 
 
+def working_response(aim: Aim, total: SumOfTerms, rows: Rows) -> tuple[np.ndarray, ...]:
+    """A family's target and weights for Fisher scoring about an earlier fit, or else the plain ones; and that fit."""
+    fitted = total(rows)
+    part = aim(fitted[:, None], rows)
+    part = aim.family.on(part).working(part, fitted, 1.0) if aim.family else part
+    return part.targets[:, 0], part.weighted(np.ones(rows.count)), fitted
+
+
+def _residuals_about(aim: Aim, total: SumOfTerms, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    target, weights, fitted = working_response(aim, total, rows)
+    return target - fitted, weights
+
+
 @dataclass(kw_only=True)
 class SmoothFit(TermFit):
     """`working` is the least-squares problem that this fit solves; under the squared loss, the problem itself.
@@ -83,19 +96,7 @@ class SmoothFit(TermFit):
 
     def residuals_on(self, response: Response) -> Callable[[Rows], tuple[np.ndarray, np.ndarray]]:
         """For any rows, their residuals on the scale where terms add, and their weights there."""
-        aim, total, objective = (
-            replace(self.problem.aim, response=response),
-            self.sum_of_terms(),
-            self.objective,
-        )
-
-        def of_rows(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-            fitted = total(rows)
-            part = aim(fitted[:, None], rows)
-            part = objective.on(part).working(part, fitted, 1.0) if aim.family else part
-            return part.targets[:, 0] - fitted, part.weighted(np.ones(rows.count))
-
-        return of_rows
+        return partial(_residuals_about, replace(self.problem.aim, response=response), self.sum_of_terms())
 
     def coef_of(self, term: ModelTerm) -> np.ndarray:
         return self.coef[self.problem.columns[self.problem.terms.index(term)]]
@@ -166,7 +167,7 @@ class SmoothFit(TermFit):
         )
 
 
-def _layered(problem: Problem, aim: Aim) -> tuple[Dataset, Data]:
+def layered_data(problem: Problem, aim: Aim) -> tuple[Dataset, Data]:
     """The sample and all rows, with the dense and the fine columns side by side."""
     training = problem.training
     design = LayeredDesign(problem.design, training.designs.design(problem.fine_terms))
@@ -174,7 +175,7 @@ def _layered(problem: Problem, aim: Aim) -> tuple[Dataset, Data]:
     return sample, training.data(sample, problem.layered_of(aim))
 
 
-def _least_squares(problem: Problem, data: Data) -> PenalisedLeastSquares:
+def least_squares_of(problem: Problem, data: Data) -> PenalisedLeastSquares:
     priors = [term.prior or Prior(np.eye(term.term.size), {}) for term in problem.terms]
     return PenalisedLeastSquares(
         data,
@@ -192,12 +193,12 @@ def _first_problem(
     # Values without noise could not tune a fine term's variance.
     if start and all(term.prior.is_tuned for term in problem.terms if isinstance(term.prior, FinePrior)):
         response = problem.response
-        _, earlier = _layered(problem, Aim(lambda rows: (start(rows), response(rows)[1])))
-        first = _least_squares(problem, earlier)
+        _, earlier = layered_data(problem, Aim(lambda rows: (start(rows), response(rows)[1])))
+        first = least_squares_of(problem, earlier)
         first.tune(0)
         return first
     safe: Callable[[np.ndarray], np.ndarray] = problem.objective.first_target(sample)
-    first = _least_squares(
+    first = least_squares_of(
         problem, data.map(lambda part: Dataset(part.design, safe(part.targets), part.weights))
     )
     first.tune(START_UPDATES)
@@ -212,14 +213,18 @@ def _with_level_of_quantile(fit: SmoothFit, quantile: float) -> SmoothFit:
     return replace(fit, solution=replace(fit.solution, intercept=intercept))
 
 
+def evidence_of(problem: Problem) -> Evidence:
+    solver = "penalised cholesky" + " with conjugate gradients" * bool(problem.fine_terms)
+    return Evidence(solver, "REML chose each term's smoothness on the moments")
+
+
 def fit_smooth(problem: Problem, updates: int = MOST_UPDATES, start: SumOfTerms | None = None) -> SmoothFit:
     """With up to so many `updates` of the smoothness. `start` is an earlier fit's sum of terms."""
     objective, training = problem.objective, problem.training
-    sample, data = _layered(problem, problem.aim)
-    solver = "penalised cholesky" + " with conjugate gradients" * bool(problem.fine_terms)
-    evidence, curvature = Evidence(solver, "REML chose each term's smoothness on the moments"), 1.0
+    sample, data = layered_data(problem, problem.aim)
+    evidence, curvature = evidence_of(problem), 1.0
     if objective.is_quadratic:
-        working = _least_squares(problem, data)
+        working = least_squares_of(problem, data)
         working.tune(updates)
         intercept, coef = working.solution()
     else:
