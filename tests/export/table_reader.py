@@ -108,9 +108,15 @@ class Reader:
                     total *= values[cells] ** math.prod(shares)
                 else:
                     total += values[cells] * math.prod(shares)
+        total *= _argument(self.about.get("offset: multiply by", "1"), row)
+        total += _argument(self.about.get("offset: add", "0"), row)
         if name := self.about.get("then look up"):
             totals, values = zip(*((float(x), float(y)) for x, y in self.pages[name][1:]))
             total = sum(values[at] * share for at, share in _on_line(totals, total))
         if step := self.about.get("then"):
             total = max(total, 0) ** 2 if step == "square" else total / (1 + total)
-        return min(total + float(self.about.get("then add", 0)), float(self.about.get("then at most", "inf")))
+        total = min(
+            total + float(self.about.get("then add", 0)), float(self.about.get("then at most", "inf"))
+        )
+        total = max(total, float(self.about.get("then at least", "-inf")))
+        return total * row.get(self.about.get("then multiply by"), 1)

@@ -12,11 +12,8 @@ from scipy.special import stdtrit
 
 import regresso
 from regresso.cli.commands import app
-from regresso.data.rows import Rows
 from regresso.errors import RegressoError
-from regresso.export.tables import export_tables
 from regresso.model.model import Model
-from regresso.present.plot_data import gather_plot_data
 from regresso.present.rounding import roundest
 from tests.export.models import HOSTILE, case, table
 from tests.export.table_reader import Reader, read_pages
@@ -104,15 +101,12 @@ def test_bounds_are_those_of_least_squares(tmp_path):
 def test_counts_are_sums_over_the_training_rows(kind, tmp_path):
     rows = table(400, 2).with_columns(w=pl.col("b") / pl.col("b").mean())
     weights = "w" if kind == "weighted rows" else None
-    model = regresso.fit(rows, formula="y ~ s(gappy) + C(size) + a:C(size)", weights=weights, folds="none")
+    options = {"weights": weights, "exposure": "b" if kind == "exposure" else None, "folds": "none"}
+    model = regresso.fit(rows, formula="y ~ s(gappy) + C(size) + a:C(size)", **options)
     amounts = {"rows": np.ones(400), "weighted rows": rows["w"].to_numpy(), "exposure": rows["b"].to_numpy()}[
         kind
     ]
     inputs = {name: rows[name].to_numpy() for name in ("gappy", "size", "a")}
-    if kind == "exposure":
-        record = model.record
-        data = gather_plot_data(Rows(inputs, amounts), 0, record.columns, record.predictor, None, [], amounts)
-        model = Model(replace(record, plot_data=data))
     model.save(tmp_path / "m.json")
     pages = exported(regresso.load(tmp_path / "m.json"), tmp_path / "t").pages
     heading, *curve, missing = pages["1_s_gappy"]
@@ -189,8 +183,8 @@ def test_what_cannot_be_written_is_refused(tmp_path):
 def test_the_command_rewrites_its_folder(tmp_path, capsys):
     model = case("lines")[0]
     model.save(tmp_path / "m.json")
-    export_tables(model.record, tmp_path / "t", per="years")
-    assert Reader(tmp_path / "t").about["then multiply by"] == "years"
+    regresso.fit(table(200, 2), formula="y ~ a", exposure="b").export("tables", tmp_path / "t")
+    assert Reader(tmp_path / "t").about["then multiply by"] == "b"
     app(
         ["export", str(tmp_path / "m.json"), "--to", "tables", "--out", str(tmp_path / "t")],
         standalone_mode=False,

@@ -381,7 +381,9 @@ def test_a_few_wild_targets_are_pointed_out():
     y[7] = 4900
     assert any("4900" in note and "as missing" in note for note in regresso.fit({"x": x, "y": y}, "y").notes)
     kept = regresso.fit({"x": x, "y": y}, "y", keep_extremes=True)
-    assert any("4,900" in note and "huber" in note for note in kept.notes)
+    assert any("4,900" in note for note in kept.notes) and "huber" not in " ".join(kept.notes)
+    signed = regresso.fit({"x": x, "y": y - 50}, "y", keep_extremes=True)
+    assert any("huber" in note for note in signed.notes)
 
 
 def test_few_rows_of_many_columns_grow_no_false_curves():

@@ -63,13 +63,13 @@ def test_a_lawful_sparse_edge_is_not_doubted(law):
     assert "little weight" not in " ".join(model.notes)
 
 
-@pytest.mark.parametrize("kind", ["text", "flag"])
-def test_a_rare_level_gets_its_own_slope(streamed, kind):
+@pytest.mark.parametrize(("kind", "loss"), [("text", "squared"), ("flag", "squared"), ("text", "huber")])
+def test_a_rare_level_gets_its_own_slope(streamed, kind, loss):
     rng = np.random.default_rng(0)
     x, is_new = rng.uniform(0, 10, 20_000), np.arange(20_000) >= 19_970
     group = np.where(is_new, "new", rng.choice(["a", "b"], 20_000)) if kind == "text" else is_new * 1
     model = regresso.fit(
-        {"x": x, "g": group, "y": np.where(is_new, -5 * x, x) + rng.normal(size=20_000)}, "y"
+        {"x": x, "g": group, "y": np.where(is_new, -5 * x, x) + rng.normal(size=20_000)}, "y", loss=loss
     )
     assert model.predict({"x": [2, 8], "g": group[-2:]}) == pytest.approx([-10, -40], abs=2)
 
@@ -157,3 +157,56 @@ def test_a_final_fit_that_is_worse_than_the_folds_is_repaired_or_owned_up_to(can
     blind = job.request.entry.learner(replace(job.task, schemas={}))
     final, assessment = final_model(blind, assessment, job.training, job.task.options)
     assert bool(final.predictor.effects) == can_resume != bool(assessment.notes)
+
+
+def test_a_parabola_that_tops_out_at_the_edge_is_followed():
+    rng = np.random.default_rng(1)
+    x = rng.lognormal(1, 0.7, 300)
+    y = -np.square(x - 8) / 10 + rng.normal(0, 0.3, 300)
+    assert regresso.fit({"x": x, "y": y}, "y", folds="none").predict({"x": [x.max()]})[0] == pytest.approx(
+        y[x.argmax()], abs=1
+    )
+
+
+@pytest.mark.parametrize("model", ["auto", "blend"])
+def test_beyond_doubted_rows_a_prediction_is_flagged_and_does_not_fall(model):
+    fitted, new = regresso.fit(houses(0), "price", model=model), {"area": [3000, 5100]}
+    assert np.diff(fitted.predict(new)) >= 0 and [bool(flag) for flag in fitted.flags(new)] == [False, True]
+
+
+def test_a_difference_that_fits_worse_is_not_taken():
+    rng = np.random.default_rng(0)
+    a = rng.uniform(0, 30, 2000)
+    b = a + rng.normal(0, 1, 2000)
+    table = {"a": a, "b": b, "y": 10 * np.sin(a / 3) - 8 * np.sin(b / 3) + rng.normal(0, 0.2, 2000)}
+    assert regresso.fit(table, "y", interactions=0, folds="none").evaluate(table)["rmse"] < 0.21
+
+
+def test_rows_that_a_join_repeated_unevenly_are_copies():
+    rng = np.random.default_rng(0)
+    table = pl.DataFrame({"x": rng.random(300), "z": rng.random(300), "y": rng.normal(size=300)})
+    assert regresso.fit(table[rng.integers(300, size=2400)], "y").validation["rmse"] > 0.85
+
+
+def test_survey_weights_invent_no_detail():
+    rng = np.random.default_rng(0)
+    x, z, u = rng.normal(size=(3, 5000))
+    table = {
+        "x": x,
+        "z": z,
+        "u": u,
+        "w": rng.lognormal(0, 1.3, 5000),
+        "y": np.sin(x) + z + u + rng.normal(size=5000),
+    }
+    assert regresso.fit(table, "y", weights="w", folds="none").statistics["dof"] < 25
+
+
+def test_intervals_cover_when_the_folds_choose_other_scales():
+    coverages = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        x, rank = rng.uniform(0, 40, 2300), rng.integers(3, size=2300)
+        y = (80_000 + 500 * x + 20_000 * rank) * (1 + rng.normal(0, 0.08, 2300)) + rng.normal(0, 8000, 2300)
+        table = pl.DataFrame({"x": x, "rank": rank.astype(str), "y": y})
+        coverages.append(regresso.fit(table[:300], "y").evaluate(table[300:])["coverage"])
+    assert min(coverages) > 0.83

@@ -22,6 +22,11 @@ REMOTE = 0.1
 OUTER_SHARE, LEAST_OUTER_ROWS, SAMPLE_ROWS = 0.4, 30, 25_000
 # A slope or a bend counts as real from so many standard errors, and a row as odd from the second figure.
 REAL, ODD = 3, 4
+# A parabola has reached its top if that is within this share of the range beyond the edge. It may then go on with
+# so many times its bend.
+TOP_SHARE, BEND_MARGIN = 0.1, 1.5
+# Turns are looked for among the means of so many equal stretches.
+STRETCHES = 6
 # Beyond the other rows, the curve may be off by this share of its distance from the odd ones.
 DOUBT = 0.5
 
@@ -107,12 +112,12 @@ def _rows_at(fences: dict[_End, float], rows: Rows) -> Rows:
 def _polynomials(
     x: np.ndarray, y: np.ndarray, weights: np.ndarray, far: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """Three orthonormal ones at zero and at `far`, the scores of `y` on them, which are real, and the noise."""
+    """Orthonormal ones up to a cubic, at zero and at `far`; the scores of `y`, which are real, and the noise."""
     root, unit = np.sqrt(weights), np.ptp(x)
-    Q, R = np.linalg.qr(np.vander(x / unit, 3, increasing=True) * root[:, None])
-    scores, ahead = Q.T @ (root * y), np.vander(np.append(0.0, far / unit), 3, increasing=True)
-    noise = np.square(root * y - Q @ scores).sum() / (len(x) - 3)
-    return ahead @ np.linalg.pinv(R), scores, np.square(scores) > REAL**2 * noise, noise
+    Q, R = np.linalg.qr(np.vander(x / unit, 4, increasing=True) * root[:, None])
+    scores, ahead = Q.T @ (root * y), np.vander(np.append(0.0, far / unit), 4, increasing=True)
+    noise = np.square(root * y - Q @ scores).sum() / (len(x) - 4)
+    return ahead[:, :3] @ np.linalg.pinv(R[:3, :3]), scores[:3], np.square(scores) > REAL**2 * noise, noise
 
 
 def _heading(
@@ -121,24 +126,34 @@ def _heading(
     """The least and greatest value that `y` might have at each of `far`, the variance of those, and the noise's.
 
     `x` ends at zero. The curve may level off there, keep its slope or a real bend, or follow a real slope ever
-    more steeply. If its outer part does not rise or fall as the whole does, it has turned, and may do so again.
+    more steeply. It may go on as a parabola if it is one, and turn again if it has turned before.
     """
     reach, scores, is_real, noise = _polynomials(x[is_outer], y[is_outer], weights[is_outer], far)
     line = reach[:, :2] @ scores[:2]
     bent = line[1:] + 2 * is_real[2] * scores[2] * reach[1:, 2]
     steeper = np.where(is_real[1], np.copysign(np.inf, line[1:] - line[0]), line[1:])
+    courses = [line[0], line[1:], bent, steeper]
     # A real slope is known to be no less than level, however unsure its size.
     variance = noise * np.square(reach[[0] * len(far) if is_real[1] else slice(1, None), :2]).sum(axis=1)
-    reach, scores, is_whole_real, _ = _polynomials(x, y, weights, far)
-    courses = [line[0], line[1:], bent, steeper]
-    if is_whole_real[2]:
-        whole = reach @ scores
-        courses.append(line[0] + whole[1:] - whole[0])
-        variance = variance + noise * np.square(reach[1:, 2] - reach[0, 2])
-    if is_real[1] and (line[1] - line[0]) * (y[is_outer].mean() - y[~is_outer | is_outer.all()].mean()) < 0:
-        courses += [y.min(), y.max()]
+    reach, scores, is_real, _ = _polynomials(x, y, weights, far)
+    parabola, turns = reach @ scores, _turns(x, y, weights, noise)
+    # The bend of a curve that only flattens foretells no fall, so the parabola must be level by the edge.
+    slope = np.polyfit(x, y, 2, w=np.sqrt(weights))[:2]
+    is_at_top = abs(slope[1]) < abs(slope[0]) * 2 * TOP_SHARE * np.ptp(x) or slope[0] * slope[1] > 0
+    if is_real[2] and not is_real[3] and is_at_top:
+        courses.append(line[0] + BEND_MARGIN * (parabola[1:] - parabola[0]))
+    courses += [y.min(), y.max()] if turns else []
     every = np.broadcast_arrays(*courses)
     return np.array(np.broadcast_arrays(np.min(every, axis=0), np.max(every, axis=0), variance, noise))
+
+
+def _turns(x: np.ndarray, y: np.ndarray, weights: np.ndarray, noise: np.ndarray) -> bool:
+    """Do the means of some stretches of `x` clearly both rise and fall?"""
+    stretches = np.minimum((x - x.min()) * (STRETCHES / np.ptp(x)), STRETCHES - 1).astype(np.intp)
+    sums, sizes = np.bincount(stretches, weights * y), np.bincount(stretches, weights)
+    means, variances = sums[sizes > 0] / sizes[sizes > 0], noise / sizes[sizes > 0]
+    changes = np.triu(np.subtract.outer(means, means) / np.sqrt(np.add.outer(variances, variances) + 1e-300))
+    return bool(min(changes.max(), -changes.min()) > ODD)
 
 
 def _fences(variables: list[Variable], fit: SmoothFit, rows: Rows) -> dict[_End, tuple[float, float]]:

@@ -78,6 +78,7 @@ def learn_auto(task: Task, training: Training, earlier: TermSearch | None = None
         search = _best_start(task, training, OddRows())
         if not options.keep_extremes and search.doubt_odd_rows():
             search = _best_start(task, training, search.odd)  # They may have decided the scale.
+            search.doubt_odd_rows()
         search.replace_opposites(
             [name for name, schema in task.schemas.items() if schema.type.kind == "date"]
         )
