@@ -9,7 +9,8 @@ from sklearn import linear_model
 from sklearn.metrics import mean_tweedie_deviance
 
 import regresso
-from benchmarks.harness import OURS, Race, correlated
+from benchmarks.additive import CURVES
+from benchmarks.harness import OURS, Race, correlated, in_r
 
 NAMES = {1: "Poisson", 1.5: "Tweedie", 2: "Gamma"}
 
@@ -93,7 +94,66 @@ def lasso_path(n, p, rng, end=1e-3, count=100):
     )
 
 
+def levels(n, rng):
+    """A table of text columns, as a tariff has them. glum takes the frame with its columns as categories."""
+    import pandas as pd
+
+    codes = {f"c{at}": rng.zipf(1.3, n) % count for at, count in enumerate((2, 6, 11, 15, 22, 78))}
+    y = rng.poisson(np.exp(sum(rng.normal(0, 0.3, 78)[own] for own in codes.values()) - 1))
+    table = pd.DataFrame(
+        {
+            name: pd.Categorical.from_codes(own, [f"l{k}" for k in range(own.max() + 1)])
+            for name, own in codes.items()
+        }
+    )
+    whole = table.assign(y=y)
+
+    def with_glum():
+        import glum
+
+        return quietly(glum.GeneralizedLinearRegressor(family="poisson", drop_first=True), table, y)
+
+    return Race(
+        f"Poisson, {n:,} rows with 134 levels, regresso.fit",
+        {
+            OURS: lambda: regresso.fit(whole, "y", model="linear", family="poisson", folds="none"),
+            "glum": with_glum,
+        },
+        lambda model: mean_tweedie_deviance(y, model.predict(table), power=1),
+        {"glum": 3},
+    )
+
+
+def smooths(n, rng):
+    X, new = (rng.uniform(-3, 3, (rows, 8)) for rows in (n, 20_000))
+    mean, truth = (np.exp(sum(curve(x) for curve, x in zip(CURVES, rows.T)) / 5 - 1) for rows in (X, new))
+    y, fresh, names = rng.poisson(mean) * 1.0, rng.poisson(truth), [f"x{column}" for column in range(8)]
+    formula = "y ~ " + " + ".join(f"s({name})" for name in names)
+
+    def ours():
+        return regresso.fit(
+            {**dict(zip(names, X.T)), "y": y}, formula=formula, family="poisson", folds="none"
+        )
+
+    def bam():
+        terms = " + ".join(f"s(X{column + 1}, k = 20, bs = 'cr')" for column in range(8))
+        call = f"bam(y ~ {terms}, poisson, d, discrete = TRUE, nthreads = parallel::detectCores())"
+        return in_r(
+            "mgcv", call, "exp(predict(fit, data.frame(new)))", "d <- data.frame(X, y)", X=X, y=y, new=new
+        )
+
+    def loss(found):
+        predicted = found if isinstance(found, np.ndarray) else found.predict(dict(zip(names, new.T)))
+        return mean_tweedie_deviance(fresh, predicted, power=1)
+
+    return Race(
+        f"Poisson, {n:,} x 8 smooths", {OURS: ours, "mgcv bam": bam}, loss, {"mgcv bam": 10}, slack=1e-3
+    )
+
+
 RACES = {
+    "poisson-levels": partial(levels, 700_000),
+    "poisson-smooths": partial(smooths, 1_000_000),
     "poisson-tall": partial(one_fit, 1_000_000, 50, target=3),
     "poisson-small": partial(one_fit, 100, 5),
     "poisson-columns": partial(one_fit, 20_000, 500, alpha=1e-3),

@@ -60,7 +60,7 @@ def on_python(model, frame):
         [sys.executable, "-I", "-S", "-"], input=script, capture_output=True, encoding="utf-8"
     )
     assert not done.returncode, done.stderr[-500:]
-    return np.array(json.loads(done.stdout))
+    return np.array(json.loads(done.stdout.replace("nan", "NaN")))
 
 
 def on_libreoffice(cases, folder):

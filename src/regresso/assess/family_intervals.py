@@ -9,13 +9,13 @@ from scipy.special import betaln
 
 from regresso.assess.scores import HeldOut
 from regresso.data.rows import Rows
-from regresso.learners.terms.likelihood import WHOLE_SLACK, are_whole
+from regresso.learners.terms.family.likelihood import WHOLE_SLACK, are_whole
 from regresso.objectives.families import Binomial, Tweedie
 from regresso.objectives.family import MARGIN, Family
 from regresso.predictors.intervals import FamilyIntervals
 
 # One or two parameters need no more rows than this.
-MOST_ROWS = 10_000
+MOST_ROWS = 5000
 # At this level, each tail may be off by this share of all rows, or by so many standard errors.
 LEVEL, SLACK, STDERRS = 0.9, 0.015, 2.5
 # Counts are taken to vary less than Poisson's only if they clearly do: by so many standard errors.

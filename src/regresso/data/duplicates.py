@@ -11,6 +11,8 @@ from regresso.linalg.arrays import count_distinct
 # Looking for copies sorts every row. A longer table is spared that unless a sample of this size shows that copies
 # make up the second figure of it.
 MOST_ROWS, LEAST_SHARE = 200_000, 0.05
+# So many rows show whether those of a long table repeat by nature.
+GLANCE_ROWS = 10_000
 # Merging holds all rows in memory. With more cells, each coefficient rests on so many rows that twins hardly matter.
 MOST_CELLS = 25_000_000
 # Among copies, at least this share of the distinct rows have predictors of their own. A few rows that are each met
@@ -47,16 +49,27 @@ def _repeat_evenly(counts: np.ndarray) -> bool:
     return len(counts) >= LEAST_EVEN_ROWS and bool(counts.var() < share * (counts.mean() - 1))
 
 
+def _settings(rows: Rows) -> np.ndarray:
+    """A hash of all that describes each row, but for its target."""
+    state = np.zeros(rows.count, dtype=np.uint64)
+    for values in (*rows.inputs.values(), rows.groups, rows.times, rows.exposures):
+        state = state if values is None else _mixed(state, values)
+    return state
+
+
 def _shows_copies(training: Training) -> bool:
     """A sample holds both of two twins with a chance of the square of its share of the rows."""
+    few = training.rows(GLANCE_ROWS)
+    settings = _settings(few)
+    if count_distinct(settings) < OWN_PREDICTORS_SHARE * count_distinct(_mixed(settings, few.target)):
+        return False  # Equal predictors bring different targets, so rows repeat by nature.
     sample = training.rows(MOST_ROWS)
     least, state = LEAST_SHARE * sample.count**2 / training.count, np.zeros(sample.count, dtype=np.uint64)
     for done, values in enumerate((sample.target, *sample.inputs.values()), 1):
         state = _mixed(state, values)
         # Most tables are cleared by their first few columns, so the count is taken each time their number doubles.
-        if (done.bit_count() == 1 or done > len(sample.inputs)) and sample.count - count_distinct(
-            state
-        ) < least:
+        is_due = done.bit_count() == 1 or done > len(sample.inputs)
+        if is_due and sample.count - count_distinct(state) < least:
             return False
     return True
 
@@ -74,12 +87,7 @@ def merge_copies(training: Training) -> Training:
         if training.count * (1 + len(rows.inputs)) > MOST_CELLS or not _shows_copies(training):
             return training
         rows = Rows.joined(training.reduce(lambda part: [part]))
-    state = np.zeros(rows.count, dtype=np.uint64)
-    for values in (
-        *rows.inputs.values(),
-        *(keys for keys in (rows.groups, rows.times, rows.exposures) if keys is not None),
-    ):
-        state = _mixed(state, values)
+    state = _settings(rows)
     settings = count_distinct(state)
     if settings == rows.count:
         return training

@@ -62,7 +62,7 @@ def row_parts(
         columns = only(needed, roles.usable(columns))
         return Rows(
             {
-                name: columns[name] if lookup is None else lookup[columns[name]]
+                name: columns[name] if lookup is None else lookup.take(columns[name])
                 for name, lookup in lookups.items()
             },
             roles.target_of(columns),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from regresso.data.training import Training
-from regresso.learners.terms.likelihood import WHOLE_SLACK, are_whole
+from regresso.learners.terms.family.likelihood import WHOLE_SLACK, are_whole
 from regresso.learners.terms.smooth import SmoothFit
 from regresso.objectives.families import Binomial, Gamma, NegativeBinomial, Poisson, Tweedie, estimate_theta
 from regresso.objectives.family import Family

@@ -76,8 +76,8 @@ def learn_auto(task: Task, training: Training, earlier: TermSearch | None = None
         search = earlier
     else:
         search = _best_start(task, training, OddRows())
-        if not options.keep_extremes and search.doubt_odd_rows():
-            search = _best_start(task, training, search.odd)  # They may have decided the scale.
+        if not options.keep_extremes and (odd := search.odd_rows()):
+            search = _best_start(task, training, odd)  # They may have decided the scale.
             search.doubt_odd_rows()
         search.replace_opposites(
             [name for name, schema in task.schemas.items() if schema.type.kind == "date"]
@@ -217,7 +217,10 @@ def _keeps_total(fit: SmoothFit, transform: TargetTransform) -> bool:
     is_plain = (
         fit.objective.is_quadratic and transform.function == "identity" and transform.correction is None
     )
-    return is_plain and np.array_equal(transform.predict(fit.fitted), fit.fitted)
+    if not is_plain or (transform.lowest, transform.highest) == (None, None):
+        return is_plain
+    total = fit.sum_of_terms()(fit.problem.training.rows(ADDITIVE_ROWS))
+    return np.array_equal(transform.limited(total), total)
 
 
 def _final_transform(search: TermSearch, fit: SmoothFit, options: Options) -> TargetTransform:

@@ -17,13 +17,13 @@ from regresso.learners.auto.candidates import (
     ranked,
 )
 from regresso.learners.auto.edges import OddRows, odd_rows
-from regresso.learners.auto.fisher import fisher_step
 from regresso.learners.auto.opposites import difference_of_opposites
 from regresso.learners.auto.plan import FINE, MOST_DENSE_LEVELS, SIZES, Choice, Group, Slot, opening_choices
 from regresso.learners.auto.rare import pairs_for_rare_levels
 from regresso.learners.auto.scale import Scale, design_effect
 from regresso.learners.auto.screening import Screen
 from regresso.learners.auto.variables import Variable
+from regresso.learners.terms.family.fisher import fisher_step
 from regresso.learners.terms.model_term import ModelTerm
 from regresso.learners.terms.problem import Problem
 from regresso.learners.terms.smooth import SmoothFit, SumOfTerms, fit_smooth
@@ -155,13 +155,13 @@ class TermSearch:
             and self.fit.posterior.noise > EXACT_NOISE * np.var(target)
         )
 
-    def doubt_odd_rows(self) -> bool:
-        """Were any found that had not been?"""
-        odd = odd_rows(self.fit, self.variables, self._response()) if self._has_noise() else self.odd
-        if is_new := bool(odd.keys - self.odd.keys):
+    def odd_rows(self) -> OddRows:
+        return odd_rows(self.fit, self.variables, self._response()) if self._has_noise() else self.odd
+
+    def doubt_odd_rows(self) -> None:
+        if (odd := self.odd_rows()).keys - self.odd.keys:
             self.odd = odd
             self._refit(0 if self.fit.working.fine else 3)
-        return is_new
 
     def allow_for_weights(self) -> None:
         """Weights that are no precisions, as a survey's are not, leave the rows worth fewer than their number."""

@@ -11,8 +11,8 @@ from regresso.inference.covariance import Covariance
 from regresso.learners.details import Details
 from regresso.learners.task import Task
 from regresso.learners.terms.coefficients import Conversion, conversion_of, reported
+from regresso.learners.terms.family.likelihood import known_noise, likelihood_of
 from regresso.learners.terms.fit import TermFit
-from regresso.learners.terms.likelihood import known_noise, likelihood_of
 from regresso.learners.terms.uncertainty import Uncertainty, has_too_small_a_scale, uncertainty_of
 from regresso.linalg.factor import Factor
 from regresso.modelfile.results import Band

@@ -7,6 +7,7 @@ from regresso import notes
 from regresso.data.folding import can_fold, fold_moments, folds_of
 from regresso.data.training import Training
 from regresso.learners.terms import shrinkage
+from regresso.learners.terms.family.fisher import fit_from_sample
 from regresso.learners.terms.fit import TermFit
 from regresso.learners.terms.problem import Problem
 from regresso.learners.terms.smooth import MOST_UPDATES, fit_smooth
@@ -45,7 +46,7 @@ def tuning_folds(training: Training, asked: int | str | None, columns: int) -> F
 def fit_terms(problem: Problem, shrink: Shrinkage | None = None, updates: int = MOST_UPDATES) -> TermFit:
     """Terms with priors get up to so many `updates` of their smoothness."""
     if any(term.prior for term in problem.terms):
-        return fit_smooth(problem, updates)
+        return (updates and fit_from_sample(problem)) or fit_smooth(problem, updates)
     return _fit_shrunk(problem, shrink) if shrink and problem.terms else _fit_unpenalised(problem)
 
 
@@ -76,7 +77,7 @@ def _fit_shrunk(problem: Problem, shrink: Shrinkage) -> TermFit:
     )
     objective = problem.objective
     if family := problem.aim.family:
-        from regresso.learners.terms.family_shrinkage import shrunk_family
+        from regresso.learners.terms.family.shrinkage import shrunk_family
 
         found, objective = shrunk_family(
             problem, family, shrink.kind, shrink.penalty, tuning.folds, shrink.one_se

@@ -1,0 +1,1 @@
+"""What only a likelihood family needs of a fit of terms."""
