@@ -10,7 +10,7 @@ from sklearn.metrics import mean_tweedie_deviance
 
 import regresso
 from benchmarks.additive import CURVES
-from benchmarks.harness import OURS, Race, correlated, in_r
+from benchmarks.harness import OURS, Race, Timed, correlated, in_r
 
 NAMES = {1: "Poisson", 1.5: "Tweedie", 2: "Gamma"}
 
@@ -86,11 +86,17 @@ def lasso_path(n, p, rng, end=1e-3, count=100):
         model = quietly(glum.GeneralizedLinearRegressorCV(**options), X, y)
         return model.alpha_, model.coef_, model.intercept_
 
+    def with_glmnet():
+        call = "cv.glmnet(X, y, family = 'poisson', lambda = alphas, foldid = folds, standardize = FALSE)"
+        answer = "fit$lambda.min, as.vector(coef(fit, s = 'lambda.min'))"
+        found = in_r("glmnet", call, answer, X=X, y=y, alphas=alphas, folds=np.arange(n) * 10 // n + 1)
+        return Timed(found.seconds, (found.answer[0], found.answer[2:], found.answer[1]))
+
     return Race(
         f"Poisson lasso path with 10 folds, {n:,} x {p:,}",
-        {OURS: with_regresso, "glum": with_glum},
+        {OURS: with_regresso, "glum": with_glum, "cv.glmnet": with_glmnet},
         lambda found: objective(X, y, 1, found[0], 1.0, *found[1:]),
-        {"glum": 5},
+        {"fastest": 5},
     )
 
 

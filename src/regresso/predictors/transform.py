@@ -88,6 +88,8 @@ class TargetTransform(Record, frozen=True):
     def describe(self, target: str) -> str:
         if self.function == "identity":
             return target
+        if self.is_link:
+            return f"{self.function}(mean {target})"
         base = "" if self.unit == 1 else round(math.exp(self.unit))
         return f"{self.function}{base}({target}{f' + {self.shift:g}' if self.shift else ''})"
 
