@@ -36,8 +36,10 @@ def without_target(count: int, target: str) -> Note:
     return Note("skipped rows", f"Skipped {counted(count, 'row')} without `{target}`.")
 
 
-def without_weight(count: int) -> Note:
-    return Note("skipped rows", f"Skipped {counted(count, 'row')} of weight zero.")
+def without_weight(count: int, has_exposure: bool) -> Note:
+    return Note(
+        "skipped rows", f"Skipped {counted(count, 'row')} of {'exposure or ' * has_exposure}weight zero."
+    )
 
 
 def left_out(names: Iterable[str], reason: str) -> Note:
@@ -168,6 +170,13 @@ def separation(names: Iterable[str], rows: int) -> Note:
         "separation",
         f"{listing(names) or 'The intercept'} can fit {counted(rows, 'row')} perfectly, as their targets are all at a "
         "limit such as 0. The data give the direction of that effect but not its size, and it has no standard error.",
+    )
+
+
+def one_sided(levels: Iterable[str], end: int) -> Note:
+    return Note(
+        "separation",
+        f"Every target of {listing(levels)} is {end}, so the data show only that the mean there is near {end}.",
     )
 
 

@@ -127,6 +127,7 @@ def test_a_smooth_keeps_its_shape_everywhere(shape, order, sign):
         ({"target": "y", "increasing": "x", "drop": "x"}, "must be a predictor"),
         ({"target": "y", "increasing": "x", "model": "knn"}, "go with"),
         ({"formula": "y ~ x * z", "increasing": "x"}, "`x:z` cannot be held"),
+        ({"formula": "y ~ x + offset(-x)", "increasing": "x"}, "part of an offset"),
         ({"formula": "y ~ poly(x, 3)", "increasing": "x"}, "cannot be held"),
         ({"formula": "y ~ s(x, shape='rising')"}, "no shape"),
     ],
@@ -141,3 +142,15 @@ def test_the_estimator_takes_signs_by_name_or_position():
     X, new = table.select("x", "z"), pl.DataFrame({"x": GRID, "z": -2.0})
     for signs in ({"x": 1}, [1, 0]):
         assert_rises(AdditiveRegressor(monotonic_cst=signs).fit(X, table["y"]).predict(new))
+
+
+def test_several_directions_among_many_interactions_keep_the_fit():
+    rng = np.random.default_rng(0)
+    a, b, c, d = rng.random((4, 4000))
+    y = np.maximum(a - b, 0) * c * 4 + 3 * np.maximum(c + d - 1, 0) * a + rng.normal(0, 0.05, 4000) - 5
+    table = {"a": a, "b": b, "c": c, "d": d, "y": y}
+    free, held = (
+        regresso.fit(table, "y", folds="none", **options).evaluate(table)["rmse"]
+        for options in ({}, {"increasing": ["a", "c"], "decreasing": "b"})
+    )
+    assert held < 0.15 * y.std() and held < 2.5 * free

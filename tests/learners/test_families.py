@@ -227,3 +227,72 @@ def test_the_estimator_takes_a_family():
     assert model.family_ == "poisson" and model.predict(TABLE[["x", "g"]]).sum() == pytest.approx(
         TABLE["claims"].sum()
     )
+
+
+@pytest.mark.parametrize("family", ["poisson", "normal"])
+def test_a_new_group_is_predicted_as_the_known_ones_are_on_average(family):
+    rng = np.random.default_rng(0)
+    x, group = rng.normal(size=4000), rng.integers(100, size=4000)
+    table = pd.DataFrame(
+        {
+            "x": x,
+            "g": [f"g{k}" for k in group],
+            "y": rng.poisson(np.exp(1 + x / 2 + rng.normal(size=100)[group])),
+        }
+    )
+    model = regresso.fit(table, "y", family=family, folds="none")
+    assert model.predict(table.assign(g="new")).sum() == pytest.approx(table["y"].sum(), rel=0.1)
+
+
+@pytest.mark.parametrize("kind", ["shares", "ratings", "never positive", "nearly zero", "one event"])
+def test_predictions_and_bounds_stay_in_the_range(kind):
+    rng = np.random.default_rng(0)
+    x, options = rng.normal(size=600), {"family": "poisson"} if kind == "one event" else {}
+    y, low, high = {
+        "shares": (rng.beta(8 / (1 + np.exp(1 - x)), 8 / (1 + np.exp(x - 1))), 0, 1),
+        "ratings": (np.clip(np.round(3.3 + x + rng.normal(0, 0.7, 600)), 1, 5), 0, 5),
+        "never positive": (-rng.poisson(np.exp(x)), -np.inf, 0),
+        "nearly zero": (np.maximum(np.exp(1 + x + rng.normal(0, 0.3, 600)) - 0.3, 0), 0, np.inf),
+        "one event": (np.arange(600) == 5, 0, np.inf),
+    }[kind]
+    model = regresso.fit({"x": x, "y": y * 1.0}, "y", **options)
+    found = np.array([model.predict({"x": x}), *model.predict_interval({"x": x})])
+    assert low <= found.min() and found.max() <= high
+
+
+def test_large_counts_with_a_zero_are_counts_and_a_large_claim_is_kept():
+    rng = np.random.default_rng(0)
+    people = np.append(1.0, rng.uniform(5000, 50_000, 200))
+    table = {"x": rng.random(201), "people": people, "deaths": rng.poisson(people / 200)}
+    assert regresso.fit(table, "deaths", exposure="people", folds="none").family == "poisson"
+    paid = np.append(9e6, (rng.random(999) < 0.1) * rng.gamma(2, 500, 999))
+    table = {"x": rng.random(1000), "paid": paid}
+    assert regresso.fit(table, "paid").predict(table).sum() == pytest.approx(paid.sum(), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "options", [{"target": "claims"}, {"formula": "claims ~ x + g", "family": "poisson"}]
+)
+def test_a_level_of_zeros_is_named_even_as_the_reference(options):
+    table = TABLE.assign(claims=TABLE["claims"] * (TABLE["g"] != "a"))[["x", "g", "claims"]]
+    assert "Every target of `g[a]` is 0" in " ".join(regresso.fit(table, folds="none", **options).notes)
+
+
+def test_complete_separation_leaves_no_p_value():
+    model = regresso.fit(
+        TABLE.assign(yes=1 * (TABLE["x"] > 0)), formula="yes ~ x + g", family="binomial", folds="none"
+    )
+    assert model.coefficients["p_value"].is_null().all()
+
+
+def test_intervals_of_overdispersed_shares_follow_the_trials():
+    rng = np.random.default_rng(0)
+    x, trials = rng.normal(size=4000), rng.choice([20, 500], 4000)
+    table = {
+        "x": x,
+        "n": trials,
+        "y": rng.binomial(trials, rng.beta(20 / (1 + np.exp(-x)), 20 / (1 + np.exp(x)))) / trials,
+    }
+    lower, upper = regresso.fit(table, "y", weights="n").predict_interval(table)
+    inside = (lower <= table["y"]) & (table["y"] <= upper)
+    assert all(0.87 < inside[trials == count].mean() < 0.96 for count in (20, 500))

@@ -17,7 +17,7 @@ from regresso.predictors.intervals import FamilyIntervals
 # One or two parameters need no more rows than this.
 MOST_ROWS = 5000
 # At this level, each tail may be off by this share of all rows, or by so many standard errors.
-LEVEL, SLACK, STDERRS = 0.9, 0.015, 2.5
+LEVEL, SLACK, STDERRS = 0.9, 0.025, 2.5
 # Counts are taken to vary less than Poisson's only if they clearly do: by so many standard errors.
 NARROW_STDERRS = 3
 
@@ -76,16 +76,15 @@ def family_intervals(
     weights = np.ones(few.count) if few.weights is None else few.weights * unit_weight
     usual = float(np.median(weights))
     if isinstance(family, Binomial):
-        if (
-            are_whole(y) and usual != 1 and not exposure
-        ):  # These are single trials, with weights for another purpose.
-            return FamilyIntervals("binomial", float(weights.max()), usual=usual)
+        # Targets of 0 and 1 are single trials, whatever the weights are for.
+        if are_whole(y) and not exposure:
+            return FamilyIntervals("binomial", 1.0, usual=usual, shared=1.0)
         if not are_whole(y * weights, WHOLE_SLACK):
             return None
-        pearson = (np.square(y - means) - unknown) * weights / family.variance(means)
-        found = FamilyIntervals(
-            "binomial", max(float(pearson[weights > 1].mean()), 1.0) if usual > 1 else 1.0, usual=usual
-        )
+        # Each further trial in a row adds their correlation to Pearson's statistic.
+        pearson, more = (np.square(y - means) - unknown) * weights / family.variance(means), weights - 1
+        shared = float(np.clip((pearson - 1).sum() / (more.sum() or 1.0), 0.0, 0.99))
+        found = FamilyIntervals("binomial", 1 - shared, usual=usual, shared=shared)
     elif family.has_fixed_dispersion and are_whole(few.as_totals(y)):
         weights = few.as_totals(np.ones(few.count))
         law = _of_counts(np.rint(y * weights), means * weights, unknown * weights**2)

@@ -17,7 +17,7 @@ from regresso.data.training import Training
 from regresso.errors import RegressoError, counted
 from regresso.learners.learned import Learned, Learner, LeftOut
 from regresso.learners.options import Options
-from regresso.modelfile.results import Validation
+from regresso.modelfile.results import LossScores, Validation
 from regresso.notes import Note
 from regresso.objectives.objective import Objective
 from regresso.validation.folds import Folds
@@ -64,6 +64,11 @@ def with_deviance(assessment: Assessment, family: Objective, rows: Rows) -> Asse
     held, scored, measure = assessment.held, assessment.scored, family.as_measure(np.asarray)
     assert assessment.means is not None
     loss = loss_scores(measure, rows, held.rows[scored], held.predictions[scored], assessment.means)
+    if rows.exposures is not None:  # A row's deviance is that of its whole exposure.
+        exposure = np.average(
+            rows.exposures[held.rows[scored]], weights=rows.weights_of_totals(held.rows[scored])
+        )
+        loss = LossScores(*(float(figure * exposure) for figure in (loss.mean, loss.stderr, loss.baseline)))
     return dataclasses.replace(assessment, validation=replace(assessment.validation, loss=loss))
 
 

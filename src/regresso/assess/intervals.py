@@ -46,10 +46,12 @@ def from_residuals(predictor: Predictor, training: Training, dof: float | None) 
 
 def _own_scale(transform: TargetTransform, training: Training) -> TargetTransform | None:
     """A scale for the errors, where the model's link is not defined for every target."""
-    low, rows = training.target_range()[0], training.sample
-    if not transform.is_link or transform.function == "identity" or (transform.function == "log" and low > 0):
+    ends, rows = np.array(training.target_range()), training.sample
+    if not transform.is_link or transform.admits(ends).all():
         return None
-    if transform.function == "logit" or low < 0:
+    if transform.function == "logit":
+        return TargetTransform(lowest=0.0, highest=1.0)
+    if ends[0] < 0:
         return TargetTransform()
     # A little noise keeps the slope of the square above zero.
     return TargetTransform("sqrt", noise=1e-3 * float(rows.shares() @ rows.target))

@@ -13,13 +13,23 @@ ADDITIVE_ROWS, ENSEMBLE_ROWS = 100_000, 5000
 def training_statistics(
     predictor: Predictor, details: Details, training: Training, rows: int, skipped: int
 ) -> Statistics:
-    """On the scale where terms add. R² is uncentred without an intercept. `rows` counts copies that were merged."""
+    """On the scale where terms add, unless that is a link. R² is uncentred without an intercept.
+
+    `rows` counts copies that were merged.
+    """
     if details.spreads:
         target, residuals = details.spreads
     else:
         sample = training.rows(ADDITIVE_ROWS if predictor.additive else ENSEMBLE_ROWS)
         truth, fitted = predictor.fitted_scale(sample.inputs, sample.target, sample.count)
-        target, residuals = Spread.of(truth, sample.weights), Spread.of(truth - fitted, sample.weights)
+        weights = sample.weights
+        if predictor.transform.is_link:
+            truth, fitted, weights = (
+                sample.as_totals(truth),
+                sample.as_totals(fitted),
+                sample.weights_of_totals(),
+            )
+        target, residuals = Spread.of(truth, weights), Spread.of(truth - fitted, weights)
     centred = details.coefficients.has_intercept or not predictor.additive
     r2 = r_squared(residuals.size, target.deviation if centred else target.size)
     left = 0 if details.dof is None else training.count - details.dof

@@ -124,12 +124,12 @@ def _useless(
     return reasons
 
 
-def _reading_notes(table: Table, census: Census, target: str) -> list[Note]:
+def _reading_notes(table: Table, census: Census, roles: Roles) -> list[Note]:
     found = [Note("reading", text) for text in table.notes]
     if census.without_target:
-        found.append(notes.without_target(census.without_target, target))
+        found.append(notes.without_target(census.without_target, roles.target))
     if weightless := table.n_rows - census.without_target - census.count:
-        found.append(notes.without_weight(weightless))
+        found.append(notes.without_weight(weightless, bool(roles.exposure)))
     return found
 
 
@@ -188,7 +188,7 @@ def prepare(
         training = Training.streamed(sample, seed, row_parts(scan, roles, schemas, census.sizes), extent)
     else:
         training = Training.in_memory(sample, seed)
-    found = _reading_notes(table, census, roles.target)
+    found = _reading_notes(table, census, roles)
     found += [notes.left_out(names, reason) for reason, names in reasons.items()]
     by_name = {schema.name: schema for schema in schemas}
     locate, unit = partial(_locate, scan, roles, census.sizes), census.weight / census.count

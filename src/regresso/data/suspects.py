@@ -24,6 +24,11 @@ def _to_set_aside(name: str, wild: Wild, roles: Roles, census: Census) -> np.nda
     is_slip = wild.counts <= max(SLIP_ROWS, SLIP_SHARE * census.count)
     if name == roles.time:
         raise DataError(f"{_words(name, wild)} Correct it or, if it is real, use `--keep-extremes`.")
+    if name == roles.target and (wild.others[0] == 0 or roles.exposure):
+        # Among amounts that are often nothing, one large claim is to be expected, unless it is spelled as a code.
+        is_code = np.array([not set(text) - set("9.") or text[0] == "-" for text in wild.spellings])
+        if not is_code.any():
+            return is_code
     if name == roles.target and not is_slip.all():
         raise DataError(
             f"{_words(name, wild)} If that stands for a missing value, use `--missing={','.join(wild.spellings)}`. "

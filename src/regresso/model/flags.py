@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from regresso.data.schema import UNSEEN
+from regresso.learners.catalogue import saved_entry
 from regresso.modelfile.record import ModelRecord
 from regresso.terms.expression import Inputs
 
@@ -23,7 +24,7 @@ def flag_masks(record: ModelRecord, inputs: Inputs, predictions: np.ndarray) -> 
     if ceiling is not None and (capped := predictions >= ceiling).any():
         masks["prediction capped"] = capped
     # Only a textbook fit passes these limits; any other stops at them.
-    lowest, highest = record.limits
+    lowest, highest = record.limits if saved_entry(record.learner).fits_formula else (None, None)
     if (
         lowest is not None
         and (below := predictions < lowest - LIMIT_ROUNDING * np.abs(predictions).max()).any()

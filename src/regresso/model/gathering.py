@@ -1,5 +1,7 @@
 """From a fitted model and its assessment to the record that users hold and save."""
 
+import numpy as np
+
 from regresso import notes
 from regresso.assess.family_intervals import family_intervals
 from regresso.assess.held_out import Assessment, with_deviance
@@ -18,6 +20,9 @@ from regresso.notes import Note
 from regresso.predictors.intervals import Intervals, StudentIntervals
 from regresso.present.importance import term_summaries
 from regresso.present.plot_data import gather_plot_data
+
+# Events are rare if over this share of the rows have none.
+RARE_ZEROS = 0.5
 
 
 def gather_record(job: Job, final: Learned, assessment: Assessment | None) -> ModelRecord:
@@ -79,7 +84,8 @@ def _calibrated(
     else:
         return None
     unit_weight = job.prepared.unit_weight
-    if final.family and not options.time:
+    # A forecast's interval must grow with its horizon, unless rare events leave that no part to play.
+    if final.family and (not options.time or np.mean(training.sample.target == 0) > RARE_ZEROS):
         found = family_intervals(final.family, held, training.sample, unit_weight or 1.0, options.exposure)
         if found:
             return found

@@ -99,10 +99,12 @@ def _columns(source: Source, request: Request) -> tuple[Roles, list[str], Formul
         raise RegressoError(
             f"`{options.weights}` is the exposure, which already weights the rows; name it once."
         )
+    fixed = formula.offset.columns() if formula and formula.offset else []
     for name in options.directions:
-        if name not in predictors or name in (options.time, options.group):
+        if name not in predictors or name in (options.time, options.group, options.exposure, *fixed):
             raise RegressoError(
-                f"`{name}` cannot be increasing or decreasing: it must be a predictor, and not the time or the group."
+                f"`{name}` cannot be increasing or decreasing: it must be a predictor, "
+                "and not the time, the group, the exposure or part of an offset."
             )
     return Roles(target, options.weights, options.time, options.group, options.exposure), predictors, formula
 
@@ -135,9 +137,23 @@ def _wild_columns(request: Request, roles: Roles, predictors: list[str]) -> dict
     options = request.options
     names = [name for name in (roles.target, *predictors) if name not in (*roles.amounts, roles.group)]
     doubted = [] if options.keep_extremes else names
-    # A robust loss deals with wild targets itself, and names their rows.
-    cleaned = [name for name in doubted if name != roles.target or options.objective.predicts_mean]
+    # A robust loss deals with wild targets itself, and names their rows. A family that was asked for says that
+    # the tail is real.
+    cleaned = [name for name in doubted if name != roles.target or options.objective.is_quadratic]
     return {"doubted": doubted, "cleaned": [] if request.entry.fits_formula else cleaned}
+
+
+def _exposure_in(formula: Formula, options: Options) -> str | None:
+    """For counts under a log link, `offset(log(years))` is the same fit as an exposure, and is reported as one."""
+    family, offset = options.objective, formula.offset
+    is_counted = isinstance(family, Family) and family.name.startswith(("poisson", "negative-binomial"))
+    if (
+        not (is_counted and offset and offset.operation == "log")
+        or options.exposure
+        or options.link == "identity"
+    ):
+        return None
+    return None if offset.arguments[0].name == options.weights else offset.arguments[0].name or None
 
 
 def open_job(data: Any, request: Request, runner: Runner | None = None) -> Job:
@@ -146,6 +162,13 @@ def open_job(data: Any, request: Request, runner: Runner | None = None) -> Job:
     source = open_table(data, ReadOptions.of(request.reading))
     roles, predictors, formula = _columns(source, request)
     check_options(entry, options, formula)
+    if formula and (exposure := _exposure_in(formula, options)):
+        options, roles, formula = (
+            replace(options, exposure=exposure),
+            replace(roles, exposure=exposure),
+            replace(formula, offset=None),
+        )
+        predictors = formula.columns()
     names = dict.fromkeys([roles.target, *predictors, *roles.others])
     table = scan(source, names, numeric=[roles.target, *roles.amounts], runner=runner)
     prepared = prepare(

@@ -1,5 +1,6 @@
 """What every likelihood family shares. Its loss is half the unit deviance of `y` from `mean(fitted)`."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -170,6 +171,12 @@ class Family(Objective):
         return self.target_range.outside(y)
 
     def require_in_range(self, part: Dataset) -> None:
+        if (
+            self.link_name == "log"
+            and part.n_rows
+            and float(part.targets.max()) > math.exp(self._largest_log)
+        ):
+            raise DataError(f"y is too large for the {self.name} family. Change its units.")
         if (wrong := self.outside(part.targets[:, 0])).any():
             row = int(wrong.argmax())
             raise DataError(

@@ -117,7 +117,7 @@ class CalibratedIntervals(Record, frozen=True, tag="calibrated"):
         extra = np.square(predictor.doubt(inputs, predictions) / transform.slope(centre))
         scale = self.scale(inputs, centre, extra, weights)
         ends = np.interp([-score, score], SCORES, self.quantiles) * max(1.0, score / SCORES[-1])
-        lower, upper = (transform.backward(centre + scale * end) for end in ends)
+        lower, upper = (transform.limited(transform.backward(centre + scale * end)) for end in ends)
         if self.least is None:
             return lower, upper
         return np.maximum(lower, self.least), np.maximum(upper, self.least)
@@ -162,6 +162,7 @@ class FamilyIntervals(Record, frozen=True, tag="family"):
 
     A row's variance is `dispersion * variance(mean) / weight + relative * mean**2`, plus what is unknown of its
     mean. A row of unknown weight has the `usual` one. Counts are totals over the `exposure`, which is their weight.
+    The trials of one row have the correlation `shared`.
     """
 
     family: str
@@ -169,10 +170,11 @@ class FamilyIntervals(Record, frozen=True, tag="family"):
     relative: float = 0.0
     usual: float = 1.0
     exposure: str | None = None
+    shared: float = 0.0
 
     def __post_init__(self) -> None:
         require(
-            min(self.dispersion, self.usual) > 0 and self.relative >= 0,
+            min(self.dispersion, self.usual) > 0 and min(self.relative, self.shared) >= 0,
             "the intervals' spread is out of range",
         )
         require(isinstance(family_named(self.family), Family), "the intervals' family is unknown")
@@ -193,7 +195,7 @@ class FamilyIntervals(Record, frozen=True, tag="family"):
         dispersion = self.dispersion / weights + (self.relative * means**2 + unknown) / family.variance(means)
         unit = 1.0 if self.by_weight else weights
         if self.family == "binomial":  # No share varies more than a single trial does.
-            dispersion = np.minimum(dispersion, 1.0)
+            dispersion = np.minimum(dispersion + self.shared, 1.0)
         lower, upper = (
             family.quantile_at((1 + side * level) / 2, means * unit, dispersion * unit) for side in (-1, 1)
         )

@@ -74,8 +74,8 @@ class TargetTransform(Record, frozen=True):
     def within(self, limits: Limits) -> "TargetTransform":
         """Without any limit that the way back keeps anyway."""
         lowest, highest = limits
-        if lowest == 0 and self.function != "identity":
-            lowest = lowest if self.shift and self.correction is None else None
+        if lowest == 0 and self.function != "identity" and not self.shift:
+            lowest = None
         return replace(
             self,
             lowest=self.lowest if lowest is None else lowest,
@@ -96,6 +96,8 @@ class TargetTransform(Record, frozen=True):
     def admits(self, y: np.ndarray) -> np.ndarray:
         if self.function == "identity":
             return np.ones(len(y), dtype=bool)
+        if self.function == "logit":
+            return (y > 0) & (y < 1)
         return y >= 0 if self.function == "sqrt" else y + self.shift > 0
 
     def forward(self, y: np.ndarray) -> np.ndarray:

@@ -46,7 +46,9 @@ def _by_term(
     shares = rows.shares()
     summaries = []
     for name, contribution in predictor.explain(rows.inputs, rows.count)[1].items():
-        importance = root_mean_square(contribution - shares @ contribution, rows.weights)
+        importance = root_mean_square(
+            rows.as_totals(contribution - shares @ contribution), rows.weights_of_totals()
+        )
         effects = predictor.named[name]
         term_id = effects[0].term_id
         summaries.append(
@@ -64,7 +66,7 @@ def _by_column(predictor: Predictor, sample: Callable[[int], Rows], seed: int) -
 
     def moved(name: str) -> float:
         after = predictor.predict({**rows.inputs, name: rows.inputs[name][order]}, rows.count)
-        return root_mean_square(after - before, rows.weights) / 2**0.5
+        return root_mean_square(rows.as_totals(after - before), rows.weights_of_totals()) / 2**0.5
 
     return [TermSummary(name, "column", moved(name)) for name in names]
 

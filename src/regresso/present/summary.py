@@ -135,13 +135,16 @@ def _rules(record: ModelRecord) -> list[str]:
 
 def summarise(record: ModelRecord) -> PlainText:
     target = record.target.name
-    transform = record.predictor.transform
+    transform, rate = (
+        record.predictor.transform,
+        f"{target} / {record.exposure}" if record.exposure else target,
+    )
     facts = [title_of(record), f"from {counted(record.statistics.rows, 'row')}", loss_in_words(record)]
     heading = [", ".join(filter(None, facts))]
     heading += [f"  {record.formula}"] if record.formula else []
     if transform.function != "identity" and record.predictor.additive:
         heading.append(
-            f"  Terms add up on the scale of {transform.describe(target)}; predictions are in the units of {target}."
+            f"  Terms add up on the scale of {transform.describe(rate)}; predictions are in the units of {target}."
         )
     if record.exposure:
         heading.append(f"  Terms give a rate; each prediction is that rate times {record.exposure}.")

@@ -185,7 +185,8 @@ def _stderr(record: ModelRecord, name: str, at: np.ndarray) -> np.ndarray:
 def effect_scale(record: ModelRecord) -> str:
     """What the effects are effects on."""
     additive = record.predictor.additive
-    return additive.transform.describe(record.target.name) if additive else record.target.name
+    target = record.target.name + (f" / {record.exposure}" if record.exposure else "")
+    return additive.transform.describe(target) if additive else target
 
 
 def leading_views(record: ModelRecord, most: int) -> list[View]:

@@ -118,7 +118,7 @@ def _details(record: ModelRecord, views: list[View]) -> dict[str, Any]:
         "multiplies": bool(log_unit),
         "scale": shifted if log_unit else effect_scale(record),
         "has_dates": any(column.type.kind == "date" for column in record.columns),
-        "is_transformed": transform.function != "identity",
+        "is_transformed": transform.function != "identity" and not transform.is_link,
         "undrawn": _smaller(record, len(views)),
         "has_bands": has_bands(views),
         "effects": [charts.effect_chart(v, log_unit) for v in views if not isinstance(v, MapView)],

@@ -68,6 +68,7 @@ def equation(record: ModelRecord) -> str:
     more = [f"+ {counted(len(addends) - MOST_ADDENDS, 'other term')}"] * (len(addends) > MOST_ADDENDS)
     # Lines break only between addends.
     parts = [addend.replace(" ", "\u00a0") for addend in addends[:MOST_ADDENDS] + more]
+    parts += [f"+\u00a0{predictor.offset}"] if predictor.offset else []
     return f"{effect_scale(record)} = " + (" ".join([start, *parts]).strip().removeprefix("+\u00a0") or "0")
 
 

@@ -12,8 +12,8 @@ from regresso.objectives.family import Family
 LEAST_ROWS = 15
 # With fewer zeros than this share, a log or a root of the target does as well, and takes far less time.
 LEAST_ZEROS = 0.02
-# A count has at least this many ones for each zero, or for each other value if those are fewer.
-LEAST_ONES = 0.1
+# A value is often met in this share of the rows, and a count up to the second figure is small.
+OFTEN, SMALL_COUNT = 0.1, 10
 # Counts are overdispersed if an average one's variance passes its mean by this share, as so many rows show it.
 LEAST_EXCESS, THETA_ROWS = 0.25, 20_000
 
@@ -26,14 +26,16 @@ def family_for(training: Training, unit_weight: float) -> tuple[Family, str, boo
     has_exposure, zeros = rows.exposures is not None, np.mean(rows.target == 0)
     if high <= 1 and not has_exposure:
         trials = 1.0 if rows.weights is None else rows.weights * unit_weight
-        if are_whole(rows.target) or (
-            rows.weights is not None and are_whole(rows.target * trials, WHOLE_SLACK)
-        ):
+        if are_whole(rows.target):
+            return Binomial(), "the target is 0 or 1", True
+        if rows.weights is not None and are_whole(rows.target * trials, WHOLE_SLACK):
             return Binomial(), "the target is a share of trials", True
         return Binomial(), "the target is a share", False
     totals = rows.as_totals(rows.target)
-    # Money is often whole too. But a count that is often 0 is also often 1.
-    is_count = are_whole(totals) and np.mean(totals == 1) >= LEAST_ONES * min(zeros, 1 - zeros)
+    # Money is often whole too. But a count that is often 0 is also often small.
+    is_count = are_whole(totals) and (
+        not OFTEN <= zeros < 1 or np.quantile(totals[totals > 0], OFTEN) <= SMALL_COUNT
+    )
     if is_count and (has_exposure or zeros >= LEAST_ZEROS):
         return Poisson(), "the target is a count", has_exposure
     if zeros >= LEAST_ZEROS or (has_exposure and not low):

@@ -39,6 +39,7 @@ from regresso.learners.terms.effects import effects_of
 from regresso.learners.terms.model_term import ModelTerm
 from regresso.learners.terms.smooth import MOST_LEVERAGE, SmoothFit
 from regresso.objectives.family import Family
+from regresso.objectives.residual import LeastSquares
 from regresso.predictors.additive import Additive, Effect
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.expression import column
@@ -169,6 +170,8 @@ def _shapes(fit: SmoothFit) -> list[Shape]:
 def _best_start(task: Task, training: Training, odd: OddRows) -> TermSearch:
     """The additive model on each candidate scale; the one that predicts the target's own values best goes on."""
     options, objective = task.options, task.options.objective
+    if isinstance(objective, Family) and not np.ptp(training.target_range()):
+        objective = LeastSquares()  # A link may have no value for the one target.
     most_pairs = None if options.interactions == "auto" else int(options.interactions)
     sample = training.weighted_subsample(ADDITIVE_ROWS if most_pairs == 0 else KEPT_ROWS)
     first = TermSearch(
@@ -236,7 +239,8 @@ def _final_transform(search: TermSearch, fit: SmoothFit, options: Options) -> Ta
         # A bend could turn a direction round, and says nothing of the values that a forecast reaches.
         may_bend = not (options.time or options.directions)
         transform = corrected(transform, sample, total, curved=may_bend, odd=search.odd)
-    transform = transform.within(limits_of(training))
+    # An exact law shows no sign of a limit, however few values the target has.
+    transform = transform.within(limits_of(training, piles=search.has_noise() or transform.is_link))
     if transform.function in ("identity", "logit") or options.time:
         return transform
     is_straight = not any(choice.can_bend(training) for choice in search.choices.values())

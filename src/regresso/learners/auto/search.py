@@ -131,7 +131,7 @@ class TermSearch:
         lines = {
             c.group: 0.0 for c in self.choices.values() if not c.grade and c.group[0].can_bend(self.training)
         }
-        if not lines or not self._has_noise():
+        if not lines or not self.has_noise():
             return False
         screen = Screen(self.training)
         screen.look_at(self.fit)
@@ -147,7 +147,7 @@ class TermSearch:
             self._put(choice)
         return bool(chosen)
 
-    def _has_noise(self) -> bool:
+    def has_noise(self) -> bool:
         target = self.fit.working_sample.targets[:, 0]
         return bool(
             self.training.sample.count >= LEAST_ROWS
@@ -156,7 +156,7 @@ class TermSearch:
         )
 
     def odd_rows(self) -> OddRows:
-        return odd_rows(self.fit, self.variables, self._response()) if self._has_noise() else self.odd
+        return odd_rows(self.fit, self.variables, self._response()) if self.has_noise() else self.odd
 
     def doubt_odd_rows(self) -> None:
         if (odd := self.odd_rows()).keys - self.odd.keys:
@@ -166,7 +166,7 @@ class TermSearch:
     def allow_for_weights(self) -> None:
         """Weights that are no precisions, as a survey's are not, leave the rows worth fewer than their number."""
         is_weighted = self.training.sample.weights is not None or isinstance(self.objective, Family)
-        for _ in range(2 if is_weighted and self._has_noise() else 0):
+        for _ in range(2 if is_weighted and self.has_noise() else 0):
             found = design_effect(self.fit)
             if max(found / self.design_effect, self.design_effect / found) < NOTABLE_DESIGN_EFFECT:
                 return
@@ -175,7 +175,7 @@ class TermSearch:
 
     def replace_opposites(self, dates: Collection[str]) -> None:
         """A difference is kept if it fits about as well, with its effect free to vary along the other column."""
-        while self._has_noise() and len(self.differences) < MOST_DIFFERENCES:
+        while self.has_noise() and len(self.differences) < MOST_DIFFERENCES:
             curves = [
                 c.group[0] for c in self.choices.values() if len(c.group) == 1 and c.can_bend(self.training)
             ]
@@ -195,7 +195,7 @@ class TermSearch:
             vars(self).update(vars(trial))
 
     def pair_rare_levels(self) -> None:
-        if self.most_pairs == 0 or not self._has_noise():
+        if self.most_pairs == 0 or not self.has_noise():
             return
         before = dict(self.terms)
         for pair in pairs_for_rare_levels(self.fit, self.variables):
@@ -336,7 +336,7 @@ class TermSearch:
 
     def _grow(self, screen: Screen, last: bool) -> float:
         """Add the best candidates, each judged on what the ones before it leave. Return their expected gain."""
-        if not self._has_noise():
+        if not self.has_noise():
             return 0.0
         screen.look_at(self.fit)
         candidates = self._candidates(screen, last)

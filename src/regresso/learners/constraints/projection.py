@@ -7,6 +7,8 @@ bounds. Any other objective takes such moves in turn, each corrected by a pass o
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
+from scipy.linalg import lstsq
 from scipy.optimize import nnls
 
 from regresso import notes
@@ -16,18 +18,23 @@ from regresso.inference.covariance import Covariance
 from regresso.learners.constraints.shapes import Bounds, Shape
 from regresso.learners.terms.fit import TermFit
 from regresso.linalg.factor import factorise
+from regresso.linear.inequalities import shortest_move
 
 # A bound is met if it is missed by less than this share of the sizes that cancel in it.
 SLACK = 1e-12
-# Each round adds the tightest bound of every stretch. They are nearly always all met within ten.
-MOST_ROUNDS = 200
+# Each round adds the tightest bound of every stretch. For plain terms they are nearly always all met within ten.
+MOST_ROUNDS = 500
 # Moves end when the next is under so many standard errors: the first for plain terms, and the second for smooths.
-TOLERANCE, SMOOTH_TOLERANCE = 1e-8, 0.02
+TOLERANCE, SMOOTH_TOLERANCE = 1e-8, 0.05
 MOST_MOVES = 200
+FAILURE = (
+    "The fit could not be held to its shape. That happens if a column predicts the target perfectly the other way, "
+    "so check the directions."
+)
 
 
 class _Projector:
-    """It keeps the bounds that it has had to respect, as the next move will meet the same ones."""
+    """For plain terms, whose few bounds are met to the last digit. `active` has those that bind."""
 
     def __init__(self, bounds: list[Bounds], coef: np.ndarray, bread: np.ndarray) -> None:
         self._bounds, self._coef, self._bread = bounds, coef, bread
@@ -39,25 +46,42 @@ class _Projector:
         return tightest[tightest @ coef < -SLACK * (np.abs(tightest) @ size)]
 
     def nearest(self, aim: np.ndarray) -> np.ndarray:
-        """By Lawson and Hanson's least-distance programme, on the bounds that have been missed so far."""
+        """By Lawson and Hanson's least-distance programme, on the bounds that bind and those that are missed."""
         u, missed, known = aim, self.missed(aim), self.active
         self.active = known[:0]
         for _ in range(MOST_ROUNDS):
             if not len(missed):
                 return u
-            known = np.unique(np.vstack([known, missed]), axis=0)
+            known = np.vstack([known, missed])
             directions = known @ self._bread
             lengths = np.linalg.norm(directions, axis=1)
             needed = -(known @ self._coef + directions @ aim) / lengths
-            system = np.vstack([directions.T / lengths, needed / needed.max()])
-            multipliers = nnls(system, np.append(np.zeros(len(aim)), 1.0), maxiter=100 * len(known))[0]
-            is_active = multipliers > 0
+            Q, R = np.linalg.qr(directions.T / lengths)
+            system = np.vstack([R, needed / needed.max()])
+            binds = nnls(system, np.append(np.zeros(len(R)), 1.0), maxiter=100 * len(known))[0] > 0
             # The bounds that bind are solved as equations, which gives all their digits.
-            u = aim + np.linalg.lstsq(system[:-1, is_active].T, needed[is_active], rcond=1e-12)[0]
-            self.active, missed = known[is_active], self.missed(u)
-        raise RegressoError(
-            "The fit could not be held to its shape. Use fewer terms in the constrained columns."
-        )
+            u = aim + Q @ lstsq(R[:, binds].T, needed[binds], cond=1e-12, lapack_driver="gelsy")[0]
+            self.active = known = known[binds]
+            missed = self.missed(u)
+        raise RegressoError(FAILURE)
+
+
+class _SmoothProjector(_Projector):
+    """Interactions have too many bounds to be met one round at a time, and need them only to some `tolerance`."""
+
+    def __init__(self, bounds: list[Bounds], coef: np.ndarray, bread: np.ndarray, tolerance: float) -> None:
+        super().__init__(bounds, coef, bread)
+        self._tolerance = tolerance
+
+    def nearest(self, aim: np.ndarray) -> np.ndarray:
+        if not len(self.missed(aim)):
+            return aim
+        A, free = zip(*(own.listed() for own in self._bounds if own.has_any))
+        matrices = sparse.vstack(A, format="csr"), sparse.block_diag(free, format="csr")
+        move = shortest_move(*matrices, self._coef + self._bread @ aim, self._bread, self._tolerance**2)
+        if move is None:
+            raise RegressoError(FAILURE)
+        return aim + move
 
 
 def _moved(fit: TermFit, unit: Covariance, u: np.ndarray) -> tuple[float, np.ndarray]:
@@ -95,12 +119,17 @@ def _descent(fit: TermFit, unit: Covariance, u: np.ndarray) -> np.ndarray:
     return np.append(unit.level * sums[0], (sums[1:] - sums[0] * unit.centre) @ unit.bread) - u
 
 
+def _tolerance(fit: TermFit) -> float:
+    """The length of a move that does not matter. A standard error in each direction makes the root of the freedom."""
+    return (SMOOTH_TOLERANCE * fit.freedom**0.5 if fit.is_penalised else TOLERANCE) * (fit.noise() or 0.0)
+
+
 def _best_move(fit: TermFit, unit: Covariance, projector: _Projector) -> tuple[np.ndarray, bool]:
     """Projected gradient descent with Barzilai and Borwein's steps, and whether it converged."""
     u = np.append(0.0, projector.nearest(np.zeros(unit.rank)))
     if fit.objective.is_quadratic:
         return u, True
-    enough = (SMOOTH_TOLERANCE if fit.is_penalised else TOLERANCE) * (fit.noise() or 0.0)
+    enough = _tolerance(fit)
     descent, share = _descent(fit, unit, u), 1.0
     for _ in range(MOST_MOVES):
         aim = u + share * descent
@@ -110,7 +139,7 @@ def _best_move(fit: TermFit, unit: Covariance, projector: _Projector) -> tuple[n
         after = _descent(fit, unit, u + step)
         bend = float(step @ (descent - after))
         # A step is taken unless it went well past the lowest point on its way.
-        if step @ after > -(step @ descent) / 2:
+        if share * bend < 1.5 * (step @ step):
             u, descent = u + step, after
         share = min(max(step @ step / bend if bend > 0 else 0.0, share / 10), 4 * share)
     return u, False
@@ -125,12 +154,13 @@ def constrained(fit: TermFit, shapes: list[Shape]) -> TermFit:
         raise RegressoError(
             "A plain quantile fit cannot be held to a direction. Write `s(x)`, or use the automatic model."
         )
-    projector = _Projector(
-        [Bounds(shape, problem) for shape in shapes], fit.coef[: len(unit.centre)], unit.bread
-    )
+    given = [Bounds(shape, problem) for shape in shapes], fit.coef[: len(unit.centre)], unit.bread
+    projector = _SmoothProjector(*given, _tolerance(fit) / 2) if fit.is_penalised else _Projector(*given)
     if not len(projector.missed(np.zeros(unit.rank))):
         return fit
     u, converged = _best_move(fit, unit, projector)
+    if not converged and fit.solution.evidence.separation:
+        raise RegressoError(FAILURE)
     (constant, change), held = _moved(fit, unit, u), projector.active
     coef = fit.coef + change
     zeros = held[np.count_nonzero(held, axis=1) == 1].nonzero()[1]

@@ -8,6 +8,7 @@ knots, the least of every term's slopes add up to zero or more.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from regresso.bases import Line, Spline
 from regresso.bases.base import BaseBasis
@@ -42,7 +43,7 @@ def _derivatives(basis: BaseBasis, order: int) -> tuple[np.ndarray, np.ndarray, 
 
 
 class Bounds:
-    """The bounds of one shape on a problem's dense coefficients. They are too many to list, so they are found."""
+    """The bounds of one shape on a problem's dense coefficients."""
 
     def __init__(self, shape: Shape, problem: Problem) -> None:
         self._width, self._terms = problem.design.shape[1], []
@@ -60,6 +61,11 @@ class Bounds:
                 self._terms.append((shape.sign * matrix, columns, covers, len(sizes) > 1))
         self._stretches = max(len(edges) - 1, 0)
 
+    @property
+    def has_any(self) -> bool:
+        """A line has no bound on its bend."""
+        return bool(self._terms)
+
     def tightest(self, coef: np.ndarray) -> np.ndarray:
         """For each stretch, the combination of the coefficients that is least. None may be below zero."""
         bounds = np.zeros((self._stretches, self._width))
@@ -71,4 +77,23 @@ class Bounds:
             stretches = (least.min(axis=1) < (0 if is_product else np.inf)).nonzero()[0]
             pieces = pieces[stretches]
             bounds[stretches[:, None], columns.T[slopes.argmin(axis=1)[pieces]]] = matrix[pieces]
-        return bounds[bounds.any(axis=1)]
+        return bounds
+
+    def listed(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """All of them at once, as `A @ coef + free @ least >= 0`, where `least` has each term's least slopes."""
+        blocks, sums = [], []
+        for matrix, columns, covers, is_product in self._terms:
+            sets, owners = np.unique(covers, axis=0, return_inverse=True)
+            (least, pieces), count = sets.nonzero(), columns.shape[1]
+            placed = sparse.eye_array(self._width, format="csr")[columns.ravel()]
+            slopes = sparse.kron(sparse.csr_array(matrix[pieces]), sparse.eye_array(count)) @ placed
+            # A least slope is no more than any of its slopes, nor than zero if the term can have none.
+            owner = np.append(least.repeat(count), np.flatnonzero(is_product | ~sets.any(axis=1)))
+            zeros, own = (
+                sparse.csr_array((len(owner) - slopes.shape[0], self._width)),
+                sparse.eye_array(len(sets), format="csr"),
+            )
+            blocks.append((sparse.vstack([slopes, zeros]), -own[owner]))
+            sums.append(own[owners.ravel()])
+        A = sparse.vstack([*(own for own, _ in blocks), sparse.csr_array((self._stretches, self._width))])
+        return A, sparse.vstack([sparse.block_diag([free for _, free in blocks]), sparse.hstack(sums)])

@@ -12,6 +12,7 @@ from regresso.learners.details import Details
 from regresso.learners.task import Task
 from regresso.learners.terms.coefficients import Conversion, conversion_of, reported
 from regresso.learners.terms.family.likelihood import known_noise, likelihood_of
+from regresso.learners.terms.family.one_sided import one_sided_notes
 from regresso.learners.terms.fit import TermFit
 from regresso.learners.terms.uncertainty import Uncertainty, has_too_small_a_scale, uncertainty_of
 from regresso.linalg.factor import Factor
@@ -64,6 +65,7 @@ def _notes(
     if fit.solution.groups and not fit.is_penalised:
         names = [effect.term.name for effect in effects for _ in range(effect.term.size)]
         found += [notes.collinear(dict.fromkeys(names[at] for at in group)) for group in fit.solution.groups]
+    found += one_sided_notes(fit, task.schemas)
     if separation := fit.solution.evidence.separation:
         labels = [label for effect in effects for label in _column_labels(effect, task.schemas)]
         found.append(
@@ -124,6 +126,8 @@ def _coefficients(
         root[_undetermined(factor, solution.groups)] = np.nan
     if separation := solution.evidence.separation:
         root[[0] * separation.intercept + [1 + at for at in separation.columns]] = np.nan
+        if separation.rows >= problem.training.count - fit.freedom:  # No rows are left to tell of the others.
+            root[:] = np.nan
     high = np.append(solution.intercept, fit.coef[:width])
     low = np.zeros_like(high) if solution.low is None else solution.low[:, 0]
     labels, estimates, stderrs = reported(conversions, columns, high, low, root)

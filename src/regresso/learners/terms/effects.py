@@ -5,10 +5,12 @@ from collections.abc import Hashable
 
 import numpy as np
 from msgspec.structs import replace
+from scipy.special import logsumexp
 
 from regresso.learners.terms.fit import TermFit
 from regresso.learners.terms.gaps import gaps_of
 from regresso.learners.terms.model_term import ModelTerm
+from regresso.objectives.family import Family
 from regresso.predictors.additive import Effect
 from regresso.predictors.transform import TargetTransform
 from regresso.records import rounded
@@ -18,6 +20,8 @@ from regresso.terms.expression import CALENDAR
 LEAST_MISSING = 10
 # Fine coefficients are solved only roughly, and are many. They are kept to this share of the noise.
 FINE_STEP = 0.003
+# So many rows give the average factor of a term with levels.
+MEAN_ROWS = 25_000
 
 
 def labels_of(terms: list[ModelTerm]) -> dict[Hashable, str]:
@@ -53,6 +57,20 @@ def _is_seldom_missing(fit: TermFit, term: ModelTerm) -> bool:
     return int(np.sum(term.term.gaps(fit.problem.training.sample.inputs, every=True))) < LEAST_MISSING
 
 
+def _mean(fit: TermFit, term: ModelTerm, columns: slice, coef: np.ndarray) -> float:
+    """An unseen level gets this too. Where terms multiply, it should then predict what the known levels do."""
+    problem = fit.problem
+    is_log = (
+        fit.objective.link_name == "log"
+        if isinstance(fit.objective, Family)
+        else (problem.transform.function == "log" and term.prior is not None and fit.objective.predicts_mean)
+    )
+    if not (is_log and term.term.has_levels):
+        return float(fit.column_means[columns] @ coef)
+    rows, unit = problem.training.rows(MEAN_ROWS), problem.transform.unit
+    return float(logsumexp(unit * term.term.values(rows.inputs).combine(coef), b=rows.shares()) / unit)
+
+
 def effects_of(fit: TermFit) -> tuple[Effect, ...]:
     """One for each of the problem's terms, in their order."""
     problem, effects = fit.problem, []
@@ -66,7 +84,7 @@ def effects_of(fit: TermFit) -> tuple[Effect, ...]:
             Effect(
                 term.term if label == term.term.name else replace(term.term, name=label),
                 coef,
-                mean=float(fit.column_means[at] @ coef),
+                mean=_mean(fit, term, at, coef),
                 tails=term.term.factors[0].basis.tails(coef) if _is_open_curve(term) else (),
                 unseen_variance=variance,
                 variances=term.variances,
