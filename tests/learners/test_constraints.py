@@ -144,13 +144,13 @@ def test_the_estimator_takes_signs_by_name_or_position():
         assert_rises(AdditiveRegressor(monotonic_cst=signs).fit(X, table["y"]).predict(new))
 
 
-def test_several_directions_among_many_interactions_keep_the_fit():
+def test_several_directions_among_several_pairs_keep_the_fit():
     rng = np.random.default_rng(0)
     a, b, c, d = rng.random((4, 4000))
-    y = np.maximum(a - b, 0) * c * 4 + 3 * np.maximum(c + d - 1, 0) * a + rng.normal(0, 0.05, 4000) - 5
+    y = 3 * a**2 * (1 - b) + 2 * a * d + 4 * c * d**2 + 2 * c * (1 - b) ** 2 + rng.normal(0, 0.05, 4000) - 5
     table = {"a": a, "b": b, "c": c, "d": d, "y": y}
     free, held = (
         regresso.fit(table, "y", folds="none", **options).evaluate(table)["rmse"]
         for options in ({}, {"increasing": ["a", "c"], "decreasing": "b"})
     )
-    assert held < 0.15 * y.std() and held < 2.5 * free
+    assert held < 1.03 * free

@@ -55,7 +55,8 @@ LEAST_ODDS, FEW_ROWS_BAR = -0.5, 120
 # Among many rows a real but tiny interaction is only clutter, so it must gain this much for each row.
 LEAST_PAIR_GAIN = 3e-4
 # A model explains little if its log Bayes factor is under this for each row, which is an R² of about 0.2.
-WEAK_EVIDENCE = 0.1
+# Under the second figure in all, it may explain nothing.
+WEAK_EVIDENCE, SURE_EVIDENCE = 0.1, 50
 # Steps of Fisher scoring nearly always settle within three. This many allow for a level that has far to go.
 SETTLING_STEPS = 20
 # Screening understates a gain, so a candidate needs only this share of the bar, and this share of the best gain.
@@ -99,9 +100,8 @@ class TermSearch:
     @property
     def _worth(self) -> float:
         """The rows against which a gain is small or large. Where little is explained, a little more counts."""
-        return min(
-            self.training.sample.count, max(self.fit.posterior.explained_evidence(), 0.0) / WEAK_EVIDENCE
-        )
+        count, evidence = self.training.sample.count, self.fit.posterior.explained_evidence()
+        return min(count, evidence / WEAK_EVIDENCE) if evidence > SURE_EVIDENCE else count
 
     @property
     def _is_iterated(self) -> bool:
