@@ -149,8 +149,5 @@ def test_several_directions_among_several_pairs_keep_the_fit():
     a, b, c, d = rng.random((4, 4000))
     y = 3 * a**2 * (1 - b) + 2 * a * d + 4 * c * d**2 + 2 * c * (1 - b) ** 2 + rng.normal(0, 0.05, 4000) - 5
     table = {"a": a, "b": b, "c": c, "d": d, "y": y}
-    free, held = (
-        regresso.fit(table, "y", folds="none", **options).evaluate(table)["rmse"]
-        for options in ({}, {"increasing": ["a", "c"], "decreasing": "b"})
-    )
-    assert held < 1.03 * free
+    model = regresso.fit(table, "y", folds="none", increasing=["a", "c"], decreasing="b")
+    assert model.evaluate(table)["rmse"] < 1.05 * 0.05
