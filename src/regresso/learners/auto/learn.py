@@ -16,6 +16,12 @@ from regresso.learners.auto.edges import OddRows
 from regresso.learners.auto.family import family_for, overdispersed
 from regresso.learners.auto.holes import holes_of
 from regresso.learners.auto.plan import Group
+from regresso.learners.auto.safeguards import (
+    doubt_odd_rows,
+    find_odd_rows,
+    pair_rare_levels,
+    replace_opposites,
+)
 from regresso.learners.auto.scale import (
     Scale,
     balanced,
@@ -77,11 +83,11 @@ def learn_auto(task: Task, training: Training, earlier: TermSearch | None = None
         search = earlier
     else:
         search = _best_start(task, training, OddRows())
-        if not options.keep_extremes and (odd := search.odd_rows()):
+        if not options.keep_extremes and (odd := find_odd_rows(search)):
             search = _best_start(task, training, odd)  # They may have decided the scale.
-            search.doubt_odd_rows()
-        search.replace_opposites(
-            [name for name, schema in task.schemas.items() if schema.type.kind == "date"]
+            doubt_odd_rows(search)
+        replace_opposites(
+            search, [name for name, schema in task.schemas.items() if schema.type.kind == "date"]
         )
         search.explore()
     if search.training is not training:
@@ -89,8 +95,8 @@ def learn_auto(task: Task, training: Training, earlier: TermSearch | None = None
         search = search.moved_to(training, _variables(task, training))
         search.allow_for_weights()
         if not options.keep_extremes:
-            search.doubt_odd_rows()
-    search.pair_rare_levels()
+            doubt_odd_rows(search)
+    pair_rare_levels(search)
     search.settle()
     fit = cast(SmoothFit, constrained(search.fit, _shapes(search.fit)))
     transform = _final_transform(search, fit, options)

@@ -1,7 +1,6 @@
 """Choosing the automatic model's terms: start additive, add what the residuals ask for, drop what REML doubts."""
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -16,10 +15,8 @@ from regresso.learners.auto.candidates import (
     new_triples,
     ranked,
 )
-from regresso.learners.auto.edges import OddRows, odd_rows
-from regresso.learners.auto.opposites import difference_of_opposites
+from regresso.learners.auto.edges import OddRows
 from regresso.learners.auto.plan import FINE, MOST_DENSE_LEVELS, SIZES, Choice, Group, Slot, opening_choices
-from regresso.learners.auto.rare import pairs_for_rare_levels
 from regresso.learners.auto.scale import Scale, design_effect
 from regresso.learners.auto.screening import Screen
 from regresso.learners.auto.variables import Variable
@@ -37,10 +34,6 @@ MOST_COEFFICIENTS = 1900
 LEAST_ROOM = 400
 # Each round costs a fit, and later ones find little. So there are few, and each adds several terms.
 ROUNDS, ADDED_PER_ROUND, FINE_LAYERS = 5, 8, 4
-# Each difference of two columns costs a fit, and makes the model a little harder to read.
-MOST_DIFFERENCES = 3
-# For being readable, a difference may raise the error by this factor.
-DIFFERENCE_COST = 1.02
 # The weights' design effect is estimated with noise, so a change by less than this factor is ignored.
 NOTABLE_DESIGN_EFFECT = 1.3
 # Below this order a factorisation is cheap, so a round can afford two updates of the smoothness.
@@ -94,7 +87,7 @@ class TermSearch:
     _latest: SumOfTerms | None = field(default=None, init=False)
 
     @property
-    def _room(self) -> int:
+    def room(self) -> int:
         return min(MOST_COEFFICIENTS, LEAST_ROOM + self.training.sample.count)
 
     @property
@@ -110,20 +103,20 @@ class TermSearch:
 
     def start(self, like: "TermSearch | None" = None) -> "TermSearch":
         """Fit the additive model, with the opening terms of another search on the same rows if there is one."""
-        choices = opening_choices(self.variables, self.training, self._room)
+        choices = opening_choices(self.variables, self.training, self.room)
         self.opening: dict[Choice, ModelTerm] = (
             like.opening if like else {c: c.term(self.training) for c in choices}
         )
         for choice, term in self.opening.items():
             self.choices[choice.slot], self.terms[choice.slot] = choice, term.untuned()
-        self._refit(6)
+        self.refit(6)
         self.allow_for_weights()
         for _ in range(3):
             if not self._bend_lines():
                 break
-            self._refit(3)
+            self.refit(3)
         if self._prune():
-            self._refit(3)
+            self.refit(3)
         return self
 
     def _bend_lines(self) -> bool:
@@ -139,12 +132,12 @@ class TermSearch:
             c for c in candidates_for(lines, self.choices, {}, self.training, False) if c.choice.grade == 1
         ]
         bar = self._bar(1, len(self.variables) - len(lines))
-        room = (2 * self._room - self.fit.problem.design.shape[1]) // SIZES[1][1]
+        room = (2 * self.room - self.fit.problem.design.shape[1]) // SIZES[1][1]
         chosen = [candidate.choice for candidate in ranked(screen, found) if candidate.gain > bar][
             : max(room, 0)
         ]
         for choice in chosen:
-            self._put(choice)
+            self.put(choice)
         return bool(chosen)
 
     def has_noise(self) -> bool:
@@ -155,14 +148,6 @@ class TermSearch:
             and self.fit.posterior.noise > EXACT_NOISE * np.var(target)
         )
 
-    def odd_rows(self) -> OddRows:
-        return odd_rows(self.fit, self.variables, self._response()) if self.has_noise() else self.odd
-
-    def doubt_odd_rows(self) -> None:
-        if (odd := self.odd_rows()).keys - self.odd.keys:
-            self.odd = odd
-            self._refit(0 if self.fit.working.fine else 3)
-
     def allow_for_weights(self) -> None:
         """Weights that are no precisions, as a survey's are not, leave the rows worth fewer than their number."""
         is_weighted = self.training.sample.weights is not None or isinstance(self.objective, Family)
@@ -171,48 +156,14 @@ class TermSearch:
             if max(found / self.design_effect, self.design_effect / found) < NOTABLE_DESIGN_EFFECT:
                 return
             self.design_effect = found
-            self._refit(0 if self.fit.working.fine and self.training.is_streamed else 4)
-
-    def replace_opposites(self, dates: Collection[str]) -> None:
-        """A difference is kept if it fits about as well, with its effect free to vary along the other column."""
-        while self.has_noise() and len(self.differences) < MOST_DIFFERENCES:
-            curves = [
-                c.group[0] for c in self.choices.values() if len(c.group) == 1 and c.can_bend(self.training)
-            ]
-            if not (found := difference_of_opposites(self.fit, curves, dates)):
-                return
-            kept, old, new = found
-            variables = [new if v == old else v for v in self.variables]
-            trial = replace(self, variables=variables, differences=self.differences | {old: new})
-            trial.choices = {slot: choice for slot, choice in self.choices.items() if old not in slot[0]}
-            trial.terms = {slot: c.term(self.training, self.terms[slot]) for slot, c in trial.choices.items()}
-            pairs = [Choice((kept, new), 1)] * (len(self._interactions()) != self.most_pairs)
-            for choice in (*opening_choices([new], self.training, self._room), *pairs):
-                trial._put(choice)
-            trial._refit(6)
-            if trial.fit.expected_error() > DIFFERENCE_COST * self.fit.expected_error():
-                return
-            vars(self).update(vars(trial))
-
-    def pair_rare_levels(self) -> None:
-        if self.most_pairs == 0 or not self.has_noise():
-            return
-        before = dict(self.terms)
-        for pair in pairs_for_rare_levels(self.fit, self.variables):
-            group = pair[::-1] if (pair[::-1], False) in self.choices else pair
-            if group in self._interactions() or len(self._interactions()) != self.most_pairs:
-                # Its variances start afresh, as those of the other levels would hold this one back.
-                self.terms.pop((group, False), None)
-                self._put(self.choices.get((group, False), Choice(group, 0)))
-        if self.terms != before:
-            self._refit(4)
+            self.refit(0 if self.fit.working.fine and self.training.is_streamed else 4)
 
     def settle(self) -> None:
         """Under a family each refit is one step, which keeps up with the search. Here the steps are finished."""
         for _ in range(SETTLING_STEPS if isinstance(self.objective, Family) else 0):
             if self.fit.solution.evidence.converged:
                 return
-            self._refit(0)
+            self.refit(0)
 
     def explore(self) -> None:
         screen, grew = Screen(self.training), False
@@ -220,20 +171,20 @@ class TermSearch:
             before = set(self.choices.values())
             if not (gain := self._grow(screen, last=False)):
                 break
-            self._refit(2 if self.fit.posterior.size < SMALL_FACTOR else 1)
+            self.refit(2 if self.fit.posterior.size < SMALL_FACTOR else 1)
             self._prune()
             grew = True
             if gain < LEAST_PROGRESS * self._worth or set(self.choices.values()) <= before:
                 break
         if grew:
-            self._refit(4 if self._is_iterated else 2)
+            self.refit(4 if self._is_iterated else 2)
         if self._prune():
-            self._refit(4 if self._is_iterated else 1)
+            self.refit(4 if self._is_iterated else 1)
         self._prefer_lines()
         if self._drop_idle():
-            self._refit(4 if self._is_iterated else 1)
+            self.refit(4 if self._is_iterated else 1)
         if not self._is_iterated and self._grow(screen, last=True):
-            self._refit(0)
+            self.refit(0)
 
     def without_fit(self) -> "TermSearch":
         """The choices alone, which are all that `moved_to` needs."""
@@ -260,14 +211,14 @@ class TermSearch:
         }
         for choice in (Choice((v,), FINE) for v in grown):
             if choice.slot not in other.choices:
-                other._put(choice)
+                other.put(choice)
         used = {group[0] for group, _ in other.choices if len(group) == 1}
         rare = [v for v in variables if v not in used and v.is_rare(self.training)]
         for choice in opening_choices(rare, training, 0):
-            other._put(choice)
+            other.put(choice)
         # A fine layer would take the credit for what the curves beneath it do, so those then keep their smoothness.
         layered = any(is_fine for _, is_fine in other.choices)
-        other._refit(
+        other.refit(
             3
             if self._is_iterated or rare
             else 0
@@ -276,7 +227,7 @@ class TermSearch:
         )
         return other
 
-    def _put(self, choice: Choice) -> None:
+    def put(self, choice: Choice) -> None:
         term = choice.term(self.training, self.terms.get(choice.slot))
         if isinstance(
             term.prior, Prior
@@ -289,14 +240,14 @@ class TermSearch:
     def _remove(self, slot: Slot) -> None:
         del self.choices[slot], self.terms[slot]
 
-    def _response(self) -> Response:
+    def response(self) -> Response:
         return self.scale.response(self.training, self.earlier)
 
-    def _refit(self, updates: int) -> None:
+    def refit(self, updates: int) -> None:
         """Fit the present terms, with up to so many `updates` of their smoothness."""
         training, terms, scale = self.training, list(self.terms.values()), self.scale
         training.designs.keep_only(term.term for term in terms)
-        response = self.odd.doubting(self._response()) if self.odd or scale.size_weighted else None
+        response = self.odd.doubting(self.response()) if self.odd or scale.size_weighted else None
         problem = Problem(
             training, terms, self.objective, scale.transform, True, response, design_effect=self.design_effect
         )
@@ -316,11 +267,11 @@ class TermSearch:
             LEAST_PAIR_GAIN * self._worth * (order > 1),
         )
 
-    def _interactions(self) -> list[Group]:
+    def interactions(self) -> list[Group]:
         return list(dict.fromkeys(group for group, _ in self.choices if len(group) > 1))
 
     def _candidates(self, screen: Screen, last: bool) -> list[Candidate]:
-        present, fitted, used = self._interactions(), self._fitted_terms, self.fit.freedom_of
+        present, fitted, used = self.interactions(), self._fitted_terms, self.fit.freedom_of
         curves = [(v,) for v in self.variables if v.kind != "levels" and v.distinct(self.training) > 2]
         groups: dict[Group, float] = dict.fromkeys([*curves, *present], 0.0)
         if self.most_pairs is None or len(present) < self.most_pairs:
@@ -342,18 +293,18 @@ class TermSearch:
         candidates = self._candidates(screen, last)
         stored = sum(term.term.size for term in self.terms.values() if not term.is_fine)
         room = max(
-            self._room - (self.fit.posterior.size + stored) // 2, 0 if self._interactions() else LEAST_ROOM
+            self.room - (self.fit.posterior.size + stored) // 2, 0 if self.interactions() else LEAST_ROOM
         )
         least = max(
             [
-                SCREEN_SHARE * self._bar(2, len(self._interactions())),
+                SCREEN_SHARE * self._bar(2, len(self.interactions())),
                 *(BEST_SHARE * c.gain for c in candidates),
             ]
         )
         added: dict[Group, float] = {}
         while candidates and len(added) < (FINE_LAYERS if last else ADDED_PER_ROUND):
             candidate = candidates.pop(0)
-            choice, present = candidate.choice, self._interactions()
+            choice, present = candidate.choice, self.interactions()
             old, is_fine = self.terms.get(choice.slot), choice.grade == FINE
             cost = 0 if is_fine else candidate.size - (old.term.size if old else 0)
             needed = max(least, FINE_GAIN if is_fine else DETAIL_GAIN if old else 0)
@@ -364,7 +315,7 @@ class TermSearch:
                 continue
             if not (is_fine and self._is_iterated):
                 self._tried.add(choice)
-                self._put(choice)
+                self.put(choice)
                 added[choice.group], room = candidate.gain, room - cost
             screen.discount(choice.grid(self.training))
             candidates = ranked(screen, [other for other in candidates if other.gain >= least])
@@ -392,7 +343,7 @@ class TermSearch:
             if len(choice.group) > 1:
                 self._remove(choice.slot)
             else:
-                self._put(Choice(choice.group, 0))
+                self.put(Choice(choice.group, 0))
         return bool(weak)
 
     def _prefer_lines(self) -> None:
@@ -411,8 +362,8 @@ class TermSearch:
             return
         plain = replace(self)
         for choice in opening_choices(self.variables, self.training, 0):
-            plain._put(choice)
-        plain._refit(6)
+            plain.put(choice)
+        plain.refit(6)
         needed = sum(self._bar(min(len(c.group), 2), len(extras) - 1) + TUNING_GAIN for c in extras)
         if (plain.fit.posterior.deviance - self.fit.posterior.deviance) / 2 < needed:
             vars(self).update(vars(plain))
