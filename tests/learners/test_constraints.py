@@ -151,3 +151,14 @@ def test_several_directions_among_several_pairs_keep_the_fit():
     table = {"a": a, "b": b, "c": c, "d": d, "y": y}
     model = regresso.fit(table, "y", folds="none", increasing=["a", "c"], decreasing="b")
     assert model.evaluate(table)["rmse"] < 1.05 * 0.05
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_handful_of_sparse_counts_is_held_to_the_wrong_direction(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.lognormal(0, 1, 18)
+    model = regresso.fit(
+        {"x": x, "y": rng.poisson(0.5 * x)}, "y", family="poisson", decreasing="x", folds="none"
+    )
+    assert_rises(-model.predict({"x": GRID}))
+    assert "ran out" not in " ".join(model.notes)

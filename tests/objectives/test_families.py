@@ -124,3 +124,9 @@ def test_a_record_names_its_family(family):
 def test_bad_names_are_explained(name, link, message):
     with pytest.raises(RegressoError, match=message):
         family_named(name, link)
+
+
+def test_quantiles_of_huge_counts_are_about_a_gammas():
+    means = np.array([1e9, 1e40, 1e100])
+    found = family_named("negative-binomial:2").quantile_at(0.9, means)
+    np.testing.assert_allclose(found, stats.gamma.ppf(0.9, 2, scale=means / 2), rtol=1e-6)

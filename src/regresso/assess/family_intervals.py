@@ -72,7 +72,7 @@ def family_intervals(
         rows.take(held.rows[some]),
         np.clip(held.predictions[some], MARGIN, family.target_range.high - MARGIN),
     )
-    y, unknown = few.target, np.square(held.doubt[some])
+    y, unknown = few.target, np.square(np.minimum(held.doubt[some], 1e150))
     weights = np.ones(few.count) if few.weights is None else few.weights * unit_weight
     usual = float(np.median(weights))
     if isinstance(family, Binomial):

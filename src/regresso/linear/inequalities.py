@@ -13,6 +13,8 @@ BLOCK_ROWS = 1000
 STEP_SHARE = 0.995
 # An inequality is met if it is missed by less than this share of the largest miss at the start.
 FEASIBLE = 1e-13
+# Rounding allows no smaller gap, as a share of the square of that miss.
+LEAST_GAP = 1e-12
 
 
 def _longest(values: np.ndarray, change: np.ndarray) -> float:
@@ -39,7 +41,7 @@ def shortest_move(
     scales = sparse.diags_array(1 / np.maximum(np.hypot(lengths, np.sqrt(free.power(2).sum(axis=1))), 1e-300))
     A, free = sparse.csr_array(scales @ A), sparse.csr_array(scales @ free)
     unit = max(float(-(A @ x).min()), gap**0.5)
-    start, gap = A @ x / unit, gap / unit**2
+    start, gap = A @ x / unit, max(gap / unit**2, LEAST_GAP)
     z, slack, multipliers = np.zeros(size + free.shape[1]), np.maximum(start, 1.0), np.ones(len(start))
 
     def times(z: np.ndarray) -> np.ndarray:

@@ -24,6 +24,8 @@ SETTLED_POWER, SETTLED_THETA = 1e-3, 1e-9
 POWER_ROWS = 50_000
 # An estimated theta stays within these bounds. At the upper one, counts are as good as Poisson.
 THETA_BOUNDS = (1e-6, 1e6)
+# Quantiles of counts are searched for up to this size.
+LARGEST_COUNT = 1e8
 NAMES = ("normal", "poisson", "negative-binomial", "gamma", "tweedie", "binomial")
 
 
@@ -46,9 +48,13 @@ def _count_quantile(share: float, mean: np.ndarray, excess: np.ndarray) -> np.nd
     from scipy import stats
 
     mean, excess = np.broadcast_arrays(mean, excess)
-    found, is_wide = np.zeros(mean.shape), (excess > 1e-8) & (mean > 0)
+    # SciPy's searches for a count can abort the process on huge ones, which are as good as a gamma's anyway.
+    found, is_huge = np.zeros(mean.shape), np.maximum(mean, excess) > LARGEST_COUNT
+    scale = np.maximum(1 + excess[is_huge], 1e-8)
+    found[is_huge] = np.rint(scale * special.gammaincinv(np.maximum(mean[is_huge] / scale, 1e-300), share))
+    is_wide = (excess > 1e-8) & (mean > 0) & ~is_huge
     found[is_wide] = stats.nbinom.ppf(share, mean[is_wide] / excess[is_wide], 1 / (1 + excess[is_wide]))
-    is_narrow = ~is_wide & (mean > 0)
+    is_narrow = ~is_wide & (mean > 0) & ~is_huge
     unit = np.where(excess[is_narrow] < -1e-8, 1 + excess[is_narrow], 1.0)
     found[is_narrow] = unit * stats.poisson.ppf(share, mean[is_narrow] / unit)
     return found
@@ -347,7 +353,7 @@ class Binomial(Family):
         """A share of `1 / dispersion` trials."""
         from scipy import stats
 
-        trials = np.maximum(np.round(1 / np.asarray(dispersion)), 1.0)
+        trials = np.clip(np.round(1 / np.asarray(dispersion)), 1.0, LARGEST_COUNT)
         return stats.binom.ppf(share, trials, mean) / trials
 
 

@@ -8,7 +8,7 @@ from scipy.special import ndtri, stdtrit
 from regresso.inference.covariance import Covariance
 from regresso.linalg.designs.terms import TermDesign
 from regresso.objectives.families import family_named
-from regresso.objectives.family import MARGIN, Family
+from regresso.objectives.family import LARGEST_LOG, MARGIN, Family
 from regresso.predictors.additive import Additive
 from regresso.predictors.ensemble import Predictor
 from regresso.predictors.transform import TargetTransform
@@ -191,7 +191,7 @@ class FamilyIntervals(Record, frozen=True, tag="family"):
     ) -> Bounds:
         """`unknown` is the variance of the means."""
         family = cast(Family, family_named(self.family))
-        means = np.clip(means, MARGIN, family.target_range.high - MARGIN)
+        means = np.clip(means, MARGIN, min(family.target_range.high - MARGIN, np.exp(LARGEST_LOG)))
         dispersion = self.dispersion / weights + (self.relative * means**2 + unknown) / family.variance(means)
         unit = 1.0 if self.by_weight else weights
         if self.family == "binomial":  # No share varies more than a single trial does.
@@ -210,7 +210,7 @@ class FamilyIntervals(Record, frozen=True, tag="family"):
         level: float,
         weights: np.ndarray | None,
     ) -> Bounds:
-        unknown = np.square(predictor.doubt(inputs, predictions))
+        unknown = np.square(np.minimum(predictor.doubt(inputs, predictions), 1e150))
         if not self.by_weight:
             weights = inputs[self.exposure] if self.exposure else None
         known = self.usual if weights is None else np.where(weights > 0, weights, self.usual)

@@ -67,7 +67,7 @@ class Spread:
 
 
 def r_squared(rmse: float, spread: float) -> float | None:
-    return 1 - (rmse / spread) ** 2 if spread else None
+    return 1 - min(rmse / spread, 1e150) ** 2 if spread else None
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,10 @@ SLACK = 1e-12
 MOST_ROUNDS = 500
 # Moves end when the next is under so many standard errors: the first for plain terms, and the second for smooths.
 TOLERANCE, SMOOTH_TOLERANCE = 1e-8, 0.05
-MOST_MOVES = 200
+# A smooth's moves cost far more, and need this many only where the free fit was nearly exact.
+MOST_MOVES, SMOOTH_MOVES = 200, 25
+# A fit that has not converged is compared with so many constants, and may lose to them by this factor.
+LEVELS, CONSTANT_MARGIN = 21, 1.05
 FAILURE = (
     "The fit could not be held to its shape. That happens if a column predicts the target perfectly the other way, "
     "so check the directions."
@@ -131,10 +134,13 @@ def _best_move(fit: TermFit, unit: Covariance, projector: _Projector) -> tuple[n
         return u, True
     enough = _tolerance(fit)
     descent, share = _descent(fit, unit, u), 1.0
-    for _ in range(MOST_MOVES):
+    for _ in range(SMOOTH_MOVES if fit.is_penalised else MOST_MOVES):
+        # Under a log link a gradient can be vast, so no step is much longer than the whole move so far.
+        share = min(share, 2 * float(np.linalg.norm(u) / (np.linalg.norm(descent) or 1.0)))
         aim = u + share * descent
         step = np.append(aim[0], projector.nearest(aim[1:])) - u
-        if np.linalg.norm(step) <= share * enough:
+        # A smooth's projection is itself only so exact, however short the step that was asked for.
+        if np.linalg.norm(step) <= max(share, fit.is_penalised) * enough:
             return u + step, True
         after = _descent(fit, unit, u + step)
         bend = float(step @ (descent - after))
@@ -143,6 +149,17 @@ def _best_move(fit: TermFit, unit: Covariance, projector: _Projector) -> tuple[n
             u, descent = u + step, after
         share = min(max(step @ step / bend if bend > 0 else 0.0, share / 10), 4 * share)
     return u, False
+
+
+def _is_worse_than_a_constant(fit: TermFit, constant: float, change: np.ndarray) -> bool:
+    """A constant keeps every shape, so a fit that it beats is far from the best."""
+    problem, rows = fit.problem, fit.problem.training.sample
+    part = problem.layered_of(problem.aim)(rows)
+    objective, y = fit.objective.on(part), part.targets[:, 0]
+    fitted = fit.residuals_of.fitted(rows) + constant + part.design.matvec(change)
+    levels = (np.full(rows.count, level) for level in np.quantile(fitted, np.linspace(0, 1, LEVELS)))
+    own, *others = (part.weighted(objective.loss(y, values)).sum() for values in (fitted, *levels))
+    return not own <= CONSTANT_MARGIN * min(others)
 
 
 def constrained(fit: TermFit, shapes: list[Shape]) -> TermFit:
@@ -159,12 +176,12 @@ def constrained(fit: TermFit, shapes: list[Shape]) -> TermFit:
     if not len(projector.missed(np.zeros(unit.rank))):
         return fit
     u, converged = _best_move(fit, unit, projector)
-    if not converged and fit.solution.evidence.separation:
-        raise RegressoError(FAILURE)
     (constant, change), held = _moved(fit, unit, u), projector.active
     coef = fit.coef + change
     zeros = held[np.count_nonzero(held, axis=1) == 1].nonzero()[1]
     coef[zeros] = 0.0
+    if not converged and _is_worse_than_a_constant(fit, constant, change):
+        raise RegressoError(FAILURE)
     evidence = replace(fit.solution.evidence, converged=fit.solution.evidence.converged and converged)
     solution = replace(
         fit.solution,

@@ -230,12 +230,12 @@ class Posterior:
         return slice(*np.searchsorted(self._active, [self.modes[term].start, self.modes[term].stop]))
 
     def degrees_of_freedom(self) -> np.ndarray:
-        used = 1 - self._retained()
+        used = np.maximum(1 - self._retained(), 0.0)  # Rounding can pass 1 where rows weigh next to nothing.
         return np.array([used[self._active_of(term)].sum() for term in range(len(self.priors))])
 
     def shares_of_noise(self) -> list[float]:
         """Each term's variance over the rows, as a share of the noise's."""
-        scale = self.moments.weight * self.noise
+        scale = max(self.moments.weight * self.noise, 1e-300)
         return [float(self.mean[at] @ self.gram[at, at] @ self.mean[at] / scale) for at in self.modes]
 
     def weakest(self, terms: list[int], bar: Callable[[list[int]], np.ndarray]) -> list[int]:
