@@ -115,7 +115,6 @@ class Dataset(Data):
     `start` is the position of its first row, if it is a part of something longer. If the design is on a
     device, `y` may be there too; the weights choose the rows, so they are always a NumPy array.
     A likelihood family adds each row's `offset` to its fitted value. Moments and least squares ignore it.
-    `labels` are the rows' folds, for a part of a stream that is cross-validated by passes.
     """
 
     def __init__(
@@ -126,13 +125,11 @@ class Dataset(Data):
         start: int = 0,
         *,
         offset: np.ndarray | None = None,
-        labels: np.ndarray | None = None,
     ) -> None:
         self.design, self.start = as_design(X), start
         self._y = y[:, None] if y.ndim == 1 else y
         self.weights = weights
         self.offset = offset
-        self.labels = labels
         self.n_rows, self.n_features = self.design.shape
         self.n_targets = self._y.shape[1]
         self.count = self.n_rows if weights is None else int(np.count_nonzero(weights))
@@ -169,10 +166,10 @@ class Dataset(Data):
         return self.with_weights(check_weights(weights, self.n_rows, "a training fold"))
 
     def with_weights(self, weights: np.ndarray | None) -> "Dataset":
-        return Dataset(self.design, self._y, weights, self.start, offset=self.offset, labels=self.labels)
+        return Dataset(self.design, self._y, weights, self.start, offset=self.offset)
 
     def with_design(self, X: Any) -> "Dataset":
-        return Dataset(X, self._y, self.weights, self.start, offset=self.offset, labels=self.labels)
+        return Dataset(X, self._y, self.weights, self.start, offset=self.offset)
 
     def with_targets(self, chosen: np.ndarray) -> "Dataset":
         if chosen.all():
@@ -183,7 +180,6 @@ class Dataset(Data):
             self.weights,
             self.start,
             offset=self.offset,
-            labels=self.labels,
         )
 
     def used_rows(self) -> RowIndex:

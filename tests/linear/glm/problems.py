@@ -31,18 +31,16 @@ class Listed:
         return first
 
 
-def rows_of(data, rows, labels=None):
-    weights, offset, own = (
-        None if values is None else values[rows] for values in (data.weights, data.offset, labels)
-    )
+def rows_of(data, rows):
+    weights, offset = (None if values is None else values[rows] for values in (data.weights, data.offset))
     start = rows.start if isinstance(rows, slice) else 0
-    return Dataset(data.design.block(rows), data.targets[rows], weights, start, offset=offset, labels=own)
+    return Dataset(data.design.block(rows), data.targets[rows], weights, start, offset=offset)
 
 
-def streamed(data, labels=None):
+def streamed(data):
     """The same rows in three parts, and a sample of them."""
     ends = np.linspace(0, data.n_rows, 4).astype(int).tolist()
-    parts = [rows_of(data, slice(ends[i], ends[i + 1]), labels) for i in range(3)]
+    parts = [rows_of(data, slice(ends[i], ends[i + 1])) for i in range(3)]
     stream = PartedData(Listed(parts), data.n_rows, data.count, data.n_features)
     return stream, rows_of(data, np.arange(0, data.n_rows, 2))
 

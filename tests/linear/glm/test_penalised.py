@@ -11,7 +11,7 @@ from sklearn.model_selection import ShuffleSplit
 
 import regresso
 from regresso.linear.glm.fit import fit_family
-from regresso.linear.glm.search import PartFolds, cross_validated_family
+from regresso.linear.glm.search import cross_validated_family
 from regresso.objectives import Binomial, Gamma, NegativeBinomial, Poisson, Tweedie
 from regresso.validation.folds import Folds
 from tests.linear.glm.problems import problem, streamed, violation
@@ -122,8 +122,8 @@ def test_held_out_deviances_are_those_of_separate_fits(n, p, l1_ratio):
 def test_a_stream_gives_the_search_of_its_rows(family, forward):
     data, labels = problem(family), np.arange(400) // 134
     expected = cross_validated_family(family, data, Folds(labels, 3, forward), alphas=8)
-    stream, sample = streamed(data, labels)
-    found = cross_validated_family(family, stream, PartFolds(3, forward), alphas=8, sample=sample)
+    stream, sample = streamed(data)
+    found = cross_validated_family(family, stream, Folds(labels, 3, forward), alphas=8, sample=sample)
     assert found.errors.shape == (1, 8, 3 - forward)
     assert_allclose(found.errors, expected.errors, rtol=3e-4)
     alone, own = fit_family(family, data, found.alpha, 1.0)

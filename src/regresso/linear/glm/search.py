@@ -43,14 +43,6 @@ HELD_COEFFICIENTS = 2**22
 
 
 @dataclass(frozen=True)
-class PartFolds:
-    """`Folds` for a stream whose parts carry their own `labels`."""
-
-    count: int
-    forward: bool = False
-
-
-@dataclass(frozen=True)
 class FamilySearch(LassoSearch):
     """`errors` are held-out mean deviances under `scored_by`. `family` is that of the solution.
 
@@ -61,13 +53,13 @@ class FamilySearch(LassoSearch):
     scored_by: Family
 
 
-def _memberships(data: Data, folds: Splits | PartFolds) -> tuple[Membership, Membership]:
+def _memberships(data: Data, folds: Splits) -> tuple[Membership, Membership]:
     """The training rows of all the data and then of each fold, and the test rows of each fold."""
-    if isinstance(folds, Folds | PartFolds):
-        labels = folds.labels.astype(np.min_scalar_type(folds.count)) if isinstance(folds, Folds) else None
+    if isinstance(folds, Folds):
+        labels = folds.labels.astype(np.min_scalar_type(folds.count))
 
         def labels_of(part: Dataset) -> Any:
-            return part.labels if labels is None else labels[part.start :][: part.n_rows]
+            return labels[part.start :][: part.n_rows]
 
         trains = np.less if folds.forward else np.not_equal
         tested = np.arange(int(folds.forward), folds.count)[:, None]
@@ -89,9 +81,9 @@ def _chosen(data: Data, members: Membership, kept: np.ndarray) -> Membership:
     return lambda _: found
 
 
-def _with_folds(whole: Likelihood, folds: Splits | PartFolds) -> tuple[Likelihood, Membership]:
+def _with_folds(whole: Likelihood, folds: Splits) -> tuple[Likelihood, Membership]:
     """Folds with nothing to train on or to score are left out."""
-    if isinstance(folds, Folds | PartFolds) or len(folds):
+    if isinstance(folds, Folds) or len(folds):
         train, test = _memberships(whole.data, folds)
         kept = (replace(whole, members=train).weights[1:] > 0) & (replace(whole, members=test).weights > 0)
         if kept.any():
@@ -172,7 +164,7 @@ def _descend(
 def cross_validated_family(
     family: Family,
     data: Data,
-    folds: Splits | PartFolds,
+    folds: Splits,
     factors: Any = None,
     *,
     l1_ratios: Sequence[float] = (1.0,),

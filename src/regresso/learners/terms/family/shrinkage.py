@@ -4,31 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from regresso.data.folding import extended
-from regresso.data.rows import Rows
 from regresso.learners.terms.problem import Problem
 from regresso.learners.terms.shrinkage import EMPTYING_PENALTY, TIES, TRAINING_ERROR_ROWS, Shrunk, stored
-from regresso.linalg.dataset import Data, Dataset
 from regresso.linear.glm.fit import fit_family
-from regresso.linear.glm.search import FamilySearch, PartFolds, cross_validated_family
+from regresso.linear.glm.search import FamilySearch, cross_validated_family
 from regresso.linear.ridge.scorers import moment_spectrum
 from regresso.objectives.family import Family
 from regresso.validation.curves import Curve, CurveErrors, choose
 from regresso.validation.folds import Folds
 
-# Each penalty takes a pass or two, so there are fewer than for least squares.
+# Each penalty takes a pass or two over the rows, so there are fewer than for least squares.
 PENALTIES = 40
-
-
-def _labelled(problem: Problem, folds: Folds) -> Data:
-    """A stream whose parts know their folds."""
-    labels, dataset_of = extended(problem.training.sample, folds.labels), problem.dataset_of
-
-    def with_labels(rows: Rows) -> Dataset:
-        part = dataset_of(rows)
-        return Dataset(part.design, part.targets, part.weights, offset=part.offset, labels=labels(rows))
-
-    return problem.training.data(problem.sample, with_labels)
 
 
 def _curve(search: FamilySearch, problem: Problem, unit: float, one_se: bool) -> Curve:
@@ -53,16 +39,16 @@ def shrunk_family(
     data, sample, is_lasso = stored(problem.data), problem.sample, kind == "lasso"
     unit, curve, solution = 1.0 if is_lasso else data.weight, None, None
     if penalty is None and folds:
-        own = folds()
-        is_streamed = problem.training.is_streamed
+        # Passes over a long table for every fold and penalty would take minutes, so it is tuned on its sample.
+        # The best lasso penalty falls with the root of the rows, and ridge's stays as it is.
         search = cross_validated_family(
-            family, _labelled(problem, own) if is_streamed else data,
-            PartFolds(own.count, own.forward) if is_streamed else own, l1_ratios=(float(is_lasso),), alphas=PENALTIES,
-            intercept=problem.intercept, sample=sample, stop_early=True,
+            family, stored(sample) if problem.training.is_streamed else data, folds(), l1_ratios=(float(is_lasso),),
+            alphas=PENALTIES, intercept=problem.intercept, stop_early=True,
         )  # fmt: skip
-        curve = _curve(search, problem, unit, one_se)
+        tuned_unit = (sample.count / data.count) ** 0.5 if is_lasso else sample.weight
+        curve = _curve(search, problem, tuned_unit, one_se)
         penalty = curve.chosen
-        if penalty == search.alpha * unit:
+        if penalty == search.alpha * tuned_unit and not problem.training.is_streamed:
             solution, family = search.solution, search.family
     penalty = EMPTYING_PENALTY if penalty is None else penalty
     if solution is None:
