@@ -70,21 +70,15 @@ def diagnose(record: ModelRecord, training: Training) -> dict[str, np.ndarray]:
         )
     covariance = record.covariance or _rebuilt_covariance(record, training)
     dense, fine = ([e.term for e in additive.effects if e.is_fine == wanted] for wanted in (False, True))
-    residuals, weights = (
-        rows.as_totals(np.subtract(*additive.fitted_scale(rows.inputs, rows.target, rows.count))),
-        rows.shares(),
-    )
+    errors = np.subtract(*additive.fitted_scale(rows.inputs, rows.target, rows.count))
     if family := _family(record):
         scaled, weights = _pearson_residuals(family, additive, rows)
         scaled /= (scaled @ scaled / max(rows.count - (statistics.dof or 0), 1)) ** 0.5 or np.nan
-    weights = weights * (covariance.weight / weights.sum())
-    if not family:
-        scaled = (
-            residuals
-            / rows.as_totals(np.ones(rows.count))
-            * np.sqrt(weights)
-            / (statistics.residual_sd or np.nan)
-        )
+        weights = weights * (covariance.weight / weights.sum())
+    else:
+        weights = rows.shares() * covariance.weight
+        scaled = errors * np.sqrt(weights) / (statistics.residual_sd or np.nan)
+    residuals = rows.as_totals(errors)
     leverage = covariance.leverage(design_of(rows, dense), weights, fine=design_of(rows, fine))
     slack = np.where(leverage < 1 - SOLE_SLACK, 1 - leverage, np.nan)
     studentized = scaled / np.sqrt(slack)

@@ -4,7 +4,6 @@ Their dispersion is the most likely one for the held-out rows, and they are used
 """
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
 from scipy.special import betaln
 
 from regresso.assess.scores import HeldOut
@@ -12,7 +11,7 @@ from regresso.data.rows import Rows
 from regresso.learners.terms.family.likelihood import WHOLE_SLACK, are_whole
 from regresso.objectives.families import Binomial, Tweedie
 from regresso.objectives.family import MARGIN, Family
-from regresso.predictors.intervals import FamilyIntervals
+from regresso.predictors.intervals import FamilyIntervals, variance_of
 
 # One or two parameters need no more rows than this.
 MOST_ROWS = 5000
@@ -24,6 +23,8 @@ NARROW_STDERRS = 3
 
 def _of_counts(counts: np.ndarray, means: np.ndarray, unknown: np.ndarray) -> tuple[float, float]:
     """The most likely negative binomial law whose variance has a part in the mean and a part in its square."""
+    from scipy.optimize import minimize
+
     pearson = (np.square(counts - means) - unknown) / means
     if 0 < pearson.mean() < 1 - NARROW_STDERRS * pearson.std() / len(counts) ** 0.5:
         return float(pearson.mean()), 0.0
@@ -42,6 +43,8 @@ def _of_counts(counts: np.ndarray, means: np.ndarray, unknown: np.ndarray) -> tu
 
 
 def _of_amounts(family: Family, y: np.ndarray, means: np.ndarray, weights: np.ndarray) -> float:
+    from scipy.optimize import minimize_scalar
+
     start = float(np.log(np.mean(weights * family.deviance(y, means)) + 1e-300))
     found = minimize_scalar(
         lambda log: -family.log_likelihood(y, means, weights, np.exp(log)),
@@ -72,7 +75,7 @@ def family_intervals(
         rows.take(held.rows[some]),
         np.clip(held.predictions[some], MARGIN, family.target_range.high - MARGIN),
     )
-    y, unknown = few.target, np.square(np.minimum(held.doubt[some], 1e150))
+    y, unknown = few.target, variance_of(held.doubt[some])
     weights = np.ones(few.count) if few.weights is None else few.weights * unit_weight
     usual = float(np.median(weights))
     if isinstance(family, Binomial):

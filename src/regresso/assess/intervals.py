@@ -8,7 +8,7 @@ from regresso.assess.spread import spread_inputs, spread_model
 from regresso.assess.weights import noise_by_weight
 from regresso.data.training import Training
 from regresso.predictors.ensemble import Predictor
-from regresso.predictors.intervals import SCORES, CalibratedIntervals, Horizon
+from regresso.predictors.intervals import SCORES, CalibratedIntervals, Horizon, variance_of
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.expression import CENTRE
 from regresso.validation.scores import root_mean_square
@@ -78,7 +78,7 @@ def calibrate(
     centre = transform.forward(held.predictions)
     errors = transform.forward(rows.target[held.rows]) - centre
     whole = root_mean_square(errors) ** 2
-    extra, horizon = np.square(np.minimum(held.doubt / transform.slope(centre), 1e150)), None
+    extra, horizon = variance_of(held.doubt / transform.slope(centre)), None
     base = max(whole - float(np.minimum(extra, whole).mean()), LEAST_BASE * whole)
     if not whole:
         return CalibratedIntervals(np.zeros_like(SCORES), 0.0)

@@ -72,7 +72,8 @@ def fit(
     `weights`, `time` and `group` name columns. With `time`, validation goes forward and the trend is forecast;
     with `group`, it holds out whole groups. `folds` is a count, "loo" or "none", and `one_se` picks the simplest
     degree or largest penalty within a standard error of the best. `stderr` is "classical", "hc3" or "cluster".
-    `keep_extremes` says that values far outside all others in their column, such as -999, are real.
+    `keep_extremes` says that values far outside all others in their column, such as -999, are real,
+    and so are odd rows at the end of a curve.
     `reading` takes `sheet`, `encoding`, `delimiter`, `decimal`, `date_order`, `categorical`, `dates` and `missing`.
     """
     request = Request.of(

@@ -137,7 +137,9 @@ class Additive(BasePredictor, frozen=True, tag="additive"):
 
     def total(self, inputs: Inputs, n_rows: int) -> np.ndarray:
         """The sum of the terms, on the transform's scale."""
-        total = np.full(n_rows, self.intercept) + (self.offset.evaluate(inputs) if self.offset else 0.0)
+        total = np.full(n_rows, self.intercept)
+        if self.offset:
+            total += self.offset.evaluate(inputs)
 
         def add(rows: slice) -> None:
             for effect in self.effects:

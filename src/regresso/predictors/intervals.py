@@ -210,7 +210,7 @@ class FamilyIntervals(Record, frozen=True, tag="family"):
         level: float,
         weights: np.ndarray | None,
     ) -> Bounds:
-        unknown = np.square(np.minimum(predictor.doubt(inputs, predictions), 1e150))
+        unknown = variance_of(predictor.doubt(inputs, predictions))
         if not self.by_weight:
             weights = inputs[self.exposure] if self.exposure else None
         known = self.usual if weights is None else np.where(weights > 0, weights, self.usual)
@@ -222,6 +222,11 @@ class FamilyIntervals(Record, frozen=True, tag="family"):
 
 
 Intervals = CalibratedIntervals | StudentIntervals | FamilyIntervals
+
+
+def variance_of(deviations: np.ndarray) -> np.ndarray:
+    """Those too large to square are as good as endless anyway."""
+    return np.square(np.minimum(deviations, 1e150))
 
 
 def _by_weight(

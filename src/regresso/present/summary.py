@@ -103,6 +103,11 @@ def rules_of(record: ModelRecord) -> str | None:
     )
 
 
+def modelled(record: ModelRecord) -> str:
+    """What the predictor gives: the target, or its rate."""
+    return f"{record.target.name} / {record.exposure}" if record.exposure else record.target.name
+
+
 def title_of(record: ModelRecord) -> str:
     return f"{saved_entry(record.learner).title} of {record.target.name}"
 
@@ -135,16 +140,14 @@ def _rules(record: ModelRecord) -> list[str]:
 
 def summarise(record: ModelRecord) -> PlainText:
     target = record.target.name
-    transform, rate = (
-        record.predictor.transform,
-        f"{target} / {record.exposure}" if record.exposure else target,
-    )
+    transform = record.predictor.transform
     facts = [title_of(record), f"from {counted(record.statistics.rows, 'row')}", loss_in_words(record)]
     heading = [", ".join(filter(None, facts))]
     heading += [f"  {record.formula}"] if record.formula else []
     if transform.function != "identity" and record.predictor.additive:
         heading.append(
-            f"  Terms add up on the scale of {transform.describe(rate)}; predictions are in the units of {target}."
+            f"  Terms add up on the scale of {transform.describe(modelled(record))}; "
+            f"predictions are in the units of {target}."
         )
     if record.exposure:
         heading.append(f"  Terms give a rate; each prediction is that rate times {record.exposure}.")

@@ -12,6 +12,7 @@ from regresso.modelfile.plot_data import Bins, Counts
 from regresso.modelfile.record import ModelRecord
 from regresso.predictors.additive import Additive, Effect
 from regresso.present.plot_data import even_bins
+from regresso.present.summary import modelled
 from regresso.terms.expression import Expression
 from regresso.terms.labels import level_labels
 from regresso.terms.term import Factor
@@ -185,8 +186,7 @@ def _stderr(record: ModelRecord, name: str, at: np.ndarray) -> np.ndarray:
 def effect_scale(record: ModelRecord) -> str:
     """What the effects are effects on."""
     additive = record.predictor.additive
-    target = record.target.name + (f" / {record.exposure}" if record.exposure else "")
-    return additive.transform.describe(target) if additive else target
+    return additive.transform.describe(modelled(record)) if additive else modelled(record)
 
 
 def leading_views(record: ModelRecord, most: int) -> list[View]:

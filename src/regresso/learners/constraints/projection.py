@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lstsq
-from scipy.optimize import nnls
 
 from regresso import notes
 from regresso.data.rows import Rows
@@ -50,6 +49,8 @@ class _Projector:
 
     def nearest(self, aim: np.ndarray) -> np.ndarray:
         """By Lawson and Hanson's least-distance programme, on the bounds that bind and those that are missed."""
+        from scipy.optimize import nnls
+
         u, missed, known = aim, self.missed(aim), self.active
         self.active = known[:0]
         for _ in range(MOST_ROUNDS):
