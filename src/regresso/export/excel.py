@@ -34,7 +34,7 @@ ABOUT = (
 
 class _Excel(Speller):
     FORMS: ClassVar[dict[str, str]] = {
-        name: f"{name.upper()}({{}})" for name in ("exp", "sqrt", "abs", "sin", "cos", "tan", "tanh")
+        name: f"{name.upper()}({{}})" for name in ("exp", "sqrt", "abs", "sin", "cos", "tan", "atan", "tanh")
     } | {
         "log": "LN({})",
         "none": "NA()",

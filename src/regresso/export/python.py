@@ -40,7 +40,8 @@ def predict(row):
 
 class _Python(Speller):
     FORMS: ClassVar[dict[str, str]] = {
-        name: f"math.{name}({{}})" for name in ("exp", "log", "sqrt", "sin", "cos", "tan", "tanh", "floor")
+        name: f"math.{name}({{}})"
+        for name in ("exp", "log", "sqrt", "sin", "cos", "tan", "atan", "tanh", "floor")
     } | {
         "abs": "abs({})",
         "none": "math.nan",

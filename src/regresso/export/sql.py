@@ -94,7 +94,8 @@ def _days(text: str) -> str:
 
 class _Sql(Speller):
     FORMS: ClassVar[dict[str, str]] = {
-        name: f"{name.upper()}({{}})" for name in ("exp", "sqrt", "abs", "sin", "cos", "tan", "tanh", "floor")
+        name: f"{name.upper()}({{}})"
+        for name in ("exp", "sqrt", "abs", "sin", "cos", "tan", "atan", "tanh", "floor")
     } | {
         "log": "LN({})",
         "none": "NULL",

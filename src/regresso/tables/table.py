@@ -62,13 +62,15 @@ class Column:
     """Numbers, and dates as days since 1970, are numeric with NaN for a missing cell.
 
     Text is int32 positions in `levels`, with -1 for a missing cell. `values` may be a view of the
-    caller's array, so it is never written to.
+    caller's array, so it is never written to. If the source declares `categories`, they are given in their order,
+    or are empty if they have none.
     """
 
     name: str
     kind: Kind
     values: np.ndarray
     levels: tuple[str, ...] = ()
+    categories: tuple[str, ...] | None = None
 
     def missing(self) -> np.ndarray:
         return self.values < 0 if self.kind == "text" else np.isnan(self.values)

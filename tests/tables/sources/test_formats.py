@@ -89,7 +89,7 @@ def test_types_that_only_frames_have():
         {
             "money": [Decimal("0.10"), Decimal("179403.44")],
             "zoned": [datetime(2024, 7, 1, 12, tzinfo=UTC)] * 2,
-            "group": pl.Series(["2", "1"], dtype=pl.Categorical),
+            "group": pl.Series(["1", "2"], dtype=pl.Categorical),
         }
     ).with_columns(pl.col("zoned").dt.convert_time_zone("Asia/Tokyo"))
     for data in (
@@ -101,7 +101,7 @@ def test_types_that_only_frames_have():
         assert contents(read_all(data)) == {
             "money": ("number", (), [0.1, 179403.44]),
             "zoned": ("date", (), [days("2024-07-01 12:00")] * 2),
-            "group": ("text", ("1", "2"), ["2", "1"]),
+            "group": ("text", ("1", "2"), ["1", "2"]),
         }
 
 

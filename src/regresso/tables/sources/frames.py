@@ -1,8 +1,12 @@
 """Tables that Polars holds or scans with their types: its own frames, Arrow tables and Parquet files."""
 
-from collections.abc import Iterator
+import io
+import json
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import polars as pl
@@ -22,8 +26,17 @@ _NARROWEST = 8
 _WIDEST = 256
 
 
-def series_cells(series: pl.Series) -> Cells:
-    """A Polars series as numbers, datetimes or text. A duration becomes a number of days."""
+def series_cells(series: pl.Series, categories: tuple[str, ...] | None = None) -> Cells:
+    """A Polars series as numbers, datetimes or text. `categories` are any that its file or array declared."""
+    if isinstance(series.dtype, pl.Enum):
+        categories = tuple(series.dtype.categories)
+    elif series.dtype == pl.Categorical:
+        categories = categories or ()
+    return replace(_plain_cells(series), categories=categories)
+
+
+def _plain_cells(series: pl.Series) -> Cells:
+    """A duration becomes a number of days."""
     dtype = series.dtype
     if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
         raise unusable(series.name, dtype)
@@ -38,7 +51,7 @@ def series_cells(series: pl.Series) -> Cells:
         # These keep their type, since as float64 they would be spelled differently if read as labels.
         keeps_type = dtype in (pl.Float32, pl.Int64, pl.UInt64)
         return Cells((series if keeps_type else series.cast(pl.Float64)).to_numpy())
-    return Cells(series.cast(pl.String), labels=dtype in (pl.Categorical, pl.Enum))
+    return Cells(series.cast(pl.String))
 
 
 @contextmanager
@@ -52,14 +65,21 @@ def _reading(label: str) -> Iterator[None]:
 class FrameSource(CellSource):
     """A Polars frame. A lazy one is asked only for the columns that are read.
 
-    If the frame is one part of a table, `start` is the number of rows before it.
+    If the frame is one part of a table, `start` is the number of rows before it. `categories` are those that
+    its file declares, by column.
     """
 
     def __init__(
-        self, frame: pl.DataFrame | pl.LazyFrame, label: str, options: ReadOptions, start: int = 0
+        self,
+        frame: pl.DataFrame | pl.LazyFrame,
+        label: str,
+        options: ReadOptions,
+        start: int = 0,
+        categories: Mapping[str, tuple[str, ...]] = {},
     ) -> None:
         self._frame = frame
         self._start = start
+        self._categories = categories
         with _reading(label):
             super().__init__(label, frame.collect_schema().names(), options)
 
@@ -75,7 +95,9 @@ class FrameSource(CellSource):
 
     def _cells(self, names: list[str], as_text: set[str]) -> tuple[list[Cells], int]:
         frame = self._collect(names or self.names[:1])
-        return [series_cells(frame.get_column(name)) for name in names], frame.height
+        return [
+            series_cells(frame.get_column(name), self._categories.get(name)) for name in names
+        ], frame.height
 
     def _output_frame(self) -> pl.DataFrame:
         def written(series: pl.Series) -> pl.Series:
@@ -91,19 +113,37 @@ def _part_rows(width: int) -> int:
     return PART_CELLS // min(max(width, _NARROWEST), _WIDEST)
 
 
+def _declared_categories(file: Path | bytes, schema: pl.Schema) -> dict[str, tuple[str, ...]]:
+    """The columns of a Parquet file that were categories when it was written, each with their order."""
+    described = json.loads(pl.read_parquet_metadata(file).get("pandas", "{}")).get("columns", ())
+    from_pandas = [column["field_name"] for column in described if column["pandas_type"] == "categorical"]
+    found: dict[str, tuple[str, ...]] = dict.fromkeys(from_pandas, ())
+    if names := [name for name, dtype in schema.items() if dtype == pl.Categorical]:
+        import pyarrow.parquet
+
+        with pyarrow.parquet.ParquetFile(io.BytesIO(file) if isinstance(file, bytes) else file) as reader:
+            for batch in islice(reader.iter_batches(1, columns=names), 1):
+                for name, values in zip(batch.schema.names, batch.columns):
+                    # pandas keeps the order of its categories even where it does not call them ordered.
+                    ordered = values.type.ordered or name in from_pandas
+                    found[name] = tuple(values.dictionary.to_pylist()) if ordered else ()
+    return found
+
+
 def open_parquet(file: Path | bytes, label: str, options: ReadOptions) -> Source:
     """A file of up to two parts is read whole. A longer one is sliced, and each slice is read where it is used."""
     frame = pl.scan_parquet(file, glob=False)
-    whole = FrameSource(frame, label, options)
     with _reading(label):
         length = frame.select(pl.len()).collect().item()
+        categories = _declared_categories(file, frame.collect_schema())
+    whole = FrameSource(frame, label, options, 0, categories)
     if length <= 2 * _part_rows(len(whole.names)):
         return whole
 
     def parts(names: list[str]) -> Iterator[Opener]:
         step = _part_rows(len(names))
         for start in range(0, length, step):
-            yield partial(FrameSource, frame.slice(start, step), label, options, start)
+            yield partial(FrameSource, frame.slice(start, step), label, options, start, categories)
             progress.report("Reading", min(1.0, (start + step) / length))
 
     return PartedSource(label, whole.names, options, parts)

@@ -68,7 +68,15 @@ def _pandas_cells(name: str, series: Any) -> Cells:
     except (TypeError, NotImplementedError) as error:
         raise unusable(name, "nested") from error
     coded = CodedText(list(map(_text, distinct.tolist())), codes)
-    return Cells(coded, labels=dtype.name.startswith(("category", "dictionary")))
+    return Cells(coded, tuple(map(_text, dtype.categories.tolist())) if dtype.name == "category" else None)
+
+
+def _arrow_categories(values: Any) -> tuple[str, ...] | None:
+    """The categories of an Arrow dictionary array, which Polars does not keep; None for any other array."""
+    if not hasattr(getattr(values, "type", None), "ordered"):
+        return None
+    chunks = getattr(values, "chunks", [values]) if values.type.ordered else []
+    return tuple(dict.fromkeys(_text(value) for chunk in chunks for value in chunk.dictionary.to_pylist()))
 
 
 class MemorySource(CellSource):
@@ -112,6 +120,8 @@ class MemorySource(CellSource):
 
     def _column(self, name: str) -> Cells:
         values = self._columns[self._positions[name]]
+        if hasattr(values, "iloc") and values.dtype.name.startswith("dictionary"):
+            values = values.array.__arrow_array__()
         if hasattr(values, "iloc"):
             return _pandas_cells(name, values)
         if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
@@ -119,7 +129,7 @@ class MemorySource(CellSource):
 
             from regresso.tables.sources.frames import series_cells
 
-            return series_cells(pl.Series(name, values))
+            return series_cells(pl.Series(name, values), _arrow_categories(values))
         if not isinstance(values, np.ndarray):
             return _list_cells(name, list(values))
         cells = _array_cells(name, values)

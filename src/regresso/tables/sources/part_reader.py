@@ -21,6 +21,7 @@ from regresso.tables.table import Column, ColumnType, Table
 from regresso.tables.typed_parts import Scan
 from regresso.tables.typing.agreement import ColumnEvidence, digest, merge_digests, type_of_digest
 from regresso.tables.typing.columns import Cells, typed_column
+from regresso.tables.typing.labels import declared_order
 from regresso.tables.typing.levels import keys_of
 from regresso.tables.typing.request import Request
 
@@ -97,6 +98,7 @@ def _type_part(read: Read, opener: Opener, at: int, *, final: bool) -> tuple[_St
             type_if_empty=column_type if is_empty and len(missing) else None,
             has_missing=bool(missing.any()),
             levels=levels,
+            categories=frozenset(() if column.categories is None else [column.categories]),
             notes=tuple(request.notes),
         )
         request.notes.clear()  # They are reported once for the column, not once for each part.
@@ -140,9 +142,13 @@ class _LevelRecoder:
         ranked = ranked.sort("key", "rows", "label", descending=[False, True, False])
         ranked = ranked.with_columns(code=pl.col("key").rle_id().cast(pl.Int32))
         self.labels = ranked.filter(pl.col("key").is_first_distinct())["label"]
+        places = np.arange(len(self.labels))
+        if evidence.categories:
+            order = declared_order(self.labels.to_list(), max(sorted(evidence.categories), key=len))
+            self.labels, places = self.labels.gather(order), np.argsort(order)
         by_hash = ranked.sort("hash")
         self._hashes = by_hash["hash"].to_numpy()
-        self._codes = by_hash["code"].to_numpy()
+        self._codes = places[by_hash["code"].to_numpy()].astype(np.int32)
 
     def __getstate__(self) -> dict[str, Any]:
         """Workers need only the hashes, so the labels are not sent to them."""

@@ -47,7 +47,7 @@ class ColumnEvidence:
     `types` are those of the parts that have a value in the column, and `type_if_empty` is that of a part without
     one. `failed` says that a part could not type it. `levels` has a row for each spelling of a text level: the
     `hash` of its key, its `label`, that label's hash `spelling`, and its `rows`. It stops growing once it has
-    passed the limit on levels.
+    passed the limit on levels. `categories` are those that each part declares.
     """
 
     types: frozenset[ColumnType] = frozenset()
@@ -55,6 +55,7 @@ class ColumnEvidence:
     failed: bool = False
     has_missing: bool = False
     levels: pl.DataFrame | None = None
+    categories: frozenset[tuple[str, ...]] = frozenset()
     notes: tuple[str, ...] = ()
 
     @property
@@ -72,6 +73,7 @@ class ColumnEvidence:
             failed=self.failed or later.failed,
             has_missing=self.has_missing or later.has_missing,
             levels=self._levels_with(later.levels),
+            categories=self.categories | later.categories,
             notes=self.notes or later.notes,
         )
 
@@ -112,7 +114,9 @@ def digest(cells: Cells, part: int) -> pl.DataFrame:
         .str.replace("^0[0-9]", "z9")
         .str.replace_all("[0-9]+", "9")
     )
-    return _thinned(found.with_columns(part=pl.lit(part), pattern=pattern, labels=pl.lit(cells.labels)))
+    return _thinned(
+        found.with_columns(part=pl.lit(part), pattern=pattern, declared=cells.categories is not None)
+    )
 
 
 def merge_digests(earlier: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:
@@ -140,5 +144,5 @@ def type_of_digest(found: pl.DataFrame, request: Request, locate: Callable[[int,
     cells = found[np.arange(len(rows)).repeat(repeats)]
     origin = replace(request.origin, locate=lambda row: locate(cells["part"][row], cells["row"][row]))
     request = replace(request, origin=origin)
-    _, column_type = typed_column(Cells(cells["cell"], labels=cells["labels"].any()), request)
+    _, column_type = typed_column(Cells(cells["cell"], () if cells["declared"].any() else None), request)
     return column_type

@@ -9,6 +9,7 @@ import numpy as np
 from regresso.errors import DataError
 from regresso.runtime.forks import require_polars
 from regresso.tables.table import EXCEL_1970, LIKELY_SERIALS, Column, ColumnType
+from regresso.tables.typing.labels import declared_order
 from regresso.tables.typing.request import Request
 from regresso.tables.typing.words import CodedText, plain_words
 
@@ -24,12 +25,12 @@ _DATE_NAME = re.compile(r"(?i:(?<![a-z])(?<!to[-_ ])(?:date|datum|fecha)(?![a-z]
 class Cells:
     """A NumPy array of numbers or of datetime64, or strings: `CodedText`, or a Polars series.
 
-    `labels` marks strings that their source holds as categories; `finite` numbers that are known to hold
+    `categories` are as in `Column`. `finite` marks numbers that are known to hold
     no infinity and are to be used in their own dtype; `decimal` is the mark that a text file gave them.
     """
 
     values: Any
-    labels: bool = False
+    categories: tuple[str, ...] | None = None
     finite: bool = False
     decimal: str | None = None
 
@@ -61,6 +62,8 @@ def _without_markers(values: np.ndarray, request: Request) -> np.ndarray:
 def _typed(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
     """An array that already has the wanted kind is used as it is. Anything else is typed from its text."""
     values = cells.values
+    if cells.categories is not None and not request.kind:
+        request = replace(request, kind="text")
     if isinstance(values, np.ndarray):
         if values.dtype.kind == "M" and request.kind in (None, "date"):
             days = (values.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
@@ -75,8 +78,6 @@ def _typed(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
         # The text made here has a decimal point, whatever the rest of the source has.
         options = replace(request.origin.options, decimal=".")
         request = replace(request, origin=replace(request.origin, options=options))
-    elif cells.labels and not request.kind:
-        request = replace(request, kind="text")
     if isinstance(values, CodedText) and (plain := plain_words(values, request)):
         return plain
     from regresso.tables.typing.inference import infer
@@ -106,10 +107,19 @@ def _as_serials(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
     return Column(request.name, "number", dates.values + EXCEL_1970), ColumnType("number")
 
 
+def _in_declared_order(column: Column, categories: tuple[str, ...]) -> Column:
+    order = declared_order(column.levels, categories)
+    codes = np.append(np.argsort(order), -1).astype(np.int32)
+    levels = tuple(column.levels[at] for at in order)
+    return replace(column, values=codes[column.values], levels=levels, categories=categories)
+
+
 def typed_column(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
     """The column, and the type that a model should remember for it."""
     typer = _as_serials if request.known and request.known.serials else _typed
     column, column_type = typer(cells, request)
+    if column.kind == "text" and cells.categories is not None:
+        column = _in_declared_order(column, cells.categories)
     if column.kind == "number" and not request.kind:
         column_type = replace(column_type, serials=_could_be_serials(column.values))
         if _DATE_NAME.search(request.name):

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 _EXCEL_ERRORS = ("#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!")
 _DASHES = ("-", "--", "---", "–", "—", ".", "..", "...")
@@ -43,6 +44,17 @@ def spelling(label: str) -> str:
 def level_key(label: str) -> str:
     """Labels with the same key are one level: case, spaces and Unicode form do not count."""
     return spelling(unicodedata.normalize("NFKC", label).casefold()).replace("’", "'")
+
+
+def declared_order(levels: Sequence[str], categories: Sequence[str]) -> list[int]:
+    """The positions of `levels` in the order of the `categories`. If those lack some, numbers go by size."""
+    ranks: dict[str, float] = {spelling(category): at for at, category in enumerate(categories)}
+    if not ranks.keys() >= set(levels):
+        try:
+            ranks = {level: float(level) for level in levels}
+        except ValueError:
+            return list(range(len(levels)))
+    return sorted(range(len(levels)), key=lambda at: ranks[levels[at]])
 
 
 def shown(cell: object) -> str:
