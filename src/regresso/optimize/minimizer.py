@@ -16,9 +16,10 @@ from regresso.optimize.arguments import as_point
 from regresso.optimize.curvature import examine, is_clear_minimum, lower_along, negative_curvature
 from regresso.optimize.monitor import Ending, Limits, Monitor
 from regresso.optimize.problem import Point, Problem
-from regresso.optimize.proximal import Projection, Proximable, proximal_gradient
+from regresso.optimize.proximal import Box, Projection, Proximable, proximal_gradient
 from regresso.optimize.result import Result
 from regresso.optimize.steps import Armijo, BarzilaiBorwein, Constant, Decaying, StepRule, Wolfe, unit_step
+from regresso.optimize.units import Units
 
 _PAIRINGS: dict[str, tuple[directions.Direction, StepRule]] = {
     "gd": (directions.steepest, BarzilaiBorwein()),
@@ -36,6 +37,9 @@ MOST_EXAMINED = 10
 ITERATIONS_PER_LANCZOS_STEP, FEWEST_LANCZOS_STEPS, MOST_LANCZOS_STEPS = 25, 4, 30
 # A run of fewer iterations than this may have begun on a saddle, and gets the longest search.
 BARELY_MOVED = 3
+# The variables' units are reviewed at the start, after this many iterations, and each time that number has doubled.
+# They are also reviewed when progress ceases, up to the second figure of times.
+FIRST_REVIEW, MOST_STALLS = 100, 5
 # Of several starts, one that converged wins over one that is lower by no more than this share.
 NEAR_TIE = 1e-9
 
@@ -55,6 +59,7 @@ def minimize(
     project: Callable[[np.ndarray], Any] | None = None,
     bounds: tuple[Any, Any] | None = None,
     escape: bool | None = True,
+    rescale: bool = True,
     restarts: int = 0,
     spread: Any = None,
     seed: Any = 0,
@@ -71,19 +76,21 @@ def minimize(
             out. `grad=True` says that `fun` returns `(value, gradient)`.
         method: One of `METHODS`. By default "accelerated" under a penalty or constraint, "gd" given only a
             constant or decaying step, "newton" given `hess`, "hessian-free" given `hessp`, else "lbfgs".
-        tol: Stop when no entry of the gradient is larger. By default 1e-8, and less for a tiny function.
+        tol: Stop when no entry of the gradient is larger. By default 1e-8, and less for a tiny function;
+            where the variables' sizes differ widely, that default is for units in which they do not.
         max_iter, max_evaluations, max_seconds: Budgets for each start; by default 20,000 iterations.
         step: A `StepRule`, a constant, or "armijo", "wolfe", "barzilai-borwein" or "decaying".
         penalty, project, bounds: One of: an object with `value(x)` and `prox(v, step)`; a function that
             returns the nearest point of a convex set; `(lower, upper)`, each a number, an array or None.
         escape: At a saddle or maximum, True goes on downhill, False stops and says so, None never looks.
+        rescale: Measure the variables' units, and work in ones of equal effect if they differ widely.
         restarts, spread, seed: Also start from so many `random_starts`, and return the best result.
         ftol, patience: Stop when `patience` iterations gain less than the share `ftol` of the value.
         callback: Called with each iterate; return True to stop.
     """
     start = as_point(x0)
-    term = _term(penalty, project, bounds, len(start))
     problem, rule = Problem(fun, grad, hess, hessp), _rule(step)
+    term = _term(penalty, project, bounds, problem, len(start))
     if method is None:
         implied = {"accelerated": term is not None, "newton": hess, "hessian-free": hessp}
         implied |= {"gd": isinstance(rule, Constant | Decaying), "lbfgs": True}
@@ -109,7 +116,7 @@ def minimize(
         math.inf if max_evaluations is None else max_evaluations,
         math.inf if max_seconds is None else max_seconds, ftol, patience, callback,
     )  # fmt: skip
-    minimiser = _Minimiser(problem, method, rule, term, limits, escape)
+    minimiser = _Minimiser(problem, method, rule, term, limits, escape, rescale)
     starts = [start, *random_starts(start, restarts, spread, seed)] if restarts else [start]
     with np.errstate(all="ignore"):
         return min(map(minimiser.run, starts), key=_rank)
@@ -141,7 +148,9 @@ def _rule(step: Any) -> StepRule | None:
     return _RULES[step]
 
 
-def _term(penalty: Proximable | None, project: Any, bounds: Any, n: int) -> Proximable | None:
+def _term(
+    penalty: Proximable | None, project: Any, bounds: Any, problem: Problem, n: int
+) -> Proximable | None:
     if sum(given is not None for given in (penalty, project, bounds)) > 1:
         raise RegressoError(
             "Give only one of `penalty`, `project` and `bounds`; a penalty's `prox` can do all."
@@ -156,7 +165,7 @@ def _term(penalty: Proximable | None, project: Any, bounds: Any, n: int) -> Prox
             raise RegressoError(f"Each bound must be a number, or {n:,} of them: one per variable.")
         if not (lower <= upper).all():
             raise RegressoError("Each lower bound must be a number no greater than its upper bound.")
-        return Projection(lambda x: np.clip(x, lower, upper))
+        return Box(problem, lower, upper)
     if penalty is not None and not (hasattr(penalty, "value") and hasattr(penalty, "prox")):
         raise RegressoError("`penalty` needs the methods `value(x)` and `prox(v, step)`.")
     return penalty if project is None else Projection(project)
@@ -172,20 +181,28 @@ class _Minimiser:
     term: Proximable | None
     limits: Limits
     escape: bool | None
+    rescale: bool
 
     def run(self, x0: np.ndarray) -> Result:
+        self.problem.units = None
         point = self.problem.point(x0 if self.term is None else self.term.prox(x0, 1e-300))
         if not np.isfinite(point.g).all():
             message = "The objective or its gradient is NaN or infinite at the start; choose another `x0`."
             return Result(point.x, point.f, "nan", message, self.method, math.nan, 0, 1)
-        monitor = Monitor(self.problem, self._with_term(point), self.limits)
-        kind = None
+        problem, units = self.problem, Units(self.problem)
+        monitor = Monitor(problem, self._with_term(point), self.limits, units)
+        point, kind, stalls = self._reviewed(units, point, is_slow=False) or point, None, 0
         while True:
-            ending = monitor.follow(chain([self._with_term(point)], self._points(point)))
+            ending = monitor.follow(chain([self._with_term(point)], self._points_in_units(point, units)))
+            if ending is None and (stalls := stalls + 1) <= MOST_STALLS:
+                last = problem.from_user(monitor.best)
+                if rescaled := self._reviewed(units, last if self.term is None else problem.point(last.x)):
+                    point = rescaled
+                    continue
             status, message = ending or self._after_stall(monitor)
             if status not in ("gradient", "settled") or self.escape is None or self.term is not None:
                 break
-            kind, lower = self._examine(monitor.best, len(monitor.trace) - 1)
+            kind, lower = self._examine(problem.from_user(monitor.best), len(monitor.trace) - 1)
             if lower is None:
                 break
             name = f"a {kind}" if kind in ("saddle", "maximum") else "a stationary point that is no minimum"
@@ -216,6 +233,21 @@ class _Minimiser:
             return proximal_gradient(self.problem, point, self.term, fixed, self.method == "accelerated")
         direction, rule = _PAIRINGS[self.method]
         return directions.descend(self.problem, point, direction, self.rule or rule)
+
+    def _reviewed(self, units: Units, point: Point, is_slow: bool = True) -> Point | None:
+        """A step of a given size, a penalty and a projection are all tied to the user's units."""
+        is_tied = isinstance(self.rule, Constant | Decaying) or not isinstance(self.term, Box | None)
+        return units.review(point, is_slow) if self.rescale and not is_tied else None
+
+    def _points_in_units(self, start: Point, units: Units) -> Iterator[Point]:
+        """The method begins afresh whenever the units change."""
+        points, taken, due = self._points(start), 0, FIRST_REVIEW
+        while (point := next(points, None)) is not None:
+            yield point
+            if (taken := taken + 1) == due:
+                due *= 2
+                if rescaled := self._reviewed(units, point):
+                    points = self._points(rescaled)
 
     def _after_stall(self, monitor: Monitor) -> Ending:
         def slope_at(x: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from regresso.errors import counted
 from regresso.optimize.differences import EPS
 from regresso.optimize.problem import Point, Problem
 from regresso.optimize.result import Trace
+from regresso.optimize.units import Units
 
 # The default gradient is about the root of the rounding, past which values no longer tell points apart.
 DEFAULT_TOL = 1e-8
@@ -43,10 +44,10 @@ class Limits:
 
 
 class Monitor:
-    """`best` is the point to report: the one that met the tolerance, or else the lowest."""
+    """`best` is the point to report: the one that met the tolerance, or else the lowest. It is in the user's units."""
 
-    def __init__(self, problem: Problem, start: Point, limits: Limits) -> None:
-        self._problem, self._limits, self._start = problem, limits, start
+    def __init__(self, problem: Problem, start: Point, limits: Limits, units: Units) -> None:
+        self._problem, self._limits, self._start, self._units = problem, limits, start, units
         self._began, self._spent = perf_counter(), problem.evaluations - 1
         self.trace, self.best = Trace(), start
         self.notes: list[str] = []
@@ -64,8 +65,8 @@ class Monitor:
         ftol = max(limits.ftol, 4 * EPS)
         ceiling, floor = self._start.f + DIVERGENT_RISE * self._size, -UNBOUNDED_FALL * max(1.0, self._size)
         level, least_norm, idle = math.inf, math.inf, 0
-        for point in points:
-            x, f, g = point
+        for own in points:
+            x, f, g = point = self._problem.for_user(own)
             sizes = np.abs(g)
             norm = float(sizes[sizes.argmax()])  # On a few variables this is quicker than `max`.
             seconds = perf_counter() - self._began
@@ -74,7 +75,7 @@ class Monitor:
                 return self._failure(f, floor)
             if f <= self.best.f:
                 self.best = point
-            if norm <= self.tol and self._is_level(point):
+            if (norm <= self.tol and self._is_level(point)) if own is point else self._is_level_in_units(own):
                 if f > self._start.f + NEGLIGIBLE_RISE * self._size:
                     return self._failure(f, floor)
                 self.best = point
@@ -86,7 +87,7 @@ class Monitor:
                 least_norm, idle = norm, 0
             if limits.callback is not None and len(trace) > 1 and limits.callback(x.copy()) is True:
                 return "budget", "Stopped by the callback."
-            if idle >= limits.patience:
+            if idle >= limits.patience and not self._is_recovering(ftol):
                 break
             if len(trace.fun) > limits.max_iter:
                 return self._spent_on(counted(limits.max_iter, "iteration"), "max_iter", f)
@@ -98,6 +99,18 @@ class Monitor:
 
     def _is_level(self, point: Point) -> bool:
         return bool(np.abs(point.g * point.x).max() <= FAR * self.tol)
+
+    def _is_level_in_units(self, point: Point) -> bool:
+        """The user's own tolerance is for the gradient as they know it, and the default is for the run's units."""
+        if self._limits.tol is not None and np.abs(self._problem.over_units(point.g)).max() > self.tol:
+            return False
+        tol = DEFAULT_TOL * min(1.0, self._units.size) if self._limits.tol is None else FAR * self.tol
+        return bool(np.abs(point.g).max() <= tol and np.abs(point.g * point.x).max() <= FAR * tol)
+
+    def _is_recovering(self, ftol: float) -> bool:
+        """Momentum can pass a low point, and then take longer than the patience to come back down to it."""
+        recent = np.array(self.trace.fun[-1 - self._limits.patience // 2 :])
+        return len(recent) > 1 and bool((np.diff(recent) < -ftol * np.abs(recent[1:])).all())
 
     def _is_rising(self) -> bool:
         recent = self.trace.fun[-4:]
@@ -129,14 +142,15 @@ class Monitor:
         )
 
     def after_stall(self, slope_at: Callable[[np.ndarray], np.ndarray]) -> Ending:
-        norm = float(np.abs(self.best.g).max())
+        best = self._problem.from_user(self.best)
+        norm = float(np.abs(best.g).max())
         # Where the gradient is already down to its rounding, it need only turn round close by.
         share = 0.5 if norm <= GRADIENT_ROUNDING * min(self._size, max(1.0, abs(self.best.f))) else CANCELLED
-        if slopes_cancel(slope_at, self.best, share):
+        if slopes_cancel(slope_at, best, share):
             return "settled", "Converged: no step makes progress, and the slopes around this point cancel."
         return "stalled", (
-            f"Not converged: progress ceased with the gradient at {norm:.2g}. Check the gradient with "
-            '`check_gradient`, rescale the variables, or use `step="decaying"` if the function has kinks.'
+            f"Not converged: progress ceased with the gradient at {np.abs(self.best.g).max():.2g}. "
+            'Check the gradient with `check_gradient`, or use `step="decaying"` if the function has kinks.'
         )
 
 

@@ -20,7 +20,10 @@ class Point(NamedTuple):
 
 
 class Problem:
-    """`grad=True` means that `fun` returns the value and the gradient together."""
+    """`grad=True` means that `fun` returns the value and the gradient together.
+
+    Every method takes and gives points in the `units` of the run, which at first are the user's own.
+    """
 
     def __init__(
         self, fun: Callable[..., Any], grad: Any = None, hess: Any = None, hessp: Any = None
@@ -39,11 +42,28 @@ class Problem:
         # Differences of a gradient that is itself differenced need a longer step.
         self._step = RELATIVE_STEP if self.has_gradient else EPS**0.25
         self._latest: tuple[Any, Any] = (None, None)
+        self.units: np.ndarray | None = None
+
+    def rescale(self, factors: np.ndarray) -> None:
+        self.units = factors if self.units is None else self.units * factors
+
+    def times_units(self, values: np.ndarray) -> np.ndarray:
+        """It takes a position to the user's units, and a gradient from them."""
+        return values if self.units is None else values * self.units
+
+    def over_units(self, values: np.ndarray) -> np.ndarray:
+        return values if self.units is None else values / self.units
+
+    def for_user(self, point: Point) -> Point:
+        return point if self.units is None else Point(point.x * self.units, point.f, point.g / self.units)
+
+    def from_user(self, point: Point) -> Point:
+        return point if self.units is None else Point(point.x / self.units, point.f, point.g * self.units)
 
     def value(self, x: np.ndarray) -> float:
         self.evaluations += 1
         try:
-            value = self._fun(x)
+            value = self._fun(self.times_units(x))
         except (OverflowError, ZeroDivisionError):
             return math.nan
         if self._grad is True:
@@ -55,10 +75,10 @@ class Problem:
         if self._grad is None:
             return partials(self.value, x)
         if self._grad is not True:
-            return as_shape(self._grad(x), x.shape, "grad")
+            return self.times_units(as_shape(self._grad(self.times_units(x)), x.shape, "grad"))
         if self._latest[0] is not x:
             self.value(x)
-        return as_shape(self._latest[1], x.shape, "fun")
+        return self.times_units(as_shape(self._latest[1], x.shape, "fun"))
 
     def point(self, x: np.ndarray, value: float | None = None) -> Point:
         """Outside the function's domain, the gradient is NaN and is not asked for."""
@@ -68,22 +88,28 @@ class Problem:
     def hessian(self, x: np.ndarray, stretch: float = 1.0) -> np.ndarray:
         """`stretch` lengthens the step, where differences are needed."""
         if self._hess is not None:
-            matrix = self._hess(x)
-            return as_shape(matrix.toarray() if hasattr(matrix, "toarray") else matrix, x.shape * 2, "hess")
+            matrix = self._hess(self.times_units(x))
+            matrix = as_shape(matrix.toarray() if hasattr(matrix, "toarray") else matrix, x.shape * 2, "hess")
+            return matrix if self.units is None else matrix * self.units * self.units[:, None]
         if self._hessp is not None:
-            matrix = np.array([as_shape(self._hessp(x, axis), x.shape, "hessp") for axis in np.eye(len(x))])
+            matrix = np.array([self._given_product(x, axis) for axis in np.eye(len(x))])
         else:
             matrix = partials(self.gradient, x, stretch * self._step)
         return (matrix + matrix.T) / 2
+
+    def _given_product(self, x: np.ndarray, v: np.ndarray) -> np.ndarray:
+        product = self._hessp(self.times_units(x), self.times_units(v))
+        return self.times_units(as_shape(product, x.shape, "hessp"))
 
     def hessian_product(self, point: Point) -> Callable[[np.ndarray], np.ndarray]:
         """The function `v -> H @ v` at `point`."""
         x = point.x
         if self._hessp is not None:
-            return lambda v: as_shape(self._hessp(x, v), x.shape, "hessp")
+            return lambda v: self._given_product(x, v)
         if self._hess is not None:
-            matrix = self._hess(x)
-            return (matrix if hasattr(matrix, "toarray") else as_shape(matrix, x.shape * 2, "hess")).dot
+            matrix = self._hess(self.times_units(x))
+            matrix = matrix if hasattr(matrix, "toarray") else as_shape(matrix, x.shape * 2, "hess")
+            return lambda v: self.times_units(matrix.dot(self.times_units(v)))
         reach = self._step**1.5 * (1 + math.sqrt(x @ x))
 
         def differenced(v: np.ndarray) -> np.ndarray:

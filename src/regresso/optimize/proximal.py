@@ -36,6 +36,13 @@ class Projection:
         return np.array(self.project(v.copy()), dtype=np.float64)
 
 
+class Box(Projection):
+    """Bounds on each variable. They hold in whatever units the problem has."""
+
+    def __init__(self, problem: Problem, lower: np.ndarray, upper: np.ndarray) -> None:
+        super().__init__(lambda x: np.clip(x, problem.over_units(lower), problem.over_units(upper)))
+
+
 def proximal_gradient(
     problem: Problem, start: Point, term: Proximable | None, fixed_step: float | None, momentum: bool
 ) -> Iterator[Point]:
