@@ -44,7 +44,15 @@ def descend(problem: ScaledProblem, z: np.ndarray, method: str, tol: float, max_
     elif method in ("newton", "hessian-free"):
         options = _second_order(problem, method)
     result = minimize(
-        problem.value_and_gradient, z, True, method=method, tol=tol, max_iter=max_iter, escape=None, **options
+        problem.value_and_gradient,
+        z,
+        True,
+        method=method,
+        tol=tol,
+        max_iter=max_iter,
+        escape=None,
+        rescale=False,
+        **options,
     )
     coef, norm, converged = problem.coefficients(result.x), result.grad_norm, result.converged
     if not problem.penalty.smooth:
