@@ -12,6 +12,7 @@ _HOMES = {
     "ModelFileError": "errors",
     "RegressoError": "errors",
     "LinearModel": "estimators.linear.linear_model",
+    "anova": "model.model",
     "compare": "model.comparison",
     "fit": "model.fitting",
     "load": "model.model",

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from regresso.errors import counted, listing
 from regresso.records import Record
 
+MOST_NAMED = 12
 WarningKind = Literal[
     "not validated",
     "leak",
@@ -40,6 +41,14 @@ def without_weight(count: int, has_exposure: bool) -> Note:
     return Note(
         "skipped rows", f"Skipped {counted(count, 'row')} of {'exposure or ' * has_exposure}weight zero."
     )
+
+
+def incomplete(count: int, gaps: list[tuple[str, int]]) -> Note:
+    """`gaps` counts the rows that lack each column."""
+    causes = ", ".join(f"`{name}` in {rows:,}" for name, rows in gaps[:MOST_NAMED]) + ", ..." * (
+        len(gaps) > MOST_NAMED
+    )
+    return Note("skipped rows", f"Dropped {counted(count, 'incomplete row')}. Missing: {causes}.")
 
 
 def left_out(names: Iterable[str], reason: str) -> Note:

@@ -13,7 +13,8 @@ from regresso.data.rows import Rows
 from regresso.data.training import Training
 from regresso.learners.auto import learn
 from regresso.model.checking import final_model
-from regresso.model.job import Request, open_job
+from regresso.model.job import open_job
+from regresso.model.request import Request
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from regresso.bases import Line
 from regresso.predictors.additive import Additive, Effect
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.expression import column
-from regresso.terms.formula import parse
+from regresso.terms.parser import parse
 from regresso.terms.term import Factor, Term
 
 NAMES = ["y", "t", "a", "b", "log(a)", "unit price"]

@@ -68,6 +68,11 @@ def diagnose(record: ModelRecord, training: Training) -> dict[str, np.ndarray]:
         raise RegressoError(
             "Diagnostics are for the automatic, linear and formula models, not ridge or the lasso."
         )
+    if (analysis := record.analysis) and (analysis.absorbed or analysis.first_stages or analysis.components):
+        raise RegressoError(
+            "Leverage is not worked out for a model with fixed effects, instruments or random effects. "
+            "Its residuals are the target less `predict`."
+        )
     covariance = record.covariance or _rebuilt_covariance(record, training)
     dense, fine = ([e.term for e in additive.effects if e.is_fine == wanted] for wanted in (False, True))
     errors = np.subtract(*additive.fitted_scale(rows.inputs, rows.target, rows.count))
@@ -83,4 +88,14 @@ def diagnose(record: ModelRecord, training: Training) -> dict[str, np.ndarray]:
     slack = np.where(leverage < 1 - SOLE_SLACK, 1 - leverage, np.nan)
     studentized = scaled / np.sqrt(slack)
     cooks = studentized**2 * leverage / (slack * (statistics.dof or np.nan))
-    return {"residual": residuals, "leverage": leverage, "studentized": studentized, "cooks_distance": cooks}
+    # Leaving a row out takes its square from the residuals' sum, and one from their degrees of freedom.
+    left = rows.count - (statistics.dof or np.nan)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        external = studentized * np.sqrt((left - 1 or np.nan) / (left - studentized**2))
+    return {
+        "residual": residuals,
+        "leverage": leverage,
+        "studentized": studentized,
+        "cooks_distance": cooks,
+        "externally_studentized": external,
+    }

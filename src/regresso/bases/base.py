@@ -124,6 +124,11 @@ class BaseBasis(Record, frozen=True):
         """A value of the argument for each level, and NaN last if a missing value is a level too."""
         raise NotImplementedError
 
+    @property
+    def level_of_column(self) -> np.ndarray:
+        """For each column, its place among the `levels`. A reference level has no column."""
+        return np.arange(len(self.levels))[-self.size :]
+
     def positions(self, x: np.ndarray) -> np.ndarray:
         """Each value's place among the `levels`, or -1 if it belongs to none."""
         raise NotImplementedError

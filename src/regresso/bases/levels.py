@@ -16,17 +16,20 @@ if TYPE_CHECKING:
 
 # An export compares a code with up to this many unseen ones. For more, a table of flags is shorter.
 MOST_COMPARED_CODES = 2
+# Positions are looked up in a table if it has at most this many entries for each level.
+TABLE_ENTRIES_PER_LEVEL = 16
 
 
 class Levels(BaseBasis, frozen=True, tag="levels"):
     """A column for each of the sorted `values`, and a last one for `missing`.
 
-    The first has none if it is the `reference`. An unknown value gives a row of zeros.
+    If there is a `reference`, the level at the place `omitted` has none. An unknown value gives a row of zeros.
     """
 
     values: np.ndarray
     missing: bool = False
     reference: bool = False
+    omitted: int = 0
 
     width = 1
 
@@ -35,6 +38,7 @@ class Levels(BaseBasis, frozen=True, tag="levels"):
             self.values.ndim == 1 and len(self.values) and (np.diff(self.values) > 0).all(),
             "levels are out of order",
         )
+        require(0 <= self.omitted < len(self.values), "the reference is no level")
 
     @classmethod
     def of(cls, x: np.ndarray, reference: bool = False) -> "Levels":
@@ -59,9 +63,21 @@ class Levels(BaseBasis, frozen=True, tag="levels"):
         """Whether the values are 0, 1, 2 ..., so that each is its own position and needs no search."""
         return np.array_equal(self.values, np.arange(len(self.values)))
 
+    @cached_property
+    def _table(self) -> np.ndarray | None:
+        """For whole values that lie close together, the position of each from the first. It spares a search."""
+        steps = self.values - self.values[0]
+        if steps[-1] > TABLE_ENTRIES_PER_LEVEL * len(steps) or (steps % 1).any():
+            return None
+        table = np.zeros(int(steps[-1]) + 1, dtype=np.intp)
+        table[steps.astype(np.intp)] = np.arange(len(steps))
+        return table
+
     def positions(self, x: np.ndarray) -> np.ndarray:
         if self._are_codes:
             places = np.fmin(np.fmax(x, 0), len(self.values) - 1).astype(np.intp)
+        elif (table := self._table) is not None:
+            places = table.take(np.fmin(np.fmax(x - self.values[0], 0), len(table) - 1).astype(np.intp))
         else:
             places = np.minimum(np.searchsorted(self.values, x), len(self.values) - 1)
         places[self.values[places] != x] = -1
@@ -69,8 +85,19 @@ class Levels(BaseBasis, frozen=True, tag="levels"):
             places[np.isnan(x)] = len(self.values)
         return places
 
+    def _columns(self, positions: np.ndarray) -> np.ndarray:
+        """Each level's column, which is negative if it has none."""
+        if not (self.reference and self.omitted):
+            return positions - self.reference
+        return np.where(positions == self.omitted, -1, positions - (positions > self.omitted))
+
+    @property
+    def level_of_column(self) -> np.ndarray:
+        places = np.arange(len(self.levels))
+        return places[self._columns(places) >= 0] if len(places) > 1 else places
+
     def evaluate(self, x: np.ndarray) -> Values:
-        columns = self.positions(x) - self.reference
+        columns = self._columns(self.positions(x))
         return Values((columns >= 0).astype(np.float64)[None], np.maximum(columns, 0).astype(np.uint32)[None])
 
     def modes(self, means: np.ndarray | None, alone: bool) -> Modes:
@@ -106,4 +133,4 @@ class Levels(BaseBasis, frozen=True, tag="levels"):
             unseen = reduce(or_, map(code.equals, unseen_codes))
         else:
             unseen = entries(positions < 0, code, [0])[0].equals(1)
-        return WeightedLookup([number(1)], np.maximum(positions - self.reference, -1), code, unseen)
+        return WeightedLookup([number(1)], np.maximum(self._columns(positions), -1), code, unseen)

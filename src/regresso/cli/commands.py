@@ -127,7 +127,13 @@ def fit(
     one_se: Annotated[
         bool, typer.Option("--one-se", help="Take the simplest setting within a standard error of the best.")
     ] = False,
-    stderr: Annotated[str | None, option("Standard errors: classical, hc3 or cluster.", "KIND")] = None,
+    stderr: Annotated[
+        str | None, option("Standard errors: classical, hc1, hc3, hac[:LAGS] or cluster.", "KIND")
+    ] = None,
+    by: Annotated[str | None, option("Fit each level of this column separately.", "COL")] = None,
+    incomplete: Annotated[
+        str | None, option("Rows with a missing predictor: drop (for formulas and linear) or fill.", "HOW")
+    ] = None,
     keep_extremes: Annotated[
         bool,
         typer.Option("--keep-extremes", help="Take values far outside all others, such as -999, as real."),
@@ -162,7 +168,8 @@ def fit(
             data, target, formula=formula, drop=items(drop), model=model, loss=loss, weights=weights, time=time,
             group=group, interactions=count(interactions), penalty=penalty, folds=count(folds), one_se=one_se,
             stderr=stderr, keep_extremes=keep_extremes, seed=seed, scheduler=scheduler, family=family, link=link,
-            exposure=exposure, increasing=items(increasing), decreasing=items(decreasing), **reading(context),
+            exposure=exposure, increasing=items(increasing), decreasing=items(decreasing), by=by,
+            incomplete=incomplete, **reading(context),
         )  # fmt: skip
         if out:
             fitted.save(out)

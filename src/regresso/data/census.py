@@ -1,7 +1,8 @@
 """One pass over a table: which rows can be used, what their columns hold, and what is wrong with them."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -15,10 +16,14 @@ from regresso.tables import Scan
 
 @dataclass(frozen=True)
 class Check:
-    """`wrong` marks rows that cannot be accepted. `message` words their number and the first one's place."""
+    """`wrong` marks rows that cannot be accepted. `message` words their number and the first one's place.
+
+    It sees only the usable rows, unless it comes `before_skipping` the others.
+    """
 
     wrong: Callable[[Columns], np.ndarray]
     message: Callable[[str, str], str]
+    before_skipping: bool = False
 
     @classmethod
     def of_column(
@@ -36,7 +41,7 @@ class Census:
 
     `extents` has each column's `extent_of`, and `present` counts the cells of text columns that are not missing.
     `faults` has a count and a first row for each check that failed. `rates` is the extent of the target, over any
-    exposure.
+    exposure. `incomplete` rows were dropped for a missing predictor, and `gaps` counts them by column.
     """
 
     sizes: list[int]
@@ -46,6 +51,8 @@ class Census:
     present: dict[str, int]
     faults: dict[int, tuple[int, int]]
     rates: np.ndarray
+    incomplete: int = 0
+    gaps: Counter[str] = field(default_factory=Counter)
 
     def __add__(self, other: "Census") -> "Census":
         faults = other.faults | {
@@ -62,6 +69,8 @@ class Census:
             {name: count + other.present[name] for name, count in self.present.items()},
             faults,
             extent_of(np.append(self.rates, other.rates)),
+            self.incomplete + other.incomplete,
+            self.gaps + other.gaps,
         )
 
     @property
@@ -74,10 +83,13 @@ def _of_part(
 ) -> Census:
     kept = roles.usable(columns)
     without_target = int(np.isnan(columns[roles.target]).sum())
-    columns, faults = only(columns, kept), {}
+    dropped = roles.informative(columns) & ~kept if roles.complete else np.empty(0)
+    gaps = Counter({name: int(np.count_nonzero(own & dropped)) for name, own in roles.gaps(columns).items()})
+    whole, columns, faults = columns, only(columns, kept), {}
     for number, check in enumerate(checks):
-        if (wrong := check.wrong(columns)).any():
-            faults[number] = int(wrong.sum()), int(starts[at] + kept.nonzero()[0][wrong.argmax()])
+        if (wrong := check.wrong(whole if check.before_skipping else columns)).any():
+            first = wrong.argmax() if check.before_skipping else kept.nonzero()[0][wrong.argmax()]
+            faults[number] = int(wrong.sum()), int(starts[at] + first)
     count = len(columns[roles.target])
     extents = map_columns(lambda name: extent_of(columns[name], name in texts), columns, count)
     weights = roles.weights_of(columns)
@@ -89,6 +101,8 @@ def _of_part(
         {name: int(np.count_nonzero(columns[name] >= 0)) for name in texts},
         faults,
         extent_of(roles.target_of(columns)) if roles.exposure else extents[list(columns).index(roles.target)],
+        int(np.count_nonzero(dropped)),
+        +gaps,
     )
 
 
@@ -114,11 +128,22 @@ def take_census(scan: Scan, roles: Roles, checks: Sequence[Check] = ()) -> Censu
     texts = {name for name, column in table.columns.items() if column.kind == "text"}
     of_part = partial(_of_part, roles, texts, checks, np.cumsum([0, *scan.sizes]))
     census = scan.parts.map_numbered(of_part).reduce(lambda own: own)
-    if census.without_target == table.n_rows:
-        raise DataError(f"There are no rows with a value of `{roles.target}` in {table.source}.")
-    if not census.count:
-        raise DataError(f"Every weight in {listing(roles.amounts)} is zero; at least one must be positive.")
     if census.faults:
         count, first = census.faults[number := min(census.faults)]
         raise DataError(checks[number].message(counted(count, "row"), table.locate(first)))
+    if census.without_target == table.n_rows:
+        raise DataError(f"There are no rows with a value of `{roles.target}` in {table.source}.")
+    require_complete_rows(census, 1)
+    if not census.count:
+        raise DataError(f"Every weight in {listing(roles.amounts)} is zero; at least one must be positive.")
     return census
+
+
+def require_complete_rows(census: Census, least: int) -> None:
+    """Refuse a table that would have had the `least` rows that the model needs, but for its gaps."""
+    if census.count < least <= census.count + census.incomplete:
+        name, gaps = census.gaps.most_common(1)[0]
+        raise DataError(
+            f"Of {census.count + census.incomplete:,} rows, only {census.count:,} have every predictor, which is too "
+            f"few. `{name}` is missing in {gaps:,} of them: leave it out, or use `--incomplete fill`."
+        )

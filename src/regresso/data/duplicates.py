@@ -52,7 +52,7 @@ def _repeat_evenly(counts: np.ndarray) -> bool:
 def _settings(rows: Rows) -> np.ndarray:
     """A hash of all that describes each row, but for its target."""
     state = np.zeros(rows.count, dtype=np.uint64)
-    for values in (*rows.inputs.values(), rows.groups, rows.times, rows.exposures):
+    for values in (*rows.inputs.values(), rows.groups, rows.second_groups, rows.times, rows.exposures):
         state = state if values is None else _mixed(state, values)
     return state
 

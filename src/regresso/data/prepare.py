@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from regresso import notes
-from regresso.data.census import Census, Check, take_census
+from regresso.data.census import Census, Check, require_complete_rows, take_census
 from regresso.data.extent import Extent
 from regresso.data.roles import Columns, Roles, only
 from regresso.data.rows import Rows, stratified
@@ -36,6 +36,7 @@ class Prepared:
     """`heading` describes the table. `locate` words where the usable rows at some sorted positions stand in it.
 
     `unit_weight` is the mean of the user's weights times exposures, by which those of the `training` rows were divided.
+    Rows were dropped for a gap in the `complete` columns.
     """
 
     heading: Table
@@ -44,6 +45,7 @@ class Prepared:
     notes: list[Note]
     locate: Callable[[np.ndarray], list[str]]
     unit_weight: float | None
+    complete: tuple[str, ...] = ()
 
     @property
     def skipped(self) -> int:
@@ -58,7 +60,7 @@ def row_parts(
     starts = None if sizes is None else np.cumsum([0, *sizes])
 
     def rows_of(columns: Columns, at: int) -> Rows:
-        needed = {name: columns[name] for name in (*lookups, roles.target, *roles.others)}
+        needed = {name: columns[name] for name in (*lookups, roles.target, *roles.others, *roles.complete)}
         columns = only(needed, roles.usable(columns))
         return Rows(
             {
@@ -71,6 +73,7 @@ def row_parts(
             columns[roles.time] if roles.time else None,
             None if starts is None else np.arange(starts[at], starts[at + 1]),
             columns[roles.exposure].astype(np.float64) if roles.exposure else None,
+            columns[roles.second_group] if roles.second_group else None,
         )
 
     return scan.parts.map_numbered(rows_of)
@@ -88,7 +91,7 @@ def _role_checks(table: Table, roles: Roles) -> list[Check]:
     if roles.time and table.columns[roles.time].kind == "text":
         raise DataError(f"The time column `{roles.time}` holds text; it must hold dates or numbers.")
     checks = []
-    for role, name in [("groups", roles.group), ("times", roles.time)]:
+    for role, name in [("groups", roles.group), ("groups", roles.second_group), ("times", roles.time)]:
         if name:
             is_missing = (lambda codes: codes < 0) if table.columns[name].kind == "text" else np.isnan
             problem = f"a value is missing, and {role} cannot be. Fill it in."
@@ -109,7 +112,7 @@ def _locate(scan: Scan, roles: Roles, sizes: list[int], positions: np.ndarray) -
 
 
 def _useless(
-    scan: Scan, census: Census, schemas: list[ColumnSchema], sample: Rows, time: str | None
+    scan: Scan, census: Census, schemas: list[ColumnSchema], sample: Rows, roles: Roles
 ) -> dict[str, list[str]]:
     """The names of the predictors that cannot help, by the reason."""
     reasons: dict[str, list[str]] = {}
@@ -119,7 +122,7 @@ def _useless(
         else:
             count = census.present.get(schema.name, census.count)
             reason = why_useless(schema, sample.inputs[schema.name], count, len(schemas) == 1)
-        if reason and schema.name != time:
+        if reason and schema.name not in (roles.time, roles.by):
             reasons.setdefault(reason, []).append(schema.name)
     return reasons
 
@@ -128,7 +131,9 @@ def _reading_notes(table: Table, census: Census, roles: Roles) -> list[Note]:
     found = [Note("reading", text) for text in table.notes]
     if census.without_target:
         found.append(notes.without_target(census.without_target, roles.target))
-    if weightless := table.n_rows - census.without_target - census.count:
+    if census.incomplete:
+        found.append(notes.incomplete(census.incomplete, census.gaps.most_common()))
+    if weightless := table.n_rows - census.without_target - census.incomplete - census.count:
         found.append(notes.without_weight(weightless, bool(roles.exposure)))
     return found
 
@@ -144,14 +149,23 @@ def prepare(
     may_stream: bool,
     doubted: Collection[str] = (),
     cleaned: Collection[str] = (),
+    complete: Collection[str] = (),
 ) -> Prepared:
     """With `choose`, predictors that cannot help are left out. A long table is sampled if it `may_stream`.
 
     Wild values are named in the columns that are `doubted`, and read as missing in those that are also `cleaned`.
+    A row is dropped if it lacks one of the `complete` predictors, unless that predictor is left out.
     """
     table = scan.heading
     scan.require_levels(roles.others)
-    census = take_census(scan, roles, _role_checks(table, roles) + checks)
+    if complete and not choose:
+        # Later passes need test only the columns that have gaps.
+        census = take_census(
+            scan, roles := roles.needing(complete, table), _role_checks(table, roles) + checks
+        )
+        roles = roles.needing(census.gaps, table)
+    else:
+        census = take_census(scan, roles, _role_checks(table, roles) + checks)
     schemas = [
         ColumnSchema.of(table.columns[name], table.types[name], census.extents[name]) for name in predictors
     ]
@@ -170,12 +184,35 @@ def prepare(
     set_aside, wild_notes = judge(find_wild(scan, roles, numbers, census.extents), cleaned, roles, census)
     if set_aside:
         clean = as_missing(scan, set_aside)
-        prepared = prepare(clean, roles, predictors, checks, seed=seed, choose=choose, may_stream=may_stream)
+        prepared = prepare(
+            clean,
+            roles,
+            predictors,
+            checks,
+            seed=seed,
+            choose=choose,
+            may_stream=may_stream,
+            complete=complete,
+        )
         return replace(prepared, notes=prepared.notes + wild_notes)
 
-    reasons = _useless(scan, census, schemas, sample, roles.time) if choose else {}
+    reasons = _useless(scan, census, schemas, sample, roles) if choose else {}
     left_out = {name for names in reasons.values() for name in names}
     schemas = [schema for schema in schemas if schema.name not in left_out]
+    if gappy := [schema.name for schema in schemas if schema.gaps and schema.name in complete]:
+        prepared = prepare(
+            scan,
+            roles,
+            [schema.name for schema in schemas],
+            checks,
+            seed=seed,
+            choose=False,
+            may_stream=may_stream,
+            complete=gappy,
+        )
+        left_out_notes = [notes.left_out(names, reason) for reason, names in reasons.items()]
+        return replace(prepared, notes=prepared.notes + left_out_notes + wild_notes)
+    require_complete_rows(census, 2 + sum(max(len(schema.levels) - 1, 1) for schema in schemas))
     scan.require_levels(schema.name for schema in schemas)
     for schema in schemas:
         require_few_levels(schema.name, len(schema.levels))
@@ -192,4 +229,6 @@ def prepare(
     found += [notes.left_out(names, reason) for reason, names in reasons.items()]
     by_name = {schema.name: schema for schema in schemas}
     locate, unit = partial(_locate, scan, roles, census.sizes), census.weight / census.count
-    return Prepared(table, training, by_name, found + wild_notes, locate, unit if roles.amounts else None)
+    return Prepared(
+        table, training, by_name, found + wild_notes, locate, unit if roles.amounts else None, roles.complete
+    )

@@ -1,8 +1,11 @@
 """The columns that play a part other than predicting."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
+
+from regresso.tables import Table
 
 # A part of a table: each column's numbers, or for text its codes.
 Columns = dict[str, np.ndarray]
@@ -10,13 +13,21 @@ Columns = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Roles:
-    """With an `exposure`, what is learned is the target's rate, and a row counts in proportion to its exposure."""
+    """With an `exposure`, what is learned is the target's rate, and a row counts in proportion to its exposure.
+
+    Standard errors may be clustered by a `second_group` too. A row is used only if it has a value in each of the
+    `complete` columns, of which `texts` hold codes.
+    """
 
     target: str
     weights: str | None = None
     time: str | None = None
     group: str | None = None
     exposure: str | None = None
+    second_group: str | None = None
+    by: str | None = None
+    complete: tuple[str, ...] = ()
+    texts: frozenset[str] = frozenset()
 
     @property
     def amounts(self) -> list[str]:
@@ -26,11 +37,30 @@ class Roles:
     @property
     def others(self) -> list[str]:
         """All but the target."""
-        return [*self.amounts, *(name for name in (self.time, self.group) if name)]
+        return [*self.amounts, *(name for name in (self.time, self.group, self.second_group) if name)]
+
+    def needing(self, names: Iterable[str], table: Table) -> "Roles":
+        """With these as the complete columns."""
+        texts = frozenset(name for name, column in table.columns.items() if column.kind == "text")
+        return replace(self, complete=tuple(names), texts=texts)
+
+    def gaps(self, columns: Columns) -> dict[str, np.ndarray]:
+        """The missing cells of each column that must be complete."""
+        return {
+            name: columns[name] < 0 if name in self.texts else np.isnan(columns[name])
+            for name in self.complete
+        }
 
     def usable(self, columns: Columns) -> np.ndarray:
+        usable = self.informative(columns)
+        for gaps in self.gaps(columns).values():
+            usable &= ~gaps
+        return usable
+
+    def informative(self, columns: Columns) -> np.ndarray:
         """The rows that have a target and a weight that is not zero. Nothing over no exposure tells nothing."""
-        usable = ~np.isnan(columns[self.target])
+        target = columns[self.target]
+        usable = target >= 0 if self.target in self.texts else ~np.isnan(target)
         if self.weights:
             usable &= columns[self.weights] != 0
         if self.exposure:

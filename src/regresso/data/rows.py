@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 # The fields that have a value for each row, or are None.
-_OPTIONAL = ("weights", "groups", "times", "positions", "exposures")
+_OPTIONAL = ("weights", "groups", "times", "positions", "exposures", "second_groups")
 
 
 def stratified(count: int, most: int, seed: int) -> np.ndarray:
@@ -31,6 +31,7 @@ class Rows:
     times: np.ndarray | None = None
     positions: np.ndarray | None = None
     exposures: np.ndarray | None = None
+    second_groups: np.ndarray | None = None
 
     @classmethod
     def joined(cls, parts: list["Rows"]) -> "Rows":

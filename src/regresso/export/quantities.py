@@ -13,6 +13,7 @@ from regresso.graph import (
     NEVER,
     Node,
     Quantity,
+    clip,
     exp,
     floor,
     least,
@@ -42,14 +43,37 @@ def quantity(expression: Expression, schemas: Mapping[str, ColumnSchema]) -> Qua
         return Quantity(found.value, parts[0].gap | found.gap)
     if expression.operation == "^":
         return _power(*parts)
-    left, right = (part.value for part in parts)
-    gap = parts[0].gap | parts[1].gap
-    if expression.operation == "/" and not (right.operation == "number" and right.data):
-        return Quantity(left / where(right.equals(0), 1, right), gap | right.equals(0))
-    return Quantity(node(expression.operation, left, right), gap)
+    if expression.operation == "ifelse":
+        test, yes, no = parts
+        is_no = test.value.equals(0)
+        gap = test.gap | (is_no & no.gap) | (where(is_no, 0, 1).equals(1) & yes.gap)
+        return Quantity(where(is_no, no.value, yes.value), gap)
+    found = _binary(expression.operation, *(part.value for part in parts))
+    return Quantity(found.value, parts[0].gap | parts[1].gap | found.gap)
+
+
+def _binary(operation: str, a: Node, b: Node, width: Node | None = None) -> Quantity:
+    if width is not None:
+        return Quantity(where((node("abs", b) < width / 2) & b.equals(floor(b)), a * width + b, 0.5))
+    if operation in ("/", "%"):
+        is_zero = NEVER if b.operation == "number" and b.data else b.equals(0)
+        ratio = a / where(is_zero, 1, b)
+        return Quantity(ratio if operation == "/" else a - floor(ratio) * b, is_zero)
+    if operation in ("min", "max"):
+        return Quantity((least if operation == "min" else most)(a, b))
+    holds = {"<": a < b, "<=": a <= b, ">": b < a, ">=": b <= a, "==": a.equals(b)}
+    fails = {"!=": a.equals(b), "&": a.equals(0) | b.equals(0), "|": a.equals(0) & b.equals(0)}
+    if operation in holds | fails:
+        return Quantity(
+            where(holds[operation], 1, 0) if operation in holds else where(fails[operation], 0, 1)
+        )
+    return Quantity(node(operation, a, b))
 
 
 def _column(column: ColumnSchema) -> Quantity:
+    if column.type.kind == "text":
+        code = node("code", data=column)
+        return Quantity(code - 1, code.equals(len(column.levels) + 1))
     cell = node("input", data=column)
     value = node("fill", cell, 0)
     gap = node("missing", cell)
@@ -71,8 +95,25 @@ def _unary(operation: str, x: Node) -> Quantity:
         return Quantity(node("sqrt", most(x, 0)), x < 0)
     if operation == "exp":
         return Quantity(exp(where(x > LARGEST_EXPONENT, 0, x)), x > LARGEST_EXPONENT)
-    if operation == "negative":
-        return Quantity(x * -1)
+    if operation in ("expm1", "sinh", "cosh"):
+        # By way of tanh, a small `x` keeps its digits.
+        up, down = _unary("exp", x), _unary("exp", x * -1)
+        if operation == "expm1":
+            return Quantity(node("tanh", x / 2) * (up.value + 1), up.gap)
+        mean = (up.value + down.value) / 2
+        return Quantity(mean if operation == "cosh" else mean * node("tanh", x), up.gap | down.gap)
+    if operation in ("asin", "acos"):
+        is_outside, x = node("abs", x) > 1, clip(x, -1, 1)
+        if operation == "asin":
+            return Quantity(node("atan", x / (node("sqrt", (number(1) - x) * (x + 1)) + 1)) * 2, is_outside)
+        half = node("atan", node("sqrt", (number(1) - x) / where(x.equals(-1), 1, x + 1)))
+        return Quantity(where(x.equals(-1), math.pi, half * 2), is_outside)
+    if operation in ("negative", "ceil"):
+        return Quantity(x * -1 if operation == "negative" else floor(x * -1) * -1)
+    if operation in ("not", "sign"):
+        return Quantity(
+            where(x.equals(0), 1, 0) if operation == "not" else where(x < 0, -1, where(x > 0, 1, 0))
+        )
     if operation == "day_of_year":
         return Quantity(modulo(x, YEAR))
     if operation == "day_of_month":

@@ -94,6 +94,15 @@ class Covariance(Record, frozen=True):
             slopes = np.einsum("si,sik->ik", values.value, bread[values.index]) - means @ bread
         return np.hypot.reduce(self._errors(np.zeros(len(slopes)), slopes), axis=1)
 
+    def stderrs(self, design: Design) -> np.ndarray:
+        """Of each row's fitted value."""
+
+        def of_piece(rows: slice) -> np.ndarray:
+            U = self.whitened(design, rows)
+            return np.hypot.reduce(self._errors(U[:, 0], U[:, 1:]), axis=1)
+
+        return np.concatenate(map_pieces(of_piece, design.shape[0], self.block_rows, design.cells_per_row))
+
     def fine_stderrs(self, columns: slice) -> np.ndarray:
         assert self.fine is not None
         start = columns.start - len(self.centre)

@@ -4,12 +4,17 @@ In the coordinates `U` of a covariance, it is `inv(H) @ root(G)`, where `H` is t
 and `G` the covariance of its gradient. Both are sums over the rows, so they can be taken part by part.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from regresso.errors import RegressoError
 from regresso.inference.covariance import Covariance
+from regresso.inference.errors import Errors
+from regresso.linalg.arrays import distinct_places
 from regresso.linalg.cholesky import solver_of
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.designs.design import RowIndex
@@ -18,6 +23,35 @@ from regresso.linalg.designs.design import RowIndex
 SOLE_SLACK = 1e-10
 # A direction with under this share of the greatest curvature has none but rounding.
 FLAT_SHARE = 1e-10
+# Over so many rows, a compiled loop sums clusters so much faster that it is worth loading.
+COMPILED_ROWS = 200_000
+# Newey and West's errors hold a sum for each time and coefficient: 400 MB of them at most.
+MOST_TIME_CELLS = 50_000_000
+# Lazarus, Lewis, Stock and Watson (2018) take so many lags for each root of the number of times. A t distribution
+# with the second figure times that number over the lags then has Kiefer and Vogelsang's (2005) critical value.
+LAGS_PER_ROOT, DOF_PER_WINDOW = 1.3, 0.8
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A part with the weights that the covariance was made with. Its rows' gradients are `weights * scores * U`.
+
+    `groups` are the columns to cluster by, and `order` has each row's time or else its position.
+    """
+
+    part: Dataset
+    scores: np.ndarray
+    groups: list[np.ndarray]
+    order: np.ndarray | None
+    curvatures: np.ndarray
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.part.weighted(np.ones(self.part.n_rows))
+
+
+# One pass: the sum, over the parts of a fit's rows, of some work on their scores.
+SumOverRows = Callable[[Callable[[Scores], Any]], Any]
 
 
 @dataclass(frozen=True)
@@ -34,13 +68,9 @@ class ClusterSums:
             sums[np.searchsorted(clusters, own.clusters)] += own.sums
         return ClusterSums(clusters, sums)
 
-    def variance(self, n_rows: int, used: float) -> np.ndarray:
-        """Liang and Zeger's (1986) `G`, with the usual small-sample factor for `used` degrees of freedom."""
-        count = len(self.clusters)
-        factor = (
-            count / (count - 1) * (n_rows - 1) / (n_rows - used) if count > 1 and n_rows > used else np.nan
-        )
-        return factor * (self.sums.T @ self.sums)
+    @property
+    def squares(self) -> np.ndarray:
+        return self.sums.T @ self.sums
 
 
 def gram(covariance: Covariance, part: Dataset, weights: np.ndarray) -> np.ndarray:
@@ -53,34 +83,139 @@ def gram(covariance: Covariance, part: Dataset, weights: np.ndarray) -> np.ndarr
     return part.sum_blocks(of_block, covariance.block_rows)
 
 
-def hc3_variance(covariance: Covariance, part: Dataset, scores: np.ndarray) -> np.ndarray:
+def _hc3_variance(covariance: Covariance, of_fit: Covariance, own: Scores) -> np.ndarray:
     """MacKinnon and White's (1985) `G`. It is NaN if a row has leverage 1."""
+    part = own.part
 
     def of_block(_: Dataset, rows: RowIndex) -> np.ndarray:
         roots = part.root_weights(rows)
-        U = covariance.whitened(part.design, rows, roots)
+        U = of_fit.whitened(part.design, rows, roots)
         slack = 1 - np.square(U).sum(axis=1)
-        inflated = scores[rows] / np.where(slack > SOLE_SLACK, slack, np.nan)
+        inflated = own.scores[rows] / np.where(slack > SOLE_SLACK, slack, np.nan)
+        U = U if covariance is of_fit else covariance.whitened(part.design, rows, roots)
         U *= (inflated if roots is None else inflated * roots)[:, None]
         return U.T @ U
 
     return part.sum_blocks(of_block, covariance.block_rows)
 
 
-def cluster_sums(
-    covariance: Covariance, part: Dataset, scores: np.ndarray, groups: np.ndarray | None
-) -> ClusterSums:
-    assert groups is not None
-    clusters, members = np.unique(groups, return_inverse=True)
-    weighted = part.weighted(scores)
+def _cluster_sums(covariance: Covariance, own: Scores, keys: np.ndarray) -> ClusterSums:
+    (clusters, members), part = distinct_places(keys), own.part
+    weighted = part.weighted(own.scores)
 
     def of_blocks(blocks: Iterator[RowIndex]) -> np.ndarray:
         sums = np.zeros((len(clusters), 1 + covariance.rank))
         for rows in blocks:
-            np.add.at(sums, members[rows], covariance.whitened(part.design, rows, weighted[rows]))
+            if part.n_rows < COMPILED_ROWS:
+                np.add.at(sums, members[rows], covariance.whitened(part.design, rows, weighted[rows]))
+            else:
+                from regresso.linalg.designs.term_kernels import scatter_rows
+
+                U = np.ascontiguousarray(covariance.whitened(part.design, rows))
+                scatter_rows(members[rows].astype(np.uint32)[None], weighted[rows][None].copy(), U, sums)
         return sums
 
-    return ClusterSums(clusters, np.sum(part.map_blocks(of_blocks, covariance.block_rows), axis=0))
+    first, *others = part.map_blocks(of_blocks, covariance.block_rows)
+    return ClusterSums(clusters, sum(others, first))
+
+
+def _clustered(covariance: Covariance, over_rows: SumOverRows) -> tuple[np.ndarray, int]:
+    """Liang and Zeger's (1986) `G`, or both ways Cameron, Gelbach and Miller's (2011); and the fewest clusters."""
+
+    def of_part(own: Scores) -> np.ndarray:
+        # A complex number holds a pair exactly, and sorts.
+        keys = (
+            own.groups
+            if len(own.groups) == 1
+            else [*own.groups, own.groups[0] + 1j * own.groups[1].astype(float)]
+        )
+        return np.array([_cluster_sums(covariance, own, values) for values in keys], dtype=object)
+
+    first, *others = over_rows(of_part)
+    if not others:
+        return first.squares, len(first.clusters)
+    second, both = others
+    return first.squares + second.squares - both.squares, min(len(first.clusters), len(second.clusters))
+
+
+def _newey_west(
+    covariance: Covariance, over_rows: SumOverRows, lags: int | None
+) -> tuple[np.ndarray, float, int]:
+    """`G`, its degrees of freedom and the lags. Rows of one time are summed, as by Driscoll and Kraay (1998)."""
+    most = MOST_TIME_CELLS // (1 + covariance.rank)
+
+    def of_part(own: Scores) -> _Times:
+        order = np.arange(own.part.n_rows) if own.order is None else own.order
+        return _Times(_cluster_sums(covariance, own, order), most)
+
+    sums = over_rows(of_part).found.sums
+    count = len(sums)
+    if lags is not None and lags >= count:
+        raise RegressoError(
+            f"Newey-West errors with {lags:,} lags need more than the {count:,} times that there are."
+        )
+    width = min(math.ceil(LAGS_PER_ROOT * count**0.5), count) if lags is None else lags + 1
+    # Bartlett's weights are those with which the sums over all windows of this width hold each pair of times.
+    padded = np.cumsum(np.pad(sums, [(width, width - 1), (0, 0)]), axis=0)
+    windows = padded[width:] - padded[:-width]
+    dof = max(DOF_PER_WINDOW * count / width, 1.0) if lags is None else count - 1
+    return windows.T @ windows / (width if count > 1 else np.nan), dof, width - 1
+
+
+@dataclass(frozen=True)
+class _Times:
+    """Sums by time, of which there may be only so many."""
+
+    found: ClusterSums
+    most: int
+
+    def __post_init__(self) -> None:
+        if len(self.found.clusters) > self.most:
+            raise RegressoError(
+                f"Newey-West errors for this model take at most {self.most:,} different times. "
+                "Cluster by long stretches of time instead."
+            )
+
+    def __add__(self, other: "_Times") -> "_Times":
+        return _Times(self.found + other.found, self.most)
+
+
+@dataclass(frozen=True)
+class Variance:
+    """`G`, with the degrees of freedom of its t distribution and its name for people."""
+
+    matrix: np.ndarray
+    dof: float
+    method: str
+
+
+def variance_of(
+    errors: Errors,
+    covariance: Covariance,
+    over_rows: SumOverRows,
+    count: int,
+    used: float,
+    of_fit: Covariance | None = None,
+) -> Variance:
+    """Of any kind but the classical, for `count` rows on which the fit `used` so many degrees of freedom.
+
+    Leverage is that `of_fit`, where that is not the `covariance` in whose coordinates the result is wanted.
+    """
+    left = count - used if count > used else np.nan
+    if errors.kind == "cluster":
+        squares, clusters = _clustered(covariance, over_rows)
+        factor = clusters / (clusters - 1) * (count - 1) / left if clusters > 1 else np.nan
+        return Variance(factor * squares, clusters - 1, errors.kind)
+    dof = max(count - used, 0)
+    if errors.kind == "hac":
+        squares, own_dof, lags = _newey_west(covariance, over_rows, errors.lags)
+        return Variance(squares if count > used else squares * np.nan, min(dof, own_dof), f"hac:{lags}")
+    if errors.kind == "hc3":
+        return Variance(
+            over_rows(lambda own: _hc3_variance(covariance, of_fit or covariance, own)), dof, errors.kind
+        )
+    squares = over_rows(lambda own: gram(covariance, own.part, np.square(own.part.weighted(own.scores))))
+    return Variance(squares * (count / left), dof, errors.kind)
 
 
 def equal_noise_sums(weights: np.ndarray, scores: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
@@ -110,7 +245,12 @@ def meat(variance: np.ndarray, hessian: np.ndarray | None = None) -> np.ndarray 
     """From `G`, and `H` unless it is the identity. None if they are undefined."""
     if not np.isfinite(variance).all():
         return None
-    scale = np.sqrt(np.maximum(variance.diagonal(), 1e-300))
+    # Clustering both ways takes a difference, which can leave a variance negative. Such directions get none.
+    scale = np.sqrt(
+        np.maximum(
+            np.abs(variance).max(axis=1) if variance.diagonal().min() < 0 else variance.diagonal(), 1e-300
+        )
+    )
     squares, vectors = np.linalg.eigh(variance / np.outer(scale, scale))
     root = scale[:, None] * vectors * np.sqrt(np.maximum(squares, 0))
     if hessian is None:

@@ -31,6 +31,11 @@ class Entry:
     # Is it made from its held-out predictions?
     needs_validation: bool = False
 
+    @property
+    def tests_coefficients(self) -> bool:
+        """Are its terms given, and unshrunken, so that they can be tested? Then incomplete rows are dropped."""
+        return "stderr" in self.takes
+
     def learner(self, task: Task) -> Learner:
         return partial(getattr(import_module(f"regresso.learners.{self.module}"), self.function), task)
 
@@ -41,13 +46,14 @@ def _of_formula(name: str, title: str, function: str, *takes: str) -> Entry:
     )
 
 
-FORMULA = _of_formula("formula", "Model", "learn_formula", "loss", "stderr", "directions")
+_TEXTBOOK = ("loss", "stderr", "second group", "directions")
+FORMULA = _of_formula("formula", "Model", "learn_formula", *_TEXTBOOK)
 ENTRIES = (
     Entry(
         "auto", "Automatic model", "auto.learn", "learn_auto",
         ("loss", "interactions", "family", "automatic family", "directions"), streams=True, models_groups=True,
     ),
-    _of_formula("linear", "Linear model", "learn_formula", "loss", "stderr", "directions"),
+    _of_formula("linear", "Linear model", "learn_formula", *_TEXTBOOK),
     _of_formula("ridge", "Ridge model", "learn_ridge", "penalty"),
     _of_formula("lasso", "Lasso model", "learn_lasso", "penalty"),
     Entry("tree", "Tree model", "ensembles.learn", "learn_single_member", ("directions",)),
@@ -72,6 +78,7 @@ _GOES_WITH = {
     "interactions": "`interactions` goes with the automatic model or the blend. In a formula, write them as `a*b`.",
     "penalty": "`penalty` goes with the ridge or lasso model.",
     "one_se": "`one_se` goes with something to tune: `poly(x)`, or ridge or the lasso without a `penalty`.",
+    "second group": "Two groups cluster the standard errors of the linear model or a formula. Other models take one.",
     "stderr": "`stderr` goes with the linear model, or a formula without ridge or the lasso.",
 }
 

@@ -7,9 +7,9 @@ import numpy as np
 from regresso.inference.coefficients import Coefficients
 from regresso.inference.covariance import Covariance
 from regresso.linear.solution import Evidence
-from regresso.modelfile.results import Band, Likelihood
+from regresso.modelfile.results import Analysis, Band, Likelihood
 from regresso.notes import Note
-from regresso.predictors.intervals import StudentIntervals
+from regresso.predictors.intervals import Intervals
 from regresso.validation.curves import Curve
 from regresso.validation.scores import Spread
 
@@ -32,6 +32,7 @@ class Details:
     notes: list[Note] = field(default_factory=list)
     outliers: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=np.intp))
     outlier_count: int = 0
-    intervals: StudentIntervals | None = None
+    intervals: Intervals | None = None
     spreads: tuple[Spread, Spread] | None = None
     likelihood: Likelihood | None = None
+    analysis: Analysis | None = None

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 
-from regresso.errors import RegressoError, suggest
+from regresso.errors import RegressoError
+from regresso.inference.errors import Errors
 from regresso.objectives.families import family_named
 from regresso.objectives.family import Family
 from regresso.objectives.objective import Objective
 from regresso.objectives.residual import LeastSquares, as_objective
 
-STDERRS = ("classical", "hc3", "cluster")
+INCOMPLETE = ("drop", "fill")
 # The square of a larger penalty would overflow.
 LARGEST_PENALTY = 1e300
 
@@ -39,11 +40,22 @@ class Options:
     exposure: str | None = None
     increasing: tuple[str, ...] = ()
     decreasing: tuple[str, ...] = ()
+    incomplete: str | None = None
+    second_group: str | None = None
+    by: str | None = None
 
     def __post_init__(self) -> None:
-        if self.stderr not in (None, *STDERRS):
-            advice = suggest(str(self.stderr), STDERRS)
-            raise RegressoError(f"There are no `{self.stderr}` standard errors. {advice}")
+        kind = self.errors.kind
+        if self.incomplete not in (None, *INCOMPLETE):
+            raise RegressoError(f"`incomplete` is `drop` or `fill`, not `{self.incomplete}`.")
+        if self.second_group and self.second_group == self.group:
+            raise RegressoError(f"`{self.group}` is given as the group twice; name it once.")
+        if self.second_group and kind != "cluster":
+            raise RegressoError("A second `group` is only for clustered standard errors.")
+        if kind == "hac" and self.group and not self.time:
+            raise RegressoError(
+                "With a `group`, Newey-West errors need the `time` column that orders each one's rows."
+            )
         if self.interactions != "auto" and not _is_whole(self.interactions, 0):
             raise RegressoError("`interactions` is `auto` or a count, 0 or more.")
         if self.folds not in (None, "loo", "none") and not _is_whole(self.folds, 2):
@@ -59,6 +71,11 @@ class Options:
             raise RegressoError("Leave-one-out would train on the future, so it cannot go with `time`.")
         if both := set(self.increasing) & set(self.decreasing):
             raise RegressoError(f"`{min(both)}` cannot be both increasing and decreasing.")
+
+    @property
+    def errors(self) -> Errors:
+        """The kind of standard errors that a formula gets."""
+        return Errors.named(self.stderr or ("cluster" if self.group else "classical"))
 
     @property
     def directions(self) -> dict[str, int]:
@@ -82,6 +99,11 @@ class Options:
         """The group column, if validation predicts new groups. Going forward in time it predicts known ones."""
         return None if self.time else self.group
 
+    @property
+    def held_out_groups(self) -> list[str]:
+        """The group columns that are no predictors, unless a formula names them."""
+        return [name for name in (self.held_out_group, self.second_group) if name]
+
     def given(self) -> set[str]:
         """Those of the options that only some learners take, which were not left at their defaults."""
         differs = {
@@ -93,6 +115,7 @@ class Options:
             "penalty": self.penalty is not None,
             "one_se": bool(self.one_se),
             "stderr": self.stderr is not None,
+            "second group": self.second_group is not None,
         }
         return {name for name, is_given in differs.items() if is_given}
 

@@ -24,7 +24,19 @@ class Task:
     unit_weight: float = 1.0
 
     @property
+    def transform(self) -> TargetTransform:
+        formula = self.formula
+        return TargetTransform.named(formula.transform, formula.shift) if formula else TargetTransform()
+
+    @property
+    def written(self) -> Formula:
+        """The user's formula, or else a line in every predictor."""
+        reserved = (*self.options.held_out_groups, self.options.by)
+        return self.formula or Formula.linear(
+            self.target, [name for name in self.schemas if name not in reserved]
+        )
+
+    @property
     def measure(self) -> Objective:
         """The objective, as it scores held-out predictions."""
-        transform = TargetTransform.named(self.formula.transform) if self.formula else TargetTransform()
-        return self.options.objective.as_measure(transform.forward)
+        return self.options.objective.as_measure(self.transform.forward)

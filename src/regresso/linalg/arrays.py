@@ -8,6 +8,9 @@ from regresso.errors import DataError
 from regresso.linalg.dataset import check_weights
 from regresso.linalg.designs.design import DenseDesign
 
+# Whole numbers are sorted by marking a table, if that is at most this many times as long as they are many.
+TABLE_ENTRIES_PER_VALUE = 4
+
 
 def targets_and_weights(X: Any, y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Finite float64 targets, and a weight for each row, 1 by default."""
@@ -43,3 +46,26 @@ def count_distinct(values: np.ndarray) -> int:
     """The number of different values, in an array that is not empty."""
     ordered = np.sort(values)
     return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
+
+
+def whole_steps(x: np.ndarray) -> tuple[float, np.ndarray] | None:
+    """The least value and each one's distance from it, if these are whole and small enough to index a table."""
+    if x.dtype not in (np.float64, np.int64, np.int32) or not len(x):
+        return None
+    low = float(x.min())
+    if not float(x.max()) - low < TABLE_ENTRIES_PER_VALUE * len(x):
+        return None
+    distances = x if low == 0 else x - x.dtype.type(low)
+    steps = distances.astype(np.intp, copy=False)
+    return (low, steps) if x.dtype.kind == "i" or np.array_equal(steps, distances) else None
+
+
+def distinct_places(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `np.unique` with `return_inverse`, but without a sort for codes and identifiers."""
+    if (found := whole_steps(x)) is None:
+        return np.unique(x, return_inverse=True)
+    low, steps = found
+    is_present = np.zeros(int(steps.max()) + 1, dtype=bool)
+    is_present[steps] = True
+    places = steps if is_present.all() else (np.cumsum(is_present) - 1).take(steps)
+    return is_present.nonzero()[0] + low, places

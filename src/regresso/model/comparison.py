@@ -9,7 +9,8 @@ from regresso.assess.held_out import cross_validate
 from regresso.assess.scores import stderr_of_sum
 from regresso.errors import RegressoError, printable
 from regresso.learners.catalogue import DEFAULT, MODELS, entry_for
-from regresso.model.job import Request, open_job
+from regresso.model.job import open_job
+from regresso.model.request import Request
 from regresso.present.summary import aligned, number
 from regresso.validation.scores import rmse_pulls
 
@@ -38,10 +39,16 @@ def compare(
 
     request = Request.of(target, **options)
     settings = request.options
-    if request.entry is not DEFAULT or settings.given() - {"interactions"} or settings.folds == "none":
+    if (
+        request.entry is not DEFAULT
+        or settings.given() - {"interactions"}
+        or settings.folds == "none"
+        or settings.by
+    ):
         raise RegressoError(
             "`compare` chooses and tunes the models itself, and validates them, so it takes no `model`, `formula`, "
-            "`loss`, `family`, `penalty`, `one_se`, `stderr`, `increasing` or `decreasing`, nor `folds` of `none`."
+            "`loss`, `family`, `penalty`, `one_se`, `stderr`, `by`, `increasing` or `decreasing`, "
+            "nor `folds` of `none`."
         )
     entries = [entry_for(name, False) for name in dict.fromkeys([DEFAULT.name, *models])]
     job = open_job(data, request)

@@ -1,6 +1,6 @@
 """`regresso.fit`: from a table to a validated model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,8 +15,9 @@ from regresso.data.training import Training
 from regresso.errors import RegressoError
 from regresso.model.checking import final_model
 from regresso.model.gathering import gather_record
-from regresso.model.job import Job, Request, open_job
+from regresso.model.job import Job, open_job
 from regresso.model.model import Model
+from regresso.model.request import Request
 from regresso.modelfile.record import ModelRecord
 from regresso.objectives import Loss
 from regresso.objectives.objective import Objective
@@ -43,7 +44,9 @@ def fit(
     decreasing: Iterable[str] = (),
     weights: str | None = None,
     time: str | None = None,
-    group: str | None = None,
+    group: str | Sequence[str] | None = None,
+    by: str | None = None,
+    incomplete: str | None = None,
     interactions: int | str = "auto",
     penalty: float | None = None,
     folds: int | str | None = None,
@@ -71,7 +74,9 @@ def fit(
 
     `weights`, `time` and `group` name columns. With `time`, validation goes forward and the trend is forecast;
     with `group`, it holds out whole groups. `folds` is a count, "loo" or "none", and `one_se` picks the simplest
-    degree or largest penalty within a standard error of the best. `stderr` is "classical", "hc3" or "cluster".
+    degree or largest penalty within a standard error of the best. `stderr` is "classical", "hc1", "hc3",
+    "hac", "hac:4" or "cluster", and two groups cluster both ways. `by` fits each level of a column separately.
+    `incomplete` is "drop" or "fill", for rows with a missing predictor; formulas and the linear model drop them.
     `keep_extremes` says that values far outside all others in their column, such as -999, are real,
     and so are odd rows at the end of a curve.
     `reading` takes `sheet`, `encoding`, `delimiter`, `decimal`, `date_order`, `categorical`, `dates` and `missing`.
@@ -80,6 +85,7 @@ def fit(
         target, formula, drop, loss, model=model, interactions=interactions, penalty=penalty, folds=folds,
         one_se=one_se, stderr=stderr, weights=weights, time=time, group=group, keep_extremes=keep_extremes,
         family=family, link=link, exposure=exposure, increasing=increasing, decreasing=decreasing, seed=seed,
+        by=by, incomplete=incomplete,
         **reading,
     )  # fmt: skip
     streams = request.entry.streams

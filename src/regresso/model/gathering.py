@@ -14,7 +14,7 @@ from regresso.data.schema import ColumnSchema
 from regresso.learners.details import Details
 from regresso.learners.learned import Learned
 from regresso.model.job import Job
-from regresso.modelfile.record import ModelRecord
+from regresso.modelfile.record import ModelRecord, Response
 from regresso.modelfile.results import TermSummary
 from regresso.notes import Note
 from regresso.predictors.intervals import Intervals, StudentIntervals
@@ -66,7 +66,17 @@ def gather_record(job: Job, final: Learned, assessment: Assessment | None) -> Mo
         exposure=exposure,
         likelihood=details.likelihood,
         limits=limits_of(training),
+        complete=prepared.complete,
+        response=_response(job),
+        analysis=details.analysis,
     )
+
+
+def _response(job: Job) -> Response | None:
+    if not (expression := job.task.formula and job.task.formula.response):
+        return None
+    types = job.prepared.heading.types
+    return Response(expression, tuple(ColumnSchema(name, types[name]) for name in expression.columns()))
 
 
 def _kinds(job: Job) -> dict[str, str]:

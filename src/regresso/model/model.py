@@ -1,8 +1,9 @@
 """A fitted model, as users hold it."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -10,7 +11,12 @@ import numpy as np
 
 from regresso.errors import RegressoError, printable
 from regresso.inference.coefficients import check_level
+from regresso.inference.hypotheses import tested
+from regresso.model import frames
+from regresso.model.frames import frame_of
+from regresso.model.nested import compared
 from regresso.model.scoring import Scoring, diagnose_table, evaluate, scorings
+from regresso.model.testing import analysis_of
 from regresso.modelfile import file as storage
 from regresso.modelfile.record import ModelRecord
 from regresso.modelfile.results import Likelihood
@@ -21,17 +27,6 @@ from regresso.validation.curves import Curve
 if TYPE_CHECKING:
     import polars as pl
     from matplotlib.figure import Figure
-
-
-def _frame(columns: dict[str, Any]) -> "pl.DataFrame":
-    import polars as pl
-
-    return pl.DataFrame(
-        [
-            pl.Series(name, values, pl.String if isinstance(values, list) else None, nan_to_null=True)
-            for name, values in columns.items()
-        ]
-    )
 
 
 class Model:
@@ -56,10 +51,16 @@ class Model:
         return np.concatenate([scoring.predictions for scoring in self._scorings(data, reading)])
 
     def predict_interval(
-        self, data: Any, level: float = 0.9, **reading: Any
+        self, data: Any, level: float = 0.9, kind: str = "observation", **reading: Any
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds that should hold `level` of new targets. They follow any weights that `data` has."""
-        lower, upper = zip(*(scoring.interval(level) for scoring in self._scorings(data, reading, True)))
+        """Lower and upper bounds that should hold `level` of new targets. They follow any weights that `data` has.
+
+        With the `kind` "mean", they are a confidence band for the prediction itself.
+        """
+        if kind not in ("observation", "mean"):
+            raise RegressoError(f"The `kind` of interval is `observation` or `mean`, not `{kind}`.")
+        bounds = Scoring.interval if kind == "observation" else Scoring.band
+        lower, upper = zip(*(bounds(scoring, level) for scoring in self._scorings(data, reading, True)))
         return np.concatenate(lower), np.concatenate(upper)
 
     def flags(self, data: Any, **reading: Any) -> list[str]:
@@ -69,15 +70,18 @@ class Model:
     def explain(self, data: Any, **reading: Any) -> "pl.DataFrame":
         """A baseline and each term's contribution, in the target's units. Each row sums to its prediction."""
         parts = [scoring.explanation() for scoring in self._scorings(data, reading)]
-        return _frame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+        return frame_of({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 
     def evaluate(self, data: Any, level: float = 0.9, **reading: Any) -> dict[str, Any]:
         """`rows`, `rmse`, `mae`, `r2` and the `coverage` of the intervals, over the rows that have a target."""
         return evaluate(self.record, open_table(data, ReadOptions.of(reading)), check_level(level))
 
     def diagnostics(self, data: Any, **reading: Any) -> "pl.DataFrame":
-        """`residual`, `leverage`, `studentized` and `cooks_distance` for each row of the training table."""
-        return _frame(diagnose_table(self.record, open_table(data, ReadOptions.of(reading))))
+        """`residual`, `leverage`, `studentized`, `externally_studentized` and `cooks_distance` of the training rows.
+
+        `studentized` is the internal kind, R's `rstandard`. The external one is `rstudent`.
+        """
+        return frame_of(diagnose_table(self.record, open_table(data, ReadOptions.of(reading))))
 
     @property
     def target(self) -> str:
@@ -100,37 +104,61 @@ class Model:
 
     def coefficient_table(self, level: float = 0.95) -> "pl.DataFrame":
         """`coefficients`, with bounds at another level."""
-        return _frame(
-            {"term": list(self.record.coefficients.terms), **self.record.coefficients.columns(level)}
-        )
+        return self._table(partial(frames.coefficient_columns, level=check_level(level)))
+
+    def _table(self, columns_of: Callable[[ModelRecord], frames.Columns]) -> "pl.DataFrame":
+        return frame_of(columns_of(self.record))
+
+    @property
+    def covariance(self) -> "pl.DataFrame":
+        """Of the coefficients: `term`, and a column for each of them."""
+        return self._table(frames.covariance_columns)
+
+    def anova(self) -> "pl.DataFrame":
+        """`term`, `df`, `statistic` and `p_value`: a test of each term beside all that do not hold it (type II).
+
+        The statistic is F, or chi-squared where the family fixes the dispersion. A smooth is tested whole.
+        """
+        return self._table(frames.anova_columns)
+
+    def test(self, hypothesis: str | Sequence[str]) -> dict[str, Any]:
+        """Wald's test of equations such as `"educ = 2 * exper, female = 0"`: `statistic`, `df` and `p_value`.
+
+        One equation also has the `estimate` and `stderr` of its left side less its right, without their constants.
+        """
+        analysis_of(self.record, "`test`")
+        return tested(self.record.coefficients, hypothesis)
+
+    @property
+    def variance_components(self) -> "pl.DataFrame":
+        """`group`, `term`, `variance`, `sd` and `correlation` of each random effect, and last of the residual."""
+        return self._table(frames.component_columns)
 
     @property
     def variance_inflation(self) -> "pl.DataFrame":
         """`term` and `vif`, for plain least squares."""
-        found = self.record.coefficients
-        values = np.array(found.inflation or [None] * len(found.terms), dtype=np.float64)
-        return _frame({"term": list(found.terms), "vif": values})[int(found.has_intercept) :]
+        return self._table(frames.inflation_columns)
 
     @property
     def terms(self) -> "pl.DataFrame":
         """`term`, `shape`, `importance` and effective degrees of freedom `dof`, most important first."""
-        terms = self.record.terms
-        numbers = {
-            name: np.array([getattr(t, name) for t in terms], dtype=np.float64)
-            for name in ("importance", "dof")
-        }
-        return _frame(
-            {"term": [term.name for term in terms], "shape": [term.shape for term in terms], **numbers}
-        )
+        return self._table(frames.term_columns)
 
     @property
     def statistics(self) -> dict[str, Any]:
         """`rows`, `skipped_rows`, `dof`, `r2`, `adjusted_r2` and `residual_sd` of the training fit.
 
         Under least squares or a family, `deviance`, `dispersion`, `log_likelihood`, `aic` and `bic` are given too.
+        A formula adds `f_statistic` and `f_p_value`, and any figures of its fixed effects or instruments.
         """
-        figures = self.record.statistics, self.record.likelihood or Likelihood()
-        return {name: value for own in figures for name, value in msgspec.structs.asdict(own).items()}
+        figures, analysis = (
+            (self.record.statistics, self.record.likelihood or Likelihood()),
+            self.record.analysis,
+        )
+        found = {name: value for own in figures for name, value in msgspec.structs.asdict(own).items()}
+        if analysis and (overall := analysis.overall) and overall.distribution == "F":
+            found |= {"f_statistic": overall.statistic, "f_p_value": overall.p_value}
+        return found | (analysis.figures if analysis else {})
 
     @property
     def family(self) -> str:
@@ -164,13 +192,13 @@ class Model:
     @property
     def validation_curves(self) -> dict[str, "pl.DataFrame"]:
         """For each degree or penalty that was tuned: the errors and the coefficients' size along it."""
-        return {curve.over: _frame(curve.columns()) for curve in self.record.curves}
+        return {curve.over: frame_of(curve.columns()) for curve in self.record.curves}
 
     def effect(self, term: str, level: float = 0.95) -> "pl.DataFrame":
         """A term of one variable as `value`, `effect`, `lower` and `upper`, on the scale where terms add."""
         from regresso.present.views import effect_curve
 
-        return _frame(effect_curve(self.record, term, check_level(level)))
+        return frame_of(effect_curve(self.record, term, check_level(level)))
 
     def plot(self, what: str = "effects") -> "Figure":
         """A Matplotlib figure of the `"effects"` with their bands, or of the `"validation"` curves."""
@@ -251,3 +279,10 @@ class Model:
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model that `Model.save` or `regresso fit --out` wrote."""
     return Model(storage.read(path))
+
+
+def anova(small: Model, large: Model) -> dict[str, Any]:
+    """Test a model against a larger one that holds it, fitted to the same rows: `statistic`, `df` and `p_value`."""
+    if not all(isinstance(model, Model) for model in (small, large)):
+        raise RegressoError("`anova` compares two fitted models. For one model's terms, use `model.anova()`.")
+    return compared(small.record, large.record)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from regresso.data.census import take_census
+from regresso.data.derived import with_column
 from regresso.data.prepare import row_parts
 from regresso.data.roles import Roles
 from regresso.data.rows import Rows
@@ -63,6 +64,12 @@ class Scoring:
             return lower.round(9), upper.round(9)
         return lower, upper
 
+    def band(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        from regresso.model.bands import band_of
+
+        lower, upper = band_of(self.record, self.inputs, self.n_rows, check_level(level))
+        return self._as_totals(lower), self._as_totals(upper)
+
     @cached_property
     def flagged(self) -> dict[str, np.ndarray]:
         return flag_masks(self.record, self.inputs, self.rates)
@@ -117,16 +124,22 @@ def scorings(
         raise source.no_rows()
 
 
-def _targeted_rows(record: ModelRecord, source: Source) -> tuple[Scan, Roles, Parts[Rows]]:
-    """The rows that have a target, with their weights as given if the table has the model's column of them."""
+def _targeted_rows(
+    record: ModelRecord, source: Source, complete: tuple[str, ...] = ()
+) -> tuple[Scan, Roles, Parts[Rows]]:
+    """The rows that have a target and the `complete` columns, with any weights that the table has, as given."""
     roles = Roles(
         record.target.name,
         record.weights if record.weights in source.names else None,
         exposure=record.exposure,
     )
-    known = {column.name: column.type for column in (record.target, *record.columns)}
-    found = scan(source, dict.fromkeys([*known, *roles.others]), numeric=roles.others, known=known)
+    targets = record.response.columns if record.response else (record.target,)
+    known = {column.name: column.type for column in (*targets, *record.columns)}
+    found = scan(source, dict.fromkeys([*known, *roles.others, *complete]), numeric=roles.others, known=known)
     found.require_levels(known)
+    if record.response:
+        found = with_column(found, roles.target, record.response.expression)
+    roles = roles.needing(complete, found.heading)
     take_census(found, roles)  # It refuses a table without targets, or with wrong weights.
     return found, roles, row_parts(found, roles, record.columns)
 
@@ -135,7 +148,7 @@ def diagnose_table(record: ModelRecord, source: Source) -> dict[str, np.ndarray]
     """For each row of the training table, with NaN in those that were skipped."""
     from regresso.assess.diagnostics import diagnose
 
-    table, roles, parts = _targeted_rows(record, source)
+    table, roles, parts = _targeted_rows(record, source, record.complete)
     training = Training.in_memory(Rows.joined(parts.gather(lambda part: part)))
     if training.count != record.statistics.rows:
         raise RegressoError(

@@ -8,7 +8,8 @@ import numpy as np
 
 from regresso.assess.learning import learning
 from regresso.errors import DataError, RegressoError
-from regresso.model.job import Job, Request, open_job
+from regresso.model.job import Job, open_job
+from regresso.model.request import Request
 from regresso.tables import ReadOptions, open_table
 from regresso.validation.curves import Curve
 from regresso.validation.folds import split_rows
@@ -68,9 +69,9 @@ def split(
 
 def _open(data: Any, target: str | None, options: dict[str, Any]) -> Job:
     request = Request.of(target, **options)
-    if request.options.folds == "none" or request.options.stderr:
+    if request.options.folds == "none" or request.options.stderr or request.options.by:
         raise RegressoError(
-            "A curve shows held-out errors alone, so it takes no `stderr`, nor `folds` of `none`."
+            "A curve shows held-out errors alone, so it takes no `stderr` or `by`, nor `folds` of `none`."
         )
     return open_job(data, request)
 
@@ -98,7 +99,7 @@ def learning_curve(
     `sizes` is a list of row counts, or how many to spread out. Under `time` the latest rows are used.
     """
     job = _open(data, target, options)
-    chosen = job.task.options
+    chosen = job.request.options
     if chosen.folds == "loo":
         raise RegressoError("A learning curve takes a number of `folds`, not `loo`.")
     folds = None if chosen.folds is None else int(chosen.folds)

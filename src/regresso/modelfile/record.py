@@ -9,20 +9,33 @@ from regresso.inference.coefficients import Coefficients
 from regresso.inference.covariance import Covariance
 from regresso.linear.solution import Evidence
 from regresso.modelfile.plot_data import PlotData
-from regresso.modelfile.results import Likelihood, Statistics, TermSummary, Validation
+from regresso.modelfile.results import Analysis, Likelihood, Statistics, TermSummary, Validation
 from regresso.notes import Note
 from regresso.objectives.objective import ObjectiveRecord
 from regresso.predictors.additive import Additive
 from regresso.predictors.ensemble import Predictor
 from regresso.predictors.intervals import Intervals, StudentIntervals
 from regresso.records import Record, require
+from regresso.terms.expression import Expression
 from regresso.validation.curves import Curve
+
+
+class Response(Record, frozen=True):
+    """How the target is worked out from `columns`."""
+
+    expression: Expression
+    columns: tuple[ColumnSchema, ...]
+
+    def __post_init__(self) -> None:
+        described = {column.name for column in self.columns}
+        require(set(self.expression.columns()) <= described, "the target uses a column that is not described")
 
 
 class ModelRecord(Record, frozen=True):
     """`learner` is a name in the catalogue. `outliers` says where the first of `outlier_count` rows are.
 
     With an `exposure`, the predictor gives a rate. `limits` are the values that the target was seen not to pass.
+    Training rows were dropped for a gap in the `complete` columns. A target that is no column has a `response`.
     """
 
     target: ColumnSchema
@@ -48,6 +61,9 @@ class ModelRecord(Record, frozen=True):
     exposure: str | None = None
     likelihood: Likelihood | None = None
     limits: Limits = (None, None)
+    complete: tuple[str, ...] = ()
+    response: Response | None = None
+    analysis: Analysis | None = None
 
     def __post_init__(self) -> None:
         schemas, additive = {column.name: column for column in self.columns}, self.predictor.additive

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from regresso.inference.wald import Test
 from regresso.records import Record, require
 from regresso.validation.scores import Scores
 
@@ -74,3 +75,31 @@ class Statistics(Record, frozen=True):
     r2: float | None
     adjusted_r2: float | None
     residual_sd: float | None
+
+
+class Component(Record, frozen=True):
+    """The deviation of one random effect of a `group`, and its correlations with the ones before it."""
+
+    group: str
+    levels: int
+    term: str
+    deviation: float
+    correlations: tuple[float | None, ...] = ()
+
+
+class Analysis(Record, frozen=True):
+    """What a formula's fit adds for inference: a test of each of the `terms`, and one of them all, the `overall`.
+
+    `residuals` are their least, quartiles and greatest. `target` is its mean and deviation, by which two models are
+    known to have the same rows. `absorbed` counts the levels of each fixed effect. `first_stages` test the
+    instruments of each column that they stand in for. `figures` join the model's statistics.
+    """
+
+    terms: tuple[Test, ...]
+    overall: Test | None
+    target: tuple[float, float]
+    residuals: tuple[float, ...] = ()
+    absorbed: dict[str, int] = {}  # noqa: RUF012 (msgspec copies it)
+    first_stages: tuple[Test, ...] = ()
+    components: tuple[Component, ...] = ()
+    figures: dict[str, float] = {}  # noqa: RUF012

@@ -171,6 +171,11 @@ class Additive(BasePredictor, frozen=True, tag="additive"):
                     variance[rows] += np.square(effect.term.values(inputs, rows).combine(effect.deviations))
 
         self._in_pieces(add, n_rows)
+        return variance + self.unknown_variance(inputs, n_rows)
+
+    def unknown_variance(self, inputs: Inputs, n_rows: int) -> np.ndarray:
+        """The part of the extra variance that the coefficients' covariance does not hold."""
+        variance = np.zeros(n_rows)
         for effect in self.effects:
             if effect.unseen_variance:
                 is_unknown = effect.term.unseen(inputs) | effect.term.gaps(inputs, effect.seldom_missing)

@@ -52,13 +52,13 @@ class TargetTransform(Record, frozen=True):
         require(self.unit > 0 and self.noise >= 0, "the transform's unit or noise is out of range")
 
     @classmethod
-    def named(cls, function: str | None) -> "TargetTransform":
+    def named(cls, function: str | None, shift: float = 0.0) -> "TargetTransform":
         """The transform of a formula's left-hand side."""
         if function in (None, "sqrt"):
             return cls("sqrt" if function else "identity")
         return cls(
             "log",
-            float(function == "log1p"),
+            shift + (function == "log1p"),
             {"log2": math.log(2), "log10": math.log(10)}.get(str(function), 1.0),
         )
 

@@ -1,10 +1,11 @@
 """Arithmetic on columns, held as a tree and evaluated by a table of NumPy functions."""
 
-from collections.abc import Callable, Mapping
-from functools import reduce
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from regresso.linalg import extended
 from regresso.linalg.designs.design import RowIndex
@@ -22,7 +23,19 @@ YEAR = 365.2425
 MOST_TRACKED_POWER = 30
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     name: getattr(np, name)
-    for name in ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "tan", "tanh")
+    for name in (
+        "log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "sign", "floor", "ceil",
+        "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh",
+    )
+}  # fmt: skip
+# One number from a whole column. It is taken from the training rows, and is a constant from then on.
+SUMMARIES: dict[str, Callable[..., Any]] = {
+    "mean": np.nanmean,
+    "median": np.nanmedian,
+    "sd": partial(np.nanstd, ddof=1),
+    "std": np.nanstd,
+    "least": np.nanmin,
+    "greatest": np.nanmax,
 }
 CALENDAR: dict[str, Callable[..., Any]] = {
     "day_of_year": lambda days: np.mod(days, YEAR),
@@ -30,32 +43,87 @@ CALENDAR: dict[str, Callable[..., Any]] = {
     "weekday": lambda days: np.mod(np.floor(days) + 3, 7),
     "hour": lambda days: np.mod(np.round(np.mod(days, 1) * 24, 6), 24),
 }
+
+
+def _truth(test: Callable[..., Any]) -> Callable[..., Any]:
+    """As 1 or 0, and unknown if an operand is."""
+    return lambda a, b=0.0: np.where(np.isnan(a) | np.isnan(b), np.nan, test(a, b))
+
+
+COMPARISONS: dict[str, Callable[..., Any]] = {
+    symbol: _truth(test)
+    for symbol, test in [
+        ("<", np.less), ("<=", np.less_equal), (">", np.greater), (">=", np.greater_equal),
+        ("==", np.equal), ("!=", np.not_equal),
+    ]
+}  # fmt: skip
 OPERATORS: dict[str, Callable[..., Any]] = {
     "+": np.add,
     "-": np.subtract,
     "*": np.multiply,
     "/": np.divide,
     "^": np.power,
+    "%": np.mod,
+    "&": _truth(np.logical_and),
+    "|": _truth(np.logical_or),
+    **COMPARISONS,
 }
-_UNARY: dict[str, Callable[..., Any]] = (
-    FUNCTIONS | CALENDAR | {"negative": np.negative, "missing": lambda x: np.isnan(x).astype(np.float64)}
+_UNARY: dict[str, Callable[..., Any]] = {
+    **FUNCTIONS,
+    **CALENDAR,
+    **SUMMARIES,
+    "negative": np.negative,
+    "not": _truth(np.equal),
+    "missing": lambda x: np.isnan(x).astype(np.float64),
+}
+_BY_ARITY: tuple[dict[str, Any], ...] = (
+    dict.fromkeys(["column", "number", "text"]),
+    _UNARY,
+    OPERATORS | {"min": np.minimum, "max": np.maximum},
+    {
+        "ifelse": lambda test, yes, no: np.where(np.isnan(test), np.nan, np.where(test, yes, no)),
+        "pair": lambda a, b, width: np.where(
+            (np.abs(b) < width / 2) & (b % 1 == 0), a * width + b, 0.5 + 0 * b
+        ),
+    },
 )
-_PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "negative": 3, "^": 4}
+_PRECEDENCE = {"|": 1, "&": 2, "not": 3, **dict.fromkeys(COMPARISONS, 4), "+": 5, "-": 5}
+_PRECEDENCE |= {"*": 6, "/": 6, "%": 6, "negative": 7, "^": 8}
 
 
 class Expression(Record, frozen=True, eq=True):
-    """A `column` by `name`, a `number` by `value`, or an operation on `arguments`."""
+    """A `column` by `name`, a `number` by `value`, or an operation on `arguments`.
+
+    A `text` has its spelling in `name`, and once a table is known, the `value` that a column holds for it. A `pair`
+    gives one whole number to each combination of two. A `label` is shown in place of the arithmetic, and `levels`
+    name the values 0, 1, 2 and so on.
+    """
 
     operation: str
     arguments: tuple["Expression", ...] = ()
     name: str = ""
     value: float = 0.0
+    label: str = ""
+    levels: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        by_arity = ("column", "number"), _UNARY, OPERATORS
-        require(
-            len(self.arguments) < 3 and self.operation in by_arity[len(self.arguments)],
-            "an unknown operation",
+        arity = len(self.arguments)
+        require(arity < len(_BY_ARITY) and self.operation in _BY_ARITY[arity], "an unknown operation")
+
+    @property
+    def is_truth(self) -> bool:
+        return self.operation in (*COMPARISONS, "&", "|", "not")
+
+    def parts(self) -> Iterator["Expression"]:
+        """Itself and all that it is made of."""
+        yield self
+        for argument in self.arguments:
+            yield from argument.parts()
+
+    def rewritten(self, change: Callable[["Expression"], "Expression"]) -> "Expression":
+        """With `change` applied to every part, the innermost first."""
+        return change(
+            replace(self, arguments=tuple(argument.rewritten(change) for argument in self.arguments))
         )
 
     def columns(self) -> list[str]:
@@ -69,9 +137,9 @@ class Expression(Record, frozen=True, eq=True):
         """Where a function is undefined, such as the log of zero, the result is NaN."""
         if self.operation == "column":
             return inputs[self.name][rows].astype(np.float64, copy=False)
-        if self.operation == "number":
+        if not self.arguments:
             return self.value
-        function = (_UNARY if len(self.arguments) == 1 else OPERATORS)[self.operation]
+        function = _BY_ARITY[len(self.arguments)][self.operation]
         with np.errstate(all="ignore"):
             result = function(*(argument.evaluate(inputs, rows) for argument in self.arguments))
         return np.where(np.isinf(result), np.nan, result)
@@ -98,22 +166,26 @@ class Expression(Record, frozen=True, eq=True):
         return self._written(exact=True)
 
     def _written(self, exact: bool) -> str:
+        if self.label:
+            return self.label
+        if self.operation == "text":
+            return f'"{self.name}"'
         if self.operation == "column":
             return f"`{self.name}`" if exact and not self.name.isidentifier() else self.name
         if self.operation == "number":
             return exact_number(self.value) if exact else f"{self.value:g}"
         parts = [argument._written(exact) for argument in self.arguments]
         if self.operation not in _PRECEDENCE:
-            return f"{self.operation}({parts[0]})"
+            return f"{self.operation}({', '.join(parts)})"
         # An operand needs brackets if it binds more loosely than its place allows.
         own = _PRECEDENCE[self.operation]
-        needed = (own + (self.operation == "^"), own + 1)
+        needed = (own + (self.operation in ("^", "not", *COMPARISONS)) + (self.operation == "not"), own + 1)
         for at, (argument, least) in enumerate(zip(self.arguments, needed)):
-            if _PRECEDENCE.get(argument.operation, least) < least:
+            if not argument.label and _PRECEDENCE.get(argument.operation, least) < least:
                 parts[at] = f"({parts[at]})"
-        if self.operation == "negative":
-            return f"-{parts[0]}"
-        return (f" {self.operation} " if self.operation in "+-" else self.operation).join(parts)
+        if len(parts) == 1:
+            return f"{'!' if self.operation == 'not' else '-'}{parts[0]}"
+        return (self.operation if self.operation in "*/^" else f" {self.operation} ").join(parts)
 
 
 def exact_number(value: float) -> str:
@@ -123,6 +195,18 @@ def exact_number(value: float) -> str:
 
 def column(name: str) -> Expression:
     return Expression("column", name=name)
+
+
+def number(value: float) -> Expression:
+    return Expression("number", value=float(value))
+
+
+def joined(operation: str, operands: list[Expression]) -> Expression:
+    """All of them under an associative operation, in a tree that is as shallow as can be."""
+    if len(operands) == 1:
+        return operands[0]
+    half = (len(operands) + 1) // 2
+    return Expression(operation, (joined(operation, operands[:half]), joined(operation, operands[half:])))
 
 
 def _day_of_month(days: np.ndarray) -> np.ndarray:

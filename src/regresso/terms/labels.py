@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Protocol
 
+from regresso.terms.expression import Expression
 from regresso.terms.term import Factor
 
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
@@ -16,11 +17,23 @@ class Labeller(Protocol):
 
 def level_labels(factor: Factor, schemas: Mapping[str, Labeller]) -> list[str]:
     """A label for every level, the reference and the missing one too."""
-    argument = factor.arguments[0]
+    return factor.basis.level_labels(lambda value: value_label(factor.arguments[0], value, schemas))
+
+
+def value_label(argument: Expression, value: float, schemas: Mapping[str, Labeller]) -> str:
     if argument.operation == "column":
-        return factor.basis.level_labels(schemas[argument.name].label)
-    return factor.basis.level_labels(_weekday if argument.operation == "weekday" else "{:g}".format)
-
-
-def _weekday(value: float) -> str:
-    return WEEKDAYS[int(value)] if value == value else "(missing)"
+        return schemas[argument.name].label(value)
+    if value != value:
+        return "(missing)"
+    if argument.operation == "pair":
+        first, second, width = argument.arguments
+        outer = round(value / width.value)
+        return f"{value_label(first, outer, schemas)}:{value_label(second, value - outer * width.value, schemas)}"
+    names = (
+        ("false", "true")
+        if argument.is_truth
+        else WEEKDAYS
+        if argument.operation == "weekday"
+        else argument.levels
+    )
+    return names[int(value)] if 0 <= value < len(names) else f"{value:.15g}"

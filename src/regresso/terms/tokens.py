@@ -9,9 +9,10 @@ from regresso.errors import FormulaError
 # A longer text is refused, so that a mistake such as passing a file's contents fails at once.
 MOST_CHARACTERS = 100_000
 _TOKEN = re.compile(
-    r"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<name>[^\W\d][\w.]*)"
-    r"|`(?P<quoted>[^`]+)`|(?P<symbol>\*\*|\S))"
+    r"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?:\w+::)?(?P<name>[^\W\d][\w.]*)"
+    r"|`(?P<quoted>[^`]+)`|(?P<text>'[^']*'|\"[^\"]*\")|(?P<symbol>\*\*|[<>=!]=|\|\||&&|%in%|%%|\S))"
 )
+_SAME_SYMBOLS = {"**": "^", "&&": "&", "%%": "%"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,11 @@ class Tokens:
         self.text = text
         self._at = 0
         self._tokens = [
-            Token(kind, "^" if match[kind] == "**" and kind == "symbol" else match[kind], match.start(kind))
+            Token(
+                kind,
+                _SAME_SYMBOLS.get(match[kind], match[kind]) if kind == "symbol" else match[kind],
+                match.start(kind),
+            )
             for match in _TOKEN.finditer(text.rstrip())
             if (kind := match.lastgroup)
         ]
@@ -45,6 +50,16 @@ class Tokens:
 
     def sees(self, *symbols: str, ahead: int = 0) -> bool:
         return self.peek(ahead).kind == "symbol" and self.peek(ahead).text in symbols
+
+    def first_of(self, *symbols: str, ahead: int = 0) -> str | None:
+        """The first of these to come, outside inner brackets and before the present ones close."""
+        depth = 0
+        while depth >= 0 and self.peek(ahead).kind != "end":
+            if not depth and self.sees(*symbols, ahead=ahead):
+                return self.peek(ahead).text
+            depth += self.sees("(", ahead=ahead) - self.sees(")", ahead=ahead)
+            ahead += 1
+        return None
 
     def take(self, *symbols: str) -> str | None:
         return self.next().text if self.sees(*symbols) else None

@@ -7,15 +7,17 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from regresso.bases import Fourier, Levels, Line, Polynomial, Radial
+from regresso.bases import Fourier, Levels, Line, Polynomial, Radial, RegressionSpline
 from regresso.bases.polynomial import count_monomials
+from regresso.data.derived import place_of
 from regresso.data.rows import Rows
 from regresso.data.schema import ColumnSchema
 from regresso.data.training import Training
-from regresso.errors import FormulaError
+from regresso.errors import FormulaError, listing, suggest
 from regresso.runtime.threads import map_columns
 from regresso.terms.expression import Expression, column
 from regresso.terms.formula import PENALISED, Formula, Piece, Product
+from regresso.terms.labels import value_label
 from regresso.terms.term import Factor, Term
 from regresso.validation.scores import Spread
 
@@ -50,8 +52,30 @@ class Builder:
     shrunk: bool = False
 
     def _is_levels(self, piece: Piece) -> bool:
-        name = piece.arguments[0].name
-        return piece.basis == "C" or (bool(name) and self.schemas[name].type.kind == "text")
+        x = piece.arguments[0]
+        if x.operation == "column":
+            return piece.basis == "C" or self.schemas[x.name].type.kind == "text"
+        return piece.basis == "C" or (not piece.basis and bool(x.levels or x.is_truth))
+
+    def _reference(self, piece: Piece, values: np.ndarray) -> int:
+        """The place of the level that was chosen, or else of the first."""
+        listed, x = piece.given("levels"), piece.arguments[0]
+        wanted = [piece.given("ref"), *(listed if isinstance(listed, tuple) else ())]
+        if not (
+            texts := [own if isinstance(own, str) else f"{own:.15g}" for own in wanted if own is not None]
+        ):
+            return 0
+        labels = [value_label(x, value, self.schemas) for value in values.tolist()]
+        places = [place_of(text, labels) for text in texts]
+        if piece.given("ref") is not None and places[0] is None:
+            raise FormulaError(
+                f"`{x}` has no level `{texts[0]}` among the rows that are fitted. {suggest(texts[0], labels)}"
+            )
+        if listed and (unlisted := set(range(len(labels))) - set(places)):
+            raise FormulaError(
+                f"The `levels` of `{x}` leave out {listing(labels[at] for at in sorted(unlisted))}."
+            )
+        return next(place for place in places if place is not None)
 
     @cached_property
     def _spreads(self) -> dict[Expression, Spread]:
@@ -133,6 +157,8 @@ class Builder:
             return count_monomials(len(piece.arguments), degrees.get(piece) or int(piece.option("degree", 1)))
         if piece.basis == "fourier":
             return 2 * int(piece.option("order"))
+        if piece.basis in ("bs", "ns"):
+            return len(piece.numbers("knots")) + int(piece.option("degree", 1))
         size = int(piece.option("k", 1))
         return size ** len(piece.arguments) if piece.basis == "te" else size
 
@@ -143,7 +169,8 @@ class Builder:
             largest = ":".join(map(str, products[sizes.index(max(sizes))]))
             raise FormulaError(
                 f"The model would have {sum(sizes):,} columns, {max(sizes):,} of them from `{largest}`, and the limit "
-                f"is {most:,}. Make it smaller, or use the automatic model, which takes far more levels."
+                f"is {most:,}. Make it smaller, absorb a column of many levels, as in `y ~ x | firm`, "
+                "or use the automatic model."
             )
 
     def _factors(
@@ -153,7 +180,12 @@ class Builder:
         if self._is_levels(piece):
             spread = training.distribution(arguments[0], every_value=True)
             values = spread.values if len(spread.values) else np.zeros(1)
-            return [Factor(arguments, Levels(values, spread.missing, reference and not self.shrunk))]
+            omitted = self._reference(piece, values)
+            if self.shrunk and piece.options:
+                raise FormulaError(
+                    f"Ridge and the lasso shrink all levels alike, so `{piece}` takes no reference."
+                )
+            return [Factor(arguments, Levels(values, spread.missing, reference and not self.shrunk, omitted))]
         fills = tuple(self._spreads[argument].mean for argument in arguments)
         size = int(piece.option("k", 1))
         if piece.basis in ("s", "te"):
@@ -167,6 +199,16 @@ class Builder:
             ]
         if piece.basis == "fourier":
             return [Factor(arguments, Fourier(piece.option("period", 1), int(piece.option("order"))), fills)]
+        if piece.basis in ("bs", "ns"):
+            low, high = piece.numbers("Boundary.knots")
+            degree = int(piece.option("degree", 3))
+            return [
+                Factor(
+                    arguments,
+                    RegressionSpline.of(piece.basis, piece.numbers("knots"), low, high, degree),
+                    fills,
+                )
+            ]
         if not piece.basis:
             return [
                 Factor(

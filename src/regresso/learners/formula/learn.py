@@ -23,7 +23,7 @@ from regresso.objectives.family import Family
 from regresso.predictors.additive import Additive
 from regresso.predictors.intervals import StudentIntervals
 from regresso.predictors.transform import TargetTransform
-from regresso.terms.formula import PENALISED, Formula, Product
+from regresso.terms.formula import PENALISED, Product
 from regresso.terms.term import Term
 from regresso.validation.scores import root_mean_square
 
@@ -53,11 +53,7 @@ def _left_out(fit: TermFit, transform: TargetTransform, chosen: np.ndarray) -> L
 
 def learn_formula(task: Task, training: Training, shrinkage: str | None = None) -> Learned:
     """Without a formula, the terms are all the predictors. `shrinkage` is "ridge" or "lasso"."""
-    options = task.options
-    formula = task.formula or Formula.linear(
-        task.target, [name for name in task.schemas if name != options.held_out_group]
-    )
-    transform = TargetTransform.named(formula.transform)
+    options, formula, transform = task.options, task.written, task.transform
     builder = Builder(formula, task.schemas, training, shrunk=shrinkage is not None)
     tuned = tune_degrees(builder, transform, options, shrinkage == "ridge")
     products = builder.terms(tuned.degrees)
@@ -74,8 +70,7 @@ def learn_formula(task: Task, training: Training, shrinkage: str | None = None) 
     is_least_squares = options.objective.is_quadratic and not fit.is_penalised
 
     def details() -> Details:
-        stderr = options.stderr or ("cluster" if options.group else "classical")
-        found = describe(fit, predictor.effects, task, stderr)
+        found = describe(fit, predictor.effects, task, options.errors.kind)
         found.notes[:0] = [notes.chosen_degree(degree, str(piece)) for piece, degree in tuned.degrees.items()]
         found.curves[:0] = tuned.curves
         found.spreads = None if family else (fit.sums.target, fit.sums.residuals)

@@ -25,6 +25,7 @@ class Conversion:
     labels: list[str]
     matrix: np.ndarray
     constant: np.ndarray
+    is_average_slope: bool = False
 
     def convert(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Apply `matrix` and `constant` to the rows of a covariance root, where float64 is enough."""
@@ -75,16 +76,17 @@ def _average_slope(
     x = (np.nan_to_num(x) - low) / (high - low)
     x -= shares @ x / (shares.sum() or 1.0)
     slope = term.values(inputs).column_sums(shares * x, term.size) / ((shares @ x**2 or 1.0) * (high - low))
-    label = term.name if term.factors[0].basis.shape == "line" else f"{term.name} (average slope)"
-    return Conversion([label], slope[None], np.zeros(term.size))
+    is_curve = term.factors[0].basis.shape != "line"
+    return Conversion([term.name + " (average slope)" * is_curve], slope[None], np.zeros(term.size), is_curve)
 
 
 def _of_factor(factor: Factor, schemas: Mapping[str, ColumnSchema]) -> Conversion:
     basis = factor.basis
     names = [str(argument) for argument in factor.arguments]
     if basis.shape == "levels":
-        # A reference level comes first, and has no column.
-        labels = [f"{names[0]}[{label}]" for label in level_labels(factor, schemas)[-basis.size :]]
+        name = f"({names[0]})" if factor.arguments[0].is_truth else names[0]
+        levels = level_labels(factor, schemas)
+        labels = [f"{name}[{levels[at]}]" for at in basis.level_of_column.tolist()]
     else:
         labels = basis.labels(*names)
     return Conversion(labels, *basis.conversion())
@@ -107,11 +109,11 @@ def _of_product(term: Term, schemas: Mapping[str, ColumnSchema]) -> Conversion:
 def reported(
     conversions: list[Conversion], columns: list[slice], high: np.ndarray, low: np.ndarray, root: np.ndarray
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """Labels, estimates and standard errors, the intercept's first.
+    """Labels, estimates and a root of their covariance, the intercept's first.
 
     `[intercept, coef]` is `high + low`, and its covariance is `root @ root.T`.
     """
-    labels, estimates, stderrs = [], [], []
+    labels, estimates, roots = [], [], []
     intercept = Fraction(float(high[0])) + Fraction(float(low[0]))
     intercept_root = root[0].copy()
     for own, at in zip(conversions, columns):
@@ -121,10 +123,15 @@ def reported(
         intercept_root += shift if own.constant.any() else 0.0
         labels += own.labels
         estimates.append(values)
-        stderrs.append(np.hypot.reduce(rows, axis=1, initial=0.0))
-    first = np.hypot.reduce(intercept_root, initial=0.0)
+        roots.append(rows)
     return (
         ["intercept", *labels],
         np.concatenate([[float(intercept)], *estimates]),
-        np.concatenate([[first], *stderrs]),
+        np.vstack([intercept_root, *roots]),
     )
+
+
+def widths_of(conversions: list[Conversion]) -> np.ndarray:
+    """For the intercept and each reported coefficient, the number of them that its term has."""
+    sizes = [1, *(len(own.labels) for own in conversions)]
+    return np.repeat(sizes, sizes)

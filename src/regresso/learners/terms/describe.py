@@ -3,20 +3,23 @@
 from collections.abc import Mapping
 
 import numpy as np
+from msgspec.structs import replace
 
 from regresso import notes
 from regresso.data.schema import ColumnSchema
 from regresso.inference.coefficients import Coefficients
 from regresso.inference.covariance import Covariance
+from regresso.inference.errors import Errors
 from regresso.learners.details import Details
 from regresso.learners.task import Task
-from regresso.learners.terms.coefficients import Conversion, conversion_of, reported
+from regresso.learners.terms.analysis import analysis_of
+from regresso.learners.terms.coefficients import Conversion, conversion_of, reported, widths_of
 from regresso.learners.terms.family.likelihood import known_noise, likelihood_of
 from regresso.learners.terms.family.one_sided import one_sided_notes
 from regresso.learners.terms.fit import TermFit
 from regresso.learners.terms.uncertainty import Uncertainty, has_too_small_a_scale, uncertainty_of
 from regresso.linalg.factor import Factor
-from regresso.modelfile.results import Band
+from regresso.modelfile.results import Analysis, Band
 from regresso.predictors.additive import Effect
 
 # Past this many columns the covariance would swell the model file, so only each term's band is kept.
@@ -29,17 +32,21 @@ CONSTANT_SHARE = 1e-9
 
 
 def describe(fit: TermFit, effects: tuple[Effect, ...], task: Task, stderr: str) -> Details:
-    """`effects` are the fit's own, and `stderr` is the kind of standard errors."""
-    problem, solution = fit.problem, fit.solution
-    uncertainty = uncertainty_of(fit, stderr, known_noise(fit, task.unit_weight))
+    """`effects` are the fit's own, and `stderr` is the kind of standard errors. A posterior's terms are not tested."""
+    problem, solution, errors = fit.problem, fit.solution, Errors(stderr, task.options.errors.lags)
+    uncertainty = uncertainty_of(fit, errors, known_noise(fit, task.unit_weight))
     covariance = uncertainty.covariance if uncertainty else None
+    analysis = (
+        analysis_of(fit, effects, errors, uncertainty) if uncertainty and stderr != "bayesian" else None
+    )
     details = Details(
-        _coefficients(fit, effects, task.schemas, uncertainty),
+        _coefficients(fit, effects, task.schemas, uncertainty, analysis),
         fit.freedom,
         solution.evidence,
         curves=list(fit.curves),
         notes=_notes(fit, effects, task, uncertainty),
         likelihood=likelihood_of(fit, task.unit_weight) if problem.reweighted is None else None,
+        analysis=analysis,
     )
     if (freedom := fit.term_freedom()) is not None:
         for effect, used in zip(effects, freedom.tolist()):
@@ -112,6 +119,7 @@ def _coefficients(
     effects: tuple[Effect, ...],
     schemas: Mapping[str, ColumnSchema],
     uncertainty: Uncertainty | None,
+    analysis: Analysis | None,
 ) -> Coefficients:
     problem, solution = fit.problem, fit.solution
     few, n_dense = problem.training.rows(SLOPE_ROWS), len(problem.dense_terms)
@@ -130,7 +138,8 @@ def _coefficients(
             root[:] = np.nan
     high = np.append(solution.intercept, fit.coef[:width])
     low = np.zeros_like(high) if solution.low is None else solution.low[:, 0]
-    labels, estimates, stderrs = reported(conversions, columns, high, low, root)
+    labels, estimates, root = reported(conversions, columns, high, low, root)
+    stderrs = np.hypot.reduce(root, axis=1, initial=0.0)
     for effect, at in zip(effects[n_dense:], problem.columns[n_dense:]):
         if uncertainty and len(effect.term.factors) == 1 and effect.term.has_levels:
             labels += conversion_of(effect.term, schemas, {}, None, penalised=False).labels
@@ -142,7 +151,7 @@ def _coefficients(
     if factor and uncertainty and fit.objective.is_quadratic:
         inflation = _inflation(factor, solution.groups, uncertainty.covariance.bread, conversions, columns)
     shown = slice(0 if problem.intercept else 1, None)
-    return Coefficients.of(
+    found = Coefficients.of(
         labels[shown],
         estimates[shown],
         stderrs[shown],
@@ -151,6 +160,15 @@ def _coefficients(
         problem.intercept,
         None if inflation is None else inflation[shown],
     )
+    # An average slope of zero is no sign that a curve is flat, so its p-value is that of the whole curve, if any.
+    places = np.cumsum([problem.intercept, *(len(own.labels) for own in conversions)]).tolist()
+    p_values = {
+        places[at]: analysis.terms[at].p_value if analysis else None
+        for at, own in enumerate(conversions)
+        if own.is_average_slope
+    }
+    found = replace(found, p_values=p_values)
+    return found.with_root(root[shown], widths_of(conversions)[shown]) if analysis else found
 
 
 def _undetermined(factor: Factor, groups: list[np.ndarray]) -> np.ndarray:

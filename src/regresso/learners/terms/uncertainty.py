@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -9,8 +10,10 @@ from msgspec.structs import replace
 
 from regresso.data.rows import Rows
 from regresso.inference import sandwich
-from regresso.inference.coefficients import NORMAL_DOF
 from regresso.inference.covariance import Covariance
+from regresso.inference.errors import Errors
+from regresso.inference.sandwich import Scores
+from regresso.inference.wald import NORMAL_DOF
 from regresso.learners.terms.fit import TermFit
 from regresso.linalg.dataset import Dataset
 from regresso.validation.scores import root_mean_square
@@ -34,21 +37,15 @@ class Uncertainty:
         return self.covariance.sigma is not None or self.covariance.meat is not None
 
 
-@dataclass(frozen=True)
-class _Scores:
-    """A part with the weights that the covariance was made with. Its rows' gradients are `weights * scores * U`."""
-
-    part: Dataset
-    scores: np.ndarray
-    curvatures: np.ndarray
-    groups: np.ndarray | None
-
-    @property
-    def weights(self) -> np.ndarray:
-        return self.part.weighted(np.ones(self.part.n_rows))
+def scores_of(rows: Rows, part: Dataset, scores: np.ndarray, curvatures: np.ndarray | None = None) -> Scores:
+    groups = [own for own in (rows.groups, rows.second_groups) if own is not None]
+    order = rows.positions if rows.times is None else rows.times
+    return Scores(
+        part, scores, groups, order, np.broadcast_to(1.0, rows.count) if curvatures is None else curvatures
+    )
 
 
-def _sum_over_rows(fit: TermFit, work: Callable[[_Scores], Result]) -> Result:
+def sum_over_rows(fit: TermFit, work: Callable[[Scores], Result]) -> Result:
     objective, residuals_of, dataset_of = fit.objective, fit.residuals_of, fit.problem.dataset_of
     curvature, is_working = fit.curvature, _has_working_covariance(fit)
     layered_of = fit.problem.layered_of(fit.problem.aim)
@@ -57,16 +54,14 @@ def _sum_over_rows(fit: TermFit, work: Callable[[_Scores], Result]) -> Result:
         part, residuals = dataset_of(rows), residuals_of.on(rows)
         y, own = part.targets[:, 0], objective.on(layered_of(rows))
         if objective.is_quadratic:
-            return work(_Scores(part, residuals, np.ones(rows.count), rows.groups))
+            return work(scores_of(rows, part, residuals))
         if not is_working:
             origin = np.zeros(rows.count)
-            return work(
-                _Scores(part, own.score(residuals, origin), own.curvature(residuals, origin), rows.groups)
-            )
+            return work(scores_of(rows, part, own.score(residuals, origin), own.curvature(residuals, origin)))
         fitted = y - residuals if own.depends_on_residual else residuals_of.fitted(rows)
         working = own.working(part, fitted, curvature)
         curvatures = own.curvature(y, fitted) if own.depends_on_residual else np.ones(rows.count)
-        return work(_Scores(working, working.targets[:, 0] - fitted, curvatures, rows.groups))
+        return work(scores_of(rows, working, working.targets[:, 0] - fitted, curvatures))
 
     return fit.problem.training.reduce(of_rows)
 
@@ -84,25 +79,25 @@ def _from_penalty(fit: TermFit, unit: Covariance) -> np.ndarray:
     """The part of the working problem's Hessian that the rows do not account for."""
     if not fit.is_penalised:
         return 0 * _identity(unit)
-    return _identity(unit) - _sum_over_rows(fit, lambda own: sandwich.gram(unit, own.part, own.weights))
+    return _identity(unit) - sum_over_rows(fit, lambda own: sandwich.gram(unit, own.part, own.weights))
 
 
 def _hessian(fit: TermFit, unit: Covariance, from_penalty: np.ndarray | float = 0.0) -> np.ndarray | None:
     """From each row's own curvature, which is less where the noise is greater. None if it is the identity."""
     if fit.objective.is_quadratic or not fit.objective.depends_on_residual:
         return None
-    from_rows = _sum_over_rows(fit, lambda own: sandwich.gram(unit, own.part, own.weights * own.curvatures))
+    from_rows = sum_over_rows(fit, lambda own: sandwich.gram(unit, own.part, own.weights * own.curvatures))
     if not fit.is_penalised:
         return from_rows
     # The working problem's unit is `fit.curvature`. Rows that show more than that were drawn in by the fit.
-    mean = _sum_over_rows(fit, lambda own: own.weights @ own.curvatures) / unit.weight
+    mean = sum_over_rows(fit, lambda own: own.weights @ own.curvatures) / unit.weight
     return from_rows / max(mean, fit.curvature) + from_penalty
 
 
 def _squared_weight_gram(fit: TermFit, unit: Covariance) -> np.ndarray:
     if fit.problem.sample.weights is None:
         return _identity(unit)
-    return _sum_over_rows(fit, lambda own: sandwich.gram(unit, own.part, own.weights**2))
+    return sum_over_rows(fit, lambda own: sandwich.gram(unit, own.part, own.weights**2))
 
 
 def _robust_meat(fit: TermFit, unit: Covariance) -> np.ndarray | None:
@@ -112,7 +107,7 @@ def _robust_meat(fit: TermFit, unit: Covariance) -> np.ndarray | None:
         return None
     if variance is not None:
         return sandwich.meat(variance * _squared_weight_gram(fit, unit), _hessian(fit, unit))
-    sums = _sum_over_rows(fit, lambda own: sandwich.equal_noise_sums(own.weights, own.scores, own.curvatures))
+    sums = sum_over_rows(fit, lambda own: sandwich.equal_noise_sums(own.weights, own.scores, own.curvatures))
     root = sandwich.meat(_squared_weight_gram(fit, unit))
     deviation = sandwich.equal_noise_deviation(sums, count, fit.freedom)
     return None if root is None or np.isnan(deviation) else deviation * root
@@ -131,11 +126,9 @@ def has_too_small_a_scale(fit: TermFit) -> bool:
     return bool(share < BENT_SHARE and share * count < BENT_ROWS_PER_PARAMETER * fit.freedom)
 
 
-def uncertainty_of(fit: TermFit, kind: str, known_noise: float | None = None) -> Uncertainty | None:
-    """`kind` is "hc3", "cluster", "classical" for what the model itself implies, or "bayesian" for the posterior.
-
-    `known_noise` is the deviation that a family's theory gives, if it does.
-    """
+def uncertainty_of(fit: TermFit, errors: Errors, known_noise: float | None = None) -> Uncertainty | None:
+    """Classical errors are what the model itself implies. `known_noise` is a deviation that theory gives."""
+    kind = errors.kind
     unit, count, objective = fit.unit_covariance, fit.problem.training.count, fit.objective
     if unit is None:
         return None
@@ -159,11 +152,9 @@ def uncertainty_of(fit: TermFit, kind: str, known_noise: float | None = None) ->
     from_penalty, noise = _from_penalty(fit, unit), (fit.noise() or 0.0) if fit.is_penalised else 0.0
     if kind == "classical":
         variance = noise**2 * (_identity(unit) - from_penalty)
-    elif kind == "hc3":
-        variance = _sum_over_rows(fit, lambda own: sandwich.hc3_variance(unit, own.part, own.scores))
     else:
-        sums = _sum_over_rows(fit, lambda own: sandwich.cluster_sums(unit, own.part, own.scores, own.groups))
-        variance, dof = sums.variance(count, fit.freedom), len(sums.clusters) - 1
+        found = sandwich.variance_of(errors, unit, partial(sum_over_rows, fit), count, fit.freedom)
+        variance, dof, method = found.matrix, max(found.dof, float(fit.is_penalised)), found.method
     # The penalty's part of the Bayesian covariance is kept, as it allows for the bias of smoothing.
     meat = sandwich.meat(variance + noise**2 * from_penalty, _hessian(fit, unit, from_penalty))
     return Uncertainty(replace(unit, meat=meat), method, dof)

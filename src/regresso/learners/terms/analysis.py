@@ -1,0 +1,75 @@
+"""The tests of a formula's terms, and the figures that a textbook gives beside them."""
+
+from collections.abc import Hashable
+from typing import cast
+
+import numpy as np
+
+from regresso.data.training import Training
+from regresso.inference.errors import Errors
+from regresso.inference.wald import Estimates, Test
+from regresso.learners.terms.fit import TermFit
+from regresso.learners.terms.smooth import SmoothFit
+from regresso.learners.terms.smooth_tests import smooth_tests
+from regresso.learners.terms.uncertainty import Uncertainty
+from regresso.linalg.factor import Factor
+from regresso.modelfile.results import Analysis
+from regresso.predictors.additive import Effect
+from regresso.validation.scores import Spread
+
+QUARTILES = (0, 0.25, 0.5, 0.75, 1)
+
+
+def fingerprint(training: Training) -> tuple[float, float]:
+    """It tells two sets of rows apart, and is the same for the same rows."""
+    spread = Spread.of(training.sample.target, training.sample.weights)
+    return spread.mean, spread.deviation
+
+
+def _null_of(factor: Factor) -> np.ndarray | None:
+    """The combinations of the columns, each scaled to length 1, that are constant over the rows."""
+    if factor.rank == factor.n_features:
+        return None
+    null = np.eye(factor.n_features)
+    null[np.ix_(factor.basis, factor.dependent)] = -factor.combinations * (
+        factor.norms[factor.basis, None] / factor.norms[factor.dependent]
+    )
+    return np.delete(null, factor.basis, axis=1)
+
+
+def _estimates(fit: TermFit, uncertainty: Uncertainty) -> Estimates:
+    """For columns of length 1. Those that a constraint holds at zero, or that separate the rows, are not tested."""
+    factor, root = fit.solution.factor, uncertainty.covariance.root()[1:]
+    assert factor is not None
+    if separation := fit.solution.evidence.separation:
+        root[list(separation.columns)] = np.nan
+    norms = factor.norms[: factor.n_features]
+    norms = np.where(norms > 0, norms, 1.0)
+    return Estimates(
+        fit.coef * norms, root * norms[:, None], np.full(len(root), uncertainty.dof), _null_of(factor)
+    )
+
+
+def analysis_of(
+    fit: TermFit, effects: tuple[Effect, ...], errors: Errors, uncertainty: Uncertainty
+) -> Analysis:
+    problem, training = fit.problem, fit.problem.training
+    names = [effect.term.name for effect in effects]
+    identities = [cast(frozenset[Hashable], term.identity) for term in problem.terms]
+    overall: Test | None = None
+    if not uncertainty.is_defined:
+        tests = tuple(Test(effect.term.name, effect.term.size, uncertainty.dof) for effect in effects)
+    elif isinstance(fit, SmoothFit):
+        tests = smooth_tests(fit, names, identities, errors, uncertainty.dof)
+    else:
+        estimates = _estimates(fit, uncertainty)
+        tests = estimates.of_terms(names, identities, problem.columns)
+        overall = estimates.test("all terms", np.arange(len(fit.coef))) if tests else None
+    quartiles: list[float] = []
+    if fit.objective.is_quadratic and not training.is_streamed:
+        weights = training.sample.weights
+        residuals = np.sort(fit.residuals if weights is None else fit.residuals * np.sqrt(weights))
+        quartiles = np.interp(
+            np.multiply(QUARTILES, len(residuals) - 1), np.arange(len(residuals)), residuals
+        ).tolist()
+    return Analysis(tests, overall, fingerprint(training), tuple(quartiles))

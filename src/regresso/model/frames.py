@@ -1,0 +1,77 @@
+"""A model's tables as columns, and columns as a Polars frame."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from regresso.model.testing import analysis_of, covariance_of
+from regresso.modelfile.record import ModelRecord
+
+if TYPE_CHECKING:
+    import polars as pl
+
+# Text is a list, and numbers are an array in which NaN stands for undefined.
+Columns = dict[str, Any]
+
+
+def frame_of(columns: Columns) -> "pl.DataFrame":
+    import polars as pl
+
+    return pl.DataFrame(
+        [
+            pl.Series(name, values, pl.String if isinstance(values, list) else None, nan_to_null=True)
+            for name, values in columns.items()
+        ]
+    )
+
+
+def _fields(items: Any, *names: str) -> Columns:
+    return {name: np.array([getattr(item, name) for item in items], dtype=np.float64) for name in names}
+
+
+def coefficient_columns(record: ModelRecord, level: float) -> Columns:
+    return {"term": list(record.coefficients.terms), **record.coefficients.columns(level)}
+
+
+def inflation_columns(record: ModelRecord) -> Columns:
+    found = record.coefficients
+    values, first = (
+        np.array(found.inflation or [None] * len(found.terms), dtype=np.float64),
+        int(found.has_intercept),
+    )
+    return {"term": list(found.terms[first:]), "vif": values[first:]}
+
+
+def term_columns(record: ModelRecord) -> Columns:
+    terms = record.terms
+    names = {"term": [term.name for term in terms], "shape": [term.shape for term in terms]}
+    return names | _fields(terms, "importance", "dof")
+
+
+def anova_columns(record: ModelRecord) -> Columns:
+    tests = analysis_of(record, "`anova`").terms
+    return {"term": [test.term for test in tests], **_fields(tests, "df", "statistic", "p_value")}
+
+
+def covariance_columns(record: ModelRecord) -> Columns:
+    """A coefficient that is itself called `term` is written in backticks."""
+    labels = list(record.coefficients.terms)
+    return {"term": labels} | {
+        f"`{label}`" if label == "term" else label: values
+        for label, values in zip(labels, covariance_of(record))
+    }
+
+
+def component_columns(record: ModelRecord) -> Columns:
+    """The residual comes last. `correlation` is with the group's first term."""
+    found = analysis_of(record, "`variance_components`").components
+    deviations = np.array(
+        [*(own.deviation for own in found), record.statistics.residual_sd], dtype=np.float64
+    )
+    return {
+        "group": [*(own.group for own in found), "residual"],
+        "term": [*(own.term for own in found), ""],
+        "variance": deviations**2,
+        "sd": deviations,
+        "correlation": np.array([*((*own.correlations, None)[0] for own in found), None], dtype=np.float64),
+    }

@@ -1,0 +1,175 @@
+"""Testing a model against a larger one that holds it."""
+
+from typing import Any
+
+import numpy as np
+
+from regresso.data.designs import design_of
+from regresso.data.rows import Rows
+from regresso.errors import RegressoError, listing
+from regresso.inference.hypotheses import figures_of, root_of
+from regresso.inference.wald import NORMAL_DOF, Test, wald
+from regresso.model.testing import analysis_of
+from regresso.modelfile.record import ModelRecord
+from regresso.terms.term import Term
+
+WHAT = "Comparisons"
+# Nesting is checked on this many made-up rows for each column. A column is another model's if that leaves under the
+# second figure of it.
+TRIAL_ROWS, LEAST_LEFT = 4, 1e-6
+# Two targets are the same if their means and deviations differ by less than this share.
+SAME_TARGET = 1e-9
+
+
+def _terms(record: ModelRecord, others: set[str]) -> list[Term]:
+    return [effect.term for effect in record.additive(WHAT).effects if effect.term.name not in others]
+
+
+def _trial_rows(record: ModelRecord, terms: list[Term], count: int) -> Rows:
+    """Rows within the training table's ranges, in which no column depends on another."""
+    draws, inputs = np.random.default_rng(0), {}
+    factors = [factor for term in terms for factor in term.factors if factor.basis.shape == "levels"]
+    levels = {factor.arguments[0].name: factor.basis.levels for factor in factors}
+    for column in record.columns:
+        if column.levels or column.name in levels:
+            inputs[column.name] = draws.choice(
+                levels.get(column.name, np.arange(len(column.levels), dtype=float)), count
+            )
+        else:
+            low, high = column.range or (0.0, 0.0)
+            inputs[column.name] = draws.uniform(low, high, count)
+            inputs[column.name][draws.random(count) < column.gaps / 10] = np.nan
+    return Rows(inputs, np.zeros(count))
+
+
+def _outside(small: ModelRecord, large: ModelRecord) -> list[str]:
+    """The terms of the small model that the large one cannot reproduce. Those of one name are taken to be the same."""
+    own = _terms(small, set(large.predictor.term_columns()))
+    if unknown := [term.name for term in own if not set(term.columns()) <= set(large.predictor.columns())]:
+        return unknown
+    shared = small.additive(WHAT).named.keys() & large.additive(WHAT).named.keys()
+    own += [
+        effect.term
+        for name in shared
+        for effect in small.additive(WHAT).named[name]
+        if effect.term.width > 1 and not effect.variances
+    ]
+    used = {name for term in own for name in term.columns()}
+    theirs = [term for term in _terms(large, set()) if used & set(term.columns())]
+    rows = _trial_rows(large, theirs, 100 + TRIAL_ROWS * sum(term.size for term in theirs))
+
+    def columns(terms: list[Term]) -> np.ndarray:
+        found = np.nan_to_num(design_of(rows, terms).matvec(np.eye(sum(term.size for term in terms))))
+        found = found - found.mean(axis=0) * large.coefficients.has_intercept
+        return found / (np.linalg.norm(found, axis=0) + 1e-300)
+
+    X = columns(theirs) if own else np.empty(0)
+    left = {term.name: (mine := columns([term])) - X @ np.linalg.lstsq(X, mine)[0] for term in own}
+    return [name for name, values in left.items() if np.linalg.norm(values, axis=0).max() > LEAST_LEFT]
+
+
+def _require_nested(small: ModelRecord, large: ModelRecord) -> None:
+    first, second = (analysis_of(record, "`anova`") for record in (small, large))
+    settings = {
+        "target": lambda own: own.predictor.transform.describe(own.target.name),
+        "family or loss": lambda own: (
+            own.objective.name.partition(":")[0] if own.objective.is_family else own.objective.name
+        ),
+        "weights": lambda own: own.weights,
+        "exposure": lambda own: own.exposure,
+    }
+    for name, of in settings.items():
+        if of(small) != of(large):
+            raise RegressoError(
+                f"Nested models have the same {name}, and these have `{of(small)}` and `{of(large)}`."
+            )
+    counts = small.statistics.rows, large.statistics.rows
+    if counts[0] != counts[1] or not np.allclose(
+        first.target, second.target, SAME_TARGET, SAME_TARGET * first.target[1]
+    ):
+        cause = (
+            f" Gaps in {listing(lacking)} dropped some from one."
+            if (lacking := sorted(set(small.complete) ^ set(large.complete)))
+            else ""
+        )
+        raise RegressoError(
+            f"The models were not fitted to the same rows ({counts[0]:,} and {counts[1]:,}).{cause} "
+            "Fit both to the same ones."
+        )
+    has_constant = large.coefficients.has_intercept or second.absorbed or not small.coefficients.has_intercept
+    if outside := _outside(small, large) + ["the intercept"] * (
+        not has_constant and not large.predictor.level_factors()
+    ):
+        raise RegressoError(
+            f"The models are not nested: the larger lacks {listing(outside)}. Compare their AIC, "
+            "or write the restriction for `model.test`."
+        )
+
+
+def _by_covariance(small: ModelRecord, large: ModelRecord) -> Test:
+    """Wald's test of the coefficients that only the large model has."""
+    found = large.coefficients
+    extra = np.array(
+        [at for at, term in enumerate(found.terms) if term not in small.coefficients.terms], dtype=np.intp
+    )
+    added = [name for name in large.predictor.term_columns() if name not in small.predictor.term_columns()]
+    whole = {test.term: test for test in analysis_of(large, "`anova`").terms}
+    is_subset = set(small.predictor.term_columns()) <= set(large.predictor.term_columns())
+    if is_subset and len(added) == 1 and added[0] in whole and _has_smooths(large):
+        return whole[added[0]]
+    is_plain = not any(e.variances for name in added for e in large.additive(WHAT).named[name])
+    is_plain &= analysis_of(small, "`anova`").absorbed == analysis_of(large, "`anova`").absorbed
+    if not (set(small.coefficients.terms) <= set(found.terms) and len(extra) and is_plain):
+        raise RegressoError(
+            "With these standard errors, instruments or loss, the smaller model must be the larger one without "
+            "some plain terms, or without one smooth. Write any other restriction for `model.test`."
+        )
+    squares = wald(np.array(found.estimates)[extra], root_of(found, extra))
+    return Test.of("", squares, len(extra), found.each_dof[extra].min())
+
+
+def _has_smooths(record: ModelRecord) -> bool:
+    return any(effect.variances for effect in record.additive(WHAT).effects)
+
+
+def _parameters(record: ModelRecord) -> float:
+    return analysis_of(record, "`anova`").figures.get("parameters", record.statistics.dof or 0.0)
+
+
+def compared(first: ModelRecord, second: ModelRecord) -> dict[str, Any]:
+    """The models may come in either order."""
+    small, large = sorted([first, second], key=_parameters)
+    if _has_smooths(first) or _has_smooths(second):  # A smooth may use next to no degrees of freedom.
+        small, large = sorted(
+            [small, large], key=lambda own: sum(e.term.size for e in own.additive(WHAT).effects)
+        )
+    _require_nested(small, large)
+    analyses, df = (
+        [analysis_of(own, "`anova`") for own in (small, large)],
+        _parameters(large) - _parameters(small),
+    )
+    before, after = small.likelihood, large.likelihood
+    is_subset = set(small.predictor.term_columns()) < set(large.predictor.term_columns())
+    extra_terms = len(large.terms) - len(small.terms)
+    if any(own.components for own in analyses) and before and after:
+        gain = 2 * ((after.log_likelihood or np.nan) - (before.log_likelihood or np.nan))
+        test = Test.of("", gain, df, NORMAL_DOF)
+    elif (
+        large.coefficients.method not in ("classical", "bayesian")
+        or analyses[1].first_stages
+        or not (before and after)
+    ) or (_has_smooths(large) and is_subset and extra_terms == 1):
+        test = _by_covariance(small, large)
+    elif large.coefficients.dof >= NORMAL_DOF and after.log_likelihood and before.log_likelihood:
+        test = Test.of("", 2 * (after.log_likelihood - before.log_likelihood), df, NORMAL_DOF)
+    else:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            gain = np.subtract(np.float64(before.deviance), np.float64(after.deviance)) / np.float64(
+                after.dispersion
+            )
+        test = Test.of("", gain, df, large.coefficients.dof)
+    if test.df <= 0 and not _has_smooths(large):
+        raise RegressoError(
+            "The models have the same degrees of freedom, so neither is the larger. Compare their AIC."
+        )
+    return figures_of(test)
