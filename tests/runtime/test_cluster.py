@@ -146,3 +146,24 @@ def test_an_unreachable_scheduler_is_a_clear_error(path, monkeypatch):
             regresso.RegressoError, match=r"Cannot reach a Dask scheduler at tcp://127\.0\.0\.1"
         ):
             regresso.fit(path, "y", scheduler=f"tcp://127.0.0.1:{held.getsockname()[1]}")
+
+
+@pytest.mark.parametrize("name", ["python", "regresso"])
+def test_a_worker_with_another_version_is_refused_at_once(cluster, path, monkeypatch, name):
+    found = cluster.get_versions(packages=["regresso"])
+    assert found["client"]["packages"]["regresso"] == regresso.__version__
+    next(iter(found["workers"].values()))["packages"][name] = "3.0.1"
+    monkeypatch.setattr(cluster, "get_versions", lambda packages: found)
+    with pytest.raises(regresso.RegressoError, match=rf"(?i)Worker .* has {name} 3\.0"):
+        regresso.fit(path, "y", scheduler=cluster)
+
+
+def test_losing_every_worker_is_an_error(monkeypatch):
+    monkeypatch.setattr(clusters, "LOST_SECONDS", 0.2)
+    monkeypatch.setattr(clusters, "WATCH_SECONDS", 0.1)
+    with distributed.LocalCluster(
+        n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as own:
+        own.workers[0].process.on_exit = lambda code: None  # Its nanny would start another.
+        with pytest.raises(regresso.RegressoError, match="Every worker was lost"):
+            clusters.run_on(own, lambda runner: __import__("os")._exit(1))

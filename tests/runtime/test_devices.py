@@ -177,3 +177,32 @@ def test_a_tensor_that_records_gradients():
     model = Ridge().fit(X, Y)
     assert not model.predict(X).requires_grad
     assert_allclose(to_host(model.coef_), Ridge().fit(to_host(X), to_host(Y)).coef_, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [("RidgeCV", "alphas"), ("LassoCV", "alphas"), ("ElasticNetCV", "l1_ratio"), ("Lasso", "penalty_factor")],
+)
+def test_penalties_may_lie_on_the_device(put, name, option):
+    X, Y, _ = problem()
+    values = np.linspace(0.5, 1, 6)
+    local = getattr(regresso, name)(**{option: put(values)}).fit(put(X), put(Y[:, 0]))
+    assert_allclose(
+        to_host(local.coef_), getattr(regresso, name)(**{option: values}).fit(X, Y[:, 0]).coef_, atol=1e-9
+    )
+
+
+@pytest.mark.parametrize("model", [Ridge(), RidgeCV(), LinearRegression()], ids=repr)
+def test_a_short_wide_matrix_stays_on_the_device(put, monkeypatch, model):
+    X, Y, _ = problem(100, 3000)
+    for name in ("block", "column_block"):
+        whole = getattr(device_design.DeviceDesign, name)
+        monkeypatch.setattr(
+            device_design.DeviceDesign,
+            name,
+            lambda design, *rest, whole=whole: (
+                whole(design, *rest) if design.shape[1] < 3000 else pytest.fail("copied")
+            ),
+        )
+    local = clone(model).fit(put(X), put(Y))
+    assert_allclose(to_host(local.coef_), clone(model).fit(X, Y).coef_, atol=1e-9)

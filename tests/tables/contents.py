@@ -3,7 +3,7 @@
 from datetime import datetime
 from pathlib import Path
 
-from regresso.tables import open_table
+from regresso.tables import Scan, merge_spellings, open_table
 
 MESSY = Path(__file__).parent / "messy"
 CLEAN = (MESSY / "clean.csv").read_text(encoding="utf-8")
@@ -13,6 +13,11 @@ HEADER, BODY = CLEAN.split("\n", 1)
 def read_path(path):
     source = open_table(path)
     return source.read(source.names)
+
+
+def merged(table, target):
+    """The table as a fit sees it, with each word's spellings as one level."""
+    return merge_spellings(Scan.of(table), target).table()
 
 
 def cells(column):

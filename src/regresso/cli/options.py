@@ -1,6 +1,7 @@
 """The options that commands share, and turning them into the library's arguments."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,7 +17,7 @@ def option(help_text: str, metavar: str, *names: str) -> Any:
 Data = Annotated[
     list[str],
     typer.Argument(
-        metavar="DATA", help="CSV, TSV, Parquet or xlsx files, a pattern, or - for standard input."
+        metavar="DATA", help="CSV, Parquet, xlsx or JSON files, a folder, a pattern, or - for standard input."
     ),
 ]
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A file written by `regresso fit --out`.")]
@@ -28,6 +29,8 @@ Delimiter = Annotated[str | None, option("The character between cells.", "CHAR")
 Decimal = Annotated[str | None, option("The decimal mark: . or ,", "CHAR")]
 DateOrder = Annotated[str | None, option("How to read 01/02/03: dmy, mdy or ymd.", "ORDER")]
 Missing = Annotated[list[str] | None, option("More spellings of a missing value.", "A,B")]
+Header = Annotated[str | None, option("The row of the columns' names, counted from 1, or none.", "ROW")]
+Skip = Annotated[str | None, option("So many rows at the top to leave out, or a list such as 2,5-7.", "ROWS")]
 Target = Annotated[str | None, option("The column to predict.", "COL")]
 Drop = Annotated[list[str] | None, option("Columns to leave out.", "A,B")]
 Weights = Annotated[str | None, option("A column of row weights.", "COL")]
@@ -51,10 +54,19 @@ def count(text: str | None) -> Any:
     return int(text) if text and text.isdecimal() else text
 
 
+def _rows(text: str | None) -> Any:
+    """A count, or the rows of a list such as `2,5-7`. Anything else is left for the reader to refuse."""
+    spans = [re.fullmatch(r"([0-9]{1,6})(?:-([0-9]{1,6}))?", item) for item in items([text or ""])]
+    if not text or text.isdecimal() or not all(spans):
+        return count(text)
+    return {row for span in spans if span for row in range(int(span[1]), int(span[2] or span[1]) + 1)}
+
+
 def reading(context: typer.Context) -> dict[str, Any]:
     single = {
         name: context.params[name] for name in ("sheet", "encoding", "delimiter", "decimal", "date_order")
     }
+    single |= {"header": count(context.params.get("header")), "skip": _rows(context.params.get("skip"))}
     return single | {name: items(context.params.get(name)) for name in ("categorical", "dates", "missing")}
 
 
@@ -63,7 +75,7 @@ def check_output(out: str | None, *inputs: str) -> None:
     if out is None:
         return
     path = Path(out).expanduser()
-    from regresso.tables.sources.paths import expand
+    from regresso.tables.sources.folders import expand
 
     for given in (found for name in inputs for found in expand(name)) if path.is_file() else ():
         source = Path(given).expanduser()

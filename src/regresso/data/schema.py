@@ -1,6 +1,7 @@
 """What a model remembers of its columns, and reading new rows against that."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -8,20 +9,27 @@ import numpy as np
 from regresso.data.extent import extent_of
 from regresso.records import Record, require
 from regresso.runtime.threads import map_columns
-from regresso.tables import Column, ColumnType, Table, level_key
+from regresso.tables import Column, ColumnType, Table
+from regresso.tables.typing.labels import level_finder
 
 # Stands in `Inputs` for a level that the training rows did not have.
 UNSEEN = -1.0
 
 
 class ColumnSchema(Record, frozen=True):
-    """A training column: the `levels` of text, or the `range` of numbers and dates; `gaps` if some were missing."""
+    """A training column: the `levels` of text, or the `range` of numbers and dates; `gaps` if some were missing.
+
+    Letter case may tell levels apart if they are `cased`. `spellings` are the other ways in which the training
+    table wrote them, for the exports.
+    """
 
     name: str
     type: ColumnType
     levels: tuple[str, ...] = ()
     range: tuple[float, float] | None = None
     gaps: bool = False
+    cased: bool = False
+    spellings: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         require(self.type.kind == "text" or not self.levels, "a column of numbers has levels")
@@ -31,8 +39,15 @@ class ColumnSchema(Record, frozen=True):
         """From the `extent` of the usable rows. Other levels come from rows that the model must not tell of."""
         if column.kind == "text":
             levels = tuple(column.levels[code] for code in extent[extent >= 0].tolist())
-            return cls(column.name, column_type, levels, gaps=len(levels) < len(extent))
+            find = level_finder(levels, cased=True)
+            spellings = tuple(sorted(text for text in column.spellings if find(text) >= 0))
+            return cls(column.name, column_type, levels, None, len(levels) < len(extent), True, spellings)
         ends = extent[~np.isnan(extent)].astype(np.float64).tolist()
+        if ends and column.kind == "number" and max(map(abs, ends)) > 1:
+            column_type = replace(column_type, exceeds_one=True)
+        elif ends and column.kind == "date" and not column_type.first_year:
+            middle = 1970 + (ends[0] + ends[-1]) / 2 / 365.25
+            column_type = replace(column_type, first_year=int(np.clip(middle - 50, 1, 9900)))
         return cls(
             column.name,
             column_type,
@@ -45,8 +60,9 @@ class ColumnSchema(Record, frozen=True):
         return np.array([*(self.range or range(len(self.levels))), *[np.nan] * self.gaps], dtype=np.float64)
 
     @cached_property
-    def _places(self) -> dict[str, float]:
-        return {level_key(level): float(at) for at, level in enumerate(self.levels)}
+    def find(self) -> Callable[[str], int]:
+        """From a label to its position among the levels, or -1."""
+        return level_finder(self.levels, self.cased)
 
     def lookup(self, column: Column) -> np.ndarray | None:
         """For text, from the column's codes to positions among the remembered levels, as `Inputs` holds them."""
@@ -54,7 +70,7 @@ class ColumnSchema(Record, frozen=True):
             return None
         if column.levels == self.levels:
             return np.append(np.arange(len(self.levels)), np.nan)
-        return np.array([*(self._places.get(level_key(level), UNSEEN) for level in column.levels), np.nan])
+        return np.array([*map(self.find, column.levels), np.nan])
 
     def numbers(self, column: Column) -> np.ndarray:
         lookup = self.lookup(column)
@@ -67,6 +83,8 @@ class ColumnSchema(Record, frozen=True):
             return self.levels[int(value)]
         if self.type.kind == "date":
             return str(np.datetime64(round(value * 86400), "s")).removesuffix("T00:00:00")
+        if self.type.zero or 1e15 <= abs(value) < 2**53:
+            return str(self.type.zero + round(value))
         return f"{value:.15g}"
 
 

@@ -1,5 +1,6 @@
 """`AdditiveRegressor`."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,8 +19,15 @@ from regresso.learners.task import Task
 from regresso.linalg.dataset import Dataset, check_weights
 from regresso.linalg.designs.design import DenseDesign
 from regresso.objectives.family import Family
-from regresso.tables import Table, open_table
+from regresso.tables import Column, Scan, Table, merge_spellings, open_table
 from regresso.trees.binning import checked_signs
+
+
+def _with_merged_spellings(table: Table, y: np.ndarray) -> Table:
+    target = max(table.columns, key=len) + " target"
+    both = replace(table, columns=table.columns | {target: Column(target, "number", y)})
+    merged = merge_spellings(Scan.of(both), target).table()
+    return replace(table, columns={name: merged.columns[name] for name in table.columns})
 
 
 class AdditiveRegressor(Regressor):
@@ -89,6 +97,7 @@ class AdditiveRegressor(Regressor):
         weights = check_weights(sample_weight, table.n_rows)
         if weights is not None and not weights.all():
             table, y, weights = table.take(weights.nonzero()[0]), y[weights > 0], weights[weights > 0]
+        table = _with_merged_spellings(table, y)
         self._schemas = schemas_of(table)
         training = Training.in_memory(Rows(inputs_of(self._schemas, table), y, weights), options.seed)
         task = Task(

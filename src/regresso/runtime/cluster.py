@@ -7,6 +7,7 @@ reaches the client.
 import logging
 import signal
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -24,6 +25,10 @@ Result = TypeVar("Result")
 CONNECT_SECONDS = 3
 # Workers may still be starting, so they are given longer.
 WORKER_SECONDS = 30
+# A nanny replaces a worker that died within a few seconds, so a fit waits this long once it has none.
+LOST_SECONDS = 10
+# How often a running fit looks at the cluster's workers.
+WATCH_SECONDS = 1
 # A job starts again this many times after losing rows with a worker. A fault that recurs should not loop for ever.
 RESTARTS = 2
 
@@ -107,6 +112,43 @@ def _on_worker(job: Callable[[Runner], Result], channel: str) -> Result:
             return job(DaskRunner())
 
 
+def _require_same_versions(client: Any) -> None:
+    """Code that is pickled under one version may fail to load under another, and Dask would then wait for ever."""
+    found = client.get_versions(packages=["regresso"])
+
+    def versions(about: Any) -> dict[str, str]:
+        python = ".".join(about["packages"]["python"].split(".")[:2])
+        return {"Python": f"Python {python}", "regresso": f"regresso {about['packages'].get('regresso')}"}
+
+    machines = {"The scheduler": found["scheduler"]} | {
+        f"Worker {at}": about for at, about in found["workers"].items()
+    }
+    for machine, about in machines.items():
+        for name, own in versions(found["client"]).items():
+            if "packages" in about and (theirs := versions(about)[name]) != own:
+                raise RegressoError(
+                    f"{machine} has {theirs.replace('regresso None', 'no regresso')}, but this machine has {own}. "
+                    "Install the same Python and regresso on every machine of the cluster."
+                )
+
+
+def _result(client: Any, future: Any) -> Any:
+    """Wait for the future, as long as there are workers that could finish it."""
+    checked, last_seen = set(client.nthreads()), time.monotonic()
+    while True:
+        with suppress(TimeoutError):
+            future.exception(WATCH_SECONDS)
+            break
+        if workers := set(client.nthreads()):
+            last_seen = time.monotonic()
+        elif time.monotonic() - last_seen > LOST_SECONDS:
+            raise RegressoError("Every worker was lost during the fit. Check their logs and memory limit.")
+        if workers - checked:
+            _require_same_versions(client)
+            checked |= workers
+    return future.result()
+
+
 def run_on(scheduler: Any, job: Callable[[Runner], Result]) -> Result:
     """The result of `job`, run on a cluster. `scheduler` is an address, "local", a cluster or a client."""
     with _client(scheduler) as client:
@@ -118,6 +160,7 @@ def run_on(scheduler: Any, job: Callable[[Runner], Result]) -> Result:
             raise RegressoError(
                 f"The scheduler has had no worker for {WORKER_SECONDS} seconds. Start one with `dask worker ADDRESS`."
             ) from error
+        _require_same_versions(client)
         channel = f"regresso-{uuid.uuid4().hex}"
         # Events arrive on the client's own thread, and the listener for progress lives in this thread's context.
         context = copy_context()
@@ -125,7 +168,7 @@ def run_on(scheduler: Any, job: Callable[[Runner], Result]) -> Result:
         # The job is wrapped so that Dask does not compute a collection inside it.
         future = client.submit(lambda: _on_worker(job, channel), key=channel)
         try:
-            return future.result()
+            return _result(client, future)
         except KeyboardInterrupt:
             distributed.Event(channel, client).set()
             raise
@@ -142,3 +185,4 @@ def run_on(scheduler: Any, job: Callable[[Runner], Result]) -> Result:
         finally:
             if client.status == "running":
                 client.unsubscribe_topic(channel)
+                future.cancel()  # A worker that comes later must not take up a fit that has failed.

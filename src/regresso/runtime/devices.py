@@ -87,7 +87,7 @@ class ArrayDevice(Device):
         return self.xp.take(array, self.put(chosen), axis=0)
 
     def ones(self, *shape: int) -> Array:
-        return self.xp.ones(shape, dtype=self.xp.float64, device=self._place)
+        return self.put(np.ones(shape))  # CuPy's own `ones` would ignore the device.
 
     def stack(self, parts: Sequence[Array]) -> Array:
         return self.xp.concat(list(parts), axis=0)

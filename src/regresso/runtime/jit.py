@@ -1,17 +1,36 @@
 """The one way that we compile a loop. Importing this module loads Numba, so do it late."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
+
+
+class _OptionalCache(FunctionCache):
+    """A cache only saves time, so one that is damaged or on a full disk must not stop a fit."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # Unpickling a damaged file can raise anything.
+            with suppress(OSError):
+                self.flush()  # With an empty index, the kernel is compiled and saved afresh.
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, compiled)
 
 
 def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Compile a serial function that releases the GIL, cached on disk where a folder is writable."""
     if function is None:
         return lambda function: kernel(function, **options)
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # Numba found no folder for its cache.
-        return numba.njit(**options)(function)
+    compiled = numba.njit(**{"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options})(
+        function
+    )
+    with suppress(RuntimeError):  # Numba found no folder for its cache.
+        compiled._cache = _OptionalCache(function)
+    return compiled

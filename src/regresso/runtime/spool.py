@@ -7,10 +7,15 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from regresso.errors import RegressoError
 
 # Each array starts on a cache line, which also satisfies the alignment of every dtype.
 ALIGNMENT = 64
+# Each mapping keeps a file open, and macOS allows a process 256. While this many are in use, values are copied.
+MOST_MAPPINGS = 32
+_mappings: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
 
 
 def _round_up(number: int, multiple: int) -> int:
@@ -71,5 +76,11 @@ class Spooled:
     def load(self) -> Any:
         """The arrays are mapped and read-only, so they take memory only where, and while, they are used."""
         number = self.spool.file.fileno()
-        mapped = memoryview(mmap.mmap(number, self.length, offset=self.start, access=mmap.ACCESS_READ))
-        return pickle.loads(self.pickled, buffers=[mapped[place] for place in self.places])
+        mapping = mmap.mmap(number, self.length, offset=self.start, access=mmap.ACCESS_READ)
+        if len(_mappings) < MOST_MAPPINGS:
+            _mappings.add(mapping)
+            content = memoryview(mapping)
+        else:
+            with mapping:
+                content = np.frombuffer(mapping, np.uint8).copy().data.toreadonly()
+        return pickle.loads(self.pickled, buffers=[content[place] for place in self.places])

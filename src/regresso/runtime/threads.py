@@ -72,12 +72,21 @@ def _restore_blas() -> None:
         blas.set_num_threads(count)
 
 
+def _asked_threads() -> int:
+    """The limit in the environment, for a BLAS that threadpoolctl cannot see, such as Apple's Accelerate."""
+    limits = (
+        os.environ.get(name, "").split(",")[0].strip()
+        for name in ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+    )
+    return min([os.cpu_count() or 1, *(int(limit) for limit in limits if limit.isdecimal() and int(limit))])
+
+
 def worker_count() -> int:
     """As many threads as BLAS may use, so that OMP_NUM_THREADS, threadpoolctl and joblib limit us too."""
     if getattr(_state.local, "is_worker", False):
         return 1
     with _state.lock:
-        return min((count for _, count in _blas_threads()), default=os.cpu_count() or 1)
+        return min((count for _, count in _blas_threads()), default=0) or _asked_threads()
 
 
 @contextmanager

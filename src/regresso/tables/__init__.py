@@ -4,6 +4,7 @@ from regresso.tables.options import ReadOptions
 from regresso.tables.sources.opening import open_table
 from regresso.tables.sources.scanning import scan
 from regresso.tables.sources.source import MAX_COLUMNS, CellSource, Source
+from regresso.tables.spellings import merge_spellings
 from regresso.tables.table import Column, ColumnType, Kind, Table
 from regresso.tables.typed_parts import Scan
 from regresso.tables.typing.labels import level_key
@@ -19,6 +20,7 @@ __all__ = [
     "Source",
     "Table",
     "level_key",
+    "merge_spellings",
     "open_table",
     "scan",
 ]

@@ -19,6 +19,10 @@ MOST_LEVELS = 1_000_000
 _MOST_DIGITS = 99
 DECIMAL_MARKS = (".", ",")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
+# The units of durations, which are all held as days. The last two say how a cell such as `25:30` is meant.
+CLOCK_UNITS = CLOCK, HOURS_MINUTES, MINUTES_SECONDS = "h:mm:ss", "h:mm", "m:ss"
+# A float64 holds every whole number below this.
+EXACT_INTEGERS = 2**53
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,10 @@ class ColumnType:
     width of zero-padded codes; `keeps_na` says that `NA` is a level, as it is among country codes;
     `serials` marks numbers that could all be Excel dates; `missing` holds the user's own spellings
     of a missing cell.
+
+    Dates are on the clocks of their `zone`, and two-digit years fall in the century from `first_year`. Numbers are
+    counted from `zero`; `thousands` says that they were written with a mark for those, and `exceeds_one` that they
+    are too large to be shares.
     """
 
     kind: Kind
@@ -41,6 +49,11 @@ class ColumnType:
     keeps_na: bool = False
     serials: bool = False
     missing: tuple[str, ...] = ()
+    zone: str = ""
+    first_year: int | None = None
+    zero: int = 0
+    thousands: bool = False
+    exceeds_one: bool = False
 
     def __post_init__(self) -> None:
         if not (
@@ -50,8 +63,11 @@ class ColumnType:
             and type(self.digits) is int
             and 0 <= self.digits <= _MOST_DIGITS
             and all(isinstance(flag, bool) for flag in (self.dotted, self.keeps_na, self.serials))
+            and type(self.zero) is int
+            and abs(self.zero) < 2**127
+            and (self.first_year is None or self.first_year in range(10_000))
             and isinstance(self.missing, list | tuple)
-            and all(isinstance(text, str) for text in (self.unit, *self.missing))
+            and all(isinstance(text, str) for text in (self.unit, self.zone, *self.missing))
         ):
             raise DataError("A column's type holds a value that regresso does not know.")
         object.__setattr__(self, "missing", tuple(self.missing))
@@ -59,11 +75,11 @@ class ColumnType:
 
 @dataclass(frozen=True)
 class Column:
-    """Numbers, and dates as days since 1970, are numeric with NaN for a missing cell.
+    """Numbers, and dates as days since 1970 on local clocks, are numeric with NaN for a missing cell.
 
     Text is int32 positions in `levels`, with -1 for a missing cell. `values` may be a view of the
     caller's array, so it is never written to. If the source declares `categories`, they are given in their order,
-    or are empty if they have none.
+    or are empty if they have none. `spellings` are the other ways in which cells wrote the levels.
     """
 
     name: str
@@ -71,6 +87,7 @@ class Column:
     values: np.ndarray
     levels: tuple[str, ...] = ()
     categories: tuple[str, ...] | None = None
+    spellings: frozenset[str] = frozenset()
 
     def missing(self) -> np.ndarray:
         return self.values < 0 if self.kind == "text" else np.isnan(self.values)

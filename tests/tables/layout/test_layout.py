@@ -2,6 +2,8 @@
 
 import pytest
 
+from regresso.errors import DataError
+from regresso.tables import ReadOptions, open_table
 from tests.tables.contents import BODY, CLEAN, HEADER, MESSY, cells, contents, read_path
 
 LAYOUTS = {
@@ -58,3 +60,59 @@ def test_subtotals(read):
 def test_rows_of_data_are_all_kept(read, content):
     table = read(content)
     assert (table.n_rows, table.notes) == (content.count("\n") - 1, ())
+
+
+ROWS = "1.5,a,7\n2.5,b,3\n0.5,a,4\n"
+VALUES = [[1.5, 2.5, 0.5], ["a", "b", "a"], [7, 3, 4]]
+NAMED, NUMBERED = ["x", "g", "y"], ["column_1", "column_2", "column_3"]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "names"),
+    [
+        (ROWS, {}, NUMBERED),
+        ("Readings\n\n" + ROWS, {}, NUMBERED),
+        (ROWS.replace(",", " "), {}, NUMBERED),
+        ("# about, this; station\n" * 5000 + "x\tg\ty\n" + ROWS.replace(",", "\t"), {}, NAMED),
+        ("# one, two, three\nx,g,y\n" + ROWS, {}, NAMED),
+        ("% about\n# x g y\n" + ROWS.replace(",", "  "), {}, NAMED),
+        ("#,g,y\n" + ROWS, {}, ["#", "g", "y"]),
+        ("Readings at the upper weir\n x\tg   y\n" + ROWS.replace(",", "   "), {}, NAMED),
+        ('x  g\ty\n1.5   "a"\t7\n2.5  "b"  3\n0.5 a 4\n', {}, NAMED),
+        ('"g" "y"\n' + ROWS.replace(",", " "), {}, ["column_1", "g", "y"]),
+        ("400,g,500\n" + ROWS, {}, ["400", "g", "500"]),
+        ("0,1,2\n" + ROWS, {}, ["0", "1", "2"]),
+        ("2,g,5\n" + ROWS, {"header": 1}, ["2", "g", "5"]),
+        ('a;b;"c\n' * 300 + "x,g,y\n" + ROWS, {"header": 301}, NAMED),
+        ('a;b;"c\n' * 300 + "x,g,y\n" + ROWS, {"skip": 300}, NAMED),
+        ("x,g,y\n" + ROWS, {"header": "none", "skip": 1}, NUMBERED),
+        ("x,g,y\n5s,15s,20d\n" + ROWS + "9,z,9\n", {"skip": [2, 6]}, NAMED),
+    ],
+    ids=range(17),
+)
+def test_headers_comments_and_aligned_columns(read, content, options, names):
+    table = read(content, **options)
+    assert (list(table.columns), [cells(column) for column in table.columns.values()]) == (names, VALUES)
+    assert table.locate(0) == f"line {content[: content.index('1.5')].count(chr(10)) + 1}"
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["sold at\n2024-01-01 10:00\n2024-01-02 11:00\n", "town\nNew York\nSan José\n", "x\n1 234\n5 678\n"],
+)
+def test_the_spaces_of_one_column_separate_nothing(read, content):
+    assert list(read(content).columns) == [content.split("\n")[0]]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"header": 0}, {"header": "top"}, {"skip": -1}, {"skip": "2x"}, {"skip": 99}, {"skip": 2, "header": 1}],
+)
+def test_a_layout_that_cannot_be(read, options):
+    with pytest.raises(DataError, match=r"--header|--skip"):
+        read(ROWS, **options)
+
+
+def test_a_frame_has_no_layout():
+    with pytest.raises(DataError, match="--skip does not apply"):
+        open_table({"x": [1]}, ReadOptions(skip=1))

@@ -14,7 +14,7 @@ import pytest
 from regresso.errors import DataError
 from regresso.tables import MAX_COLUMNS, open_table
 from regresso.tables.sources import delimited
-from tests.tables.contents import BODY, CLEAN, HEADER, MESSY, cells, contents, days, read_path
+from tests.tables.contents import BODY, CLEAN, HEADER, MESSY, cells, contents, days, merged, read_path
 
 EXPECTED = json.loads((MESSY / "expected.json").read_text())
 LONG = "a,b,c\n" + "1.5,x,2.25\n" * 10_000
@@ -32,7 +32,8 @@ def test_the_clean_file_as_the_csv_module_reads_it():
 
 @pytest.mark.parametrize("name", [name for name in EXPECTED if "same_as" in EXPECTED[name]])
 def test_messy_files(name):
-    assert contents(read_path(MESSY / name)) == contents(read_path(MESSY / EXPECTED[name]["same_as"]))
+    table = merged(read_path(MESSY / name), "price")
+    assert contents(table) == contents(read_path(MESSY / EXPECTED[name]["same_as"]))
 
 
 @pytest.mark.parametrize("name", [name for name in EXPECTED if "refuse" in EXPECTED[name]])

@@ -15,7 +15,7 @@ import xlsxwriter
 from regresso.errors import DataError
 from regresso.tables import MAX_COLUMNS, ReadOptions, open_table
 from regresso.tables.sources.source import each_part
-from tests.tables.contents import cells, contents, days
+from tests.tables.contents import cells, contents, days, merged
 
 COLUMNS = {
     "x": [0.123456789012345, None, 1.234, -2e-12],
@@ -76,12 +76,12 @@ def read_all(data, **options):
 @pytest.mark.parametrize("form", FORMATS)
 def test_same_columns_in_and_out(tmp_path, read, form):
     data = FORMATS[form](tmp_path / "table")
-    assert contents(read_all(data)) == EXPECTED
+    assert contents(merged(read_all(data), "x")) == EXPECTED
     forced = read_all(data, categorical=["n", "day"]).columns
     assert (cells(forced["n"]), forced["day"].levels[0]) == (["1", "2", None, "4"], "1999-02-01")
     output = io.BytesIO()
     next(each_part(open_table(data))).write_csv(output, {})
-    assert contents(read(output.getvalue())) == EXPECTED
+    assert contents(merged(read(output.getvalue()), "x")) == EXPECTED
 
 
 def test_types_that_only_frames_have():
@@ -100,7 +100,7 @@ def test_types_that_only_frames_have():
     ):
         assert contents(read_all(data)) == {
             "money": ("number", (), [0.1, 179403.44]),
-            "zoned": ("date", (), [days("2024-07-01 12:00")] * 2),
+            "zoned": ("date", (), [days("2024-07-01 21:00")] * 2),
             "group": ("text", ("1", "2"), ["1", "2"]),
         }
 

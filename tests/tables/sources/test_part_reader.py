@@ -108,7 +108,7 @@ def test_a_shop_named_total_is_kept_beside_a_rising_column(both_ways):
     assert len(both_ways("shop;t;y\n" + "".join(rows))[0]["y"][2]) == N
 
 
-@pytest.mark.parametrize("size", [30, 250])
+@pytest.mark.parametrize("size", [30, 250, 600, 750, 1000])
 def test_subtotals_that_span_parts_are_skipped(both_ways, size):
     groups = (
         "".join(f"g{g};{k + 1}\n" for k in range(size)) + f"g{g} total;{size * (size + 1) // 2}\n"

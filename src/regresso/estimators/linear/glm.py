@@ -146,7 +146,7 @@ class _PenalisedRegressor(FamilyRegressor):
         check_choice("positive", self.positive, (True, False))
         data, y = self._family_data(X, y, sample_weight, offset)
         solution, family = fit_family(
-            self._family(), data, self.alpha, self.l1_ratio, factors=self.penalty_factor,
+            self._family(), data, self.alpha, self.l1_ratio, factors=to_host(self.penalty_factor),
             intercept=self.fit_intercept, positive=self.positive, max_iter=self.max_iter,
         )  # fmt: skip
         self._keep_fit(solution, family, y)

@@ -10,6 +10,7 @@ from regresso.estimators.linear.lasso_cv import SearchedPath, check_ratios
 from regresso.linear.glm.search import cross_validated_family
 from regresso.objectives.families import Gamma, Poisson
 from regresso.objectives.family import Family
+from regresso.runtime.devices import to_host
 
 
 class _SearchingRegressor(SearchedPath, FamilyRegressor):
@@ -44,7 +45,7 @@ class _SearchingRegressor(SearchedPath, FamilyRegressor):
         alphas = check_alphas(self.alphas, 1.0 if self.eps is None else self.eps)
         data, y = self._family_data(X, y, sample_weight, offset)
         search = cross_validated_family(
-            self._family(), data, folds_of(self.cv, data.n_rows, y, groups), self.penalty_factor,
+            self._family(), data, folds_of(self.cv, data.n_rows, y, groups), to_host(self.penalty_factor),
             l1_ratios=ratios, alphas=alphas, eps=self.eps, intercept=self.fit_intercept,
             positive=self.positive, max_iter=self.max_iter,
         )  # fmt: skip

@@ -16,6 +16,7 @@ from regresso.linalg.dataset import Data
 from regresso.linalg.designs.design import WIDE_COLUMNS, DenseDesign
 from regresso.linear.lasso.columns import ColumnMajorDesign, take_columns
 from regresso.linear.lasso.elastic_net import elastic_net, lasso_problem, penalty_grid
+from regresso.runtime.devices import to_host
 
 # A sparse matrix of up to this many cells fits faster as a dense one.
 DENSE_CELLS = 2**17
@@ -31,7 +32,7 @@ def check_alphas(alphas: Any, eps: float) -> int | np.ndarray:
     if isinstance(alphas, Integral):
         check_number("alphas", alphas, 1, whole=True)
         return int(alphas)
-    if not np.size(alphas):
+    if not np.size(alphas := to_host(alphas)):
         raise RegressoError("`alphas` is empty; give at least one penalty, or a number of them.")
     for position, alpha in enumerate(np.ravel(alphas).tolist()):
         check_number(f"alphas[{position}]", alpha)
@@ -105,7 +106,7 @@ def enet_path(
     data, y = model._data(X, y, sample_weight)
     if data.n_targets > 1:
         raise DataError(f"A path takes one target, but y has {data.n_targets}; call it once for each.")
-    problem = lasso_problem(data, penalty_factor, intercept=fit_intercept, positive=positive)
+    problem = lasso_problem(data, to_host(penalty_factor), intercept=fit_intercept, positive=positive)
     if not isinstance(grid, np.ndarray):
         grid = penalty_grid(problem.largest_alpha(), l1_ratio, grid, eps)
     if coef_init is not None:
@@ -126,7 +127,7 @@ def lasso_path(X: Any, y: Any, **options: Any) -> tuple[np.ndarray, ...]:
 
 
 def _starts(coef: Any, data: Data) -> np.ndarray:
-    starts = np.atleast_2d(np.asarray(coef, dtype=np.float64))
+    starts = np.atleast_2d(np.asarray(to_host(coef), dtype=np.float64))
     if starts.shape != (data.n_targets, data.n_features) or not np.isfinite(starts).all():
         raise RegressoError(
             f"A warm start needs {data.n_features} finite coefficients for each of {data.n_targets} targets; "
@@ -188,7 +189,7 @@ class ElasticNet(SparseRegressor):
         fits = [
             elastic_net(
                 data.with_targets(target), self.alpha, self.l1_ratio,
-                factors=self.penalty_factor, intercept=self.fit_intercept, positive=self.positive,
+                factors=to_host(self.penalty_factor), intercept=self.fit_intercept, positive=self.positive,
                 start=start, max_iter=self.max_iter,
             )
             for target, start in zip(np.eye(data.n_targets, dtype=bool), starts)

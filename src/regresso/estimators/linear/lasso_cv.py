@@ -11,10 +11,11 @@ from regresso.estimators.inputs.folds import folds_of
 from regresso.estimators.linear.lasso import SparseRegressor, check_alphas, enet_path, lasso_path
 from regresso.estimators.linear.lasso_plots import plot_curve, plot_path
 from regresso.linear.lasso.search import LassoSearch, cross_validated_lasso
+from regresso.runtime.devices import to_host
 
 
 def check_ratios(l1_ratio: Any) -> list[float]:
-    if not (ratios := np.ravel(l1_ratio).tolist()):
+    if not (ratios := np.ravel(to_host(l1_ratio)).tolist()):
         raise RegressoError("`l1_ratio` is empty; give at least one number from 0 to 1.")
     for ratio in ratios:
         check_number("l1_ratio", ratio, 0.0, 1.0)
@@ -111,7 +112,7 @@ class ElasticNetCV(SearchedPath, SparseRegressor):
         data, y = self._data(X, y, sample_weight)
         folds = folds_of(self.cv, data.n_rows, y, groups)
         search = cross_validated_lasso(
-            data, folds, self.penalty_factor, l1_ratios=ratios, alphas=alphas,
+            data, folds, to_host(self.penalty_factor), l1_ratios=ratios, alphas=alphas,
             eps=self.eps, intercept=self.fit_intercept, positive=self.positive, max_iter=self.max_iter,
         )  # fmt: skip
         self._keep(search.solution, y)

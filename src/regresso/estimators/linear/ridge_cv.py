@@ -122,13 +122,13 @@ class RidgeCV(LinearRegressor):
             )
         if self.alphas is None:
             return None
-        if not np.size(self.alphas):
+        if not np.size(alphas := to_host(self.alphas)):
             raise RegressoError(
                 "`alphas` is empty; give at least one penalty, or None for an automatic grid."
             )
-        for position, alpha in enumerate(np.ravel(self.alphas).tolist()):
+        for position, alpha in enumerate(np.ravel(alphas).tolist()):
             check_number(f"alphas[{position}]", alpha, strict=by_rows or by_gcv)
-        return np.array(self.alphas, dtype=np.float64).ravel()
+        return np.array(alphas, dtype=np.float64).ravel()
 
     def _pooled(self, scores: np.ndarray) -> np.ndarray:
         return scores if self.alpha_per_target else scores.mean(axis=1, keepdims=True)

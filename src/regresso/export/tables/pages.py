@@ -188,12 +188,17 @@ def _rules(record: ModelRecord, rating: Rating, kind: str) -> Iterator[list[Cell
     for name, meaning in MEANINGS.items():
         if any(argument.uses(name) for argument in arguments):
             yield [f"{name}()", None, meaning]
-    if any(column.type.kind == "date" for column in record.columns):
+    if dates := [column for column in record.columns if column.type.kind == "date"]:
+        zones = ", ".join(f"{column.name} in {column.type.zone}" for column in dates if column.type.zone)
+        clocks = f"on local clocks: {zones}" if zones else "in UTC"
         yield [
             "dates",
             None,
-            "In arithmetic and cycles, a date is the number of days since 1970-01-01, in UTC.",
+            f"In arithmetic and cycles, a date is the number of days since 1970-01-01, {clocks}.",
         ]
+    for column in record.columns:
+        if column.type.zero:
+            yield [column.name, None, f"Subtract {column.type.zero} from it first."]
 
 
 def _distances(distance: Distance) -> Iterator[list[Cell]]:

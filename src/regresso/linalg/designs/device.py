@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from regresso.linalg.designs.design import Design, RowIndex
+from regresso.linalg.designs.design import Design, RowIndex, pilot_shift
 from regresso.runtime.devices import Array, Device, detached, to_host
 from regresso.runtime.threads import pieces
 
 # 128 MB. A kernel launch or a wait costs microseconds, so a block should keep a GPU busy for far longer.
 DEVICE_CELLS = 2**24
+# The sample that sets a pilot shift has at most about this many rows.
+_PILOT_ROWS = 128
 
 
 class DeviceDesign(Design):
@@ -42,6 +44,16 @@ class DeviceDesign(Design):
         xp = self.device.xp
         block = xp.astype(self.device.take(self.array[:, columns], rows), xp.float64, copy=False)
         return block if shift is None else block - self.device.put(shift)
+
+    def pilot(self, rows: RowIndex) -> np.ndarray:
+        """Only each column's quartiles come to the host, since the rows of a short, wide matrix are all of it."""
+        xp, shifts = self.device.xp, []
+        for columns in pieces(slice(0, self.shape[1]), self.block_columns(_PILOT_ROWS)):
+            ordered = xp.sort(self.local_columns(rows, columns), axis=0)
+            last = ordered.shape[0] - 1
+            quartiles = self.device.take(ordered, np.array([last // 4, last // 2, last - last // 4]))
+            shifts.append(pilot_shift(to_host(quartiles)))
+        return np.concatenate(shifts)
 
     def block_columns(self, n_rows: int) -> int:
         return max(64, DEVICE_CELLS // n_rows)

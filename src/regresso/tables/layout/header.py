@@ -20,7 +20,10 @@ _ROWS_UNDER_UNITS = 8
 
 @dataclass(frozen=True)
 class Layout:
-    """The positions of the `header` row, of the `first` row of data, and of each named column."""
+    """The positions of the `header` row, of the `first` row of data, and of each named column.
+
+    Without a header, the two rows are the same.
+    """
 
     header: int
     first: int
@@ -53,7 +56,7 @@ def _header_position(rows: list[list[str]]) -> int:
             # Details such as `Exported, 2024-01-01` are as wide as a table of two columns, so there an empty
             # row between them is the sign of a header.
             fuller = sizes[index] > above or (sizes[index] == above == 2 and not sizes[index - 1])
-            if fuller and _is_all_words(rows[index]) and not _is_all_words(rows[below]):
+            if fuller and stands_over_data(rows[index], rows[below]):
                 header = index
     return header
 
@@ -72,17 +75,68 @@ def _is_units(row: list[str], below: list[list[str]]) -> bool:
     return len(over_numbers) > 1 or over_numbers[0][0] in "([" or any_unit(over_numbers)
 
 
-def find_layout(rows: list[list[str]], place: Callable[[int], str]) -> Layout:
-    """The layout that a sheet's first `rows` show. They are not all empty. `place(row)` names one in a note."""
+def _number(cell: str) -> float | None:
+    return (
+        float(cell.replace(",", "."))
+        if re.fullmatch(r"[-+]?[0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?", cell)
+        else None
+    )
+
+
+def _is_data(row: list[str], below: list[list[str]]) -> bool:
+    """Whether the row that stands where a header would is like those under it."""
+    numbers, outside = [], []
+    for at, cell in enumerate(row):
+        column = [other[at] for other in below if at < len(other) and other[at].lower() not in NOT_A_VALUE]
+        values = [value for value in map(_number, column) if value is not None]
+        if (number := _number(cell)) is not None:
+            numbers.append(number)
+            outside.append(
+                bool(values) and not 2 * min(values) - max(values) <= number <= 2 * max(values) - min(values)
+            )
+        elif cell.lower() not in NOT_A_VALUE and column:
+            is_quantity = 2 * sum(bool(NUMBER_OR_DATE.fullmatch(other)) for other in column) > len(column)
+            if 2 * len(values) > len(column) or (is_quantity and not NUMBER_OR_DATE.fullmatch(cell)):
+                return False
+    # Numbers can be names too: years, positions, or doses and wavelengths that are unlike the values under them.
+    are_years = all(number % 1 == 0 and 1800 <= number < 2200 for number in numbers)
+    is_rising = all(a < b for a, b in pairwise(numbers))
+    are_names = numbers == list(range(len(row))) or (
+        is_rising and len(below) > 1 and 2 * sum(outside) > len(outside)
+    )
+    return not (are_years or are_names)
+
+
+def stands_over_data(row: list[str], below: list[str]) -> bool:
+    return _is_all_words(row) and not _is_all_words(below)
+
+
+def find_layout(
+    rows: list[list[str]], place: Callable[[int], str], header: int | str | None = None
+) -> Layout:
+    """The layout that a sheet's first `rows` show. They are not all empty. `place(row)` names one in a note.
+
+    `header` is "none" or the position of the header, if the user gave it.
+    """
     rows = [[cell.strip() for cell in row] for row in rows]
-    header = _header_position(rows)
+    given = header
+    header = given if isinstance(given, int) else _header_position(rows)
     first = header + 1
     notes = []
-    if titles := [row for row in rows[:header] if any(row)]:
+    if given is None and _is_data(rows[header], [row for row in rows[first:] if any(row)]):
+        notes.append(
+            f"Took {place(header)} for data, and named the columns by position; --header names their row."
+        )
+        given = "none"
+    if not isinstance(given, int) and (titles := [row for row in rows[:header] if any(row)]):
         example = shown(_filled(titles[0])[0])
-        notes.append(f"Skipped {counted(len(titles), 'row')} above the header on {place(header)}: {example}.")
+        what = "data" if given else "header"
+        notes.append(f"Skipped {counted(len(titles), 'row')} above the {what} on {place(header)}: {example}.")
+    if given == "none":
+        first, header = header, len(rows)
+        rows.append([""] * len(rows[first]))
     below = rows[first + 1 : first + 1 + _ROWS_UNDER_UNITS]
-    if below and _is_units(rows[first], [row for row in below if any(row)]):
+    if given != "none" and below and _is_units(rows[first], [row for row in below if any(row)]):
         notes.append(f"Skipped {place(first)}, which holds units: {shown(', '.join(_filled(rows[first])))}.")
         first += 1
     names = {}
@@ -91,4 +145,4 @@ def find_layout(rows: list[list[str]], place: Callable[[int], str]) -> Layout:
             names[position] = name
         elif any(position < len(row) and row[position] for row in rows[first:]):
             names[position] = f"column_{position + 1}"
-    return Layout(header, first, list(names.values()), list(names), notes)
+    return Layout(min(header, first), first, list(names.values()), list(names), notes)

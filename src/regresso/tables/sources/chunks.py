@@ -37,13 +37,13 @@ def _count(content: bytes, character: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(character)))
 
 
-def _record_end(quotes: int, following: bytes) -> int:
-    """The first line end in `following` that is outside quotes, given the number of `quotes` before; else 0.
+def _record_end(quotes: int, following: bytes, least: int) -> int:
+    """The first line end past `least` that is outside quotes, given the number of `quotes` before `following`; else 0.
 
     A quote that stays open for all of `following` was a stray one, as in `5" pipe`, so the first line end counts.
     """
     start = first_end = 0
-    for line_end in _LINE_END.finditer(following):
+    for line_end in _LINE_END.finditer(following, least):
         end = line_end.end()
         quotes += following.count(b'"', start, end)
         if quotes % 2 == 0:
@@ -56,7 +56,8 @@ def _record_end(quotes: int, following: bytes) -> int:
 def _cut_into_parts(stream: BinaryIO, size: int) -> Iterator[tuple[list[bytes], bool]]:
     """Parts of about `size` bytes that hold whole records, each as a list of blocks and whether it is the last.
 
-    A cut is made only where more rows follow, so that a total or a footnote stays with the rows above it.
+    A cut is made only where more rows follow, so that a total or a footnote stays with the rows above it. It is
+    made after any subtotal nearby, which would otherwise have too few rows above it in its part to be known by.
     """
     lookahead = max(int(size * _LOOKAHEAD_SHARE), _LEAST_LOOKAHEAD)
     blocks = [stream.read(size)]
@@ -65,7 +66,8 @@ def _cut_into_parts(stream: BinaryIO, size: int) -> Iterator[tuple[list[bytes], 
         # Only the last two blocks are new since the previous turn.
         quotes += sum(_count(block, b'"') for block in blocks[-2:])
         has_more_rows = following[-lookahead // 4 :].strip(_EMPTY_ROW_BYTES)
-        if has_more_rows and (end := _record_end(quotes, following[:lookahead])):
+        last_total = following[:lookahead].lower().rfind(b"total") + 1
+        if has_more_rows and (end := _record_end(quotes, following[: 3 * lookahead // 2], last_total)):
             yield [*blocks, following[:end]], False
             blocks = []
             quotes = 0

@@ -1,5 +1,6 @@
 """CSV and its relatives. Polars reads a regular file; the csv module reads the rest, or finds the fault."""
 
+import codecs
 import copy
 import csv
 import re
@@ -13,11 +14,13 @@ import numpy as np
 import polars as pl
 
 from regresso.errors import DataError, counted
-from regresso.tables.layout.header import find_layout
+from regresso.tables.layout.dialect import QUOTED, aligned_rows, end_of_comments, single_spaced, sniff
+from regresso.tables.layout.header import find_layout, stands_over_data
 from regresso.tables.layout.totals import data_rows, take_rows
 from regresso.tables.options import ReadOptions
 from regresso.tables.sources.source import SAMPLE_ROWS, CellSource, check_width
 from regresso.tables.typing.columns import Cells
+from regresso.tables.typing.dates import DOTTED_MONTH
 from regresso.tables.typing.numbers import AMBIGUOUS_NUMBER
 
 # The csv module refuses a cell longer than its limit, which by default is too short for free text.
@@ -27,13 +30,8 @@ _SAMPLE_BYTES = 1 << 16
 # The csv module is slow, so the sample of a wide table stops at this many cells, once it has the least rows.
 _SAMPLE_CELLS = 100_000
 _LEAST_SAMPLE_ROWS = 20
-# A run of this many lines without an empty one is taken for the table, and not for a title above it.
-_LINES_OF_A_TABLE = 10
 # The csv module's rows go to Polars this many at a time, which bounds the Python strings in memory.
 _BATCH_ROWS = 10_000
-_DELIMITERS = "\t;|,"
-# A quoted cell, with the delimiter before it as group 1.
-_QUOTED = r'(^|[\t\n;|, ])(?:"[^"]*")+'
 _PLAIN_DECIMAL = re.compile(r"[-+]?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?")
 
 
@@ -66,19 +64,13 @@ def _decode(content: bytes, label: str, encoding: str | None) -> tuple[bytes, li
     return text, [f"Read {label} as {match.encoding}, since it is not Unicode; --encoding names another."]
 
 
-def _sniff(head: str) -> str:
-    """The delimiter. Titles, quoted text and ragged rows would mislead the sniffer, so it sees none."""
-    if re.fullmatch(f"[^\n{_DELIMITERS}]+" + r"(\n(-?[0-9.]+(,[0-9]*)?)?\r?)+", head) and "," in head:
-        return ";"  # One name over numbers: their commas are decimal marks.
-    blocks = re.split(r"\n\r?\n", re.sub(_QUOTED, r"\1", head))
-    lines = max(blocks, key=lambda block: min(block.count("\n"), _LINES_OF_A_TABLE)).split("\n")
-    marks = ("".join(mark for mark in _DELIMITERS if mark in line) for line in lines)
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(_DELIMITERS)
-    try:
-        return sniffer.sniff("\n".join(filter(None, marks)), _DELIMITERS).delimiter
-    except csv.Error:  # A single column has no delimiter.
-        return ","
+def _line_start(content: bytes, line: int) -> int:
+    """Where the text after so many lines starts."""
+    start = len(codecs.BOM_UTF8) * content.startswith(codecs.BOM_UTF8)
+    for _ in range(line):
+        if not (start := content.find(b"\n", start) + 1):
+            return len(content)
+    return start
 
 
 def _first_lines(grid: pl.DataFrame) -> np.ndarray:
@@ -117,27 +109,38 @@ class DelimitedSource(CellSource):
         self.label = label
         self.options = options
         self._lines_before: Callable[[], int] = int  # `int()` is 0, and unlike a lambda it can be pickled.
-        self._set_content(content)
-        text = self._content
-        if is_full_of_zeros(text[:_SAMPLE_BYTES]):
+        self.delimiter = ""
+        self._set_content(content, begins=True)
+        if is_full_of_zeros(self._content[:_SAMPLE_BYTES]):
             raise DataError(f"Cannot read {label} as text. If it is text, name its encoding with --encoding.")
-        head = text[:_SAMPLE_BYTES].decode("utf-8-sig", "ignore")
-        # Excel lets a first line such as `sep=;` name the delimiter.
-        declared = re.match(r'(?i)"?sep=([\t -~])"?[,;\t]*\r?\n', head)
-        self.delimiter = options.delimiter or (declared[1] if declared else _sniff(head))
-        # Polars takes no notice of a quote that follows a space.
-        self._padded = self.delimiter == " " or f'{self.delimiter} "' in re.sub(r'(?<! )"[^"]*"', "", head)
+        start, comments = self._find_dialect()
 
         lines, rows = [], []
-        for line, row in islice(self._records(1 if declared else 0), SAMPLE_ROWS):
+        for line, row in islice(self._records(start), SAMPLE_ROWS):
             check_width(len(row), label)
             lines.append(line)
             rows.append(row)
             if len(rows) >= _LEAST_SAMPLE_ROWS and len(rows) * len(row) > _SAMPLE_CELLS:
                 break
-        if not any(cell.strip() for row in rows for cell in row):
-            raise DataError(f"There are no columns and no rows in {label}: it is empty.")
-        self._layout = layout = find_layout(rows, lambda row: f"line {lines[row]}")
+        if not any(cell.strip() for row in (rows[:1] if options.header_row else rows) for cell in row):
+            where = (
+                f"line {options.header}"
+                if options.header_row
+                else "what is not skipped"
+                if options.skip
+                else "it"
+            )
+            raise DataError(f"There are no columns and no rows in {label}: {where} is empty.")
+        if comments and (names := self._commented_names(comments[-1], rows)):
+            lines.insert(0, start)
+            rows.insert(0, names)
+            comments.pop()
+        if self.delimiter == " ":
+            rows = aligned_rows(rows)
+        count = len(comments)
+        self._comment_notes = [f"Skipped {counted(count, 'line')} of comments at the top."] * bool(count)
+        header = 0 if options.header_row else options.header
+        self._layout = layout = find_layout(rows, lambda row: f"line {lines[row]}", header)
         super().__init__(label, layout.names, options, f", line {lines[layout.header]}")
         self._head = [row for row in rows[layout.first :] if "".join(row).strip()]
         self._first_line = lines[layout.first] if layout.first < len(lines) else None
@@ -150,13 +153,44 @@ class DelimitedSource(CellSource):
         # Whether each column may be parsed straight to floats. It is found once, and shared by all parts.
         self._is_float: dict[int, bool] = {}
 
-    def _set_content(self, content: bytes) -> None:
-        """Keep the content as UTF-8. Lines that end in a carriage return alone get a line feed instead."""
+    def _set_content(self, content: bytes, begins: bool) -> None:
+        """Keep the content as UTF-8, with a line feed after each line, and nothing on those that the user skips."""
         text, self._decoding_notes = _decode(content, self.label, self.options.encoding)
         if re.search(b"\r[^\r\n]", text[:_SAMPLE_BYTES]):
             text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        self._content = text
+        if begins and (last := self.options.last_skipped):
+            if last > text.count(b"\n") + (not text.endswith(b"\n")):
+                raise DataError(
+                    f"--skip reaches line {last:,}, past the end of {self.label} or of its first part."
+                )
+            lines = enumerate(text.split(b"\n", last), 1)
+            text = b"\n".join(b"" if self.options.skips(number) else line for number, line in lines)
+        self._content = single_spaced(text) if self.delimiter == " " else text
         self._body: _Body | None = None
+
+    def _find_dialect(self) -> tuple[int, list[bytes]]:
+        """Set the delimiter. Return the number of lines above the table, and those of them that are comments."""
+        text, header = self._content, self.options.header_row
+        # Excel lets a first line such as `sep=;` name the delimiter.
+        declared = re.match(rb'(?i)(?:\xef\xbb\xbf)?"?sep=([\t -~])"?[,;\t]*\r?\n', text)
+        top = _line_start(text, header - 1 if header else bool(declared))
+        start = top if header else end_of_comments(text, top)
+        head = text[start : start + _SAMPLE_BYTES].decode("utf-8", "ignore")
+        self.delimiter = self.options.delimiter or (declared[1].decode() if declared else sniff(head))
+        if self.delimiter == " ":
+            self._content = single_spaced(text)
+        # Polars takes no notice of a quote that follows a space.
+        self._padded = f'{self.delimiter} "' in re.sub(r'(?<! )"[^"]*"', "", head) and self.delimiter != " "
+        return text.count(b"\n", 0, start), [line for line in text[top:start].splitlines() if line.strip()]
+
+    def _commented_names(self, comment: bytes, rows: list[list[str]]) -> list[str] | None:
+        """The last comment is the header, as in `#id,name`, if it spans a table that has no other."""
+        spaced = self.delimiter == " "
+        line = single_spaced(comment.lstrip(b"#%/ \t")) if spaced else comment
+        names = next(csv.reader([line.decode()], delimiter=self.delimiter))
+        is_wide_enough = len(names) == len(rows[0])
+        has_other = len(rows) > 1 and stands_over_data(rows[0], rows[1])
+        return names if is_wide_enough and not has_other and not self.options.header else None
 
     def without_rows(self) -> "DelimitedSource":
         """The file's dialect and header alone."""
@@ -167,7 +201,7 @@ class DelimitedSource(CellSource):
     ) -> "DelimitedSource":
         """Other records of the same file."""
         part = copy.copy(self)
-        part._set_content(content)
+        part._set_content(content, begins and bool(content))
         part._lines_before = lines_before
         part._begins = begins
         part._ends = ends
@@ -181,8 +215,7 @@ class DelimitedSource(CellSource):
     def _records(self, skip: int) -> Iterator[tuple[int, list[str]]]:
         """Each record after the first `skip` lines, with the line on which it starts."""
         csv.field_size_limit(max(csv.field_size_limit(), _MOST_CELL_CHARACTERS))
-        spaced = self.delimiter == " "
-        lines = (line.strip(" \r\n") + "\n" if spaced else line for line in islice(self._lines(), skip, None))
+        lines = islice(self._lines(), skip, None)
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self._padded, strict=True)
         line = skip + 1
         try:
@@ -207,7 +240,9 @@ class DelimitedSource(CellSource):
     def _find_data(self, grid: pl.DataFrame) -> _Body:
         rows, notes = data_rows(grid, partial(self._line, grid), begins=self._begins, ends=self._ends)
         end = int(rows.max(initial=-1)) + 1 if self._ends else grid.height
-        if end > len(rows) and self._is_scoring and not notes and not self._layout.notes:
+        if grid.width == 1 and self._begins and self.options.skip:
+            rows = self.options.unskipped(rows, self._first_line or 0)
+        elif end > len(rows) and self._is_scoring and not notes and not self._layout.notes:
             # A program writes a row of missing values as bare separators, and expects a prediction for it.
             bare = re.escape(self.delimiter * (self._least_fields - 1)).encode()
             if len(re.findall(b"(?m)^" + bare + b"(?=\r?\n)", self._content)) == grid.height - len(rows):
@@ -247,7 +282,7 @@ class DelimitedSource(CellSource):
         lines = pl.scan_lines(self._content, glob=False).collect().to_series()[self._first_line - 1 :]
         if len(lines) != grid.height:
             return None
-        bare = lines.gather(suspects).str.replace_all(_QUOTED, "${1}")
+        bare = lines.gather(suspects).str.replace_all(QUOTED, "${1}")
         sizes = bare.str.count_matches(self.delimiter, literal=True) + 1
         if len(short := (sizes < self._least_fields).arg_true()):
             raise self._ragged_row_error(grid, suspects[short[0]], sizes[short[0]])
@@ -257,7 +292,7 @@ class DelimitedSource(CellSource):
         return DataError(
             f"In {self.label}, {self._line(grid, record)}: the row has {counted(size, 'field')}, but the "
             f"header has {self._least_fields}. Correct the row, put quotes around any cell that holds "
-            f"{self.delimiter!r}, or give --delimiter."
+            f"{self.delimiter!r}, or give --delimiter. If the table starts lower down, give --header or --skip."
         )
 
     def _parse_with_csv_module(self) -> _Body:
@@ -295,7 +330,10 @@ class DelimitedSource(CellSource):
         decimals = list(filter(_PLAIN_DECIMAL.fullmatch, cells))
         return (
             self.options.decimal != ","
-            and any(float(cell) % 1 and not re.match(AMBIGUOUS_NUMBER, cell) for cell in decimals)
+            and any(
+                float(cell) % 1 and not re.match(f"{AMBIGUOUS_NUMBER}|{DOTTED_MONTH}", cell)
+                for cell in decimals
+            )
             and all(_PLAIN_DECIMAL.fullmatch(cell) or cell.lstrip("-").isdecimal() for cell in cells)
         )
 
@@ -324,7 +362,12 @@ class DelimitedSource(CellSource):
         return self._line_after(int(self._body.first_lines[self._body.rows[row]]))
 
     def _notes(self) -> list[str]:
-        return [*self._decoding_notes, *self._layout.notes, *(self._body.notes if self._body else ())]
+        return [
+            *self._decoding_notes,
+            *self._comment_notes,
+            *self._layout.notes,
+            *(self._body.notes if self._body else ()),
+        ]
 
     def _sample(self, columns: list[Cells]) -> list[str]:
         return [cell for row in self._head for cell in row]

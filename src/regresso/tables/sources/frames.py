@@ -16,7 +16,7 @@ from regresso.errors import DataError
 from regresso.tables.options import ReadOptions
 from regresso.tables.sources.parted import PartedSource
 from regresso.tables.sources.source import CellSource, Opener, Source
-from regresso.tables.table import row_number
+from regresso.tables.table import CLOCK, EXACT_INTEGERS, row_number
 from regresso.tables.typing.columns import Cells, unusable
 
 # The cells in a part of a long table. Larger parts cost less Python and more memory.
@@ -36,15 +36,21 @@ def series_cells(series: pl.Series, categories: tuple[str, ...] | None = None) -
 
 
 def _plain_cells(series: pl.Series) -> Cells:
-    """A duration becomes a number of days."""
+    """A duration or a time of day becomes a number of days."""
     dtype = series.dtype
     if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
         raise unusable(series.name, dtype)
     series = series.alias("")  # Some methods take a name such as `^a$` for a pattern.
     if dtype in (pl.Date, pl.Datetime):
-        return Cells(series.to_numpy())
-    if dtype == pl.Duration:
-        return Cells(series.dt.total_microseconds().to_numpy() / 86_400e6)
+        return Cells(series.to_numpy(), zone=getattr(dtype, "time_zone", None) or "")
+    if dtype in (pl.Duration, pl.Time):
+        return Cells(
+            series.cast(pl.Duration("ns") if dtype == pl.Time else dtype).dt.total_microseconds().to_numpy()
+            / 86_400e6,
+            unit=CLOCK,
+        )
+    if (dtype.is_integer() or dtype.is_decimal()) and (series.cast(pl.Float64).abs() >= EXACT_INTEGERS).any():
+        return Cells(series.cast(pl.String))  # Only text keeps every digit beside missing cells.
     if dtype.is_decimal():  # By way of text, which is rounded only once.
         return Cells(series.cast(pl.String).cast(pl.Float64).to_numpy())
     if dtype.is_numeric():
@@ -106,7 +112,9 @@ class FrameSource(CellSource):
                 return pl.Series(series.name, texts, dtype=pl.String)
             return series
 
-        return pl.DataFrame([written(series) for series in self._collect(self.names)])
+        return pl.DataFrame(
+            [written(series) for series in map(self._collect(self.names).get_column, self.names)]
+        )
 
 
 def _part_rows(width: int) -> int:
@@ -146,15 +154,15 @@ def open_parquet(file: Path | bytes, label: str, options: ReadOptions) -> Source
             yield partial(FrameSource, frame.slice(start, step), label, options, start, categories)
             progress.report("Reading", min(1.0, (start + step) / length))
 
-    return PartedSource(label, whole.names, options, parts)
+    return PartedSource(label, whole.stored_names, options, parts)
 
 
-def open_lazy(frame: pl.LazyFrame, options: ReadOptions) -> Source:
+def open_lazy(frame: pl.LazyFrame, options: ReadOptions, label: str = "the table") -> Source:
     """Parts are batches of one run of the query. Slices would each run it anew, and its order may vary."""
-    whole = FrameSource(frame, "the table", options)
+    whole = FrameSource(frame, label, options)
 
     def parts(names: list[str]) -> Iterator[Opener]:
-        wanted = frame.select(pl.nth([whole.names.index(name) for name in names]))
+        wanted = frame.select(pl.nth([whole.stored_names.index(name) for name in names]))
         start = 0
         with _reading(whole.label):
             for batch in wanted.collect_batches(chunk_size=_part_rows(len(names))):
@@ -164,4 +172,4 @@ def open_lazy(frame: pl.LazyFrame, options: ReadOptions) -> Source:
         if not start:
             raise whole.no_rows()
 
-    return PartedSource(whole.label, whole.names, options, parts)
+    return PartedSource(label, whole.stored_names, options, parts)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from regresso.errors import DataError
 from regresso.tables.options import ReadOptions
 from regresso.tables.sources.source import CellSource, check_width
+from regresso.tables.table import CLOCK, EXACT_INTEGERS
 from regresso.tables.typing.columns import Cells, unusable
 from regresso.tables.typing.words import CodedText
 
@@ -34,7 +36,7 @@ def _array_cells(name: str, values: np.ndarray) -> Cells:
     if kind in "cV":
         raise unusable(name, values.dtype)
     if kind == "m":  # A duration is a number of days.
-        return Cells(np.asarray(values / np.timedelta64(1, "D")))
+        return Cells(np.asarray(values / np.timedelta64(1, "D")), unit=CLOCK)
     if kind not in "iufM":
         return Cells(_coded_text(values.tolist()))
     if np.ma.is_masked(values):
@@ -44,12 +46,22 @@ def _array_cells(name: str, values: np.ndarray) -> Cells:
     return Cells(np.asarray(values, dtype=values.dtype.newbyteorder("=")))
 
 
+def _zone_name(clock: Any) -> str | None:
+    """The IANA name of a zone from Arrow, zoneinfo or pytz. Other zones show only in their offsets."""
+    return clock if isinstance(clock, str) else getattr(clock, "key", None) or getattr(clock, "zone", None)
+
+
 def _list_cells(name: str, values: list[Any]) -> Cells:
     types = set(map(type, values)) - {type(None)}
     if any(issubclass(found, list | tuple | dict | np.ndarray) for found in types):
         raise unusable(name, "nested")
     if all(issubclass(found, float | np.floating) for found in types):
         return Cells(np.array(values, dtype=np.float64))
+    if all(issubclass(found, datetime) for found in types):
+        zones = {_zone_name(value.tzinfo) for value in values if value is not None}
+        if len(zones) == 1 and (zone := zones.pop()):
+            moments = [value and value.astimezone(UTC).replace(tzinfo=None) for value in values]
+            return Cells(np.array(moments, "datetime64[us]"), zone=zone)
     return Cells(_coded_text(values))
 
 
@@ -57,11 +69,13 @@ def _pandas_cells(name: str, series: Any) -> Cells:
     series = series.infer_objects() if series.dtype == object else series
     dtype = series.dtype
     if dtype.kind == "M":
-        aware = getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
-        return Cells((series.dt.tz_convert(None) if aware else series).astype("datetime64[us]").to_numpy())
+        if not (clock := getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)):
+            return Cells(series.astype("datetime64[us]").to_numpy())
+        if zone := "UTC" if str(clock) == "UTC" else _zone_name(clock):
+            return Cells(series.dt.tz_convert(None).astype("datetime64[us]").to_numpy(), zone=zone)
     if isinstance(dtype, np.dtype) and dtype.kind in "iufmc":
         return _array_cells(name, series.to_numpy())
-    if dtype.kind in "iuf":
+    if dtype.kind == "f" or (dtype.kind in "iu" and not (series.abs() >= EXACT_INTEGERS).any()):
         return Cells(series.to_numpy(np.float64, na_value=np.nan))
     try:
         codes, distinct = series.factorize()
@@ -118,6 +132,11 @@ class MemorySource(CellSource):
         )
         return cls([(f"x{index}", column) for index, column in enumerate(array.T)], options, finite=finite)
 
+    @classmethod
+    def of_records(cls, records: list[Mapping[Any, Any]], options: ReadOptions) -> "MemorySource":
+        names = dict.fromkeys(name for record in records for name in record)
+        return cls([(name, [record.get(name) for record in records]) for name in names], options)
+
     def _column(self, name: str) -> Cells:
         values = self._columns[self._positions[name]]
         if hasattr(values, "iloc") and values.dtype.name.startswith("dictionary"):
@@ -147,4 +166,10 @@ class MemorySource(CellSource):
             except DataError:
                 return Cells(_coded_text(list(values))).as_text()
 
-        return pl.DataFrame({name: written(name, values) for name, values in zip(self.names, self._columns)})
+        return pl.DataFrame(
+            {
+                name: written(name, values)
+                for name, values in zip(self.stored_names, self._columns)
+                if name in self.names
+            }
+        )

@@ -32,16 +32,16 @@ def for_workers(data: Any) -> Any:
 
 
 def open_table(data: Any, options: ReadOptions = ReadOptions()) -> Source:  # noqa: B008 (it is frozen)
-    """Open local files (`-` is standard input), a frame, an Arrow table, a dictionary or an array."""
+    """Open local files or folders (`-` is standard input), a frame, an Arrow table, a dictionary or an array."""
     if names := file_names(data):
         return open_files(names, options)
+    options.refuse("a table in memory", "header", "skip")
     if isinstance(data, np.ndarray):
         return MemorySource.of_array(data, options)
     if isinstance(data, Mapping):
         return MemorySource(list(data.items()), options)
     if isinstance(data, list) and data and all(isinstance(record, Mapping) for record in data):
-        keys = dict.fromkeys(name for record in data for name in record)
-        return MemorySource([(name, [record.get(name) for record in data]) for name in keys], options)
+        return MemorySource.of_records(data, options)
     if is_dask(data):
         from regresso.tables.sources.dask_frames import open_collection
 

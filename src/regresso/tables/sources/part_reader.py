@@ -68,9 +68,7 @@ def _level_counts(column: Column) -> pl.DataFrame:
     """The levels of a text column, as `ColumnEvidence` holds them."""
     labels = pl.Series(column.levels, dtype=pl.String)
     rows = np.bincount(column.values + 1, minlength=len(labels) + 1)[1:]
-    return pl.DataFrame(
-        {"hash": keys_of(labels).hash(), "spelling": labels.hash(), "label": labels, "rows": rows}
-    )
+    return pl.DataFrame({"hash": labels.hash(), "label": labels, "rows": rows})
 
 
 def _type_part(read: Read, opener: Opener, at: int, *, final: bool) -> tuple[_StoredPart, _TableEvidence]:
@@ -98,7 +96,8 @@ def _type_part(read: Read, opener: Opener, at: int, *, final: bool) -> tuple[_St
             type_if_empty=column_type if is_empty and len(missing) else None,
             has_missing=bool(missing.any()),
             levels=levels,
-            categories=frozenset(() if column.categories is None else [column.categories]),
+            spellings=column.spellings,
+            categories=frozenset(() if cells.categories is None else [cells.categories]),
             notes=tuple(request.notes),
         )
         request.notes.clear()  # They are reported once for the column, not once for each part.
@@ -137,18 +136,14 @@ class _LevelRecoder:
         self.levels_per_row = evidence.n_levels / int(levels["rows"].sum())
         if not self.is_complete:
             levels = levels.head(_EXAMPLE_LEVELS)
-        # Levels are in order of key, and each takes its commonest spelling, as in a table that is read whole.
-        ranked = levels.with_columns(key=keys_of(levels["label"]))
-        ranked = ranked.sort("key", "rows", "label", descending=[False, True, False])
-        ranked = ranked.with_columns(code=pl.col("key").rle_id().cast(pl.Int32))
-        self.labels = ranked.filter(pl.col("key").is_first_distinct())["label"]
-        places = np.arange(len(self.labels))
+        ranked = levels.with_columns(key=keys_of(levels["label"])).sort("key", "label")
         if evidence.categories:
-            order = declared_order(self.labels.to_list(), max(sorted(evidence.categories), key=len))
-            self.labels, places = self.labels.gather(order), np.argsort(order)
-        by_hash = ranked.sort("hash")
-        self._hashes = by_hash["hash"].to_numpy()
-        self._codes = places[by_hash["code"].to_numpy()].astype(np.int32)
+            ranked = ranked[
+                declared_order(ranked["label"].to_list(), max(sorted(evidence.categories), key=len))
+            ]
+        self.labels = ranked["label"]
+        self._codes = ranked["hash"].arg_sort().to_numpy().astype(np.int32)
+        self._hashes = ranked["hash"].to_numpy()[self._codes]
 
     def __getstate__(self) -> dict[str, Any]:
         """Workers need only the hashes, so the labels are not sent to them."""
@@ -244,10 +239,13 @@ class PartReader:
             name: _LevelRecoder(shown) for name, shown in evidence.columns.items() if shown.levels is not None
         }
         kinds = {name: column_type.kind for name, column_type in types.items()}
-        columns = {
-            name: Column(name, kind, np.empty(0), tuple(recoders[name].labels) if name in recoders else ())
-            for name, kind in kinds.items()
-        }
+        columns = {name: Column(name, kind, np.empty(0)) for name, kind in kinds.items()}
+        for name, recoder in recoders.items():
+            shown = evidence.columns[name]
+            categories = () if shown.categories or name in self.source.options.categorical else None
+            columns[name] = Column(
+                name, "text", np.empty(0), tuple(recoder.labels), categories, shown.spellings
+            )
         starts = np.cumsum([0, *evidence.sizes])
 
         def locate(row: int) -> str:

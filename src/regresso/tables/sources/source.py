@@ -1,6 +1,7 @@
 """An opened table: its names at once, its typed columns on request, and its cells again for output."""
 
 import io
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -27,6 +28,8 @@ MAX_COLUMNS = 100_000
 SAMPLE_ROWS = 200
 # Output is formatted this many cells at a time, which bounds its buffer.
 _WRITTEN_CELLS = 4_000_000
+# How pandas and Dask store an index that has no name. It is no column, and may give away the order of the target.
+_STORED_INDEX = re.compile(r"__index_level_[0-9]+__|__null_dask_index__")
 
 # Opens one part of a table, in this process or another. That of a Dask collection is a delayed value.
 Opener = Callable[[], "CellSource"]
@@ -43,7 +46,10 @@ def check_width(width: int, label: str) -> None:
 
 
 class Source(ABC):
-    """An opened table. `names` lists the columns, and `label` is what messages call the table."""
+    """An opened table. `names` lists the columns, and `label` is what messages call the table.
+
+    `stored_names` also has any index that was stored with them.
+    """
 
     delimiter: str | None = None
 
@@ -57,7 +63,8 @@ class Source(ABC):
                 "Give each column a name of its own."
             )
         self.label = label
-        self.names = list(names)
+        self.stored_names = list(names)
+        self.names = [name for name in names if not _STORED_INDEX.fullmatch(name)] or self.stored_names
         self.options = options
         self._positions = {name: position for position, name in enumerate(names)}
 
@@ -81,12 +88,12 @@ class Source(ABC):
         advice = suggest(name, [other for other in self.names if other not in known] or self.names)
         if len(self.names) == 1 and self.delimiter:
             advice += " If the file has more columns, give their separator with --delimiter."
-        elif self.delimiter and self._names_are_mostly_numbers():
-            advice += " The first row must hold the columns' names."
+        elif self.names[-1].startswith("column_") or self._names_are_mostly_numbers():
+            advice += " If the names are on another row, or there are none, say so with --header ROW or --header none."
         raise DataError(f"There is no column `{name}` in {self.label}. {advice}")
 
     def _names_are_mostly_numbers(self) -> bool:
-        return 2 * sum(name[0] in "-0123456789" for name in self.names) > len(self.names)
+        return 2 * sum(name[:1] in "-0123456789" for name in self.names) > len(self.names)
 
     def resolve(self, names: Iterable[str], known: Mapping[str, ColumnType]) -> dict[str, str]:
         """The table's own name for each of these. Columns that the options name must be there too."""
@@ -186,7 +193,8 @@ class CellSource(Source):
         if not n_rows and not self._is_part:
             raise self.no_rows()
         sample = cache(lambda: self._sample(columns))
-        origin = Origin(self.label, options, self._locate, sample, self.delimiter, self._is_part)
+        delimiter = self.delimiter if len(self.names) > 1 else None
+        origin = Origin(self.label, options, self._locate, sample, delimiter, self._is_part)
 
         def request(name: str) -> Request:
             if not (whole := settled.get(name)):
@@ -241,7 +249,10 @@ class CellSource(Source):
                 taken.add(other)
                 frame = frame.rename({name: other})
             added = pl.Series(name, values, nan_to_null=True)
-            frame = frame.hstack([added.replace("", None) if added.dtype == pl.String else added])
+            if added.dtype == pl.String:
+                # A spreadsheet would run a flag that starts with a column's name such as `=2+3`.
+                added = added.replace("", None).str.replace(r"^\s*[-=+@]", "'${0}")
+            frame = frame.hstack([added])
         # Going through a buffer keeps a full disk or a closed pipe an ordinary OSError.
         step = max(1, _WRITTEN_CELLS // frame.width)
         for start in range(0, max(1, frame.height), step):

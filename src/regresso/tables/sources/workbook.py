@@ -1,56 +1,81 @@
 """A sheet of an Excel or OpenDocument workbook."""
 
-from typing import Literal
+import io
+from datetime import datetime, time, timedelta
+from typing import Any
 
-import fastexcel
 import numpy as np
 import polars as pl
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    MergedCellsNotSupported,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from regresso.errors import DataError, listing, suggest
 from regresso.tables.layout.header import find_layout
 from regresso.tables.layout.totals import data_rows, take_rows
 from regresso.tables.options import ReadOptions
 from regresso.tables.sources.source import SAMPLE_ROWS, CellSource
-from regresso.tables.typing.columns import Cells
+from regresso.tables.typing.columns import Cells, clock_text
 
 
-def _first_table(book: fastexcel.ExcelReader) -> str:
-    """The first visible sheet of several rows and columns, which passes over a cover or notes."""
-    occupied = []
-    for name in book.sheet_names:
-        sheet = book.load_sheet(name, header_row=None, dtypes="string")
-        if sheet.visible == "visible" and sheet.width:
-            if sheet.width > 1 and sheet.height > 1:
-                return name
-            occupied.append(name)
-    return (occupied or book.sheet_names)[0]
+def _sheet(book: CalamineWorkbook, name: str) -> CalamineSheet:
+    try:
+        return book.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:  # The library does not read those of OpenDocument.
+        return book.get_sheet_by_name(name, load_merged_cells=False)
 
 
-def _choose_sheet(book: fastexcel.ExcelReader, wanted: str | int | None, label: str) -> str:
+def _choose_sheet(book: CalamineWorkbook, wanted: str | int | None, label: str) -> CalamineSheet:
+    """Unless one is wanted, the first visible sheet of several rows and columns, which passes over a cover or notes."""
     names = book.sheet_names
     if wanted is None:
-        return names[0] if len(names) == 1 else _first_table(book)
+        occupied = []
+        for about in book.sheets_metadata:
+            if about.visible == SheetVisibleEnum.Visible and about.typ == SheetTypeEnum.WorkSheet:
+                sheet = _sheet(book, about.name)
+                if sheet.width > 1 and sheet.height > 1:
+                    return sheet
+                occupied += [sheet] * bool(sheet.width)
+        return occupied[0] if occupied else _sheet(book, names[0])
     if str(wanted) in names:
-        return str(wanted)
+        return _sheet(book, str(wanted))
     if str(wanted).isdecimal() and 1 <= int(wanted) <= len(names):
-        return names[int(wanted) - 1]
+        return _sheet(book, names[int(wanted) - 1])
     raise DataError(f"There is no sheet `{wanted}` in {label}. {suggest(str(wanted), names)}")
 
 
-def _load(book: fastexcel.ExcelReader, sheet: str) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Every cell as text, and the values of those that the workbook holds as numbers."""
+def _text(value: Any) -> str | None:
+    """A cell that is not a number."""
+    if isinstance(value, timedelta):
+        return clock_text(value.total_seconds())
+    if isinstance(value, datetime) and value.time() == time():
+        return str(value.date())
+    return str(value).lower() if isinstance(value, bool) else str(value) or None
 
-    def view(dtype: Literal["string", "float", "boolean"]) -> pl.DataFrame:
-        return pl.DataFrame(book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype))
 
-    # Neither of fastexcel's views is enough: its text keeps only nine decimals, and its floats include text such
-    # as 007. Only true numbers and booleans have a truth value, so a third view tells them from text.
+def _load(sheet: CalamineSheet, options: ReadOptions) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Every cell as text, and the values of those that the workbook holds as numbers. Rows count from the first."""
+    top, left = sheet.start or (0, 0)
+    rows: list[list[Any]] = [*([""] * sheet.width for _ in range(top)), *sheet.to_python()]
+    # A merged cell stands for each of its rows. Across columns it is a title, which must not look like a full row.
+    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+        for row in rows[first + 1 : last + 1] if 0 <= column - left < sheet.width else ():
+            row[column - left] = rows[first][column - left]
+    for skipped in filter(options.skips, range(1, min(options.last_skipped, len(rows)) + 1)):
+        rows[skipped - 1] = [""] * sheet.width
     texts, numbers = [], []
-    for text, number, truth in zip(view("string"), view("float"), view("boolean")):
-        native = truth.is_not_null() & text.cast(pl.Float64, strict=False).is_not_null()
-        number = number.set(~native, None)
-        exact = number.cast(pl.String).str.strip_suffix(".0")
-        texts.append(exact.fill_null(text.str.replace(r"^([0-9]{4}-[0-9-]{5}) 00:00:00$", "${1}")))
+    for at, cells in enumerate(zip(*rows)):
+        number = pl.Series(str(at), [x if type(x) in (float, int) else None for x in cells], pl.Float64)
+        others = number.is_null().arg_true()
+        text = number.cast(pl.String).str.strip_suffix(".0")
+        texts.append(
+            text.scatter(others, pl.Series([_text(cells[row]) for row in others.to_list()], dtype=pl.String))
+        )
         numbers.append(number)
     return pl.DataFrame(texts), pl.DataFrame(numbers)
 
@@ -58,25 +83,37 @@ def _load(book: fastexcel.ExcelReader, sheet: str) -> tuple[pl.DataFrame, pl.Dat
 class WorkbookSource(CellSource):
     def __init__(self, content: bytes, label: str, options: ReadOptions) -> None:
         try:
-            book = fastexcel.read_excel(content)
-            sheet = _choose_sheet(book, options.sheet, label)
-            texts, numbers = _load(book, sheet)
-        except fastexcel.FastExcelError as error:
+            book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+            chosen = _choose_sheet(book, options.sheet, label)
+            texts, numbers = _load(chosen, options)
+        except CalamineError as error:
             raise DataError(
                 f"Cannot read {label}: it is damaged, locked or not a workbook. Save it again as xlsx or CSV."
             ) from error
+        sheet = chosen.name
         if len(book.sheet_names) > 1:
             label = f"{label}, sheet `{sheet}`"
-        head = [[cell or "" for cell in row] for row in texts.head(SAMPLE_ROWS).rows()]
-        if not any(cell.strip() for row in head for cell in row):
-            raise DataError(f"There are no columns and no rows in {label}: the sheet is empty.")
-        layout = find_layout(head, lambda row: f"row {row + 1}")
-        super().__init__(label, layout.names, options, f", row {layout.header + 1}")
-        texts, numbers = (grid[layout.first :, layout.positions] for grid in (texts, numbers))
-        rows, footer = data_rows(texts, lambda row: f"row {layout.first + row + 1}")
+        filled: Any = (
+            texts.select(pl.any_horizontal(pl.all().str.strip_chars() != "")).to_series().arg_true()
+            if texts.width
+            else []
+        )
+        top = options.header_row - 1 if options.header_row else min(filled, default=0)
+        if top not in filled:
+            where = f"row {options.header}" if options.header_row else "the sheet"
+            raise DataError(f"There are no columns and no rows in {label}: {where} is empty.")
+        head = [[cell or "" for cell in row] for row in texts.slice(top, SAMPLE_ROWS).rows()]
+        layout = find_layout(
+            head, lambda row: f"row {top + row + 1}", 0 if options.header_row else options.header
+        )
+        super().__init__(label, layout.names, options, f", row {top + layout.header + 1}")
+        first = top + layout.first
+        texts, numbers = (grid[first:, layout.positions] for grid in (texts, numbers))
+        rows, footer = data_rows(texts, lambda row: f"row {first + row + 1}")
+        rows = options.unskipped(rows, first + 1) if texts.width == 1 else rows
         self._texts = take_rows(texts, rows)
         self._numbers = take_rows(numbers, rows)
-        self._sheet_rows: np.ndarray = layout.first + rows + 1
+        self._sheet_rows: np.ndarray = first + rows + 1
         self._reading_notes = [*layout.notes, *footer]
         if options.sheet is None and len(book.sheet_names) > 1:
             others = listing(name for name in book.sheet_names if name != sheet)

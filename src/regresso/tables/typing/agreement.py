@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from regresso.linalg.arrays import count_distinct
 from regresso.tables.table import MOST_LEVELS, ColumnType
 from regresso.tables.typing.columns import Cells, typed_column
+from regresso.tables.typing.durations import are_few_pairs, are_pairs
 from regresso.tables.typing.levels import CAPITAL_CODE
 from regresso.tables.typing.request import Request
 
@@ -28,13 +28,16 @@ def common_type(types: Iterable[ColumnType]) -> ColumnType | None:
     types = list(types)
     marks = {each.decimal for each in types if each.decimal}
     orders = {each.date_order for each in types if each.date_order}
-    must_match = {(each.kind, each.unit, each.digits, each.keeps_na) for each in types}
-    if max(len(marks), len(orders), len(must_match)) > 1:
+    must_match = {(each.kind, each.unit, each.digits, each.keeps_na, each.zone, each.zero) for each in types}
+    centuries = {each.first_year for each in types if each.first_year}
+    if max(len(marks), len(orders), len(centuries), len(must_match)) > 1:
         return None
     return replace(
         types[0],
         decimal=min(marks, default=None),
         date_order=min(orders, default=None),
+        first_year=min(centuries, default=None),
+        thousands=any(each.thousands for each in types),
         dotted=any(each.dotted for each in types),
         serials=all(each.serials for each in types),
     )
@@ -45,9 +48,9 @@ class ColumnEvidence:
     """What some parts of a table have shown of one column. Adding two gives the evidence of both.
 
     `types` are those of the parts that have a value in the column, and `type_if_empty` is that of a part without
-    one. `failed` says that a part could not type it. `levels` has a row for each spelling of a text level: the
-    `hash` of its key, its `label`, that label's hash `spelling`, and its `rows`. It stops growing once it has
-    passed the limit on levels. `categories` are those that each part declares.
+    one. `failed` says that a part could not type it. `levels` has a row for each text level: its `hash`, its
+    `label` and its `rows`. It stops growing once it has passed the limit on levels, and so do their other
+    `spellings`. `categories` are those that each part declares.
     """
 
     types: frozenset[ColumnType] = frozenset()
@@ -55,12 +58,13 @@ class ColumnEvidence:
     failed: bool = False
     has_missing: bool = False
     levels: pl.DataFrame | None = None
+    spellings: frozenset[str] = frozenset()
     categories: frozenset[tuple[str, ...]] = frozenset()
     notes: tuple[str, ...] = ()
 
     @property
     def n_levels(self) -> int:
-        return 0 if self.levels is None else count_distinct(self.levels["hash"].to_numpy())
+        return 0 if self.levels is None else len(self.levels)
 
     @property
     def is_cut_short(self) -> bool:
@@ -73,6 +77,7 @@ class ColumnEvidence:
             failed=self.failed or later.failed,
             has_missing=self.has_missing or later.has_missing,
             levels=self._levels_with(later.levels),
+            spellings=self.spellings if self.is_cut_short else self.spellings | later.spellings,
             categories=self.categories | later.categories,
             notes=self.notes or later.notes,
         )
@@ -84,7 +89,7 @@ class ColumnEvidence:
             return self.levels
         # NumPy does the grouping, as Polars' `group_by` of a million rows takes several times the memory.
         both = pl.concat([self.levels, later])
-        _, first, members = np.unique(both["spelling"].to_numpy(), return_index=True, return_inverse=True)
+        _, first, members = np.unique(both["hash"].to_numpy(), return_index=True, return_inverse=True)
         return both[first].with_columns(rows=np.bincount(members, both["rows"].to_numpy()).astype(np.int64))
 
     def agreed(self) -> ColumnType | None:
@@ -94,9 +99,12 @@ class ColumnEvidence:
         common = common_type(self.types) if self.types else self.type_if_empty
         if common is None or self.levels is None:
             return common
+        labels = self.levels["label"]
+        if not self.categories and are_pairs(labels.head(_DIGEST_PATTERNS)) and not are_few_pairs(labels):
+            return None  # Each part had too few times to tell them from labels.
         # Parts that each hold one region, such as `EU`, cannot tell that `NA` is another and not a missing cell.
         may_have_lost_na = common.kind == "text" and self.has_missing and not common.keeps_na
-        return None if may_have_lost_na and self.levels["label"].str.contains(CAPITAL_CODE).all() else common
+        return None if may_have_lost_na and labels.str.contains(CAPITAL_CODE).all() else common
 
     def were_read_as(self, settled: ColumnType) -> bool:
         """Whether the values that the parts gave are already those of the `settled` type."""

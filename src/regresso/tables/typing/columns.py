@@ -8,10 +8,20 @@ import numpy as np
 
 from regresso.errors import DataError
 from regresso.runtime.forks import require_polars
-from regresso.tables.table import EXCEL_1970, LIKELY_SERIALS, Column, ColumnType
+from regresso.tables.table import (
+    CLOCK,
+    CLOCK_UNITS,
+    EXACT_INTEGERS,
+    EXCEL_1970,
+    LIKELY_SERIALS,
+    Column,
+    ColumnType,
+)
 from regresso.tables.typing.labels import declared_order
+from regresso.tables.typing.numbered_dates import FIRST_PACKED_MONTH, numbered_days
 from regresso.tables.typing.request import Request
 from regresso.tables.typing.words import CodedText, plain_words
+from regresso.tables.zones import fixed_zone, offsets_at
 
 if TYPE_CHECKING:
     import polars as pl
@@ -27,12 +37,15 @@ class Cells:
 
     `categories` are as in `Column`. `finite` marks numbers that are known to hold
     no infinity and are to be used in their own dtype; `decimal` is the mark that a text file gave them.
+    Datetimes with a `zone` are given in UTC, and numbers with a `unit` are durations in days.
     """
 
     values: Any
     categories: tuple[str, ...] | None = None
     finite: bool = False
     decimal: str | None = None
+    zone: str = ""
+    unit: str = ""
 
     def as_text(self) -> "pl.Series":
         import polars as pl
@@ -42,10 +55,30 @@ class Cells:
             return texts.gather(self.values.codes % len(texts))
         if not isinstance(self.values, np.ndarray):
             return self.values
+        if self.unit:
+            seconds = (self.values * 86_400).tolist()
+            return pl.Series([clock_text(x) if x == x else None for x in seconds], dtype=pl.String)
         if self.values.dtype.kind == "M":
-            text = pl.Series(self.values.astype("datetime64[us]")).cast(pl.String)
+            moments = pl.Series(self.values.astype("datetime64[us]"))
+            if self.zone:
+                offsets = pl.Series(offsets_at(_microseconds(self.values) / 1e6, self.zone))
+                local = (moments + (offsets * 1e6).cast(pl.Duration("us"))).cast(pl.String)
+                return local + offsets.replace_strict({x: fixed_zone(x) for x in offsets.unique()})
+            text = moments.cast(pl.String)
             return text.str.replace(r"( 00:00:00)?\.0+$", "")
         return pl.Series(self.values, nan_to_null=True).cast(pl.String)
+
+
+def clock_text(seconds: float) -> str:
+    """A duration as h:mm:ss."""
+    size = round(abs(seconds), 6)
+    return f"{'-' * (seconds < 0)}{size // 3600:.0f}:{size // 60 % 60:02.0f}:{size % 60:09.6f}".removesuffix(
+        ".000000"
+    )
+
+
+def _microseconds(moments: np.ndarray) -> np.ndarray:
+    return (moments.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "us")
 
 
 def _without_markers(values: np.ndarray, request: Request) -> np.ndarray:
@@ -62,19 +95,21 @@ def _without_markers(values: np.ndarray, request: Request) -> np.ndarray:
 def _typed(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
     """An array that already has the wanted kind is used as it is. Anything else is typed from its text."""
     values = cells.values
-    if cells.categories is not None and not request.kind:
-        request = replace(request, kind="text")
     if isinstance(values, np.ndarray):
         if values.dtype.kind == "M" and request.kind in (None, "date"):
-            days = (values.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
-            return Column(request.name, "date", days), ColumnType("date")
+            moments, zone = _microseconds(values), request.known.zone if request.known else cells.zone
+            if cells.zone and (zone := "" if zone == "UTC" else zone):
+                moments += 1e6 * offsets_at(moments / 1e6, zone)
+            return Column(request.name, "date", moments / 86_400e6), ColumnType("date", zone=zone)
         if values.dtype.kind != "M" and request.kind in (None, "number"):
             values = _without_markers(values, request)
             if not cells.finite:
                 values = values if values.dtype.kind == "f" else values.astype(np.float64)
                 if (infinite := np.isinf(values)).any():
                     raise request.infinite(int(infinite.argmax()), values[infinite][0])
-            return Column(request.name, "number", values), ColumnType("number", decimal=cells.decimal)
+            return Column(request.name, "number", values), ColumnType(
+                "number", cells.decimal, unit=cells.unit
+            )
         # The text made here has a decimal point, whatever the rest of the source has.
         options = replace(request.origin.options, decimal=".")
         request = replace(request, origin=replace(request.origin, options=options))
@@ -114,21 +149,55 @@ def _in_declared_order(column: Column, categories: tuple[str, ...]) -> Column:
     return replace(column, values=codes[column.values], levels=levels, categories=categories)
 
 
+def _is_rounded(cells: Cells, column: Column) -> bool:
+    """Whether whole numbers may have lost digits in becoming floats."""
+    if isinstance(cells.values, np.ndarray) and not (
+        cells.values.dtype.kind in "iu" and cells.values.itemsize == 8
+    ):
+        return False
+    return max(np.fmax.reduce(column.values), -float(np.fmin.reduce(column.values))) >= EXACT_INTEGERS
+
+
+def _days_if_dates(column: Column) -> np.ndarray | None:
+    """The days of numbers that are all YYYYMMDD or YYYYMM or, under the name of a date, Excel serials."""
+    is_named = bool(_DATE_NAME.search(column.name))
+    # The first cells nearly always settle it, which spares a pass over a long column.
+    if not is_named and ((column.values[:100] < FIRST_PACKED_MONTH) | (column.values[:100] % 1 > 0)).any():
+        return None
+    for values in (column.values[:100], column.values):
+        days = numbered_days(values, LIKELY_SERIALS if is_named else (0, 0))
+        if not np.array_equal(np.isnan(days), np.isnan(values)):
+            return None
+    return None if np.isnan(days).all() else days
+
+
 def typed_column(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
     """The column, and the type that a model should remember for it."""
-    typer = _as_serials if request.known and request.known.serials else _typed
-    column, column_type = typer(cells, request)
+    if cells.categories is not None:
+        request = replace(request, kind=request.kind or "text", declared=True)
+    known = request.known
+    column, column_type = (_as_serials if known and known.serials else _typed)(cells, request)
     if column.kind == "text" and cells.categories is not None:
         column = _in_declared_order(column, cells.categories)
-    if column.kind == "number" and not request.kind:
-        column_type = replace(column_type, serials=_could_be_serials(column.values))
-        if _DATE_NAME.search(request.name):
-            from regresso.tables.typing.dates import numbered_days
+    elif column.kind == "text" and column.name in request.origin.options.categorical:
+        column = replace(column, categories=())
+    elif column.kind == "number" and (
+        known.zero if known else not request.kind and _is_rounded(cells, column)
+    ):
+        from regresso.tables.typing.integers import exact_integers
 
-            days = numbered_days(column.values, declared=False)
-            if np.array_equal(np.isnan(days), column.missing()) and not np.isnan(days).all():
-                request.notes.append(f"Read `{request.name}` as dates written as Excel serials or YYYYMMDD.")
-                column, column_type = Column(request.name, "date", days), ColumnType("date")
+        require_polars()
+        column, column_type = exact_integers(cells.as_text(), column, column_type, request)
+    elif column.kind == "number" and not request.kind:
+        column_type = replace(column_type, serials=_could_be_serials(column.values))
+        if not column_type.unit and (days := _days_if_dates(column)) is not None:
+            request.notes.append(
+                f"Read `{request.name}` as dates written as Excel serials, YYYYMMDD or YYYYMM."
+            )
+            column, column_type = Column(request.name, "date", days), ColumnType("date")
+    if column_type.unit in CLOCK_UNITS and (request.settled or not known):
+        written = "" if column_type.unit == CLOCK else f", written as {column_type.unit},"
+        request.notes.append(f"Read the times in `{request.name}`{written} as days: 6 hours are 0.25.")
     return column, replace(column_type, missing=request.missing)
 
 

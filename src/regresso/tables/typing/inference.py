@@ -7,11 +7,13 @@ import numpy as np
 import polars as pl
 
 from regresso.errors import counted
-from regresso.tables.table import Column, ColumnType
-from regresso.tables.typing.dates import any_date, iso_days, numbered_days, parse_dates
+from regresso.tables.table import LIKELY_SERIALS, Column, ColumnType
+from regresso.tables.typing.dates import DOTTED_MONTH, any_date, iso_days, parse_dates
 from regresso.tables.typing.distinct import DistinctCells
+from regresso.tables.typing.durations import are_few_pairs, parse_durations
 from regresso.tables.typing.labels import MISSING, NOT_A_VALUE, shown
 from regresso.tables.typing.levels import ZERO_PADDED, text_column
+from regresso.tables.typing.numbered_dates import ALL_SERIALS, numbered_days
 from regresso.tables.typing.numbers import AMBIGUOUS_NUMBER, Numbers, any_number, parse_numbers
 from regresso.tables.typing.request import Request
 from regresso.tables.typing.words import MOST_WORDS, CodedText, plain_words
@@ -31,11 +33,19 @@ _SCREENED = 1_000
 _HEAD_CELLS = 50
 _IDENTIFIER = r"^(?:[A-Za-z]+[-_]?[0-9]{3,}|[0-9]{4,}-?[A-Z]|(?:[0-9]+\.){3}[0-9]+)$"
 _WITH_ANY_UNIT = "^[^0-9]{0,4}[0-9][0-9.,' ]*[^0-9]{0,6}$"
+_DETECTION_LIMIT = (
+    r"(?i)^(?:[<>≤≥]=? ?(?:-?[0-9.,]*[0-9]\S*(?: \S+)?|lo[dq]|[mr]?dl)|n\.?d\.?|bdl|blq|lo[dq])$"
+)
 
 
 def _are_whole(values: np.ndarray) -> bool:
     """Whether no value has a fraction. NaN has none."""
     return not (np.floor(values) < values).any()
+
+
+def _are_months(texts: pl.Series) -> bool:
+    """Whether what look like decimals are all months, as in 01.2001."""
+    return all(part.str.contains(DOTTED_MONTH).all() for part in (texts.head(_HEAD_CELLS), texts))
 
 
 def _plain_numbers(cells: pl.Series, request: Request) -> Typed | None:
@@ -51,6 +61,8 @@ def _plain_numbers(cells: pl.Series, request: Request) -> Typed | None:
             return None
     values = numbers.cast(pl.Float64).to_numpy()
     if has_point:
+        if not request.kind and _are_months(cells.drop_nulls()):
+            return None
         decimals = (part.filter(part.str.contains(".", literal=True)) for part in (head, cells))
         if np.isinf(values).any() or all(part.str.contains(AMBIGUOUS_NUMBER).all() for part in decimals):
             return None
@@ -65,7 +77,7 @@ def _plain_numbers(cells: pl.Series, request: Request) -> Typed | None:
 def _are_numbers(cells: DistinctCells, numbers: Numbers) -> bool:
     """Whether this is a column of numbers, so that any other cell in it is a mistake and not a label."""
     good = ~np.isnan(numbers.values)
-    if not good.any():
+    if not good.any() or _are_months(cells.texts):
         return False
     others = cells.texts.filter(~good)
     # A fraction, a currency or a percentage shows a measurement. Whole numbers could still be codes or classes.
@@ -79,6 +91,8 @@ def _are_numbers(cells: DistinctCells, numbers: Numbers) -> bool:
         )
     ):
         return False
+    if (measured or good.sum() > _FEW_VALUES) and others.str.contains(_DETECTION_LIMIT).all():
+        return True
     # Among many numbers, one or two words probably stand for no value, however often they occur.
     if len(others) <= _FEW_MISTAKES and good.sum() > _FEW_VALUES:
         return True
@@ -98,6 +112,8 @@ def _number_column(cells: DistinctCells, numbers: Numbers, request: Request) -> 
         row, cell = cells.first(bad)
         if np.isinf(numbers.values[bad][0]) or re.fullmatch(r"(?i)[-+]?(inf|infinity|∞)", cell):
             raise request.infinite(row, cell)
+        if re.match(_DETECTION_LIMIT, cell):
+            raise request.detection_limit(row, cell)
         detail = f" in {shown(numbers.unit)}" if numbers.unit else ""
         if numbers.decimal and re.fullmatch("[-+0-9.,]*[.,][0-9]+", cell):
             detail += f" with `{numbers.decimal}` as the decimal mark (see --decimal)"
@@ -113,7 +129,9 @@ def _number_column(cells: DistinctCells, numbers: Numbers, request: Request) -> 
     elif numbers.has_named_unit and not request.known:
         request.notes.append(f"Read `{request.name}` as numbers in {shown(numbers.unit)}.")
     column = Column(request.name, "number", cells.per_row(numbers.values, np.nan))
-    return column, ColumnType("number", decimal=numbers.decimal, unit=numbers.unit)
+    return column, ColumnType(
+        "number", decimal=numbers.decimal, unit=numbers.unit, thousands=numbers.thousands
+    )
 
 
 def _date_column(cells: DistinctCells, numbers: Numbers, request: Request) -> Typed | None:
@@ -121,7 +139,8 @@ def _date_column(cells: DistinctCells, numbers: Numbers, request: Request) -> Ty
     dates = parse_dates(cells, request)
     days = dates.values
     if request.kind == "date" and not numbers.unit:
-        serials = numbered_days(numbers.values, declared=request.name in request.origin.options.dates)
+        is_declared = request.name in request.origin.options.dates
+        serials = numbered_days(numbers.values, ALL_SERIALS if is_declared else LIKELY_SERIALS)
         days = np.where(np.isnan(days), serials, days)
     bad = np.isnan(days)
     if not request.kind and cells.counts[bad].sum() > cells.counts[~bad].sum():
@@ -142,7 +161,14 @@ def _date_column(cells: DistinctCells, numbers: Numbers, request: Request) -> Ty
             "Give it with --date-order dmy, mdy or ymd.",
         )
     column = Column(request.name, "date", cells.per_row(days, np.nan))
-    return column, ColumnType("date", date_order=dates.order, dotted=dates.dotted)
+    if dates.first_year and not request.known and not request.origin.part:
+        years = np.array([days.min(), days.max()]).astype("datetime64[D]").astype("datetime64[Y]")
+        request.notes.append(
+            f"Took the century of the years in `{request.name}` so that they run from {years[0]} to {years[1]}."
+        )
+    return column, ColumnType(
+        "date", date_order=dates.order, dotted=dates.dotted, zone=dates.zone, first_year=dates.first_year
+    )
 
 
 def _could_be_quantities(found: DistinctCells) -> bool:
@@ -152,7 +178,12 @@ def _could_be_quantities(found: DistinctCells) -> bool:
     )
     if not texts.str.contains("[0-9]").any():
         return texts.str.to_lowercase().is_in(list(MISSING)).all()
-    return len(found.texts) < _SCREENED or any_number(texts) or any_date(texts)
+    return (
+        len(found.texts) < _SCREENED
+        or any_number(texts)
+        or any_date(texts)
+        or texts.str.contains("[0-9]:[0-5][0-9]").any()
+    )
 
 
 def _quantities(found: DistinctCells, request: Request) -> Typed | None:
@@ -175,8 +206,11 @@ def _quantities(found: DistinctCells, request: Request) -> Typed | None:
         kind = request.kind or "number"
         return Column(request.name, kind, np.full(len(found.codes), np.nan)), ColumnType(kind)
 
-    numbers = parse_numbers(cells, request)
-    if request.kind == "number" or (not request.kind and _are_numbers(cells, numbers)):
+    durations = None if request.kind == "date" else parse_durations(cells, request)
+    if durations and not request.kind and are_few_pairs(cells.texts):
+        durations = None
+    numbers = durations or parse_numbers(cells, request)
+    if durations or request.kind == "number" or (not request.kind and _are_numbers(cells, numbers)):
         typed: Typed | None = _number_column(cells, numbers, request)
     else:
         request.notes.clear()  # A note on the decimal mark no longer applies.
@@ -199,8 +233,9 @@ def infer(cells: pl.Series, request: Request) -> Typed:
     """Type a column of strings. The common, plain forms are tried first, since each is much quicker to read."""
     if request.kind in (None, "number") and (plain := _plain_numbers(cells, request)):
         return plain
-    if request.kind in (None, "date") and not request.missing and (days := iso_days(cells)) is not None:
-        return Column(request.name, "date", days), ColumnType("date")
+    zone = request.known.zone if request.known else ""
+    if request.kind in (None, "date") and not request.missing and (days := iso_days(cells, zone)) is not None:
+        return Column(request.name, "date", days), ColumnType("date", zone=zone)
     found = DistinctCells.of(cells)
     if len(found.texts) <= MOST_WORDS and (
         plain := plain_words(CodedText(found.texts.to_list(), found.codes), request)

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 _EXCEL_ERRORS = ("#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!")
 _DASHES = ("-", "--", "---", "–", "—", ".", "..", "...")
@@ -27,6 +28,9 @@ _SHOWN_CHARACTERS = 40
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _DECIMAL = re.compile(r"(-?[0-9]+)(?:\.0+|,00?|,([0-9]{1,2}))")
 
+_SYMBOL = re.compile(r"\b[a-z][A-Z]\b|\b(?=\w*[0-9])\w*[a-z][A-Z]")
+_IDLE_END = re.compile(r"([^\W\d]{3})[.,;]$|^(-?[0-9]+\.[0-9]*[1-9])0+$")
+
 
 def tidy(text: str) -> str:
     """Text without invisible marks or stray spaces, its accents composed."""
@@ -42,8 +46,41 @@ def spelling(label: str) -> str:
 
 
 def level_key(label: str) -> str:
-    """Labels with the same key are one level: case, spaces and Unicode form do not count."""
+    """A label or a column's name without its letter case, spacing and Unicode form."""
     return spelling(unicodedata.normalize("NFKC", label).casefold()).replace("’", "'")
+
+
+def case_key(label: str) -> str:
+    """`level_key`, except for symbols and codes such as `mW` or `a7Xq`, whose case is part of them."""
+    return spelling(label) if _SYMBOL.search(label) else level_key(label)
+
+
+def word_key(label: str) -> str:
+    """`case_key`, without a stop after a word or zeros after a fraction."""
+    return _IDLE_END.sub(r"\1\2", case_key(label))
+
+
+def level_finder(levels: Sequence[str], cased: bool) -> Callable[[str], int]:
+    """A function from a label to its position in `levels`, or -1. It takes the closest match, if there is only one.
+
+    Unless the levels are `cased`, their letter case was never looked at.
+    """
+
+    @cache
+    def places(key: Callable[[str], str]) -> dict[str, int]:
+        found: dict[str, int] = {}
+        for at, level in enumerate(map(key, levels)):
+            found[level] = -1 if level in found else at
+        return found
+
+    keys = (str, spelling, case_key, word_key) if cased else (level_key,)
+    truths = {"0": "false", "1": "true"} if {"false", "true"}.issuperset(levels) else {}
+
+    def find(label: str) -> int:
+        label = truths.get(spelling(label), label) if truths else label
+        return next((at for key in keys if (at := places(key).get(key(label))) is not None), -1)
+
+    return find
 
 
 def declared_order(levels: Sequence[str], categories: Sequence[str]) -> list[int]:

@@ -1,4 +1,4 @@
-"""A text column as sorted levels, with one spelling for each."""
+"""A text column as sorted levels. Letter case tells them apart here; `tables/spellings.py` may merge them."""
 
 from collections.abc import Callable
 
@@ -40,18 +40,17 @@ def text_column(cells: DistinctCells, request: Request) -> tuple[Column, ColumnT
         digits = widths[0] if len(widths) == 1 and present.str.contains(ZERO_PADDED).any() else 0
         # Beside EU and APAC, or DE and FR, NA is a place.
         keeps_na = len(present) > 1 and present.str.contains(CAPITAL_CODE).all()
-        keeps_na = keeps_na and "NA" in labels and not present.is_in(["YES", "NO"]).all()
+        keeps_na = keeps_na and not present.is_in(["YES", "NO"]).all()
+        keeps_na = (keeps_na or request.declared) and "NA" in labels
     if keeps_na and "na" not in request.missing:
         absent &= labels.str.to_uppercase() != "NA"
 
-    keys = keys_of(labels)
-    found = pl.DataFrame({"key": keys, "label": labels, "rows": cells.counts}).with_row_index("position")
-    # Each level takes its commonest spelling, whatever the order of the rows.
-    found = found.filter(~absent).sort("key", -pl.col("rows").sum().over("label"), "label")
-    starts = (found["key"] != found["key"].shift()).fill_null(True)
+    found = pl.DataFrame({"key": keys_of(labels), "label": labels}).with_row_index("position")
+    found = found.filter(~absent).sort("key", "label")
+    starts = (found["label"] != found["label"].shift()).fill_null(True)
     codes = np.full(len(labels), -1, np.int32)
     codes[found["position"].to_numpy()] = np.cumsum(starts.to_numpy()) - 1
-    column = Column(
-        request.name, "text", cells.per_row(codes, -1), tuple(found["label"].filter(starts).to_list())
-    )
+    levels = tuple(found["label"].filter(starts).to_list())
+    others = cells.texts.filter(~absent & (cells.texts.str.strip_chars(" ") != labels))
+    column = Column(request.name, "text", cells.per_row(codes, -1), levels, spellings=frozenset(others))
     return column, ColumnType("text", digits=digits, keeps_na=keeps_na, missing=request.missing)

@@ -41,6 +41,7 @@ class Numbers:
 
     `has_named_unit` says that the unit is neither money nor a percentage. If nothing showed the decimal mark,
     `ambiguous` is the position of a text that the other mark would change.
+    `thousands` says that some have a mark for those.
     """
 
     values: np.ndarray
@@ -48,6 +49,7 @@ class Numbers:
     unit: str
     has_named_unit: bool
     ambiguous: int | None
+    thousands: bool = False
 
 
 def _digits_and_units(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -119,7 +121,9 @@ def parse_numbers(cells: DistinctCells, request: Request) -> Numbers:
     unit, is_money = (
         tally.select("unit", money.alias("money"), "rows").sort("money", "rows", "unit")[-1, :2].row(0)
     )
-    digits = digits.str.replace_all("[.' ]" if mark == "," else "[,' ]", "").str.replace(",", ".")
+    grouping = "[.' ]" if mark == "," else "[,' ]"
+    thousands = digits.filter(valid).str.contains(grouping).any()
+    digits = digits.str.replace_all(grouping, "").str.replace(",", ".")
     values = digits.cast(pl.Float64, strict=False)
     if unit == "%":  # Moving the exponent rounds once; dividing would round twice.
         values = (digits + "e-2").cast(pl.Float64, strict=False).fill_null(values / 100)
@@ -131,6 +135,10 @@ def parse_numbers(cells: DistinctCells, request: Request) -> Numbers:
         raise cells.error(
             request, (units == unit).to_numpy(), f"has another unit: the model was fitted {trained}."
         )
-    return Numbers(
-        np.where(valid & alike.to_numpy(), values.to_numpy(), np.nan), mark, unit, has_named_unit, ambiguous
-    )
+    if request.known and unit == "%" and not request.known.unit and request.known.exceeds_one:
+        problem = (
+            "has a % sign, but the model was fitted on plain numbers above 1 here. Write it as those were."
+        )
+        raise cells.error(request, (units == unit).to_numpy(), problem)
+    found = np.where(valid & alike.to_numpy(), values.to_numpy(), np.nan)
+    return Numbers(found, mark, unit, has_named_unit, ambiguous, thousands)

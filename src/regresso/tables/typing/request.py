@@ -31,7 +31,8 @@ class Request:
     """What is wanted of one column. Typing it adds to `notes`.
 
     `kind` is None when the cells are to decide it. `known` is the column's type in training or, if `settled` is
-    true, the type that was found for the whole column, of which these cells are a part.
+    true, the type that was found for the whole column, of which these cells are a part. `declared` says that
+    the source holds the column as categories.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Request:
     known: ColumnType | None
     origin: Origin
     settled: bool = False
+    declared: bool = False
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -64,6 +66,14 @@ class Request:
             problem = f"is not a {kind}{detail}, unlike other cells of the column. {remedy}"
             problem += " If the column holds labels, name it with --categorical."
         return self.error(row, cell, problem)
+
+    def detection_limit(self, row: int, cell: object) -> DataError:
+        return self.error(
+            row,
+            cell,
+            "is not a number but a detection limit: the value is known only to lie beyond it. Put a number in its "
+            "place, such as the limit or half of it. If the column holds classes, name it with --categorical.",
+        )
 
     def infinite(self, row: int, cell: object) -> DataError:
         return self.error(

@@ -37,12 +37,11 @@ def plain_words(cells: CodedText, request: Request) -> tuple[Column, ColumnType]
         or not all(map(_PLAIN.fullmatch, texts))
     ):
         return None
-    keys = {text.lower(): text for text in texts}
-    if len(keys) < len(texts) or keys.keys() & {*NOT_A_VALUE, *request.missing, "true", "false"}:
+    if {text.lower() for text in texts} & {*NOT_A_VALUE, *request.missing, "true", "false"}:
         return None
     if not request.kind and any(map(_LETTERED_QUANTITY.match, texts)):
         return None
-    places = {keys[key]: at for at, key in enumerate(sorted(keys))}
+    places = {text: at for at, text in enumerate(sorted(set(texts), key=lambda text: (text.lower(), text)))}
     known = request.known or ColumnType("text")
     codes = np.array([*(places[text] for text in texts), -1], np.int32)[cells.codes]
     column_type = ColumnType("text", digits=known.digits, keeps_na=known.keeps_na, missing=request.missing)
