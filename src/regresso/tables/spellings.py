@@ -83,7 +83,8 @@ def _merged(scan: Scan, column: Column, target: str) -> tuple[np.ndarray, list[s
     for group in words:
         group.sort(key=lambda at: -counts[at])
         is_all_there_is = len(group) == len(levels) and counts[group[1:]].sum() > _SLIP_SHARE * counts.sum()
-        if is_all_there_is or _targets_differ(counts[group], means[group], variances[group]):
+        differ = column.name != target and _targets_differ(counts[group], means[group], variances[group])
+        if is_all_there_is or differ:
             apart.append(group)
         else:
             into[group] = group[0]
