@@ -16,6 +16,7 @@ WarningKind = Literal[
     "undefined errors",
     "not converged",
     "separation",
+    "weak instruments",
 ]
 Kind = Literal[
     "reading", "skipped rows", "left out", "duplicates", "sample", "tuning", "privacy", "other", WarningKind
@@ -171,6 +172,52 @@ def wild_kept(far: str) -> Note:
 def collinear(names: Iterable[str]) -> Note:
     return Note(
         "collinear", f"{listing(names)} depend on each other, so they share their effect by minimum norm."
+    )
+
+
+def absorbed(names: Iterable[str], effects: list[str]) -> Note:
+    reason = (
+        f"the fixed effects of {listing(effects)} absorb all that varies there"
+        if effects
+        else "nothing varies there"
+    )
+    return Note("collinear", f"Left out {listing(names)}: {reason}.")
+
+
+def dependent(names: Iterable[str]) -> Note:
+    return Note(
+        "collinear",
+        f"Left out {listing(names)}: the columns before, and any fixed effects, leave nothing there.",
+    )
+
+
+def singletons(count: int) -> Note:
+    return Note(
+        "skipped rows",
+        f"Did not count {counted(count, 'row')} that a fixed effect fits exactly (singletons).",
+    )
+
+
+def empty_levels(count: int, target: str) -> Note:
+    return Note(
+        "skipped rows",
+        f"Did not count {counted(count, 'row')} of levels in which `{target}` is always 0. They are predicted as 0.",
+    )
+
+
+def weak_instruments(name: str, strength: float, needed: float) -> Note:
+    return Note(
+        "weak instruments",
+        f"The instruments of `{name}` are weak: the first-stage F is {strength:.3g}, under {needed:g}. "
+        "Its estimate leans towards that of least squares, and its interval and p-value cannot be trusted.",
+    )
+
+
+def singular_effects(names: Iterable[str]) -> Note:
+    return Note(
+        "tuning",
+        f"The random effects of {listing(names)} are singular: a variance is 0, or a correlation is 1 or -1. "
+        "The rows may not support so many.",
     )
 
 

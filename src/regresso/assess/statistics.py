@@ -1,5 +1,7 @@
 """The textbook figures of a fit to its own training rows."""
 
+from msgspec.structs import replace
+
 from regresso.data.training import Training
 from regresso.learners.details import Details
 from regresso.modelfile.results import Statistics
@@ -17,6 +19,8 @@ def training_statistics(
 
     `rows` counts copies that were merged.
     """
+    if details.statistics:
+        return replace(details.statistics, skipped_rows=details.statistics.skipped_rows + skipped)
     if details.spreads:
         target, residuals = details.spreads
     else:

@@ -37,7 +37,11 @@ class Entry:
         return "stderr" in self.takes
 
     def learner(self, task: Task) -> Learner:
-        return partial(getattr(import_module(f"regresso.learners.{self.module}"), self.function), task)
+        module, function = self.module, self.function
+        if task.formula and task.formula.is_structured:
+            kind = "mixed" if task.formula.random else "panel"
+            module, function = f"structured.{kind}", f"learn_{kind}"
+        return partial(getattr(import_module(f"regresso.learners.{module}"), function), task)
 
 
 def _of_formula(name: str, title: str, function: str, *takes: str) -> Entry:
@@ -101,8 +105,35 @@ def entry_for(model: str, has_formula: bool) -> Entry:
     return entry
 
 
+def _check_structure(entry: Entry, options: Options, formula: Formula) -> None:
+    what = "Random effects" if formula.random else "Instruments" if formula.endogenous else "Absorbed effects"
+    objective, kind = options.objective, options.errors.kind
+    is_poisson = isinstance(objective, Family) and (objective.name, objective.link_name) == ("poisson", "log")
+    takes_poisson = not (formula.random or formula.endogenous)
+    shrunken = " For shrunken levels there, write `s(g)`, with `g` read as text." * bool(formula.random)
+    problems = {
+        f"the {entry.name} model": not entry.tests_coefficients,
+        f"this family or loss. They take least squares{' or the Poisson family' * takes_poisson}": not (
+            objective.is_quadratic or (is_poisson and takes_poisson)
+        ),
+        "`s`, `te` or `rbf`. For a curve write `ns(x, df=4)`": formula.penalised,
+        "`poly` without a degree": formula.open_polynomials,
+        "`increasing` or `decreasing`": options.directions,
+        "`hc3` errors, which need each row's leverage. Use `hc1`": kind == "hc3" and formula.absorbed,
+        f"`{kind}` errors, as rows of one group are not independent. Cluster by it with `group`": formula.random
+        and kind not in ("classical", "cluster"),
+    }
+    for problem, is_so in problems.items():
+        if is_so:
+            raise RegressoError(
+                f"{what} cannot go with {problem}.{shrunken * problem.startswith(('this', '`s`'))}"
+            )
+
+
 def check_options(entry: Entry, options: Options, formula: Formula | None) -> None:
     """An option that cannot apply is an error."""
+    if formula and formula.is_structured:
+        _check_structure(entry, options, formula)
     if formula and formula.penalised and entry is not FORMULA:
         raise RegressoError(
             f"`s`, `te` and `rbf` choose their own penalties, so they cannot go with the {entry.name} model."

@@ -7,7 +7,7 @@ import numpy as np
 from regresso.inference.coefficients import Coefficients
 from regresso.inference.covariance import Covariance
 from regresso.linear.solution import Evidence
-from regresso.modelfile.results import Analysis, Band, Likelihood
+from regresso.modelfile.results import Analysis, Band, Likelihood, Statistics
 from regresso.notes import Note
 from regresso.predictors.intervals import Intervals
 from regresso.validation.curves import Curve
@@ -20,6 +20,7 @@ class Details:
 
     `intervals` are those that theory gives, if it does. `spreads` are those of the target and the residuals over
     all rows, on the scale where terms add.
+    A fit that counts its rows or its noise in its own way gives `statistics`.
     """
 
     coefficients: Coefficients
@@ -36,3 +37,4 @@ class Details:
     spreads: tuple[Spread, Spread] | None = None
     likelihood: Likelihood | None = None
     analysis: Analysis | None = None
+    statistics: Statistics | None = None

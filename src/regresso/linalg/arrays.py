@@ -60,12 +60,22 @@ def whole_steps(x: np.ndarray) -> tuple[float, np.ndarray] | None:
     return (low, steps) if x.dtype.kind == "i" or np.array_equal(steps, distances) else None
 
 
-def distinct_places(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As `np.unique` with `return_inverse`, but without a sort for codes and identifiers."""
-    if (found := whole_steps(x)) is None:
-        return np.unique(x, return_inverse=True)
-    low, steps = found
+def _marked(steps: np.ndarray) -> np.ndarray:
     is_present = np.zeros(int(steps.max()) + 1, dtype=bool)
     is_present[steps] = True
+    return is_present
+
+
+def distinct_values(x: np.ndarray) -> np.ndarray:
+    """As `np.unique`, but without a sort for codes and identifiers."""
+    found = whole_steps(x)
+    return np.unique(x) if found is None else _marked(found[1]).nonzero()[0] + found[0]
+
+
+def distinct_places(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same, with the place of each value among them."""
+    if (found := whole_steps(x)) is None:
+        return np.unique(x, return_inverse=True)
+    (low, steps), is_present = found, _marked(found[1])
     places = steps if is_present.all() else (np.cumsum(is_present) - 1).take(steps)
     return is_present.nonzero()[0] + low, places

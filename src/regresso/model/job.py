@@ -62,10 +62,15 @@ def _is_fitted_as_given(entry: Entry, options: Options, formula: Formula | None)
     return is_textbook or not options.objective.predicts_mean
 
 
-def _wild_columns(request: Request, roles: Roles, predictors: list[str]) -> dict[str, list[str]]:
+def _wild_columns(
+    request: Request, roles: Roles, predictors: list[str], formula: Formula | None
+) -> dict[str, list[str]]:
     """Where to look for wild values, and where to set them aside. Terms that the user chose fit the rows as given."""
     options = request.options
-    labels = roles.group, roles.second_group, roles.by
+    keys = (
+        [name for grouping in formula.groupings for x in grouping for name in x.columns()] if formula else []
+    )
+    labels = roles.group, roles.second_group, roles.by, *keys
     names = [name for name in (roles.target, *predictors) if name not in (*roles.amounts, *labels)]
     doubted = [] if options.keep_extremes else names
     # A robust loss deals with wild targets itself, and names their rows. A family that was asked for says that
@@ -127,6 +132,8 @@ def open_job(data: Any, request: Request, runner: Runner | None = None) -> Job:
         complete = predictors * drops
     if options.by:
         predictors, complete = [*predictors, options.by], [*complete, options.by]
+    # Each of Newton's steps with absorbed effects needs the last one's fit of every row.
+    needs_rows = formula and formula.absorbed and not options.objective.is_quadratic
     table, formula = _scanned(source, roles, predictors, formula, complete, runner)
     prepared = prepare(
         table,
@@ -135,9 +142,9 @@ def open_job(data: Any, request: Request, runner: Runner | None = None) -> Job:
         _checks(table.heading, roles, options, formula),
         seed=options.seed,
         choose=formula is None,
-        may_stream=runner is not None and entry.streams,
+        may_stream=runner is not None and entry.streams and not needs_rows,
         complete=complete,
-        **_wild_columns(request, roles, predictors),
+        **_wild_columns(request, roles, predictors, formula),
     )
     merged, as_given = prepared.training, _is_fitted_as_given(entry, options, formula)
     if not (as_given and options.folds == "none"):

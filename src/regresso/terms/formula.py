@@ -154,6 +154,10 @@ class Formula:
         return list(dict.fromkeys([*self.absorbed, *(own.grouping for own in self.random)]))
 
     @property
+    def is_structured(self) -> bool:
+        return bool(self.absorbed or self.endogenous or self.random)
+
+    @property
     def penalised(self) -> bool:
         return any(piece.basis in PENALISED for piece in self.pieces)
 

@@ -1,8 +1,5 @@
 """The tests of a formula's terms, and the figures that a textbook gives beside them."""
 
-from collections.abc import Hashable
-from typing import cast
-
 import numpy as np
 
 from regresso.data.training import Training
@@ -16,8 +13,6 @@ from regresso.linalg.factor import Factor
 from regresso.modelfile.results import Analysis
 from regresso.predictors.additive import Effect
 from regresso.validation.scores import Spread
-
-QUARTILES = (0, 0.25, 0.5, 0.75, 1)
 
 
 def fingerprint(training: Training) -> tuple[float, float]:
@@ -45,9 +40,7 @@ def _estimates(fit: TermFit, uncertainty: Uncertainty) -> Estimates:
         root[list(separation.columns)] = np.nan
     norms = factor.norms[: factor.n_features]
     norms = np.where(norms > 0, norms, 1.0)
-    return Estimates(
-        fit.coef * norms, root * norms[:, None], np.full(len(root), uncertainty.dof), _null_of(factor)
-    )
+    return Estimates(fit.coef * norms, root * norms[:, None], uncertainty.dofs(root), _null_of(factor))
 
 
 def analysis_of(
@@ -55,7 +48,7 @@ def analysis_of(
 ) -> Analysis:
     problem, training = fit.problem, fit.problem.training
     names = [effect.term.name for effect in effects]
-    identities = [cast(frozenset[Hashable], term.identity) for term in problem.terms]
+    identities = [term.factors for term in problem.terms]
     overall: Test | None = None
     if not uncertainty.is_defined:
         tests = tuple(Test(effect.term.name, effect.term.size, uncertainty.dof) for effect in effects)
@@ -65,11 +58,12 @@ def analysis_of(
         estimates = _estimates(fit, uncertainty)
         tests = estimates.of_terms(names, identities, problem.columns)
         overall = estimates.test("all terms", np.arange(len(fit.coef))) if tests else None
-    quartiles: list[float] = []
-    if fit.objective.is_quadratic and not training.is_streamed:
-        weights = training.sample.weights
-        residuals = np.sort(fit.residuals if weights is None else fit.residuals * np.sqrt(weights))
-        quartiles = np.interp(
-            np.multiply(QUARTILES, len(residuals) - 1), np.arange(len(residuals)), residuals
-        ).tolist()
-    return Analysis(tests, overall, fingerprint(training), tuple(quartiles))
+    is_plain = fit.objective.is_quadratic and not training.is_streamed
+    quartiles = quartiles_of(fit.residuals, training.sample.weights) if is_plain else ()
+    return Analysis(tests, overall, fingerprint(training), quartiles)
+
+
+def quartiles_of(residuals: np.ndarray, weights: np.ndarray | None) -> tuple[float, ...]:
+    """With the least and the greatest, each residual being scaled to a row of average weight."""
+    ordered = np.sort(residuals if weights is None else residuals * np.sqrt(weights))
+    return tuple(np.interp(np.linspace(0, len(ordered) - 1, 5), np.arange(len(ordered)), ordered).tolist())

@@ -40,11 +40,11 @@ def describe(fit: TermFit, effects: tuple[Effect, ...], task: Task, stderr: str)
         analysis_of(fit, effects, errors, uncertainty) if uncertainty and stderr != "bayesian" else None
     )
     details = Details(
-        _coefficients(fit, effects, task.schemas, uncertainty, analysis),
+        coefficients_of(fit, effects, task.schemas, uncertainty, analysis),
         fit.freedom,
         solution.evidence,
         curves=list(fit.curves),
-        notes=_notes(fit, effects, task, uncertainty),
+        notes=notes_of(fit, effects, task, uncertainty),
         likelihood=likelihood_of(fit, task.unit_weight) if problem.reweighted is None else None,
         analysis=analysis,
     )
@@ -56,7 +56,7 @@ def describe(fit: TermFit, effects: tuple[Effect, ...], task: Task, stderr: str)
     if covariance and covariance.n_columns <= MOST_STORED_COLUMNS and has_own_weights:
         details.covariance = covariance
     if covariance and uncertainty and uncertainty.is_defined:
-        details.bands = _bands(fit, effects, covariance, only_fine=details.covariance is not None)
+        details.bands = bands_of(fit, effects, covariance, only_fine=details.covariance is not None)
     if not fit.objective.predicts_mean:
         from regresso.learners.terms.outliers import outliers_of
 
@@ -64,7 +64,7 @@ def describe(fit: TermFit, effects: tuple[Effect, ...], task: Task, stderr: str)
     return details
 
 
-def _notes(
+def notes_of(
     fit: TermFit, effects: tuple[Effect, ...], task: Task, uncertainty: Uncertainty | None
 ) -> list[notes.Note]:
     found = list(fit.notes)
@@ -92,7 +92,7 @@ def _column_labels(effect: Effect, schemas: Mapping[str, ColumnSchema]) -> list[
     return labels if len(labels) == effect.term.size else [effect.term.name] * effect.term.size
 
 
-def _bands(
+def bands_of(
     fit: TermFit, effects: tuple[Effect, ...], covariance: Covariance, only_fine: bool
 ) -> dict[int, Band]:
     """By term. A fine layer on a curve has none of its own."""
@@ -114,7 +114,7 @@ def _bands(
     return bands
 
 
-def _coefficients(
+def coefficients_of(
     fit: TermFit,
     effects: tuple[Effect, ...],
     schemas: Mapping[str, ColumnSchema],
@@ -167,7 +167,11 @@ def _coefficients(
         for at, own in enumerate(conversions)
         if own.is_average_slope
     }
-    found = replace(found, p_values=p_values)
+    found = replace(
+        found,
+        p_values=p_values,
+        dofs=tuple(uncertainty.dofs(root[shown]).tolist()) if uncertainty and uncertainty.dofs_of else (),
+    )
     return found.with_root(root[shown], widths_of(conversions)[shown]) if analysis else found
 
 

@@ -32,6 +32,11 @@ class ModelTerm:
         self.identity = self.term if self.identity is None else self.identity
 
     @property
+    def factors(self) -> frozenset[Hashable]:
+        """A formula's term is known by the set of its pieces, which tells which other terms hold it."""
+        return self.identity if isinstance(self.identity, frozenset) else frozenset([self.identity])
+
+    @property
     def is_fine(self) -> bool:
         return isinstance(self.prior, FinePrior)
 

@@ -26,11 +26,18 @@ BENT_ROWS_PER_PARAMETER, BENT_SHARE = 5, 0.25
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """`method` names the kind of standard errors, and `dof` is that of their t distribution."""
+    """`method` names the kind of standard errors, and `dof` is that of their t distribution.
+
+    Where each combination of the coefficients has its own, `dofs_of` gives them from a root of their covariance.
+    """
 
     covariance: Covariance
     method: str
     dof: float
+    dofs_of: Callable[[np.ndarray], np.ndarray] | None = None
+
+    def dofs(self, root: np.ndarray) -> np.ndarray:
+        return self.dofs_of(root) if self.dofs_of else np.full(len(root), self.dof)
 
     @property
     def is_defined(self) -> bool:

@@ -31,25 +31,40 @@ def _sums(
     family: Family, residuals: Residuals, unit_weight: float, dispersion: float, rows: Rows
 ) -> np.ndarray:
     offset = residuals.offset.evaluate(rows.inputs) if residuals.offset else 0.0
-    y, mean, weights = rows.target, family.mean(residuals.fitted(rows) + offset), rows.weights
+    return of_family(family, rows, family.mean(residuals.fitted(rows) + offset), unit_weight, dispersion)
+
+
+def log_weights(rows: Rows) -> float:
+    return 0.0 if rows.weights is None else float(np.log(rows.weights).sum())
+
+
+def of_normal(size: float, count: int, logs: float, unit_weight: float) -> tuple[float, float]:
+    """The deviance and log likelihood, from the root mean square of the weighted residuals and `log_weights`."""
+    with np.errstate(divide="ignore", over="ignore"):
+        likelihood = logs / 2 - count * (np.log(size) + (np.log(2 * np.pi) + 1) / 2)
+        return float(unit_weight * count * np.square(size)), float(likelihood)
+
+
+def with_criteria(
+    deviance: float, dispersion: float, found: float, parameters: float, rows: int
+) -> Likelihood:
+    figures = deviance, dispersion, found, 2 * (parameters - found), parameters * np.log(rows) - 2 * found
+    return Likelihood(*(float(figure) if np.isfinite(figure) else None for figure in figures))
+
+
+def of_family(
+    family: Family, rows: Rows, means: np.ndarray, unit_weight: float, dispersion: float
+) -> np.ndarray:
+    """The deviance and log likelihood."""
+    y, weights = rows.target, rows.weights
     if family.has_fixed_dispersion and not isinstance(
         family, Binomial
     ):  # The chances are those of whole counts.
-        y, mean, weights = rows.as_totals(y), rows.as_totals(mean), rows.weights_of_totals()
+        y, means, weights = rows.as_totals(y), rows.as_totals(means), rows.weights_of_totals()
     weights = np.ones(rows.count) if weights is None else weights * unit_weight
-    return np.array([weights @ family.deviance(y, mean), family.log_likelihood(y, mean, weights, dispersion)])
-
-
-def _of_normal(fit: TermFit, unit_weight: float) -> tuple[float, float]:
-    training, size = fit.problem.training, fit.sums.residuals.size
-    logs = (
-        0.0
-        if training.sample.weights is None
-        else training.reduce(lambda rows: np.log(np.asarray(rows.weights)).sum())
+    return np.array(
+        [weights @ family.deviance(y, means), family.log_likelihood(y, means, weights, dispersion)]
     )
-    with np.errstate(divide="ignore", over="ignore"):
-        likelihood = logs / 2 - training.count * (np.log(size) + (np.log(2 * np.pi) + 1) / 2)
-        return float(unit_weight * training.count * np.square(size)), float(likelihood)
 
 
 def likelihood_of(fit: TermFit, unit_weight: float) -> Likelihood | None:
@@ -64,12 +79,7 @@ def likelihood_of(fit: TermFit, unit_weight: float) -> Likelihood | None:
         )
         count += family.needs_estimate
     else:
-        deviance, found = _of_normal(fit, unit_weight)
-    figures = (
-        deviance,
-        dispersion,
-        found,
-        2 * (count - found),
-        count * np.log(problem.training.count) - 2 * found,
-    )
-    return Likelihood(*(float(figure) if np.isfinite(figure) else None for figure in figures))
+        training = problem.training
+        logs = 0.0 if training.sample.weights is None else training.reduce(log_weights)
+        deviance, found = of_normal(fit.sums.residuals.size, training.count, logs, unit_weight)
+    return with_criteria(deviance, dispersion, found, count, problem.training.count)
