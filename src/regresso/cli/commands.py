@@ -27,12 +27,14 @@ from regresso.cli.options import (
     Exposure,
     Folds,
     Group,
+    Header,
     Level,
     Missing,
     ModelFile,
     Out,
     Seed,
     Sheet,
+    Skip,
     Target,
     Time,
     Weights,
@@ -153,6 +155,8 @@ def fit(
     decimal: Decimal = None,
     date_order: DateOrder = None,
     missing: Missing = None,
+    header: Header = None,
+    skip: Skip = None,
 ) -> None:
     """Fit, tune and validate a model, and print a summary."""
     check_output(out, *data)
@@ -196,6 +200,8 @@ def predict(
     decimal: Decimal = None,
     date_order: DateOrder = None,
     missing: Missing = None,
+    header: Header = None,
+    skip: Skip = None,
 ) -> None:
     """Write the rows as CSV, followed by prediction, lower, upper and flags."""
     from regresso.files import replacing
@@ -205,7 +211,7 @@ def predict(
 
     check_output(out, model, *data)
     record, source = load(model).record, open_table(data, ReadOptions.of(reading(context)))
-    header, notes, flagged = None, dict[str, None](), Counter[str]()
+    names, notes, flagged = None, dict[str, None](), Counter[str]()
     output = replacing(out) if out else nullcontext(sys.stdout.buffer)
     with _working("Predicting", bool(out) or not sys.stdout.isatty()), output as stream:
         for part, scoring in scorings(record, source, every_column=True, weighted=True):
@@ -216,8 +222,8 @@ def predict(
                 "upper": upper,
                 "flags": scoring.flags(),
             }
-            part.write_csv(stream, added | (scoring.explanation() if explain else {}), header)
-            header = header or part.names
+            part.write_csv(stream, added | (scoring.explanation() if explain else {}), names)
+            names = names or part.names
             notes |= dict.fromkeys(scoring.notes if len(notes) < MOST_NOTES else ())
             flagged.update({flag: int(rows.sum()) for flag, rows in scoring.flagged.items()})
         stream.flush()
@@ -240,6 +246,8 @@ def evaluate(
     decimal: Decimal = None,
     date_order: DateOrder = None,
     missing: Missing = None,
+    header: Header = None,
+    skip: Skip = None,
 ) -> None:
     """Score a model on rows whose target is known."""
     from regresso.model.model import load
@@ -281,6 +289,8 @@ def compare(
     decimal: Decimal = None,
     date_order: DateOrder = None,
     missing: Missing = None,
+    header: Header = None,
+    skip: Skip = None,
 ) -> None:
     """Score every kind of model on the same folds."""
     from regresso.learners.catalogue import MODELS

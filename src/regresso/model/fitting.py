@@ -79,7 +79,8 @@ def fit(
     `incomplete` is "drop" or "fill", for rows with a missing predictor; formulas and the linear model drop them.
     `keep_extremes` says that values far outside all others in their column, such as -999, are real,
     and so are odd rows at the end of a curve.
-    `reading` takes `sheet`, `encoding`, `delimiter`, `decimal`, `date_order`, `categorical`, `dates` and `missing`.
+    `reading` takes `sheet`, `encoding`, `delimiter`, `decimal`, `date_order`, `categorical`, `dates`, `missing`,
+    `header` and `skip`.
     """
     request = Request.of(
         target, formula, drop, loss, model=model, interactions=interactions, penalty=penalty, folds=folds,

@@ -20,7 +20,7 @@ from regresso.learners.task import Task
 from regresso.model.request import Request, columns_of, with_groups_split
 from regresso.objectives.family import Family
 from regresso.runtime.parts import Runner
-from regresso.tables import ReadOptions, Scan, Source, Table, open_table, scan
+from regresso.tables import ReadOptions, Scan, Source, Table, merge_spellings, open_table, scan
 from regresso.terms.formula import Formula
 
 
@@ -106,6 +106,7 @@ def _scanned(
     table = scan(
         source, dict.fromkeys([*targets, *predictors, *roles.others]), numeric=numeric, runner=runner
     )
+    table = merge_spellings(table, targets[0])
     if formula is None:
         return table, None
     require_kinds(formula, table.heading)

@@ -98,7 +98,7 @@ def columns_of(source: Source, request: Request) -> tuple[Roles, list[str], Form
         *([] if request.entry.models_groups else options.held_out_groups),
     ]
     formula = None if request.formula is None else parse(request.formula, source.names, reserved)
-    target = formula.target if formula else str(request.target)
+    target = formula.target if formula else source.find(str(request.target)) or str(request.target)
     predictors = (
         formula.columns() if formula else [name for name in source.names if name not in (target, *reserved)]
     )

@@ -46,6 +46,12 @@ def require_kinds(formula: Formula, table: Table) -> None:
         _require_numbers(str(x), x, kinds)
     if formula.offset:
         _require_numbers(f"offset({formula.offset})", formula.offset, kinds)
+    worked = [x for piece in formula.pieces for x in piece.arguments if x.operation != "column"]
+    for x in filter(None, [*worked, *computed, formula.response, formula.offset]):
+        if long := [name for name in x.columns() if table.types[name].zero]:
+            raise FormulaError(
+                f"`{long[0]}` has more digits than arithmetic keeps. Compute `{x}` in the table itself."
+            )
 
 
 def _undefined(source: str, function: Expression, rows: str, first: str) -> str:
