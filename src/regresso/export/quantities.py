@@ -118,6 +118,11 @@ def _unary(operation: str, x: Node) -> Quantity:
         return Quantity(modulo(x, YEAR))
     if operation == "day_of_month":
         return Quantity(_day_of_month(floor(x)))
+    if operation == "days_to_month_end":
+        day = _day_of_month(floor(x))
+        return Quantity(number(32) - _day_of_month(floor(x) - day + 32) - day)
+    if operation == "month":
+        return Quantity(modulo(floor((_days_since_march(floor(x)) * 5 + 2) / 153) + 2, 12) + 1)
     if operation == "weekday":
         return Quantity(modulo(floor(x) + 3, 7))
     if operation == "hour":
@@ -140,8 +145,11 @@ def _power(base: Quantity, exponent: Quantity) -> Quantity:
 
 
 def _day_of_month(days: Node) -> Node:
+    return floor(modulo(_days_since_march(days) * 5 + 2, 153) / 5) + 1
+
+
+def _days_since_march(days: Node) -> Node:
     """By peeling off eras, centuries, leap cycles and years, each counted from the first of March."""
     left = modulo(days + 719_468, 146_097)
     left = modulo(left - least(floor(left / 36_524), 3) * 36_524, 1461)
-    left = left - least(floor(left / 365), 3) * 365
-    return floor(modulo(left * 5 + 2, 153) / 5) + 1
+    return left - least(floor(left / 365), 3) * 365

@@ -78,7 +78,7 @@ class Effect(Record, frozen=True):
 class Additive(BasePredictor, frozen=True, tag="additive"):
     """`holes` add nothing to a prediction. Their values are the variance of combinations that were never seen.
 
-    An `offset` is added to the terms as it stands.
+    An `offset` is added to the terms as it stands. The values of `forecast_variance` are that of a forecast's error.
     """
 
     intercept: float
@@ -86,12 +86,13 @@ class Additive(BasePredictor, frozen=True, tag="additive"):
     transform: TargetTransform
     holes: tuple[Effect, ...] = ()
     offset: Expression | None = None
+    forecast_variance: tuple[Effect, ...] = ()
 
     def __post_init__(self) -> None:
         pairs = {(effect.term_id, effect.term.name) for effect in self.effects}
         require(len({term_id for term_id, _ in pairs}) == len(pairs), "a term has two labels")
         require(len({name for _, name in pairs}) == len(pairs), "two terms have the same label")
-        for hole in self.holes:
+        for hole in (*self.holes, *self.forecast_variance):
             require(
                 hole.coef.min() >= 0 and set(hole.term.columns()) <= set(self.columns()), "a hole is damaged"
             )
@@ -164,7 +165,7 @@ class Additive(BasePredictor, frozen=True, tag="additive"):
         variance = np.zeros(n_rows)
 
         def add(rows: slice) -> None:
-            for hole in self.holes:
+            for hole in (*self.holes, *self.forecast_variance):
                 variance[rows] += hole.values(inputs, rows)
             for effect in self.effects:
                 if effect.deviations is not None:

@@ -40,6 +40,8 @@ SUMMARIES: dict[str, Callable[..., Any]] = {
 CALENDAR: dict[str, Callable[..., Any]] = {
     "day_of_year": lambda days: np.mod(days, YEAR),
     "day_of_month": lambda days: _day_of_month(days),
+    "days_to_month_end": lambda days: _days_to_month_end(days),
+    "month": lambda days: _month(days),
     "weekday": lambda days: np.mod(np.floor(days) + 3, 7),
     "hour": lambda days: np.mod(np.round(np.mod(days, 1) * 24, 6), 24),
 }
@@ -212,3 +214,14 @@ def joined(operation: str, operands: list[Expression]) -> Expression:
 def _day_of_month(days: np.ndarray) -> np.ndarray:
     dates = np.floor(np.nan_to_num(days)).astype(np.int64).astype("datetime64[D]")
     return np.where(np.isnan(days), np.nan, (dates - dates.astype("datetime64[M]")).astype(np.float64) + 1)
+
+
+def _days_to_month_end(days: np.ndarray) -> np.ndarray:
+    """32 days after the end of the last month, the next has run for as many as this one is short of 32."""
+    day = _day_of_month(days)
+    return 32 - _day_of_month(days - day + 32) - day
+
+
+def _month(days: np.ndarray) -> np.ndarray:
+    months = np.floor(np.nan_to_num(days)).astype(np.int64).astype("datetime64[D]").astype("datetime64[M]")
+    return np.where(np.isnan(days), np.nan, months.astype(np.int64) % 12 + 1.0)

@@ -29,6 +29,8 @@ MEANINGS = {
     "missing": "1 if the value is missing or undefined, and otherwise 0.",
     "day_of_year": f"The days since 1970-01-01, modulo {YEAR}.",
     "day_of_month": "From 1 to 31.",
+    "days_to_month_end": "0 on the last day of a month, 1 on the day before, and so on.",
+    "month": "From 1 to 12.",
     "weekday": "Mon to Sun; as a number, 0 to 6.",
     "hour": "The hours since midnight, with their fraction.",
     "log": "The natural logarithm.",
