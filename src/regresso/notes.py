@@ -17,6 +17,8 @@ WarningKind = Literal[
     "not converged",
     "separation",
     "weak instruments",
+    "undetermined",
+    "known errors",
 ]
 Kind = Literal[
     "reading", "skipped rows", "left out", "duplicates", "sample", "tuning", "privacy", "other", WarningKind
@@ -271,3 +273,52 @@ def small_scale(loss: str) -> Note:
 
 def not_converged() -> Note:
     return Note("not converged", "The solver ran out of iterations, so the coefficients are approximate.")
+
+
+def curve_not_converged(names: Iterable[str]) -> Note:
+    return Note(
+        "not converged",
+        f"The fit did not converge: {listing(names)} kept moving. The data may not show that part of the curve. "
+        "Try another `start`, `bounds` or a simpler curve.",
+    )
+
+
+def confounded(names: Iterable[str]) -> Note:
+    return Note(
+        "collinear",
+        f"{listing(names)} cannot be told apart: other values give the same curve, so they have no standard errors. "
+        "Fix one with `bounds`, or write the curve with fewer parameters.",
+    )
+
+
+def without_slope(names: Iterable[str]) -> Note:
+    return Note(
+        "undetermined",
+        f"The curve does not change with {listing(names)} at the values found, so the data do not determine that. "
+        "Try another `start`.",
+    )
+
+
+def open_interval(names: Iterable[str], side: str) -> Note:
+    return Note(
+        "undetermined",
+        f"The data set no {side} limit on {listing(names)}: far {'higher' if side == 'upper' else 'lower'} values "
+        "fit almost as well. Trust the interval, and not the standard error.",
+    )
+
+
+def at_bound(names: Iterable[str]) -> Note:
+    return Note("tuning", f"A bound holds {listing(names)}, and the standard errors do not allow for that.")
+
+
+def unlike_errors(ratio: float) -> Note:
+    cause = (
+        "the model misses something, or the errors are understated"
+        if ratio > 1
+        else "the errors are overstated"
+    )
+    return Note(
+        "known errors",
+        f"The residuals are {ratio:.3g} times as large as `sigma` implies, so {cause}. "
+        "Standard errors follow `sigma`; give `weights` instead to have them follow the residuals.",
+    )

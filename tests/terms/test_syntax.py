@@ -18,7 +18,8 @@ NUMBERS = [
     ("cut(a, c(0, 3, 6, Inf))", "C(np.digitize(a, [3, 6]))"), ("poly(a, 2, raw=TRUE)", "powers(a)"),
 ]  # fmt: skip
 OTHERS = [
-    [("b", "b"), ("exp(b/2)", "np.exp(b/2)"), ("I(b > 0 & b < 1)", "I((b > 0) & (b < 1))"), ("atan(b)", "np.arctan(b)")],
+    [("b", "b"), ("exp(b/2)", "np.exp(b/2)"), ("I(b > 0 & b < 1)", "I((b > 0) & (b < 1))"),
+     ("atan(b)", "np.arctan(b)")],
     [("g", "g"), ("relevel(g, ref='q')", "g"), ("C(g, Treatment('r'))", "g"), ('I(g == "p")', "I(g == 'p')")],
     [("factor(k)", "C(k)"), ("k", "k"), ("C(k, ref=2)", "C(k)"), ("I(k %in% c(0, 2))", "I(k != 1)")],
 ]  # fmt: skip

@@ -140,6 +140,8 @@ def _predict_fold(
         ahead = rows.times[test].astype(np.float64) - known.last_time()
     inputs, count = {name: x[test] for name, x in rows.inputs.items()}, len(test)
     candidates = learned.candidates(inputs, count)
+    # A curve may be undefined at a row that it did not see. That row is then given the mean.
+    candidates = np.where(np.isnan(candidates), baseline[0], candidates)
     doubt = learned.predictor.doubt(inputs, candidates[:, 0])
     constants = np.tile(baseline, (size, 1))
     return _Fold(test, candidates, doubt, ahead, np.arange(count) < size, constants)

@@ -1,8 +1,12 @@
 """The textbook figures of a fit to its own training rows."""
 
-from msgspec.structs import replace
+from dataclasses import replace
 
+from msgspec import structs
+
+from regresso import notes
 from regresso.data.training import Training
+from regresso.inference.wald import NORMAL_DOF, upper_tail
 from regresso.learners.details import Details
 from regresso.modelfile.results import Statistics
 from regresso.predictors.ensemble import Predictor
@@ -10,6 +14,8 @@ from regresso.validation.scores import Spread, r_squared
 
 # Where the fit did not sum its residuals, they are taken on this many rows; on fewer for an ensemble, which is slow.
 ADDITIVE_ROWS, ENSEMBLE_ROWS = 100_000, 5000
+# Known errors are called into question if chi-squared lies this far into either tail.
+UNLIKELY = 0.001
 
 
 def training_statistics(
@@ -20,7 +26,7 @@ def training_statistics(
     `rows` counts copies that were merged.
     """
     if details.statistics:
-        return replace(details.statistics, skipped_rows=details.statistics.skipped_rows + skipped)
+        return structs.replace(details.statistics, skipped_rows=details.statistics.skipped_rows + skipped)
     if details.spreads:
         target, residuals = details.spreads
     else:
@@ -41,3 +47,18 @@ def training_statistics(
     # Weights were scaled to average 1, so this is the deviation of a row of average weight.
     sigma = residuals.size * (training.count / left) ** 0.5 if left > 0 else None
     return Statistics(rows, skipped, details.dof, r2, adjusted, sigma)
+
+
+def with_chi_squared(details: Details, count: int) -> Details:
+    """For known errors, whose deviance is chi-squared."""
+    squares, left = details.likelihood and details.likelihood.deviance, count - (details.dof or 0)
+    if not (details.analysis and isinstance(squares, float) and left > 0):
+        return details
+    p_value = float(upper_tail(squares, left, NORMAL_DOF))
+    figures = {"chi_squared": squares, "reduced_chi_squared": squares / left, "chi_squared_p_value": p_value}
+    return replace(
+        details,
+        analysis=structs.replace(details.analysis, figures=details.analysis.figures | figures),
+        notes=details.notes
+        + [notes.unlike_errors((squares / left) ** 0.5)] * (min(p_value, 1 - p_value) < UNLIKELY),
+    )

@@ -8,7 +8,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from regresso.data.training import Training
-from regresso.predictors.additive import Additive
+from regresso.inference.wald import NORMAL_DOF
+from regresso.predictors.ensemble import Predictor
 from regresso.predictors.intervals import NoiseByWeight, StudentIntervals
 
 # The shares of an average row's variance, not falling with its weight, that are tried.
@@ -31,12 +32,14 @@ def noise_by_weight(errors: np.ndarray, weights: np.ndarray, unit: float) -> Noi
 
 
 def following_weights(
-    intervals: StudentIntervals, additive: Additive, training: Training, unit: float
+    intervals: StudentIntervals, predictor: Predictor, training: Training, unit: float
 ) -> StudentIntervals:
     """Their `sigma` is that of a row of average weight, if the noise falls as weighted least squares assumes."""
     rows = training.sample.take(training.positions(MOST_ROWS))
     assert rows.weights is not None
-    errors = np.subtract(*additive.fitted_scale(rows.inputs, rows.target, rows.count))
+    if intervals.dof >= NORMAL_DOF:  # The errors are known.
+        return replace(intervals, by_weight=NoiseByWeight(unit, 0.0, 1.0, float(np.mean(1 / rows.weights))))
+    errors = np.subtract(*predictor.fitted_scale(rows.inputs, rows.target, rows.count))
     if not errors.any():
         return intervals
     law, squares = noise_by_weight(errors, rows.weights, unit), np.square(errors / np.abs(errors).max())

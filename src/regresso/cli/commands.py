@@ -101,8 +101,15 @@ def fit(
     data: Data,
     target: Target = None,
     formula: Annotated[str | None, option("The model, such as 'y ~ s(x) + town'.", "F")] = None,
+    start: Annotated[
+        list[str] | None, option("A curve's parameters, and where their search starts.", "A=1,B=0.1")
+    ] = None,
+    bounds: Annotated[
+        list[str] | None, option("Limits on a curve's parameters; one number fixes one.", "A=0:9,B=0:")
+    ] = None,
     drop: Drop = None,
     weights: Weights = None,
+    sigma: Annotated[str | None, option("A column of the target's known standard deviations.", "COL")] = None,
     time: Time = None,
     group: Group = None,
     model: Annotated[
@@ -173,7 +180,8 @@ def fit(
             group=group, interactions=count(interactions), penalty=penalty, folds=count(folds), one_se=one_se,
             stderr=stderr, keep_extremes=keep_extremes, seed=seed, scheduler=scheduler, family=family, link=link,
             exposure=exposure, increasing=items(increasing), decreasing=items(decreasing), by=by,
-            incomplete=incomplete, **reading(context),
+            incomplete=incomplete, start=",".join(start) if start else None,
+            bounds=",".join(bounds) if bounds else None, sigma=sigma, **reading(context),
         )  # fmt: skip
         if out:
             fitted.save(out)

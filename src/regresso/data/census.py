@@ -109,7 +109,17 @@ def _of_part(
 def take_census(scan: Scan, roles: Roles, checks: Sequence[Check] = ()) -> Census:
     """The first of the `checks` that fails is raised as an error."""
     table = scan.heading
-    if roles.weights:
+    if roles.weights and roles.known_errors:
+        problem = (
+            "the standard deviation is missing, or not between 1e-100 and 1e100. Fill it in, or drop the row."
+        )
+        checks = [
+            Check.of_column(
+                table.source, roles.weights, lambda x: ~((x > 1e-100) & (x < np.float64(1e100))), problem
+            ),
+            *checks,
+        ]
+    elif roles.weights:
         refuse = partial(Check.of_column, table.source, roles.weights)
         checks = [
             refuse(np.isnan, "the weight is missing. Fill it in, or use 0 to skip the row."),

@@ -16,7 +16,8 @@ class Roles:
     """With an `exposure`, what is learned is the target's rate, and a row counts in proportion to its exposure.
 
     Standard errors may be clustered by a `second_group` too. A row is used only if it has a value in each of the
-    `complete` columns, of which `texts` hold codes.
+    `complete` columns, of which `texts` hold codes. With `known_errors`, the column of `weights` holds each row's
+    standard deviation.
     """
 
     target: str
@@ -28,6 +29,7 @@ class Roles:
     by: str | None = None
     complete: tuple[str, ...] = ()
     texts: frozenset[str] = frozenset()
+    known_errors: bool = False
 
     @property
     def amounts(self) -> list[str]:
@@ -61,7 +63,7 @@ class Roles:
         """The rows that have a target and a weight that is not zero. Nothing over no exposure tells nothing."""
         target = columns[self.target]
         usable = target >= 0 if self.target in self.texts else ~np.isnan(target)
-        if self.weights:
+        if self.weights and not self.known_errors:
             usable &= columns[self.weights] != 0
         if self.exposure:
             usable &= (columns[self.exposure] != 0) | (columns[self.target] != 0)
@@ -74,7 +76,14 @@ class Roles:
 
     def weights_of(self, columns: Columns) -> np.ndarray | None:
         amounts = [columns[name] for name in self.amounts]
+        if self.known_errors and amounts:
+            return weights_of_errors(amounts[0])
         return np.prod(amounts, axis=0, dtype=np.float64) if amounts else None
+
+
+def weights_of_errors(deviations: np.ndarray) -> np.ndarray:
+    """Zero, which stands for unknown, where a deviation is not above zero."""
+    return np.where(deviations > 0, deviations.astype(np.float64), np.inf) ** -2
 
 
 def only(columns: Columns, kept: np.ndarray) -> Columns:

@@ -9,11 +9,12 @@ import numpy as np
 
 from regresso.data.schema import ColumnSchema
 from regresso.errors import RegressoError, suggest
-from regresso.export.recipe import recipe
+from regresso.export.recipe import curve_recipe, recipe
 from regresso.files import replacing
 from regresso.modelfile.plot_data import PlotData
 from regresso.modelfile.record import ModelRecord
 from regresso.predictors.additive import Additive
+from regresso.predictors.nonlinear import Nonlinear
 from regresso.terms import expression
 
 FORMS = ("sql", "python", "excel", "tables")
@@ -21,7 +22,7 @@ FORMS = ("sql", "python", "excel", "tables")
 
 def export(record: ModelRecord, to: str, path: str | os.PathLike[str] | None, table: str) -> str | None:
     """Write the model to `path` or, without one, return it as text. Tables return how far they are from it."""
-    predictor = record.predictor.additive
+    predictor = record.predictor.additive or record.predictor.curve
     if to not in FORMS:
         raise RegressoError(f"There is no export to `{to}`. {suggest(str(to), FORMS)}")
     if predictor is None:
@@ -30,12 +31,18 @@ def export(record: ModelRecord, to: str, path: str | os.PathLike[str] | None, ta
             "Fit the automatic model, a formula, or the linear, ridge or lasso model."
         )
     if to == "tables":
+        record.additive("Rating tables")
         from regresso.export.tables import export_tables
 
         return export_tables(record, path)
     used = {*predictor.columns(), record.exposure}
     columns = [column for column in record.columns if column.name in used]
-    root = recipe(predictor, {column.name: column for column in columns}, record.exposure)
+    schemas = {column.name: column for column in columns}
+    root = (
+        curve_recipe(predictor, schemas)
+        if isinstance(predictor, Nonlinear)
+        else recipe(predictor, schemas, record.exposure)
+    )
     if to == "excel":
         from regresso.export.excel import to_excel
 
@@ -58,12 +65,12 @@ def export(record: ModelRecord, to: str, path: str | os.PathLike[str] | None, ta
     return None
 
 
-def _example(column: ColumnSchema, predictor: Additive, plot_data: PlotData) -> float:
+def _example(column: ColumnSchema, predictor: Additive | Nonlinear, plot_data: PlotData) -> float:
     """A value for the workbook's example row: the first level, or a round number in the fullest bin."""
     if not column.range:
         return 0.0 if column.levels else np.nan
     low, high = column.range
-    main = predictor.main_effect(expression.column(column.name))
+    main = predictor.additive and predictor.additive.main_effect(expression.column(column.name))
     data = plot_data.coverage.get(main[0].term.name) if main else None
     if data and len(data.bins) == 1 and not data.bins[0].levels:
         low, high = np.clip(data.bins[0].points[data.rows.argmax() :][:2], low, high).tolist()

@@ -35,20 +35,23 @@ def quantity(expression: Expression, schemas: Mapping[str, ColumnSchema]) -> Qua
         return Quantity(number(value)) if np.isfinite(value) else Quantity(number(1), number(0) < 1)
     if expression.operation == "column":
         return _column(schemas[expression.name])
-    parts = [quantity(argument, schemas) for argument in expression.arguments]
-    if expression.operation == "missing":
+    return applied(expression.operation, [quantity(argument, schemas) for argument in expression.arguments])
+
+
+def applied(operation: str, parts: list[Quantity]) -> Quantity:
+    if operation == "missing":
         return Quantity(where(parts[0].gap, 1, 0))
     if len(parts) == 1:
-        found = _unary(expression.operation, parts[0].value)
+        found = _unary(operation, parts[0].value)
         return Quantity(found.value, parts[0].gap | found.gap)
-    if expression.operation == "^":
+    if operation == "^":
         return _power(*parts)
-    if expression.operation == "ifelse":
+    if operation == "ifelse":
         test, yes, no = parts
         is_no = test.value.equals(0)
         gap = test.gap | (is_no & no.gap) | (where(is_no, 0, 1).equals(1) & yes.gap)
         return Quantity(where(is_no, no.value, yes.value), gap)
-    found = _binary(expression.operation, *(part.value for part in parts))
+    found = _binary(operation, *(part.value for part in parts))
     return Quantity(found.value, parts[0].gap | parts[1].gap | found.gap)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from regresso import graph
 from regresso.bases.tails import Tail
 from regresso.data.schema import UNSEEN, ColumnSchema
+from regresso.export.curve import curve_quantity
 from regresso.export.quantities import quantity
 from regresso.graph import (
     LITERAL_TOLERANCE,
@@ -26,6 +27,7 @@ from regresso.graph import (
     where,
 )
 from regresso.predictors.additive import Additive, Effect
+from regresso.predictors.nonlinear import Nonlinear
 from regresso.predictors.transform import KEPT_SHARE, LARGEST_EXPONENT, TargetTransform
 from regresso.terms import expression
 from regresso.terms.term import Factor
@@ -47,6 +49,12 @@ def recipe(predictor: Additive, schemas: Mapping[str, ColumnSchema], exposure: s
         amount = quantity(expression.column(exposure), schemas)
         found, gap = found * amount.value, gap | amount.gap | (amount.value < 0)
     return found if gap is NEVER else where(gap, node("none", gap), found)
+
+
+def curve_recipe(predictor: Nonlinear, schemas: Mapping[str, ColumnSchema]) -> Node:
+    curve = curve_quantity(predictor.with_values(), schemas)
+    found = _back_transformed(predictor.transform, curve.value)
+    return found if curve.gap is NEVER else where(curve.gap, node("none", curve.gap), found)
 
 
 def _effect(effect: Effect, schemas: Mapping[str, ColumnSchema]) -> Node:

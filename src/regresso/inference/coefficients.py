@@ -4,6 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from regresso.errors import RegressoError
+from regresso.inference.profiles import ParameterProfile
 from regresso.linalg.factor import triangle
 from regresso.records import Record, require
 
@@ -17,6 +18,7 @@ class Coefficients(Record, frozen=True):
     `method` names the kind of standard errors, and is None for a model that has none. An intercept comes first.
     `root @ root.T` is the covariance of the coefficients at the places `correlated`. `dofs` replace `dof` where each
     has its own. `p_values` replace, by place, those of coefficients that stand for a whole curve.
+    A nonlinear curve's parameters take their intervals from their `profiles`.
     """
 
     terms: tuple[str, ...]
@@ -30,8 +32,10 @@ class Coefficients(Record, frozen=True):
     correlated: tuple[int, ...] = ()
     dofs: tuple[float, ...] = ()
     p_values: dict[int, float | None] = {}  # noqa: RUF012 (msgspec copies it)
+    profiles: tuple[ParameterProfile | None, ...] = ()
 
     def __post_init__(self) -> None:
+        require(len(self.profiles) in (0, len(self.terms)), "the profiles are ragged")
         require(len(self.terms) == len(self.estimates) == len(self.stderrs), "the coefficients are ragged")
         require(len(self.inflation) in (0, len(self.terms)), "the variance inflation factors are ragged")
         require(self.terms or not self.has_intercept, "the intercept is missing")
@@ -95,6 +99,9 @@ class Coefficients(Record, frozen=True):
         estimate, stderr = np.array(self.estimates), np.array(self.stderrs, dtype=np.float64)
         found = t_columns(estimate, stderr, np.array(self.dofs) if self.dofs else self.dof, level)
         found["p_value"][list(self.p_values)] = np.array(list(self.p_values.values()), dtype=np.float64)
+        for at, profile in enumerate(self.profiles):
+            for side, branch in zip(("lower", "upper"), profile or ()):
+                found[side][at] = branch.at(level, self.dof)
         return found
 
 

@@ -117,7 +117,7 @@ class Covariance(Record, frozen=True):
 
     def leverage(
         self,
-        design: TermDesign,
+        design: Design,
         weights: np.ndarray | float = 1.0,
         *,
         rows: np.ndarray | None = None,
@@ -135,6 +135,7 @@ class Covariance(Record, frozen=True):
             return np.einsum("ij,ij->i", U, U)
 
         if rough:
+            assert isinstance(design, TermDesign)
             forms = design.quadratic_forms(self.bread @ self.bread.T, self.centre) + self.level**2
         else:
             count = design.shape[0] if rows is None else len(rows)

@@ -50,8 +50,12 @@ def _of_formula(name: str, title: str, function: str, *takes: str) -> Entry:
     )
 
 
-_TEXTBOOK = ("loss", "stderr", "second group", "directions")
+_TEXTBOOK = ("loss", "stderr", "second group", "directions", "sigma")
 FORMULA = _of_formula("formula", "Model", "learn_formula", *_TEXTBOOK)
+CURVE = Entry(
+    "curve", "Curve", "curves.learn", "learn_curve", ("loss", "stderr", "second group", "sigma", "start"),
+    streams=True, fits_formula=True,
+)  # fmt: skip
 ENTRIES = (
     Entry(
         "auto", "Automatic model", "auto.learn", "learn_auto",
@@ -83,21 +87,28 @@ _GOES_WITH = {
     "penalty": "`penalty` goes with the ridge or lasso model.",
     "one_se": "`one_se` goes with something to tune: `poly(x)`, or ridge or the lasso without a `penalty`.",
     "second group": "Two groups cluster the standard errors of the linear model or a formula. Other models take one.",
+    "sigma": "`sigma` goes with the linear model, a curve, or a formula of plain terms.",
+    "start": "`start` and `bounds` go with the formula of a curve, such as `y ~ top * x / (half + x)`, "
+    "whose every parameter has a `start`.",
     "stderr": "`stderr` goes with the linear model, or a formula without ridge or the lasso.",
 }
 
 
 def saved_entry(name: str) -> Entry:
     """The entry that a model file names. A name that this release lacks gets one that claims nothing."""
-    return {**MODELS, FORMULA.name: FORMULA}.get(name) or Entry(name, "Model", "", "")
+    return {**MODELS, FORMULA.name: FORMULA, CURVE.name: CURVE}.get(name) or Entry(name, "Model", "", "")
 
 
-def entry_for(model: str, has_formula: bool) -> Entry:
+def entry_for(model: str, has_formula: bool, is_curve: bool = False) -> Entry:
     if not isinstance(model, str) or model not in MODELS:
         raise RegressoError(f"There is no model `{model}`. {suggest(str(model), MODELS)}")
     entry = MODELS[model]
     if has_formula and entry is DEFAULT:
-        return FORMULA
+        return CURVE if is_curve else FORMULA
+    if has_formula and is_curve:
+        raise RegressoError(
+            f"The formula of a curve is the whole model, so it cannot go with the {model} model."
+        )
     if has_formula and not entry.fits_formula:
         raise RegressoError(
             f"The {model} model takes a target, not a formula. Use `drop` to choose its columns."
@@ -144,6 +155,14 @@ def check_options(entry: Entry, options: Options, formula: Formula | None) -> No
             "A link puts the terms on another scale."
         )
     refused = options.given() - set(entry.takes)
+    if entry is CURVE and (refused or options.exposure or options.incomplete == "fill"):
+        raise RegressoError(
+            "A curve is fitted as it is written, to complete rows. It takes no family, link, exposure, direction, "
+            "penalty, interactions or `incomplete`; give its parameters `bounds`, or its rows `weights`."
+        )
+    is_plain = not (formula and (formula.penalised or formula.groupings or formula.endogenous))
+    if options.known_errors and not is_plain:
+        refused.add("sigma")
     if options.one_se and not tunes(entry, options, formula):
         refused.add("one_se")
     if refused:

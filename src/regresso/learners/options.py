@@ -9,6 +9,7 @@ from regresso.objectives.families import family_named
 from regresso.objectives.family import Family
 from regresso.objectives.objective import Objective
 from regresso.objectives.residual import LeastSquares, as_objective
+from regresso.terms.parameters import Bounds, Starts
 
 INCOMPLETE = ("drop", "fill")
 # The square of a larger penalty would overflow.
@@ -43,6 +44,10 @@ class Options:
     incomplete: str | None = None
     second_group: str | None = None
     by: str | None = None
+    start: Starts = ()
+    bounds: Bounds = ()
+    # Does the column of `weights` hold each row's standard deviation?
+    known_errors: bool = False
 
     def __post_init__(self) -> None:
         kind = self.errors.kind
@@ -55,6 +60,11 @@ class Options:
         if kind == "hac" and self.group and not self.time:
             raise RegressoError(
                 "With a `group`, Newey-West errors need the `time` column that orders each one's rows."
+            )
+        if self.known_errors and (kind != "classical" or self.objective != LeastSquares() or self.exposure):
+            raise RegressoError(
+                "`sigma` sets the standard errors of least squares, so it cannot go with another `stderr`, "
+                "a `group`, a loss, a family or an exposure. Use `weights` for those."
             )
         if self.interactions != "auto" and not _is_whole(self.interactions, 0):
             raise RegressoError("`interactions` is `auto` or a count, 0 or more.")
@@ -115,6 +125,8 @@ class Options:
             "penalty": self.penalty is not None,
             "one_se": bool(self.one_se),
             "stderr": self.stderr is not None,
+            "sigma": self.known_errors,
+            "start": bool(self.start or self.bounds),
             "second group": self.second_group is not None,
         }
         return {name for name, is_given in differs.items() if is_given}

@@ -37,6 +37,11 @@ class Task:
         )
 
     @property
+    def known_noise(self) -> float | None:
+        """The deviation of a row of average weight, if the user gave each row's."""
+        return self.unit_weight**-0.5 if self.options.known_errors else None
+
+    @property
     def measure(self) -> Objective:
         """The objective, as it scores held-out predictions."""
         return self.options.objective.as_measure(self.transform.forward)

@@ -5,15 +5,13 @@ from scipy.special import stdtrit
 
 from regresso.errors import RegressoError
 from regresso.learners.terms.describe import MOST_STORED_COLUMNS
-from regresso.linalg.designs.terms import TermDesign
 from regresso.modelfile.record import ModelRecord
 from regresso.terms.expression import Inputs
-from regresso.terms.term import BoundTerm
 
 
 def band_of(record: ModelRecord, inputs: Inputs, n_rows: int, level: float) -> tuple[np.ndarray, np.ndarray]:
     """For one unit of any exposure. It is symmetric on the scale where terms add."""
-    additive, covariance = record.additive("Bands for the mean"), record.covariance
+    own, covariance = record.predictor.curve or record.additive("Bands for the mean"), record.covariance
     if covariance is None:
         is_absorbed = record.analysis and record.analysis.absorbed
         reason = (
@@ -26,10 +24,9 @@ def band_of(record: ModelRecord, inputs: Inputs, n_rows: int, level: float) -> t
         raise RegressoError(
             f"A band for the mean needs the coefficients' covariance, and this model {reason}."
         )
-    dense = [effect for effect in additive.effects if not effect.is_fine]
-    design = TermDesign([BoundTerm(effect.term, inputs) for effect in dense], n_rows)
-    variance, transform = additive.unknown_variance(inputs, n_rows), additive.transform
-    for effect in additive.effects:
+    additive, design, transform = own.additive, own.design(inputs, n_rows), own.transform
+    variance = additive.unknown_variance(inputs, n_rows) if additive else np.zeros(n_rows)
+    for effect in additive.effects if additive else ():
         if effect.is_fine and effect.deviations is not None:
             variance += effect.term.values(inputs).squared().combine(np.square(effect.deviations))
     if transform.function == "log" and not transform.is_link and transform.correction is not None:
@@ -38,5 +35,5 @@ def band_of(record: ModelRecord, inputs: Inputs, n_rows: int, level: float) -> t
         variance += (np.expm1(noise) - noise) / (record.statistics.rows * transform.unit**2)
     dof = record.coefficients.each_dof.min(initial=record.coefficients.dof)
     reach = stdtrit(dof, (1 + level) / 2) * np.hypot(covariance.stderrs(design), np.sqrt(variance))
-    centre = additive.total(inputs, n_rows)
+    centre = own.total(inputs, n_rows)
     return transform.predict(centre - reach), transform.predict(centre + reach)

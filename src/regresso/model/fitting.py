@@ -1,6 +1,6 @@
 """`regresso.fit`: from a table to a validated model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -34,6 +34,8 @@ def fit(
     target: str | None = None,
     *,
     formula: str | None = None,
+    start: Mapping[str, float] | str | None = None,
+    bounds: Mapping[str, Any] | str | None = None,
     drop: Iterable[str] = (),
     model: str = "auto",
     loss: str | Loss | Objective = "squared",
@@ -43,6 +45,7 @@ def fit(
     increasing: Iterable[str] = (),
     decreasing: Iterable[str] = (),
     weights: str | None = None,
+    sigma: str | None = None,
     time: str | None = None,
     group: str | Sequence[str] | None = None,
     by: str | None = None,
@@ -67,6 +70,11 @@ def fit(
     "huber", "absolute" or "quantile:0.9"; or a smooth `regresso.objectives.Loss`, in the units of what is
     fitted: the target, or the left side of the formula.
 
+    With `start`, such as `{"top": 1, "half": 1}`, those names are parameters and the formula is arithmetic:
+    `y ~ top * x / (half + x)`. `logistic4(x)`, `michaelis_menten(x)`, `exp_decay(x)` and `power_law(x)` need none.
+    `bounds` gives a parameter `(lower, upper)`, where None is no bound, or one number that fixes it. `sigma` names a
+    column of known standard deviations, which then set the standard errors.
+
     `family` is "normal", "poisson", "negative-binomial", "gamma", "tweedie", "tweedie:1.5" or "binomial"; the
     automatic model chooses it by default. `link` is "identity", "log" or "logit". With an `exposure` column, the
     target and each prediction are totals over that exposure. The prediction only rises with the columns that are
@@ -86,7 +94,7 @@ def fit(
         target, formula, drop, loss, model=model, interactions=interactions, penalty=penalty, folds=folds,
         one_se=one_se, stderr=stderr, weights=weights, time=time, group=group, keep_extremes=keep_extremes,
         family=family, link=link, exposure=exposure, increasing=increasing, decreasing=decreasing, seed=seed,
-        by=by, incomplete=incomplete,
+        by=by, incomplete=incomplete, start=start, bounds=bounds, sigma=sigma,
         **reading,
     )  # fmt: skip
     streams = request.entry.streams
@@ -103,7 +111,8 @@ def fit(
     training = job.training
     most = int(np.clip(LEARNING_CELLS // (1 + len(training.sample.inputs)), *LEARNING_ROWS))
     copy = Training.in_memory(training.sample.take(training.positions(most)), training.seed)
-    return Model(record, partial(learning, job.learn, job.task.measure, copy))
+    learn = partial(job.learn, near=curve.values) if (curve := record.predictor.curve) else job.learn  # type: ignore[call-arg]
+    return Model(record, partial(learning, learn, job.task.measure, copy))
 
 
 def run_job(job: Job) -> ModelRecord:
@@ -115,8 +124,9 @@ def run_job(job: Job) -> ModelRecord:
         return gather_record(job, learn(job.final_training), None)
     # A formula may need no refits at all. A search starts better from its last fold.
     fitted = learn(training) if job.request.entry.fits_formula else None
+    refit = fitted.resume if fitted and fitted.resume else learn
     assessment = (fitted and leave_one_out(fitted, training, options)) or cross_validate(
-        learn, training, options
+        refit, training, options
     )
     if job.final_training is not training:
         return gather_record(job, learn(job.final_training), assessment)

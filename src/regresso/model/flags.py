@@ -20,6 +20,11 @@ def flag_masks(record: ModelRecord, inputs: Inputs, predictions: np.ndarray) -> 
     for flag, mask in _candidates(record, inputs):
         if mask.any():
             masks[flag] = masks.get(flag, False) | mask
+    if record.predictor.curve:
+        is_complete = ~np.isnan([inputs[name] for name in record.predictor.columns()]).any(axis=0)
+        masks |= (
+            {"curve undefined": undefined} if (undefined := np.isnan(predictions) & is_complete).any() else {}
+        )
     ceiling = record.predictor.transform.ceiling
     if ceiling is not None and (capped := predictions >= ceiling).any():
         masks["prediction capped"] = capped
@@ -27,7 +32,7 @@ def flag_masks(record: ModelRecord, inputs: Inputs, predictions: np.ndarray) -> 
     lowest, highest = record.limits if saved_entry(record.learner).fits_formula else (None, None)
     if (
         lowest is not None
-        and (below := predictions < lowest - LIMIT_ROUNDING * np.abs(predictions).max()).any()
+        and (below := predictions < lowest - LIMIT_ROUNDING * np.fmax.reduce(np.abs(predictions))).any()
     ):
         masks[f"prediction below {lowest:g}"] = below
     if highest is not None and (above := predictions > highest + LIMIT_ROUNDING * abs(highest)).any():

@@ -6,7 +6,7 @@ from regresso import notes
 from regresso.assess.family_intervals import family_intervals
 from regresso.assess.held_out import Assessment, with_deviance
 from regresso.assess.intervals import calibrate, from_residuals
-from regresso.assess.statistics import training_statistics
+from regresso.assess.statistics import training_statistics, with_chi_squared
 from regresso.assess.warnings import leak_notes, wild_row_notes
 from regresso.assess.weights import following_weights
 from regresso.data.limits import limits_of
@@ -32,8 +32,14 @@ def gather_record(job: Job, final: Learned, assessment: Assessment | None) -> Mo
         assessment = with_deviance(assessment, final.family, training.sample)
     terms = term_summaries(predictor, details.freedom, details.bands, training.rows, training.seed)
     intervals = details.intervals or _calibrated(job, final, details, assessment, terms)
-    if isinstance(intervals, StudentIntervals) and predictor.additive and prepared.unit_weight:
-        intervals = following_weights(intervals, predictor.additive, job.final_training, prepared.unit_weight)
+    if (
+        isinstance(intervals, StudentIntervals)
+        and (predictor.additive or predictor.curve)
+        and prepared.unit_weight
+    ):
+        intervals = following_weights(intervals, predictor, job.final_training, prepared.unit_weight)
+    if options.known_errors:
+        details = with_chi_squared(details, job.final_training.count)
     needed = {*predictor.columns(), *(intervals.columns() if intervals else ())}
     schemas, held = list(prepared.schemas.values()), assessment.held if assessment else None
     if exposure := options.exposure:
@@ -69,6 +75,7 @@ def gather_record(job: Job, final: Learned, assessment: Assessment | None) -> Mo
         complete=prepared.complete,
         response=_response(job),
         analysis=details.analysis,
+        known_errors=options.known_errors,
     )
 
 

@@ -29,6 +29,12 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+def _checked(kind: str) -> str:
+    if kind not in ("observation", "mean"):
+        raise RegressoError(f"The `kind` of interval is `observation` or `mean`, not `{kind}`.")
+    return kind
+
+
 class Model:
     """What `regresso.fit` and `regresso.load` return.
 
@@ -57,11 +63,31 @@ class Model:
 
         With the `kind` "mean", they are a confidence band for the prediction itself.
         """
-        if kind not in ("observation", "mean"):
-            raise RegressoError(f"The `kind` of interval is `observation` or `mean`, not `{kind}`.")
-        bounds = Scoring.interval if kind == "observation" else Scoring.band
+        bounds = Scoring.interval if _checked(kind) == "observation" else Scoring.band
         lower, upper = zip(*(bounds(scoring, level) for scoring in self._scorings(data, reading, True)))
         return np.concatenate(lower), np.concatenate(upper)
+
+    def invert(
+        self,
+        y: Any,
+        level: float = 0.95,
+        kind: str = "observation",
+        replicates: int = 1,
+        weights: Any = None,
+        sigma: Any = None,
+    ) -> "pl.DataFrame":
+        """For a monotone model of one column, its value behind each reading: `estimate`, `lower`, `upper` and `flags`.
+
+        A reading may be the mean of some `replicates`, and have its own `weights` or `sigma` if the model had them.
+        With the `kind` "mean", `y` is an exact level of the curve, such as half of the greatest response.
+        """
+        from regresso.model.inversion import inverted
+
+        return frame_of(
+            inverted(
+                self.record, y, check_level(level), _checked(kind), replicates, weights=weights, sigma=sigma
+            )
+        )
 
     def flags(self, data: Any, **reading: Any) -> list[str]:
         """For each row, its unseen levels and its values outside the training range; empty if there are none."""
@@ -262,7 +288,10 @@ class Model:
             "validation": self.validation,
             "statistics": self.statistics,
             "terms": self.terms.to_dicts(),
-            "coefficients": self.coefficients.to_dicts(),
+            "coefficients": [  # JSON has no infinity, which ends an interval that is open.
+                {name: None if value in (np.inf, -np.inf) else value for name, value in row.items()}
+                for row in self.coefficients.to_dicts()
+            ],
             "outliers": self.outliers,
             "notes": self.notes,
             "evidence": asdict(record.evidence),

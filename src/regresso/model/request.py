@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 from regresso.data.roles import Roles
 from regresso.errors import DataError, RegressoError, suggest
-from regresso.learners.catalogue import Entry, entry_for
+from regresso.learners.catalogue import CURVE, Entry, check_options, entry_for
 from regresso.learners.options import Options, objective_for
 from regresso.tables import Source
+from regresso.terms.curve_formula import calls_named_curve, parse_curve
 from regresso.terms.formula import Formula
+from regresso.terms.parameters import bounds_of, starts_of
 from regresso.terms.parser import parse
 
 
@@ -39,6 +42,15 @@ class Request:
         """From the keywords of `regresso.fit`."""
         chosen = {field.name: rest.pop(field.name) for field in fields(Options) if field.name in rest}
         chosen |= {name: _names(chosen[name]) for name in ("increasing", "decreasing") if name in chosen}
+        chosen |= {"start": starts_of(chosen.get("start")), "bounds": bounds_of(chosen.get("bounds"))}
+        if "known_errors" in chosen:
+            raise RegressoError("There is no option `known_errors`. Did you mean `sigma`?")
+        if (sigma := rest.pop("sigma", None)) is not None:
+            if chosen.get("weights") or not isinstance(sigma, str):
+                raise RegressoError(
+                    "`sigma` names a column of standard deviations, and takes the place of `weights`."
+                )
+            chosen |= {"weights": sigma, "known_errors": True}
         if "second_group" in chosen:
             raise RegressoError("There is no option `second_group`. Give `group` a list of two.")
         if len(groups := _names(chosen.get("group"))) > 2:
@@ -62,9 +74,10 @@ class Request:
                 "Give either a target column or a formula, such as `--target price` or `--formula 'y ~ x'`."
             )
 
-    @property
+    @cached_property
     def entry(self) -> Entry:
-        return entry_for(self.options.model, self.formula is not None)
+        is_curve = bool(self.options.start or (self.formula and calls_named_curve(self.formula)))
+        return entry_for(self.options.model, self.formula is not None, is_curve)
 
 
 def with_groups_split(request: Request, source: Source) -> Request:
@@ -97,7 +110,14 @@ def columns_of(source: Source, request: Request) -> tuple[Roles, list[str], Form
         *by,
         *([] if request.entry.models_groups else options.held_out_groups),
     ]
-    formula = None if request.formula is None else parse(request.formula, source.names, reserved)
+    formula: Formula | None = None
+    if request.formula is not None and request.entry is CURVE:
+        formula = parse_curve(request.formula, source.names, options.start, options.bounds)
+    elif options.bounds:
+        # Its parameters would otherwise be reported as missing columns.
+        check_options(request.entry, options, None)
+    elif request.formula is not None:
+        formula = parse(request.formula, source.names, reserved)
     target = formula.target if formula else source.find(str(request.target)) or str(request.target)
     predictors = (
         formula.columns() if formula else [name for name in source.names if name not in (target, *reserved)]
@@ -116,4 +136,4 @@ def columns_of(source: Source, request: Request) -> tuple[Roles, list[str], Form
                 f"`{name}` cannot be increasing or decreasing: it must be a predictor, "
                 "and not the time, the group, the exposure or part of an offset."
             )
-    return replace(roles, target=target), predictors, formula
+    return replace(roles, target=target, known_errors=options.known_errors), predictors, formula

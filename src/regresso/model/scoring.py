@@ -118,7 +118,7 @@ def scorings(
                 raise DataError(
                     f"In {table.source}, the exposure `{record.exposure}` is negative at {place}."
                 )
-            weights = table.columns[extra[0]].values if extra else None
+            weights = record.weights_from(table.columns[extra[0]].values) if extra else None
             yield part, Scoring(record, inputs_of(record.columns, table), table.n_rows, table.notes, weights)
     if is_empty:
         raise source.no_rows()
@@ -132,6 +132,7 @@ def _targeted_rows(
         record.target.name,
         record.weights if record.weights in source.names else None,
         exposure=record.exposure,
+        known_errors=record.known_errors,
     )
     targets = record.response.columns if record.response else (record.target,)
     known = {column.name: column.type for column in (*targets, *record.columns)}

@@ -3,6 +3,7 @@
 import numpy as np
 
 from regresso.data.limits import Limits
+from regresso.data.roles import weights_of_errors
 from regresso.data.schema import ColumnSchema
 from regresso.errors import RegressoError
 from regresso.inference.coefficients import Coefficients
@@ -36,6 +37,7 @@ class ModelRecord(Record, frozen=True):
 
     With an `exposure`, the predictor gives a rate. `limits` are the values that the target was seen not to pass.
     Training rows were dropped for a gap in the `complete` columns. A target that is no column has a `response`.
+    With `known_errors`, the column of `weights` holds each row's standard deviation.
     """
 
     target: ColumnSchema
@@ -64,6 +66,7 @@ class ModelRecord(Record, frozen=True):
     complete: tuple[str, ...] = ()
     response: Response | None = None
     analysis: Analysis | None = None
+    known_errors: bool = False
 
     def __post_init__(self) -> None:
         schemas, additive = {column.name: column for column in self.columns}, self.predictor.additive
@@ -76,7 +79,7 @@ class ModelRecord(Record, frozen=True):
             sizes = (
                 [(effect.term.size, effect.is_fine) for effect in additive.effects]
                 if additive
-                else [(-1, False)]
+                else [(len(curve.parameters) if (curve := self.predictor.curve) else -1, False)]
             )
             dense = sum(size for size, is_fine in sizes if not is_fine)
             is_whole = (dense, sum(size for size, _ in sizes)) == (
@@ -91,6 +94,10 @@ class ModelRecord(Record, frozen=True):
             if column and column.levels:
                 is_known = np.isin(levels, np.arange(len(column.levels))) | np.isnan(levels)
                 require(is_known.all(), "a level has no label")
+
+    def weights_from(self, values: np.ndarray) -> np.ndarray:
+        """From what the column of `weights` holds."""
+        return weights_of_errors(values) if self.known_errors else values
 
     def additive(self, what: str) -> Additive:
         """The predictor, for something that needs a sum of terms."""

@@ -8,12 +8,13 @@ import numpy as np
 from regresso.bases import Line
 from regresso.bases.tails import Gap, Tail
 from regresso.linalg.designs.design import RowIndex
+from regresso.linalg.designs.terms import TermDesign
 from regresso.predictors.base import BasePredictor
 from regresso.predictors.transform import TargetTransform
 from regresso.records import Record, require
 from regresso.runtime.threads import map_pieces
 from regresso.terms.expression import Expression, Inputs
-from regresso.terms.term import Factor, Term
+from regresso.terms.term import BoundTerm, Factor, Term
 
 # Predictions are made this many rows at a time, so that a term's temporary arrays stay small.
 PIECE_ROWS = 16_384
@@ -148,6 +149,10 @@ class Additive(BasePredictor, frozen=True, tag="additive"):
 
         self._in_pieces(add, n_rows)
         return total
+
+    def design(self, inputs: Inputs, n_rows: int) -> TermDesign:
+        """The columns that the covariance is of. Fine terms are not among them."""
+        return TermDesign([BoundTerm(e.term, inputs) for e in self.effects if not e.is_fine], n_rows)
 
     def _in_pieces(self, work: Callable[[slice], None], n_rows: int) -> None:
         widths = [effect.term.width for effect in self.effects]

@@ -22,6 +22,11 @@ class BasePredictor(Record, frozen=True):
         return None
 
     @property
+    def curve(self) -> Any:
+        """The predictor itself if it is a curve with named parameters, a `Nonlinear`, and otherwise None."""
+        return None
+
+    @property
     def readable_part(self) -> Any:
         """The `Additive` that the predictor is or holds, if there is one."""
         return None

@@ -11,6 +11,7 @@ from regresso.local.neighbours import Neighbours
 from regresso.local.smoother import Smoother
 from regresso.predictors.additive import Additive, Effect
 from regresso.predictors.base import BasePredictor
+from regresso.predictors.nonlinear import Nonlinear
 from regresso.predictors.transform import TargetTransform
 from regresso.records import Record, require
 from regresso.runtime.threads import pieces
@@ -134,4 +135,4 @@ class Ensemble(BasePredictor, frozen=True, tag="ensemble"):
         return write(self.members[0].engine, [str(argument) for argument in arguments], labels, target)
 
 
-Predictor = Additive | Ensemble
+Predictor = Additive | Ensemble | Nonlinear

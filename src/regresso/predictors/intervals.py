@@ -6,7 +6,6 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from regresso.inference.covariance import Covariance
-from regresso.linalg.designs.terms import TermDesign
 from regresso.objectives.families import family_named
 from regresso.objectives.family import LARGEST_LOG, MARGIN, Family
 from regresso.predictors.additive import Additive
@@ -14,7 +13,6 @@ from regresso.predictors.ensemble import Predictor
 from regresso.predictors.transform import TargetTransform
 from regresso.records import Record, require
 from regresso.terms.expression import CENTRE, Inputs
-from regresso.terms.term import BoundTerm
 
 # The normal scores at which calibrated quantiles are kept.
 SCORES = np.linspace(-4, 4, 81)
@@ -145,13 +143,13 @@ class StudentIntervals(Record, frozen=True, tag="student"):
         level: float,
         weights: np.ndarray | None,
     ) -> Bounds:
-        additive, transform, n = predictor.additive, predictor.transform, len(predictions)
-        assert additive and covariance
-        centre = predictions if transform.function == "identity" else additive.total(inputs, n)
-        leverage = covariance.leverage(TermDesign([BoundTerm(e.term, inputs) for e in additive.effects], n))
+        own, transform, n = predictor.additive or predictor.curve, predictor.transform, len(predictions)
+        assert own and covariance
+        centre = predictions if transform.function == "identity" else own.total(inputs, n)
+        leverage = covariance.leverage(own.design(inputs, n))
         scale = np.hypot(
             self.sigma * np.sqrt(_by_weight(self, weights) + leverage),
-            np.sqrt(additive.extra_variance(inputs, n)),
+            np.sqrt(own.extra_variance(inputs, n)),
         )
         reach = stdtrit(self.dof, (1 + level) / 2) * scale
         return transform.backward(centre - reach), transform.backward(centre + reach)

@@ -89,6 +89,7 @@ _BY_ARITY: tuple[dict[str, Any], ...] = (
         ),
     },
 )
+OPERATIONS = {name: function for table in _BY_ARITY[1:] for name, function in table.items()}
 _PRECEDENCE = {"|": 1, "&": 2, "not": 3, **dict.fromkeys(COMPARISONS, 4), "+": 5, "-": 5}
 _PRECEDENCE |= {"*": 6, "/": 6, "%": 6, "negative": 7, "^": 8}
 

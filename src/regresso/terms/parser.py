@@ -33,7 +33,7 @@ def _distinct(products: Iterable[Product]) -> list[Product]:
     return list(found.values())
 
 
-def _of_response(response: Expression) -> Formula:
+def of_response(response: Expression) -> Formula:
     """A formula without terms. `log(y + 1)` is a transform of `y`, and `log(y / a)` one of the target `y/a`."""
     transform, shift = None, 0.0
     if response.operation in RESPONSES and not response.label:
@@ -73,7 +73,7 @@ class _Parser(Arithmetic):
         tokens.expect("~", "expected `~` between the target and the terms, as in `y ~ x`.")
         products, offset = self._without_offsets(first, self.terms())
         formula = replace(
-            _of_response(response), products=tuple(products), intercept=self.intercept, offset=offset
+            of_response(response), products=tuple(products), intercept=self.intercept, offset=offset
         )
         formula = self._with_later_parts(replace(formula, random=tuple(dict.fromkeys(self.random))))
         if tokens.peek().kind != "end":

@@ -9,6 +9,7 @@ from regresso.data.derived import kinds_and_levels
 from regresso.errors import FormulaError
 from regresso.predictors.transform import TargetTransform
 from regresso.tables import Table
+from regresso.terms.curve_formula import CurveFormula
 from regresso.terms.expression import CALENDAR, COMPARISONS, Expression
 from regresso.terms.formula import Formula
 
@@ -37,6 +38,9 @@ def _require_numbers(label: str, x: Expression, kinds: dict[str, str]) -> None:
 def require_kinds(formula: Formula, table: Table) -> None:
     """Refuse arithmetic on text."""
     kinds = kinds_and_levels(table)[0]
+    if isinstance(formula, CurveFormula):
+        numbers = dict.fromkeys(formula.parameters, "number")
+        _require_numbers(formula.name or str(formula.expression), formula.expression, kinds | numbers)
     for piece in formula.pieces:
         for argument in piece.arguments:
             if argument.operation != "column" or piece.basis not in ("", "C", "s"):

@@ -6,6 +6,7 @@ import numpy as np
 
 from regresso import notes
 from regresso.data.training import Training
+from regresso.inference.wald import NORMAL_DOF
 from regresso.learners.constraints.projection import constrained
 from regresso.learners.details import Details
 from regresso.learners.formula.builder import Builder
@@ -77,6 +78,8 @@ def learn_formula(task: Task, training: Training, shrinkage: str | None = None) 
         is_textbook = is_least_squares and training.sample.are_independent
         if is_textbook and found.covariance and (noise := fit.noise()) is not None:
             found.intervals = StudentIntervals(noise, int(training.count - fit.freedom))
+        if found.intervals and task.known_noise:
+            found.intervals = StudentIntervals(task.known_noise, int(NORMAL_DOF))
         return found
 
     made_no_choice = is_least_squares and not (tuned.degrees or shapes or formula.offset)

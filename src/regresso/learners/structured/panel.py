@@ -187,8 +187,7 @@ def _of_least_squares(fit: Within) -> Details:
     if noise is None:
         return details
     if not len(fit.endogenous):  # Instruments maximise no likelihood.
-        deviance, found = of_normal(stage.size / count**0.5, count, logs, task.unit_weight)
-        details.likelihood = with_criteria(deviance, noise**2 * task.unit_weight, found, used, count)
+        details.likelihood = of_normal(stage.size / count**0.5, count, used, logs, task)
     if task.options.folds == "none":
         by_weight = NoiseByWeight(task.unit_weight, 0.0, 1.0) if training.sample.weights is not None else None
         details.intervals = (

@@ -34,7 +34,7 @@ CONSTANT_SHARE = 1e-9
 def describe(fit: TermFit, effects: tuple[Effect, ...], task: Task, stderr: str) -> Details:
     """`effects` are the fit's own, and `stderr` is the kind of standard errors. A posterior's terms are not tested."""
     problem, solution, errors = fit.problem, fit.solution, Errors(stderr, task.options.errors.lags)
-    uncertainty = uncertainty_of(fit, errors, known_noise(fit, task.unit_weight))
+    uncertainty = uncertainty_of(fit, errors, task.known_noise or known_noise(fit, task.unit_weight))
     covariance = uncertainty.covariance if uncertainty else None
     analysis = (
         analysis_of(fit, effects, errors, uncertainty) if uncertainty and stderr != "bayesian" else None
@@ -45,7 +45,7 @@ def describe(fit: TermFit, effects: tuple[Effect, ...], task: Task, stderr: str)
         solution.evidence,
         curves=list(fit.curves),
         notes=notes_of(fit, effects, task, uncertainty),
-        likelihood=likelihood_of(fit, task.unit_weight) if problem.reweighted is None else None,
+        likelihood=likelihood_of(fit, task) if problem.reweighted is None else None,
         analysis=analysis,
     )
     if (freedom := fit.term_freedom()) is not None:

@@ -5,6 +5,8 @@ from functools import partial
 import numpy as np
 
 from regresso.data.rows import Rows
+from regresso.data.training import Training
+from regresso.learners.task import Task
 from regresso.learners.terms.fit import TermFit
 from regresso.learners.terms.residuals import Residuals
 from regresso.modelfile.results import Likelihood
@@ -38,11 +40,19 @@ def log_weights(rows: Rows) -> float:
     return 0.0 if rows.weights is None else float(np.log(rows.weights).sum())
 
 
-def of_normal(size: float, count: int, logs: float, unit_weight: float) -> tuple[float, float]:
-    """The deviance and log likelihood, from the root mean square of the weighted residuals and `log_weights`."""
+def of_normal(size: float, count: int, freedom: float, logs: float, task: Task) -> Likelihood:
+    """Of least squares, from the weighted root mean square of its residuals and the sum of `log_weights`."""
+    known = task.known_noise
     with np.errstate(divide="ignore", over="ignore"):
-        likelihood = logs / 2 - count * (np.log(size) + (np.log(2 * np.pi) + 1) / 2)
-        return float(unit_weight * count * np.square(size)), float(likelihood)
+        deviance = float(task.unit_weight * count * np.square(size))
+        scale = np.log(known or size) + np.log(2 * np.pi) / 2
+        found = (logs - (deviance if known else count)) / 2 - count * scale
+    return with_criteria(deviance, 1.0 if known else deviance / (count - freedom), found, freedom, count)
+
+
+def normal_likelihood(training: Training, size: float, freedom: float, task: Task) -> Likelihood:
+    logs = 0.0 if training.sample.weights is None else training.reduce(log_weights)
+    return of_normal(size, training.count, freedom, logs, task)
 
 
 def with_criteria(
@@ -67,19 +77,17 @@ def of_family(
     )
 
 
-def likelihood_of(fit: TermFit, unit_weight: float) -> Likelihood | None:
+def likelihood_of(fit: TermFit, task: Task) -> Likelihood | None:
     """Of least squares or a family. The criteria count the coefficients, and a power or theta that was estimated."""
-    family, problem, count = fit.objective, fit.problem, fit.freedom
+    family, problem, unit_weight = fit.objective, fit.problem, task.unit_weight
     if not (family.is_quadratic or isinstance(family, Family)) or (noise := fit.noise()) is None:
         return None
+    if not isinstance(family, Family):
+        return normal_likelihood(problem.training, fit.sums.residuals.size, fit.freedom, task)
     dispersion = 1.0 if known_noise(fit, unit_weight) else noise * noise * unit_weight * problem.aim.unit
-    if isinstance(family, Family):
-        deviance, found = problem.training.reduce(
-            partial(_sums, family, fit.residuals_of, unit_weight, dispersion)
-        )
-        count += family.needs_estimate
-    else:
-        training = problem.training
-        logs = 0.0 if training.sample.weights is None else training.reduce(log_weights)
-        deviance, found = of_normal(fit.sums.residuals.size, training.count, logs, unit_weight)
-    return with_criteria(deviance, dispersion, found, count, problem.training.count)
+    deviance, found = problem.training.reduce(
+        partial(_sums, family, fit.residuals_of, unit_weight, dispersion)
+    )
+    return with_criteria(
+        deviance, dispersion, found, fit.freedom + family.needs_estimate, problem.training.count
+    )

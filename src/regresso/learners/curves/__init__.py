@@ -1,0 +1,1 @@
+"""Nonlinear curves: a formula of arithmetic on columns and named parameters."""

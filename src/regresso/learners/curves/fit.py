@@ -1,0 +1,88 @@
+"""A fitted curve, whichever objective it minimises."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from regresso.data.training import Training
+from regresso.learners.curves import search
+from regresso.learners.curves.passes import Curve, problem_of
+from regresso.linear.nonlinear.polish import Minimum
+from regresso.linear.nonlinear.problem import Linearisation, determined
+from regresso.objectives.objective import Objective
+
+# A parameter is undetermined if the directions that the rows do determine leave more than this share of it.
+UNRESOLVED_SHARE = 1e-6
+# Of a fit that did not converge, those parameters are named whose relative step is this share of the largest.
+MOVING_SHARE = 0.03
+
+
+@dataclass(frozen=True)
+class CurveFit:
+    """`step` is what the solver would still take. Least squares also has its `minimum`."""
+
+    curve: Curve
+    training: Training
+    theta: np.ndarray
+    step: np.ndarray
+    converged: bool
+    steps: int
+    minimum: Minimum | None = None
+
+    @cached_property
+    def point(self) -> Linearisation:
+        point = (
+            self.minimum.point
+            if self.minimum
+            else problem_of(self.curve, self.training).linearise(self.theta)
+        )
+        assert point is not None
+        return point
+
+    @cached_property
+    def _determined(self) -> tuple[np.ndarray, np.ndarray]:
+        return determined(self.point.jacobian * self.curve.movable)
+
+    @property
+    def bread(self) -> np.ndarray:
+        """`bread @ bread.T` is the covariance of least squares, for noise of 1. A fixed parameter has none."""
+        return self._determined[1]
+
+    @property
+    def rank(self) -> int:
+        return self.bread.shape[1]
+
+    @property
+    def residual_size(self) -> float:
+        """The weighted root mean square."""
+        return self.point.size / self.training.count**0.5
+
+    @cached_property
+    def undetermined(self) -> np.ndarray:
+        basis, inverse = self._determined
+        resolved = np.einsum("ij,ji->i", inverse, basis.T @ self.point.jacobian)
+        return self.curve.movable & (resolved < 1 - UNRESOLVED_SHARE)
+
+    @cached_property
+    def moving(self) -> np.ndarray:
+        """The parameters that keep the fit from converging."""
+        shares = np.abs(self.step) / np.maximum(np.abs(self.theta), 1e-300)
+        return self.curve.movable & (shares >= MOVING_SHARE * min(shares.max(), 1.0)) & (not self.converged)
+
+
+def fit_curve(
+    curve: Curve, training: Training, objective: Objective, near: np.ndarray | None = None
+) -> CurveFit:
+    """`near` are the parameters of a fit to other rows of the same table."""
+    if not objective.is_quadratic:
+        from regresso.learners.curves.robust import robust_fit
+
+        robust = robust_fit(curve, training, objective, near)
+        return CurveFit(curve, training, robust.theta, robust.step, robust.converged, robust.steps)
+    found = None if near is None else search.resumed(curve, training, near, search.NEAR**2)
+    found = found or search.least_squares(curve, training)
+    theta = np.clip(
+        found.point.theta + found.step * found.converged, curve.formula.lower, curve.formula.upper
+    )
+    return CurveFit(curve, training, theta, found.step, found.converged, found.steps, found)

@@ -1,0 +1,177 @@
+"""The least-squares fit of a curve. It is searched for on a sample, and finished on more rows and then on all."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from regresso.data.rows import Rows
+from regresso.data.training import Training
+from regresso.errors import DataError, counted, listing
+from regresso.learners.curves import starts
+from regresso.learners.curves.passes import Curve, problem_of
+from regresso.linear.nonlinear.kinks import on_a_kink
+from regresso.linear.nonlinear.polish import Minimum, polish
+from regresso.linear.nonlinear.problem import Linearisation, Problem, determined
+from regresso.linear.nonlinear.symmetry import nearest_twin
+from regresso.linear.nonlinear.trust_region import descend
+from regresso.terms.derivatives import addends
+
+# The search takes so many rows. Each later sample is larger by the factor, and is skipped unless all rows are
+# larger than it by the second factor.
+SEARCH_ROWS, GROWTH, LEAST_SAVING = 2000, 16, 4
+# The trust region hands over to polishing once a step moves the fit by this share of the residuals.
+NEAR = 1e-4
+# Polishing ends at the first share. On a long table, where each pass costs more, it ends at the second: the step
+# that is then taken gains as many digits again as the root of the rows has.
+TOLERANCE, LONG_TOLERANCE, LONG_ROWS = 1e-13, 1e-7, 50_000
+MOST_STEPS = 200
+# A route that steps the linear parameters too goes so far before they are solved for.
+PLAIN_STEPS = 30
+# A later route wins only if its residuals are shorter by this share, so equal minima keep the first.
+CLEARLY_LOWER = 1e-7
+# A named curve is fitted from so many points of its grid, and a start is rescaled so many times at most.
+OWN_STARTS, MOST_RESCALINGS = 2, 3
+# The operations whose slope can jump.
+KINKS = ("abs", "min", "max", "ifelse", "<", "<=", ">", ">=")
+
+
+def _is_sound(problem: Problem, found: Minimum) -> bool:
+    """Has it converged to a point at which the rows determine every free parameter?"""
+    free = problem.free(found.point)
+    return found.is_within(NEAR) and determined(found.point.jacobian[:, free])[0].shape[1] == free.sum()
+
+
+def _polished(curve: Curve, problem: Problem, point: Linearisation, tolerance: float) -> Minimum:
+    found = polish(problem, point, tolerance)
+    has_kinks = any(curve.formula.expression.uses(operation) for operation in KINKS)
+    return (has_kinks and not found.is_within(NEAR) and on_a_kink(problem, found.point, tolerance)) or found
+
+
+class _Search:
+    """Keeps the lowest point that any route has reached."""
+
+    def __init__(self, curve: Curve, training: Training) -> None:
+        self.curve, self.problem, self.few = (
+            curve,
+            problem_of(curve, training),
+            training.rows(starts.SCORED_ROWS),
+        )
+        self.best: Linearisation | None = None
+        self.steps = 0
+
+    def follow(self, theta: np.ndarray, plainly: bool = False) -> None:
+        if plainly:
+            if (point := descend(self.problem, theta, NEAR, PLAIN_STEPS, separate=False)[0]) is None:
+                return
+            theta = point.theta
+        point, steps = descend(self.problem, theta, NEAR, MOST_STEPS)
+        best = self.best
+        if point and (best is None or point.size < (1 - CLEARLY_LOWER) * best.size - best.rounding):
+            self.best, self.steps = point, steps
+
+    def finished(self, tolerance: float) -> Minimum | None:
+        return _polished(self.curve, self.problem, self.best, tolerance) if self.best else None
+
+    def from_given(self, start: np.ndarray) -> None:
+        """Either route can end in a valley that the other avoids, and so can a start that is a little off."""
+        curve = self.curve
+        self.follow(start)
+        if not (curve.movable & ~curve.linear).any():
+            return
+        if curve.linear.any():
+            self.follow(start, plainly=True)
+        for theta in starts.ranked(curve, self.few, starts.nearby(start))[:1]:
+            self.follow(theta)
+        self._in_other_units(start)
+        if self.best:
+            stepped = curve.named(~curve.linear)
+            terms = [
+                [curve.formula.parameters.index(name) for name in term.columns() if name in stepped]
+                for term in addends(curve.formula.expression)
+            ]
+            self.best = nearest_twin(self.problem, self.best, start, terms)
+
+    def _in_other_units(self, start: np.ndarray) -> None:
+        """A start such as 1 may be many powers of ten off. A sound fit stands unless a rescaled start beats it."""
+        for _ in range(MOST_RESCALINGS):
+            candidates = starts.rescaled(self.curve, start)
+            if self.best and _is_sound(self.problem, Minimum.at(self.problem, self.best)):
+                candidates[0] = self.best.theta
+            better = starts.ranked(self.curve, self.few, candidates)
+            if not len(better) or np.array_equal(better[0], candidates[0]):
+                return
+            self.follow(start := better[0])
+
+    def from_own(self, given: Iterable[np.ndarray]) -> None:
+        for theta in given:
+            self.follow(theta)
+        if self.best and (upright := starts.upright(self.curve, self.best.theta)) is not None:
+            twin = self.problem.linearise(self.problem.clipped(upright))
+            if twin and twin.size <= (1 + CLEARLY_LOWER) * self.best.size + self.best.rounding:
+                self.best = twin
+
+
+def undefined(curve: Curve, theta: np.ndarray, training: Training) -> DataError:
+    """Why no fit can begin."""
+
+    def of_part(rows: Rows) -> tuple[int, list[Rows]]:
+        wrong = np.flatnonzero(~np.isfinite(curve.residuals(theta, rows)))
+        return len(wrong), [rows.take(wrong[:1])] * bool(len(wrong))
+
+    count, examples = training.reduce(of_part, lambda a, b: (a[0] + b[0], a[1] or b[1]))
+    if not count:
+        return DataError(
+            "The curve is too large to compute at the start. Choose a `start` nearer to the data."
+        )
+    where = ", ".join(f"`{name}` is {examples[0].inputs[name][0]:.6g}" for name in curve.formula.columns())
+    values = listing(f"{name}={value:.6g}" for name, value in zip(curve.formula.parameters, theta))
+    remedy = "Choose another `start`, or drop those rows."
+    return DataError(
+        f"The curve is undefined or infinite in {counted(count, 'row')}, such as where {where}, at {values}. {remedy}"
+    )
+
+
+def search(curve: Curve, training: Training, tolerance: float, known: np.ndarray | None = None) -> Minimum:
+    """By every route, and from a `known` fit to other rows."""
+    found, start = _Search(curve, training), starts.given_start(curve)
+    if curve.formula.name:
+        own = starts.own_starts(curve, found.few, OWN_STARTS)
+        found.from_own([*own, *([] if known is None else [known])])
+        start = own[0] if own else start
+    else:
+        if known is not None:
+            found.follow(known)
+        found.from_given(start)
+    if (minimum := found.finished(tolerance)) is None:
+        raise undefined(curve, start, training)
+    return Minimum(minimum.point, minimum.step, minimum.move, minimum.steps + found.steps)
+
+
+def resumed(curve: Curve, training: Training, theta: np.ndarray, tolerance: float) -> Minimum | None:
+    """From a fit to other rows or weights. None if the curve is undefined there."""
+    problem = problem_of(curve, training)
+    if (point := problem.linearise(theta)) is None:
+        return None
+    if (found := polish(problem, point, tolerance, patience=1)).is_within(max(tolerance, NEAR**2)):
+        return found
+    nearer = descend(problem, found.point.theta, NEAR, MOST_STEPS)[0]
+    return _polished(curve, problem, nearer or found.point, tolerance)
+
+
+def least_squares(curve: Curve, training: Training) -> Minimum:
+    stages, size = [], SEARCH_ROWS
+    while size * LEAST_SAVING <= training.count and size < training.sample.count:
+        stages.append((training.subsample(size), NEAR))
+        size *= GROWTH
+    stages.append((training, LONG_TOLERANCE if training.count > LONG_ROWS else TOLERANCE))
+    theta, is_trusted = None, False
+    for rows, tolerance in stages:
+        # A sample may miss a narrow peak, or drown a faint curve. Then more rows are searched, but never a stream.
+        found = resumed(curve, rows, theta, tolerance) if is_trusted and theta is not None else None
+        problem = problem_of(curve, rows)
+        if not (found and (rows.count > LONG_ROWS or _is_sound(problem, found))):
+            found = search(curve, rows, tolerance, found.point.theta if found else theta)
+        theta = problem.clipped(found.point.theta + found.step * found.is_within(NEAR))
+        is_trusted = rows.count * GROWTH > LONG_ROWS or _is_sound(problem, found)
+    assert found is not None
+    return found

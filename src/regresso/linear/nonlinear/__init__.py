@@ -1,0 +1,1 @@
+"""Nonlinear least squares, on the small triangular factor of the Jacobian."""
