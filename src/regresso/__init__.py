@@ -13,6 +13,7 @@ _HOMES = {
     "RegressoError": "errors",
     "LinearModel": "estimators.linear.linear_model",
     "anova": "model.model",
+    "table": "model.results.side_by_side",
     "compare": "model.comparison",
     "fit": "model.fitting",
     "load": "model.model",

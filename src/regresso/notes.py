@@ -7,6 +7,8 @@ from regresso.errors import counted, listing
 from regresso.records import Record
 
 MOST_NAMED = 12
+# Why a group has no fit.
+TOO_FEW_ROWS, TOO_LARGE = "There are too few rows.", "The numbers are too large to multiply."
 WarningKind = Literal[
     "not validated",
     "leak",
@@ -19,6 +21,7 @@ WarningKind = Literal[
     "weak instruments",
     "undetermined",
     "known errors",
+    "groups",
 ]
 Kind = Literal[
     "reading", "skipped rows", "left out", "duplicates", "sample", "tuning", "privacy", "other", WarningKind
@@ -108,6 +111,10 @@ def too_few_to_validate() -> Note:
     return Note("not validated", "There are too few rows to validate the model.")
 
 
+def not_validated_by_default() -> Note:
+    return Note("other", "The model was not validated. For its error on new rows, give `folds`.")
+
+
 def not_validated(has_intervals: bool) -> Note:
     rest = "" if has_intervals else " It has no prediction intervals."
     return Note(
@@ -190,6 +197,30 @@ def dependent(names: Iterable[str]) -> Note:
     return Note(
         "collinear",
         f"Left out {listing(names)}: the columns before, and any fixed effects, leave nothing there.",
+    )
+
+
+def failed_groups(column: str, labels: list[str], reason: str) -> Note:
+    return Note(
+        "groups",
+        f"No fit, and so no predictions, for {counted(len(labels), 'level')} of `{column}`: {listing(labels)}. "
+        f"{reason}",
+    )
+
+
+def in_groups(note: Note, labels: list[str]) -> Note:
+    return Note(note.kind, f"In {listing(labels, 5)}: {note.text}")
+
+
+def more_in_groups(count: int) -> Note:
+    return Note("groups", f"The groups have {counted(count, 'more warning')}, in `model.group(level).notes`.")
+
+
+def dropped_in_groups(names: Iterable[str], count: int) -> Note:
+    return Note(
+        "collinear",
+        f"In {counted(count, 'group')}, some of {listing(names)} are constant or depend on the columns before them. "
+        "They have no estimate there, and the other coefficients take up their effect.",
     )
 
 

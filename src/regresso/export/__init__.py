@@ -9,12 +9,12 @@ import numpy as np
 
 from regresso.data.schema import ColumnSchema
 from regresso.errors import RegressoError, suggest
-from regresso.export.recipe import curve_recipe, recipe
+from regresso.export.recipe import recipe_of
 from regresso.files import replacing
 from regresso.modelfile.plot_data import PlotData
 from regresso.modelfile.record import ModelRecord
-from regresso.predictors.additive import Additive
-from regresso.predictors.nonlinear import Nonlinear
+from regresso.predictors.ensemble import Predictor, Switch
+from regresso.predictors.stacked import Stacked
 from regresso.terms import expression
 
 FORMS = ("sql", "python", "excel", "tables")
@@ -22,27 +22,21 @@ FORMS = ("sql", "python", "excel", "tables")
 
 def export(record: ModelRecord, to: str, path: str | os.PathLike[str] | None, table: str) -> str | None:
     """Write the model to `path` or, without one, return it as text. Tables return how far they are from it."""
-    predictor = record.predictor.additive or record.predictor.curve
+    predictor = record.predictor
     if to not in FORMS:
         raise RegressoError(f"There is no export to `{to}`. {suggest(str(to), FORMS)}")
-    if predictor is None:
-        raise RegressoError(
-            f"The {record.learner} model is not a sum of terms, so it cannot be exported. "
-            "Fit the automatic model, a formula, or the linear, ridge or lasso model."
-        )
-    if to == "tables":
+    if to == "tables" and (predictor.additive or predictor.curve or record.groups):
         record.additive("Rating tables")
         from regresso.export.tables import export_tables
 
         return export_tables(record, path)
     used = {*predictor.columns(), record.exposure}
     columns = [column for column in record.columns if column.name in used]
-    schemas = {column.name: column for column in columns}
-    root = (
-        curve_recipe(predictor, schemas)
-        if isinstance(predictor, Nonlinear)
-        else recipe(predictor, schemas, record.exposure)
-    )
+    if (root := recipe_of(predictor, {column.name: column for column in columns}, record.exposure)) is None:
+        raise RegressoError(
+            f"The {record.learner} model is not a sum of terms, so it cannot be exported. "
+            "Fit the automatic model, a formula, or the linear, ridge or lasso model."
+        )
     if to == "excel":
         from regresso.export.excel import to_excel
 
@@ -65,8 +59,10 @@ def export(record: ModelRecord, to: str, path: str | os.PathLike[str] | None, ta
     return None
 
 
-def _example(column: ColumnSchema, predictor: Additive | Nonlinear, plot_data: PlotData) -> float:
+def _example(column: ColumnSchema, predictor: Predictor, plot_data: PlotData) -> float:
     """A value for the workbook's example row: the first level, or a round number in the fullest bin."""
+    if isinstance(predictor, Stacked | Switch) and column.name == predictor.key.arguments[0].name:
+        return float(predictor.key.basis.levels[0])
     if not column.range:
         return 0.0 if column.levels else np.nan
     low, high = column.range

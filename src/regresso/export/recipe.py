@@ -27,7 +27,9 @@ from regresso.graph import (
     where,
 )
 from regresso.predictors.additive import Additive, Effect
+from regresso.predictors.ensemble import Predictor, Switch
 from regresso.predictors.nonlinear import Nonlinear
+from regresso.predictors.stacked import Stacked
 from regresso.predictors.transform import KEPT_SHARE, LARGEST_EXPONENT, TargetTransform
 from regresso.terms import expression
 from regresso.terms.term import Factor
@@ -49,6 +51,63 @@ def recipe(predictor: Additive, schemas: Mapping[str, ColumnSchema], exposure: s
         amount = quantity(expression.column(exposure), schemas)
         found, gap = found * amount.value, gap | amount.gap | (amount.value < 0)
     return found if gap is NEVER else where(gap, node("none", gap), found)
+
+
+def recipe_of(predictor: Predictor, schemas: Mapping[str, ColumnSchema], exposure: str | None) -> Node | None:
+    """None for a model that is not arithmetic, such as a forest."""
+    if isinstance(predictor, Stacked | Switch):
+        key = _lookup(predictor.key, schemas)
+        if isinstance(predictor, Stacked):
+            found, gap = _of_stack(predictor, key, schemas)
+        else:
+            parts = [recipe_of(part, schemas, exposure) for part in predictor.parts]
+            if any(part is None for part in parts):
+                return None
+            found, gap = _of_parts(
+                entries(key.columns, key.start, [0])[0], [_opened(part) for part in parts if part], 0
+            )
+        return where(gap | key.unseen, node("none", gap | key.unseen), found)
+    if isinstance(predictor, Nonlinear):
+        return curve_recipe(predictor, schemas)
+    return recipe(predictor, schemas, exposure) if isinstance(predictor, Additive) else None
+
+
+def _opened(root: Node) -> tuple[Node, Node]:
+    """A recipe's value, and the condition under which it has none."""
+    has_gap = root.operation == "if" and root.arguments[1].operation == "none"
+    return (root.arguments[2], root.arguments[0]) if has_gap else (root, NEVER)
+
+
+def _of_parts(place: Node, parts: list[tuple[Node, Node]], first: int) -> tuple[Node, Node]:
+    """By halving, so that the conditions nest only a few deep."""
+    if len(parts) == 1:
+        return parts[0]
+    half = len(parts) // 2
+    (low, low_gap), (high, high_gap) = (
+        _of_parts(place, parts[:half], first),
+        _of_parts(place, parts[half:], first + half),
+    )
+    is_low, is_high = place < first + half, place > first + half - 1
+    return where(is_low, low, high), low_gap if low_gap is high_gap else (is_low & low_gap) | (
+        is_high & high_gap
+    )
+
+
+def _of_stack(
+    predictor: Stacked, key: WeightedLookup, schemas: Mapping[str, ColumnSchema]
+) -> tuple[Node, Node]:
+    terms = []
+    for at, (term, span) in enumerate(zip(predictor.terms, predictor.spans)):
+        lookups = [_lookup(factor, schemas) for factor in term.factors]
+        coef = predictor.coef[:, span].reshape(-1, *(factor.basis.size for factor in term.factors))
+        unseen = reduce(or_, (lookup.unseen for lookup in lookups))
+        value = where(unseen, _contract(predictor.means(at), [key]), _contract(coef, [key, *lookups]))
+        terms.append(node("term", value, data=term.name))
+    offset = quantity(predictor.offset, schemas) if predictor.offset else Quantity(number(0))
+    intercepts = predictor.intercepts + np.log1p(predictor.growth) / predictor.transform.unit
+    return _back_transformed(
+        predictor.transform, total([_contract(intercepts, [key]), *terms, offset.value])
+    ), offset.gap
 
 
 def curve_recipe(predictor: Nonlinear, schemas: Mapping[str, ColumnSchema]) -> Node:

@@ -113,7 +113,7 @@ def t_columns(
     with np.errstate(invalid="ignore", divide="ignore"):
         p_value = 2 * stdtr(dof, -np.abs(estimate / stderr))
     distinct, places = np.unique(dof, return_inverse=True)
-    reach = stderr * stdtrit(distinct, (1 + check_level(level)) / 2)[places]
+    reach = stderr * stdtrit(distinct, (1 + check_level(level)) / 2)[places].reshape(np.shape(dof))
     return {
         "estimate": estimate,
         "stderr": stderr,

@@ -30,9 +30,7 @@ def band_of(record: ModelRecord, inputs: Inputs, n_rows: int, level: float) -> t
         if effect.is_fine and effect.deviations is not None:
             variance += effect.term.values(inputs).squared().combine(np.square(effect.deviations))
     if transform.function == "log" and not transform.is_link and transform.correction is not None:
-        # The factor that turns a median into a mean is estimated too. This is its variance under normal noise.
-        noise = min(transform.noise * transform.unit**2, 100.0)
-        variance += (np.expm1(noise) - noise) / (record.statistics.rows * transform.unit**2)
+        variance += transform.variance_of_smearing(transform.noise, record.statistics.rows)
     dof = record.coefficients.each_dof.min(initial=record.coefficients.dof)
     reach = stdtrit(dof, (1 + level) / 2) * np.hypot(covariance.stderrs(design), np.sqrt(variance))
     centre = own.total(inputs, n_rows)

@@ -105,7 +105,7 @@ def fit(
         return Model(run_on(scheduler, lambda runner: run_job(open_job(shared, request, runner))))
     job = open_job(data, request, Runner())
     record = run_job(job)
-    if record.validation is None:
+    if record.validation is None or record.groups:
         return Model(record)
     # A copy of some rows waits in memory, never in the file, in case a report asks for the learning curve.
     training = job.training
@@ -118,6 +118,10 @@ def fit(
 def run_job(job: Job) -> ModelRecord:
     """Assess the learner, estimate the model, and gather what is to be kept of both."""
     progress.report("Fitting")
+    if job.task.options.by:
+        from regresso.model.groups import fit_groups
+
+        return fit_groups(job, run_job)
     training, learn = job.training, job.learn
     options = replace(job.task.options, objective=job.task.measure)
     if options.folds == "none" or training.count < held_out.LEAST_ROWS:

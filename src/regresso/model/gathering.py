@@ -73,13 +73,13 @@ def gather_record(job: Job, final: Learned, assessment: Assessment | None) -> Mo
         likelihood=details.likelihood,
         limits=limits_of(training),
         complete=prepared.complete,
-        response=_response(job),
+        response=response_of(job),
         analysis=details.analysis,
         known_errors=options.known_errors,
     )
 
 
-def _response(job: Job) -> Response | None:
+def response_of(job: Job) -> Response | None:
     if not (expression := job.task.formula and job.task.formula.response):
         return None
     types = job.prepared.heading.types
@@ -123,9 +123,11 @@ def _notes(
         found += leak_notes(training, _kinds(job), terms, assessment.validation, options.time)
     if assessment and options.objective.is_quadratic and not assessment.validation.loss:
         found += wild_row_notes(training.sample, assessment.held)
-    if training.is_streamed:
+    if training.is_streamed and not (job.task.formula and job.task.formula.is_structured and not assessment):
         found.append(notes.sampled(training.sample.count))
-    if not assessment:
+    if not assessment and options.folds != job.request.options.folds:
+        found.append(notes.not_validated_by_default())
+    elif not assessment:
         found.append(
             notes.not_validated(has_intervals) if options.folds == "none" else notes.too_few_to_validate()
         )

@@ -122,7 +122,8 @@ def open_job(data: Any, request: Request, runner: Runner | None = None) -> Job:
     entry, options = request.entry, request.options
     roles, predictors, formula = columns_of(source, request)
     check_options(entry, options, formula)
-    if options.folds is None and (options.by or (formula and (formula.absorbed or formula.endogenous))):
+    is_estimated = options.by or (formula and (formula.absorbed or formula.endogenous))
+    if options.folds is None and is_estimated and not entry.needs_validation:
         options = replace(options, folds="none")
     drops = (options.incomplete or ("drop" if entry.tests_coefficients else "fill")) == "drop"
     if formula and (exposure := _exposure_in(formula, options)):
@@ -147,11 +148,17 @@ def open_job(data: Any, request: Request, runner: Runner | None = None) -> Job:
         complete=complete,
         **_wild_columns(request, roles, predictors, formula),
     )
-    merged, as_given = prepared.training, _is_fitted_as_given(entry, options, formula)
-    if not (as_given and options.folds == "none"):
+    formula = formula and bound_to_schemas(formula, prepared.schemas)
+    return job_of(
+        request, Task(roles.target, prepared.schemas, options, formula, prepared.unit_weight or 1.0), prepared
+    )
+
+
+def job_of(request: Request, task: Task, prepared: Prepared) -> Job:
+    options, merged = task.options, prepared.training
+    as_given = _is_fitted_as_given(request.entry, options, task.formula)
+    if not (options.by or (as_given and options.folds == "none")):
         merged = merge_copies(merged)
     if copies := prepared.training.count - merged.count:
         prepared.notes.append(notes.duplicates(copies, merged=not as_given))
-    formula = formula and bound_to_schemas(formula, prepared.schemas)
-    task = Task(roles.target, prepared.schemas, options, formula, prepared.unit_weight or 1.0)
     return Job(request, task, prepared, merged, prepared.training if as_given else merged)

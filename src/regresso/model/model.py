@@ -12,11 +12,11 @@ import numpy as np
 from regresso.errors import RegressoError, printable
 from regresso.inference.coefficients import check_level
 from regresso.inference.hypotheses import tested
-from regresso.model import frames
-from regresso.model.frames import frame_of
-from regresso.model.nested import compared
+from regresso.model.results import frames
+from regresso.model.results.frames import frame_of
+from regresso.model.results.nested import compared
+from regresso.model.results.testing import analysis_of
 from regresso.model.scoring import Scoring, diagnose_table, evaluate, scorings
-from regresso.model.testing import analysis_of
 from regresso.modelfile import file as storage
 from regresso.modelfile.record import ModelRecord
 from regresso.modelfile.results import Likelihood
@@ -27,6 +27,8 @@ from regresso.validation.curves import Curve
 if TYPE_CHECKING:
     import polars as pl
     from matplotlib.figure import Figure
+
+    from regresso.model.results.by_group import ByGroup
 
 
 def _checked(kind: str) -> str:
@@ -63,8 +65,8 @@ class Model:
 
         With the `kind` "mean", they are a confidence band for the prediction itself.
         """
-        bounds = Scoring.interval if _checked(kind) == "observation" else Scoring.band
-        lower, upper = zip(*(bounds(scoring, level) for scoring in self._scorings(data, reading, True)))
+        is_mean, scored = _checked(kind) == "mean", self._scorings(data, reading, True)
+        lower, upper = zip(*(own.band(level) if is_mean else own.interval(level) for own in scored))
         return np.concatenate(lower), np.concatenate(upper)
 
     def invert(
@@ -83,9 +85,9 @@ class Model:
         """
         from regresso.model.inversion import inverted
 
-        return frame_of(
-            inverted(
-                self.record, y, check_level(level), _checked(kind), replicates, weights=weights, sigma=sigma
+        return self._table(
+            lambda record: inverted(
+                record, y, check_level(level), _checked(kind), replicates, weights=weights, sigma=sigma
             )
         )
 
@@ -130,10 +132,26 @@ class Model:
 
     def coefficient_table(self, level: float = 0.95) -> "pl.DataFrame":
         """`coefficients`, with bounds at another level."""
-        return self._table(partial(frames.coefficient_columns, level=check_level(level)))
+        if self.record.groups:
+            return frame_of(self._groups().coefficients(level))
+        return frame_of(frames.coefficient_columns(self.record, level))
+
+    def _groups(self) -> "ByGroup":
+        from regresso.model.results.by_group import ByGroup
+
+        return ByGroup(self.record)
+
+    @property
+    def groups(self) -> "pl.DataFrame":
+        """For each level of `by`: `rows`, `r2`, `residual_sd`, any held-out `rmse`, and any `problem`."""
+        return frame_of(self._groups().overview())
+
+    def group(self, level: Any) -> "Model":
+        """The model of one level of `by`."""
+        return Model(self._groups().named(level))
 
     def _table(self, columns_of: Callable[[ModelRecord], frames.Columns]) -> "pl.DataFrame":
-        return frame_of(columns_of(self.record))
+        return frame_of(self._groups().table(columns_of) if self.record.groups else columns_of(self.record))
 
     @property
     def covariance(self) -> "pl.DataFrame":
@@ -147,11 +165,14 @@ class Model:
         """
         return self._table(frames.anova_columns)
 
-    def test(self, hypothesis: str | Sequence[str]) -> dict[str, Any]:
+    def test(self, hypothesis: str | Sequence[str]) -> Any:
         """Wald's test of equations such as `"educ = 2 * exper, female = 0"`: `statistic`, `df` and `p_value`.
 
         One equation also has the `estimate` and `stderr` of its left side less its right, without their constants.
+        The result is a dictionary; or for a model `by` groups, a frame with a row for each.
         """
+        if self.record.groups:
+            return self._table(partial(frames.test_columns, hypothesis=hypothesis))
         analysis_of(self.record, "`test`")
         return tested(self.record.coefficients, hypothesis)
 
@@ -159,6 +180,11 @@ class Model:
     def variance_components(self) -> "pl.DataFrame":
         """`group`, `term`, `variance`, `sd` and `correlation` of each random effect, and last of the residual."""
         return self._table(frames.component_columns)
+
+    @property
+    def random_effects(self) -> "pl.DataFrame":
+        """`group`, `level`, `term` and `estimate`: each level's departure from the common coefficients."""
+        return self._table(frames.random_effect_columns)
 
     @property
     def variance_inflation(self) -> "pl.DataFrame":
@@ -224,7 +250,7 @@ class Model:
         """A term of one variable as `value`, `effect`, `lower` and `upper`, on the scale where terms add."""
         from regresso.present.views import effect_curve
 
-        return frame_of(effect_curve(self.record, term, check_level(level)))
+        return self._table(lambda record: effect_curve(record, term, check_level(level)))
 
     def plot(self, what: str = "effects") -> "Figure":
         """A Matplotlib figure of the `"effects"` with their bands, or of the `"validation"` curves."""
@@ -242,7 +268,10 @@ class Model:
 
     def summary(self) -> PlainText:
         """A short account of the model, as text."""
-        return summarise(self.record)
+        if not self.record.groups:
+            return summarise(self.record)
+        groups = self._groups()
+        return summarise(self.record, groups.overview(), groups.coefficients(0.95))
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page. The first call after fitting also computes the learning curve."""
@@ -292,6 +321,7 @@ class Model:
                 {name: None if value in (np.inf, -np.inf) else value for name, value in row.items()}
                 for row in self.coefficients.to_dicts()
             ],
+            **({"groups": self.groups.to_dicts()} if record.groups else {}),
             "outliers": self.outliers,
             "notes": self.notes,
             "evidence": asdict(record.evidence),

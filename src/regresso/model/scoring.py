@@ -1,9 +1,10 @@
 """Reading new rows as a model knows its columns, and all that it can say of them."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,11 +19,16 @@ from regresso.errors import DataError, RegressoError
 from regresso.inference.coefficients import check_level
 from regresso.model.flags import flag_masks, flag_texts
 from regresso.modelfile.record import ModelRecord
+from regresso.predictors.ensemble import Switch, rows_by_place
 from regresso.predictors.intervals import FamilyIntervals
+from regresso.predictors.stacked import Stacked
 from regresso.runtime.parts import Parts
 from regresso.tables import CellSource, ColumnType, Scan, Source, scan
 from regresso.tables.sources.source import each_part
 from regresso.validation.scores import Tally
+
+if TYPE_CHECKING:
+    from regresso.model.results.by_group import ByGroup
 
 
 @dataclass
@@ -84,6 +90,73 @@ class Scoring:
         }
 
 
+class _GroupScoring(Scoring):
+    """Each row is scored by the fit of its group. Plain least squares serves all groups at once."""
+
+    @cached_property
+    def _groups(self) -> "ByGroup":
+        from regresso.model.results.by_group import ByGroup
+
+        return ByGroup(self.record)
+
+    def _by_group(
+        self, columns_of: Callable[[Scoring], dict[Any, np.ndarray]], fill: Any = np.nan
+    ) -> dict[Any, np.ndarray]:
+        found: dict[Any, np.ndarray] = defaultdict(lambda: np.full(self.n_rows, fill))
+        for place, rows in rows_by_place(self._groups.predictor.places(self.inputs)):
+            inputs, weights = {name: x[rows] for name, x in self.inputs.items()}, self.weights
+            own = Scoring(
+                self._groups.record(place),
+                inputs,
+                len(rows),
+                weights=None if weights is None else weights[rows],
+            )
+            for name, values in columns_of(own).items():
+                found[name][rows] = values
+        return found
+
+    def _bounds(self, level: float, of_mean: bool) -> tuple[np.ndarray, np.ndarray]:
+        if fits := self._groups.stacked:
+            return fits.bounds(self.inputs, self.n_rows, check_level(level), self.weights, of_mean)
+        found = self._by_group(
+            lambda own: dict(enumerate(own.band(level) if of_mean else own.interval(level)))
+        )
+        return found[0], found[1]
+
+    def interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        return self._bounds(level, of_mean=False)
+
+    def band(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        return self._bounds(level, of_mean=True)
+
+    @cached_property
+    def flagged(self) -> dict[str, np.ndarray]:
+        groups, name = self._groups, self._groups.schema.name
+        masks = {f"no fit for this {name}": groups.predictor.places(self.inputs) < 0}
+        if fits := groups.stacked:
+            masks |= flag_masks(self.record, self.inputs, self.rates)
+            masks[f"a column never varied in this {name}"] = fits.strays(self.inputs, self.n_rows)
+        else:
+            masks |= self._by_group(lambda own: own.flagged, False)
+        same = f"unseen level in {name}", f"missing {name}"
+        return {flag: mask for flag, mask in masks.items() if mask.any() and flag not in same}
+
+    def explanation(self) -> dict[str, np.ndarray]:
+        """Every part of a table has the same columns. A term that a group's model lacks adds nothing."""
+        found, nothing = self._by_group(Scoring.explanation, 0.0), 0 * self.predictions
+        records = self._groups.groups.records or [self._groups.record(0)]
+        names = ["baseline", *(f"effect of {term.name}" for record in records for term in record.terms)]
+        return {name: found[name] + nothing for name in names}
+
+
+def scoring_of(record: ModelRecord, *rows: Any, **more: Any) -> Scoring:
+    return (_GroupScoring if record.groups else Scoring)(record, *rows, **more)
+
+
+def _has_intervals(record: ModelRecord) -> bool:
+    return bool(record.all_intervals or (record.groups and record.groups.stack))
+
+
 def _require_alike(earlier: dict[tuple[str, str], str], types: dict[str, ColumnType], source: str) -> None:
     """A part that could be read either way follows the model, so a later one may show that to have been wrong."""
     for name, found in types.items():
@@ -105,7 +178,7 @@ def scorings(
     known, is_empty = {column.name: column.type for column in record.columns}, True
     earlier: dict[tuple[str, str], str] = {}
     source.resolve(known, known)
-    weighted = weighted and bool(record.intervals and record.intervals.by_weight)
+    weighted = weighted and (any(own.by_weight for own in record.all_intervals) or bool(record.groups))
     extra = [name for name in source.names if weighted and name == record.weights]
     names = dict.fromkeys([*known, *extra])
     for part in each_part(source, None if every_column else names):
@@ -119,7 +192,10 @@ def scorings(
                     f"In {table.source}, the exposure `{record.exposure}` is negative at {place}."
                 )
             weights = record.weights_from(table.columns[extra[0]].values) if extra else None
-            yield part, Scoring(record, inputs_of(record.columns, table), table.n_rows, table.notes, weights)
+            yield (
+                part,
+                scoring_of(record, inputs_of(record.columns, table), table.n_rows, table.notes, weights),
+            )
     if is_empty:
         raise source.no_rows()
 
@@ -150,24 +226,40 @@ def diagnose_table(record: ModelRecord, source: Source) -> dict[str, np.ndarray]
     from regresso.assess.diagnostics import diagnose
 
     table, roles, parts = _targeted_rows(record, source, record.complete)
-    training = Training.in_memory(Rows.joined(parts.gather(lambda part: part)))
-    if training.count != record.statistics.rows:
-        raise RegressoError(
-            f"Diagnostics describe the training table, which had {record.statistics.rows:,} usable rows; "
-            f"this one has {training.count:,}. For new rows use `evaluate`."
+    rows, kept = (
+        Rows.joined(parts.gather(lambda part: part)),
+        np.concatenate(table.parts.gather(roles.usable)).nonzero()[0],
+    )
+    fits: Iterable[tuple[ModelRecord, np.ndarray]] = [(record, np.arange(rows.count))]
+    if record.groups:
+        from regresso.model.results.by_group import ByGroup
+
+        groups = ByGroup(record)
+        fits = (
+            (groups.record(place), own) for place, own in rows_by_place(groups.predictor.places(rows.inputs))
         )
-    kept, columns = np.concatenate(table.parts.gather(roles.usable)), {}
-    for name, values in diagnose(record, training).items():
-        columns[name] = np.full(len(kept), np.nan)
-        columns[name][kept] = values
+    columns: dict[str, np.ndarray] = defaultdict(lambda: np.full(table.heading.n_rows, np.nan))
+    for fit, own in fits:
+        has_singletons = fit.analysis and fit.analysis.absorbed
+        if len(own) != fit.statistics.rows and not has_singletons:
+            raise RegressoError(
+                f"Diagnostics describe the training table, which had {fit.statistics.rows:,} usable rows; "
+                f"this one has {len(own):,}. For new rows use `evaluate`."
+            )
+        for name, values in diagnose(
+            fit, Training.in_memory(rows.take(own) if record.groups else rows)
+        ).items():
+            columns[name][kept[own]] = values
     return columns
 
 
 def _tally(record: ModelRecord, level: float, has_weights: bool, rows: Rows) -> Tally | None:
+    if isinstance(record.predictor, Stacked | Switch):  # A group without a fit has no errors to count.
+        rows = rows.take(record.predictor.places(rows.inputs) >= 0)
     if not rows.count:
         return None
     weights = rows.weights_of_totals()
-    scoring = Scoring(record, rows.inputs, rows.count, weights=weights if has_weights else None)
+    scoring = scoring_of(record, rows.inputs, rows.count, weights=weights if has_weights else None)
     (lower, upper), target = scoring.interval(level), rows.as_totals(rows.target)
     rounding = 0.0 if rows.exposures is None else 1e-12 * np.abs(target)
     inside = (lower <= target + rounding) & (target - rounding <= upper)
@@ -177,7 +269,9 @@ def _tally(record: ModelRecord, level: float, has_weights: bool, rows: Rows) -> 
 def evaluate(record: ModelRecord, source: Source, level: float) -> dict[str, Any]:
     _, roles, parts = _targeted_rows(record, source)
     tally = parts.reduce(partial(_tally, record, level, bool(roles.weights)))
-    scores, coverage = tally.scores(), tally.hits.mean if record.intervals else None
+    if tally is None:
+        raise DataError(f"No row of {source.label} belongs to a group that the model has a fit for.")
+    scores, coverage = tally.scores(), tally.hits.mean if _has_intervals(record) else None
     return {
         "rows": scores.rows,
         "rmse": scores.rmse,

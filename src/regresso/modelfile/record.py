@@ -14,8 +14,9 @@ from regresso.modelfile.results import Analysis, Likelihood, Statistics, TermSum
 from regresso.notes import Note
 from regresso.objectives.objective import ObjectiveRecord
 from regresso.predictors.additive import Additive
-from regresso.predictors.ensemble import Predictor
+from regresso.predictors.ensemble import Predictor, Switch
 from regresso.predictors.intervals import Intervals, StudentIntervals
+from regresso.predictors.stacked import Stacked
 from regresso.records import Record, require
 from regresso.terms.expression import Expression
 from regresso.validation.curves import Curve
@@ -30,6 +31,52 @@ class Response(Record, frozen=True):
     def __post_init__(self) -> None:
         described = {column.name for column in self.columns}
         require(set(self.expression.columns()) <= described, "the target uses a column that is not described")
+
+
+class Stack(Record, frozen=True):
+    """The rest of what least squares gave for each group of a `Stacked` predictor.
+
+    A group's weights were divided by its `unit`, so as to average 1. Each row of `bread` is a flat matrix, as in
+    `Covariance`. `squares` are those of the residuals and `total_squares` of the target. `pieces` has each term's
+    factors, and `importances` each term's deviation in each group. `constant` is 1 where a column is.
+    """
+
+    counts: np.ndarray
+    units: np.ndarray
+    bread: np.ndarray
+    squares: np.ndarray
+    total_squares: np.ndarray
+    log_weights: np.ndarray
+    importances: np.ndarray
+    constant: np.ndarray
+    pieces: tuple[tuple[str, ...], ...]
+    has_intercept: bool
+
+    def require_matching(self, predictor: Stacked) -> None:
+        (groups, width), n_terms = predictor.coef.shape, len(predictor.terms)
+        vectors = self.counts, self.units, self.squares, self.total_squares, self.log_weights
+        shapes = {own.shape for own in vectors}, self.bread.shape, self.importances.shape, len(self.pieces)
+        require(
+            shapes == ({(groups,)}, (groups, width**2), (groups, n_terms), n_terms),
+            "the groups' figures are ragged",
+        )
+        require(self.constant.shape == (groups, width), "the groups' columns are ragged")
+        require(
+            min(self.counts.min(), self.units.min()) > 0 <= self.squares.min(),
+            "a group's figures are out of range",
+        )
+
+
+class Groups(Record, frozen=True):
+    """A fit for each level of the `column`, in the order of the predictor's key: as `records`, or as one `stack`.
+
+    The levels that could not be fitted are in `failed`, each with its value, its rows and the reason.
+    """
+
+    column: str
+    records: tuple["ModelRecord", ...] = ()
+    stack: Stack | None = None
+    failed: tuple[tuple[float, int, str], ...] = ()
 
 
 class ModelRecord(Record, frozen=True):
@@ -66,6 +113,7 @@ class ModelRecord(Record, frozen=True):
     complete: tuple[str, ...] = ()
     response: Response | None = None
     analysis: Analysis | None = None
+    groups: Groups | None = None
     known_errors: bool = False
 
     def __post_init__(self) -> None:
@@ -89,6 +137,7 @@ class ModelRecord(Record, frozen=True):
             require(is_whole, "the covariance does not match the terms")
         if isinstance(self.intervals, StudentIntervals):
             require(covariance and covariance.fine is None, "the intervals lack their covariance")
+        self._require_groups(schemas)
         for factor in self.predictor.level_factors():
             column, levels = schemas.get(factor.arguments[0].name), factor.basis.levels
             if column and column.levels:
@@ -99,8 +148,40 @@ class ModelRecord(Record, frozen=True):
         """From what the column of `weights` holds."""
         return weights_of_errors(values) if self.known_errors else values
 
+    def _require_groups(self, schemas: dict[str, ColumnSchema]) -> None:
+        groups, predictor = self.groups, self.predictor
+        if not isinstance(predictor, Stacked | Switch):
+            require(groups is None, "the groups have no predictor")
+            return
+        require(groups and predictor.key.arguments[0].name == groups.column, "the groups are not described")
+        assert groups is not None
+        if isinstance(predictor, Stacked):
+            require(groups.stack and not groups.records, "the groups' figures are missing")
+            assert groups.stack is not None
+            groups.stack.require_matching(predictor)
+        else:
+            require(len(groups.records) == len(predictor.parts) and not groups.stack, "a group has no record")
+            require(
+                all({c.name for c in own.columns} <= set(schemas) for own in groups.records),
+                "a column is unknown",
+            )
+        labelled = len(schemas[groups.column].levels)
+        require(
+            not labelled or all(value in range(labelled) for value, _, _ in groups.failed),
+            "a level has no label",
+        )
+
+    @property
+    def all_intervals(self) -> list[Intervals]:
+        """Its own, or those of its groups' records."""
+        return [own.intervals for own in (self.groups.records if self.groups else [self]) if own.intervals]
+
     def additive(self, what: str) -> Additive:
         """The predictor, for something that needs a sum of terms."""
+        if self.groups:
+            raise RegressoError(
+                f"{what} are for one group at a time. Take its model with `model.group(level)`."
+            )
         if self.predictor.additive is None:
             raise RegressoError(
                 f"{what} are for the automatic, linear and formula models; the {self.learner} model has no terms."

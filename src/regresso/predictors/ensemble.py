@@ -1,6 +1,6 @@
 """A fitted model made of trees, neighbours, smoothers or mixtures, alone or blended with the readable model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from regresso.local.smoother import Smoother
 from regresso.predictors.additive import Additive, Effect
 from regresso.predictors.base import BasePredictor
 from regresso.predictors.nonlinear import Nonlinear
+from regresso.predictors.stacked import Stacked
 from regresso.predictors.transform import TargetTransform
 from regresso.records import Record, require
 from regresso.runtime.threads import pieces
@@ -135,4 +136,39 @@ class Ensemble(BasePredictor, frozen=True, tag="ensemble"):
         return write(self.members[0].engine, [str(argument) for argument in arguments], labels, target)
 
 
-Predictor = Additive | Ensemble | Nonlinear
+def rows_by_place(places: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each place that is not negative, with the rows that have it."""
+    order = np.argsort(places, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(places[order])) + 1):
+        if len(rows) and places[rows[0]] >= 0:
+            yield int(places[rows[0]]), rows
+
+
+class Switch(BasePredictor, frozen=True, tag="switch"):
+    """One of the `parts` for each level of the `key`. A row of any other level has no prediction."""
+
+    key: Factor
+    parts: tuple[Additive | Ensemble | Nonlinear, ...]
+    transform: TargetTransform
+
+    def __post_init__(self) -> None:
+        require(
+            self.key.basis.shape == "levels" and len(self.parts) == self.key.basis.size,
+            "a group has no model",
+        )
+
+    def factors(self) -> list[Factor]:
+        return [self.key, *(factor for part in self.parts for factor in part.factors())]
+
+    def places(self, inputs: Inputs) -> np.ndarray:
+        """Each row's group, or -1."""
+        return self.key.basis.positions(self.key.arguments[0].evaluate(inputs))
+
+    def predict(self, inputs: Inputs, n_rows: int) -> np.ndarray:
+        found = np.full(n_rows, np.nan)
+        for place, rows in rows_by_place(self.places(inputs)):
+            found[rows] = self.parts[place].predict({name: x[rows] for name, x in inputs.items()}, len(rows))
+        return found
+
+
+Predictor = Additive | Ensemble | Nonlinear | Stacked | Switch

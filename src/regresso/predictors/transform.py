@@ -140,6 +140,11 @@ class TargetTransform(Record, frozen=True):
         """Under a log, what each residual adds to its prediction, as a share of it."""
         return np.expm1(residuals * self.unit) if self.function == "log" else np.zeros(len(residuals))
 
+    def variance_of_smearing(self, noise: np.ndarray | float, rows: np.ndarray | float) -> np.ndarray:
+        """Under a log, the factor that turns a median into a mean is estimated too. This holds for normal noise."""
+        noise = np.minimum(noise * self.unit**2, 100.0)
+        return (np.expm1(noise) - noise) / (rows * self.unit**2)
+
     def smeared(self, rmse: float, growth: float, is_ever_negative: bool) -> "TargetTransform":
         """With Duan's (1983) constant correction, the mean `growth`, which holds where residuals are alike."""
         correction = np.array([growth]) if self.function == "log" else None

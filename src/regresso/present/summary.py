@@ -1,14 +1,19 @@
 """A model in a screenful of plain text."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 
 from regresso.errors import counted, printable
+from regresso.inference.wald import NORMAL_DOF, Test
 from regresso.learners.catalogue import saved_entry
 from regresso.modelfile.record import ModelRecord
 from regresso.objectives.objective import ObjectiveRecord
 
-# Each table is cut at this many rows, so that a summary fits on about one screen.
-MOST_LINES = 15
+# Each table is cut at this many rows, so that a summary fits on about one screen. Coefficients get more.
+MOST_LINES, MOST_COEFFICIENTS = 15, 50
 # The length of the bar beside the most important term, in characters.
 BAR_LENGTH = 20
 # Smaller p-values are shown as a bound, as they rest on the far tail of an approximate distribution.
@@ -28,14 +33,16 @@ def number(value: float | None, digits: int = 4) -> str:
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value + 0.0:.{digits}g}"
 
 
-def aligned(header: list[str], rows: list[list[str]], align: str, noun: str) -> list[str]:
-    cells = [header, *([cell.replace("\n", "\\n") for cell in row] for row in rows[:MOST_LINES])]
+def aligned(
+    header: list[str], rows: list[list[str]], align: str, noun: str, most: int = MOST_LINES
+) -> list[str]:
+    cells = [header, *([cell.replace("\n", "\\n") for cell in row] for row in rows[:most])]
     widths = [max(map(len, column)) for column in zip(*cells)]
     lines = [
         "  " + "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths)).rstrip()
         for row in cells
     ]
-    return lines + [f"  ... and {counted(len(rows) - MOST_LINES, noun)}"] * (len(rows) > MOST_LINES)
+    return lines + [f"  ... and {counted(len(rows) - most, noun)}"] * (len(rows) > most)
 
 
 def _errors(record: ModelRecord) -> list[str]:
@@ -73,6 +80,10 @@ def _terms(record: ModelRecord) -> list[str]:
     return aligned(["term", "shape", "importance", ""], rows, "<<><", "smaller term") if rows else []
 
 
+def p_in_words(p: float | None) -> str:
+    return f"<{LEAST_P_VALUE:g}" if p is not None and p < LEAST_P_VALUE else number(p, 2)
+
+
 def _coefficients(record: ModelRecord) -> list[str]:
     found = record.coefficients
     if not shows_coefficients(record):
@@ -80,20 +91,147 @@ def _coefficients(record: ModelRecord) -> list[str]:
     if found.method is None:
         rows = [[term, number(value, 6)] for term, value in zip(found.terms, found.estimates) if value]
         return aligned(["coefficient", "estimate"], rows, "<>", "other")
-    columns = zip(found.terms, found.estimates, found.stderrs, found.columns()["p_value"])
+    columns = enumerate(zip(found.terms, found.estimates, found.stderrs, found.columns()["p_value"]))
     rows = [
-        [term, number(value, 6), number(error), f"<{LEAST_P_VALUE:g}" if p < LEAST_P_VALUE else number(p, 2)]
-        for term, value, error, p in columns
+        [
+            term,
+            number(value, 6),
+            number(error),
+            number(value / error, 3) if error and at not in found.p_values else "",
+            p_in_words(p),
+        ]
+        for at, (term, value, error, p) in columns
     ]
-    return aligned(["coefficient", "estimate", f"stderr ({found.method})", "p"], rows, "<>>>", "other")
+    header = [
+        "coefficient",
+        "estimate",
+        f"stderr ({found.method})",
+        "z" if found.dof >= NORMAL_DOF else "t",
+        "p",
+    ]
+    whole = ["  Beside a curve, p is that of the whole curve."] * any(
+        p is not None for p in found.p_values.values()
+    )
+    return aligned(header, rows, "<>>>>", "other", MOST_COEFFICIENTS) + whole
 
 
-def _likelihood(record: ModelRecord) -> list[str]:
-    if not (record.objective.is_family and shows_coefficients(record) and (found := record.likelihood)):
+def _test_in_words(test: Test) -> str:
+    on = f"{test.df:g}" + f" and {test.dof:,.6g}" * (test.distribution == "F")
+    name = "F" if test.distribution == "F" else "chi-squared"
+    return f"{name} {number(test.statistic)} on {on} degrees of freedom, p {p_in_words(test.p_value)}"
+
+
+def _components(record: ModelRecord) -> list[str]:
+    if not (found := record.analysis and record.analysis.components):
         return []
-    return [
-        f"  Deviance {number(found.deviance, 6)}, dispersion {number(found.dispersion)}, AIC {number(found.aic, 6)}"
+    rows = [
+        [
+            own.group,
+            f"{own.levels:,}",
+            own.term,
+            number(own.deviation),
+            " ".join("" if r is None else f"{r:.2f}" for r in own.correlations),
+        ]
+        for own in found
     ]
+    rows.append(["residual", "", "", number(record.statistics.residual_sd), ""])
+    return aligned(
+        ["random effect", "levels", "term", "sd", "correlation"], rows, "<><><", "other", MOST_COEFFICIENTS
+    )
+
+
+def _fit(record: ModelRecord) -> list[str]:
+    """The figures that R gives under its coefficients."""
+    analysis, own, likelihood, lines = record.analysis, record.statistics, record.likelihood, []
+    figures = analysis.figures if analysis else {}
+    if analysis and analysis.absorbed:
+        lines.append(
+            "Fixed effects: "
+            + ", ".join(f"{name} ({counted(n, 'level')})" for name, n in analysis.absorbed.items())
+        )
+    if analysis and analysis.residuals:
+        least, *quartiles, most = map(number, analysis.residuals)
+        lines.append(f"Residuals from {least} to {most}, with quartiles {', '.join(quartiles)}")
+    if (
+        analysis
+        and not analysis.components
+        and record.objective == ObjectiveRecord()
+        and own.residual_sd is not None
+    ):
+        left = own.rows - (own.dof or 0)
+        lines.append(
+            f"Residual standard error {number(own.residual_sd)} on {left:,.{int(left % 1 > 0)}f} degrees of freedom"
+        )
+        within = f", within {number(figures['within_r2'])}" if "within_r2" in figures else ""
+        lines.append(f"R² {number(own.r2)}, adjusted {number(own.adjusted_r2)}{within}")
+    if analysis and analysis.overall and analysis.overall.statistic is not None:
+        lines.append(f"All terms: {_test_in_words(analysis.overall)}")
+    lines += [
+        f"First stage of {test.term}: {_test_in_words(test)}"
+        for test in (analysis.first_stages if analysis else ())
+    ]
+    if "sargan" in figures:
+        lines.append(f"Sargan's test that the instruments agree: p {p_in_words(figures['sargan_p_value'])}")
+    if "chi_squared" in figures:
+        lines.append(
+            f"Chi-squared {number(figures['chi_squared'])}, or {number(figures['reduced_chi_squared'], 3)} "
+            f"for each degree of freedom, p {p_in_words(figures['chi_squared_p_value'])}"
+        )
+    if likelihood and record.objective.is_family and shows_coefficients(record):
+        lines.append(
+            f"Deviance {number(likelihood.deviance, 6)}, dispersion {number(likelihood.dispersion)}, AIC "
+            f"{number(likelihood.aic, 6)}"
+        )
+    elif likelihood and analysis and likelihood.aic is not None:
+        restricted = (
+            f"; REML criterion {number(figures['reml_criterion'], 6)}" if "reml_criterion" in figures else ""
+        )
+        lines.append(
+            f"Log likelihood {number(likelihood.log_likelihood, 6)}, AIC {number(likelihood.aic, 6)}, "
+            f"BIC {number(likelihood.bic, 6)}{restricted}"
+        )
+    return [f"  {line}" for line in lines]
+
+
+def _groups(overview: Mapping[str, Any] | None) -> list[str]:
+    if not overview:
+        return []
+    name, keys = next(iter(overview.items()))
+    shown = range(min(len(keys), MOST_LINES))
+    rows = [
+        [
+            str(keys[at]),
+            f"{overview['rows'][at]:,}",
+            "not fitted" if overview["problem"][at] else number(overview["r2"][at]),
+        ]
+        for at in shown
+    ]
+    rest = [f"  ... and {counted(len(keys) - len(rows), 'other')}, which `model.groups` gives"]
+    return aligned([name, "rows", "R²"], rows, "<>>", "other") + rest * (len(keys) > len(rows))
+
+
+def _spread_of_coefficients(record: ModelRecord, columns: Mapping[str, Any] | None) -> list[str]:
+    """Every group's if they fit on a screen, and otherwise how each coefficient varies between them."""
+    if not (columns and saved_entry(record.learner).fits_formula and columns["term"]):
+        return []
+    name, keys = next(iter(columns.items()))
+    if len(keys) <= MOST_COEFFICIENTS:
+        cells = zip(keys, columns["term"], columns["estimate"], columns["stderr"], columns["p_value"])
+        rows = [
+            [str(key), term, number(value, 6), number(error), p_in_words(p)]
+            for key, term, value, error, p in cells
+        ]
+        return aligned(
+            [name, "coefficient", "estimate", "stderr", "p"], rows, "<<>>>", "other", MOST_COEFFICIENTS
+        )
+    places = {term: at for at, term in enumerate(dict.fromkeys(columns["term"]))}
+    codes, rows = np.array([places[term] for term in columns["term"]]), []
+    for term, at in list(places.items())[:MOST_COEFFICIENTS]:
+        values = columns["estimate"][(codes == at) & ~np.isnan(columns["estimate"])]
+        rows.append([term, *map(number, np.quantile(values, [0.1, 0.5, 0.9]) if len(values) else [None] * 3)])
+    return aligned(
+        ["coefficient, over the groups", "10%", "median", "90%"], rows, "<>>>", "other", MOST_COEFFICIENTS
+    )
 
 
 def rules_of(record: ModelRecord) -> str | None:
@@ -109,7 +247,8 @@ def modelled(record: ModelRecord) -> str:
 
 
 def title_of(record: ModelRecord) -> str:
-    return f"{saved_entry(record.learner).title} of {record.target.name}"
+    by = f" for each {record.groups.column}" if record.groups else ""
+    return f"{saved_entry(record.learner).title} of {record.target.name}{by}"
 
 
 def loss_in_words(record: ModelRecord) -> str:
@@ -138,7 +277,12 @@ def _rules(record: ModelRecord) -> list[str]:
     return [f"  {line}" for line in lines[: 2 * MOST_LINES]] + rest * (len(lines) > 2 * MOST_LINES)
 
 
-def summarise(record: ModelRecord) -> PlainText:
+def summarise(
+    record: ModelRecord,
+    groups: Mapping[str, Any] | None = None,
+    coefficients: Mapping[str, Any] | None = None,
+) -> PlainText:
+    """A model by groups comes with the columns of its `groups` and its `coefficients`."""
     target = record.target.name
     transform = record.predictor.transform
     facts = [title_of(record), f"from {counted(record.statistics.rows, 'row')}", loss_in_words(record)]
@@ -157,9 +301,12 @@ def summarise(record: ModelRecord) -> PlainText:
     sections = [
         heading,
         _errors(record),
-        _terms(record),
+        [] if record.groups else _terms(record),
         _coefficients(record),
-        _likelihood(record),
+        _components(record),
+        _fit(record),
+        _groups(groups),
+        _spread_of_coefficients(record, coefficients),
         _rules(record),
         ["Notes", *notes] if notes else [],
     ]

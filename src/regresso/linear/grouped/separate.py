@@ -83,14 +83,16 @@ def _residual_sums(centre: np.ndarray, coef: np.ndarray, log_unit: float, part: 
 class SeparateFits:
     """By group. `R` has the cross products of `X` about the `centre` of `[X, y]`, and zero rows for dependent columns.
 
-    `squares` are those of the residuals, and `total_squares` of the target. `growth` is the mean of `expm1` of the
-    residuals, and `log_weights` the sum of the weights' logs.
+    `bread` is its inverse. `squares` are those of the residuals, and `total_squares` of the target. `growth` is the
+    mean of `expm1` of the residuals, and `log_weights` the sum of the weights' logs.
     """
 
     counts: np.ndarray
     weights: np.ndarray
     centre: np.ndarray
     R: np.ndarray
+    bread: np.ndarray
+    is_constant: np.ndarray
     coef: np.ndarray
     squares: np.ndarray
     total_squares: np.ndarray
@@ -112,6 +114,8 @@ def fit_separately(
         cross, np.maximum(LEAST_PIVOT * moments.counts[:, None] ** 0.5 * diagonal, rounding), R, bread
     )
 
+    is_constant = (diagonal <= rounding)[:, :p]
+
     def solved(right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         half = np.einsum("gjk,gj->gk", bread, right)
         return np.einsum("gjk,gk->gj", bread, half), np.einsum("gk,gk->g", half, half)
@@ -126,5 +130,15 @@ def fit_separately(
         coef, squares = coef + step, np.maximum(sums[:, p] - explained, 0)
         growth, logs = sums[:, -2] / np.where(moments.counts > 0, moments.weights, 1.0), sums[:, -1]
     return SeparateFits(
-        moments.counts, moments.weights, centre, R, coef, squares, diagonal[:, p].copy(), growth, logs
+        moments.counts,
+        moments.weights,
+        centre,
+        R,
+        bread,
+        is_constant,
+        coef,
+        squares,
+        diagonal[:, p].copy(),
+        growth,
+        logs,
     )

@@ -9,7 +9,7 @@ from regresso.data.rows import Rows
 from regresso.errors import RegressoError, listing
 from regresso.inference.hypotheses import figures_of, root_of
 from regresso.inference.wald import NORMAL_DOF, Test, wald
-from regresso.model.testing import analysis_of
+from regresso.model.results.testing import analysis_of
 from regresso.modelfile.record import ModelRecord
 from regresso.terms.term import Term
 

@@ -12,6 +12,8 @@ from regresso.modelfile.results import Analysis
 def analysis_of(record: ModelRecord, what: str) -> Analysis:
     if record.analysis:
         return record.analysis
+    if record.groups:
+        raise RegressoError(f"{what} is for one group at a time. Take its model with `model.group(level)`.")
     if saved_entry(record.learner).tests_coefficients and record.coefficients.method:
         raise RegressoError(f"{what} needs figures that this model was saved without. Fit it again.")
     reason = (

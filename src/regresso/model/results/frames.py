@@ -1,11 +1,14 @@
 """A model's tables as columns, and columns as a Polars frame."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from regresso.model.testing import analysis_of, covariance_of
+from regresso.inference.hypotheses import tested
+from regresso.model.results.testing import analysis_of, covariance_of
 from regresso.modelfile.record import ModelRecord
+from regresso.terms.labels import level_labels
 
 if TYPE_CHECKING:
     import polars as pl
@@ -75,3 +78,26 @@ def component_columns(record: ModelRecord) -> Columns:
         "sd": deviations,
         "correlation": np.array([*((*own.correlations, None)[0] for own in found), None], dtype=np.float64),
     }
+
+
+def random_effect_columns(record: ModelRecord) -> Columns:
+    """Each level's predicted departure from the fixed coefficients."""
+    components = analysis_of(record, "`random_effects`").components
+    effects = [effect for effect in record.additive("Random effects").effects if effect.is_fine]
+    schemas, remaining = {column.name: column for column in record.columns}, iter(components)
+    columns: Columns = {"group": [], "level": [], "term": [], "estimate": np.empty(0)}
+    for effect in effects:
+        levels = level_labels(effect.term.factors[0], schemas)
+        for values, component in zip(effect.coef.reshape(len(levels), -1).T, remaining):
+            columns["group"] += [component.group] * len(levels)
+            columns["level"] += levels
+            columns["term"] += [component.term] * len(levels)
+            columns["estimate"] = np.append(columns["estimate"], values)
+    return columns
+
+
+def test_columns(record: ModelRecord, hypothesis: str | Sequence[str]) -> Columns:
+    analysis_of(record, "`test`")
+    found = tested(record.coefficients, hypothesis)
+    names = ("estimate", "stderr", "statistic", "df", "p_value")
+    return {name: np.array([found[name]], dtype=np.float64) for name in names if name in found}
