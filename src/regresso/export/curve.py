@@ -62,7 +62,13 @@ def _arithmetic(operation: str, a: _Extended, b: _Extended) -> _Extended:
     is_pole = _holds("=", x) & _holds("<", y)
     found = _plain("^", where(is_pole, 1, x), y)
     value = where(a.infinite & _holds("<", y), 0, found.value)
-    return _Extended(value, gap | found.gap | b.infinite, is_pole | (a.infinite & _holds(">", y)))
+    infinite = is_pole | (a.infinite & _holds(">", y))
+    if (
+        b.infinite is not NEVER
+    ):  # So far `value` is the base or its inverse, which is to be multiplied without end.
+        infinite |= b.infinite & (value > 1)
+        value = where(b.infinite, where(value < 1, 0, 1), value)
+    return _Extended(value, gap | found.gap | (b.infinite & _holds("<", x)), infinite)
 
 
 def _function(operation: str, a: _Extended) -> _Extended | None:

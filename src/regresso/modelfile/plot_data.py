@@ -108,6 +108,29 @@ class Errors(Record, frozen=True):
         require(len(grids) == 4 and not any(b.levels for b in grids), "the report's errors are damaged")
 
 
+class Scatter(Record, frozen=True):
+    """For a curve of one column: the rows counted by their place along that column, and by their residual.
+
+    If it `is_log`, a place is a natural logarithm. Zeros, such as an assay's controls, then stand at `zero_at`.
+    """
+
+    counts: Counts
+    is_log: bool = False
+    zero_at: float | None = None
+
+    def __post_init__(self) -> None:
+        bins = self.counts.bins
+        require(len(bins) == 2 and not any(b.levels for b in bins), "the curve's data are damaged")
+
+    def places(self, x: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.where(x > 0, np.log(x), self.zero_at or 0.0) if self.is_log else x
+
+    def values(self, places: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.where(places == self.zero_at, 0.0, np.exp(places)) if self.is_log else places
+
+
 class Bands(Record, frozen=True):
     """The places along one argument of a term.
 
@@ -176,3 +199,4 @@ class PlotData(Record, frozen=True):
     errors: Errors | None = None
     alike: tuple[tuple[str, ...], ...] = ()
     exposure: Exposure | None = None
+    scatter: Scatter | None = None

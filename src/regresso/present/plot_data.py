@@ -11,9 +11,10 @@ import numpy as np
 from regresso.assess.scores import HeldOut
 from regresso.data.rows import Rows, stratified
 from regresso.data.schema import ColumnSchema
-from regresso.modelfile.plot_data import Bins, Counts, Errors, PlotData, Profile
+from regresso.modelfile.plot_data import Bins, Counts, Errors, PlotData, Profile, Scatter
 from regresso.modelfile.results import TermSummary
 from regresso.predictors.ensemble import Predictor
+from regresso.predictors.nonlinear import Nonlinear
 from regresso.present.exposure import gather_exposure
 from regresso.terms.term import Term
 
@@ -40,6 +41,12 @@ CORRELATED_COLUMNS = 64
 CORRELATED_ROWS = 500
 # Bins are fitted to all but one in this many values at each end, and so ignore far outliers.
 OUTLIER_RARITY = 200
+# A curve's data are counted in about so many bins along its column, and so many of the residuals.
+SCATTER_BINS = 120, 32
+# Its axis is logarithmic if its positive values span this factor, and half of them lie in this share of their range.
+LOG_SPAN, LOG_CROWDING = 30, 0.15
+# There, zeros stand this share of the axis to the left of the rest.
+ZERO_GAP = 0.12
 
 
 def round_step(least: float, choices: Sequence[float] = (1, 2, 2.5, 4, 5, 10)) -> float:
@@ -50,7 +57,8 @@ def round_step(least: float, choices: Sequence[float] = (1, 2, 2.5, 4, 5, 10)) -
 
 def even_bins(x: np.ndarray, count: int) -> Bins:
     """About `count` bins. They stop short of a few far outliers, which would squeeze all else into one."""
-    x = np.sort(x[np.abs(x) < 1e300]).astype(np.float64)
+    x = x.astype(np.float64)
+    x = np.sort(x[np.abs(x) < 1e300])
     if not len(x):
         return Bins(np.array([0.0, 1.0]))
     low, high = x[len(x) // OUTLIER_RARITY], x[-1 - len(x) // OUTLIER_RARITY]
@@ -188,6 +196,20 @@ def _errors(held: HeldOut, rows: Rows) -> Errors:
     )
 
 
+def _scatter(curve: Nonlinear, name: str, rows: Rows) -> Scatter:
+    x = rows.inputs[name].astype(np.float64)
+    residuals = np.subtract(*curve.fitted_scale(rows.inputs, rows.target, rows.count))
+    positive, zero_at = x[x > 0], None
+    is_log = bool(x.min() >= 0 < x.max() and np.median(positive) < LOG_CROWDING * x.max())
+    if is_log := is_log and bool(x.max() > LOG_SPAN * positive.min()):
+        logs = np.log(positive)
+        zero_at = round(float(logs.min() - ZERO_GAP * np.ptp(logs)), 1) if len(positive) < len(x) else None
+        x = np.full(len(x), zero_at or 0.0)
+        x[rows.inputs[name] > 0] = logs
+    bins = [even_bins(x, SCATTER_BINS[0]), even_bins(residuals, SCATTER_BINS[1])]
+    return Scatter(Counts.of(bins, [x, residuals]), is_log, zero_at)
+
+
 def gather_plot_data(
     rows: Rows,
     seed: int,
@@ -216,4 +238,6 @@ def gather_plot_data(
     numbers = {name: inputs[name] for name in drawn[:CORRELATED_COLUMNS] if by_name[name].type.kind != "text"}
     errors = _errors(held, rows) if held else None
     summed = gather_exposure(rows, seed, by_name, additive) if additive else None
-    return PlotData(len(chosen), coverage, dependence, errors, _correlated_groups(numbers), summed)
+    is_plain_curve = predictor.curve and list(numbers) == predictor.columns() and len(numbers) == 1
+    scatter = _scatter(predictor.curve, drawn[0], rows.take(chosen)) if is_plain_curve else None
+    return PlotData(len(chosen), coverage, dependence, errors, _correlated_groups(numbers), summed, scatter)

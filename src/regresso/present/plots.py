@@ -11,6 +11,8 @@ from matplotlib.figure import Figure
 
 from regresso.errors import RegressoError, printable
 from regresso.modelfile.record import ModelRecord
+from regresso.present.curves import FitView, fit_view, shown_range
+from regresso.present.plot_data import ZERO_GAP
 from regresso.present.views import (
     CurveView,
     LevelsView,
@@ -104,6 +106,38 @@ def _draw_map(panel: Axes, view: MapView) -> None:
         panel.set_xlabel(f"{panel.get_xlabel()}, at {_text(shortened(view.held_at, 60))}")
 
 
+def _plot_fit(view: FitView) -> Figure:
+    """The curve through the data, and under it the residuals."""
+    figure = _Figure(figsize=(6.4, 5.2), layout="constrained")
+    top, foot = figure.subplots(2, sharex=True, height_ratios=(3, 1))
+    scatter = view.scatter
+    at, x = (
+        np.exp(own) if scatter.is_log else _placed(foot.xaxis, own, view.is_date) for own in (view.at, view.x)
+    )
+    sizes = 22 * np.sqrt(view.counts / view.counts.max(initial=1)) * min(1.0, (100 / max(len(x), 1)) ** 0.5)
+    top.fill_between(at, view.lower, view.upper, color=BLUE, alpha=0.2, linewidth=0)
+    top.plot(at, view.curve, color=BLUE, zorder=3)
+    foot.axhline(0, color="0.8", zorder=0)
+    for panel, values, label in [(top, view.y, view.target), (foot, view.residuals, "residual")]:
+        panel.scatter(x, values, sizes, color="0.25", alpha=0.7, linewidths=0)
+        panel.set_ylabel(_text(shortened(label, 40)))
+        panel.spines[["top", "right"]].set_visible(False)
+    low, high = np.nanmin(shown_range(view)), np.nanmax(shown_range(view))
+    if low < high:
+        top.set_ylim(low - (high - low) / 20, high + (high - low) / 20)
+    foot.set(xlabel=_text(shortened(view.column, 60)), **({"xscale": "log"} if scatter.is_log else {}))
+    if scatter.zero_at is not None:
+        ends, least = foot.get_xlim(), np.exp(scatter.zero_at + ZERO_GAP / 2 * np.ptp(view.at))
+        ticks = [tick for tick in foot.get_xticks() if least < tick < ends[1]]
+        foot.set_xticks([np.exp(scatter.zero_at), *ticks], ["0", *(f"{tick:g}" for tick in ticks)])
+        foot.set_xticks([], minor=True)
+    has_band = bool(np.isfinite(view.lower).any())
+    figure.suptitle(
+        _text(shortened(f"{view.target} against {view.column}", 50) + ", with a 95% band" * has_band)
+    )
+    return figure
+
+
 def plot_model(record: ModelRecord, what: str) -> Figure:
     if what == "validation":
         if not record.curves:
@@ -113,6 +147,8 @@ def plot_model(record: ModelRecord, what: str) -> Figure:
         return plot_curves(record.curves)
     if what != "effects":
         raise RegressoError(f"There is no `{what}` plot; choose `effects` or `validation`.")
+    if fit := fit_view(record):
+        return _plot_fit(fit)
     views = leading_views(record, MOST_PANELS)
     figure, panels = _panels(len(views))
     for panel, view in zip(panels, views):

@@ -11,6 +11,7 @@ from regresso.errors import RegressoError, suggest
 from regresso.modelfile.plot_data import Bins, Counts
 from regresso.modelfile.record import ModelRecord
 from regresso.predictors.additive import Additive, Effect
+from regresso.present.curves import banded_curve, fit_view
 from regresso.present.plot_data import even_bins
 from regresso.present.summary import modelled
 from regresso.terms.expression import Expression
@@ -139,6 +140,10 @@ def on_grid(effects: list[Effect], grids: list[np.ndarray]) -> np.ndarray:
 
 
 def effect_curve(record: ModelRecord, name: str, level: float) -> dict[str, Any]:
+    if (view := fit_view(record)) and name == view.column:
+        x = view.scatter.values(view.at)
+        shown = as_dates(x) if view.is_date else x
+        return dict(zip(("value", "effect", "lower", "upper"), (shown, *banded_curve(record, x, level))))
     if not record.predictor.additive:
         return _dependence(record, name)
     named = _additive(record).named

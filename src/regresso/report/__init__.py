@@ -12,6 +12,7 @@ from regresso import __version__
 from regresso.errors import counted, listing, printable
 from regresso.files import replacing
 from regresso.modelfile.record import ModelRecord
+from regresso.present.curves import fit_view
 from regresso.present.summary import loss_in_words, number, outliers_in_words, shows_coefficients, title_of
 from regresso.present.views import MapView, View, effect_scale, has_bands, leading_views
 from regresso.report import charts, findings, tables
@@ -67,7 +68,9 @@ def _overview(record: ModelRecord, views: list[View]) -> dict[str, Any]:
     words = {view.name: findings.shape_in_words(view) for view in views}
     facts = [f"Fitted to {counted(record.statistics.rows, 'row')}"]
     facts += filter(None, [loss_in_words(record)])
-    facts += [f"weighted by `{record.weights}`"] * bool(record.weights)
+    facts += [
+        f"{'with the known errors' if record.known_errors else 'weighted by'} `{record.weights}`"
+    ] * bool(record.weights)
     return {
         "title": title_of(record),
         "target": record.target.name,
@@ -107,13 +110,16 @@ def _details(record: ModelRecord, views: list[View]) -> dict[str, Any]:
         steps.append(
             f"Fitted the rate per unit of `{record.exposure}`. Each prediction is its rate times that column."
         )
-    if is_additive and transform.function != "identity" and not transform.is_link:
+    if (is_additive or record.predictor.curve) and transform.function != "identity" and not transform.is_link:
         steps.append(
             f"Fitted `{transform.describe(record.target.name)}`, and turned predictions back into the target's units."
         )
     if gappy := [column.name for column in record.columns if column.gaps]:
         steps.append(f"Kept the rows with missing values in {listing(gappy)}, and modelled those too.")
+    fit = fit_view(record)
     return {
+        "is_curve": record.predictor.curve is not None,
+        "fit": charts.fit_charts(fit) if fit else [],
         "is_additive": is_additive,
         "multiplies": bool(log_unit),
         "scale": shifted if log_unit else effect_scale(record),
@@ -121,7 +127,7 @@ def _details(record: ModelRecord, views: list[View]) -> dict[str, Any]:
         "is_transformed": transform.function != "identity" and not transform.is_link,
         "undrawn": _smaller(record, len(views)),
         "has_bands": has_bands(views),
-        "effects": [charts.effect_chart(v, log_unit) for v in views if not isinstance(v, MapView)],
+        "effects": [charts.effect_chart(v, log_unit) for v in views if not (fit or isinstance(v, MapView))],
         "maps": [charts.effect_chart(v, log_unit) for v in views if isinstance(v, MapView)],
         "errors": charts.error_charts(errors, record.target.name) if errors else [],
         "tuning": tuning,

@@ -7,6 +7,8 @@ import numpy as np
 from markupsafe import Markup
 
 from regresso.modelfile.plot_data import Counts, Errors
+from regresso.present.curves import FitView, shown_range
+from regresso.present.plot_data import ZERO_GAP
 from regresso.present.summary import number
 from regresso.present.views import (
     CurveView,
@@ -130,14 +132,53 @@ def _map(view: MapView, log_unit: float | None) -> Chart:
     return _chart(view.name, canvas, f"At {view.held_at}." if view.held_at else "")
 
 
+def _counted_dots(canvas: Canvas, x: np.ndarray, y: np.ndarray, rows: np.ndarray, kind: str = "") -> None:
+    for style, chosen in [("one", rows == 1), ("few", (rows > 1) & (rows < 5)), ("many", rows >= 5)]:
+        canvas.dots(x[chosen], y[chosen], f"{style} {kind}".strip())
+
+
+def _along_curve(view: FitView) -> Scale:
+    scatter, ends = view.scatter, extent(view.at, margin=0.03)
+    if not scatter.is_log:
+        return (scales.dates if view.is_date else scales.linear)(*ends, view.column)
+    across = scales.logarithmic(*ends, view.column)
+    if scatter.zero_at is not None:
+        least = scatter.zero_at + ZERO_GAP / 2 * np.ptp(view.at)
+        across.ticks = [(scatter.zero_at, "0"), *(tick for tick in across.ticks if tick[0] > least)]
+    return across
+
+
+def fit_charts(view: FitView) -> list[Chart]:
+    """A curve through its data, and its residuals along the same axis."""
+    across, kind = _along_curve(view), "data" if len(view.x) <= MOST_DOTS else "data crowded"
+    fit = Canvas(across, scales.linear(*extent(shown_range(view), margin=0.05), view.target))
+    fit.band(view.at, view.lower, view.upper, "band")
+    _counted_dots(fit, view.x, view.y, view.counts, kind)
+    fit.line(view.at, view.curve, "line")
+    up = scales.linear(*extent(view.residuals, -view.residuals, margin=0.05), f"residual of {view.scale}")
+    residuals = Canvas(across, up)
+    residuals.line([across.low, across.high], [0, 0], "zero")
+    _counted_dots(residuals, view.x, view.residuals, view.counts, kind)
+    band = "The band is the curve's 95% interval. " * bool(np.isfinite(view.lower).any())
+    return [
+        _chart(
+            "The curve through the data",
+            fit,
+            f"{band}Rows are grouped on a fine grid; larger dots hold more.",
+        ),
+        _chart(
+            "Its residuals", residuals, "A run of them on one side means that the curve has the wrong shape."
+        ),
+    ]
+
+
 def _density(counts: Counts, across: str, up: str) -> Canvas:
     x, y = counts.bins
     rows = counts.rows
     canvas = Canvas(scales.linear(*extent(x.points), across), scales.linear(*extent(y.points), up))
     if rows.sum() <= MOST_DOTS:
-        for style, chosen in [("one", rows == 1), ("few", (rows > 1) & (rows < 5)), ("many", rows >= 5)]:
-            i, j = chosen.nonzero()
-            canvas.dots(x.centres[i], y.centres[j], style)
+        i, j = rows.nonzero()
+        _counted_dots(canvas, x.centres[i], y.centres[j], rows[i, j])
         return canvas
     depth = np.log(np.maximum(rows, 1)) / np.log(max(rows.max(), 8))
     shades = np.where(rows > 0, np.rint(depth * (len(DENSITY) - 1)), -1)

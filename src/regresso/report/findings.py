@@ -69,11 +69,16 @@ def verdict(record: ModelRecord) -> str:
 
 def figures(record: ModelRecord) -> list[tuple[str, str]]:
     """The headline numbers, each with its label."""
+    known = record.analysis.figures.get("reduced_chi_squared") if record.analysis else None
+    own = (
+        []
+        if known is None
+        else [(number(known, 3), "χ² for each degree of freedom; about 1 fits the known errors")]
+    )
     if not (found := record.validation):
-        return []
+        return own
     scores = found.scores
     r2 = "undefined" if scores.r2 is None else f"{scores.r2:.{3 if scores.r2 < 0.999 else 5}f}"
-    own = []
     if loss := found.loss:
         own.append(
             (

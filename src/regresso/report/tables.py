@@ -26,7 +26,11 @@ class Listing:
 
 
 def _signed(value: float | None, digits: int = 4) -> str:
-    return "–" if value is None or math.isnan(value) else number(value, digits).replace("-", "−")
+    return (
+        "–"
+        if value is None or math.isnan(value)
+        else number(value, digits).replace("-", "−").replace("inf", "∞")
+    )
 
 
 def _rest(count: int, noun: str, attribute: str) -> str:
@@ -41,6 +45,8 @@ def _addend(coefficient: float, name: str) -> str:
 
 def equation(record: ModelRecord) -> str:
     """The model with its coefficients if they describe it fully, and otherwise as a sum of named effects."""
+    if curve := record.predictor.curve:
+        return f"{curve.transform.describe(record.target.name)} = {curve.expression}"
     predictor = record.predictor.additive
     found = record.coefficients
     if predictor is None:
@@ -111,5 +117,12 @@ def coefficient_listing(record: ModelRecord) -> Listing:
         ]
         for term, estimate, error, p, lower, upper in zip(found.terms, *columns)
     ]
-    remark = f"Standard errors: {found.method}. {_rest(len(found.terms), 'other', 'coefficients')}"
-    return Listing(["Term", "Estimate", "Std. error", "95% interval", "p"], rows, remark)
+    profiled = "Intervals come from each parameter's profile, so they need not be symmetric. " * (
+        any(found.profiles) and found.method == "classical"
+    )
+    remark = f"Standard errors: {found.method}. {profiled}{_rest(len(found.terms), 'other', 'coefficients')}"
+    return Listing(
+        ["Parameter" if record.predictor.curve else "Term", "Estimate", "Std. error", "95% interval", "p"],
+        rows,
+        remark,
+    )

@@ -178,10 +178,14 @@ class Differentiated:
         self._outputs = [slot.place for slot in (*outputs, value)]
         self._start = [None if slot.constant is None else np.float64(slot.constant) for slot in tape.slots]
         self._columns = tape.columns
-        self._calls = [
-            (_CALLS[operation], [argument.place for argument in arguments], result.place)
-            for operation, arguments, result in tape.calls
-        ]
+        # A result is let go after its last use, so that the next takes its place in the processor's cache.
+        self._calls: list[tuple[Callable[..., Any], list[int], int, set[int]]] = []
+        needed = set(self._outputs)
+        for operation, arguments, result in reversed(tape.calls):
+            if result.place in needed:
+                places = [argument.place for argument in arguments]
+                self._calls.insert(0, (_CALLS[operation], places, result.place, set(places) - needed))
+                needed.update(places)
 
     def __call__(
         self, theta: Sequence[Any] | np.ndarray, inputs: Inputs, rows: RowIndex = slice(None)
@@ -195,8 +199,10 @@ class Differentiated:
         for place, name in self._columns:
             slots[place] = inputs[name][rows].astype(np.float64, copy=False)
         with np.errstate(all="ignore"):
-            for function, arguments, result in self._calls:
+            for function, arguments, result, spent in self._calls:
                 slots[result] = function(*[slots[place] for place in arguments])
+                for place in spent:
+                    slots[place] = None
         return [slots[place] for place in self._outputs]
 
 

@@ -8,12 +8,13 @@ from regresso.inference.coefficients import Coefficients
 from regresso.inference.covariance import Covariance
 from regresso.inference.wald import NORMAL_DOF
 from regresso.learners.curves.fit import CurveFit
-from regresso.learners.curves.profiles import USUAL_LEVEL, profiles_of
-from regresso.learners.curves.tangent import tangent_fit
+from regresso.learners.curves.profiles import USUAL_LEVEL, profiles_of, within_bounds
+from regresso.learners.curves.tangent import tangent_of
 from regresso.learners.details import Details
 from regresso.learners.task import Task
 from regresso.learners.terms.analysis import fingerprint
 from regresso.learners.terms.family.likelihood import normal_likelihood
+from regresso.learners.terms.fitter import fit_terms
 from regresso.learners.terms.uncertainty import Uncertainty, has_too_small_a_scale, uncertainty_of
 from regresso.linear.nonlinear.problem import lengths
 from regresso.linear.solution import Evidence
@@ -33,7 +34,7 @@ def _classical(fit: CurveFit, known_noise: float | None) -> Uncertainty:
 def _by_tangent(fit: CurveFit, task: Task, details: Details) -> Uncertainty:
     """Any other kind. It adds to the `details` what the tangent shows of a robust fit."""
     movable = fit.curve.movable
-    tangent = tangent_fit(fit.curve, fit.training, fit.theta, movable, task.options.objective)
+    tangent = fit_terms(tangent_of(fit.curve, fit.training, fit.theta, movable, task.options.objective))
     found = uncertainty_of(tangent, task.options.errors)
     assert found is not None
     if not tangent.objective.predicts_mean:
@@ -52,7 +53,7 @@ def _by_tangent(fit: CurveFit, task: Task, details: Details) -> Uncertainty:
 
 def _notes(fit: CurveFit, found: Coefficients) -> list[notes.Note]:
     curve, theta, formula = fit.curve, fit.theta, fit.curve.formula
-    idle = fit.undetermined & (fit.point.lengths <= 1e-290)
+    idle = fit.idle
     at_bound = curve.movable & ((theta == formula.lower) | (theta == formula.upper))
     ends = found.columns(USUAL_LEVEL)
     sides = [(side, curve.named(np.isinf(ends[side]))) for side in ("lower", "upper")]
@@ -96,8 +97,8 @@ def describe_curve(fit: CurveFit, task: Task, target: Spread) -> Details:
         names, fit.theta, stderrs, uncertainty.dof, uncertainty.method, has_intercept=False
     )
     found, noise = found.with_root(root, np.ones(len(names))), classical.covariance.sigma
-    if is_classical and noise:
-        found = replace(found, profiles=profiles_of(fit, noise, uncertainty.dof))
+    profiles = profiles_of(fit, noise, uncertainty.dof) if is_classical and noise else ()
+    found = replace(found, profiles=profiles or within_bounds(fit, stderrs))
     if not (uncertainty.is_defined or details.notes):
         details.notes.append(notes.undefined_errors(uncertainty.method))
     details.coefficients, details.covariance = found, uncertainty.covariance

@@ -1,13 +1,16 @@
 """A fitted curve, whichever objective it minimises."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from regresso.data.training import Training
+from regresso.errors import DataError
 from regresso.learners.curves import search
 from regresso.learners.curves.passes import Curve, problem_of
+from regresso.learners.curves.starts import given_start
 from regresso.linear.nonlinear.polish import Minimum
 from regresso.linear.nonlinear.problem import Linearisation, determined
 from regresso.objectives.objective import Objective
@@ -41,8 +44,15 @@ class CurveFit:
         return point
 
     @cached_property
+    def idle(self) -> np.ndarray:
+        """The parameters with which the curve moves by no more than rounding, as under an amplitude of zero."""
+        sizes = np.maximum(np.abs(self.theta), np.abs(given_start(self.curve)))
+        is_lost = ~self.curve.linear & (sizes > 0) & (self.point.lengths * sizes <= self.point.rounding)
+        return self.curve.movable & (is_lost | (self.point.lengths <= 1e-290))
+
+    @cached_property
     def _determined(self) -> tuple[np.ndarray, np.ndarray]:
-        return determined(self.point.jacobian * self.curve.movable)
+        return determined(self.point.jacobian * (self.curve.movable & ~self.idle))
 
     @property
     def bread(self) -> np.ndarray:
@@ -71,10 +81,7 @@ class CurveFit:
         return self.curve.movable & (shares >= MOVING_SHARE * min(shares.max(), 1.0)) & (not self.converged)
 
 
-def fit_curve(
-    curve: Curve, training: Training, objective: Objective, near: np.ndarray | None = None
-) -> CurveFit:
-    """`near` are the parameters of a fit to other rows of the same table."""
+def _fitted(curve: Curve, training: Training, objective: Objective, near: np.ndarray | None) -> CurveFit:
     if not objective.is_quadratic:
         from regresso.learners.curves.robust import robust_fit
 
@@ -82,7 +89,17 @@ def fit_curve(
         return CurveFit(curve, training, robust.theta, robust.step, robust.converged, robust.steps)
     found = None if near is None else search.resumed(curve, training, near, search.NEAR**2)
     found = found or search.least_squares(curve, training)
-    theta = np.clip(
-        found.point.theta + found.step * found.converged, curve.formula.lower, curve.formula.upper
-    )
+    theta = found.last_stepped(problem_of(curve, training))
     return CurveFit(curve, training, theta, found.step, found.converged, found.steps, found)
+
+
+def fit_curve(
+    curve: Curve, training: Training, objective: Objective, near: np.ndarray | None = None
+) -> CurveFit:
+    """`near` are the parameters of a fit to more rows of the same table, such as those that validation holds out."""
+    fit = _fitted(curve, training, objective, near)
+    if near is not None and fit.undetermined.any():
+        # What these rows do not determine would stay as the others set it, and flatter the fit when it predicts them.
+        with suppress(DataError):
+            return _fitted(curve, training, objective, None)
+    return fit

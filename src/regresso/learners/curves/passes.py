@@ -75,7 +75,7 @@ def _stacked(*factors: np.ndarray) -> np.ndarray:
 
 def _products(block: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
-        return block @ block.T
+        return np.vecdot(block[:, None], block)  # For so few columns this is quicker than a matrix product.
 
 
 def _factor_of_products(products: np.ndarray) -> np.ndarray | None:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from regresso.data.training import Training
-from regresso.inference.profiles import ParameterProfile
+from regresso.inference.profiles import Branch, ParameterProfile
 from regresso.learners.curves.fit import CurveFit
 from regresso.learners.curves.passes import problem_of
 from regresso.linear.nonlinear.polish import Minimum
@@ -57,3 +57,17 @@ def profiles_of(fit: CurveFit, noise: float, dof: float) -> tuple[ParameterProfi
         profile_of(problem, best, at, float(noises[at]), usual, highest) if is_traced else None
         for at, is_traced in enumerate(curve.movable & ~fit.undetermined)
     )
+
+
+def within_bounds(fit: CurveFit, stderrs: np.ndarray) -> tuple[ParameterProfile | None, ...]:
+    """Straight profiles, which give the intervals of the standard errors but stop at any bounds."""
+    formula, found = fit.curve.formula, []
+    for value, stderr, *ends in zip(fit.theta, stderrs, formula.lower, formula.upper):
+        lower, upper = (
+            Branch(
+                np.zeros(1), np.array([value]), np.array([side * stderr]), end if np.isfinite(end) else None
+            )
+            for side, end in zip((-1, 1), ends)
+        )
+        found.append((lower, upper) if stderr > 0 and np.isfinite(ends).any() else None)
+    return tuple(found) if any(found) else ()

@@ -1,7 +1,7 @@
 """A curve under a robust loss or a quantile's.
 
 Reweighted least squares finds the right valley, as it has the trust region. Fits of the tangent under the objective
-itself then go to its minimum, each with a search along its step.
+itself then go to its minimum, each shortened if it gains nothing.
 """
 
 from dataclasses import dataclass, replace
@@ -13,21 +13,19 @@ from regresso.data.rows import Rows
 from regresso.data.training import Training
 from regresso.learners.curves import search
 from regresso.learners.curves.passes import Curve, problem_of
-from regresso.learners.curves.tangent import tangent_fit
-from regresso.learners.terms.fit import TermFit
+from regresso.learners.curves.tangent import tangent_of
+from regresso.learners.terms.fitter import fit_terms
 from regresso.linalg.factor import EPS
-from regresso.linear.nonlinear.problem import ROUNDINGS
+from regresso.linear.nonlinear.problem import ROUNDINGS, lengths
+from regresso.linear.nonlinear.trust_region import GOOD_GAIN, POOR_GAIN
 from regresso.objectives.objective import Objective
 
 # While the valley is looked for, a row loses weight beyond so many median distances from the curve.
 KEPT_DISTANCES = 2.0
 REWEIGHTINGS = 4
-MOST_STEPS, MOST_HALVINGS = 100, 30
+MOST_STEPS, LEAST_SHARE = 150, 1e-9
 # The fit has converged when a step moves it by this share of a typical residual.
 TOLERANCE = 1e-7
-# A quantile's minimum can lie along an edge, which the steps overshoot for ever. It has been reached when one of them
-# promises under this share of a single row's mean loss.
-NEGLIGIBLE_GAIN = 1e-3
 
 
 @dataclass(frozen=True)
@@ -67,67 +65,122 @@ def _valley(curve: Curve, training: Training, objective: Objective) -> np.ndarra
     )
 
 
-def _step(
-    curve: Curve, training: Training, theta: np.ndarray, objective: Objective
-) -> tuple[np.ndarray, TermFit]:
-    """Of the parameters that it would not take past a bound."""
-    free, formula = curve.movable.copy(), curve.formula
-    while True:
-        fit, step = tangent_fit(curve, training, theta, free, objective), np.zeros(len(theta))
-        step[free] = fit.coef
-        blocked = ((step < 0) & (theta <= formula.lower)) | ((step > 0) & (theta >= formula.upper))
-        if not blocked.any() or blocked.sum() == free.sum():
-            return step * ~blocked, fit
-        free &= ~blocked
-
-
 def _gain(curve: Curve, objective: Objective, before: np.ndarray, after: np.ndarray, rows: Rows) -> float:
     """Rows are compared one by one, as a gross outlier would drown the difference of two totals."""
     with np.errstate(all="ignore"):
         old, new = (
-            objective.loss(curve.residuals(theta, rows), np.zeros(rows.count)) for theta in (before, after)
+            objective.loss(curve.residuals(own, rows), np.zeros(rows.count)) for own in (before, after)
         )
         return float(np.sum(old - new) if rows.weights is None else rows.weights @ (old - new))
 
 
-def descend_robustly(
-    curve: Curve, training: Training, theta: np.ndarray, objective: Objective
-) -> RobustCurve:
-    rows, formula = training.sample, curve.formula
-    rounding = ROUNDINGS * EPS * float(np.median(np.abs(curve.transform.forward(rows.target))))
-    share = 1.0
-    for steps in range(MOST_STEPS):
-        step, fit = _step(curve, training, theta, objective)
-        before, after, shares = fit.problem.sample.targets[:, 0], fit.residuals, rows.shares()
-        if shares @ np.abs(before - after) <= max(TOLERANCE * np.median(np.abs(after)), rounding):
-            return RobustCurve(theta, step, True, steps)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            room = (np.where(step > 0, formula.upper, formula.lower) - theta) / step
-        share = min(4 * share, 1.0, float(room[step != 0].min(initial=1.0)))
-        for _ in range(MOST_HALVINGS):
-            trial = np.where(
-                room == share, np.where(step > 0, formula.upper, formula.lower), theta + share * step
-            )
-            if training.reduce(partial(_gain, curve, fit.objective, theta, trial)) > 0:
-                break
-            share /= 2
+@dataclass(frozen=True)
+class _Step:
+    """It would turn the sample's residuals from `before` into `after`, were the curve linear."""
+
+    change: np.ndarray
+    before: np.ndarray
+    after: np.ndarray
+    objective: Objective
+
+
+class _Descent:
+    """A step that fails is shortened, and the next begins from the `share` that served.
+
+    A quantile's minimum can lie along an edge of its loss, and any share of a step to the next corner may overshoot
+    that. So its steps are shortened by a penalty on their length instead, if the rows are in memory.
+    """
+
+    def __init__(self, curve: Curve, training: Training, objective: Objective) -> None:
+        self.curve, self.training, self.objective = curve, training, objective
+        self.lower, self.upper = np.array(curve.formula.lower), np.array(curve.formula.upper)
+        self.is_damped = objective.quantile is not None and not training.is_streamed
+        self.share, self.damping = 1.0, 0.0
+        target = curve.transform.forward(training.sample.target)
+        self.rounding = ROUNDINGS * EPS * float(np.median(np.abs(target)))
+
+    def _of_free(self, theta: np.ndarray, free: np.ndarray) -> _Step:
+        problem, change = (
+            tangent_of(self.curve, self.training, theta, free, self.objective),
+            np.zeros(len(theta)),
+        )
+        rows, objective = problem.sample, self.objective
+        if self.damping:
+            from regresso.linear.robust.quantile import quantile_regression
+
+            assert objective.quantile is not None
+            ridge = self.damping * np.square(lengths(rows.design.block(slice(None), None)))
+            change[free] = quantile_regression(
+                rows, objective.quantile, 0.0, ridge, intercept=False
+            ).solution.coef[:, 0]
         else:
-            break
-        theta = trial
-    losses = [fit.objective.loss(residuals, 0 * residuals) for residuals in (before, after)]
-    promised = rows.count * float(shares @ (losses[0] - losses[1]))
-    return RobustCurve(theta, step, promised <= NEGLIGIBLE_GAIN * float(np.median(losses[1])), steps)
+            fit = fit_terms(problem)
+            change[free], objective = fit.coef, fit.objective
+        return _Step(
+            change, rows.targets[:, 0], rows.targets[:, 0] - rows.design.matvec(change[free]), objective
+        )
+
+    def step(self, theta: np.ndarray) -> _Step:
+        """Of the parameters that it would not take past a bound."""
+        free = self.curve.movable.copy()
+        while True:
+            found = self._of_free(theta, free)
+            blocked = ((found.change < 0) & (theta <= self.lower)) | (
+                (found.change > 0) & (theta >= self.upper)
+            )
+            free &= ~blocked
+            if not blocked.any():
+                return found
+            if not free.any():
+                return replace(found, change=0 * theta, after=found.before)
+
+    def _moved(self, theta: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """By the share of a step, or as far as the first bound."""
+        ends = np.where(change > 0, self.upper, self.lower)
+        room = np.divide(ends - theta, change, out=np.full(len(theta), np.inf), where=change != 0)
+        share = min(self.share, float(room.min()))
+        return np.where(room == share, ends, theta + share * change)
+
+    def _gain_at(self, theta: np.ndarray, trial: np.ndarray, step: _Step) -> float:
+        return self.training.reduce(partial(_gain, self.curve, step.objective, theta, trial))
+
+    def run(self, theta: np.ndarray) -> RobustCurve:
+        rows = self.training.sample
+        for steps in range(MOST_STEPS):
+            step = self.step(theta)
+            move = float(rows.shares() @ np.abs(step.before - step.after))
+            if move <= max(TOLERANCE * np.median(np.abs(step.after)), self.rounding):
+                return RobustCurve(theta, step.change, True, steps)
+            trial = self._moved(theta, step.change)
+            gain = self._gain_at(theta, trial, step)
+            if self.is_damped:
+                losses = [step.objective.loss(own, 0 * own) for own in (step.before, step.after)]
+                promised = rows.count * float(rows.shares() @ (losses[0] - losses[1]))
+                if not gain > POOR_GAIN * promised:
+                    self.damping = 4 * self.damping or max(promised / (rows.count * move**2), 1e-300)
+                elif gain > GOOD_GAIN * promised:
+                    self.damping /= 4
+            while not (self.is_damped or gain > 0):
+                self.share /= 2
+                if self.share < LEAST_SHARE:
+                    return RobustCurve(
+                        theta, step.change, move <= search.NEAR * np.median(np.abs(step.after)), steps
+                    )
+                trial = self._moved(theta, step.change)
+                gain = self._gain_at(theta, trial, step)
+            theta, self.share = trial if gain > 0 else theta, min(4 * self.share, 1.0)
+        return RobustCurve(theta, step.change, False, MOST_STEPS)
 
 
 def robust_fit(
     curve: Curve, training: Training, objective: Objective, near: np.ndarray | None
 ) -> RobustCurve:
     if near is not None:
-        return descend_robustly(curve, training, near, objective)
+        return _Descent(curve, training, objective).run(near)
     few = training.subsample(search.SEARCH_ROWS)
-    found = descend_robustly(curve, few, _valley(curve, few, objective), objective)
+    found = _Descent(curve, few, objective).run(_valley(curve, few, objective))
     if few is training:
         return found
     if problem_of(curve, training).linearise(found.theta) is None:
         raise search.undefined(curve, found.theta, training)
-    return descend_robustly(curve, training, found.theta, objective)
+    return _Descent(curve, training, objective).run(found.theta)

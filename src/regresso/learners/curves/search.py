@@ -171,7 +171,7 @@ def least_squares(curve: Curve, training: Training) -> Minimum:
         problem = problem_of(curve, rows)
         if not (found and (rows.count > LONG_ROWS or _is_sound(problem, found))):
             found = search(curve, rows, tolerance, found.point.theta if found else theta)
-        theta = problem.clipped(found.point.theta + found.step * found.is_within(NEAR))
+        theta = found.last_stepped(problem)
         is_trusted = rows.count * GROWTH > LONG_ROWS or _is_sound(problem, found)
     assert found is not None
     return found

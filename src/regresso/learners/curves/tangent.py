@@ -13,8 +13,6 @@ from regresso.bases import Line
 from regresso.data.rows import Rows
 from regresso.data.training import Training
 from regresso.learners.curves.passes import Curve
-from regresso.learners.terms.fit import TermFit
-from regresso.learners.terms.fitter import fit_terms
 from regresso.learners.terms.model_term import ModelTerm
 from regresso.learners.terms.problem import Problem
 from regresso.objectives.objective import Objective
@@ -28,9 +26,9 @@ def _linearised(curve: Curve, theta: np.ndarray, names: tuple[str, ...], rows: R
     return replace(rows, inputs=inputs, target=curve.transform.forward(rows.target) - fitted)
 
 
-def tangent_fit(
+def tangent_of(
     curve: Curve, training: Training, theta: np.ndarray, free: np.ndarray, objective: Objective
-) -> TermFit:
+) -> Problem:
     """Its coefficients are the steps of the `free` parameters."""
     names = curve.named(free)
     linearised = partial(_linearised, curve, theta, names)
@@ -39,4 +37,4 @@ def tangent_fit(
     if parts:
         rows.extent = replace(training.extent, quantities={})
     terms = [ModelTerm(Term(name, (Factor((column(name),), Line()),))) for name in names]
-    return fit_terms(Problem(rows, terms, objective, intercept=False))
+    return Problem(rows, terms, objective, intercept=False)

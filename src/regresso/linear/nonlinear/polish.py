@@ -15,6 +15,8 @@ from regresso.linear.nonlinear.problem import ROUNDINGS, Linearisation, Problem,
 # Watts's (1981) relative offset.
 CONVERGED_OFFSET = 1e-6
 MOST_STEPS = 40
+# A step that changes no nonlinear parameter by more than this share is taken on trust.
+SHORT_STEP = 1e-5
 # Polishing ends after so many steps in a row that came no nearer.
 PATIENCE = 3
 
@@ -34,6 +36,12 @@ class Minimum:
 
     def is_within(self, tolerance: float) -> bool:
         return self.move <= max(tolerance * self.point.size, self.point.rounding)
+
+    def last_stepped(self, problem: Problem) -> np.ndarray:
+        """The parameters after the step, if it is so short that no pass is needed to show that it gains."""
+        theta = self.point.theta
+        is_short = problem.linear | (np.abs(self.step) <= SHORT_STEP * np.abs(theta))
+        return problem.clipped(theta + self.step) if is_short.all() else theta
 
     @property
     def converged(self) -> bool:

@@ -12,133 +12,169 @@ from regresso.linear.nonlinear.trust_region import descend
 
 # A step is halved if its tau is further than this share from where the tangent pointed. A cubic through the points
 # is then good to about three digits.
-MOST_BEND = 0.08
+MOST_BEND = 0.04
 # At a kink or a jump no step is short enough for that. So one that raises tau by under the first figure is taken, and
-# one that is under the second share of the way so far.
-SMALL_RISE, LEAST_STEP = 0.1, 0.01
+# so is one under the second share of the way so far.
+SMALL_RISE, LEAST_STEP = 0.1, 0.003
 # The other parameters are fitted until a step would move the fit by this share of the noise.
 REFIT_TOLERANCE = 0.01
 MOST_REFIT_STEPS = 30
-MOST_POINTS = 60
-# A profile has levelled off if it is still low so many standard errors, and so many times the estimate, away.
-FAR = 1e4
+MOST_POINTS = 80
+# A profile has levelled off if, at its present rate, it would need so many e-fold changes of the parameter to reach
+# the next level. That is judged only beyond the second figure of standard errors, and of times the estimate.
+LEVEL_FOLDS, FAR = 30, 4
 # The usual level's own point is looked for until its tau is this near, relatively, in at most so many tries.
 AIM, MOST_AIMS = 1e-4, 6
 
 
 @dataclass(frozen=True)
 class _Point:
-    """`rate` is the derivative of tau in the parameter, and `tangent` that of all parameters."""
+    """`rate` is the derivative of tau in the parameter's `value`, and `tangent` that of all parameters."""
 
+    value: float
     theta: np.ndarray
     tau: float
     rate: float
     tangent: np.ndarray
 
 
-class _Tracer:
-    """`noise` is the deviation in whose units tau is measured."""
+class _Refits:
+    """Fits with the parameter in place `at` held. `noise` is the deviation in whose units tau is measured."""
 
     def __init__(self, problem: Problem, best: Minimum, at: int, noise: float) -> None:
         self.problem, self.best, self.at, self.noise = problem, best, at, noise
 
     def _tangent(self, found: Minimum) -> tuple[np.ndarray, np.ndarray]:
-        """Along with how the fitted values move on it."""
+        """Along with how the fitted values move on it, in units of the noise."""
         point, at = found.point, self.at
         others = self.problem.free(point) & (np.arange(len(point.theta)) != at)
         basis, inverse = determined(point.jacobian[:, others], point.lengths[others])
         tangent = np.zeros(len(others))
         tangent[others], tangent[at] = -inverse @ (point.jacobian[:, at] @ basis), 1.0
-        return tangent, point.jacobian @ tangent
+        return tangent, point.jacobian @ tangent / self.noise
 
     def origin(self, side: int) -> _Point:
-        tangent, move = self._tangent(self.best)
-        return _Point(self.best.point.theta, 0.0, side * length(move) / self.noise, tangent)
+        theta, (tangent, move) = self.best.point.theta, self._tangent(self.best)
+        return _Point(float(theta[self.at]), theta, 0.0, side * length(move), tangent)
 
     def point(self, value: float, near: _Point) -> _Point | None:
         """None where the curve is undefined."""
-        held = self.problem.holding(self.at, value)
-        tolerance = (
-            REFIT_TOLERANCE * self.noise / math.hypot(self.best.point.size, self.noise * (near.tau + 1))
-        )
-        start = held.linearise(held.clipped(near.theta + (value - near.theta[self.at]) * near.tangent))
-        found = start and polish(held, start, tolerance, patience=1)
+        held, least = self.problem.holding(self.at, value), self.best.point.size / self.noise
+        tolerance = REFIT_TOLERANCE / math.hypot(least, near.tau + 1)
+        start = held.linearise(held.clipped(near.theta + (value - near.value) * near.tangent))
+        found = polish(held, start, tolerance, patience=1) if start else None
         if not (found and found.is_within(tolerance)):
             if (end := descend(held, held.clipped(near.theta), tolerance, MOST_REFIT_STEPS)[0]) is None:
                 return None
             found = Minimum.at(held, end)
-        size, least = found.point.size / self.noise, self.best.point.size / self.noise
+        size = found.point.size / self.noise
         left = (found.move / self.noise) ** 2 if found.is_within(tolerance) else 0.0
         tau = math.sqrt(max((size - least) * (size + least) - left, 0.0))
         tangent, move = self._tangent(found)
-        rate = -float(found.point.residuals / self.noise @ move) / self.noise / (tau or math.inf)
-        return _Point(found.point.theta, tau, rate, tangent)
+        rate = -float(found.point.residuals / self.noise @ move) / (tau or math.inf)
+        return _Point(value, found.point.theta, tau, rate, tangent)
 
-    def _branch(self, points: list[_Point], limit: float, levels_off: bool) -> Branch:
-        rates = np.array([point.rate for point in points])
-        return Branch(
-            np.array([point.tau for point in points]),
-            np.array([point.theta[self.at] for point in points]),
-            np.sign(rates[0]) / np.maximum(np.abs(rates), abs(rates[0]) / FAR**2),
-            limit if math.isfinite(limit) else None,
-            levels_off,
-        )
 
-    def trace(self, side: int, usual: float, highest: float) -> Branch:
-        """Up to the `highest` tau, with a point at the `usual` one."""
-        at, last = self.at, self.origin(side)
-        points, estimate, stderr = [last], float(last.theta[at]), 1 / abs(last.rate)
-        limit = float((self.problem.upper if side > 0 else self.problem.lower)[at])
+class _Trace:
+    """One side of a profile. `points` are those at which tau reached a new height, and `last` is the furthest."""
+
+    def __init__(self, refits: _Refits, side: int, usual: float, highest: float) -> None:
+        self.refits, self.side, self.usual, self.highest = refits, side, usual, highest
+        self.last = refits.origin(side)
+        self.points, self.estimate, self.stderr = [self.last], self.last.value, 1 / abs(self.last.rate)
+        self.limit = float((refits.problem.upper if side > 0 else refits.problem.lower)[refits.at])
+        # The nearest value at which the curve was undefined, and whether a step across zero has failed.
+        self.edge, self.stops_at_zero = side * math.inf, False
+
+    def _is_level(self, distance: float) -> bool:
+        """Were the parameter's `distance` from somewhere to change e-fold, would tau hardly move?"""
+        height = self.points[-1].tau
+        left = (self.usual if height < self.usual else self.highest) - height
+        return LEVEL_FOLDS * abs(self.last.rate * distance) < left
+
+    def _has_ended(self) -> bool:
+        last, distance = self.last, abs(self.last.value - self.estimate)
+        if abs(self.edge - last.value) <= LEAST_STEP * min(distance, abs(last.value)):
+            self.limit = self.edge
+            return True
+        is_far = distance > FAR * max(self.stderr, abs(self.estimate))
+        has_turned = self.points[-1].tau > max(self.usual, last.tau + 1)
+        is_done = last.tau >= self.highest or last.value == self.limit
+        return is_done or has_turned or (is_far and self._is_level(distance))
+
+    def _next_value(self, step: float) -> float:
+        """Zero is often a singular place, which a rate or an amplitude approaches by ever smaller steps."""
+        here = self.last.value
+        step = min(step, abs(self.edge - here) / 2)
+        if self.stops_at_zero and self.side * here < 0 and not self._is_level(here):
+            step = min(step, 0.9 * abs(here))
+        return self.limit if step >= abs(self.limit - here) else here + self.side * step
+
+    def _bend(self, found: _Point) -> float:
+        """Over what is allowed."""
+        expected = self.last.tau + self.last.rate * (found.value - self.last.value)
+        return abs(found.tau - expected) / max(found.tau, 1.0) / MOST_BEND
+
+    def walk(self) -> None:
         # Where the profile starts flat, the standard error says nothing of how far away it rises.
-        step = (
-            usual * stderr if self.problem.linear[at] else min(usual * stderr, abs(estimate) / 2 or math.inf)
-        )
-        edge = limit
+        is_linear = self.refits.problem.linear[self.refits.at]
+        step = min(self.usual * self.stderr, math.inf if is_linear else abs(self.estimate) / 2 or math.inf)
         for _ in range(MOST_POINTS):
-            here = float(last.theta[at])
-            if (
-                last.tau >= highest
-                or here == limit
-                or abs(here - estimate) > FAR * max(stderr, abs(estimate))
-            ):
-                break
-            value = limit if step >= abs(limit - here) else here + side * step
-            found, step = self.point(value, last), abs(value - here)
-            if found is None:  # The next try is halfway to where the curve is undefined.
-                step, edge = step / 2, value
-                continue
-            bend = abs(found.tau - last.tau - last.rate * (value - here)) / max(found.tau, 1.0) / MOST_BEND
-            if (
-                bend > 1
-                and abs(found.tau - last.tau) > SMALL_RISE
-                and step > LEAST_STEP * abs(here - estimate)
-            ):
-                step /= 2
-                continue
-            points += [found] * (found.tau > points[-1].tau)
-            last, wanted = found, (1.02 * highest - found.tau) / max(side * found.rate, 1e-300)
-            step = min(step * min(max(0.9 / math.sqrt(bend or 1e-9), 0.5), 4.0), wanted)
-            step = min(step, abs(edge - value) * 0.9) if edge != limit and side * (edge - value) > 0 else step
-        levels_off = last.tau < highest
-        if levels_off and side * (edge - last.theta[at]) > 0:
-            limit = edge
+            if self._has_ended():
+                return
+            last, value = self.last, self._next_value(step)
+            found, step = self.refits.point(value, last), abs(value - last.value)
+            is_short = step <= LEAST_STEP * min(abs(last.value - self.estimate), abs(last.value))
+            if found and (self._bend(found) <= 1 or abs(found.tau - last.tau) <= SMALL_RISE or is_short):
+                growth = min(max(0.9 / math.sqrt(self._bend(found) or 1e-9), 0.5), 4.0)
+                wanted = (1.02 * self.highest - found.tau) / max(self.side * found.rate, 1e-300)
+                self.points += [found] * (found.tau > self.points[-1].tau)
+                self.last, step = found, min(step * growth, wanted)
+            elif self.side * last.value < 0 <= self.side * value:
+                is_walled = found is None or found.tau > self.highest
+                if self.stops_at_zero and is_walled and self._is_level(last.value):
+                    self.limit = 0.0
+                    return
+                step, self.stops_at_zero = step / 2, True
+            else:
+                step, self.edge = step / 2, self.edge if found else value
+
+    def aim(self) -> None:
+        """Add a point at the usual level."""
+        points, usual = self.points, self.usual
         for _ in range(MOST_AIMS):
             near = min(points, key=lambda point: abs(point.tau - usual))
             if points[-1].tau < usual or abs(near.tau - usual) <= AIM * usual:
-                break
-            found = self.point(self._branch(points, limit, levels_off).at_tau(usual), near)
+                return
+            found = self.refits.point(self.branch().at_tau(usual), near)
             place = int(np.searchsorted([point.tau for point in points], usual))
             if found is None or not points[place - 1].tau < found.tau < points[place].tau:
-                break
+                return
             points.insert(place, found)
-        return self._branch(points, limit, levels_off)
+
+    def branch(self) -> Branch:
+        taus, values, rates = np.array([(point.tau, point.value, point.rate) for point in self.points]).T
+        return Branch(
+            taus.copy(),
+            values.copy(),
+            self.side / np.clip(np.abs(rates), 1e-200, 1e200),
+            self.limit if math.isfinite(self.limit) else None,
+            levels_off=bool(taus[-1] < self.highest),
+        )
 
 
 def profile_of(
     problem: Problem, best: Minimum, at: int, noise: float, usual: float, highest: float
 ) -> ParameterProfile | None:
-    """Of the parameter in place `at`. None if the others can make up for any change of it."""
-    tracer = _Tracer(problem, best, at, noise)
-    if not 1e-290 < abs(tracer.origin(1).rate) < 1e290:
+    """Of the parameter in place `at`, up to the `highest` tau and with a point at the `usual` one.
+
+    None if the others can make up for any change of it.
+    """
+    refits = _Refits(problem, best, at, noise)
+    if not 1e-200 < refits.origin(1).rate < 1e200:
         return None
-    return tracer.trace(-1, usual, highest), tracer.trace(1, usual, highest)
+    lower, upper = (_Trace(refits, side, usual, highest) for side in (-1, 1))
+    for trace in (lower, upper):
+        trace.walk()
+        trace.aim()
+    return lower.branch(), upper.branch()
