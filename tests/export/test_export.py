@@ -1,17 +1,13 @@
 import datetime as dt
-import glob
-import os
 import shutil
-import socket
 import sqlite3
-import subprocess
-import tempfile
 import zipfile
 
 import duckdb
 import numpy as np
 import polars as pl
 import pytest
+import sqlglot
 from msgspec.structs import replace
 
 import regresso
@@ -24,8 +20,8 @@ from regresso.predictors.additive import Additive, Effect
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.expression import Expression, column
 from regresso.terms.term import Factor, Term
-from tests.export.engines import on_duckdb, on_libreoffice, on_postgresql, on_python, on_sqlite
-from tests.export.models import NAMES, case, table
+from tests.export.engines import on_duckdb, on_libreoffice, on_mysql, on_postgresql, on_python, on_sqlite
+from tests.export.models import HOSTILE, NAMES, case, table
 
 ENGINES = [on_sqlite, on_duckdb, on_python]
 
@@ -79,41 +75,82 @@ def test_matches_predict(name, engine):
     check(engine(*any_case(name)), *any_case(name))
 
 
-@pytest.fixture(scope="module")
-def psql():
-    """A private server on loopback. PostgreSQL refuses to run as root."""
-    programs = os.pathsep.join(
-        [*sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True), os.environ["PATH"]]
-    )
-    initdb, pg_ctl, client = (shutil.which(name, path=programs) for name in ("initdb", "pg_ctl", "psql"))
-    if not (initdb and pg_ctl and client):
-        pytest.skip("PostgreSQL's server programs are not installed")
-    user = "nobody" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        if user:
-            shutil.chown(folder, user)
-
-        def run(*command):
-            subprocess.run(
-                [*command, "-D", "db"], check=True, user=user, cwd=folder, stdout=subprocess.DEVNULL
-            )
-
-        run(initdb, "-U", "tester", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
-        run(pg_ctl, "start", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k ''")
-        yield [
-            client,
-            f"postgresql://tester@127.0.0.1:{port}/postgres?client_encoding=UTF8",
-            "-XqAt",
-            "-vON_ERROR_STOP=1",
-        ]
-        run(pg_ctl, "stop", "-m", "immediate")
-
-
 @pytest.mark.parametrize("name", [*NAMES, "layered"])
 def test_matches_predict_on_postgresql(name, psql):
     check(on_postgresql(psql, *any_case(name)), *any_case(name))
+
+
+@pytest.mark.parametrize("name", [*NAMES, "layered"])
+def test_matches_predict_on_mysql(name, mysql):
+    check(on_mysql(mysql, *any_case(name)), *any_case(name))
+
+
+@pytest.mark.parametrize("name", ["smooths", "calendar", "hostile"])
+def test_the_dialects_of_the_usual_engines(name, psql):
+    model, new = case(name)
+    check(on_sqlite(model, new, dialect="sqlite"), model, new)
+    check(on_duckdb(model, new, "duckdb"), model, new)
+    check(on_postgresql(psql, model, new, "PostgreSQL"), model, new)
+
+
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "spark", "mysql", "sqlserver"])
+def test_a_warehouse_parses_names_as_names_and_levels_as_text(dialect):
+    model, _ = case("hostile")
+    tree = sqlglot.parse_one(
+        model.export("sql", table="shop.sales", dialect=dialect), {"sqlserver": "tsql"}.get(dialect, dialect)
+    )
+    names = {part.name for part in tree.find_all(sqlglot.exp.Column) if part.table == "data"}
+    texts = {part.name for part in tree.find_all(sqlglot.exp.Literal, sqlglot.exp.National)}
+    assert names == {column.name for column in model.record.columns}
+    assert {level.lower() for level in HOSTILE} <= texts
+
+
+@pytest.mark.parametrize("name", ["functions", "calendar", "auto", "layered"])
+def test_sql_server_gets_only_what_it_takes(name):
+    query = any_case(name)[0].export("sql", dialect="SQL Server")
+    tree, parts = sqlglot.parse_one(query, "tsql"), sqlglot.exp
+    assert not any(
+        isinstance(step.this.unnest(), parts.Predicate | parts.Connector)
+        for step in tree.find_all(parts.Alias)
+    )
+    assert all(part.args.get("length") for part in tree.find_all(parts.Substring)) and "TANH" not in query
+
+    def depth(part):
+        return isinstance(part, parts.Case) + max(map(depth, part.iter_expressions()), default=0)
+
+    assert depth(tree) <= 10
+
+
+def test_many_levels_that_differ_where_one_has_a_space():
+    labels = [f"{first}{last}" for first in "abcdefg" for last in ["", " x", *"0123456789"]]
+    frame = pl.DataFrame({"g": labels * 2, "y": np.arange(168.0)})
+    model = regresso.fit(frame, formula="y ~ g", folds="none")
+    check(on_sqlite(model, frame), model, frame)
+
+
+@pytest.mark.parametrize("dialect", [None, "sqlite"])
+def test_a_view_scores_only_the_rows_that_are_asked_for(dialect):
+    model, new = case("smooths")
+    database, scored = sqlite3.connect(":memory:"), []
+    database.create_function("exp", 1, lambda x: scored.append(x) or np.exp(x))
+    new.with_row_index("id").to_pandas().to_sql("data", database)
+    query = model.export("sql", dialect=dialect).replace("SELECT", "SELECT id,", 1)
+    database.execute(f"CREATE VIEW scored AS {query}")
+    check(database.execute("SELECT prediction FROM scored WHERE id = 5").fetchone(), model, new[5])
+    for_one = len(scored)
+    database.execute("SELECT prediction FROM scored").fetchall()
+    assert 0 < for_one < len(scored) / 50
+
+
+def test_rows_keep_their_order_when_duckdb_uses_threads():
+    model = regresso.fit(
+        {"g": ["a", "b"] * 5, "x": range(10), "y": np.arange(10.0) ** 2}, formula="y ~ g * x"
+    )
+    new = pl.DataFrame({"g": ["a", "b"] * 150_000, "x": np.arange(300_000.0)})
+    database = duckdb.connect(config={"threads": 2}).register("given", new.to_arrow())
+    database.execute("CREATE TABLE data AS FROM given")
+    for dialect in (None, "duckdb"):
+        check(database.execute(model.export("sql", dialect=dialect)).fetchnumpy()["prediction"], model, new)
 
 
 def test_matches_predict_in_libreoffice(tmp_path):
@@ -206,6 +243,8 @@ def test_files_and_refusals(tmp_path):
         (["excel"], "needs a file"),
         (["SQLite"], "`sql`"),
         (["sql", None, ""], "name"),
+        (["sql", None, "data", "snowflak"], "`snowflake`"),
+        (["python", None, "data", "mysql"], "does not apply"),
     ]:
         with pytest.raises(RegressoError, match=message):
             model.export(*arguments)

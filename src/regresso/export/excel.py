@@ -10,9 +10,10 @@ from xlsxwriter.utility import xl_col_to_name
 from regresso.data.schema import ColumnSchema
 from regresso.errors import RegressoError
 from regresso.export.speller import Speller, steps
-from regresso.export.spellings import absent, codes
+from regresso.export.spellings import SPACES, absent, codes
 from regresso.graph import Node
-from regresso.tables.table import EXCEL_1970
+from regresso.tables.table import EXCEL_1970, MINUTES_SECONDS
+from regresso.tables.typing.numbered_dates import FIRST_PACKED_MONTH, LAST_PACKED_MONTH
 
 # Formulas are filled in for this many rows, or fewer if they would take more cells than keep the file small.
 READY_ROWS = 100
@@ -22,6 +23,8 @@ MOST_COLUMNS = 16_384
 MOST_ROWS = 1_048_576
 # Dates are rounded to the millisecond, which removes the rounding error of Excel's serial days.
 MILLISECONDS_PER_DAY = 86_400_000
+# Excel's serials are a day out before this one, that of 1 March 1900.
+FIRST_SERIAL = 61
 # Stands for the row's number. Names and levels never enter a formula, so it cannot clash.
 ROW = "§"
 ABOUT = (
@@ -58,26 +61,53 @@ class _Excel(Speller):
         letter = xl_col_to_name(self.tables.setdefault(values, len(self.tables)))
         return f"Tables!${letter}$1:${letter}${len(values)}"
 
-    def _matches(self, column: ColumnSchema, spellings: tuple[str, ...]) -> str:
+    def _text(self, column: ColumnSchema) -> str:
+        text = f'IFERROR({self.cells[column]}&"","")'
+        for space in SPACES:
+            written = f"CHAR({ord(space)})" if space.isascii() else f'"{space}"'
+            text = f'SUBSTITUTE({text},{written}," ")'
+        return f"TRIM({text})"
+
+    def _lookup(self, key: str, found: dict[str, int]) -> str:
         """MATCH would take `*` and `?` in a cell for wildcards."""
-        key = f'LOWER(TRIM(SUBSTITUTE(IFERROR({self.cells[column]}&"",""),"\u00a0"," ")))'
-        return f"EXACT({self.table(spellings)},{key})"
+        return f"SUMPRODUCT(EXACT({self.table(tuple(found))},{key})*{self.table(tuple(found.values()))})"
 
     def spell_number(self, part: Node) -> str:
         return super().spell_number(part).upper()
 
     def spell_input(self, part: Node) -> str:
-        """Text that is neither a number nor a word for missing gives #VALUE!."""
+        """Text gives #VALUE! unless it is a word for missing, or means the same whatever Excel's region."""
         column = part.data
-        cell = self.cells[column]
-        value = f"IF(ISNUMBER({cell}),{cell},VALUE(TRIM({cell})))"
-        if column.type.kind == "date":
+        kind, cell = column.type, self.cells[column]
+        if kind.zero:
+            raise RegressoError(
+                f"Excel keeps 15 digits, and `{column.name}` needs more. Export to SQL or Python."
+            )
+        if kind.kind == "date":
+            dashes = [f'MID(TRIM({cell}),{at},1)="-"' for at in (5, 8)]
+            no_zone = [f'ISERROR(SEARCH("{mark}",{cell},12))' for mark in "z+-"]
+            is_sure = f"AND({','.join(dashes + no_zone)})"
+        elif kind.unit == MINUTES_SECONDS or (kind.thousands and kind.decimal == ","):
+            is_sure = "FALSE"
+        else:
+            is_sure = f'ISERROR(FIND(",",{cell}))'
+        value = f'IF(ISNUMBER({cell}),{cell},VALUE(IF({is_sure},TRIM({cell}),"?")))'
+        if kind.kind == "date":
+            month = f"DATE(INT({cell}/100),MOD({cell},100),1)"
+            day = f"DATE(INT({cell}/10000),MOD(INT({cell}/100),100),MOD({cell},100))"
+            # DATE would take 1850 for the year 3750.
+            packed = f"IF({cell}<190000,NA(),IF({cell}<={LAST_PACKED_MONTH},{month},IF({cell}<19000301,NA(),{day})))"
+            value = f"IF(AND(ISNUMBER({cell}),N({cell})<{FIRST_SERIAL}),NA(),{value})"
+            value = f"IF(N({cell})>={FIRST_PACKED_MONTH},{packed},{value})"
             value = f"ROUND(({value}-{EXCEL_1970})*{MILLISECONDS_PER_DAY},0)/{MILLISECONDS_PER_DAY}"
-        return f'IF(SUMPRODUCT(--{self._matches(column, tuple(absent(column)))})>0,"",{value})'
+        words = self.table(tuple(absent(column)))
+        return f'IF(SUMPRODUCT(--EXACT({words},LOWER({self._text(column)})))>0,"",{value})'
 
     def spell_code(self, part: Node) -> str:
-        found = codes(part.data)
-        return f"SUMPRODUCT({self._matches(part.data, tuple(found))}*{self.table(tuple(found.values()))})"
+        exact, lowered = codes(part.data)
+        text = self._text(part.data)
+        found = self._lookup(f"LOWER({text})", lowered)
+        return f"IF({self._lookup(text, exact)}>0,{self._lookup(text, exact)},{found})" if exact else found
 
     def spell_rank(self, part: Node) -> str:
         return f"(MATCH({self.use(part.arguments[0])},{self.table((-9e307, *part.data))},1)-1)"

@@ -4,13 +4,14 @@ import inspect
 import re
 import textwrap
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from regresso.data.schema import ColumnSchema
 from regresso.export import cells
 from regresso.export.speller import Speller, steps
-from regresso.export.spellings import absent
+from regresso.export.spellings import absent, marks_of
 from regresso.graph import Node
+from regresso.tables.table import CLOCK_UNITS, POSIX_FIRST_YEAR
 from regresso.tables.typing import labels
 
 _TEMPLATE = '''\
@@ -20,8 +21,11 @@ import math
 import re
 import unicodedata
 from bisect import bisect_right
+from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, timedelta
+from functools import cache
 from typing import Any
+from zoneinfo import ZoneInfo
 
 TARGET = {target}
 COLUMNS = {columns}
@@ -73,13 +77,18 @@ class _Python(Speller):
         return f"row, {column.name!a}, {self.constant('ABSENT', ascii(absent(column)))}"
 
     def spell_input(self, part: Node) -> str:
-        return f"{'_days' if part.data.type.kind == 'date' else '_number'}({self._cell(part.data)})"
+        kind, cell = part.data.type, self._cell(part.data)
+        if kind.kind == "date":
+            return f"_days({cell}, {kind.zone!a}, {kind.date_order!a}, {kind.first_year or POSIX_FIRST_YEAR})"
+        if kind.unit in CLOCK_UNITS:
+            return f"_duration({cell}, {kind.unit!a})"
+        return f"_number({cell}, {self.constant('MARKS', ascii(marks_of(kind)))}, {kind.zero})"
 
     def spell_code(self, part: Node) -> str:
         column: ColumnSchema = part.data
-        lines = "".join(f"    {labels.level_key(v)!a}: {code},\n" for code, v in enumerate(column.levels, 1))
-        levels = self.constant("LEVELS", f"{{\n{lines}}}")
-        return f"_code({self._cell(column)}, {levels}, {column.type.digits})"
+        lines = "".join(f"    {level!a},\n" for level in column.levels)
+        find = self.constant("LEVELS", f"level_finder([\n{lines}], {column.cased})")
+        return f"_code({self._cell(column)}, {find}, {len(column.levels)}, {column.type.digits})"
 
     def spell_rank(self, part: Node) -> str:
         return f"bisect_right({self.table(part.data)}, {self.use(part.arguments[0])})"
@@ -102,7 +111,8 @@ def to_python(root: Node, columns: Sequence[ColumnSchema], target: str) -> str:
         speller.names[part] = f"v{at}"
     body.append(f"    return float({speller.define(root)})")
     # The source of our own rules for matching labels is copied in, so that the export cannot drift from `predict`.
-    helpers = [f for _, f in inspect.getmembers(cells, inspect.isfunction)] + [labels.tidy]
+    helpers: list[Any] = [f for _, f in inspect.getmembers(cells, inspect.isfunction)]
+    helpers += [labels.tidy, labels.case_key, labels.word_key, labels.level_finder]
     patterns = {n: p for n, p in vars(labels).items() if isinstance(p, re.Pattern)}
     constants = [f"{name} = re.compile({pattern.pattern!a})" for name, pattern in patterns.items()]
     return _TEMPLATE.format(

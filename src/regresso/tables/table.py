@@ -21,6 +21,8 @@ DECIMAL_MARKS = (".", ",")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 # The units of durations, which are all held as days. The last two say how a cell such as `25:30` is meant.
 CLOCK_UNITS = CLOCK, HOURS_MINUTES, MINUTES_SECONDS = "h:mm:ss", "h:mm", "m:ss"
+# Two-digit years start here for a model that does not remember their century, as in POSIX.
+POSIX_FIRST_YEAR = 1969
 # A float64 holds every whole number below this.
 EXACT_INTEGERS = 2**53
 

@@ -7,6 +7,7 @@ from datetime import date
 import numpy as np
 import polars as pl
 
+from regresso.tables.table import POSIX_FIRST_YEAR
 from regresso.tables.typing.distinct import DistinctCells
 from regresso.tables.typing.labels import MONTHS, WEEKDAY
 from regresso.tables.typing.request import Request
@@ -15,8 +16,6 @@ from regresso.tables.zones import offsets_at, zone_with
 _MICROSECONDS_A_DAY = 86_400e6
 # Two-digit years reach this many years ahead, and further if they run on with no gap this long.
 _YEARS_AHEAD = 10
-# The century of a model that does not remember one, as in POSIX.
-_POSIX_FIRST_YEAR = 1969
 _DAYS_IN_ANY_MONTH = 28
 _BIRTH = re.compile(r"(?i)birth|born|(?<![a-z])dob(?![a-z])|geburt|naissance|nacimiento")
 
@@ -99,7 +98,7 @@ def _first_year(dates: pl.Series, request: Request) -> int | None:
     if not len(years):
         return None
     if request.known:
-        return request.known.first_year or _POSIX_FIRST_YEAR
+        return request.known.first_year or POSIX_FIRST_YEAR
     if _BIRTH.search(request.name):
         return date.today().year - 99
     first = date.today().year + _YEARS_AHEAD - 99
@@ -114,7 +113,7 @@ def _first_year(dates: pl.Series, request: Request) -> int | None:
 
 def _midnights(dates: pl.Series, first_year: int | None = None) -> np.ndarray:
     """Microseconds since 1970 of texts in the form year|month|day."""
-    first = first_year or _POSIX_FIRST_YEAR
+    first = first_year or POSIX_FIRST_YEAR
     short = dates.str.extract(r"^([0-9]{2})\|").cast(pl.Int64)
     if short.count():
         dates = ((first + (short - first) % 100).cast(pl.String) + dates.str.slice(2)).fill_null(dates)
