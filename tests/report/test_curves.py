@@ -48,3 +48,18 @@ def test_other_curves_have_a_page_and_a_plot(formula, start, rows, tmp_path):
     page = report(model, tmp_path)
     assert "The curve" in page.text and ("Effects" in page.text) == ("c * w" in formula)
     assert model.plot().axes
+
+
+def test_a_plate_draws_and_lists_each_group(tmp_path):
+    wells = [assay(seed) for seed in range(3)]
+    table = {name: np.concatenate([well[name] for well in wells])[:-25] for name in wells[0]}
+    table["well"] = np.repeat(["<A1>", "A2", "A3"], 27)[:-25]
+    plate, alone = fitted(table, by="well", sigma="sigma"), fitted(wells[1], sigma="sigma")
+    found = plate.coefficients.filter(well="A2").drop("well", "term").to_numpy()
+    np.testing.assert_allclose(found, alone.coefficients.drop("term").to_numpy(), rtol=1e-8)
+    page = report(plate, tmp_path)
+    assert all(
+        text in page.text for text in ("Each group's fit", "<A1>", f"{found[2, 0]:.4g} ({found[2, 3]:.3g} to")
+    )
+    assert [panel.get_title("left") for panel in plate.plot().axes] == ["<A1>", "A2"]
+    assert "Each group's fit" in report(fitted(table, "y ~ x", by="well"), tmp_path).text

@@ -3,7 +3,7 @@
 The interval holds the values whose prediction interval holds the reading. For a line that is Fieller's, which is exact.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -11,12 +11,16 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from regresso.data.schema import ColumnSchema
+from regresso.data.schema import ColumnSchema, inputs_of
 from regresso.errors import RegressoError, listing
+from regresso.model.results.by_group import ByGroup
 from regresso.model.scoring import Scoring
 from regresso.modelfile.record import ModelRecord
+from regresso.predictors.ensemble import rows_by_place
 from regresso.predictors.intervals import NoiseByWeight, StudentIntervals
 from regresso.present.views import as_dates
+from regresso.tables import CellSource, Source
+from regresso.tables.sources.source import each_part
 
 Function = Callable[[np.ndarray], np.ndarray]
 
@@ -144,12 +148,12 @@ def _weights(record: ModelRecord, count: int, given: dict[str, Any]) -> np.ndarr
     for name, value in given.items():
         if value is not None and name != own:
             raise RegressoError(f"`{name}` of a reading goes with a model that was fitted with `{name}`.")
-    if not own or given[own] is None:
+    if not own or given.get(own) is None:
         return np.zeros(count)
     values = _numbers(own, given[own])
-    if len(values) not in (1, count) or not ((values > 0) & (values < np.inf)).all():
+    if len(values) not in (1, count) or ((values <= 0) | (values == np.inf)).any():
         raise RegressoError(f"`{own}` must be a number above 0, or one for each reading.")
-    return np.broadcast_to(record.weights_from(values), count)
+    return np.broadcast_to(np.nan_to_num(record.weights_from(values)), count)
 
 
 def _flags(y: np.ndarray, estimate: np.ndarray, middle: float, column: ColumnSchema) -> list[str]:
@@ -203,3 +207,38 @@ def inverted(
             }
     middle = float(scale.centre(scale.x[scale.inner]).mean())
     return found | {"flags": _flags(y, estimate, middle, column)}
+
+
+def inverted_parts(
+    record: ModelRecord, source: Source, level: float, replicates: int
+) -> Iterator[tuple[CellSource, dict[str, Any]]]:
+    """For a table of readings in the target's column. It may have their weights, and must have any `by` column."""
+    groups, is_empty = ByGroup(record) if record.groups else None, True
+    known = {column.name: column.type for column in [record.target, *([groups.schema] if groups else [])]}
+    source.resolve(known, known)
+    extra = [name for name in source.names if name == record.weights]
+    for part in each_part(source, None):
+        table = part.read([*known, *extra], numeric=extra, known=known)
+        y, count = table.columns[record.target.name].values, table.n_rows
+        places = (
+            groups.predictor.places(inputs_of([groups.schema], table)) if groups else np.zeros(count, int)
+        )
+        found = {
+            "flags": np.full(count, f"no fit for this {groups.schema.name}" if groups else "", dtype=object)
+        }
+        for place, rows in rows_by_place(places):
+            noise = {
+                "sigma" if record.known_errors else "weights": table.columns[name].values[rows]
+                for name in extra
+            }
+            own = inverted(
+                groups.record(place) if groups else record, y[rows], level, "observation", replicates, **noise
+            )
+            for name, values in own.items():
+                found.setdefault(name, np.full(count, None, getattr(values, "dtype", object)))[rows] = values
+        if count:
+            is_empty = False
+            ends = {name: found.get(name, np.full(count, np.nan)) for name in ("estimate", "lower", "upper")}
+            yield part, ends | {"flags": found["flags"].tolist()}
+    if is_empty:
+        raise source.no_rows()

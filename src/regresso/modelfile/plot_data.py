@@ -111,16 +111,21 @@ class Errors(Record, frozen=True):
 class Scatter(Record, frozen=True):
     """For a curve of one column: the rows counted by their place along that column, and by their residual.
 
+    `cells` has a column for each one that is occupied: its bin `across`, its bin `up`, and its number of rows.
     If it `is_log`, a place is a natural logarithm. Zeros, such as an assay's controls, then stand at `zero_at`.
     """
 
-    counts: Counts
+    across: Bins
+    up: Bins
+    cells: np.ndarray
     is_log: bool = False
     zero_at: float | None = None
 
     def __post_init__(self) -> None:
-        bins = self.counts.bins
-        require(len(bins) == 2 and not any(b.levels for b in bins), "the curve's data are damaged")
+        cells, is_numeric = self.cells, not (self.across.levels or self.up.levels)
+        require(is_numeric and cells.ndim == 2 and len(cells) == 3, "the curve's data are ragged")
+        is_inside = (cells >= 0).all() and ([self.across.size, self.up.size] > cells[:2].T).all()
+        require(is_inside and _is_finite(cells), "the curve's data are out of range")
 
     def places(self, x: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):

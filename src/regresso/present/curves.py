@@ -9,7 +9,7 @@ from regresso.modelfile.plot_data import Scatter
 from regresso.modelfile.record import ModelRecord
 
 # A curve may be steep or wavy, so it is evaluated at more points than a smooth term is.
-POINTS = 400
+POINTS = 240
 
 
 @dataclass
@@ -50,9 +50,9 @@ def fit_view(record: ModelRecord) -> FitView | None:
     column = next((own for own in record.columns if curve and [own.name] == curve.columns()), None)
     if not (scatter and column and column.range):
         return None
-    across, up = scatter.counts.bins
+    across, up = scatter.across, scatter.up
     first, last = np.clip(across.points[[0, -1]], *scatter.places(np.array(column.range)))
-    i, j = scatter.counts.rows.nonzero()
+    i, j = scatter.cells[:2].astype(np.intp)
     # A cell's middle can lie beyond the data, where the curve may be undefined.
     x = np.clip(across.centres[i], first, last)
     if scatter.zero_at is not None:
@@ -63,7 +63,7 @@ def fit_view(record: ModelRecord) -> FitView | None:
     y = transform.backward(curve.total({column.name: scatter.values(x)}, len(x)) + up.centres[j])
     return FitView(
         column.name, record.target.name, transform.describe(record.target.name), column.type.kind == "date", scatter,
-        at, centre, lower, upper, x, y, up.centres[j], scatter.counts.rows[i, j],
+        at, centre, lower, upper, x, y, up.centres[j], scatter.cells[2],
     )  # fmt: skip
 
 

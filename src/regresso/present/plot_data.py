@@ -207,7 +207,8 @@ def _scatter(curve: Nonlinear, name: str, rows: Rows) -> Scatter:
         x = np.full(len(x), zero_at or 0.0)
         x[rows.inputs[name] > 0] = logs
     bins = [even_bins(x, SCATTER_BINS[0]), even_bins(residuals, SCATTER_BINS[1])]
-    return Scatter(Counts.of(bins, [x, residuals]), is_log, zero_at)
+    counts = Counts.of(bins, [x, residuals]).rows
+    return Scatter(bins[0], bins[1], np.array([*counts.nonzero(), counts[counts > 0]]), is_log, zero_at)
 
 
 def gather_plot_data(

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from regresso.errors import RegressoError, printable
 from regresso.modelfile.record import ModelRecord
 from regresso.present.curves import FitView, fit_view, shown_range
+from regresso.present.groups import group_count, group_fits
 from regresso.present.plot_data import ZERO_GAP
 from regresso.present.views import (
     CurveView,
@@ -106,34 +107,57 @@ def _draw_map(panel: Axes, view: MapView) -> None:
         panel.set_xlabel(f"{panel.get_xlabel()}, at {_text(shortened(view.held_at, 60))}")
 
 
+def _along(panel: Axes, view: FitView, places: np.ndarray) -> np.ndarray:
+    return np.exp(places) if view.scatter.is_log else _placed(panel.xaxis, places, view.is_date)
+
+
+def _draw_data(panel: Axes, view: FitView, values: np.ndarray, label: str) -> None:
+    """Points along a curve's axis."""
+    sizes = (
+        22 * np.sqrt(view.counts / view.counts.max(initial=1)) * min(1.0, (100 / max(len(values), 1)) ** 0.5)
+    )
+    panel.scatter(_along(panel, view, view.x), values, sizes, color="0.25", alpha=0.7, linewidths=0)
+    panel.set(xlabel=_text(shortened(view.column, 60)), ylabel=_text(shortened(label, 40)))
+    panel.spines[["top", "right"]].set_visible(False)
+    if view.scatter.is_log:
+        panel.set_xscale("log")
+    if (zero_at := view.scatter.zero_at) is not None:
+        least, most = np.exp(zero_at + ZERO_GAP / 2 * np.ptp(view.at)), panel.get_xlim()[1]
+        ticks = [tick for tick in panel.get_xticks() if least < tick < most]
+        panel.set_xticks([np.exp(zero_at), *ticks], ["0", *(f"{tick:g}" for tick in ticks)])
+        panel.set_xticks([], minor=True)
+
+
+def _draw_fit(panel: Axes, view: FitView) -> None:
+    at = _along(panel, view, view.at)
+    panel.fill_between(at, view.lower, view.upper, color=BLUE, alpha=0.2, linewidth=0)
+    panel.plot(at, view.curve, color=BLUE, zorder=3)
+    _draw_data(panel, view, view.y, view.target)
+    low, high = np.nanmin(shown_range(view)), np.nanmax(shown_range(view))
+    if high - low > 1e-12 * abs(high):
+        panel.set_ylim(low - (high - low) / 20, high + (high - low) / 20)
+
+
 def _plot_fit(view: FitView) -> Figure:
     """The curve through the data, and under it the residuals."""
     figure = _Figure(figsize=(6.4, 5.2), layout="constrained")
     top, foot = figure.subplots(2, sharex=True, height_ratios=(3, 1))
-    scatter = view.scatter
-    at, x = (
-        np.exp(own) if scatter.is_log else _placed(foot.xaxis, own, view.is_date) for own in (view.at, view.x)
-    )
-    sizes = 22 * np.sqrt(view.counts / view.counts.max(initial=1)) * min(1.0, (100 / max(len(x), 1)) ** 0.5)
-    top.fill_between(at, view.lower, view.upper, color=BLUE, alpha=0.2, linewidth=0)
-    top.plot(at, view.curve, color=BLUE, zorder=3)
+    _draw_fit(top, view)
     foot.axhline(0, color="0.8", zorder=0)
-    for panel, values, label in [(top, view.y, view.target), (foot, view.residuals, "residual")]:
-        panel.scatter(x, values, sizes, color="0.25", alpha=0.7, linewidths=0)
-        panel.set_ylabel(_text(shortened(label, 40)))
-        panel.spines[["top", "right"]].set_visible(False)
-    low, high = np.nanmin(shown_range(view)), np.nanmax(shown_range(view))
-    if low < high:
-        top.set_ylim(low - (high - low) / 20, high + (high - low) / 20)
-    foot.set(xlabel=_text(shortened(view.column, 60)), **({"xscale": "log"} if scatter.is_log else {}))
-    if scatter.zero_at is not None:
-        ends, least = foot.get_xlim(), np.exp(scatter.zero_at + ZERO_GAP / 2 * np.ptp(view.at))
-        ticks = [tick for tick in foot.get_xticks() if least < tick < ends[1]]
-        foot.set_xticks([np.exp(scatter.zero_at), *ticks], ["0", *(f"{tick:g}" for tick in ticks)])
-        foot.set_xticks([], minor=True)
-    has_band = bool(np.isfinite(view.lower).any())
+    _draw_data(foot, view, view.residuals, "residual")
+    top.set_xlabel("")
+    band = ", with a 95% band" * bool(np.isfinite(view.lower).any())
+    figure.suptitle(_text(shortened(f"{view.target} against {view.column}", 50) + band))
+    return figure
+
+
+def _plot_plate(fits: list[tuple[str, FitView]], count: int) -> Figure:
+    figure, panels = _panels(len(fits))
+    for panel, (label, view) in zip(panels, fits):
+        _draw_fit(panel, view)
+        panel.set_title(_text(shortened(label, 48)), loc="left", fontsize=11)
     figure.suptitle(
-        _text(shortened(f"{view.target} against {view.column}", 50) + ", with a 95% band" * has_band)
+        "Each group's curve" if len(fits) == count else f"The first {len(fits)} of {count:,} curves"
     )
     return figure
 
@@ -149,6 +173,8 @@ def plot_model(record: ModelRecord, what: str) -> Figure:
         raise RegressoError(f"There is no `{what}` plot; choose `effects` or `validation`.")
     if fit := fit_view(record):
         return _plot_fit(fit)
+    if fits := group_fits(record, MOST_PANELS):
+        return _plot_plate(fits, group_count(record))
     views = leading_views(record, MOST_PANELS)
     figure, panels = _panels(len(views))
     for panel, view in zip(panels, views):

@@ -13,12 +13,15 @@ from regresso.errors import counted, listing, printable
 from regresso.files import replacing
 from regresso.modelfile.record import ModelRecord
 from regresso.present.curves import fit_view
+from regresso.present.groups import group_count, group_fits
 from regresso.present.summary import loss_in_words, number, outliers_in_words, shows_coefficients, title_of
 from regresso.present.views import MapView, View, effect_scale, has_bands, leading_views
 from regresso.report import charts, findings, tables
 
 # A model keeps the counts behind this many charts of terms.
 MOST_CHARTS = 12
+# A plate's curves are drawn up to this many, which is a whole one of 96 wells.
+MOST_CURVES = 96
 # The overview lists only this many terms, so that it can be read at a glance.
 MOST_DRIVERS = 7
 # This many outlying rows are named, which fills about a line.
@@ -116,10 +119,13 @@ def _details(record: ModelRecord, views: list[View]) -> dict[str, Any]:
         )
     if gappy := [column.name for column in record.columns if column.gaps]:
         steps.append(f"Kept the rows with missing values in {listing(gappy)}, and modelled those too.")
-    fit = fit_view(record)
+    fit, plate = fit_view(record), group_fits(record, MOST_CURVES)
     return {
         "is_curve": record.predictor.curve is not None,
         "fit": charts.fit_charts(fit) if fit else [],
+        "plate": charts.plate_charts(plate),
+        "other_curves": group_count(record) - len(plate),
+        "groups": tables.group_listing(record),
         "is_additive": is_additive,
         "multiplies": bool(log_unit),
         "scale": shifted if log_unit else effect_scale(record),
@@ -127,7 +133,9 @@ def _details(record: ModelRecord, views: list[View]) -> dict[str, Any]:
         "is_transformed": transform.function != "identity" and not transform.is_link,
         "undrawn": _smaller(record, len(views)),
         "has_bands": has_bands(views),
-        "effects": [charts.effect_chart(v, log_unit) for v in views if not (fit or isinstance(v, MapView))],
+        "effects": [
+            charts.effect_chart(v, log_unit) for v in views if not (fit or plate or isinstance(v, MapView))
+        ],
         "maps": [charts.effect_chart(v, log_unit) for v in views if isinstance(v, MapView)],
         "errors": charts.error_charts(errors, record.target.name) if errors else [],
         "tuning": tuning,

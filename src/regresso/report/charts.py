@@ -148,17 +148,29 @@ def _along_curve(view: FitView) -> Scale:
     return across
 
 
+def _kind_of_dots(view: FitView) -> str:
+    return "data" if len(view.x) <= MOST_DOTS else "data crowded"
+
+
+def _through_data(view: FitView) -> Canvas:
+    canvas = Canvas(_along_curve(view), scales.linear(*extent(shown_range(view), margin=0.05), view.target))
+    canvas.band(view.at, view.lower, view.upper, "band")
+    _counted_dots(canvas, view.x, view.y, view.counts, _kind_of_dots(view))
+    canvas.line(view.at, view.curve, "line")
+    return canvas
+
+
+def plate_charts(fits: list[tuple[str, FitView]]) -> list[Chart]:
+    return [_chart(label, _through_data(view)) for label, view in fits]
+
+
 def fit_charts(view: FitView) -> list[Chart]:
     """A curve through its data, and its residuals along the same axis."""
-    across, kind = _along_curve(view), "data" if len(view.x) <= MOST_DOTS else "data crowded"
-    fit = Canvas(across, scales.linear(*extent(shown_range(view), margin=0.05), view.target))
-    fit.band(view.at, view.lower, view.upper, "band")
-    _counted_dots(fit, view.x, view.y, view.counts, kind)
-    fit.line(view.at, view.curve, "line")
+    across, fit = _along_curve(view), _through_data(view)
     up = scales.linear(*extent(view.residuals, -view.residuals, margin=0.05), f"residual of {view.scale}")
     residuals = Canvas(across, up)
     residuals.line([across.low, across.high], [0, 0], "zero")
-    _counted_dots(residuals, view.x, view.residuals, view.counts, kind)
+    _counted_dots(residuals, view.x, view.residuals, view.counts, _kind_of_dots(view))
     band = "The band is the curve's 95% interval. " * bool(np.isfinite(view.lower).any())
     return [
         _chart(

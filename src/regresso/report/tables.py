@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from regresso.errors import counted
 from regresso.modelfile.record import ModelRecord
+from regresso.present.groups import first_groups, group_count
 from regresso.present.importance import is_straight
 from regresso.present.summary import number, rules_of, shows_coefficients
 from regresso.present.views import axes_of, axis, effect_scale, on_grid
@@ -14,6 +15,8 @@ MOST_ADDENDS = 12
 # Tables and a tree's rules are cut at these lengths, so that the page of a large model stays small.
 MOST_ROWS = 200
 MOST_RULES = 50
+# A table of groups has room for so many coefficients side by side.
+MOST_COLUMNS = 8
 # Smaller p-values are shown as a bound, as journals do.
 LEAST_P_VALUE = 0.001
 
@@ -45,7 +48,8 @@ def _addend(coefficient: float, name: str) -> str:
 
 def equation(record: ModelRecord) -> str:
     """The model with its coefficients if they describe it fully, and otherwise as a sum of named effects."""
-    if curve := record.predictor.curve:
+    own = record.groups.records[0] if record.groups and record.groups.records else record
+    if curve := own.predictor.curve:
         return f"{curve.transform.describe(record.target.name)} = {curve.expression}"
     predictor = record.predictor.additive
     found = record.coefficients
@@ -126,3 +130,27 @@ def coefficient_listing(record: ModelRecord) -> Listing:
         rows,
         remark,
     )
+
+
+def group_listing(record: ModelRecord) -> Listing | None:
+    """A row of coefficients for each group, with 95% intervals. The first few stand for a model that has many."""
+    groups = first_groups(record, MOST_ROWS)
+    if not (record.groups and groups and shows_coefficients(groups[0][1])):
+        return None
+    terms = list(dict.fromkeys(term for _, own in groups for term in own.coefficients.terms))
+    rows = []
+    for label, own in groups:
+        columns = own.coefficients.columns()
+        cells = {
+            term: _signed(value) + f" ({_signed(lower, 3)} to {_signed(upper, 3)})" * (not math.isnan(lower))
+            for term, value, lower, upper in zip(
+                own.coefficients.terms, columns["estimate"], columns["lower"], columns["upper"]
+            )
+        }
+        shown = (cells.get(term, "–") for term in terms[:MOST_COLUMNS])
+        rows.append([label, f"{own.statistics.rows:,}", _signed(own.statistics.r2, 3), *shown])
+    is_cut = len(terms) > MOST_COLUMNS or group_count(record) > len(groups)
+    remark = (
+        "Brackets hold 95% intervals." + " `model.coefficients` has all groups and coefficients." * is_cut
+    )
+    return Listing([record.groups.column, "Rows", "R²", *terms[:MOST_COLUMNS]], rows, remark)

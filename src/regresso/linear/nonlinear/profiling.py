@@ -11,7 +11,7 @@ from regresso.linear.nonlinear.problem import Problem, determined, length
 from regresso.linear.nonlinear.trust_region import descend
 
 # A step is halved if its tau is further than this share from where the tangent pointed. A cubic through the points
-# is then good to about three digits.
+# is then good to about three digits. Past the usual level, twice as much is allowed.
 MOST_BEND = 0.04
 # At a kink or a jump no step is short enough for that. So one that raises tau by under the first figure is taken, and
 # so is one under the second share of the way so far.
@@ -113,7 +113,8 @@ class _Trace:
     def _bend(self, found: _Point) -> float:
         """Over what is allowed."""
         expected = self.last.tau + self.last.rate * (found.value - self.last.value)
-        return abs(found.tau - expected) / max(found.tau, 1.0) / MOST_BEND
+        allowed = MOST_BEND * (1 if self.last.tau < self.usual else 2)
+        return abs(found.tau - expected) / max(found.tau, 1.0) / allowed
 
     def walk(self) -> None:
         # Where the profile starts flat, the standard error says nothing of how far away it rises.
