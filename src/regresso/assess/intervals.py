@@ -44,7 +44,7 @@ def from_residuals(predictor: Predictor, training: Training, dof: float | None) 
     return HeldOut(chosen, total, additive.doubt(few.inputs, total), np.zeros(few.count))
 
 
-def _own_scale(transform: TargetTransform, training: Training) -> TargetTransform | None:
+def own_scale(transform: TargetTransform, training: Training) -> TargetTransform | None:
     """A scale for the errors, where the model's link is not defined for every target."""
     ends, rows = np.array(training.target_range()), training.sample
     if not transform.is_link or transform.admits(ends).all():
@@ -73,7 +73,7 @@ def calibrate(
     Where whole groups were held out, `within` is the error to expect in a group that the model knows.
     `unit_weight` is the mean of the user's weights, if there are any.
     """
-    rows, own = training.sample, _own_scale(transform, training)
+    rows, own = training.sample, own_scale(transform, training)
     transform, within = (own, None) if own else (transform, within)
     centre = transform.forward(held.predictions)
     errors = transform.forward(rows.target[held.rows]) - centre

@@ -16,8 +16,8 @@ def can_fold(rows: Rows) -> bool:
     return rows.count > 2 and (keys is None or keys.min() < keys.max())
 
 
-def folds_of(rows: Rows, count: int, seed: int) -> Folds:
-    return make_folds(rows.count, count, seed, rows.groups, rows.times)
+def folds_of(rows: Rows, count: int, seed: int, origin: float = -np.inf) -> Folds:
+    return make_folds(rows.count, count, seed, rows.groups, rows.times, origin)
 
 
 def _fold_keys(rows: Rows) -> np.ndarray:

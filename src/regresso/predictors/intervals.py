@@ -63,6 +63,7 @@ class CalibratedIntervals(Record, frozen=True, tag="calibrated"):
 
     That is on the scale where terms add, or on that of a `transform` of their own where they add up to a link,
     which a target of zero does not have. `quantiles` are at the `SCORES`, and no bound is under `least`.
+    If the extra variance holds the noise too, as a forecast's does, the weights' effect `is_relative` to it.
     """
 
     quantiles: np.ndarray
@@ -74,6 +75,7 @@ class CalibratedIntervals(Record, frozen=True, tag="calibrated"):
     least: float | None = None
     by_weight: NoiseByWeight | None = None
     transform: TargetTransform | None = None
+    is_relative: bool = False
 
     def __post_init__(self) -> None:
         require(
@@ -92,7 +94,8 @@ class CalibratedIntervals(Record, frozen=True, tag="calibrated"):
             if self.spread
             else 1.0
         )
-        return np.sqrt(self.base * _by_weight(self, weights) + extra) * local**2
+        by_weight = _by_weight(self, weights)
+        return np.sqrt(self.base * by_weight + extra * (by_weight if self.is_relative else 1.0)) * local**2
 
     def columns(self) -> list[str]:
         names = (self.spread.columns() if self.spread else []) + (

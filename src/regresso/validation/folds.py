@@ -56,14 +56,21 @@ def _progress(n_rows: int, seed: int, groups: np.ndarray | None, times: np.ndarr
 
 
 def make_folds(
-    n_rows: int, count: int, seed: int = 0, groups: np.ndarray | None = None, times: np.ndarray | None = None
+    n_rows: int,
+    count: int,
+    seed: int = 0,
+    groups: np.ndarray | None = None,
+    times: np.ndarray | None = None,
+    origin: float = -np.inf,
 ) -> Folds:
-    """Up to `count` test folds. In time, they divide about the later half of the rows."""
+    """Up to `count` test folds. In time, they divide about the later half of the rows, but none up to `origin`."""
     places = _progress(n_rows, seed, groups, times)
     if times is None:
         labels = np.floor(places * count).astype(np.int32)
     else:
         start = min(0.5 + ROWS_PAST_MIDDLE / n_rows, LATEST_START)
+        start = max(start, float(np.mean(times <= origin))) if origin < times.max() else start
+        start = min(start, places.max())
         labels = np.floor(np.maximum((places - start) / (1 - start) * count + 1, 0)).astype(np.int32)
     if groups is not None and times is None and len(np.unique(groups)) <= count:
         labels = np.unique(groups, return_inverse=True)[1]

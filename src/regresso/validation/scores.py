@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regresso.records import Record
+from regresso.records import Record, require
 
 
 class Scores(Record, frozen=True):
@@ -16,6 +16,25 @@ class Scores(Record, frozen=True):
     mae: float
     r2: float | None
     rmse_stderr: float
+
+
+class ForecastScores(Record, frozen=True):
+    """The `rmse` of forecasts up to each of the `horizons`, and past the one before, which are in steps of time.
+
+    The baseline repeats the last `lag` steps. The other scores are of forecasts up to `scored_horizon` steps ahead.
+    """
+
+    lag: int
+    scored_horizon: int
+    horizons: tuple[int, ...]
+    rmse: tuple[float, ...]
+    baseline_rmse: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        require(
+            len(self.horizons) == len(self.rmse) == len(self.baseline_rmse),
+            "the errors by horizon are ragged",
+        )
 
 
 def root_mean_square(values: np.ndarray, weights: np.ndarray | None = None) -> float:

@@ -29,7 +29,10 @@ CELLS = {1: (0, 6, 40, 1024), 2: (16, 100, 360, 4000), 3: (40, 250, 0, 0)}
 
 def share_out(group: Group, training: Training, budget: int) -> list[int]:
     """Sizes whose product is near `budget`: equal, but for variables that need more or can use fewer."""
-    counts = [2 if v.kind == "trend" and len(group) > 1 else v.distinct(training) for v in group]
+    counts = [
+        2 if v.kind == "trend" and len(group) > 1 else min(v.distinct(training), v.most_knots or 2**62)
+        for v in group
+    ]
     return _shared(tuple((v.kind != "levels", count) for v, count in zip(group, counts)), budget)
 
 

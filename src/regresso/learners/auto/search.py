@@ -1,6 +1,7 @@
 """Choosing the automatic model's terms: start additive, add what the residuals ask for, drop what REML doubts."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -27,6 +28,7 @@ from regresso.learners.terms.smooth import SmoothFit, SumOfTerms, fit_smooth
 from regresso.linear.smoothing.reml import Prior
 from regresso.objectives.family import Family
 from regresso.objectives.objective import Objective
+from regresso.terms.expression import Expression
 
 # The search's time goes with the cube of the coefficients that it factorises.
 MOST_COEFFICIENTS = 1900
@@ -69,7 +71,8 @@ IDLE_SHARE = 0.001
 class TermSearch:
     """The terms chosen so far, and their latest `fit`. A size-weighted scale takes its weights from `earlier`.
 
-    `odd` rows get less weight, and `differences` stand in for some of the table's variables.
+    `odd` rows get less weight, and `differences` stand in for some of the table's variables. An `offset`
+    is added to the terms, and only variables that `may_join` make a term together.
     """
 
     training: Training
@@ -81,6 +84,8 @@ class TermSearch:
     odd: OddRows = field(default_factory=OddRows)
     design_effect: float = 1.0
     differences: dict[Variable, Variable] = field(default_factory=dict)
+    offset: Expression | None = None
+    may_join: Callable[[Group], bool] | None = None
     choices: dict[Slot, Choice] = field(default_factory=dict, init=False)
     terms: dict[Slot, ModelTerm] = field(default_factory=dict, init=False)
     _tried: set[Choice] = field(default_factory=set, init=False)
@@ -249,7 +254,7 @@ class TermSearch:
         training.designs.keep_only(term.term for term in terms)
         response = self.odd.doubting(self.response()) if self.odd or scale.size_weighted else None
         problem = Problem(
-            training, terms, self.objective, scale.transform, True, response, design_effect=self.design_effect
+            training, terms, self.objective, scale.transform, True, response, self.offset, self.design_effect
         )
         vars(self).pop("fit", None)  # Its matrices are as large as the new ones.
         step = self._latest and fisher_step(problem, updates, self._latest)
@@ -279,6 +284,8 @@ class TermSearch:
             groups |= new_pairs(screen, self.variables, mains, smooth=not last)
         if self.most_pairs is None and not last:
             groups |= new_triples(self.variables, present)
+        if self.may_join:
+            groups = {group: gain for group, gain in groups.items() if self.may_join(group)}
         freedom = {slot: used.get(term, 0.0) for slot, term in self.terms.items()}
         found = candidates_for(groups, self.choices, freedom, self.training, only_fine=last)
         return ranked(screen, [candidate for candidate in found if candidate.choice not in self._tried])[

@@ -45,13 +45,15 @@ MANY_ROWS, RARE_ROWS = 1000, 30
 class Variable:
     """A `cycle` repeats every `period`. A `trend` is a forecast's time; in a pair it is a line, which can go on.
 
-    With a `direction` of 1 the prediction may only rise with it, and with -1 only fall.
+    With a `direction` of 1 the prediction may only rise with it, and with -1 only fall. With `most_knots` its curve
+    is a broken line of no more.
     """
 
     expression: Expression
     kind: Kind
     period: float = 0.0
     direction: int = 0
+    most_knots: int = 0
 
     def __hash__(self) -> int:
         return self._hash
@@ -93,6 +95,8 @@ class Variable:
         if self.kind == "cycle":
             knots = np.linspace(0, self.period, max(degree + 2, min(size, len(spread.values))) + 1)
             return Factor((self.expression,), Spline(knots, degree, cyclic=True, missing=spread.missing))
+        if self.most_knots:
+            size, degree = min(size, self.most_knots), 1
         return Factor((self.expression,), spread.spline(size, degree))
 
     def limits(self, training: Training) -> tuple[float, float]:

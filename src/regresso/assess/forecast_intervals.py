@@ -1,0 +1,92 @@
+"""Intervals for a model that knows the variance of its own forecasts. Held-out errors correct their size and shape."""
+
+import numpy as np
+from scipy.special import ndtr, ndtri, stdtrit
+
+from regresso.assess.intervals import LEAST_FOR_SPREAD, own_scale
+from regresso.assess.scores import STRETCHES, HeldOut
+from regresso.assess.spread import spread_inputs, spread_model
+from regresso.assess.weights import noise_by_weight
+from regresso.data.training import Training
+from regresso.predictors.ensemble import Predictor
+from regresso.predictors.intervals import SCORES, CalibratedIntervals
+
+# Before any are seen, errors are taken to be Student's with so many degrees of freedom, and to be as large as normal
+# ones of this many times the model's deviation at the quantile `MATCHED`. The future holds surprises.
+FREEDOM, SIZE, MATCHED = 6, 1.1, 0.7
+# With so many independent errors, their size counts as much as that belief does; with the second figure, their shape.
+SIZE_WORTH, SHAPE_WORTH = 15, 150
+# Errors that share their cause, such as one slump, correct the size by at most this factor.
+MOST_CORRECTION = 2.5
+
+
+def knows_its_noise(predictor: Predictor, training: Training) -> bool:
+    """Its variance includes the noise unless its scale has no value for some targets."""
+    readable = predictor.readable_part
+    return bool(readable and readable.forecast_variance and not own_scale(predictor.transform, training))
+
+
+def _worth(errors: np.ndarray, times: np.ndarray) -> float:
+    """The number of independent errors whose sizes would vary as much from one stretch of time to the next."""
+    is_large = (np.abs(errors) > np.median(np.abs(errors)))[np.argsort(times, kind="stable")]
+    shares = [stretch.mean() for stretch in np.array_split(is_large, min(STRETCHES, len(errors)))]
+    return float(1 / (np.var(shares) / 0.25 / len(shares) + 1 / len(errors)))
+
+
+def _quantiles(errors: np.ndarray, worth: float) -> np.ndarray:
+    levels = ndtr(SCORES)
+    student = stdtrit(FREEDOM, levels) / stdtrit(FREEDOM, (1 + MATCHED) / 2)
+    expected = SIZE * float(ndtri((1 + MATCHED) / 2))
+    seen = float(np.quantile(np.abs(errors), MATCHED)) if len(errors) else 0.0
+    if not seen:
+        return expected * student
+    trust, most = worth / (worth + SIZE_WORTH), np.log(MOST_CORRECTION) * (1 + worth / SHAPE_WORTH)
+    size = expected * np.exp(trust * np.clip(np.log(seen / expected), -most, most))
+    # Beyond the quantiles that so few errors can tell, the tails are Student's.
+    inner = np.clip(levels, min(0.5, 2 / (worth + 1)), max(0.5, 1 - 2 / (worth + 1)))
+    shape = np.quantile(errors / seen, inner) + student - np.interp(inner, levels, student)
+    trust = worth / (worth + SHAPE_WORTH)
+    return size * (trust * shape + (1 - trust) * student)
+
+
+def forecast_intervals(
+    held: HeldOut | None,
+    predictor: Predictor,
+    training: Training,
+    kinds: dict[str, str],
+    unit_weight: float | None,
+    quantile: float | None,
+) -> CalibratedIntervals:
+    """`kinds` lists the columns that the width may follow. The model may predict a `quantile`."""
+    transform, sample, off_centre = predictor.transform, training.sample, ndtri(quantile or 0.5)
+    least = 0.0 if transform.function != "identity" and training.target_range()[0] >= 0 else None
+    if held is None or not held.doubt.any():
+        quantiles = _quantiles(np.empty(0), 0) - off_centre
+        return CalibratedIntervals(quantiles, 0.0, least=least, is_relative=True)
+    # A closed day that was foreseen has no error to learn from.
+    is_open = (held.doubt > 0) & ((held.predictions != 0) | (sample.target[held.rows] != 0))
+    is_open = is_open if is_open.any() else held.doubt > 0
+    rows, centre = sample.take(held.rows[is_open]), transform.forward(held.predictions[is_open])
+    errors = (transform.forward(rows.target) - centre) * transform.slope(centre) / held.doubt[is_open]
+    errors, by_weight, spread, floor = np.clip(errors + off_centre, -1e6, 1e6), None, None, 0.0
+    if unit_weight and rows.weights is not None:
+        by_weight = noise_by_weight(errors, rows.weights, unit_weight)
+        errors = errors / np.sqrt(by_weight.variance(rows.weights * unit_weight))
+    assert rows.times is not None
+    worth = _worth(errors, rows.times)
+    if worth >= LEAST_FOR_SPREAD and kinds and not off_centre:
+        inputs = spread_inputs({name: rows.inputs[name] for name in kinds}, errors)
+        spread, floor = spread_model(inputs, kinds, errors, held.rows[is_open])
+    quantiles = _quantiles(errors, worth) - off_centre
+    if spread:
+        local = np.maximum(spread.total(inputs, len(errors)), floor) ** 2
+        unit = (
+            float(
+                np.quantile(np.abs(errors / local), MATCHED) / (np.quantile(np.abs(errors), MATCHED) or 1.0)
+            )
+            or 1.0
+        )
+        quantiles = _quantiles(errors / local / unit, worth) * unit
+    return CalibratedIntervals(
+        quantiles, 0.0, spread, floor, least=least, by_weight=by_weight, is_relative=True
+    )

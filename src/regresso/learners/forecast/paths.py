@@ -1,0 +1,119 @@
+"""Each series' path: its level in the past, and its forecast with the variance of the error."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from regresso.learners.forecast.states import States
+from regresso.linear.states.seasons import of_others
+from regresso.objectives.objective import Objective
+
+# A forecast is straight between horizons that grow by this factor, and level after so many times the series' length.
+HORIZON_RATIO, REACH = 1.5, 10
+# The past is straight between knots: one for so many steps, up to the second figure. Many series share the third
+# figure, while each has the last.
+STEPS_PER_KNOT, MOST_KNOTS, KNOTS_IN_ALL, FEW_KNOTS = 4, 120, 4000, 6
+# On a log scale, growth that the past does not vouch for is bent down by this much. At 1 it would be a straight line.
+BEND = 6.0
+# Undoing a log, no forecast grows by more than the exponential of this.
+MOST_GROWTH = 10.0
+# Nor is its log ever more doubtful than this variance, which already spans a factor of a hundred.
+MOST_LOG_VARIANCE = 2.0
+# A series of so many values takes half of its trend from the others.
+SHORT = 6
+
+
+@dataclass(frozen=True)
+class Paths:
+    """Arrays are by series and by the `knots` of the past or the `horizons`, which are in steps from the last."""
+
+    knots: np.ndarray
+    past: np.ndarray
+    past_variance: np.ndarray
+    horizons: np.ndarray
+    future: np.ndarray
+    variance: np.ndarray
+    stderr: np.ndarray
+
+
+def _through_knots(level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The nearest broken lines. They are too coarse to give the training rows away."""
+    series, length = level.shape
+    count = int(np.clip(min(length // STEPS_PER_KNOT, max(KNOTS_IN_ALL // series, FEW_KNOTS)), 2, MOST_KNOTS))
+    knots = np.unique(np.rint(np.linspace(0, length - 1, count)))
+    hats = np.array([np.interp(np.arange(length), knots, own) for own in np.eye(len(knots))])
+    return knots.astype(np.int64) - length + 1, np.linalg.solve(hats @ hats.T, hats @ level.T).T
+
+
+def _to_means(states: States) -> np.ndarray:
+    """By series, the shift after which the predictions of its usual rows add up to their targets."""
+    panel, transform = states.panel, states.transform
+    weights, shift = panel.weights * states.is_usual, np.zeros(panel.shape[0])
+    for _ in range(3):
+        z = states.base + states.own + shift[panel.series]
+        short = panel.by_series(panel.rows.target - transform.backward(z), weights)
+        move = short / (panel.by_series(transform.slope(z), weights) + 1e-300)
+        shift += move if transform.function == "identity" else np.clip(move, -states.unit, states.unit)
+    return shift[:, None]
+
+
+def _to_quantile(states: States, residuals: np.ndarray, variance: np.ndarray, quantile: float) -> np.ndarray:
+    """By series and horizon. The past gives the noise's own quantile, and what the future adds is normal."""
+    panel, usual = states.panel, states.is_usual
+    size = np.sqrt(panel.by_series(residuals**2, panel.weights * usual))[:, None] + 1e-150
+    middle, end = np.quantile(
+        (residuals / size[panel.series, 0])[usual],
+        [0.5, quantile],
+        weights=panel.weights[usual],
+        method="inverted_cdf",
+    )
+    added = ndtri(quantile) ** 2 * np.maximum(variance - size**2, 0)
+    return middle * size + np.sign(quantile - 0.5) * np.sqrt(np.square((end - middle) * size) + added)
+
+
+def _trends(states: States, trend: np.ndarray, doubt: np.ndarray) -> np.ndarray:
+    counts = np.count_nonzero(states.parts.kept, axis=1)
+    if len(trend) > 1:
+        others = of_others(trend, counts * 1.0, np.zeros(len(trend), dtype=np.intp))
+        borrowed = SHORT / (SHORT + counts) * np.maximum(1 - counts / counts.max(), 0)
+        trend = trend + borrowed[:, None] * (others - trend)
+    if states.transform.function != "log":
+        return trend
+    bend = BEND * doubt[:, None] + 1e-9
+    return np.minimum(np.where(trend > 0, np.log1p(bend * np.abs(trend)) / bend, trend), MOST_GROWTH)
+
+
+def paths_of(states: States, objective: Objective) -> Paths:
+    panel, parts, transform, unit = states.panel, states.parts, states.transform, states.unit
+    longest = REACH * panel.shape[1]
+    horizons = np.unique(
+        np.rint(HORIZON_RATIO ** np.arange(np.log(longest) / np.log(HORIZON_RATIO) + 1))
+    ).astype(np.int64)
+    found = parts.forecast(horizons)
+    knots, past = _through_knots(states.level)
+    future = states.centre + unit * found.level + _trends(states, unit * found.trend, found.doubt)
+    unknown = unit**2 * (found.variance + (parts.seasons.variance[:, None] if parts.seasons else 0.0))
+    if transform.function == "log":
+        unknown = np.minimum(unknown, np.maximum(unknown[:, :1], MOST_LOG_VARIANCE))
+    variance, past_variance = unknown, unknown[:, :1]
+    # Where the scale has no value for some targets, as the log of a count has none, their noise is another law's.
+    if transform.admits(panel.rows.target).all():
+        residuals = transform.forward(panel.rows.target) - states.base - states.own
+        within = residuals - panel.at_rows(panel.means(residuals))
+        noise = unit**2 * found.noise + panel.by_series(within**2, panel.weights)
+        variance = unknown + noise[:, None]
+        about_knots = states.level - np.array(
+            [np.interp(np.arange(1 - panel.shape[1], 1), knots, own) for own in past]
+        )
+        seen = panel.by_series(
+            np.square(residuals + panel.at_rows(about_knots)), panel.weights * states.is_usual
+        )
+        past_variance = np.maximum(variance[:, :1], seen[:, None])
+        if objective.quantile is not None:
+            past = past + _to_quantile(states, residuals, past_variance, objective.quantile)
+            future = future + _to_quantile(states, residuals, variance, objective.quantile)
+    if objective.predicts_mean:
+        shift = _to_means(states)
+        past, future = past + shift, future + shift
+    return Paths(knots, past, past_variance, horizons, future, variance, np.sqrt(unknown[:, 0]))

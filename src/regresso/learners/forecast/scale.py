@@ -1,0 +1,78 @@
+"""Choosing the scale on which a forecast's terms add up, by Box and Cox's criterion."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from regresso.data.training import Training
+from regresso.learners.auto.scale import transforms_for
+from regresso.learners.forecast.panel import Panel
+from regresso.linear.states.seasons import median_of
+from regresso.objectives.family import Family
+from regresso.objectives.objective import Objective
+from regresso.predictors.transform import TargetTransform
+
+# Growth and seasons are mostly in proportion to the level. So a log is taken unless no transform has a log likelihood
+# greater by this much for each value, and by the second figure in all. A root needs half of that.
+LOG_FAVOUR, LOG_EVIDENCE = 0.05, 4.0
+# Where some days are closed, the log is of the target plus this share of its least other value.
+CLOSED_SHIFT = 0.01
+# Changes are taken over one step, and over this share of the series, which tells a line from exponential growth.
+LONG_CHANGE = 0.12
+# Each phase of a season has its own usual change, given so many cycles.
+LEAST_CYCLES = 3
+
+
+def transforms_to_try(training: Training, objective: Objective, has_closures: bool) -> list[TargetTransform]:
+    if isinstance(objective, Family) or not objective.is_unit_free:
+        return [TargetTransform()]
+    y = training.sample.target
+    if has_closures:
+        return [TargetTransform("log", float(y[y > 0].min()) * (CLOSED_SHIFT if y.all() else 1.0))]
+    return [TargetTransform(), *transforms_for(training)]
+
+
+def misfit(panel: Panel, transform: TargetTransform, sizes: np.ndarray) -> float:
+    """Minus the log likelihood of a row, where each series' errors on this scale have its own one of the `sizes`."""
+    z = transform.forward(panel.rows.target)
+    # A little noise keeps the slope of the square above zero.
+    slope = replace(transform, noise=1e-3 * float(z.var())).slope(z)
+    return float(
+        np.average(np.log((sizes[panel.series] + 1e-7 * np.ptp(z) + 1e-300) * slope), weights=panel.weights)
+    )
+
+
+def favoured(misfits: list[float], count: int) -> int:
+    """The place of the best of `transforms_to_try`, on so many rows."""
+    return int(
+        np.argmin(np.array(misfits) - np.arange(len(misfits)) / 2 * (LOG_FAVOUR + LOG_EVIDENCE / count))
+    )
+
+
+def _odd_changes(panel: Panel, z: np.ndarray, lag: int) -> np.ndarray:
+    """By series, how far its changes over this lag are from the usual one for their phase."""
+    changes = np.pad(z[:, lag:] - z[:, :-lag], ((0, 0), (lag, 0)), constant_values=np.nan)
+    seen, season = changes == changes, panel.season
+    if season and panel.shape[1] - lag >= LEAST_CYCLES * season.length:
+        phases = season.phases(panel.times)
+        usual = median_of(phases.folded(changes), phases.folded(seen) > 0)[:, phases.phase]
+    else:
+        usual = median_of(changes, seen)[:, None]
+    sizes = np.where(seen, np.abs(changes - usual), 0.0)
+    # A shock says nothing of the scale.
+    sizes = np.minimum(sizes, 5 * median_of(sizes, sizes > 0)[:, None])
+    return sizes.sum(axis=1) / np.maximum(seen.sum(axis=1), 1)
+
+
+def scale_of_changes(panel: Panel, transforms: list[TargetTransform]) -> TargetTransform:
+    """For series without other terms: the scale on which their changes are most alike."""
+    if len(transforms) == 1 or panel.shape[1] < 3:
+        return transforms[0]
+    period = round(panel.season.length) if panel.season else 1
+    lags = 1, min(period * max(round(LONG_CHANGE * panel.shape[1] / period), 1), panel.shape[1] // 2)
+    misfits = []
+    for transform in transforms:
+        z = panel.means(transform.forward(panel.rows.target))
+        misfits.append(
+            float(np.mean([misfit(panel, transform, _odd_changes(panel, z, lag)) for lag in lags]))
+        )
+    return transforms[favoured(misfits, panel.rows.count)]

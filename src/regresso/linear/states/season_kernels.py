@@ -1,0 +1,79 @@
+"""The loops that `seasons.py` needs. Each phase of a season is a random walk from one cycle to the next."""
+
+import numpy as np
+
+from regresso.runtime.jit import kernel
+
+
+@kernel
+def moving_lines(z: np.ndarray, w: np.ndarray, period: int) -> np.ndarray:
+    """For each series and time, a line fitted over one period. Away from ends and gaps that is the moving average."""
+    found, n, half = np.zeros(z.shape), z.shape[1], period // 2
+    for s in range(len(z)):
+        for t in range(n):
+            if w[s, t] == 0:
+                continue
+            count = sx = sxx = sz = sxz = 0.0
+            for u in range(max(t - half, 0), min(t + half + 1, n)):
+                if w[s, u] > 0:
+                    x, share = u - t, 0.5 if 2 * abs(u - t) == period else 1.0
+                    count += share
+                    sx += share * x
+                    sxx += share * x * x
+                    sz += share * z[s, u]
+                    sxz += share * x * z[s, u]
+            # The slope is shrunk a little, so that a single value has one.
+            slope = (sxz - sx * sz / count) / (sxx - sx * sx / count + 0.1)
+            found[s, t] = (sz - slope * sx) / count
+    return found
+
+
+@kernel(fastmath=True)
+def filter_phases(
+    z: np.ndarray, w: np.ndarray, first: np.ndarray, walk: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For one series by phase and cycle, under models with these variances of the `first` value and of its `walk`.
+
+    The results are each model's log likelihood, its last values by phase, and their average variance.
+    """
+    (phases, cycles), count = z.shape, len(first)
+    last, variance = np.zeros((phases, count)), np.zeros(count)
+    squares, logs, product, P = np.zeros(count), np.zeros(count), np.ones(count), np.empty(count)
+    seen = 0
+    for phase in range(phases):
+        x = last[phase]
+        P[:] = first
+        for cycle in range(cycles):
+            if w[phase, cycle] > 0:
+                value, noise = z[phase, cycle], 1 / w[phase, cycle]
+                for k in range(count):
+                    v, F = value - x[k], P[k] + noise
+                    x[k] += P[k] / F * v
+                    P[k] *= noise / F
+                    squares[k] += v * v / F
+                    product[k] *= F
+                seen += 1
+                if seen % 8 == 0:
+                    logs += np.log(product)
+                    product[:] = 1.0
+            P += walk
+        variance += P / phases
+    scale = squares / max(seen, 1) + 1e-30
+    return -(seen * np.log(scale) + logs + np.log(product)) / 2, last, variance * scale
+
+
+@kernel
+def smooth_phases(z: np.ndarray, w: np.ndarray, first: float, walk: float) -> np.ndarray:
+    """The same under one model, with hindsight."""
+    found, variances = np.zeros(z.shape), np.empty(z.shape[1])
+    for phase in range(len(z)):
+        x, P = 0.0, first
+        for cycle in range(z.shape[1]):
+            gain = P * w[phase, cycle] / (P * w[phase, cycle] + 1)
+            x += gain * (z[phase, cycle] - x)
+            found[phase, cycle], variances[cycle] = x, P * (1 - gain)
+            P = variances[cycle] + walk
+        for cycle in range(z.shape[1] - 2, -1, -1):
+            gain = variances[cycle] / (variances[cycle] + walk + 1e-300)
+            found[phase, cycle] += gain * (found[phase, cycle + 1] - found[phase, cycle])
+    return found
