@@ -81,10 +81,13 @@ class Census:
 def _of_part(
     roles: Roles, texts: set[str], checks: Sequence[Check], starts: np.ndarray, columns: Columns, at: int
 ) -> Census:
-    kept = roles.usable(columns)
+    informative, missing = (
+        roles.informative(columns),
+        {name: own for name, own in roles.gaps(columns).items() if own.any()},
+    )
+    kept = informative & ~np.any(list(missing.values()), axis=0) if missing else informative
     without_target = int(np.isnan(columns[roles.target]).sum())
-    dropped = roles.informative(columns) & ~kept if roles.complete else np.empty(0)
-    gaps = Counter({name: int(np.count_nonzero(own & dropped)) for name, own in roles.gaps(columns).items()})
+    gaps = Counter({name: int(np.count_nonzero(own & informative)) for name, own in missing.items()})
     whole, columns, faults = columns, only(columns, kept), {}
     for number, check in enumerate(checks):
         if (wrong := check.wrong(whole if check.before_skipping else columns)).any():
@@ -101,7 +104,7 @@ def _of_part(
         {name: int(np.count_nonzero(columns[name] >= 0)) for name in texts},
         faults,
         extent_of(roles.target_of(columns)) if roles.exposure else extents[list(columns).index(roles.target)],
-        int(np.count_nonzero(dropped)),
+        int(np.count_nonzero(informative)) - count,
         +gaps,
     )
 

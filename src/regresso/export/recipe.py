@@ -58,7 +58,7 @@ def recipe_of(predictor: Predictor, schemas: Mapping[str, ColumnSchema], exposur
     if isinstance(predictor, Stacked | Switch):
         key = _lookup(predictor.key, schemas)
         if isinstance(predictor, Stacked):
-            found, gap = _of_stack(predictor, key, schemas)
+            found, gap = _of_stack(predictor, key, schemas), NEVER
         else:
             parts = [recipe_of(part, schemas, exposure) for part in predictor.parts]
             if any(part is None for part in parts):
@@ -93,9 +93,7 @@ def _of_parts(place: Node, parts: list[tuple[Node, Node]], first: int) -> tuple[
     )
 
 
-def _of_stack(
-    predictor: Stacked, key: WeightedLookup, schemas: Mapping[str, ColumnSchema]
-) -> tuple[Node, Node]:
+def _of_stack(predictor: Stacked, key: WeightedLookup, schemas: Mapping[str, ColumnSchema]) -> Node:
     terms = []
     for at, (term, span) in enumerate(zip(predictor.terms, predictor.spans)):
         lookups = [_lookup(factor, schemas) for factor in term.factors]
@@ -103,11 +101,8 @@ def _of_stack(
         unseen = reduce(or_, (lookup.unseen for lookup in lookups))
         value = where(unseen, _contract(predictor.means(at), [key]), _contract(coef, [key, *lookups]))
         terms.append(node("term", value, data=term.name))
-    offset = quantity(predictor.offset, schemas) if predictor.offset else Quantity(number(0))
     intercepts = predictor.intercepts + np.log1p(predictor.growth) / predictor.transform.unit
-    return _back_transformed(
-        predictor.transform, total([_contract(intercepts, [key]), *terms, offset.value])
-    ), offset.gap
+    return _back_transformed(predictor.transform, total([_contract(intercepts, [key]), *terms]))
 
 
 def curve_recipe(predictor: Nonlinear, schemas: Mapping[str, ColumnSchema]) -> Node:

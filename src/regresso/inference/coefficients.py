@@ -7,9 +7,12 @@ from regresso.errors import RegressoError
 from regresso.inference.profiles import ParameterProfile
 from regresso.linalg.factor import triangle
 from regresso.records import Record, require
+from regresso.runtime.threads import map_pieces
 
 # The covariance of more coefficients would swell the model file, so that of the widest terms is left out.
 MOST_CORRELATED = 600
+# The tail of a t distribution takes as long as this many cells of arithmetic, so those of many groups are threaded.
+CELLS_PER_TAIL, PIECE_ROWS = 100, 4096
 
 
 class Coefficients(Record, frozen=True):
@@ -111,7 +114,11 @@ def t_columns(
     from scipy.special import stdtr, stdtrit
 
     with np.errstate(invalid="ignore", divide="ignore"):
-        p_value = 2 * stdtr(dof, -np.abs(estimate / stderr))
+        sizes, dofs = np.broadcast_arrays(-np.abs(estimate / stderr), dof)
+    tails = map_pieces(
+        lambda at: stdtr(dofs[at], sizes[at]), len(sizes), PIECE_ROWS, CELLS_PER_TAIL * sizes[:1].size
+    )
+    p_value = 2 * np.concatenate(tails) if tails else sizes
     distinct, places = np.unique(dof, return_inverse=True)
     reach = stderr * stdtrit(distinct, (1 + check_level(level)) / 2)[places].reshape(np.shape(dof))
     return {

@@ -17,7 +17,7 @@ from regresso.inference.errors import Errors
 from regresso.linalg.arrays import distinct_places
 from regresso.linalg.cholesky import solver_of
 from regresso.linalg.dataset import Dataset
-from regresso.linalg.designs.design import RowIndex
+from regresso.linalg.designs.design import RowIndex, densify
 
 # A row whose leverage is this close to 1 decides a coefficient alone, and its residual says nothing of its noise.
 SOLE_SLACK = 1e-10
@@ -100,23 +100,35 @@ def _hc3_variance(covariance: Covariance, of_fit: Covariance, own: Scores) -> np
 
 
 def _cluster_sums(covariance: Covariance, own: Scores, keys: np.ndarray) -> ClusterSums:
+    """The columns are summed first and whitened afterwards, as the clusters are fewer than the rows."""
     (clusters, members), part = distinct_places(keys), own.part
-    weighted = part.weighted(own.scores)
+    weighted, shift = part.weighted(own.scores), np.where(part.design.shiftable, covariance.centre, 0.0)
 
     def of_blocks(blocks: Iterator[RowIndex]) -> np.ndarray:
-        sums = np.zeros((len(clusters), 1 + covariance.rank))
+        sums = np.zeros((1 + len(shift), len(clusters)))
         for rows in blocks:
-            if part.n_rows < COMPILED_ROWS:
-                np.add.at(sums, members[rows], covariance.whitened(part.design, rows, weighted[rows]))
-            else:
-                from regresso.linalg.designs.term_kernels import scatter_rows
-
-                U = np.ascontiguousarray(covariance.whitened(part.design, rows))
-                scatter_rows(members[rows].astype(np.uint32)[None], weighted[rows][None].copy(), U, sums)
+            block = densify(part.design.block(rows, shift if shift.any() else None))
+            _add_by_place(members[rows], weighted[rows], [np.ones(len(block)), *block.T], sums, part.n_rows)
         return sums
 
     first, *others = part.map_blocks(of_blocks, covariance.block_rows)
-    return ClusterSums(clusters, sum(others, first))
+    sums = sum(others, first)
+    slopes = covariance.bread.T @ sums[1:] - np.outer((covariance.centre - shift) @ covariance.bread, sums[0])
+    return ClusterSums(clusters, np.vstack([covariance.level * sums[0], slopes]).T)
+
+
+def _add_by_place(
+    places: np.ndarray, weights: np.ndarray, columns: list[np.ndarray], sums: np.ndarray, n_rows: int
+) -> None:
+    if n_rows < COMPILED_ROWS:
+        for column, own in zip(columns, sums):
+            np.add.at(own, places, weights * column)
+        return
+    from regresso.linalg.designs.term_kernels import scatter
+
+    places, weights = places.astype(np.uint32), np.ascontiguousarray(weights)
+    for column, own in zip(columns, sums):
+        scatter(places, np.ascontiguousarray(column), weights, own)
 
 
 def _clustered(covariance: Covariance, over_rows: SumOverRows) -> tuple[np.ndarray, int]:

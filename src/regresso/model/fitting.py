@@ -23,6 +23,7 @@ from regresso.objectives import Loss
 from regresso.objectives.objective import Objective
 from regresso.runtime.cluster import client_of, run_on
 from regresso.runtime.parts import Runner
+from regresso.runtime.threads import serial_blas
 from regresso.tables.sources.opening import for_workers
 
 # The learning curve's rows are kept in memory: up to so many cells, within these bounds on the rows.
@@ -121,7 +122,8 @@ def run_job(job: Job) -> ModelRecord:
     if job.task.options.by:
         from regresso.model.groups import fit_groups
 
-        return fit_groups(job, run_job)
+        with serial_blas():
+            return fit_groups(job, run_job)
     training, learn = job.training, job.learn
     options = replace(job.task.options, objective=job.task.measure)
     if options.folds == "none" or training.count < held_out.LEAST_ROWS:

@@ -5,12 +5,12 @@ from functools import cached_property
 import numpy as np
 
 from regresso.linear.smoothing.reml import slices_of
-from regresso.predictors.additive import PIECE_ROWS, Additive
+from regresso.predictors.additive import PIECE_ROWS
 from regresso.predictors.base import BasePredictor
 from regresso.predictors.transform import TargetTransform
 from regresso.records import require
 from regresso.runtime.threads import map_pieces
-from regresso.terms.expression import Expression, Inputs
+from regresso.terms.expression import Inputs
 from regresso.terms.term import Factor, Term
 
 
@@ -27,7 +27,6 @@ class Stacked(BasePredictor, frozen=True, tag="stacked"):
     centre: np.ndarray
     growth: np.ndarray
     transform: TargetTransform
-    offset: Expression | None = None
 
     def __post_init__(self) -> None:
         groups, width = self.key.basis.size, sum(term.size for term in self.terms)
@@ -51,8 +50,7 @@ class Stacked(BasePredictor, frozen=True, tag="stacked"):
         return np.einsum("gj,gj->g", self.centre[:, self.spans[term]], self.coef[:, self.spans[term]])
 
     def factors(self) -> list[Factor]:
-        own = [self.key, *(factor for term in self.terms for factor in term.factors)]
-        return own + Additive(0.0, (), self.transform, offset=self.offset).factors()
+        return [self.key, *(factor for term in self.terms for factor in term.factors)]
 
     def places(self, inputs: Inputs) -> np.ndarray:
         """Each row's group, or -1."""
@@ -81,8 +79,7 @@ class Stacked(BasePredictor, frozen=True, tag="stacked"):
             )
             return np.where(places[rows] < 0, np.nan, self.centre[:, -1].take(places[rows]) + moves)
 
-        total = np.concatenate(map_pieces(of_piece, n_rows, self.piece_rows, 4 * self.centre.shape[1]))
-        return total + self.offset.evaluate(inputs) if self.offset else total
+        return np.concatenate(map_pieces(of_piece, n_rows, self.piece_rows, 4 * self.centre.shape[1]))
 
     def means_of(self, total: np.ndarray, inputs: Inputs) -> np.ndarray:
         """From the transform's scale to the target's units."""

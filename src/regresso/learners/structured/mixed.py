@@ -38,6 +38,7 @@ from regresso.linear.grouped.mixed import Block, MixedModel, Products, Profile, 
 from regresso.linear.solution import Evidence
 from regresso.modelfile.results import Component, Statistics
 from regresso.predictors.additive import Additive, Effect
+from regresso.runtime.threads import serial_blas
 from regresso.terms.formula import Formula, Grouping, grouping_name
 from regresso.terms.term import Factor, Term
 from regresso.validation.scores import Spread, r_squared
@@ -187,6 +188,7 @@ class _MixedFit:
         self.parameters, self.converged = self.model.best(restricted=True)
         self.profile: Profile = self.model.profile(self.parameters)
         self.noise = self.columns.size * float(self.profile.squares / (training.count - plain.freedom)) ** 0.5
+        assert self.profile.effects is not None
         self.effects, self.variances, self.freedom = self.profile.effects()
         self.fixed, self.plain_sums = self._moved(plain), plain.sums
         self.residuals_of = partial(self.columns.residuals, self.profile.coef, self.effects)
@@ -296,7 +298,7 @@ def _figures(fit: _MixedFit, details: Details) -> dict[str, float]:
     training, model, plain = fit.training, fit.model, fit.fixed
     logs = 0.0 if training.sample.weights is None else training.reduce(log_weights)
     in_units, parameters = 2 * np.log(fit.columns.size), plain.freedom + len(fit.parameters)
-    deviance = model.profile(model.best(False, fit.parameters)[0]).deviance(training.count, False)
+    deviance = model.deviance(False, model.best(False, fit.parameters)[0])
     deviance += training.count * in_units - logs
     details.likelihood = with_criteria(
         deviance, fit.noise**2 * fit.task.unit_weight, -deviance / 2, parameters, training.count
@@ -310,6 +312,7 @@ def _figures(fit: _MixedFit, details: Details) -> dict[str, float]:
     return {"parameters": float(parameters), "reml_criterion": float(restricted + of_terms)}
 
 
+@serial_blas()
 def _details(fit: _MixedFit, effects: tuple[Effect, ...], residuals: Spread) -> Details:
     task, training, plain, uncertainty = fit.task, fit.training, fit.fixed, fit.uncertainty()
     fixed = effects[: len(plain.problem.terms)]
@@ -338,6 +341,7 @@ def _details(fit: _MixedFit, effects: tuple[Effect, ...], residuals: Spread) -> 
     return details
 
 
+@serial_blas()
 def learn_mixed(task: Task, training: Training) -> Learned:
     fit, transform = _MixedFit(task, training), task.transform
     fixed, residuals_of = effects_of(fit.fixed), fit.residuals_of

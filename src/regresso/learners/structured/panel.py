@@ -33,6 +33,7 @@ from regresso.predictors.additive import Additive, Effect
 from regresso.predictors.intervals import SCORES, CalibratedIntervals, NoiseByWeight, StudentIntervals
 from regresso.predictors.transform import TargetTransform
 from regresso.records import rounded
+from regresso.runtime.threads import serial_blas
 from regresso.terms.formula import grouping_name
 from regresso.validation.scores import Spread, r_squared
 
@@ -160,6 +161,7 @@ def _target_sums(rows: Rows, part: Coded) -> np.ndarray:
     return np.array([Spread.of(part.data.targets[:, 0], rows.weights), log_weights(rows)], dtype=object)
 
 
+@serial_blas()
 def _of_least_squares(fit: Within) -> Details:
     inference, task, training, stage = Inference(fit), fit.layout.task, fit.training, fit.stage
     count, used, noise = inference.count, inference.freedom(stage), inference.noise(stage)
@@ -200,6 +202,7 @@ def _of_least_squares(fit: Within) -> Details:
     return details
 
 
+@serial_blas()
 def _of_poisson(found: PoissonFit, training: Training, family: Family) -> Details:
     fit, task = found.tested, found.tested.layout.task
     inference, means = Inference(fit), found.fitted
@@ -234,6 +237,8 @@ def _of_poisson(found: PoissonFit, training: Training, family: Family) -> Detail
     return details
 
 
+# The passes have their own threads, and between them BLAS would only wake its own for small work.
+@serial_blas()
 def learn_panel(task: Task, training: Training) -> Learned:
     layout, family = Layout.of(task, training), task.options.objective
     if isinstance(family, Family):

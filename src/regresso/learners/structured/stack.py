@@ -42,11 +42,9 @@ Failures = list[tuple[float, int, str]]
 def can_stack(task: Task, is_textbook: bool) -> bool:
     """Is each group's fit, with all that is reported of it, a matter of its moments?"""
     options, formula, transform = task.options, task.written, task.transform
-    is_plain = not (
-        formula.penalised or formula.open_polynomials or formula.is_structured or options.directions
-    )
+    is_plain = not (formula.penalised or formula.open_polynomials or formula.is_structured or formula.offset)
     is_simple = options.errors.kind == "classical" and not (
-        options.exposure or options.known_errors or options.time
+        options.exposure or options.known_errors or options.time or options.directions
     )
     has_plain_scale = transform.function == "identity" or (
         transform.function == "log" and not transform.shift
@@ -65,7 +63,7 @@ def fit_stack(task: Task, training: Training) -> tuple[Stacked | None, Stack | N
     model_terms, coder = plain_terms(formula, task, training), Coder(factors_of([(by,)], training))
     terms, values = labelled(model_terms), coder.factors[0].basis.levels
     coder.require_room(4 * (2 + sum(term.size for term in terms)) ** 2)
-    to_part = coded_of(terms, Aim(transform.response, formula.offset), coder)
+    to_part = coded_of(terms, Aim(transform.response), coder)
     fits = fit_separately(
         lambda work: training.reduce(lambda rows: work(to_part(rows))),
         len(values),
@@ -84,9 +82,7 @@ def fit_stack(task: Task, training: Training) -> tuple[Stacked | None, Stack | N
     kept = is_fitted & is_finite if failed else slice(None)
     counts, coef, R = fits.counts[kept].astype(np.float64), fits.coef[kept], fits.R[kept]
     units, key = fits.weights[kept] / counts, Factor((by,), Levels(values[kept]))
-    predictor = Stacked(
-        key, tuple(terms), coef, fits.centre[kept], fits.growth[kept], transform, formula.offset
-    )
+    predictor = Stacked(key, tuple(terms), coef, fits.centre[kept], fits.growth[kept], transform)
     lengths = [np.einsum("gij,gj->gi", R[:, :, at], coef[:, at]) for at in predictor.spans]
     importances = np.sqrt(
         np.array([np.einsum("gi,gi->g", own, own) for own in lengths]).reshape(-1, len(counts))
@@ -263,7 +259,7 @@ class StackedFits:
             transform = transform.smeared(
                 float(stack.squares[at] / stack.counts[at]) ** 0.5, float(predictor.growth[at]), False
             )
-        return Additive(float(predictor.intercepts[at]), effects, transform, offset=predictor.offset)
+        return Additive(float(predictor.intercepts[at]), effects, transform)
 
     def record(self, whole: ModelRecord, at: int, shape_of: Callable[[list[Effect]], str]) -> ModelRecord:
         """One group's."""

@@ -121,4 +121,9 @@ class Within:
     def residuals_of(self, stage: Stage) -> Callable[[Coded], np.ndarray]:
         """It holds no rows."""
         absorbed, combination, constant = self.absorbed, stage.combination, self.centre @ stage.combination
-        return lambda part: absorbed.residuals(part, combination) - constant
+
+        def of_part(part: Coded) -> np.ndarray:
+            residuals = absorbed.residuals(part, combination)
+            return residuals - constant if constant else residuals
+
+        return of_part

@@ -18,7 +18,7 @@ from regresso.linalg.dataset import Dataset
 from regresso.linalg.designs.design import Design, RowIndex, shifted
 from regresso.linear.grouped import kernels
 from regresso.linear.grouped.parts import Coded, SumOverParts
-from regresso.runtime.threads import parallel_map, spans
+from regresso.runtime.threads import map_pieces, parallel_map, spans
 
 # The residual of the equations, as a share of each column's length. The slopes' error is about its square.
 GOAL, ENOUGH = 1e-13, 1e-10
@@ -205,10 +205,13 @@ class Absorbed:
 
     def residuals(self, part: Coded, combination: np.ndarray) -> np.ndarray:
         """What they leave of one combination of `[X, y]`."""
-        design, shift = part.data.design, self.shift[:-1] * part.data.design.shiftable
-        found = design.matvec_about(shift, combination[:-1]) - (self.shift[:-1] - shift) @ combination[:-1]
-        found += (part.data.targets[:, 0] - self.shift[-1]) * combination[-1]
-        kernels.subtract_levels(part.codes, (self.effects @ combination)[:, None], found[None])
+        found, effects = np.empty(part.data.n_rows), (self.effects @ combination)[:, None]
+
+        def fill(rows: slice) -> None:
+            np.matmul(combination, part.columns(rows, self.shift), out=found[rows])
+            kernels.subtract_levels(part.codes_of(rows), effects, found[None, rows])
+
+        map_pieces(fill, len(found), part.block_rows, len(combination))
         return found
 
 

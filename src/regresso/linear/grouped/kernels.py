@@ -121,21 +121,22 @@ def add_moments(
     codes: np.ndarray, columns: np.ndarray, weights: np.ndarray, counts: np.ndarray, sums: np.ndarray
 ) -> None:
     """For each group, `sums` has its first row; and the upper triangle of the products of `[row - first, 1]`."""
-    width = len(columns)
-    row = np.ones(width + 1)
+    # Unsigned indexes spare every access the test for a negative one.
+    width, one = np.uint64(len(columns)), np.uint64(1)
+    row = np.ones(len(columns) + 1)
     for i in range(columns.shape[1]):
-        own = sums[codes[i]]
-        if counts[codes[i]] == 0:
-            own[:width] = columns[:, i]
-        counts[codes[i]] += 1
+        g, at = np.uint64(codes[i]), width
+        if counts[g] == 0:
+            for j in range(width):
+                sums[g, j] = columns[j, i]
+        counts[g] += 1
         for j in range(width):
-            row[j] = columns[j, i] - own[j]
-        at = width
-        for j in range(width + 1):
+            row[j] = columns[j, i] - sums[g, j]
+        for j in range(width + one):
             scaled = weights[i] * row[j]
-            for k in range(width + 1 - j):
-                own[at + k] += scaled * row[j + k]
-            at += width + 1 - j
+            for k in range(j, width + one):
+                sums[g, at] += scaled * row[k]
+                at += one
 
 
 @kernel

@@ -6,7 +6,7 @@ most effects is eliminated level by level, and the others by a sparse factorisat
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
 from typing import Any
@@ -14,16 +14,23 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from regresso.linalg.cholesky import invert_upper, nudged_cholesky
+from regresso.linalg.cholesky import invert_upper, nudged_cholesky, solve_cholesky
 
 # The step of central differences in the parameters, which are about the logs of large deviations.
 STEP = 1e-3
-# Newton's steps after the quasi-Newton search. They end when one would gain less deviance than this.
-POLISHING_STEPS, LEAST_GAIN = 8, 1e-11
+# Newton's steps after the quasi-Newton search. They end when one would gain less deviance than the second figure; or
+# than the third, if rounding hides the gain.
+POLISHING_STEPS, LEAST_GAIN, ENOUGH_GAIN = 30, 1e-7, 1e-3
+# A direction with under this share of the greatest curvature is flat. One that bends down gets a step of this length.
+FLAT_SHARE, SADDLE_STEP = 1e-6, 0.1
 # A deviation under this share of the noise's is zero, as in lme4.
 SINGULAR = 1e-4
 # No parameter passes this, where the cross products would have no digits left.
 LARGEST = 17.0
+# A system under this order, or with this share of its entries filled, is quicker to factorise as a dense one.
+ALWAYS_DENSE, DENSE_SHARE = 200, 0.03
+# The fits that are remembered hold at most this many numbers.
+KNOWN_CELLS = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -62,7 +69,7 @@ class Profile:
     bread: np.ndarray
     squares: float
     log_determinant: float
-    effects: Callable[[], tuple[np.ndarray, np.ndarray, float]]
+    effects: Callable[[], tuple[np.ndarray, np.ndarray, float]] | None
 
     def deviance(self, count: int, restricted: bool) -> float:
         left = count - len(self.coef) * restricted
@@ -90,6 +97,40 @@ def _inverse_roots(systems: np.ndarray) -> np.ndarray:
     return inverse.transpose(2, 0, 1)
 
 
+def _block_diagonal(stacks: list[np.ndarray]) -> sparse.csr_array:
+    """Of all the small square matrices in these stacks."""
+    widths = np.concatenate([np.full(own.shape[0] * own.shape[1], own.shape[1]) for own in stacks])
+    starts = np.cumsum([0, *(own.shape[0] * own.shape[1] for own in stacks)])
+    places = [
+        np.broadcast_to(
+            start + np.arange(own.shape[0] * own.shape[1]).reshape(len(own), 1, -1), own.shape
+        ).ravel()
+        for start, own in zip(starts, stacks)
+    ]
+    entries = (
+        np.concatenate([own.ravel() for own in stacks]),
+        np.concatenate(places),
+        np.append(0, np.cumsum(widths)),
+    )
+    return sparse.csr_array(entries, (len(widths),) * 2)
+
+
+def _solved(own: sparse.csr_array, taken: sparse.csr_array, right: np.ndarray) -> tuple[np.ndarray, float]:
+    """The solution for `own - taken.T @ taken + I`, and the log of its determinant."""
+    products, size = taken.T @ taken, own.shape[0]
+    if size < ALWAYS_DENSE or products.nnz > DENSE_SHARE * size**2:
+        system = own.toarray()
+        system -= products.toarray()
+        system.flat[:: size + 1] += 1.0
+        R = nudged_cholesky(system)
+        return solve_cholesky(R, right), 2 * float(np.log(R.diagonal()).sum())
+    from scipy.sparse.linalg import splu
+
+    matrix = sparse.csc_array(own - products + sparse.eye_array(size))
+    factor = splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    return factor.solve(right), float(np.log(np.abs(factor.U.diagonal())).sum())
+
+
 class MixedModel:
     """The first of the `blocks` should have the most effects."""
 
@@ -98,6 +139,7 @@ class MixedModel:
         self.starts = np.cumsum([0, *(block.levels * block.width for block in blocks)]).tolist()
         self._own = [_diagonal_blocks(products.zz, start, block) for start, block in zip(self.starts, blocks)]
         size = self.starts[1]
+        self._known: dict[bytes, Profile] = {}
         self._shared, self._others = products.zz[:size, size:], products.zz[size:, size:]
 
     def factors_of(self, parameters: np.ndarray) -> list[np.ndarray]:
@@ -129,29 +171,14 @@ class MixedModel:
             None,
         )
         if len(self.blocks) > 1:
-            from scipy.sparse.linalg import splu
-
-            each = np.arange(first.levels + 1)
-            scaling = sparse.block_diag(
-                [sparse.kron(sparse.eye_array(b.levels), f) for b, f in zip(self.blocks[1:], factors[1:])],
-                "csr",
+            scaling = _block_diagonal(
+                [np.broadcast_to(f, (b.levels, *f.shape)) for b, f in zip(self.blocks[1:], factors[1:])]
             )
-            shared = sparse.bsr_array((whitening, each[:-1], each)).tocsr() @ self._shared
-            system = scaling.T @ (self._others - shared.T @ shared) @ scaling + sparse.eye_array(
-                scaling.shape[0]
-            )
-            factor = splu(
-                sparse.csc_array(system),
-                "MMD_AT_PLUS_A",
-                diag_pivot_thresh=0,
-                options={"SymmetricMode": True},
-            )
-            right = scaling.T @ (zx[size:] - shared.T @ taken)
-            of_others = factor.solve(right)
-            left, log_determinant = (
-                left - right.T @ of_others,
-                log_determinant + np.log(np.abs(factor.U.diagonal())).sum(),
-            )
+            shared = _block_diagonal([whitening]) @ self._shared
+            scaled = shared @ scaling
+            right = scaling.T @ zx[size:] - scaled.T @ taken
+            of_others, more = _solved(scaling.T @ self._others @ scaling, scaled, right)
+            left, log_determinant = left - right.T @ of_others, log_determinant + more
         bread = invert_upper(np.asfortranarray(nudged_cholesky(left[:-1, :-1])))
         half = left[-1, :-1] @ bread
         combination = np.append(-bread @ half, 1.0)
@@ -173,38 +200,56 @@ class MixedModel:
         squares = max(left[-1, -1] - half @ half, 1e-15 * self.products.xx[-1, -1], 1e-300)
         return Profile(factors, -combination[:-1], bread, squares, float(log_determinant), effects)
 
-    def _deviance(self, restricted: bool, parameters: np.ndarray) -> float:
-        return self.profile(parameters).deviance(self.count, restricted)
+    def known(self, parameters: np.ndarray) -> Profile:
+        """Without its effects. Both likelihoods and the degrees of freedom take differences at the same points."""
+        if (key := parameters.tobytes()) not in self._known:
+            if len(self._known) * self.products.xx.size > KNOWN_CELLS:
+                self._known.clear()
+            self._known[key] = replace(self.profile(parameters), effects=None)
+        return self._known[key]
+
+    def deviance(self, restricted: bool, parameters: np.ndarray) -> float:
+        return self.known(parameters).deviance(self.count, restricted)
 
     def best(self, restricted: bool, start: np.ndarray | None = None) -> tuple[np.ndarray, bool]:
         """The parameters of the greatest likelihood, and whether the search settled there."""
         from scipy.optimize import minimize
 
         diagonal = np.concatenate([np.eye(block.width)[block.pattern] for block in self.blocks])
-        # The deviance is even in a deviation, so a search that started at zero would stay there.
-        start = (
-            0.7 * diagonal
-            if start is None
-            else np.where((diagonal > 0) & (np.abs(start) < 0.05), 0.05, start)
+        deviance = partial(self.deviance, restricted)
+        if start is not None and start[diagonal > 0].all() and (polished := _polished(deviance, start))[1]:
+            return polished
+        # A parameter's curvature grows with its levels. In these units it is near 1, as the search first assumes.
+        units = np.concatenate(
+            [np.full(block.pattern.sum(), (4 * block.levels) ** -0.5) for block in self.blocks]
         )
-        deviance, levels = partial(self._deviance, restricted), max(block.levels for block in self.blocks)
-        # Per level, the deviance has a curvature near 1, which is what the search first takes it to be.
-        options: dict[str, Any] = {"gtol": 1e-4 / levels**0.5, "eps": 1e-6}
-        found = minimize(lambda own: deviance(own) / levels, start, method="BFGS", options=options).x
-        value = deviance(found)
-        for _ in range(POLISHING_STEPS):
-            gradient, hessian = differences(deviance, found)
-            values, vectors = np.linalg.eigh(hessian)
-            step = vectors @ (
-                gradient @ vectors / np.maximum(np.abs(values), 1e-6 * np.abs(values).max() + 1e-300)
-            )
-            tried = [(deviance(found - share * step), share) for share in (1.0, 0.25)]
-            gain = value - min(tried)[0]
-            if gain > -LEAST_GAIN * abs(value):
-                found, value = found - min(tried)[1] * step, min(tried)[0]
-            if gain < LEAST_GAIN * max(abs(value), 1e3) * 1e2:
-                return np.where(np.abs(found) < SINGULAR, 0.0, found), bool(np.abs(found).max() < LARGEST)
-        return found, False
+        options: dict[str, Any] = {"gtol": 1e-2, "eps": 1e-4}
+        # The deviance is even in a deviation, so a search that started at zero would stay there.
+        found = minimize(
+            lambda own: deviance(own * units), 0.7 * diagonal / units, method="BFGS", options=options
+        )
+        return _polished(deviance, found.x * units)
+
+
+def _polished(deviance: Callable[[np.ndarray], float], found: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Newton's steps, which also leave a saddle such as a variance of zero may be."""
+    for _ in range(POLISHING_STEPS):
+        (gradient, hessian), value = differences(deviance, found), deviance(found)
+        values, vectors = np.linalg.eigh(hessian)
+        flat = FLAT_SHARE * np.abs(values).max() + 1e-300
+        step = vectors @ (gradient @ vectors / np.maximum(np.abs(values), flat))
+        if values[0] < -flat:
+            step += SADDLE_STEP * np.copysign(1.0, gradient @ vectors[:, 0]) * vectors[:, 0]
+        elif gradient @ step < LEAST_GAIN:
+            found = found - step
+            return np.where(np.abs(found) < SINGULAR, 0.0, found), bool(np.abs(found).max() < LARGEST)
+        step /= max(1.0, np.abs(step).max())
+        if not (
+            share := next((own for own in 0.25 ** np.arange(5) if deviance(found - own * step) < value), 0.0)
+        ):
+            return found, bool(gradient @ step < ENOUGH_GAIN)
+        found = found - share * step
+    return found, False
 
 
 def differences(function: Callable[[np.ndarray], float], at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -229,19 +274,19 @@ class Satterthwaite:
     @cached_property
     def _slopes(self) -> tuple[np.ndarray, np.ndarray]:
         """By each parameter, the slope of the covariance where it is the identity; and the parameters' covariance."""
-        model, middle = self.model, self.model.profile(self.parameters)
+        model, middle = self.model, self.model.known(self.parameters)
         inverse = np.linalg.inv(middle.bread)
 
         def covariance(parameters: np.ndarray) -> np.ndarray:
-            found = model.profile(parameters)
+            found = model.known(parameters)
             return (inverse @ found.bread) @ (inverse @ found.bread).T * (found.squares / middle.squares)
 
         steps = STEP * np.eye(len(self.parameters))
         slopes = np.array(
             [covariance(self.parameters + step) - covariance(self.parameters - step) for step in steps]
         )
-        values, vectors = np.linalg.eigh(differences(partial(model._deviance, True), self.parameters)[1])
-        kept = values > 1e-6 * np.abs(values).max()
+        values, vectors = np.linalg.eigh(differences(partial(model.deviance, True), self.parameters)[1])
+        kept = values > FLAT_SHARE * np.abs(values).max()
         return slopes / (2 * STEP), 2 * (vectors[:, kept] / values[kept]) @ vectors[:, kept].T
 
     def __call__(self, root: np.ndarray) -> np.ndarray:

@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from regresso.data.designs import design_of
 from regresso.data.rows import Rows
 from regresso.errors import RegressoError, listing
 from regresso.inference.hypotheses import figures_of, root_of
-from regresso.inference.wald import NORMAL_DOF, Test, wald
+from regresso.inference.wald import NORMAL_DOF, Test, upper_tail, wald
 from regresso.model.results.testing import analysis_of
 from regresso.modelfile.record import ModelRecord
 from regresso.terms.term import Term
@@ -17,6 +18,8 @@ WHAT = "Comparisons"
 # Nesting is checked on this many made-up rows for each column. A column is another model's if that leaves under the
 # second figure of it.
 TRIAL_ROWS, LEAST_LEFT = 4, 1e-6
+# A term of more columns is known only by its name.
+MOST_TRIED = 1000
 # Two targets are the same if their means and deviations differ by less than this share.
 SAME_TARGET = 1e-9
 
@@ -44,18 +47,18 @@ def _trial_rows(record: ModelRecord, terms: list[Term], count: int) -> Rows:
 
 def _outside(small: ModelRecord, large: ModelRecord) -> list[str]:
     """The terms of the small model that the large one cannot reproduce. Those of one name are taken to be the same."""
-    own = _terms(small, set(large.predictor.term_columns()))
-    if unknown := [term.name for term in own if not set(term.columns()) <= set(large.predictor.columns())]:
+    own, known = _terms(small, set(large.predictor.term_columns())), set(large.predictor.columns())
+    if unknown := [term.name for term in own if term.size > MOST_TRIED or not set(term.columns()) <= known]:
         return unknown
     shared = small.additive(WHAT).named.keys() & large.additive(WHAT).named.keys()
     own += [
         effect.term
         for name in shared
         for effect in small.additive(WHAT).named[name]
-        if effect.term.width > 1 and not effect.variances
+        if 1 < effect.term.width <= effect.term.size <= MOST_TRIED and not effect.variances
     ]
     used = {name for term in own for name in term.columns()}
-    theirs = [term for term in _terms(large, set()) if used & set(term.columns())]
+    theirs = [term for term in _terms(large, set()) if used & set(term.columns()) and term.size <= MOST_TRIED]
     rows = _trial_rows(large, theirs, 100 + TRIAL_ROWS * sum(term.size for term in theirs))
 
     def columns(terms: list[Term]) -> np.ndarray:
@@ -129,7 +132,7 @@ def _by_covariance(small: ModelRecord, large: ModelRecord) -> Test:
 
 
 def _has_smooths(record: ModelRecord) -> bool:
-    return any(effect.variances for effect in record.additive(WHAT).effects)
+    return any(effect.variances and not effect.is_fine for effect in record.additive(WHAT).effects)
 
 
 def _parameters(record: ModelRecord) -> float:
@@ -151,9 +154,17 @@ def compared(first: ModelRecord, second: ModelRecord) -> dict[str, Any]:
     before, after = small.likelihood, large.likelihood
     is_subset = set(small.predictor.term_columns()) < set(large.predictor.term_columns())
     extra_terms = len(large.terms) - len(small.terms)
-    if any(own.components for own in analyses) and before and after:
-        gain = 2 * ((after.log_likelihood or np.nan) - (before.log_likelihood or np.nan))
+    random = [[(part.group, part.term) for part in own.components] for own in analyses]
+    has_same_terms = set(small.coefficients.terms) == set(large.coefficients.terms)
+    if random[1] and random[0] == random[1] and set(small.coefficients.terms) < set(large.coefficients.terms):
+        test = _by_covariance(small, large)
+    elif any(random) and before and after:
+        gain = max(2 * ((after.log_likelihood or np.nan) - (before.log_likelihood or np.nan)), 0.0)
         test = Test.of("", gain, df, NORMAL_DOF)
+        if has_same_terms and len(random[1]) == len(random[0]) + 1 and test.p_value is not None:
+            # A variance cannot be negative, so half of the time it adds nothing (Stram and Lee 1994).
+            fewer = float(upper_tail(gain, df - 1, NORMAL_DOF)) if df > 1 else float(gain < LEAST_LEFT)
+            test = replace(test, p_value=(test.p_value + fewer) / 2)
     elif (
         large.coefficients.method not in ("classical", "bayesian")
         or analyses[1].first_stages
