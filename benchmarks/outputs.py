@@ -41,10 +41,12 @@ def running(rng):
     lite.execute(f"CREATE TABLE data ({', '.join(f'[{name}]' for name in rows.columns)})")
     lite.executemany(f"INSERT INTO data VALUES ({', '.join('?' * rows.width)})", rows.rows())
 
+    for_duckdb = model.export("sql", dialect="duckdb")
+
     def on_duckdb():
         import duckdb
 
-        return duckdb.connect().register("data", rows.to_arrow()).execute(query).fetchall()
+        return duckdb.connect().register("data", rows.to_arrow()).execute(for_duckdb).fetchall()
 
     contenders = {
         OURS: lambda: model.predict(rows),

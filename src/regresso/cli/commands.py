@@ -321,6 +321,10 @@ def export(
     model: ModelFile,
     to: Annotated[str, option("sql, python, excel or tables.", "FORM")],
     table: Annotated[str, option("The table that the SQL reads.", "NAME")] = "data",
+    dialect: Annotated[
+        str | None,
+        option("sqlite, duckdb, postgres, mysql, bigquery, snowflake, spark or sqlserver.", "NAME"),
+    ] = None,
     out: Out = None,
 ) -> None:
     """Write a model as a query, a Python function, a workbook, or rating tables (--out NAME.xlsx or a folder)."""
@@ -328,5 +332,5 @@ def export(
 
     if not (to == "tables" and out and os.path.isdir(os.path.expanduser(out))):
         check_output(out, model)
-    if text := load(model).export(to, out, table):
+    if text := load(model).export(to, out, table, dialect):
         sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode())

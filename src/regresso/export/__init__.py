@@ -20,11 +20,15 @@ from regresso.terms import expression
 FORMS = ("sql", "python", "excel", "tables")
 
 
-def export(record: ModelRecord, to: str, path: str | os.PathLike[str] | None, table: str) -> str | None:
+def export(
+    record: ModelRecord, to: str, path: str | os.PathLike[str] | None, table: str, dialect: str | None = None
+) -> str | None:
     """Write the model to `path` or, without one, return it as text. Tables return how far they are from it."""
     predictor = record.predictor
     if to not in FORMS:
         raise RegressoError(f"There is no export to `{to}`. {suggest(str(to), FORMS)}")
+    if dialect is not None and to != "sql":
+        raise RegressoError(f"A dialect is for SQL, and does not apply to `{to}`.")
     if to == "tables" and (predictor.additive or predictor.curve or record.groups):
         record.additive("Rating tables")
         from regresso.export.tables import export_tables
@@ -50,7 +54,11 @@ def export(record: ModelRecord, to: str, path: str | os.PathLike[str] | None, ta
         from regresso.export.python import to_python
         from regresso.export.sql import to_sql
 
-        text = to_sql(root, columns, table) if to == "sql" else to_python(root, columns, record.target.name)
+        text = (
+            to_sql(root, columns, table, dialect)
+            if to == "sql"
+            else to_python(root, columns, record.target.name)
+        )
         if path is None:
             return text
         written = text.encode()

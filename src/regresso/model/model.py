@@ -284,15 +284,22 @@ class Model:
             )
         write_report(self.record, path)
 
-    def export(self, to: str, path: str | os.PathLike[str] | None = None, table: str = "data") -> str | None:
+    def export(
+        self,
+        to: str,
+        path: str | os.PathLike[str] | None = None,
+        table: str = "data",
+        dialect: str | None = None,
+    ) -> str | None:
         """The model as `"sql"`, `"python"` or `"excel"`: written to `path`, or without one returned as text.
 
         `"tables"` writes rating tables, to a workbook if `path` ends in `.xlsx` and otherwise to a folder of CSV
-        files, and returns a sentence on how far they are from `predict`.
+        files, and returns a sentence on how far they are from `predict`. A `dialect` of SQL is "sqlite", "duckdb",
+        "postgres", "mysql", "bigquery", "snowflake", "spark" or "sqlserver"; without one, it suits the first three.
         """
         from regresso.export import export
 
-        return export(self.record, to, path, table)
+        return export(self.record, to, path, table, dialect)
 
     def _repr_html_(self) -> str:
         from regresso.report import notebook_html
