@@ -62,8 +62,9 @@ def _rebuilt_covariance(record: ModelRecord, training: Training) -> Covariance:
 def diagnose(record: ModelRecord, training: Training) -> dict[str, np.ndarray]:
     """On the scale where terms add, or for a family in the target's units and then as Pearson's.
 
-    A row of leverage 1 has no studentized residual or Cook's distance."""
-    additive, statistics, rows = record.additive("Diagnostics"), record.statistics, training.sample
+    A curve's leverage is that of its Jacobian. A row of leverage 1 has no studentized residual or Cook's distance."""
+    model = record.predictor.curve or record.additive("Diagnostics")
+    additive, statistics, rows = model.additive, record.statistics, training.sample
     if record.coefficients.method is None:
         raise RegressoError(
             "Diagnostics are for the automatic, linear and formula models, not ridge or the lasso."
@@ -74,9 +75,9 @@ def diagnose(record: ModelRecord, training: Training) -> dict[str, np.ndarray]:
             "Its residuals are the target less `predict`."
         )
     covariance = record.covariance or _rebuilt_covariance(record, training)
-    dense, fine = ([e.term for e in additive.effects if e.is_fine == wanted] for wanted in (False, True))
-    errors = np.subtract(*additive.fitted_scale(rows.inputs, rows.target, rows.count))
-    if family := _family(record):
+    fine = [effect.term for effect in additive.effects if effect.is_fine] if additive else []
+    errors = np.subtract(*model.fitted_scale(rows.inputs, rows.target, rows.count))
+    if additive and (family := _family(record)):
         scaled, weights = _pearson_residuals(family, additive, rows)
         scaled /= (scaled @ scaled / max(rows.count - (statistics.dof or 0), 1)) ** 0.5 or np.nan
         weights = weights * (covariance.weight / weights.sum())
@@ -84,7 +85,7 @@ def diagnose(record: ModelRecord, training: Training) -> dict[str, np.ndarray]:
         weights = rows.shares() * covariance.weight
         scaled = errors * np.sqrt(weights) / (statistics.residual_sd or np.nan)
     residuals = rows.as_totals(errors)
-    leverage = covariance.leverage(design_of(rows, dense), weights, fine=design_of(rows, fine))
+    leverage = covariance.leverage(model.design(rows.inputs, rows.count), weights, fine=design_of(rows, fine))
     slack = np.where(leverage < 1 - SOLE_SLACK, 1 - leverage, np.nan)
     studentized = scaled / np.sqrt(slack)
     cooks = studentized**2 * leverage / (slack * (statistics.dof or np.nan))

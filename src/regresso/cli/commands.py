@@ -242,6 +242,39 @@ def predict(
 
 
 @app.command()
+def invert(
+    context: typer.Context,
+    model: ModelFile,
+    data: Data,
+    level: Annotated[float, option("How often an interval should hold the true value.", "SHARE")] = 0.95,
+    replicates: Annotated[int, option("Each reading is the mean of so many.", "N")] = 1,
+    out: Out = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+    missing: Missing = None,
+    header: Header = None,
+    skip: Skip = None,
+) -> None:
+    """Write readings of the target as CSV, followed by the value behind each: estimate, lower, upper and flags."""
+    from regresso.files import replacing
+    from regresso.inference.coefficients import check_level
+    from regresso.model.inversion import inverted_parts
+    from regresso.model.model import load
+    from regresso.tables import ReadOptions, open_table
+
+    check_output(out, model, *data)
+    record, source, names = load(model).record, open_table(data, ReadOptions.of(reading(context))), None
+    with replacing(out) if out else nullcontext(sys.stdout.buffer) as stream:
+        for part, added in inverted_parts(record, source, check_level(level), replicates):
+            part.write_csv(stream, added, names)
+            names = names or part.names
+        stream.flush()
+
+
+@app.command()
 def evaluate(
     context: typer.Context,
     model: ModelFile,

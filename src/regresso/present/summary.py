@@ -11,6 +11,7 @@ from regresso.inference.wald import NORMAL_DOF, Test
 from regresso.learners.catalogue import saved_entry
 from regresso.modelfile.record import ModelRecord
 from regresso.objectives.objective import ObjectiveRecord
+from regresso.terms.curve_formula import calls_named_curve
 
 # Each table is cut at this many rows, so that a summary fits on about one screen. Coefficients get more.
 MOST_LINES, MOST_COEFFICIENTS = 15, 50
@@ -84,6 +85,23 @@ def p_in_words(p: float | None) -> str:
     return f"<{LEAST_P_VALUE:g}" if p is not None and p < LEAST_P_VALUE else number(p, 2)
 
 
+def _interval(lower: float, upper: float) -> str:
+    return "" if math.isnan(lower) else f"{number(lower)} to {number(upper)}"
+
+
+def _parameters(record: ModelRecord) -> list[str]:
+    """Of a curve. That one of them is zero is seldom the question, so intervals stand in the place of tests."""
+    found, columns = record.coefficients, record.coefficients.columns()
+    rows = [
+        [term, number(value, 6), number(error), _interval(lower, upper)]
+        for term, value, error, lower, upper in zip(
+            found.terms, found.estimates, found.stderrs, columns["lower"], columns["upper"]
+        )
+    ]
+    header = ["parameter", "estimate", f"stderr ({found.method})", "95% interval"]
+    return aligned(header, rows, "<>>>", "other", MOST_COEFFICIENTS)
+
+
 def _coefficients(record: ModelRecord) -> list[str]:
     found = record.coefficients
     if not shows_coefficients(record):
@@ -91,6 +109,8 @@ def _coefficients(record: ModelRecord) -> list[str]:
     if found.method is None:
         rows = [[term, number(value, 6)] for term, value in zip(found.terms, found.estimates) if value]
         return aligned(["coefficient", "estimate"], rows, "<>", "other")
+    if record.predictor.curve:
+        return _parameters(record)
     columns = enumerate(zip(found.terms, found.estimates, found.stderrs, found.columns()["p_value"]))
     rows = [
         [
@@ -216,13 +236,15 @@ def _spread_of_coefficients(record: ModelRecord, columns: Mapping[str, Any] | No
         return []
     name, keys = next(iter(columns.items()))
     if len(keys) <= MOST_COEFFICIENTS:
-        cells = zip(keys, columns["term"], columns["estimate"], columns["stderr"], columns["p_value"])
+        last, texts = "p", list(map(p_in_words, columns["p_value"]))
+        if record.groups and record.groups.records and record.groups.records[0].predictor.curve:
+            last, texts = "95% interval", list(map(_interval, columns["lower"], columns["upper"]))
+        cells = zip(keys, columns["term"], columns["estimate"], columns["stderr"], texts)
         rows = [
-            [str(key), term, number(value, 6), number(error), p_in_words(p)]
-            for key, term, value, error, p in cells
+            [str(key), term, number(value, 6), number(error), text] for key, term, value, error, text in cells
         ]
         return aligned(
-            [name, "coefficient", "estimate", "stderr", "p"], rows, "<<>>>", "other", MOST_COEFFICIENTS
+            [name, "coefficient", "estimate", "stderr", last], rows, "<<>>>", "other", MOST_COEFFICIENTS
         )
     places = {term: at for at, term in enumerate(dict.fromkeys(columns["term"]))}
     codes, rows = np.array([places[term] for term in columns["term"]]), []
@@ -288,6 +310,8 @@ def summarise(
     facts = [title_of(record), f"from {counted(record.statistics.rows, 'row')}", loss_in_words(record)]
     heading = [", ".join(filter(None, facts))]
     heading += [f"  {record.formula}"] if record.formula else []
+    if (curve := record.predictor.curve) and calls_named_curve(record.formula or ""):
+        heading.append(f"  {transform.describe(target)} = {curve.expression}")
     if transform.function != "identity" and record.predictor.additive:
         heading.append(
             f"  Terms add up on the scale of {transform.describe(modelled(record))}; "
@@ -301,7 +325,7 @@ def summarise(
     sections = [
         heading,
         _errors(record),
-        [] if record.groups else _terms(record),
+        [] if record.groups or curve else _terms(record),
         _coefficients(record),
         _components(record),
         _fit(record),

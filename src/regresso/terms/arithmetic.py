@@ -46,6 +46,9 @@ ELSEWHERE = {
     **dict.fromkeys(["bs", "ns"], "A spline is a term of its own."),
     "cbind": "For successes out of trials, fit their share with the binomial family and the trials as weights.",
     "Error": "For a random intercept write `(1 | subject)`.",
+    **dict.fromkeys(["logistic", "SSfpl", "LL.4"], "For a dose response write `y ~ logistic4(dose)`."),
+    "SSmicmen": "Write `y ~ michaelis_menten(x)`.",
+    "SSasymp": "Write `y ~ exp_decay(x)`.",
     "interaction": "For every combination write `a:b`.",
 }
 # Only a name this alike is taken for a slip of the finger. Two of three letters that differ in one mean other things.
@@ -198,6 +201,11 @@ class Arithmetic:
             return number(CONSTANTS[plain_name(token.text)])
         spaced = any(name.startswith(token.text) and not name.isidentifier() for name in self.names)
         advice = suggest(token.text, self.names) + SPACED_HINT * spaced
+        # A name that is like no column, and is multiplied or divided, may be meant as a parameter.
+        if not advice.startswith("Did") and (
+            self.tokens.sees("*", "/") or self.tokens.sees("*", "/", "^", ahead=-2)
+        ):
+            advice += " If it is a parameter of a curve, give each one a `start`."
         self.tokens.fail(token, f"there is no column `{token.text}`. {advice}")
 
     def call(self, token: Token) -> Expression:

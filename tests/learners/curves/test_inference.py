@@ -145,3 +145,21 @@ def test_rows_where_the_curve_is_undefined_are_flagged():
         "",
         "x above training range",
     ]
+
+
+def test_leverage_is_that_of_the_jacobian():
+    table, model = assay(), fitted(assay(), weights="w")
+    Q = np.linalg.qr(jacobian(table["x"], column(model)) * np.sqrt(table["w"])[:, None])[0]
+    np.testing.assert_allclose(model.diagnostics(table)["leverage"], np.square(Q).sum(axis=1), rtol=1e-9)
+
+
+def test_nested_curves_get_the_f_test_of_extra_squares():
+    table = assay()
+    small, large = fitted(table, bounds={"hill": 1}), fitted(table)
+    before, after = (np.sum((table["y"] - model.predict(table)) ** 2) for model in (small, large))
+    statistic, found = (before - after) / (after / 23), regresso.anova(small, large)
+    assert (found["statistic"], found["p_value"]) == pytest.approx((statistic, stats.f.sf(statistic, 1, 23)))
+    with pytest.raises(regresso.RegressoError, match="fits worse"):
+        regresso.anova(small, fitted(table, "y ~ poly(x, 3)"))
+    with pytest.raises(regresso.RegressoError, match="no terms to test"):
+        large.anova()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from regresso.errors import RegressoError
 from regresso.inference.hypotheses import tested
 from regresso.model.results.testing import analysis_of, covariance_of
 from regresso.modelfile.record import ModelRecord
@@ -52,6 +53,11 @@ def term_columns(record: ModelRecord) -> Columns:
 
 
 def anova_columns(record: ModelRecord) -> Columns:
+    if record.predictor.curve:
+        raise RegressoError(
+            "A curve has no terms to test. Test its parameters with `model.test`, "
+            "or set it against a simpler curve with `regresso.anova`."
+        )
     tests = analysis_of(record, "`anova`").terms
     return {"term": [test.term for test in tests], **_fields(tests, "df", "statistic", "p_value")}
 

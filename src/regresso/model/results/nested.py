@@ -71,6 +71,21 @@ def _outside(small: ModelRecord, large: ModelRecord) -> list[str]:
     return [name for name, values in left.items() if np.linalg.norm(values, axis=0).max() > LEAST_LEFT]
 
 
+def _require_nested_curves(small: ModelRecord, large: ModelRecord) -> None:
+    """That one curve is a case of the other is taken on trust, unless it fits better."""
+    before, after = (own.likelihood and own.likelihood.deviance for own in (small, large))
+    if not (
+        isinstance(before, float) and isinstance(after, float) and large.coefficients.method == "classical"
+    ):
+        raise RegressoError(
+            "Curves are compared under least squares with classical errors. Write the restriction for `model.test`."
+        )
+    if after > before * (1 + LEAST_LEFT):
+        raise RegressoError(
+            "The curve with more parameters fits worse, so it does not hold the other. Compare their AIC."
+        )
+
+
 def _require_nested(small: ModelRecord, large: ModelRecord) -> None:
     first, second = (analysis_of(record, "`anova`") for record in (small, large))
     settings = {
@@ -99,6 +114,8 @@ def _require_nested(small: ModelRecord, large: ModelRecord) -> None:
             f"The models were not fitted to the same rows ({counts[0]:,} and {counts[1]:,}).{cause} "
             "Fit both to the same ones."
         )
+    if small.predictor.curve or large.predictor.curve:
+        return _require_nested_curves(small, large)
     has_constant = large.coefficients.has_intercept or second.absorbed or not small.coefficients.has_intercept
     if outside := _outside(small, large) + ["the intercept"] * (
         not has_constant and not large.predictor.level_factors()
@@ -132,7 +149,8 @@ def _by_covariance(small: ModelRecord, large: ModelRecord) -> Test:
 
 
 def _has_smooths(record: ModelRecord) -> bool:
-    return any(effect.variances and not effect.is_fine for effect in record.additive(WHAT).effects)
+    effects = () if record.predictor.curve else record.additive(WHAT).effects
+    return any(effect.variances and not effect.is_fine for effect in effects)
 
 
 def _parameters(record: ModelRecord) -> float:
@@ -142,7 +160,9 @@ def _parameters(record: ModelRecord) -> float:
 def compared(first: ModelRecord, second: ModelRecord) -> dict[str, Any]:
     """The models may come in either order."""
     small, large = sorted([first, second], key=_parameters)
-    if _has_smooths(first) or _has_smooths(second):  # A smooth may use next to no degrees of freedom.
+    has_curve = first.predictor.curve or second.predictor.curve
+    # A smooth may use next to no degrees of freedom.
+    if (_has_smooths(first) or _has_smooths(second)) and not has_curve:
         small, large = sorted(
             [small, large], key=lambda own: sum(e.term.size for e in own.additive(WHAT).effects)
         )

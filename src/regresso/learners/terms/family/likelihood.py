@@ -47,7 +47,8 @@ def of_normal(size: float, count: int, freedom: float, logs: float, task: Task) 
         deviance = float(task.unit_weight * count * np.square(size))
         scale = np.log(known or size) + np.log(2 * np.pi) / 2
         found = (logs - (deviance if known else count)) / 2 - count * scale
-    return with_criteria(deviance, 1.0 if known else deviance / (count - freedom), found, freedom, count)
+    dispersion = 1.0 if known else deviance / (count - freedom) if count > freedom else np.nan
+    return with_criteria(deviance, dispersion, found, freedom, count)
 
 
 def normal_likelihood(training: Training, size: float, freedom: float, task: Task) -> Likelihood:
