@@ -40,7 +40,7 @@ def test_without_validation_the_model_is_the_same_and_has_intervals(options, tmp
     model.report(tmp_path / "r.html")
 
 
-@pytest.mark.parametrize("options", [{"model": "tree"}, {"time": "x"}], ids=str)
+@pytest.mark.parametrize("options", [{"model": "tree"}, {"time": "x", "model": "linear"}], ids=str)
 def test_intervals_that_only_validation_can_give_are_left_out(options):
     model = regresso.fit(curve(200), "y", folds="none", **options)
     assert np.isnan(model.predict_interval(curve(3))).all() and "no prediction intervals" in model.notes[-1]

@@ -10,11 +10,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from regresso.assess.blending import blended
+from regresso.assess.forecasts import first_origin, with_forecast_scores
 from regresso.assess.scores import Baseline, HeldOut, PartScores, loss_scores, score_part, validation_of
 from regresso.data.folding import extended, folds_of, restricted
 from regresso.data.rows import Rows
 from regresso.data.training import Training
 from regresso.errors import RegressoError, counted
+from regresso.learners.forecast.panel import Panel
 from regresso.learners.learned import Learned, Learner, LeftOut
 from regresso.learners.options import Options
 from regresso.modelfile.results import LossScores, Validation
@@ -116,12 +118,11 @@ class _Fold:
     baseline: np.ndarray
 
 
-def _folds(training: Training, options: Options) -> Folds:
+def _folds(training: Training, options: Options, panel: Panel | None) -> Folds:
     count = training.sample.count
     default = (STEPS if count < LONG_SERIES else LONG_STEPS) if options.time else FOLDS
-    folds = folds_of(
-        training.sample, count if options.folds == "loo" else int(options.folds or default), training.seed
-    )
+    wanted = count if options.folds == "loo" else int(options.folds or default)
+    folds = folds_of(training.sample, wanted, training.seed, first_origin(panel) if panel else -np.inf)
     if folds.count > MOST_REFITS:
         raise RegressoError(
             f"That would take {folds.count:,} fits, and the limit is {MOST_REFITS:,}. Ask for fewer folds."
@@ -154,8 +155,11 @@ def _held_out_part(
     return work(rows) if rows.count else None
 
 
-def cross_validate(learn: Learner, training: Training, options: Options) -> Assessment:
-    rows, objective, folds = training.sample, options.objective, _folds(training, options)
+def cross_validate(
+    learn: Learner, training: Training, options: Options, panel: Panel | None = None
+) -> Assessment:
+    """Going forward in time, the rows' `panel` gives the first origin and the naive forecasts."""
+    rows, objective, folds = training.sample, options.objective, _folds(training, options, panel)
     found: list[_Fold] = []
     of_all_rows: list[PartScores] = []
     expected: list[tuple[str, float]] = []
@@ -164,7 +168,7 @@ def cross_validate(learn: Learner, training: Training, options: Options) -> Asse
         learned, baseline = learn(known).without_details(), Baseline.of(known.sample, objective)
         found.append(fold := _predict_fold(learned, known, baseline, rows, folds, test))
         expected.append((learned.predictor.transform.function, learned.expected_error))
-        if training.is_streamed:
+        if training.is_streamed and not panel:
             errors = rows.target[test] - fold.candidates[: len(test), 0]
             scaled = objective.scaled_to(errors, None if rows.weights is None else rows.weights[test])
             is_tested = extended(rows, folds.labels == folds.labels[test[0]])
@@ -183,6 +187,8 @@ def cross_validate(learn: Learner, training: Training, options: Options) -> Asse
     if of_all_rows:
         validation = reduce(operator.add, of_all_rows).replacing(validation)
     held_out = HeldOut(held.rows, predictions, held.doubt, held.ahead)
+    if panel:
+        validation = with_forecast_scores(validation, panel, rows, held_out, scored)
     return Assessment(
         validation,
         held_out,

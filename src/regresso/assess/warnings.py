@@ -1,5 +1,7 @@
 """What should make a user doubt the reported error: a leak, or a few wild rows."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from regresso import notes
@@ -8,6 +10,7 @@ from regresso.data.rows import Rows
 from regresso.data.training import Training
 from regresso.modelfile.results import TermSummary, Validation
 from regresso.notes import Note
+from regresso.validation.scores import r_squared
 
 # Leaks are looked for on up to so many rows, given at least the second figure and a validated R² this high.
 LEAK_ROWS, LEAST_LEAK_ROWS, LEAK_R2 = 3000, 20, 0.8
@@ -46,16 +49,18 @@ def leak_notes(
     kinds: dict[str, str],
     terms: list[TermSummary],
     validation: Validation,
-    time: str | None,
+    suspects: Collection[str],
 ) -> list[Note]:
-    """With a single predictor, a near-perfect fit is a calibration and no surprise."""
+    """Only the `suspects` can give the target away. With a single predictor, a near-perfect fit is a calibration."""
     r2 = validation.scores.r2 or 0
-    if len(kinds) < 2 or training.count < LEAST_LEAK_ROWS or r2 < LEAK_R2:
+    if validation.forecast:  # The series' own past explains much of its variance, and is no leak.
+        r2 = r_squared(validation.scores.rmse, validation.baseline_rmse) or 0
+    if len(kinds) < 2 or not suspects or training.count < LEAST_LEAK_ROWS or r2 < LEAK_R2:
         return []
     sample, found = training.rows(LEAK_ROWS), []
     for name, kind in kinds.items():
         present = ~np.isnan(sample.inputs[name])
-        if name == time or kind == "date" or present.sum() < max(LEAST_LEAK_ROWS, sample.count / 2):
+        if name not in suspects or kind == "date" or present.sum() < max(LEAST_LEAK_ROWS, sample.count / 2):
             continue
         if _agreement(sample.inputs[name][present], sample.target[present], kind == "text") > ALONE:
             found.append(notes.leaks_alone(name))

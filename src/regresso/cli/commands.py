@@ -275,6 +275,34 @@ def invert(
 
 
 @app.command()
+def forecast(
+    context: typer.Context,
+    model: ModelFile,
+    horizon: Annotated[int, option("How many steps ahead, at the data's own frequency.", "N")],
+    data: Annotated[list[str] | None, option("The future values of any other columns.", "FUTURE")] = None,
+    level: Level = 0.9,
+    out: Out = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+    missing: Missing = None,
+    header: Header = None,
+    skip: Skip = None,
+) -> None:
+    """Write each series' next times as CSV, with prediction, lower and upper."""
+    from regresso.files import replacing
+    from regresso.model.forecasting import as_csv
+    from regresso.model.model import load
+
+    check_output(out, model, *data or ())
+    found = load(model).forecast(horizon, data or None, level, **reading(context))
+    with replacing(out) if out else nullcontext(sys.stdout.buffer) as stream:
+        stream.write(as_csv(found))
+
+
+@app.command()
 def evaluate(
     context: typer.Context,
     model: ModelFile,

@@ -58,7 +58,7 @@ CURVE = Entry(
 )  # fmt: skip
 ENTRIES = (
     Entry(
-        "auto", "Automatic model", "auto.learn", "learn_auto",
+        "auto", "Automatic model", "automatic", "learn_automatic",
         ("loss", "interactions", "family", "automatic family", "directions"), streams=True, models_groups=True,
     ),
     _of_formula("linear", "Linear model", "learn_formula", *_TEXTBOOK),

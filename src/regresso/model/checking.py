@@ -74,6 +74,8 @@ def final_model(
     learn: Learner, assessment: Assessment, training: Training, options: Options
 ) -> tuple[Learned, Assessment]:
     """If one way to it does worse than the folds did without the rows, the next is tried."""
+    if options.time:  # A forecast follows its series' latest values more closely than it draws their past.
+        return next(_attempts(learn, assessment, training)), assessment
     tried = []
     for attempt in _attempts(learn, assessment, training):
         tried.append((_excess(attempt, assessment, training, options), attempt))

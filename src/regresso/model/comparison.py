@@ -59,7 +59,7 @@ def compare(
         start = perf_counter()
         task = dataclasses.replace(job.task, options=dataclasses.replace(settings, model=entry.name))
         try:
-            found = cross_validate(entry.learner(task), job.training, settings)
+            found = cross_validate(entry.learner(task), job.training, settings, job.panel)
         except RegressoError as error:
             if reference is None:
                 raise

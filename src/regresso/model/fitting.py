@@ -132,7 +132,7 @@ def run_job(job: Job) -> ModelRecord:
     fitted = learn(training) if job.request.entry.fits_formula else None
     refit = fitted.resume if fitted and fitted.resume else learn
     assessment = (fitted and leave_one_out(fitted, training, options)) or cross_validate(
-        refit, training, options
+        refit, training, options, job.panel
     )
     if job.final_training is not training:
         return gather_record(job, learn(job.final_training), assessment)

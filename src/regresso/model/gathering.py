@@ -4,6 +4,7 @@ import numpy as np
 
 from regresso import notes
 from regresso.assess.family_intervals import family_intervals
+from regresso.assess.forecast_intervals import forecast_intervals, knows_its_noise
 from regresso.assess.held_out import Assessment, with_deviance
 from regresso.assess.intervals import calibrate, from_residuals
 from regresso.assess.statistics import training_statistics, with_chi_squared
@@ -76,6 +77,7 @@ def gather_record(job: Job, final: Learned, assessment: Assessment | None) -> Mo
         response=response_of(job),
         analysis=details.analysis,
         known_errors=options.known_errors,
+        timeline=job.panel.timeline(job.task.schemas, needed) if job.panel else None,
     )
 
 
@@ -90,25 +92,36 @@ def _kinds(job: Job) -> dict[str, str]:
     return {name: schema.type.kind for name, schema in job.task.schemas.items()}
 
 
+def _varying(job: Job) -> dict[str, str]:
+    """The kinds of the columns that neither name a series nor are its time."""
+    own = [job.panel.time.name, *job.panel.fixed] if job.panel else []
+    return {name: kind for name, kind in _kinds(job).items() if name not in own}
+
+
 def _calibrated(
     job: Job, final: Learned, details: Details, assessment: Assessment | None, terms: list[TermSummary]
 ) -> Intervals | None:
     options, predictor, training = job.task.options, final.predictor, job.training
+    unit_weight = job.prepared.unit_weight
+    kinds, columns = _kinds(job), predictor.term_columns()
+    by_importance = [name for term in terms for name in columns[term.name]]
+    ranked = {name: kinds[name] for name in (*by_importance, *kinds) if name != options.group}
+    held = assessment.held if assessment else None
+    if job.panel and knows_its_noise(predictor, training):
+        varying = {name: kind for name, kind in ranked.items() if name in _varying(job)}
+        return forecast_intervals(held, predictor, training, varying, unit_weight, options.objective.quantile)
     if assessment:
         held, improvement = assessment.held, assessment.improvement
     elif options.folds == "none" and (residuals := from_residuals(predictor, training, details.dof)):
         held, improvement = residuals, 1.0
     else:
         return None
-    unit_weight = job.prepared.unit_weight
-    # A forecast's interval must grow with its horizon, unless rare events leave that no part to play.
-    if final.family and (not options.time or np.mean(training.sample.target == 0) > RARE_ZEROS):
+    # A family's quantiles cannot widen with the horizon, unless the model knows how its forecasts' variance grows.
+    may_widen = bool(predictor.readable_part and predictor.readable_part.forecast_variance)
+    if final.family and (not options.time or may_widen or np.mean(training.sample.target == 0) > RARE_ZEROS):
         found = family_intervals(final.family, held, training.sample, unit_weight or 1.0, options.exposure)
         if found:
             return found
-    kinds, columns = _kinds(job), predictor.term_columns()
-    by_importance = [name for term in terms for name in columns[term.name]]
-    ranked = {name: kinds[name] for name in (*by_importance, *kinds) if name != options.group}
     time = options.time if options.time in kinds else None
     knows_groups = options.held_out_group and job.request.entry.models_groups and predictor.additive
     within = final.expected_error if knows_groups else None
@@ -120,7 +133,7 @@ def _notes(
 ) -> list[Note]:
     options, training, found = job.task.options, job.training, list(assessment.notes if assessment else ())
     if assessment and job.request.formula is None:
-        found += leak_notes(training, _kinds(job), terms, assessment.validation, options.time)
+        found += leak_notes(training, _kinds(job), terms, assessment.validation, _varying(job))
     if assessment and options.objective.is_quadratic and not assessment.validation.loss:
         found += wild_row_notes(training.sample, assessment.held)
     if training.is_streamed and not (job.task.formula and job.task.formula.is_structured and not assessment):

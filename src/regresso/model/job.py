@@ -1,6 +1,7 @@
 """Opening a fit: the rows to learn from, and what will learn from them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from regresso import notes
@@ -9,9 +10,11 @@ from regresso.data.derived import with_column
 from regresso.data.duplicates import merge_copies
 from regresso.data.prepare import Prepared, prepare
 from regresso.data.roles import Roles
+from regresso.data.schema import ColumnSchema
 from regresso.data.training import Training
 from regresso.errors import DataError
 from regresso.learners.catalogue import Entry, check_options, tunes_penalty
+from regresso.learners.forecast.panel import Panel
 from regresso.learners.formula.binding import bound_to_schemas, bound_to_table
 from regresso.learners.formula.checks import formula_checks, require_kinds
 from regresso.learners.learned import Learner
@@ -33,6 +36,14 @@ class Job:
     prepared: Prepared
     training: Training
     final_training: Training
+
+    @cached_property
+    def panel(self) -> Panel | None:
+        """The rows as series, if they have a time."""
+        if not (name := self.task.options.time):
+            return None
+        time = self.task.schemas.get(name) or ColumnSchema(name, self.prepared.heading.types[name])
+        return Panel.of(self.training, time, self.task.schemas, self.task.options.group)
 
     @property
     def learn(self) -> Learner:

@@ -12,6 +12,7 @@ import numpy as np
 from regresso.errors import RegressoError, printable
 from regresso.inference.coefficients import check_level
 from regresso.inference.hypotheses import tested
+from regresso.model.forecasting import forecast_columns
 from regresso.model.results import frames
 from regresso.model.results.frames import frame_of
 from regresso.model.results.nested import compared
@@ -89,6 +90,16 @@ class Model:
             lambda record: inverted(
                 record, y, check_level(level), _checked(kind), replicates, weights=weights, sigma=sigma
             )
+        )
+
+    def forecast(self, horizon: int, data: Any = None, level: float = 0.9, **reading: Any) -> "pl.DataFrame":
+        """The series' keys, the time, `prediction`, `lower` and `upper`, for the next `horizon` times of each series.
+
+        If the model needs other columns, `data` has their future values, with the time and any keys.
+        """
+        source = None if data is None else open_table(data, ReadOptions.of(reading))
+        return self._table(
+            partial(forecast_columns, horizon=horizon, source=source, level=check_level(level))
         )
 
     def flags(self, data: Any, **reading: Any) -> list[str]:
@@ -223,6 +234,7 @@ class Model:
         """The held-out `rmse`, `rmse_stderr`, `mae` and `r2`, with `baseline_rmse`, `rows` and the `method`.
 
         Under a robust loss or a family it also has its `measure`, and the `loss`, `loss_stderr` and `baseline_loss`.
+        Under `time` it names the `baseline`, and has the longest `horizon` in them and the errors `by_horizon`.
         """
         if not (found := self.record.validation):
             return None
@@ -232,6 +244,13 @@ class Model:
             "baseline_rmse": found.baseline_rmse,
             "share_below": found.share_below,
         }
+        if ahead := found.forecast:
+            steps = zip(ahead.horizons, ahead.rmse, ahead.baseline_rmse)
+            figures |= {
+                "baseline": "naive" if ahead.lag == 1 else "seasonal naive",
+                "horizon": ahead.scored_horizon,
+                "by_horizon": [dict(zip(("horizon", "rmse", "baseline_rmse"), own)) for own in steps],
+            }
         if found.loss:
             figures |= {
                 "measure": self.record.objective.measure,

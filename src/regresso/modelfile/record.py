@@ -11,6 +11,7 @@ from regresso.inference.covariance import Covariance
 from regresso.linear.solution import Evidence
 from regresso.modelfile.plot_data import PlotData
 from regresso.modelfile.results import Analysis, Likelihood, Statistics, TermSummary, Validation
+from regresso.modelfile.timeline import Timeline
 from regresso.notes import Note
 from regresso.objectives.objective import ObjectiveRecord
 from regresso.predictors.additive import Additive
@@ -115,6 +116,7 @@ class ModelRecord(Record, frozen=True):
     analysis: Analysis | None = None
     groups: Groups | None = None
     known_errors: bool = False
+    timeline: Timeline | None = None
 
     def __post_init__(self) -> None:
         schemas, additive = {column.name: column for column in self.columns}, self.predictor.additive

@@ -4,7 +4,7 @@ import numpy as np
 
 from regresso.inference.wald import Test
 from regresso.records import Record, require
-from regresso.validation.scores import Scores
+from regresso.validation.scores import ForecastScores, Scores
 
 
 class Band(Record, frozen=True):
@@ -44,7 +44,7 @@ class LossScores(Record, frozen=True):
 
 
 class Validation(Record, frozen=True):
-    """`baseline_rmse` is the error, on the same rows, of predicting the training mean.
+    """`baseline_rmse` is the error, on the same rows, of the training mean or of a naive `forecast`.
 
     `share_below` is the share of targets at or below their prediction, which a quantile should match.
     """
@@ -54,6 +54,7 @@ class Validation(Record, frozen=True):
     baseline_rmse: float
     share_below: float | None = None
     loss: LossScores | None = None
+    forecast: ForecastScores | None = None
 
 
 class Likelihood(Record, frozen=True):

@@ -11,6 +11,7 @@ from regresso.inference.wald import NORMAL_DOF, Test
 from regresso.learners.catalogue import saved_entry
 from regresso.modelfile.record import ModelRecord
 from regresso.objectives.objective import ObjectiveRecord
+from regresso.present.horizons import baseline_in_words, duration, horizon_labels
 from regresso.terms.curve_formula import calls_named_curve
 
 # Each table is cut at this many rows, so that a summary fits on about one screen. Coefficients get more.
@@ -65,13 +66,24 @@ def _errors(record: ModelRecord) -> list[str]:
         )
     if objective.quantile and found.share_below is not None:
         own.append(f"  {found.share_below:.1%} of the targets were at or below the predicted quantile")
+    ending = f"R² {'undefined' if scores.r2 is None else f'{scores.r2:.4f}'}"
+    if found.forecast:  # R² compares with the mean, which any forecast of a wandering series beats.
+        ending = f"for forecasts up to {duration(record, found.forecast.scored_horizon)} ahead"
     return [
         f"Validated by {found.method} ({counted(scores.rows, 'row')})",
         *own,
         f"  RMSE {number(scores.rmse)} ± {number(scores.rmse_stderr, 2)}, "
-        f"against {number(found.baseline_rmse)} for predicting the mean",
-        f"  MAE {number(scores.mae)}, R² {'undefined' if scores.r2 is None else f'{scores.r2:.4f}'}",
+        f"against {number(found.baseline_rmse)} for {baseline_in_words(record)}",
+        f"  MAE {number(scores.mae)}, {ending}",
     ]
+
+
+def _horizons(record: ModelRecord) -> list[str]:
+    if not (found := record.validation and record.validation.forecast) or len(found.horizons) < 2:
+        return []
+    columns = zip(horizon_labels(record), found.rmse, found.baseline_rmse)
+    rows = [[label, number(own), number(naive)] for label, own, naive in columns]
+    return aligned(["ahead", "RMSE", "naive" if found.lag == 1 else "seasonal naive"], rows, "<>>", "other")
 
 
 def _terms(record: ModelRecord) -> list[str]:
@@ -325,6 +337,7 @@ def summarise(
     sections = [
         heading,
         _errors(record),
+        _horizons(record),
         [] if record.groups or curve else _terms(record),
         _coefficients(record),
         _components(record),

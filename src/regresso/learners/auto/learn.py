@@ -36,7 +36,6 @@ from regresso.learners.auto.variables import Variable, variables_of
 from regresso.learners.constraints.projection import constrained
 from regresso.learners.constraints.shapes import Shape
 from regresso.learners.details import Details
-from regresso.learners.forecast.trend import forecast_tail
 from regresso.learners.learned import Learned
 from regresso.learners.options import Options
 from regresso.learners.task import Task
@@ -48,7 +47,6 @@ from regresso.objectives.family import Family
 from regresso.objectives.residual import LeastSquares
 from regresso.predictors.additive import Additive, Effect
 from regresso.predictors.transform import TargetTransform
-from regresso.terms.expression import column
 
 # Every column is at least a line in one factorisation, whose time grows with the cube of their number.
 MOST_VARIABLES = 5000
@@ -68,17 +66,21 @@ BOX_COX_WEIGHT = 0.02
 CEILING_RANGES, STRAIGHT_CEILING_RANGES = 0.5, 10
 
 
-def learn_auto(task: Task, training: Training, earlier: TermSearch | None = None) -> Learned:
-    """Terms are chosen on a sample of many rows, or taken from an `earlier` search; all rows are then fitted."""
-    options, ends = task.options, np.array(training.target_range())
+def require_suitable(task: Task, training: Training) -> None:
     if len(task.schemas) > MOST_VARIABLES:
         raise DataError(
             f"The automatic model takes up to {MOST_VARIABLES:,} columns. Use the ridge or lasso model."
         )
-    if not 1 / LARGEST_TARGET < (np.abs(ends).max() or 1.0) < LARGEST_TARGET:
+    if not 1 / LARGEST_TARGET < (np.abs(training.target_range()).max() or 1.0) < LARGEST_TARGET:
         raise DataError(
             "The automatic model needs a target between 1e-100 and 1e100 in size. Change its units."
         )
+
+
+def learn_auto(task: Task, training: Training, earlier: TermSearch | None = None) -> Learned:
+    """Terms are chosen on a sample of many rows, or taken from an `earlier` search; all rows are then fitted."""
+    options, ends = task.options, np.array(training.target_range())
+    require_suitable(task, training)
     if earlier and _admits(earlier, ends):
         search = earlier
     else:
@@ -98,16 +100,13 @@ def learn_auto(task: Task, training: Training, earlier: TermSearch | None = None
             doubt_odd_rows(search)
     pair_rare_levels(search)
     search.settle()
-    fit = cast(SmoothFit, constrained(search.fit, _shapes(search.fit)))
+    fit = cast(SmoothFit, constrained(search.fit, shapes_of(search.fit)))
     transform = _final_transform(search, fit, options)
     if search.objective.predicts_mean and not _keeps_total(fit, transform):
         fit = balanced(fit, transform)
-    trend = (Variable(column(options.time), "trend"),) if options.time else None
     effects = tuple(
-        _with_forecast(effect, fit) if term.identity == trend else effect
-        for term, effect in zip(fit.problem.terms, effects_of(fit))
+        _with_doubt(effect, term, search.odd) for term, effect in zip(fit.problem.terms, effects_of(fit))
     )
-    effects = tuple(_with_doubt(effect, term, search.odd) for term, effect in zip(fit.problem.terms, effects))
     said = _notes(task, training, search)
     predictor = Additive(fit.intercept, effects, transform, holes_of(fit, search.variables))
     family = search.objective if isinstance(search.objective, Family) else None
@@ -154,9 +153,7 @@ def _with_doubt(effect: Effect, term: ModelTerm, odd: OddRows) -> Effect:
 
 
 def _variables(task: Task, training: Training) -> list[Variable]:
-    return variables_of(
-        task.schemas, training, task.options.time, task.options.group, task.options.directions
-    )
+    return variables_of(task.schemas, training, None, task.options.group, task.options.directions)
 
 
 def _admits(search: TermSearch, ends: np.ndarray) -> bool:
@@ -164,7 +161,7 @@ def _admits(search: TermSearch, ends: np.ndarray) -> bool:
     return bool(search.scale.transform.admits(ends).all() and not is_outside)
 
 
-def _shapes(fit: SmoothFit) -> list[Shape]:
+def shapes_of(fit: SmoothFit) -> list[Shape]:
     axes: dict[Variable, dict[ModelTerm, int]] = {}
     for term in fit.problem.terms:
         for axis, variable in enumerate(cast(Group, term.identity)):
@@ -242,32 +239,15 @@ def _final_transform(search: TermSearch, fit: SmoothFit, options: Options) -> Ta
         # Leaving a row out would move its total away from its target by about this much.
         leverage = min(fit.freedom / training.count, MOST_LEVERAGE)
         total -= (transform.forward(sample.target) - total) * leverage / (1 - leverage)
-        # A bend could turn a direction round, and says nothing of the values that a forecast reaches.
-        may_bend = not (options.time or options.directions)
+        # A bend could turn a direction round.
+        may_bend = not options.directions
         transform = corrected(transform, sample, total, curved=may_bend, odd=search.odd)
     # An exact law shows no sign of a limit, however few values the target has.
     transform = transform.within(limits_of(training, piles=search.has_noise() or transform.is_link))
-    if transform.function in ("identity", "logit") or options.time:
+    if transform.function in ("identity", "logit"):
         return transform
     is_straight = not any(choice.can_bend(training) for choice in search.choices.values())
     low, high = training.target_range()
     return replace(
         transform, ceiling=high + (high - low) * (STRAIGHT_CEILING_RANGES if is_straight else CEILING_RANGES)
     )
-
-
-def _with_forecast(trend: Effect, fit: SmoothFit) -> Effect:
-    training, time = fit.problem.training, trend.term.arguments[0]
-    rows = training.sample
-    without_others = fit.working_residuals + trend.values(rows.inputs)
-    span = training.distribution(time).values[[0, -1]].tolist()
-    tail = forecast_tail(
-        trend,
-        time.evaluate(rows.inputs),
-        without_others,
-        fit.working_sample.weighted(np.ones(rows.count)) / fit.working_sample.weight
-        if fit.problem.aim.family
-        else rows.shares(),
-        span,
-    )
-    return replace(trend, tails=(*trend.tails[:1], tail))

@@ -17,6 +17,7 @@ from regresso.errors import DataError
 from regresso.inference.coefficients import Coefficients
 from regresso.learners.auto.learn import learn_auto
 from regresso.learners.auto.variables import Variable, variables_of
+from regresso.learners.automatic import learn_automatic
 from regresso.learners.details import Details
 from regresso.learners.ensembles.encoding import for_distances, for_trees
 from regresso.learners.learned import Learned, Mix
@@ -120,7 +121,7 @@ def learn_single_member(task: Task, training: Training) -> Learned:
 
 def learn_blend(task: Task, training: Training, readable: Learned | None = None) -> Learned:
     """The readable model, two models of its residuals and two of the target, in equal shares until reweighted."""
-    readable = readable or learn_auto(task, training)
+    readable = readable or learn_automatic(task, training)
     variables = _variables(task, training)
     additive, rows, said = readable.predictor.additive, training.sample, readable.notes
     # A tree would give an odd row a leaf of its own, whatever its weight.
@@ -169,4 +170,4 @@ def learn_blend(task: Task, training: Training, readable: Learned | None = None)
 
     equal = with_shares(np.full(len(members) + 1, 1 / (len(members) + 1)))
     separately = Ensemble(tuple(members), transform, additive).separately
-    return changed(equal, resume=resume, mix=Mix(separately, with_shares))
+    return changed(equal, resume=resume if resume_readable else None, mix=Mix(separately, with_shares))

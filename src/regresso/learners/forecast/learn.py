@@ -1,0 +1,156 @@
+"""The automatic model under `time`: shared terms, plus a level and a season for each series."""
+
+from typing import cast
+
+import numpy as np
+from msgspec.structs import replace
+
+from regresso import notes
+from regresso.data.limits import limits_of
+from regresso.data.training import Training
+from regresso.learners.auto.family import family_for
+from regresso.learners.auto.holes import holes_of
+from regresso.learners.auto.learn import require_suitable, shapes_of
+from regresso.learners.auto.search import TermSearch
+from regresso.learners.constraints.projection import constrained
+from regresso.learners.details import Details
+from regresso.learners.forecast.closed import Closures, closures_of
+from regresso.learners.forecast.columns import COMPARED_ROWS, Columns
+from regresso.learners.forecast.effects import SeriesTerms, series_terms
+from regresso.learners.forecast.panel import Panel
+from regresso.learners.forecast.paths import paths_of
+from regresso.learners.forecast.scale import favoured, scale_of_changes, transforms_to_try
+from regresso.learners.forecast.states import States, states_of
+from regresso.learners.learned import Learned
+from regresso.learners.task import Task
+from regresso.learners.terms.describe import describe
+from regresso.learners.terms.effects import effects_of
+from regresso.learners.terms.smooth import SmoothFit
+from regresso.objectives.family import Family
+from regresso.objectives.objective import Objective
+from regresso.objectives.residual import LeastSquares
+from regresso.predictors.additive import Additive, Effect
+from regresso.predictors.transform import TargetTransform
+
+# Where most series have a step, their states and the shared terms are fitted in turn this many times.
+STEP_ROUNDS = 3
+
+
+def _closures(task: Task, panel: Panel) -> Closures | None:
+    """Only a log scale can take a prediction to nothing, and leave the others alone."""
+    objective, y = task.options.objective, panel.rows.target
+    may_log = objective.link_name == "log" if isinstance(objective, Family) else objective.is_unit_free
+    is_share = y.max() <= 1 and panel.rows.exposures is None
+    return closures_of(panel) if may_log and y.min() == 0 and not is_share else None
+
+
+def _objective(task: Task, training: Training) -> tuple[Objective, list[str]]:
+    objective = task.options.objective
+    if isinstance(objective, Family) and not np.ptp(training.target_range()):
+        return LeastSquares(), []  # A link may have no value for the one target.
+    suited = family_for(training, task.unit_weight) if task.options.chooses_family else None
+    return (suited[0], [suited[1]]) if suited else (objective, [])
+
+
+def _scale(search: TermSearch) -> TargetTransform | Family:
+    return search.objective if isinstance(search.objective, Family) else search.scale.transform
+
+
+def _fitted(
+    task: Task, columns: Columns, objective: Objective, transforms: list[TargetTransform], seed: int
+) -> tuple[SmoothFit, States]:
+    """The shared terms and the states, each fitted to what the other leaves."""
+    panel = columns.panel
+    if not (columns.variables or isinstance(objective, Family)):
+        states = states_of(panel, scale_of_changes(panel, transforms))
+        return columns.settle(None, states, LeastSquares()).fit, states
+    starts = [columns.start(transform, objective, seed, COMPARED_ROWS) for transform in transforms]
+    best = favoured([columns.misfit(search) for search in starts], panel.rows.count) if len(starts) > 1 else 0
+    search = columns.explore(starts[best], seed)
+    del starts
+    states = states_of(panel, _scale(search), columns.base(search.fit))
+    # A step bends the terms that were fitted before it was known, and they in turn hide part of the step.
+    for _ in range(STEP_ROUNDS if np.mean(states.parts.steps.any(axis=1)) > 0.5 else 1):
+        search = columns.settle(search, states, search.objective)
+        fit = cast(SmoothFit, constrained(search.fit, shapes_of(search.fit)))
+        if states.base.any() or fit.problem.terms:
+            states = states_of(panel, _scale(search), columns.base(fit))
+    return fit, states
+
+
+def _numbered(shared: tuple[Effect, ...], own: list[Effect], panel: Panel) -> tuple[Effect, ...]:
+    """A season is a layer of the shared term of the same name and argument. Any other clash is avoided."""
+    ids, terms, found = (
+        {e.term.name: e.term_id for e in shared},
+        {e.term.name: e.term for e in shared},
+        list(shared),
+    )
+    for effect in own:
+        term = effect.term
+        while terms.setdefault(term.name, term).arguments != term.arguments:
+            term = replace(term, name=term.name + "′")
+        found.append(replace(effect, term=term, term_id=ids.setdefault(term.name, len(ids))))
+    return tuple(found)
+
+
+def _details(task: Task, fit: SmoothFit, predictor: Additive, terms: SeriesTerms, states: States) -> Details:
+    shared = predictor.effects[: len(fit.problem.terms)]
+    found = describe(fit, shared, task, "bayesian")
+    ids = {name: effects[0].term_id for name, effects in predictor.named.items()}
+    if covariance := found.covariance:
+        # The states were held fixed in that fit, so their coefficients have no variance in it.
+        held = np.zeros(sum(effect.term.size for effect in terms.effects))
+        found.covariance = replace(
+            covariance, fine=np.append([] if covariance.fine is None else covariance.fine, held)
+        )
+    for name, band in terms.bands.items():
+        if name in ids and ids[name] not in found.freedom:
+            found.bands[ids[name]], found.freedom[ids[name]] = band, terms.freedom[name]
+    found.dof = fit.freedom + sum(terms.freedom.values()) * states.panel.shape[0] + states.panel.shape[0] - 1
+    if unused := [name for name in task.schemas if name not in predictor.columns()]:
+        found.notes.append(notes.without_effect(unused))
+    return found
+
+
+def learn_forecast(task: Task, training: Training) -> Learned:
+    require_suitable(task, training)
+    options = task.options
+    panel = Panel.of(training, task.schemas[str(options.time)], task.schemas, options.group)
+    closures, ended = _closures(task, panel), np.zeros(panel.shape[0], dtype=bool)
+    if closures:
+        panel = panel.take(~closures.rows)
+        ended = closures.ended[~closures.rows][panel.firsts]
+    known = Training(panel.rows)
+    objective, reasons = _objective(task, known)
+    columns = Columns.of(task, panel)
+    columns.chosen = objective if reasons else None
+    fit, states = _fitted(
+        task, columns, objective, transforms_to_try(known, objective, bool(closures)), training.seed
+    )
+    paths = paths_of(states, objective)
+    terms = series_terms(states, paths, closures, ended)
+    transform = states.transform.within(
+        limits_of(training, piles=bool(paths.stderr.max() > 1e-6 * states.unit))
+    )
+    holes = (*holes_of(fit, columns.variables), *terms.unseen_series())
+    predictor = Additive(
+        0.0,
+        _numbered(effects_of(fit), terms.effects, panel),
+        transform,
+        holes,
+        None,
+        (terms.variance(paths),),
+    )
+    family = fit.objective if isinstance(fit.objective, Family) else None
+    said = [
+        notes.chosen_family(family.name.partition(":")[0], family.link_name, reason)
+        for reason in reasons
+        if family
+    ]
+
+    def details() -> Details:
+        found = _details(task, fit, predictor, terms, states)
+        found.notes[:0] = said
+        return found
+
+    return Learned(predictor, details, float(np.sqrt(paths.variance[:, 0].mean())), family=family, notes=said)

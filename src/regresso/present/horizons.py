@@ -1,0 +1,46 @@
+"""A forecast's validation in words and as a table."""
+
+from regresso.errors import counted
+from regresso.modelfile.record import ModelRecord
+from regresso.modelfile.timeline import SECONDS
+
+# The units of a grid's step, in seconds.
+UNITS = {"week": 7 * SECONDS, "day": SECONDS, "hour": 3600, "minute": 60, "second": 1}
+MANY = 3
+
+
+def _in_units(record: ModelRecord, steps: int) -> tuple[int, str]:
+    if not (timeline := record.timeline) or timeline.time.type.kind != "date":
+        return steps, "step"
+    if months := timeline.grid.months:
+        return (steps * months // 12, "year") if months % 12 == 0 else (steps * months, "month")
+    seconds = round(steps * timeline.grid.step * SECONDS)
+    for unit, length in UNITS.items():
+        # A long time is rounded to a unit that it holds many of.
+        is_suited = not seconds % length or seconds >= MANY * length
+        if seconds and is_suited and (unit != "week" or timeline.grid.step >= 7 or seconds == length):
+            return round(seconds / length), unit
+    return steps, "step"
+
+
+def duration(record: ModelRecord, steps: int) -> str:
+    """Such as "6 months"."""
+    return counted(*_in_units(record, steps))
+
+
+def baseline_in_words(record: ModelRecord) -> str:
+    """What the validated error is compared with."""
+    found = record.validation and record.validation.forecast
+    if not found:
+        return "predicting the mean"
+    return (
+        "repeating the last value"
+        if found.lag == 1
+        else f"repeating the last {duration(record, found.lag).removeprefix('1 ')}"
+    )
+
+
+def horizon_labels(record: ModelRecord) -> list[str]:
+    """One for each of the ranges in which the error is given."""
+    found = record.validation and record.validation.forecast
+    return [f"up to {duration(record, steps)}" for steps in found.horizons] if found else []
