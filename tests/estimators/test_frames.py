@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
-from regresso import DataError, HuberRegressor, Ridge, RidgeCV
+from regresso import AdditiveRegressor, DataError, HuberRegressor, Ridge, RidgeCV
 
 
 def columns(n):
@@ -69,3 +69,15 @@ def test_a_long_frame_is_not_copied(kind):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.3 * 8 * 20 * 400_000
+
+
+@pytest.mark.parametrize("n", [200, 20_000])
+@pytest.mark.parametrize("library", [np.array, pd.DataFrame, pl.DataFrame])
+def test_integers_that_floats_cannot_tell_apart_are_refused_or_kept(library, n):
+    steps = np.arange(n) % 200
+    X = np.c_[1_700_000_000_000_000_000 + steps, steps % 7]
+    with pytest.raises(DataError, match="Subtract 1700000000000000000"):
+        Ridge().fit(library(X), steps)
+    assert Ridge().fit(library(X + np.c_[steps * 10**9, 0 * steps]), steps).coef_[0] == pytest.approx(1e-9)
+    if n == 200:
+        assert AdditiveRegressor().fit(library(X), steps).score(library(X), steps) > 0.9999

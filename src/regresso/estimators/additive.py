@@ -42,6 +42,7 @@ class AdditiveRegressor(Regressor):
     """
 
     _accepts_sparse = False
+    _keeps_digits = True
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from regresso.errors import DataError
-from regresso.estimators.inputs.frames import column_design
+from regresso.estimators.inputs.frames import column_design, refuse_lost_digits
 from regresso.linalg.dataset import Data, Dataset, check_weights
 from regresso.linalg.designs.design import Design, as_design
 from regresso.linalg.designs.device import DeviceDesign
@@ -93,6 +93,7 @@ class Regressor(RegressorMixin, BaseEstimator):
     n_features_in_: int
     _accepts_sparse = True
     _multi_output = False
+    _keeps_digits = False  # Does it read integers past 2^53 exactly?
     _any_storage = False  # Does the solver read any design where it lies, even a wide one on a device?
 
     def __sklearn_tags__(self) -> Any:
@@ -105,6 +106,8 @@ class Regressor(RegressorMixin, BaseEstimator):
         """An ndarray, or a CSR or CSC matrix. With `reset` its width and names are kept, and otherwise checked."""
         self._require_fitted(reset)
         X = to_host(X)
+        if reset and not self._keeps_digits:
+            refuse_lost_digits(X)
         if accept_plain_array(self, X, reset):
             return np.asarray(X)
         sparse = ["csr", "csc"] if self._accepts_sparse else False
@@ -132,6 +135,8 @@ class Regressor(RegressorMixin, BaseEstimator):
                 self._check_columns(np.broadcast_to(0.0, (1, X.shape[1])), reset)
                 return DeviceDesign(X, device_of(X))
             if (columns := column_design(X)) is not None:
+                if reset:
+                    refuse_lost_digits(X)
                 self._check_columns(X, reset)
                 return columns
         return self._features(X, reset=reset)

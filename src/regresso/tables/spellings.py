@@ -31,7 +31,9 @@ def _words(levels: Sequence[str]) -> list[list[int]]:
         by_key[word_key(level)].append(at)
 
     def is_mixed(level: str) -> bool:
-        return level not in (level.lower(), level.upper(), level.title(), level.capitalize())
+        return any(
+            word not in (word.lower(), word.upper(), word.title()) for word in re.findall(r"[^\W\d]+", level)
+        )
 
     # A word has at most one mixed form, such as McDonald. With two, as in mPa and MPa, the capitals say something.
     return [

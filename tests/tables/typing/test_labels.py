@@ -27,6 +27,7 @@ def levels(data, **options):
         ({"Lyon": 50, "lyon": 1, "Nice": 40}, {"lyon": 90}, ("Lyon", "Nice")),
         ({"M": 50, "m": 40, "F": 50, "f": 40}, {"F": 3, "f": 3}, ("F", "M")),
         ({"McDonald": 50, "MCDONALD": 9, "Wendy": 40}, {}, ("McDonald", "Wendy")),
+        ({"MIT Press": 9, "MIT press": 2, "Wiley": 9}, {}, ("MIT Press", "Wiley")),
         ({"AA": 50, "Aa": 30, "aa": 5}, {}, ("AA", "Aa", "aa")),
         ({"AA": 50, "Aa": 30, "aa": 9, "BB": 9}, {"aa": 4}, ("AA", "Aa", "aa", "BB")),
         ({"A": 4, "a": 4, "B": 4}, {"a": 30}, ("A", "a", "B")),

@@ -61,6 +61,12 @@ def test_what_only_looks_like_a_month(read, texts, kind):
     assert read(one_column(texts)).columns["x"].kind == kind
 
 
+def test_serials_are_dates_under_the_name_of_an_event_and_otherwise_pointed_out(read):
+    table = read("sold,created_at,units sold,zip\n45000,45000.5,45000,45000\n45100,45100,25000,43210\n")
+    assert [column.kind for column in table.columns.values()] == ["date", "date", "number", "number"]
+    assert "`zip`" in table.notes[-1] and "--dates" in table.notes[-1]
+
+
 @pytest.mark.parametrize(
     ("name", "first", "last"),
     [("x", -80, -20), ("x", -97, -20), ("x", -3, 20), ("x", -50, 0), ("dob", -99, -95)],

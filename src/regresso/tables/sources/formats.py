@@ -21,7 +21,7 @@ READABLE = {
     "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
     # A CSV could have a first column named PAR1, so Parquet needs a second sign.
     "parquet": rb"PAR1(?:\x15|.*\0|.*PAR1$)",
-    "json": rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*[\[{]|\{\s*")',
+    "json": rb'(?:\xef\xbb\xbf)?\s*(?:(?:```|//)[^\n]*\n\s*)?(?:\[\s*[\[{]|\{\s*")',
 }
 _UNREADABLE = {
     "an SQLite database": rb"SQLite format 3\0",

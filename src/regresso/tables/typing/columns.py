@@ -18,7 +18,7 @@ from regresso.tables.table import (
     ColumnType,
 )
 from regresso.tables.typing.labels import declared_order
-from regresso.tables.typing.numbered_dates import FIRST_PACKED_MONTH, numbered_days
+from regresso.tables.typing.numbered_dates import numbered_days
 from regresso.tables.typing.request import Request
 from regresso.tables.typing.words import CodedText, plain_words
 from regresso.tables.zones import fixed_zone, offsets_at
@@ -29,6 +29,13 @@ if TYPE_CHECKING:
 
 # The word date in a column's name, but not as in `update` or `sales_to_date`.
 _DATE_NAME = re.compile(r"(?i:(?<![a-z])(?<!to[-_ ])(?:date|datum|fecha)(?![a-z]))|(?<!To)Date(?![a-z])")
+
+# Names that are often those of dates, such as `day`, `due` or `shipped_on`. Their serials must be recent ones.
+_EVENT_NAME = re.compile(
+    r"(?i)(?:^|[^a-z])(?:day|week|month|period|time|timestamp|when|start|end|due|sold|born|dt|at|on|[a-z]{3,}ed)$"
+)
+# The serials of 1990 to 2039.
+_RECENT_SERIALS = (32_874, 51_136)
 
 
 @dataclass(frozen=True)
@@ -124,8 +131,7 @@ def _typed(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
     return column, column_type
 
 
-def _could_be_serials(values: np.ndarray) -> bool:
-    low, high = LIKELY_SERIALS
+def _lie_within(values: np.ndarray, low: int, high: int) -> bool:
     # The first cells nearly always settle it, which spares a pass over a long column.
     return not any(((part < low) | (part >= high)).any() for part in (values[:100], values))
 
@@ -160,12 +166,15 @@ def _is_rounded(cells: Cells, column: Column) -> bool:
 
 def _days_if_dates(column: Column) -> np.ndarray | None:
     """The days of numbers that are all YYYYMMDD or YYYYMM or, under the name of a date, Excel serials."""
-    is_named = bool(_DATE_NAME.search(column.name))
+    name, head = column.name, column.values[:100]
     # The first cells nearly always settle it, which spares a pass over a long column.
-    if not is_named and ((column.values[:100] < FIRST_PACKED_MONTH) | (column.values[:100] % 1 > 0)).any():
+    if (head < LIKELY_SERIALS[0]).any():
         return None
-    for values in (column.values[:100], column.values):
-        days = numbered_days(values, LIKELY_SERIALS if is_named else (0, 0))
+    serials = (
+        LIKELY_SERIALS if _DATE_NAME.search(name) else _RECENT_SERIALS if _EVENT_NAME.search(name) else (0, 0)
+    )
+    for values in (head, column.values):
+        days = numbered_days(values, serials)
         if not np.array_equal(np.isnan(days), np.isnan(values)):
             return None
     return None if np.isnan(days).all() else days
@@ -189,12 +198,20 @@ def typed_column(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
         require_polars()
         column, column_type = exact_integers(cells.as_text(), column, column_type, request)
     elif column.kind == "number" and not request.kind:
-        column_type = replace(column_type, serials=_could_be_serials(column.values))
+        column_type = replace(column_type, serials=_lie_within(column.values, *LIKELY_SERIALS))
         if not column_type.unit and (days := _days_if_dates(column)) is not None:
             request.notes.append(
                 f"Read `{request.name}` as dates written as Excel serials, YYYYMMDD or YYYYMM."
             )
             column, column_type = Column(request.name, "date", days), ColumnType("date")
+        elif (
+            column_type.serials
+            and _lie_within(column.values, *_RECENT_SERIALS)
+            and not column.missing().all()
+        ):
+            request.notes.append(
+                f"Read `{request.name}` as numbers. If they are Excel's dates, name it with --dates."
+            )
     if column_type.unit in CLOCK_UNITS and (request.settled or not known):
         written = "" if column_type.unit == CLOCK else f", written as {column_type.unit},"
         request.notes.append(f"Read the times in `{request.name}`{written} as days: 6 hours are 0.25.")
