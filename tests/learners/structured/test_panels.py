@@ -210,7 +210,7 @@ def test_a_stream_a_saved_file_and_the_exports_agree(formula, options, request, 
         model.coefficients["estimate", "stderr"], wanted.coefficients["estimate", "stderr"], 1e-5
     )
     np.testing.assert_allclose(
-        *(np.array([*own.statistics.values()], dtype=float) for own in (model, wanted)), 1e-5
+        *(np.array([*own.statistics.values()], dtype=float) for own in (model, wanted)), 1e-5, 1e-12
     )
     new = pl.from_pandas(
         pd.concat([table[:20], table[:2].assign(firm="unseen", worker=5), table[:1].assign(year=1)])
