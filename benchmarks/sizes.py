@@ -66,7 +66,9 @@ def smooths(rng):
     table = plain(rng)
     table["y"] = np.sin(2 * table["x"]) + rng.normal(size=200)
     small, large = fit(table, "y ~ s(x)"), fit(table, "y ~ s(x) + s(z) + g")
-    counts = fit(table | {"y": rng.poisson(np.exp(1 + np.sin(table["x"])))}, "y ~ s(x) + s(z)", family="poisson")
+    counts = fit(
+        table | {"y": rng.poisson(np.exp(1 + np.sin(table["x"])))}, "y ~ s(x) + s(z)", family="poisson"
+    )
     return {
         "anova": large.anova()["p_value"][1],
         "of levels": large.anova()["p_value"][2],
@@ -89,7 +91,9 @@ def serial_noise(rng):
 
 def panels(rng):
     firm, year = np.divmod(rng.choice(60 * 50, 2000, replace=False), 50)
-    x, y, z = (rng.normal(size=60)[firm] + rng.normal(size=50)[year] + rng.normal(size=2000) for _ in range(3))
+    x, y, z = (
+        rng.normal(size=60)[firm] + rng.normal(size=50)[year] + rng.normal(size=2000) for _ in range(3)
+    )
     drifts = rng.normal(size=(2, 60))[:, firm] * (year - 25) / 25
     table = {"firm": firm, "year": year, "x": x, "y": y, "z": z, "dx": x + drifts[0], "dy": y + drifts[1]}
     table |= {"e": z + y + rng.normal(size=2000), "c": rng.poisson(np.exp(table["dy"] / 4))}
@@ -107,8 +111,15 @@ def random_effects(rng):
     subject = np.arange(16).repeat(rng.integers(4, 12, 16))
     x = rng.normal(size=len(subject))
     level = rng.normal(size=16)
-    table = {"subject": subject, "x": x, "treated": subject % 2, "y": level[subject] + rng.normal(size=len(x))}
-    sloped = fit(table | {"y": table["y"] + rng.normal(size=16)[subject] * x}, "y ~ x + treated + (x | subject)")
+    table = {
+        "subject": subject,
+        "x": x,
+        "treated": subject % 2,
+        "y": level[subject] + rng.normal(size=len(x)),
+    }
+    sloped = fit(
+        table | {"y": table["y"] + rng.normal(size=16)[subject] * x}, "y ~ x + treated + (x | subject)"
+    )
     small, large = (fit(table, f"y ~ x + ({own} | subject)") for own in ("1", "x"))
     return {
         "slope": sloped.test("x")["p_value"],
