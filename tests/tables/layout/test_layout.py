@@ -87,8 +87,10 @@ NAMED, NUMBERED = ["x", "g", "y"], ["column_1", "column_2", "column_3"]
         ('a;b;"c\n' * 300 + "x,g,y\n" + ROWS, {"skip": 300}, NAMED),
         ("x,g,y\n" + ROWS, {"header": "none", "skip": 1}, NUMBERED),
         ("x,g,y\n5s,15s,20d\n" + ROWS + "9,z,9\n", {"skip": [2, 6]}, NAMED),
+        ("x 1  g 2  y 3\n" + ROWS.replace(",", "    "), {}, ["x 1", "g 2", "y 3"]),
+        ("# one\n# two\nx,g,y\n" + ROWS.replace("7\n", "7\n# run 2, later\n#\n"), {}, NAMED),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_headers_comments_and_aligned_columns(read, content, options, names):
     table = read(content, **options)

@@ -3,17 +3,21 @@
 import csv
 import re
 from statistics import mode
+from typing import Any
 
 from regresso.tables.layout.header import NUMBER_OR_DATE, stands_over_data
 
 DELIMITERS = "\t;|,"
 # Stands for the delimiter of a file that has one column. It is ASCII's unit separator, which no text holds.
 ONE_COLUMN = "\x1f"
+# Stands for a tab or several spaces, where cells hold single spaces.
+WIDE_GAPS = "  "
 # A quoted cell, with the delimiter before it as group 1.
 QUOTED = r'(^|[\t\n;|, \x1f])(?:"[^"]*")+'
 # A run of this many lines without an empty one is taken for the table, and not for a title above it.
 _LINES_OF_A_TABLE = 10
 _COMMENTS = re.compile(rb"(?:[ \t]*(?:(?:#|%|//)[^\n]*)?\r?\n)*")
+_WIDE_GAP = re.compile(rb"\s{2,}|\t")
 _WORD = re.compile(rb'(?:"[^"]*")+|\S+')
 _PLAIN_NUMBER = re.compile(r"[-+]?[0-9.]+(?:[eE][-+]?[0-9]+)?")
 
@@ -30,6 +34,16 @@ def single_spaced(content: bytes) -> bytes:
     return b"\n".join(b" ".join(words(line)) for line in content.split(b"\n"))
 
 
+def tabbed(content: bytes) -> bytes:
+    """Columns that were set apart by `WIDE_GAPS`, with one tab between them."""
+    return b"\n".join(_WIDE_GAP.sub(b"\t", line.strip()) for line in content.split(b"\n"))
+
+
+def without_comments(content: bytes) -> bytes:
+    """With empty lines in their place. A space must follow the mark, as `#ff0000` is a cell."""
+    return re.sub(rb"(?m)^[ \t]*#+(?: [^\n]*|\r?)$", b"", content) if b"#" in content else content
+
+
 def aligned_rows(rows: list[list[str]]) -> list[list[str]]:
     """The first rows of a file that is split at spaces, which split its titles too."""
     width = mode([len(row) for row in rows[::-1] if row])
@@ -40,16 +54,24 @@ def aligned_rows(rows: list[list[str]]) -> list[list[str]]:
     return titles + rows[top:]
 
 
-def _is_aligned(lines: list[str]) -> bool:
-    """Whether spaces separate columns, and are not those of one column of names, times or amounts."""
-    rows = [line.split() for line in lines]
-    width = mode(map(len, rows))
+def _regular(rows: list[list[Any]]) -> list[list[Any]]:
+    """The rows of the usual width, if that is more than one cell and they are most of the rows."""
+    width = mode(map(len, rows[::-1]))
     regular = [row for row in rows if len(row) == width]
-    if width == 1 or 2 * len(regular) <= len(rows):
-        return False
-    if 2 * sum(bool(re.search(r"\S\s\s+\S", line)) for line in lines) > len(lines):
-        return True
-    return len(rows[0]) > 1 and any(map(_PLAIN_NUMBER.fullmatch, regular[-1][1:] + regular[-1][: width - 2]))
+    return regular if width > 1 and 2 * len(regular) > len(rows) else []
+
+
+def _spacing(lines: list[str]) -> str | None:
+    """The spaces that separate columns; None if they are those of one column of names, times or amounts."""
+    rows = [line.split() for line in lines]
+    regular, by_gaps = _regular(rows), _regular([_WIDE_GAP.split(line.encode()) for line in lines])
+    if len(by_gaps) > len(regular):
+        return WIDE_GAPS
+    if not regular:
+        return None
+    last = regular[-1]
+    has_numbers = len(rows[0]) > 1 and any(map(_PLAIN_NUMBER.fullmatch, last if len(last) > 2 else last[1:]))
+    return " " if has_numbers or 2 * sum("  " in line for line in lines) > len(lines) else None
 
 
 def sniff(head: str) -> str:
@@ -71,10 +93,10 @@ def sniff(head: str) -> str:
     try:
         found = sniffer.sniff("\n".join(filter(None, marks)), DELIMITERS).delimiter
     except csv.Error:
-        return " " if _is_aligned(lines) else "," if any(marks) else ONE_COLUMN
+        return _spacing(lines) or ("," if any(marks) else ONE_COLUMN)
     is_rare = 2 * sum(found in mark for mark in marks) <= len(marks)
     # Some programs pad numbers with spaces, and put a tab only before the text.
     is_padding = found == "\t" and 2 * sum(bool(re.search(r"[0-9]  +-?[0-9]", line)) for line in lines) > len(
         lines
     )
-    return " " if (is_rare or is_padding) and _is_aligned(lines) else found
+    return ((is_rare or is_padding) and _spacing(lines)) or found

@@ -102,7 +102,7 @@ def _is_data(row: list[str], below: list[list[str]]) -> bool:
     are_years = all(number % 1 == 0 and 1800 <= number < 2200 for number in numbers)
     is_rising = all(a < b for a, b in pairwise(numbers))
     are_names = numbers == list(range(len(row))) or (
-        is_rising and len(below) > 1 and 2 * sum(outside) > len(outside)
+        is_rising and min(len(row), len(below)) > 1 and 2 * sum(outside) > len(outside)
     )
     return not (are_years or are_names)
 

@@ -6,7 +6,7 @@ import csv
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import islice
 from statistics import mode
 
@@ -14,7 +14,17 @@ import numpy as np
 import polars as pl
 
 from regresso.errors import DataError, counted
-from regresso.tables.layout.dialect import QUOTED, aligned_rows, end_of_comments, single_spaced, sniff
+from regresso.tables.layout.dialect import (
+    ONE_COLUMN,
+    QUOTED,
+    WIDE_GAPS,
+    aligned_rows,
+    end_of_comments,
+    single_spaced,
+    sniff,
+    tabbed,
+    without_comments,
+)
 from regresso.tables.layout.header import find_layout, stands_over_data
 from regresso.tables.layout.totals import data_rows, take_rows
 from regresso.tables.options import ReadOptions
@@ -109,11 +119,13 @@ class DelimitedSource(CellSource):
         self.label = label
         self.options = options
         self._lines_before: Callable[[], int] = int  # `int()` is 0, and unlike a lambda it can be pickled.
-        self.delimiter = ""
+        self._tidying: list[Callable[[bytes], bytes]] = []
         self._set_content(content, begins=True)
         if is_full_of_zeros(self._content[:_SAMPLE_BYTES]):
             raise DataError(f"Cannot read {label} as text. If it is text, name its encoding with --encoding.")
         start, comments = self._find_dialect()
+        if len(comments) > 1 and self.delimiter != ONE_COLUMN:
+            self._tidy(without_comments)
 
         lines, rows = [], []
         for line, row in islice(self._records(start), SAMPLE_ROWS):
@@ -123,13 +135,7 @@ class DelimitedSource(CellSource):
             if len(rows) >= _LEAST_SAMPLE_ROWS and len(rows) * len(row) > _SAMPLE_CELLS:
                 break
         if not any(cell.strip() for row in (rows[:1] if options.header_row else rows) for cell in row):
-            where = (
-                f"line {options.header}"
-                if options.header_row
-                else "what is not skipped"
-                if options.skip
-                else "it"
-            )
+            where = f"line {options.header}" if options.header_row else "the rest" if options.skip else "it"
             raise DataError(f"There are no columns and no rows in {label}: {where} is empty.")
         if comments and (names := self._commented_names(comments[-1], rows)):
             lines.insert(0, start)
@@ -137,8 +143,9 @@ class DelimitedSource(CellSource):
             comments.pop()
         if self.delimiter == " ":
             rows = aligned_rows(rows)
-        count = len(comments)
-        self._comment_notes = [f"Skipped {counted(count, 'line')} of comments at the top."] * bool(count)
+        self._comment_notes = [
+            f"Skipped the lines of comments, {len(comments):,} of them at the top."
+        ] * bool(comments)
         header = 0 if options.header_row else options.header
         self._layout = layout = find_layout(rows, lambda row: f"line {lines[row]}", header)
         super().__init__(label, layout.names, options, f", line {lines[layout.header]}")
@@ -165,8 +172,13 @@ class DelimitedSource(CellSource):
                 )
             lines = enumerate(text.split(b"\n", last), 1)
             text = b"\n".join(b"" if self.options.skips(number) else line for number, line in lines)
-        self._content = single_spaced(text) if self.delimiter == " " else text
+        self._content = reduce(lambda text, tidy: tidy(text), self._tidying, text)
         self._body: _Body | None = None
+
+    def _tidy(self, change: Callable[[bytes], bytes]) -> None:
+        """Change this content, and that of every part. The lines keep their numbers."""
+        self._tidying.append(change)
+        self._content = change(self._content)
 
     def _find_dialect(self) -> tuple[int, list[bytes]]:
         """Set the delimiter. Return the number of lines above the table, and those of them that are comments."""
@@ -177,16 +189,17 @@ class DelimitedSource(CellSource):
         start = top if header else end_of_comments(text, top)
         head = text[start : start + _SAMPLE_BYTES].decode("utf-8", "ignore")
         self.delimiter = self.options.delimiter or (declared[1].decode() if declared else sniff(head))
-        if self.delimiter == " ":
-            self._content = single_spaced(text)
+        if self.delimiter in (" ", WIDE_GAPS):
+            self.delimiter, tidy = (" ", single_spaced) if self.delimiter == " " else ("\t", tabbed)
+            self._tidy(tidy)
         # Polars takes no notice of a quote that follows a space.
         self._padded = f'{self.delimiter} "' in re.sub(r'(?<! )"[^"]*"', "", head) and self.delimiter != " "
         return text.count(b"\n", 0, start), [line for line in text[top:start].splitlines() if line.strip()]
 
     def _commented_names(self, comment: bytes, rows: list[list[str]]) -> list[str] | None:
         """The last comment is the header, as in `#id,name`, if it spans a table that has no other."""
-        spaced = self.delimiter == " "
-        line = single_spaced(comment.lstrip(b"#%/ \t")) if spaced else comment
+        spacing = [tidy for tidy in self._tidying if tidy is not without_comments]
+        line = spacing[0](comment.lstrip(b"#%/ \t")) if spacing else comment
         names = next(csv.reader([line.decode()], delimiter=self.delimiter))
         is_wide_enough = len(names) == len(rows[0])
         has_other = len(rows) > 1 and stands_over_data(rows[0], rows[1])

@@ -1,6 +1,8 @@
 """A sheet of an Excel or OpenDocument workbook."""
 
 import io
+import re
+import zipfile
 from datetime import datetime, time, timedelta
 from typing import Any
 
@@ -23,24 +25,35 @@ from regresso.tables.sources.source import SAMPLE_ROWS, CellSource
 from regresso.tables.typing.columns import Cells, clock_text
 
 
-def _sheet(book: CalamineWorkbook, name: str) -> CalamineSheet:
+def _sheet(book: CalamineWorkbook, name: str) -> tuple[CalamineSheet, list[Any]]:
+    """The sheet and its merged ranges. The library does not read those of OpenDocument."""
     try:
-        return book.get_sheet_by_name(name, load_merged_cells=True)
-    except MergedCellsNotSupported:  # The library does not read those of OpenDocument.
-        return book.get_sheet_by_name(name, load_merged_cells=False)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        return sheet, sheet.merged_cell_ranges or []
+    except MergedCellsNotSupported:
+        return book.get_sheet_by_name(name, load_merged_cells=False), []
 
 
-def _choose_sheet(book: CalamineWorkbook, wanted: str | int | None, label: str) -> CalamineSheet:
+def _has_unread_merges(content: bytes) -> bool:
+    if b"opendocument" not in content[:200]:
+        return False
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        return bool(re.search(rb'number-rows-spanned="(?!1")', archive.read("content.xml")))
+
+
+def _choose_sheet(
+    book: CalamineWorkbook, wanted: str | int | None, label: str
+) -> tuple[CalamineSheet, list[Any]]:
     """Unless one is wanted, the first visible sheet of several rows and columns, which passes over a cover or notes."""
     names = book.sheet_names
     if wanted is None:
         occupied = []
         for about in book.sheets_metadata:
             if about.visible == SheetVisibleEnum.Visible and about.typ == SheetTypeEnum.WorkSheet:
-                sheet = _sheet(book, about.name)
+                sheet, merged = _sheet(book, about.name)
                 if sheet.width > 1 and sheet.height > 1:
-                    return sheet
-                occupied += [sheet] * bool(sheet.width)
+                    return sheet, merged
+                occupied += [(sheet, merged)] * bool(sheet.width)
         return occupied[0] if occupied else _sheet(book, names[0])
     if str(wanted) in names:
         return _sheet(book, str(wanted))
@@ -58,12 +71,12 @@ def _text(value: Any) -> str | None:
     return str(value).lower() if isinstance(value, bool) else str(value) or None
 
 
-def _load(sheet: CalamineSheet, options: ReadOptions) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _load(sheet: CalamineSheet, merged: list[Any], options: ReadOptions) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Every cell as text, and the values of those that the workbook holds as numbers. Rows count from the first."""
     top, left = sheet.start or (0, 0)
     rows: list[list[Any]] = [*([""] * sheet.width for _ in range(top)), *sheet.to_python()]
     # A merged cell stands for each of its rows. Across columns it is a title, which must not look like a full row.
-    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+    for (first, column), (last, _) in merged:
         for row in rows[first + 1 : last + 1] if 0 <= column - left < sheet.width else ():
             row[column - left] = rows[first][column - left]
     for skipped in filter(options.skips, range(1, min(options.last_skipped, len(rows)) + 1)):
@@ -84,8 +97,8 @@ class WorkbookSource(CellSource):
     def __init__(self, content: bytes, label: str, options: ReadOptions) -> None:
         try:
             book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-            chosen = _choose_sheet(book, options.sheet, label)
-            texts, numbers = _load(chosen, options)
+            chosen, merged = _choose_sheet(book, options.sheet, label)
+            texts, numbers = _load(chosen, merged, options)
         except CalamineError as error:
             raise DataError(
                 f"Cannot read {label}: it is damaged, locked or not a workbook. Save it again as xlsx or CSV."
@@ -115,6 +128,10 @@ class WorkbookSource(CellSource):
         self._numbers = take_rows(numbers, rows)
         self._sheet_rows: np.ndarray = first + rows + 1
         self._reading_notes = [*layout.notes, *footer]
+        if _has_unread_merges(content):
+            self._reading_notes.append(
+                "Read merged cells as empty below their first row. Save as xlsx to fill them."
+            )
         if options.sheet is None and len(book.sheet_names) > 1:
             others = listing(name for name in book.sheet_names if name != sheet)
             self._reading_notes.insert(0, f"Read sheet `{sheet}`; --sheet chooses among {others}.")

@@ -18,7 +18,7 @@ from regresso.tables.table import (
     ColumnType,
 )
 from regresso.tables.typing.labels import declared_order
-from regresso.tables.typing.numbered_dates import numbered_days
+from regresso.tables.typing.numbered_dates import FIRST_PACKED_MONTH, numbered_days
 from regresso.tables.typing.request import Request
 from regresso.tables.typing.words import CodedText, plain_words
 from regresso.tables.zones import fixed_zone, offsets_at
@@ -36,6 +36,7 @@ _EVENT_NAME = re.compile(
 )
 # The serials of 1990 to 2039.
 _RECENT_SERIALS = (32_874, 51_136)
+_SAMPLED = 200
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,9 @@ class Cells:
             if self.zone:
                 offsets = pl.Series(offsets_at(_microseconds(self.values) / 1e6, self.zone))
                 local = (moments + (offsets * 1e6).cast(pl.Duration("us"))).cast(pl.String)
-                return local + offsets.replace_strict({x: fixed_zone(x) for x in offsets.unique()})
+                return local.str.replace(r"\.0+$", "") + offsets.replace_strict(
+                    {x: fixed_zone(x) for x in offsets.unique()}
+                )
             text = moments.cast(pl.String)
             return text.str.replace(r"( 00:00:00)?\.0+$", "")
         return pl.Series(self.values, nan_to_null=True).cast(pl.String)
@@ -161,7 +164,9 @@ def _is_rounded(cells: Cells, column: Column) -> bool:
         cells.values.dtype.kind in "iu" and cells.values.itemsize == 8
     ):
         return False
-    return max(np.fmax.reduce(column.values), -float(np.fmin.reduce(column.values))) >= EXACT_INTEGERS
+    # Codes and timestamps are all of a size, so a sample spares a pass over a long column.
+    sample = column.values[:: len(column.values) // _SAMPLED + 1].astype(np.float64)
+    return bool(np.fmax.reduce(np.abs(column.values if np.isnan(sample).all() else sample)) >= EXACT_INTEGERS)
 
 
 def _days_if_dates(column: Column) -> np.ndarray | None:
@@ -173,6 +178,8 @@ def _days_if_dates(column: Column) -> np.ndarray | None:
     serials = (
         LIKELY_SERIALS if _DATE_NAME.search(name) else _RECENT_SERIALS if _EVENT_NAME.search(name) else (0, 0)
     )
+    if not serials[1] and (head[0] < FIRST_PACKED_MONTH or head[0] % 1 > 0):
+        return None
     for values in (head, column.values):
         days = numbered_days(values, serials)
         if not np.array_equal(np.isnan(days), np.isnan(values)):
