@@ -143,9 +143,10 @@ def test_postgresqls_collations(psql, collation):
         check(found, *fitted(name))
 
 
-def test_in_libreoffice(tmp_path):
+def test_in_libreoffice(tmp_path, monkeypatch):
     if not shutil.which("soffice"):
         pytest.skip("LibreOffice is not installed")
+    monkeypatch.setattr("regresso.export.excel.READY_ROWS", len(STEPS))
     names = [name for name in READ | REFUSED if name not in ("long", "zoned")]
     found = on_libreoffice({str(at): fitted(name) for at, name in enumerate(names)}, tmp_path)
     must_read = ["20240131", "202401", "serial", "date", "decimal codes", "line breaks", "cases", "spellings"]

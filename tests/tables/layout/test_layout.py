@@ -53,6 +53,7 @@ def test_subtotals(read):
         "a,b\nx,y\nz,w\n",
         'size;y\n5" pipe;1\n6" pipe;2\n7" pipe;3\n',
         "y,x\n" + "1,0\n" * 6 + "2,1\n,1\n",
+        "7157,672\n0.5,1.5\n",
         "x\n1\n\n3\n",
         "x\n1,5\n2,25\n",
     ],

@@ -108,13 +108,23 @@ def test_a_shop_named_total_is_kept_beside_a_rising_column(both_ways):
     assert len(both_ways("shop;t;y\n" + "".join(rows))[0]["y"][2]) == N
 
 
-@pytest.mark.parametrize("size", [30, 250, 600, 750, 1000])
+@pytest.mark.parametrize("size", [30, 250])
 def test_subtotals_that_span_parts_are_skipped(both_ways, size):
     groups = (
         "".join(f"g{g};{k + 1}\n" for k in range(size)) + f"g{g} total;{size * (size + 1) // 2}\n"
         for g in range(N // size)
     )
     assert len(both_ways("name;y\n" + "".join(groups))[0]["y"][2]) == N
+
+
+def test_a_subtotal_is_skipped_however_near_it_is_to_a_cut(tmp_path, monkeypatch):
+    monkeypatch.setattr(paths, "SHORT_BYTES", 20_000)
+    monkeypatch.setattr(chunks, "PART_BYTES", 20_000)
+    for size in (1855, 3224):  # Longer than half a part, so some subtotal is alone in its own.
+        values = [k % 90 + 1 for k in range(size)]
+        groups = ("".join(f"g{g},{x}\n" for x in values) + f"g{g} total,{sum(values)}\n" for g in range(8))
+        (tmp_path / "t.csv").write_text("name,y\n" + "".join(groups))
+        assert open_table(tmp_path / "t.csv").read(["y"]).n_rows == 8 * size
 
 
 @pytest.mark.parametrize(

@@ -98,13 +98,12 @@ def _is_data(row: list[str], below: list[list[str]]) -> bool:
             is_quantity = 2 * sum(bool(NUMBER_OR_DATE.fullmatch(other)) for other in column) > len(column)
             if 2 * len(values) > len(column) or (is_quantity and not NUMBER_OR_DATE.fullmatch(cell)):
                 return False
-    # Numbers can be names too: years, positions, or doses and wavelengths that are unlike the values under them.
-    are_years = all(number % 1 == 0 and 1800 <= number < 2200 for number in numbers)
-    is_rising = all(a < b for a, b in pairwise(numbers))
-    are_names = numbers == list(range(len(row))) or (
-        is_rising and min(len(row), len(below)) > 1 and 2 * sum(outside) > len(outside)
-    )
-    return not (are_years or are_names)
+    # Numbers can be names too: years, positions, or codes and wavelengths that are unlike the values under them.
+    are_whole = all(number % 1 == 0 for number in numbers)
+    are_years = are_whole and all(1800 <= number < 2200 for number in numbers)
+    is_rising = min(len(row), len(below)) > 1 and all(a < b for a, b in pairwise(numbers))
+    are_unlike = (are_whole or is_rising) and 2 * sum(outside) > len(outside)
+    return not (are_years or are_unlike or numbers == list(range(len(row))))
 
 
 def stands_over_data(row: list[str], below: list[str]) -> bool:

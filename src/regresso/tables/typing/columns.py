@@ -32,10 +32,11 @@ _DATE_NAME = re.compile(r"(?i:(?<![a-z])(?<!to[-_ ])(?:date|datum|fecha)(?![a-z]
 
 # Names that are often those of dates, such as `day`, `due` or `shipped_on`. Their serials must be recent ones.
 _EVENT_NAME = re.compile(
-    r"(?i)(?:^|[^a-z])(?:day|week|month|period|time|timestamp|when|start|end|due|sold|born|dt|at|on|[a-z]{3,}ed)$"
+    r"(?i)(?:^|[^a-z])(?:day|week|month|period|timestamp|when|start|end|due|sold|born|dt|at|on|[a-z]{3,}(?<!e)ed)$"
 )
 # The serials of 1990 to 2039.
 _RECENT_SERIALS = (32_874, 51_136)
+# So many cells are enough to show the size of a column's numbers.
 _SAMPLED = 200
 
 
@@ -187,38 +188,36 @@ def _days_if_dates(column: Column) -> np.ndarray | None:
     return None if np.isnan(days).all() else days
 
 
+def _numbers_or_dates(column: Column, column_type: ColumnType, request: Request) -> tuple[Column, ColumnType]:
+    """A column of numbers that is free to be dates."""
+    name = request.name
+    if not column_type.unit and (days := _days_if_dates(column)) is not None:
+        request.notes.append(f"Read `{name}` as dates written as Excel serials, YYYYMMDD or YYYYMM.")
+        return Column(name, "date", days), ColumnType("date")
+    serials = _lie_within(column.values, *LIKELY_SERIALS)
+    if serials and _lie_within(column.values, *_RECENT_SERIALS) and not column.missing().all():
+        request.notes.append(f"Read `{name}` as numbers. If they are Excel's dates, name it with --dates.")
+    return column, replace(column_type, serials=serials)
+
+
 def typed_column(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
     """The column, and the type that a model should remember for it."""
     if cells.categories is not None:
         request = replace(request, kind=request.kind or "text", declared=True)
     known = request.known
     column, column_type = (_as_serials if known and known.serials else _typed)(cells, request)
+    is_free = column.kind == "number" and not request.kind
     if column.kind == "text" and cells.categories is not None:
         column = _in_declared_order(column, cells.categories)
     elif column.kind == "text" and column.name in request.origin.options.categorical:
         column = replace(column, categories=())
-    elif column.kind == "number" and (
-        known.zero if known else not request.kind and _is_rounded(cells, column)
-    ):
+    elif (known and known.zero) or (is_free and _is_rounded(cells, column)):
         from regresso.tables.typing.integers import exact_integers
 
         require_polars()
         column, column_type = exact_integers(cells.as_text(), column, column_type, request)
-    elif column.kind == "number" and not request.kind:
-        column_type = replace(column_type, serials=_lie_within(column.values, *LIKELY_SERIALS))
-        if not column_type.unit and (days := _days_if_dates(column)) is not None:
-            request.notes.append(
-                f"Read `{request.name}` as dates written as Excel serials, YYYYMMDD or YYYYMM."
-            )
-            column, column_type = Column(request.name, "date", days), ColumnType("date")
-        elif (
-            column_type.serials
-            and _lie_within(column.values, *_RECENT_SERIALS)
-            and not column.missing().all()
-        ):
-            request.notes.append(
-                f"Read `{request.name}` as numbers. If they are Excel's dates, name it with --dates."
-            )
+    elif is_free:
+        column, column_type = _numbers_or_dates(column, column_type, request)
     if column_type.unit in CLOCK_UNITS and (request.settled or not known):
         written = "" if column_type.unit == CLOCK else f", written as {column_type.unit},"
         request.notes.append(f"Read the times in `{request.name}`{written} as days: 6 hours are 0.25.")
