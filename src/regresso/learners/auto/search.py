@@ -198,6 +198,13 @@ class TermSearch:
         self.training.designs.keep_only([])
         return other
 
+    def only(self, stays: Callable[[Group], bool]) -> "TermSearch":
+        """As `without_fit`, with only some of the choices. The last fit's values are then no start for another."""
+        other = self.without_fit()
+        other.choices = {slot: choice for slot, choice in self.choices.items() if stays(choice.group)}
+        other._latest = None
+        return other
+
     def moved_to(self, training: Training, variables: list[Variable]) -> "TermSearch":
         """The same choices refitted to more rows, with any variable that was too rare to judge before."""
         variables = [self.differences.get(v, v) for v in variables]

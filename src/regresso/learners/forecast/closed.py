@@ -13,8 +13,9 @@ from regresso.terms.term import Factor, Term
 
 # On a log scale, this takes any prediction to nothing.
 CLOSED = -30.0
-# A level means closed if this share of its rows are zero, and the log of the chance of that is under the second figure.
-CLOSED_SHARE, BY_CHANCE = 0.9, -6.0
+# A level means closed if it is open under this share as often as is usual, and the log of the chance of that is
+# under the second figure.
+OPEN_SHARE, BY_CHANCE = 0.1, -6.0
 # Columns with up to this many values are tried, and terms with up to the second figure of coefficients.
 MOST_VALUES, MOST_COEFFICIENTS = 40, 1_000_000
 # Other zeros are closures too if they are under this share of a series, or lie in runs of the second length or more,
@@ -28,7 +29,7 @@ ENDED_RUN = 3
 
 @dataclass(frozen=True)
 class Closures:
-    """`rows` marks those to set aside. `terms` have `CLOSED` for each level that predicts them, and otherwise zero.
+    """`rows` marks those to set aside. `terms` are far below zero at each level that predicts them.
 
     `ended` marks the rows of the series that have closed for good.
     """
@@ -63,14 +64,15 @@ def _candidates(panel: Panel) -> Iterator[Term]:
     yield from (term(*map(column, panel.keys), *cycle) for cycle in cycles if panel.keys and day not in cycle)
 
 
-def _closed_levels(cells: np.ndarray, size: int, is_zero: np.ndarray, series: np.ndarray) -> np.ndarray:
-    """A level must be zero far more often than the other rows of its series are."""
-    counts = np.bincount(cells, minlength=size)
-    is_mostly = np.bincount(cells, is_zero, size) >= np.maximum(CLOSED_SHARE * counts, 1)
-    others = ~is_mostly[cells]
-    usual = (np.bincount(series, is_zero * others) + 1) / (np.bincount(series, others) + 1)
-    chance = np.bincount(cells, is_zero * np.log(usual)[series], size)
-    return is_mostly & (chance < BY_CHANCE - math.log(np.count_nonzero(counts)) / 2)
+def _closed_levels(cells: np.ndarray, size: int, y: np.ndarray, series: np.ndarray) -> np.ndarray:
+    """For each level that means closed, the log of the share of the usual target that it still has; otherwise zero."""
+    counts, is_open = np.bincount(series), y != 0
+    usual, mean = (np.bincount(series, x)[series] / counts[series] for x in (is_open, y))
+    seen, expected, total, usual_total = (np.bincount(cells, x, size) for x in (is_open, usual, y, mean))
+    # About the log of the chance of so few open rows, were the level like the rest of its series.
+    chance = np.bincount(cells, ~is_open * np.log(1 - usual + 1e-300), size) + seen * np.log(expected + 1)
+    is_closed = (seen < OPEN_SHARE * expected) & (chance < BY_CHANCE - math.log(len(np.unique(cells))) / 2)
+    return is_closed * np.maximum(np.log(total / (usual_total + 1e-300) + 1e-300), CLOSED)
 
 
 def _runs(panel: Panel, is_zero: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -107,10 +109,10 @@ def closures_of(panel: Panel) -> Closures | None:
             index = term.values(panel.rows.inputs).index
             assert index is not None
             cells = index[0].astype(np.intp)
-            closed = _closed_levels(cells[left], term.size, is_zero[left], panel.series[left])
+            closed = _closed_levels(cells[left], term.size, panel.rows.target[left], panel.series[left])
             if closed.any():
-                terms.append((term, CLOSED * closed))
-                left &= ~closed[cells]
+                terms.append((term, closed))
+                left &= closed[cells] == 0
     rest, ended = panel.take(left), np.zeros(panel.shape[0], dtype=bool)
     strays, is_over = _strays(rest, is_zero[left])
     ended[panel.series[left][rest.firsts]] = is_over

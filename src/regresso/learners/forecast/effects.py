@@ -24,7 +24,7 @@ STEP = 1e-3
 # The keys' own effects are found in this many sweeps.
 SWEEPS = 5
 # A season that moves predictions by under this share of their error is left out.
-LEAST_SEASON = 0.05
+LEAST_SEASON = 0.1
 
 
 @dataclass
@@ -108,7 +108,7 @@ class SeriesTerms:
 
 def series_terms(states: States, paths: Paths, closures: Closures | None, ended: np.ndarray) -> SeriesTerms:
     """`ended` marks the series that have closed for good."""
-    panel, parts, time = states.panel, states.parts, states.panel.time.name
+    panel, time = states.panel, states.panel.time.name
     error = np.sqrt(paths.variance[:, 0])
     terms = SeriesTerms(panel, STEP * float(paths.stderr.min()))
     stderr = float(np.sqrt(np.mean(paths.stderr**2) / panel.shape[0]))
@@ -122,18 +122,18 @@ def series_terms(states: States, paths: Paths, closures: Closures | None, ended:
     future = np.pad(paths.future - past[:, -1:], ((0, 0), (1, 0)))
     terms.add_shared(time, terms.line(np.append(0, paths.horizons)), future)
     terms.bands[time], terms.freedom[time] = Band(panel.times[-1:], np.array([stderr])), len(knots) - 1.0
-    if parts.seasons and (season := panel.season):
-        last = states.unit * parts.seasons.last
+    if states.seasons and (season := panel.season):
+        last = states.seasons.last
         if (last.std(axis=1) > LEAST_SEASON * error).any():
             terms.add_shared(season.name, (season.factor,), last)
-            stderr = states.unit * float(np.sqrt(parts.seasons.variance.mean() / panel.shape[0]))
+            stderr = float(np.sqrt(states.seasons.variance.mean() / panel.shape[0]))
             terms.bands[season.name], terms.freedom[season.name] = (
                 Band(np.zeros(1), np.array([stderr])),
                 last.shape[1] - 1.0,
             )
-    if parts.coef is not None and parts.coef.any():
+    if states.coef is not None and states.coef.any():
         factors, by_kind = trading_days(time)
-        terms.add_shared("trading days", factors, states.unit * parts.coef @ by_kind.T)
+        terms.add_shared("trading days", factors, states.coef @ by_kind.T)
     closed = list(closures.terms) if closures else []
     if ended.any():
         term = Term("closed for good", (*terms.factors, *terms.line(np.arange(2))))

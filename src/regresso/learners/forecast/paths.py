@@ -50,11 +50,12 @@ def _to_means(states: States) -> np.ndarray:
     """By series, the shift after which the predictions of its usual rows add up to their targets."""
     panel, transform = states.panel, states.transform
     weights, shift = panel.weights * states.is_usual, np.zeros(panel.shape[0])
+    most = float(np.std(states.own + states.base)) if transform.function == "sqrt" else 1.0
     for _ in range(3):
         z = states.base + states.own + shift[panel.series]
         short = panel.by_series(panel.rows.target - transform.backward(z), weights)
         move = short / (panel.by_series(transform.slope(z), weights) + 1e-300)
-        shift += move if transform.function == "identity" else np.clip(move, -states.unit, states.unit)
+        shift += move if transform.function == "identity" else np.clip(move, -most, most)
     return shift[:, None]
 
 
@@ -73,7 +74,7 @@ def _to_quantile(states: States, residuals: np.ndarray, variance: np.ndarray, qu
 
 
 def _trends(states: States, trend: np.ndarray, doubt: np.ndarray) -> np.ndarray:
-    counts = np.count_nonzero(states.parts.kept, axis=1)
+    counts = np.count_nonzero(states.kept, axis=1)
     if len(trend) > 1:
         others = of_others(trend, counts * 1.0, np.zeros(len(trend), dtype=np.intp))
         borrowed = SHORT / (SHORT + counts) * np.maximum(1 - counts / counts.max(), 0)
@@ -85,23 +86,23 @@ def _trends(states: States, trend: np.ndarray, doubt: np.ndarray) -> np.ndarray:
 
 
 def paths_of(states: States, objective: Objective) -> Paths:
-    panel, parts, transform, unit = states.panel, states.parts, states.transform, states.unit
+    panel, transform = states.panel, states.transform
     longest = REACH * panel.shape[1]
     horizons = np.unique(
         np.rint(HORIZON_RATIO ** np.arange(np.log(longest) / np.log(HORIZON_RATIO) + 1))
     ).astype(np.int64)
-    found = parts.forecast(horizons)
+    found = states.forecast(horizons)
     knots, past = _through_knots(states.level)
-    future = states.centre + unit * found.level + _trends(states, unit * found.trend, found.doubt)
-    unknown = unit**2 * (found.variance + (parts.seasons.variance[:, None] if parts.seasons else 0.0))
-    if transform.function == "log":
+    future = found.level + _trends(states, found.trend, found.doubt)
+    unknown = found.variance + (states.seasons.variance[:, None] if states.seasons else 0.0)
+    if transform.function in ("log", "logit"):
         unknown = np.minimum(unknown, np.maximum(unknown[:, :1], MOST_LOG_VARIANCE))
     variance, past_variance = unknown, unknown[:, :1]
     # Where the scale has no value for some targets, as the log of a count has none, their noise is another law's.
     if transform.admits(panel.rows.target).all():
         residuals = transform.forward(panel.rows.target) - states.base - states.own
         within = residuals - panel.at_rows(panel.means(residuals))
-        noise = unit**2 * found.noise + panel.by_series(within**2, panel.weights)
+        noise = found.noise + panel.by_series(within**2, panel.weights)
         variance = unknown + noise[:, None]
         about_knots = states.level - np.array(
             [np.interp(np.arange(1 - panel.shape[1], 1), knots, own) for own in past]

@@ -31,20 +31,13 @@ def transforms_to_try(training: Training, objective: Objective, has_closures: bo
     return [TargetTransform(), *transforms_for(training)]
 
 
-def misfit(panel: Panel, transform: TargetTransform, sizes: np.ndarray) -> float:
+def _misfit(panel: Panel, transform: TargetTransform, sizes: np.ndarray) -> float:
     """Minus the log likelihood of a row, where each series' errors on this scale have its own one of the `sizes`."""
     z = transform.forward(panel.rows.target)
     # A little noise keeps the slope of the square above zero.
     slope = replace(transform, noise=1e-3 * float(z.var())).slope(z)
     return float(
         np.average(np.log((sizes[panel.series] + 1e-7 * np.ptp(z) + 1e-300) * slope), weights=panel.weights)
-    )
-
-
-def favoured(misfits: list[float], count: int) -> int:
-    """The place of the best of `transforms_to_try`, on so many rows."""
-    return int(
-        np.argmin(np.array(misfits) - np.arange(len(misfits)) / 2 * (LOG_FAVOUR + LOG_EVIDENCE / count))
     )
 
 
@@ -63,16 +56,28 @@ def _odd_changes(panel: Panel, z: np.ndarray, lag: int) -> np.ndarray:
     return sizes.sum(axis=1) / np.maximum(seen.sum(axis=1), 1)
 
 
-def scale_of_changes(panel: Panel, transforms: list[TargetTransform]) -> TargetTransform:
-    """For series without other terms: the scale on which their changes are most alike."""
+def best_scale(
+    panel: Panel,
+    transforms: list[TargetTransform],
+    bases: list[np.ndarray] | None = None,
+    residuals: list[np.ndarray] | None = None,
+) -> int:
+    """The place of the transform under which the series' short and long changes are most alike.
+
+    If other terms were fitted on each scale, `bases` has their sums, and their `residuals` stand for short changes.
+    """
     if len(transforms) == 1 or panel.shape[1] < 3:
-        return transforms[0]
-    period = round(panel.season.length) if panel.season else 1
-    lags = 1, min(period * max(round(LONG_CHANGE * panel.shape[1] / period), 1), panel.shape[1] // 2)
-    misfits = []
-    for transform in transforms:
-        z = panel.means(transform.forward(panel.rows.target))
-        misfits.append(
-            float(np.mean([misfit(panel, transform, _odd_changes(panel, z, lag)) for lag in lags]))
-        )
-    return transforms[favoured(misfits, panel.rows.count)]
+        return 0
+    period, misfits = round(panel.season.length) if panel.season else 1, []
+    lag = min(period * max(round(LONG_CHANGE * panel.shape[1] / period), 1), panel.shape[1] // 2)
+    for at, transform in enumerate(transforms):
+        z = transform.forward(panel.rows.target)
+        own = panel.means(z - bases[at] if bases else z)
+        short = panel.by_series(np.abs(residuals[at]), panel.weights) if residuals else _odd_changes(panel, own, 1)
+        long = _odd_changes(panel, own, lag)
+        misfits.append((_misfit(panel, transform, short) + _misfit(panel, transform, long)) / 2)
+    favour = LOG_FAVOUR + LOG_EVIDENCE / panel.rows.count
+    if bases:  # Where other columns move the target most, nothing says that they do so in proportion.
+        explained = np.var(bases[-1] - panel.by_series(bases[-1], panel.weights)[panel.series])
+        favour *= np.nanvar(own, axis=1).mean() / (np.nanvar(own, axis=1).mean() + explained + 1e-300)
+    return int(np.argmin(np.array(misfits) - favour * np.arange(len(misfits)) / 2))

@@ -1,6 +1,7 @@
 """The level and season of each series, in what a model's other terms leave of the target."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,61 +10,63 @@ from regresso.learners.forecast.keys import combined
 from regresso.learners.forecast.panel import Panel
 from regresso.learners.forecast.season import trading_days
 from regresso.linear.states.decomposition import Decomposition
+from regresso.linear.states.levels import Levels
+from regresso.linear.states.seasons import Seasons
 from regresso.objectives.family import Family
 from regresso.predictors.transform import TargetTransform
+from regresso.terms.expression import YEAR
 from regresso.terms.term import Term
 
-# Fixed values need two rounds of refinement. Under a family each round is also a step of Fisher scoring.
-ROUNDS, FAMILY_ROUNDS = 2, 5
-# Fisher scoring starts from a moving average over about so many steps on each side, and moves by at most the second
-# figure in a round.
-START_STEPS, MOST_MOVE = 6, 2.0
-# In a series with this share of its rows at a limit of the family, as counts are at zero, nothing is a shock.
-AT_LIMIT = 0.02
 # The effect of trading days is sought in this many months or more.
 TRADING_MONTHS = 48
 # Spikes that came at least this often will come again, so they count towards the mean.
 USUAL_SPIKES = 5
+# The season of counts is measured against a moving average over at least so many steps on each side.
+AVERAGED_STEPS = 6
+# In a series with this share of its rows at a limit of the family, as counts are at zero, nothing is a shock.
+AT_LIMIT = 0.02
+# A level keeps this share of the way from a limit to its series' mean, and a phase of a season the second share.
+LEAST_LEVEL, LEAST_PHASE = 1e-3, 0.05
 
 
 @dataclass(frozen=True)
 class States:
     """Terms add up on the scale of `transform`, and the others have the sum `base` in each row.
 
-    The `parts` are those of that scale less each series' `centre`, in a common `unit`.
+    On that scale, and by series and step: the `level`, the part of it that is lasting `steps`, and the `calendar`,
+    which is the `seasons` plus the trading days with their `coef`. `kept` is zero at gaps and shocks.
     """
 
     panel: Panel
     transform: TargetTransform
     base: np.ndarray
-    parts: Decomposition
-    centre: np.ndarray
-    unit: float
-
-    @cached_property
-    def level(self) -> np.ndarray:
-        """By series and step."""
-        return self.centre + self.unit * self.parts.level
+    level: np.ndarray
+    steps: np.ndarray
+    calendar: np.ndarray
+    seasons: Seasons | None
+    coef: np.ndarray | None
+    kept: np.ndarray
+    forecast: Callable[[np.ndarray], Levels]
 
     @cached_property
     def own(self) -> np.ndarray:
         """Each row's level and season."""
-        return self.panel.at_rows(self.level + self.unit * self.parts.calendar)
+        return self.panel.at_rows(self.level + self.calendar)
 
-    def faster_than(self, length: float) -> np.ndarray:
-        """The level's movement about its moving average over this `length` of time. Steps are no part of it."""
+    def within_years(self) -> np.ndarray:
+        """The level's movement about its moving average over a year. Steps are no part of it."""
         from scipy.ndimage import uniform_filter1d
 
-        level, width = self.parts.level - self.parts.steps, round(length / self.panel.grid.step)
+        level, width = self.level - self.steps, round(YEAR / self.panel.grid.step)
         # Past each end, the level is taken to repeat its nearest cycle, moved by its usual change over one.
         change = (level[:, width:] - level[:, :-width]).mean(axis=1, keepdims=True)
         longer = np.hstack([level[:, :width] - change, level, level[:, -width:] + change])
-        return self.unit * (level - uniform_filter1d(longer, width)[:, width:-width])
+        return level - uniform_filter1d(longer, width)[:, width:-width]
 
     @cached_property
     def is_usual(self) -> np.ndarray:
         """Marks the rows that are not shocks, or else are spikes of a kind that recurs."""
-        odd = (self.parts.kept == 0) & (self.panel.sums(self.panel.weights) > 0)
+        odd = (self.kept == 0) & (self.panel.sums(self.panel.weights) > 0)
         beside = np.pad(odd, ((0, 0), (1, 1)), constant_values=True)
         alone = odd & ~beside[:, :-2] & ~beside[:, 2:]
         return self.panel.at_rows(~odd | (alone & (alone.sum(axis=1, keepdims=True) >= USUAL_SPIKES)))
@@ -78,42 +81,84 @@ def _blank(panel: Panel) -> Decomposition:
     return Decomposition(season.phases(panel.times) if season else None, keys * (len(keys) > 1), regressors)
 
 
-def _moving_sums(values: np.ndarray) -> np.ndarray:
-    """With weights that fall away on both sides, but never to nothing."""
+def _transformed(panel: Panel, transform: TargetTransform, base: np.ndarray) -> States:
+    z = panel.means(transform.forward(panel.rows.target) - base)
+    centre = np.nanmean(z, axis=1, keepdims=True)
+    unit = float(np.nanmean(np.abs(z - centre))) or 1e-20 * (float(np.abs(centre).max()) or 1.0)
+    parts = _blank(panel).fit((z - centre) / unit, panel.sums(panel.weights))
+
+    def forecast(horizons: np.ndarray) -> Levels:
+        own = parts.forecast(horizons)
+        return Levels(centre + unit * own.level, unit * own.trend, unit**2 * own.variance, unit**2 * own.noise, own.doubt)
+
+    own = parts.seasons
+    seasons = Seasons(unit * own.past, unit * own.last, unit**2 * own.variance) if own else None
+    coef = None if parts.coef is None else unit * parts.coef
+    level, steps, calendar = centre + unit * parts.level, unit * parts.steps, unit * parts.calendar
+    return States(panel, transform, base, level, steps, calendar, seasons, coef, parts.kept, forecast)
+
+
+def _averaged(panel: Panel, family: Family, base: np.ndarray, reach: float) -> np.ndarray:
+    """By series and step, the state at which the fit matches a moving average of the target; or if `reach` is 0, its mean."""
     from scipy.ndimage import gaussian_filter1d
 
-    return gaussian_filter1d(values, START_STEPS, mode="constant") + 0.01 * values.mean(axis=1, keepdims=True)
+    def sums(values: np.ndarray) -> np.ndarray:
+        found = panel.sums(panel.weights * values)
+        mean = found.mean(axis=1, keepdims=True)
+        return gaussian_filter1d(found, reach, mode="constant") + 0.01 * mean if reach else mean
+
+    y = panel.rows.target
+    shift = family.link(np.array([family.safe_mean(float(np.average(y, weights=panel.weights)))])) - base.mean()
+    seen, expected = (sums(x) / sums(np.ones(len(y))) for x in (y, family.mean(base + shift)))
+    return shift + family.link(seen + LEAST_LEVEL * (expected - seen)) - family.link(expected)
 
 
-def _under_family(panel: Panel, family: Family, base: np.ndarray) -> States:
-    """Durbin and Koopman's mode: the Gaussian model is fitted again and again to the family's working target."""
-    y, weights, parts = panel.rows.target, panel.weights, _blank(panel)
-    mean = family.safe_mean(float(np.average(y, weights=weights)))
-    shift = family.link(np.array([mean])) - np.average(base, weights=weights)
-    mass = _moving_sums(panel.sums(weights))
-    seen, expected = (_moving_sums(panel.sums(weights * x)) / mass for x in (y, family.mean(base + shift)))
-    state = shift + family.link(0.999 * seen + 0.001 * expected) - family.link(expected)
-    centre = state.mean(axis=1, keepdims=True)
+def _of_means(panel: Panel, family: Family, base: np.ndarray) -> States:
+    """For a target that the link has no value for, such as a count of zero.
+
+    The season and then the level are fitted to the family's working target, which is linear in the mean, and are
+    then put on the link's scale. Further steps of Fisher scoring would chase each run of zeros without end.
+    """
+    y, weights, transform = panel.rows.target, panel.weights, TargetTransform.of_link(family)
     is_tame = panel.by_series(np.abs(family.limit_side(y)), weights) < AT_LIMIT
-    for _ in range(FAMILY_ROUNDS):
-        fitted = base + panel.at_rows(state)
+    mean = np.clip(panel.by_series(y, weights), 1e-6 * y.mean(), family.target_range.high - 1e-6)[:, None]
+    slope = transform.slope_at(mean)
+
+    def fitted_about(parts: Decomposition, state: np.ndarray) -> Decomposition:
+        fitted = base + panel.at_rows(np.broadcast_to(state, panel.shape))
         information = panel.sums(weights * family.information(fitted))
-        z = state + panel.sums(weights * family.score(y, fitted)) / (information + 1e-300)
-        parts.refine(z - centre, information, is_tame)
-        state += np.clip(
-            centre + parts.level + parts.transient + parts.calendar - state, -MOST_MOVE, MOST_MOVE
-        )
-    return States(panel, TargetTransform.of_link(family), base, parts, centre, 1.0)
+        return parts.fit(panel.sums(weights * family.score(y, fitted)) / (information + 1e-300), information, is_tame)
+
+    def linked(working: np.ndarray, least: float) -> np.ndarray:
+        ends = (end + least * (mean - end) if np.isfinite(end) else end for end in (0.0, family.target_range.high))
+        return family.link(np.clip(mean + slope * working, *ends)) - family.link(mean)
+
+    cycles, seasons, calendar = _blank(panel), None, np.zeros(panel.shape)
+    if panel.season:
+        cycles = fitted_about(cycles, _averaged(panel, family, base, max(AVERAGED_STEPS, panel.season.length / 2)))
+        calendar = linked(cycles.calendar, LEAST_PHASE)
+    if own := cycles.seasons:
+        seasons = Seasons(linked(own.past, LEAST_PHASE), linked(own.last, LEAST_PHASE), own.variance)
+    centre = _averaged(panel, family, base + panel.at_rows(calendar), 0)
+    parts = fitted_about(Decomposition(), centre + calendar)
+
+    def forecast(horizons: np.ndarray) -> Levels:
+        own = parts.forecast(horizons)
+        level = linked(own.level, LEAST_LEVEL)
+        stretch = slope / transform.slope(family.link(mean) + level)
+        # A trend is straight while it leaves a limit, and slows as it nears one.
+        straight, slowing = linked(own.level + own.trend, 1e-12) - linked(own.level, 1e-12), stretch * own.trend
+        trend = np.where(np.abs(straight) < np.abs(slowing), straight, np.clip(slowing, np.log(LEAST_LEVEL), -np.log(LEAST_LEVEL)))
+        return replace(own, level=centre + level, trend=trend, variance=stretch**2 * own.variance, doubt=0 * own.doubt)
+
+    level = linked(parts.level, LEAST_LEVEL)
+    steps = level - linked(parts.level - parts.steps, LEAST_LEVEL)
+    return States(panel, transform, base, centre + level, steps, calendar, seasons, cycles.coef, parts.kept, forecast)
 
 
 def states_of(panel: Panel, scale: TargetTransform | Family, base: np.ndarray | None = None) -> States:
     base = np.zeros(panel.rows.count) if base is None else base
-    if isinstance(scale, Family) and scale.link_name != "identity":
-        return _under_family(panel, scale, base)
     transform = TargetTransform.of_link(scale) if isinstance(scale, Family) else scale
-    z, parts = panel.means(transform.forward(panel.rows.target) - base), _blank(panel)
-    centre = np.nanmean(z, axis=1, keepdims=True)
-    unit = float(np.nanmean(np.abs(z - centre))) or 1e-20 * (float(np.abs(centre).max()) or 1.0)
-    for _ in range(ROUNDS):
-        parts.refine((z - centre) / unit, panel.sums(panel.weights))
-    return States(panel, transform, base, parts, centre, unit)
+    if isinstance(scale, Family) and not transform.admits(panel.rows.target).all():
+        return _of_means(panel, scale, base)
+    return _transformed(panel, transform, base)

@@ -1,6 +1,6 @@
 """Splitting series into level, season, regressors' effects and shocks, each in turn given the others."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,14 +13,16 @@ from regresso.runtime.threads import parallel_map
 
 # Precisions stay within this factor of their series' average, so that products of variances do not overflow.
 PRECISION_RANGE = 1e6
+# The second round finds the shocks again, by a model that they did not distort. More change little.
+ROUNDS = 2
 
 
 @dataclass
 class Decomposition:
-    """Arrays are by series and time. Each call of `refine` improves all parts, and two are enough for fixed values.
+    """Arrays are by series and time. `groupings` are as in `seasons_of`, and `regressors` has a row for each time.
 
-    `groupings` are as in `seasons_of`, and `regressors` has a column for each. The `level` includes the sum of the
-    lasting `steps`. `kept` has the precisions, which average 1 in a series, with none for spikes and slumps.
+    The `level` includes the sum of the lasting `steps`. `kept` has the precisions, which average 1 in a series, with
+    none for spikes and slumps.
     """
 
     phases: Phases | None = None
@@ -28,54 +30,46 @@ class Decomposition:
     regressors: np.ndarray | None = None
     seasons: Seasons | None = field(default=None, init=False)
     coef: np.ndarray | None = field(default=None, init=False)
-    rounds: int = field(default=0, init=False)
 
     @property
-    def calendar(self) -> np.ndarray | float:
+    def calendar(self) -> np.ndarray:
         """The season and the regressors' effects."""
-        return (self.seasons.past if self.seasons else 0.0) + self._regressed
+        return self._regressed + (self.seasons.past if self.seasons else 0.0)
 
-    @property
-    def _regressed(self) -> np.ndarray | float:
-        return 0.0 if self.coef is None or self.regressors is None else self.coef @ self.regressors.T
-
-    def refine(self, z: np.ndarray, w: np.ndarray, is_tame: np.ndarray | None = None) -> "Decomposition":
+    def fit(self, z: np.ndarray, w: np.ndarray, is_tame: np.ndarray | bool = True) -> "Decomposition":
         """`z` should vary by about 1. Its precisions `w` are zero at gaps, and every series has a value.
 
         Shocks are sought only in the series that are marked `is_tame`, whose noise is about normal.
         """
         seen = w > 0
         w = w / (w.sum(axis=1) / seen.sum(axis=1))[:, None]
-        w = seen * np.clip(w, 1 / PRECISION_RANGE, PRECISION_RANGE)
-        z = np.where(seen, z, 0.0)
-        if not self.rounds:
-            self.kept, self.steps = w, np.zeros(z.shape)
-            self.seasons = first_seasons(z, w, self.phases, self.groupings) if self.phases else None
-        adjusted = z - self.calendar
-        margins = np.where(np.ones(len(z), dtype=bool) if is_tame is None else is_tame, MARGIN, np.inf)
-        models = likeliest(adjusted - self.steps, w * (self.kept > 0))
-        starts = seen.argmax(axis=1)
-        self.kept, self.steps, self.level, self.transient = np.zeros((4, *z.shape))
+        z, w = np.where(seen, z, 0.0), seen * np.clip(w, 1 / PRECISION_RANGE, PRECISION_RANGE)
+        self.kept, self.steps, self._regressed = w, np.zeros(z.shape), np.zeros(z.shape)
+        self.seasons = first_seasons(z, w, self.phases, self.groupings) if self.phases else None
+        for _ in range(ROUNDS):
+            self._find_shocks(z - self.calendar, w, np.where(is_tame, np.full(len(z), MARGIN), np.inf))
+            if self.regressors is not None:
+                left = z - self.calendar + self._regressed - self.steps
+                self.coef = regress_changes(left, self.kept, self.regressors)
+                self._regressed = self.coef @ self.regressors.T
+            if self.phases and self.seasons:
+                left = z - self.steps - self._regressed
+                self.seasons = seasons_of(left, self.kept, self.seasons.past, self.phases, self.groupings)
+        self._plain = z - self.calendar - self.steps
+        return self
+
+    def _find_shocks(self, z: np.ndarray, w: np.ndarray, margins: np.ndarray) -> None:
+        models, starts = likeliest(z - self.steps, self.kept), (w > 0).argmax(axis=1)
+        self.kept, self.steps, self.level = np.zeros((3, *z.shape))
 
         def clean(s: int) -> None:
             own = s, slice(starts[s], None)
-            self.kept[own], self.steps[own], found = without_shocks(
-                adjusted[own], w[own], models[s], margins[s]
-            )
-            self.level[own], self.transient[own] = found[:2]
-            self.level[s, : starts[s]] = found[0, 0]
+            self.kept[own], self.steps[own], self.level[own] = without_shocks(z[own], w[own], models[s], margins[s])
+            self.level[s, : starts[s]] = self.level[s, starts[s]]
 
         parallel_map(clean, range(len(z)))
-        if self.regressors is not None:
-            self.coef = regress_changes(adjusted + self._regressed - self.steps, self.kept, self.regressors)
-        if self.phases and self.seasons:
-            plain = z - self.steps - self._regressed
-            self.seasons = seasons_of(plain, self.kept, self.seasons.past, self.phases, self.groupings)
-        self._plain, self.rounds = z - self.calendar - self.steps, self.rounds + 1
-        return self
 
     def forecast(self, horizons: np.ndarray) -> Levels:
         """Of the level and the transient, so many steps past the last time."""
         found = forecast_long(self._plain, self.kept, horizons)
-        found.level[:] += self.steps[:, -1:]
-        return found
+        return replace(found, level=found.level + self.steps[:, -1:])

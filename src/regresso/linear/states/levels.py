@@ -137,7 +137,7 @@ def _forecast(z: np.ndarray, w: np.ndarray, horizons: np.ndarray) -> Levels:
         trend[:, at] = kept * np.einsum("sjk,jk,sk->s", states[:, 1:3], loadings[1:3], own)
         pairs = loadings[rows] * loadings[columns] * (1 + (rows != columns))[:, None]
         within = (np.einsum("sjk,jk->sk", states[:, 4:14], pairs) + future[at]) * scale
-        between = np.einsum("sjk,jk->sk", states[:, :4], loadings) - (level + trend)[:, at, None]
+        between = np.einsum("sjk,jk->sk", states[:, :4], loadings) - (level[:, at] + trend[:, at])[:, None]
         # A mixture's quantiles follow its usual variance, which a plain mean would leave to the few widest models.
         usual = np.exp((own * np.log(np.maximum(within, 0) + noises)).sum(axis=1)) - noise
         variance[:, at] = np.maximum(usual, 0) + (own * between**2).sum(axis=1)

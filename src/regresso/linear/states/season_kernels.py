@@ -7,7 +7,7 @@ from regresso.runtime.jit import kernel
 
 @kernel
 def moving_lines(z: np.ndarray, w: np.ndarray, period: int) -> np.ndarray:
-    """For each series and time, a line fitted over one period. Away from ends and gaps that is the moving average."""
+    """For each series and time, a line fitted over one period. With even weights, that is a moving average."""
     found, n, half = np.zeros(z.shape), z.shape[1], period // 2
     for s in range(len(z)):
         for t in range(n):
@@ -16,14 +16,14 @@ def moving_lines(z: np.ndarray, w: np.ndarray, period: int) -> np.ndarray:
             count = sx = sxx = sz = sxz = 0.0
             for u in range(max(t - half, 0), min(t + half + 1, n)):
                 if w[s, u] > 0:
-                    x, share = u - t, 0.5 if 2 * abs(u - t) == period else 1.0
+                    x, share = u - t, w[s, u] * (0.5 if 2 * abs(u - t) == period else 1.0)
                     count += share
                     sx += share * x
                     sxx += share * x * x
                     sz += share * z[s, u]
                     sxz += share * x * z[s, u]
             # The slope is shrunk a little, so that a single value has one.
-            slope = (sxz - sx * sz / count) / (sxx - sx * sx / count + 0.1)
+            slope = (sxz - sx * sz / count) / (sxx - sx * sx / count + 0.1 * w[s, t])
             found[s, t] = (sz - slope * sx) / count
     return found
 

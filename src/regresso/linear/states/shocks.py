@@ -112,11 +112,11 @@ def _drop_ordinary(z: np.ndarray, w: np.ndarray, sizes: np.ndarray, is_step: np.
 def without_shocks(
     z: np.ndarray, w: np.ndarray, model: np.ndarray, margin: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The weights with spikes and slumps as gaps, the sum of the steps so far, and the result of `smooth`."""
+    """The weights with spikes and slumps as gaps, the sum of the steps so far, and the smoothed level."""
     w, is_step, count = w.copy(), np.zeros(len(z)), np.count_nonzero(w)
     found = smooth(z, w, is_step, model)
     if count < LEAST_VALUES:
-        return w, is_step, found
+        return w, is_step, found[0]
     bar = np.sqrt(2 * np.log(count)) + margin
     for _ in range(PASSES):
         scale = _local_scale(found[2], w)
@@ -131,4 +131,4 @@ def without_shocks(
         found = smooth(z, w, is_step, model)
     if is_step.any() and _drop_ordinary(z, w, found[5], is_step):
         found = smooth(z, w, is_step, model)
-    return w, np.cumsum(found[5]), found
+    return w, np.cumsum(found[5]), found[0]
