@@ -83,3 +83,13 @@ class Timeline(Record, frozen=True):
         return {
             column.name: np.array(own, dtype=np.float64) for column, own in zip(self.columns, self.series)
         }
+
+    @property
+    def count(self) -> int:
+        """Of the series."""
+        return len(self.series[0]) if self.series else 1
+
+    def with_key(self, column: ColumnSchema, value: float) -> "Timeline":
+        """With a new first key, which has this one value."""
+        series = (value,) * self.count, *self.series
+        return Timeline(self.time, self.grid, (column, *self.columns), self.keys + 1, series)

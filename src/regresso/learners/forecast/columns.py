@@ -81,7 +81,9 @@ class Columns:
     def with_stiff_trend(self) -> "Columns":
         """A trend that could turn within a year would compete with that cycle, and either could take any share."""
         knots = round(self.panel.shape[1] * self.panel.grid.step / YEAR) + 1
-        return replace(self, stand_ins=[replace(v, most_knots=knots) if v.kind == "trend" else v for v in self.stand_ins])
+        return replace(
+            self, stand_ins=[replace(v, most_knots=knots) if v.kind == "trend" else v for v in self.stand_ins]
+        )
 
     def _is_steady(self, variable: Variable) -> bool:
         """A holiday is not: a trend through its few days would be chance."""

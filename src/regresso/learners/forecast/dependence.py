@@ -14,6 +14,8 @@ SHOCK_DEVIATIONS = 3.0
 DEPENDENCE_POWER = 0.5
 # An effect is spurious if changes show it at under this many standard errors.
 SPURIOUS_STDERRS = 2.0
+# Errors last if their changes have under this many times their variance. Independent ones have twice.
+LASTING_VARIANCE = 1.5
 
 
 def precisions(panel: Panel, residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -56,5 +58,5 @@ def is_spurious(panel: Panel, effect: np.ndarray, left: np.ndarray) -> bool:
     slope = x @ y / (x @ x)
     margin = SPURIOUS_STDERRS * np.sqrt(np.square(x * (y - slope * x)).sum()) / (x @ x)
     # Where errors last, changes are the better evidence. Otherwise they must plainly contradict the effect.
-    errors_last = np.var(y - x) < np.nanvar(panel.means(left))
+    errors_last = np.var(y - x) < LASTING_VARIANCE * np.nanvar(panel.means(left))
     return bool(slope < (margin if errors_last else min(margin, 1 - margin)))

@@ -87,12 +87,19 @@ class SeriesTerms:
         """A broken line in time, with knots at these steps from the last."""
         return (Factor((column(self.panel.time.name),), Spline(self.panel.grid.times(steps), 1)),)
 
-    def variance(self, paths: Paths) -> Effect:
-        values = np.hstack([paths.past_variance, paths.variance])
+    def _variance(self, values: np.ndarray, steps: np.ndarray, if_unseen: float) -> Effect:
         usual = np.median(values, axis=0)
-        coef = self.by_keys(values, usual + self.left_variance).ravel()
-        term = Term("variance", (*self.factors, *self.line(np.append(0, paths.horizons))))
-        return Effect(term, np.array([float(f"{value:.3g}") for value in coef]), float(np.median(usual)))
+        coef = np.array(
+            [float(f"{value:.3g}") for value in self.by_keys(values, usual + if_unseen).ravel().tolist()]
+        )
+        return Effect(Term("variance", (*self.factors, *self.line(steps))), coef, float(np.median(usual)))
+
+    def variances(self, paths: Paths) -> tuple[Effect, Effect]:
+        """That of the level, and that of the noise."""
+        noise = np.hstack([paths.past_variance, paths.variance[:, :1]]) - paths.unknown[:, :1]
+        return self._variance(paths.unknown, paths.horizons, self.left_variance), self._variance(
+            noise, np.arange(2), 0.0
+        )
 
     def unseen_series(self) -> tuple[Effect, ...]:
         """As a hole, which flags their rows."""

@@ -1,6 +1,6 @@
 """The automatic model under `time`: shared terms, plus a level and a season for each series."""
 
-from typing import cast
+from collections.abc import Callable
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,17 +10,15 @@ from regresso.data.limits import limits_of
 from regresso.data.training import Training
 from regresso.learners.auto.family import family_for
 from regresso.learners.auto.holes import holes_of
-from regresso.learners.auto.learn import require_suitable, shapes_of
-from regresso.learners.auto.search import TermSearch
-from regresso.learners.constraints.projection import constrained
+from regresso.learners.auto.learn import require_suitable
 from regresso.learners.details import Details
 from regresso.learners.forecast.closed import Closures, closures_of
-from regresso.learners.forecast.columns import COMPARED_ROWS, Columns
 from regresso.learners.forecast.effects import SeriesTerms, series_terms
 from regresso.learners.forecast.panel import Panel
 from regresso.learners.forecast.paths import paths_of
-from regresso.learners.forecast.scale import favoured, scale_of_changes, transforms_to_try
-from regresso.learners.forecast.states import States, states_of
+from regresso.learners.forecast.scale import transforms_to_try
+from regresso.learners.forecast.shared import SharedTerms
+from regresso.learners.forecast.states import States
 from regresso.learners.learned import Learned
 from regresso.learners.task import Task
 from regresso.learners.terms.describe import describe
@@ -31,9 +29,6 @@ from regresso.objectives.objective import Objective
 from regresso.objectives.residual import LeastSquares
 from regresso.predictors.additive import Additive, Effect
 from regresso.predictors.transform import TargetTransform
-
-# Where most series have a step, their states and the shared terms are fitted in turn this many times.
-STEP_ROUNDS = 3
 
 
 def _closures(task: Task, panel: Panel) -> Closures | None:
@@ -50,32 +45,6 @@ def _objective(task: Task, training: Training) -> tuple[Objective, list[str]]:
         return LeastSquares(), []  # A link may have no value for the one target.
     suited = family_for(training, task.unit_weight) if task.options.chooses_family else None
     return (suited[0], [suited[1]]) if suited else (objective, [])
-
-
-def _scale(search: TermSearch) -> TargetTransform | Family:
-    return search.objective if isinstance(search.objective, Family) else search.scale.transform
-
-
-def _fitted(
-    task: Task, columns: Columns, objective: Objective, transforms: list[TargetTransform], seed: int
-) -> tuple[SmoothFit, States]:
-    """The shared terms and the states, each fitted to what the other leaves."""
-    panel = columns.panel
-    if not (columns.variables or isinstance(objective, Family)):
-        states = states_of(panel, scale_of_changes(panel, transforms))
-        return columns.settle(None, states, LeastSquares()).fit, states
-    starts = [columns.start(transform, objective, seed, COMPARED_ROWS) for transform in transforms]
-    best = favoured([columns.misfit(search) for search in starts], panel.rows.count) if len(starts) > 1 else 0
-    search = columns.explore(starts[best], seed)
-    del starts
-    states = states_of(panel, _scale(search), columns.base(search.fit))
-    # A step bends the terms that were fitted before it was known, and they in turn hide part of the step.
-    for _ in range(STEP_ROUNDS if np.mean(states.parts.steps.any(axis=1)) > 0.5 else 1):
-        search = columns.settle(search, states, search.objective)
-        fit = cast(SmoothFit, constrained(search.fit, shapes_of(search.fit)))
-        if states.base.any() or fit.problem.terms:
-            states = states_of(panel, _scale(search), columns.base(fit))
-    return fit, states
 
 
 def _numbered(shared: tuple[Effect, ...], own: list[Effect], panel: Panel) -> tuple[Effect, ...]:
@@ -112,7 +81,13 @@ def _details(task: Task, fit: SmoothFit, predictor: Additive, terms: SeriesTerms
     return found
 
 
-def learn_forecast(task: Task, training: Training) -> Learned:
+def learn_forecast(
+    task: Task,
+    training: Training,
+    shared_of: Callable[[Task, Panel, int, bool], SharedTerms] = SharedTerms.of,
+    scale: TargetTransform | None = None,
+) -> Learned:
+    """A refit gives its own way to the shared terms, and the `scale` on which they add."""
     require_suitable(task, training)
     options = task.options
     panel = Panel.of(training, task.schemas[str(options.time)], task.schemas, options.group)
@@ -122,24 +97,23 @@ def learn_forecast(task: Task, training: Training) -> Learned:
         ended = closures.ended[~closures.rows][panel.firsts]
     known = Training(panel.rows)
     objective, reasons = _objective(task, known)
-    columns = Columns.of(task, panel)
-    columns.chosen = objective if reasons else None
-    fit, states = _fitted(
-        task, columns, objective, transforms_to_try(known, objective, bool(closures)), training.seed
-    )
+    shared = shared_of(task, panel, training.seed, bool(reasons))
+    transforms = transforms_to_try(known, objective, bool(closures))
+    transforms = [own for own in transforms if scale and own.function == scale.function] or transforms
+    fit, states = shared.fit(transforms, objective)
     paths = paths_of(states, objective)
     terms = series_terms(states, paths, closures, ended)
     transform = states.transform.within(
-        limits_of(training, piles=bool(paths.stderr.max() > 1e-6 * states.unit))
+        limits_of(training, piles=bool(paths.stderr.max() > 1e-6 * states.level.std()))
     )
-    holes = (*holes_of(fit, columns.variables), *terms.unseen_series())
+    holes = (*holes_of(fit, shared.columns.variables), *terms.unseen_series())
     predictor = Additive(
         0.0,
         _numbered(effects_of(fit), terms.effects, panel),
         transform,
         holes,
         None,
-        (terms.variance(paths),),
+        terms.variances(paths),
     )
     family = fit.objective if isinstance(fit.objective, Family) else None
     said = [

@@ -26,7 +26,10 @@ SHORT = 6
 
 @dataclass(frozen=True)
 class Paths:
-    """Arrays are by series and by the `knots` of the past or the `horizons`, which are in steps from the last."""
+    """Arrays are by series and by the `knots` of the past or the `horizons`, which are in steps from the last.
+
+    A variance is that of a row's error, of which the part that is `unknown` leaves out the noise.
+    """
 
     knots: np.ndarray
     past: np.ndarray
@@ -34,7 +37,12 @@ class Paths:
     horizons: np.ndarray
     future: np.ndarray
     variance: np.ndarray
-    stderr: np.ndarray
+    unknown: np.ndarray
+
+    @property
+    def stderr(self) -> np.ndarray:
+        """By series, that of its present level."""
+        return np.sqrt(self.unknown[:, 0])
 
 
 def _through_knots(level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -117,4 +125,4 @@ def paths_of(states: States, objective: Objective) -> Paths:
     if objective.predicts_mean:
         shift = _to_means(states)
         past, future = past + shift, future + shift
-    return Paths(knots, past, past_variance, horizons, future, variance, np.sqrt(unknown[:, 0]))
+    return Paths(knots, past, past_variance, horizons, future, variance, unknown)

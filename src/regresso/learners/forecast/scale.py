@@ -73,7 +73,11 @@ def best_scale(
     for at, transform in enumerate(transforms):
         z = transform.forward(panel.rows.target)
         own = panel.means(z - bases[at] if bases else z)
-        short = panel.by_series(np.abs(residuals[at]), panel.weights) if residuals else _odd_changes(panel, own, 1)
+        short = (
+            panel.by_series(np.abs(residuals[at]), panel.weights)
+            if residuals
+            else _odd_changes(panel, own, 1)
+        )
         long = _odd_changes(panel, own, lag)
         misfits.append((_misfit(panel, transform, short) + _misfit(panel, transform, long)) / 2)
     favour = LOG_FAVOUR + LOG_EVIDENCE / panel.rows.count

@@ -16,8 +16,10 @@ from regresso.learners.auto.variables import Variable
 from regresso.learners.constraints.projection import constrained
 from regresso.learners.forecast import dependence
 from regresso.learners.forecast.columns import DAYS_OF_MONTH, SERIES, Columns
+from regresso.learners.forecast.panel import Panel
 from regresso.learners.forecast.scale import best_scale
 from regresso.learners.forecast.states import States, states_of
+from regresso.learners.task import Task
 from regresso.learners.terms.smooth import SmoothFit
 from regresso.objectives.family import Family
 from regresso.objectives.objective import Objective
@@ -59,13 +61,20 @@ class SharedTerms:
     seed: int
     is_chosen: bool
 
+    @classmethod
+    def of(cls, task: Task, panel: Panel, seed: int, is_chosen: bool) -> "SharedTerms":
+        most_pairs = None if task.options.interactions == "auto" else int(task.options.interactions)
+        return cls(Columns.of(task, panel), most_pairs, seed, is_chosen)
+
     def __post_init__(self) -> None:
         self.panel = self.columns.panel
 
     def _training(self, level: np.ndarray, weights: np.ndarray | None = None) -> Training:
         rows = self.panel.rows
         inputs = rows.inputs | {SERIES: self.panel.series * 1.0, LEVEL: level}
-        return Training.in_memory(replace(rows, inputs=inputs, weights=rows.weights if weights is None else weights), self.seed)
+        return Training.in_memory(
+            replace(rows, inputs=inputs, weights=rows.weights if weights is None else weights), self.seed
+        )
 
     def _own_trends(self, scale: TargetTransform | Family) -> np.ndarray:
         """For each row, how far its series' straight trend has taken it from the others'."""
@@ -79,9 +88,14 @@ class SharedTerms:
         t = panel.step - panel.by_series(panel.step, weights)[panel.series]
         return (panel.by_series(t * z, weights) / (panel.by_series(t * t, weights) + 1))[panel.series] * t
 
-    def _start(self, transform: TargetTransform, objective: Objective, most: int, weights: np.ndarray | None = None) -> TermSearch:
+    def _start(
+        self, transform: TargetTransform, objective: Objective, most: int, weights: np.ndarray | None = None
+    ) -> TermSearch:
         """The additive model on one scale."""
-        columns, level = self.columns, self._own_trends(objective if isinstance(objective, Family) else transform)
+        columns, level = (
+            self.columns,
+            self._own_trends(objective if isinstance(objective, Family) else transform),
+        )
         blank = _Search(
             self._training(level, weights).subsample(most), [*columns.stand_ins, *columns.variables], Scale(transform),
             objective, self.most_pairs, offset=column(LEVEL), may_join=columns.may_join,
@@ -107,7 +121,10 @@ class SharedTerms:
         starts = [self._start(transform, objective, COMPARED_ROWS) for transform in transforms]
         if len(starts) == 1:
             return starts[0]
-        bases, residuals = [self._base(own.fit) for own in starts], [self._residuals(own)[0] for own in starts]
+        bases, residuals = (
+            [self._base(own.fit) for own in starts],
+            [self._residuals(own)[0] for own in starts],
+        )
         return starts[best_scale(self.panel, transforms, bases, residuals)]
 
     def _settle_year(self, fit: SmoothFit) -> None:
@@ -115,23 +132,35 @@ class SharedTerms:
         if not (year := self.columns.year):
             return
         groups = _group_of(fit)
-        is_weak = fit.posterior.weakest([groups.index((year,))], lambda _: np.full(len(groups), YEAR_EVIDENCE))
+        is_weak = fit.posterior.weakest(
+            [groups.index((year,))], lambda _: np.full(len(groups), YEAR_EVIDENCE)
+        )
         self.columns = self.columns.without(year) if is_weak else self.columns.with_stiff_trend()
 
-    def _explored(self, first: TermSearch) -> TermSearch:
-        """From the additive model on the chosen scale, the search for all terms."""
+    def restarted(self, first: TermSearch) -> TermSearch:
+        """The additive model on the chosen scale, with the present columns and with weights that suit its errors."""
         panel, weights = self.panel, self.panel.weights
-        self._settle_year(first.fit)
         if panel.keys and first.objective.is_quadratic:
             weights = weights * dependence.precisions(panel, *self._residuals(first))
         is_same = first.variables == [*self.columns.stand_ins, *self.columns.variables] and not panel.keys
         search = first
         if not is_same or first.training.count < min(panel.rows.count, KEPT_ROWS):
-            search = self._start(first.scale.transform, first.objective, KEPT_ROWS, weights if panel.keys else None)
+            search = self._start(
+                first.scale.transform, first.objective, KEPT_ROWS, weights if panel.keys else None
+            )
         scores = np.multiply(*self._residuals(search)) * weights / panel.weights
-        search.design_effect = dependence.design_effect(panel, scores, search.training.count / panel.rows.count)
+        search.design_effect = dependence.design_effect(
+            panel, scores, search.training.count / panel.rows.count
+        )
         search.refit(3)
+        return search
+
+    def explore(self, first: TermSearch) -> TermSearch:
+        """From the additive model on the chosen scale, the search for all terms."""
+        self._settle_year(first.fit)
+        search = self.restarted(first)
         search.explore()
+        self.columns = self.columns.without(*self._idle(search))
         return search
 
     def _idle(self, search: TermSearch) -> list[Variable]:
@@ -142,7 +171,11 @@ class SharedTerms:
             if variable.expression.operation in DAYS_OF_MONTH:
                 used = sum(own for own, group in zip(fit.term_freedom(), _group_of(fit)) if variable in group)
                 found += [variable] * bool(used < LEAST_FREEDOM)
-            elif variable.expression.name and variable.kind == "curve" and not (variable.direction or panel.is_cross_section):
+            elif (
+                variable.expression.name
+                and variable.kind == "curve"
+                and not (variable.direction or panel.is_cross_section)
+            ):
                 found += [variable] * dependence.is_spurious(panel, self._base(fit, variable), left)
         return found
 
@@ -151,7 +184,9 @@ class SharedTerms:
         # Movement within a year is left for the shared cycle to claim.
         level = states.own - (self.panel.at_rows(states.within_years()) if self.columns.year else 0.0)
         weights = dependence.robust_weights(states) if search.objective.is_quadratic else None
-        search = search.only(self.columns.stays).moved_to(self._training(level, weights), self.columns.variables)
+        search = search.only(self.columns.stays).moved_to(
+            self._training(level, weights), self.columns.variables
+        )
         search.settle()
         return search
 
@@ -160,10 +195,16 @@ class SharedTerms:
         panel = self.panel
         if not (self.columns.variables or isinstance(objective, Family)):
             states = states_of(panel, transforms[best_scale(panel, transforms)])
-            blank = _Search(self._training(states.own), [], Scale(states.transform), LeastSquares(), 0, offset=column(LEVEL))
+            blank = _Search(
+                self._training(states.own),
+                [],
+                Scale(states.transform),
+                LeastSquares(),
+                0,
+                offset=column(LEVEL),
+            )
             return blank.start().fit, states
-        search = self._explored(self._on_best_scale(transforms, objective))
-        self.columns = self.columns.without(*self._idle(search))
+        search = self.explore(self._on_best_scale(transforms, objective))
         states = states_of(panel, _scale_of(search), self._base(search.fit))
         # A step bends the terms that were fitted before it was known, and they in turn hide part of the step.
         for _ in range(STEP_ROUNDS if np.mean(states.steps.any(axis=1)) > 0.5 else 1):

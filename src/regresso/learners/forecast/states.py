@@ -89,7 +89,13 @@ def _transformed(panel: Panel, transform: TargetTransform, base: np.ndarray) -> 
 
     def forecast(horizons: np.ndarray) -> Levels:
         own = parts.forecast(horizons)
-        return Levels(centre + unit * own.level, unit * own.trend, unit**2 * own.variance, unit**2 * own.noise, own.doubt)
+        return Levels(
+            centre + unit * own.level,
+            unit * own.trend,
+            unit**2 * own.variance,
+            unit**2 * own.noise,
+            own.doubt,
+        )
 
     own = parts.seasons
     seasons = Seasons(unit * own.past, unit * own.last, unit**2 * own.variance) if own else None
@@ -99,7 +105,7 @@ def _transformed(panel: Panel, transform: TargetTransform, base: np.ndarray) -> 
 
 
 def _averaged(panel: Panel, family: Family, base: np.ndarray, reach: float) -> np.ndarray:
-    """By series and step, the state at which the fit matches a moving average of the target; or if `reach` is 0, its mean."""
+    """The state at which the fit matches a moving average of the target or, if `reach` is 0, each series' mean."""
     from scipy.ndimage import gaussian_filter1d
 
     def sums(values: np.ndarray) -> np.ndarray:
@@ -108,7 +114,9 @@ def _averaged(panel: Panel, family: Family, base: np.ndarray, reach: float) -> n
         return gaussian_filter1d(found, reach, mode="constant") + 0.01 * mean if reach else mean
 
     y = panel.rows.target
-    shift = family.link(np.array([family.safe_mean(float(np.average(y, weights=panel.weights)))])) - base.mean()
+    shift = (
+        family.link(np.array([family.safe_mean(float(np.average(y, weights=panel.weights)))])) - base.mean()
+    )
     seen, expected = (sums(x) / sums(np.ones(len(y))) for x in (y, family.mean(base + shift)))
     return shift + family.link(seen + LEAST_LEVEL * (expected - seen)) - family.link(expected)
 
@@ -127,15 +135,19 @@ def _of_means(panel: Panel, family: Family, base: np.ndarray) -> States:
     def fitted_about(parts: Decomposition, state: np.ndarray) -> Decomposition:
         fitted = base + panel.at_rows(np.broadcast_to(state, panel.shape))
         information = panel.sums(weights * family.information(fitted))
-        return parts.fit(panel.sums(weights * family.score(y, fitted)) / (information + 1e-300), information, is_tame)
+        return parts.fit(
+            panel.sums(weights * family.score(y, fitted)) / (information + 1e-300), information, is_tame
+        )
 
     def linked(working: np.ndarray, least: float) -> np.ndarray:
-        ends = (end + least * (mean - end) if np.isfinite(end) else end for end in (0.0, family.target_range.high))
-        return family.link(np.clip(mean + slope * working, *ends)) - family.link(mean)
+        highest = mean + (1 - least) * (family.target_range.high - mean)
+        return family.link(np.clip(mean + slope * working, least * mean, highest)) - family.link(mean)
 
     cycles, seasons, calendar = _blank(panel), None, np.zeros(panel.shape)
     if panel.season:
-        cycles = fitted_about(cycles, _averaged(panel, family, base, max(AVERAGED_STEPS, panel.season.length / 2)))
+        cycles = fitted_about(
+            cycles, _averaged(panel, family, base, max(AVERAGED_STEPS, panel.season.length / 2))
+        )
         calendar = linked(cycles.calendar, LEAST_PHASE)
     if own := cycles.seasons:
         seasons = Seasons(linked(own.past, LEAST_PHASE), linked(own.last, LEAST_PHASE), own.variance)
@@ -147,13 +159,25 @@ def _of_means(panel: Panel, family: Family, base: np.ndarray) -> States:
         level = linked(own.level, LEAST_LEVEL)
         stretch = slope / transform.slope(family.link(mean) + level)
         # A trend is straight while it leaves a limit, and slows as it nears one.
-        straight, slowing = linked(own.level + own.trend, 1e-12) - linked(own.level, 1e-12), stretch * own.trend
-        trend = np.where(np.abs(straight) < np.abs(slowing), straight, np.clip(slowing, np.log(LEAST_LEVEL), -np.log(LEAST_LEVEL)))
-        return replace(own, level=centre + level, trend=trend, variance=stretch**2 * own.variance, doubt=0 * own.doubt)
+        straight, slowing = (
+            linked(own.level + own.trend, 1e-12) - linked(own.level, 1e-12),
+            stretch * own.trend,
+        )
+        trend = np.where(
+            np.abs(straight) < np.abs(slowing),
+            straight,
+            np.clip(slowing, np.log(LEAST_LEVEL), -np.log(LEAST_LEVEL)),
+        )
+        return replace(
+            own, level=centre + level, trend=trend, variance=stretch**2 * own.variance, doubt=0 * own.doubt
+        )
 
     level = linked(parts.level, LEAST_LEVEL)
-    steps = level - linked(parts.level - parts.steps, LEAST_LEVEL)
-    return States(panel, transform, base, centre + level, steps, calendar, seasons, cycles.coef, parts.kept, forecast)
+    jumps = np.diff(parts.steps, prepend=0.0)
+    steps = np.cumsum(level - linked(parts.level - jumps, LEAST_LEVEL), axis=1)
+    return States(
+        panel, transform, base, centre + level, steps, calendar, seasons, cycles.coef, parts.kept, forecast
+    )
 
 
 def states_of(panel: Panel, scale: TargetTransform | Family, base: np.ndarray | None = None) -> States:

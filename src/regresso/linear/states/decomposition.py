@@ -64,7 +64,9 @@ class Decomposition:
 
         def clean(s: int) -> None:
             own = s, slice(starts[s], None)
-            self.kept[own], self.steps[own], self.level[own] = without_shocks(z[own], w[own], models[s], margins[s])
+            self.kept[own], self.steps[own], self.level[own] = without_shocks(
+                z[own], w[own], models[s], margins[s]
+            )
             self.level[s, : starts[s]] = self.level[s, starts[s]]
 
         parallel_map(clean, range(len(z)))

@@ -131,23 +131,24 @@ def filter_models(
 def smooth(z: np.ndarray, w: np.ndarray, steps: np.ndarray, parameters: np.ndarray) -> np.ndarray:
     """Smooth one series under one model, whose level may move freely into each time that has one of the `steps`.
 
-    The rows of the result are the level, the transient and the standardised innovation; the t statistics of a spike
+    The rows of the result are the level and the standardised innovation; the t statistics of a spike
     and of a step at each time (de Jong and Penzer 1998); and the size of each of the steps.
     """
     n, model = len(z), _four(parameters, 0, 1) + _four(parameters, 4, 1)
-    found, kept = np.zeros((6, n)), np.empty((n, 15))
+    found, kept = np.zeros((5, n)), np.empty((n, 11))
     x = z[0], 0.0, 0.0, 0.0
     P = DIFFUSE, 0.0, 0.0, 0.0, model[SLOPE], 0.0, 0.0, model[DRIFT], 0.0, model[TRANSIENT]
+    # By time, `kept` has the gain, v / F, 1 / F, the predicted level and its covariance with each state.
     for t in range(n):
         x, P = _advanced(x, P, model)
         P = (P[0] + DIFFUSE * steps[t],) + P[1:]  # noqa: RUF005 (Numba cannot unpack into a tuple)
-        kept[t, 6], kept[t, 7], kept[t, 8], kept[t, 9], kept[t, 10], kept[t, 11] = (x[0], x[3]) + P[:4]  # noqa: RUF005
-        kept[t, 12], kept[t, 13], kept[t, 14] = P[6], P[8], P[9]
+        kept[t, 6] = x[0]
+        kept[t, 7], kept[t, 8], kept[t, 9], kept[t, 10] = P[:4]
         seen = 1.0 * (w[t] > 0)
         x, P, v, F, gain = _updated(x, P, z[t], model[NOISE] / (w[t] if seen else 1.0), seen)
         kept[t, 0], kept[t, 1], kept[t, 2], kept[t, 3] = gain
         kept[t, 4], kept[t, 5] = seen * v / F, seen / F
-        found[2, t] = seen * v / np.sqrt(F)
+        found[1, t] = seen * v / np.sqrt(F)
     persistence = np.array([1.0, model[SLOPE_KEPT], model[DRIFT_KEPT], model[TRANSIENT_KEPT]])
     r, N, spread = np.zeros(4), np.zeros((4, 4)), np.empty(4)
     for t in range(n - 1, -1, -1):
@@ -166,16 +167,13 @@ def smooth(z: np.ndarray, w: np.ndarray, steps: np.ndarray, parameters: np.ndarr
             N[i, 0] += D
             N[i, 3] += D
         found[0, t] = (
-            kept[t, 6] + kept[t, 8] * r[0] + kept[t, 9] * r[1] + kept[t, 10] * r[2] + kept[t, 11] * r[3]
-        )
-        found[1, t] = (
-            kept[t, 7] + kept[t, 11] * r[0] + kept[t, 12] * r[1] + kept[t, 13] * r[2] + kept[t, 14] * r[3]
+            kept[t, 6] + kept[t, 7] * r[0] + kept[t, 8] * r[1] + kept[t, 9] * r[2] + kept[t, 10] * r[3]
         )
         if w[t] > 0:
             # What a diffuse level can explain leaves only rounding to test.
-            found[3, t] = u / np.sqrt(D) if D * DIFFUSE > 100 else 0.0
-            found[4, t] = r[0] / np.sqrt(N[0, 0]) if N[0, 0] * DIFFUSE > 100 else 0.0
-        found[5, t] = DIFFUSE * steps[t] * r[0]
+            found[2, t] = u / np.sqrt(D) if D * DIFFUSE > 100 else 0.0
+            found[3, t] = r[0] / np.sqrt(N[0, 0]) if N[0, 0] * DIFFUSE > 100 else 0.0
+        found[4, t] = DIFFUSE * steps[t] * r[0]
         # Back through the transition: r = T' r, and N = T' N T.
         for i in range(1, 4):
             r[i] = persistence[i] * r[i] + r[0] * (i < 3)

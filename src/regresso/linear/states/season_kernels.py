@@ -14,9 +14,11 @@ def moving_lines(z: np.ndarray, w: np.ndarray, period: int) -> np.ndarray:
             if w[s, t] == 0:
                 continue
             count = sx = sxx = sz = sxz = 0.0
-            for u in range(max(t - half, 0), min(t + half + 1, n)):
+            # Near an end the window moves inwards. A line through half a period would follow the season.
+            middle = max(min(t, n - 1 - half), half)
+            for u in range(max(middle - half, 0), min(middle + half + 1, n)):
                 if w[s, u] > 0:
-                    x, share = u - t, w[s, u] * (0.5 if 2 * abs(u - t) == period else 1.0)
+                    x, share = u - t, w[s, u] * (0.5 if 2 * abs(u - middle) == period else 1.0)
                     count += share
                     sx += share * x
                     sxx += share * x * x

@@ -10,7 +10,7 @@ from regresso.linear.states.season_kernels import filter_phases, moving_lines, s
 
 # The variances of a phase's first value and of its change in a cycle, in units of the noise, with their beliefs.
 FIRSTS = {0.0: 1.0, 0.03: 1.0, 0.15: 1.0, 0.6: 1.0, 3.0: 1.0, 20.0: 1.0, 1e3: 1.0, 1e6: 1.0}
-WALKS = {0.0: 0.5, 0.002: 0.3, 0.015: 0.5, 0.06: 1.0, 0.25: 1.0, 1.0: 0.6}
+WALKS = {0.0: 0.5, 0.002: 0.3, 0.015: 0.5, 0.06: 1.0, 0.25: 1.0, 1.0: 0.6, 8.0: 0.05}
 _FIRST, _WALK = np.array(list(product(FIRSTS, WALKS))).T.copy()
 # No season at all is so many times as likely as any one model, and the likelihood counts for the second share.
 NO_SEASON, LIKELIHOOD_TRUST = 18.0, 0.7

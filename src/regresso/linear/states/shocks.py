@@ -119,8 +119,8 @@ def without_shocks(
         return w, is_step, found[0]
     bar = np.sqrt(2 * np.log(count)) + margin
     for _ in range(PASSES):
-        scale = _local_scale(found[2], w)
-        spikes, steps = np.abs(found[3]) / scale, np.abs(found[4]) / scale
+        scale = _local_scale(found[1], w)
+        spikes, steps = np.abs(found[2]) / scale, np.abs(found[3]) / scale
         largest = max(spikes.max(), steps.max())
         if largest < bar or 3 * np.count_nonzero(w) < 2 * count:
             break
@@ -129,6 +129,6 @@ def without_shocks(
     if is_step.sum() > 1:
         _close_slumps(found[0], w, is_step)
         found = smooth(z, w, is_step, model)
-    if is_step.any() and _drop_ordinary(z, w, found[5], is_step):
+    if is_step.any() and _drop_ordinary(z, w, found[4], is_step):
         found = smooth(z, w, is_step, model)
-    return w, np.cumsum(found[5]), found[0]
+    return w, np.cumsum(found[4]), found[0]
