@@ -31,6 +31,7 @@ READ = {
     "zoned": ZONED,
     "offsets": ZONED.astype(str),
     "1/31/2024": [f"{day.month}/{day.day}/{day.year} {day.hour}:{day:%M}" for day in MOMENTS],
+    "1/31/24": [f"{day.month}/{day.day}/{day:%y}" for day in DAYS],
     "31.01.24": DAYS.strftime("%d.%m.%y"),
     "2024/01/31": DAYS.strftime("%Y/%m/%d"),
     "2024Q1": MONTHS.to_period("Q").astype(str),
@@ -111,6 +112,11 @@ def test_text_among_numbers_stops_the_query(engine, cell):
     model = regresso.fit({"x": STEPS / 7, "y": STEPS}, formula="y ~ x")
     with pytest.raises(FAILURES):
         engine(model, pl.DataFrame({"x": ["1", cell]}))
+
+
+def test_a_duration_that_was_stored_as_a_count_stops_the_query(engine):
+    with pytest.raises(FAILURES):
+        engine(fitted("interval")[0], pl.DataFrame({"x": [3_000_000_000]}))
 
 
 @pytest.mark.parametrize("change", [("\r", "\n"), ("\n", "\r\n")])

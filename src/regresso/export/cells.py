@@ -40,11 +40,11 @@ def _number(row: Any, name: str, absent: list[str], marks: Any = (), zero: int =
 
 def _duration(row: Any, name: str, absent: list[str], unit: str) -> float | None:
     """Days, from a timedelta, a time of day or h:mm:ss. `unit` says what two numbers are, if it is h:mm or m:ss."""
-    if isinstance(value := _cell(row, name, absent), timedelta):
-        return value / timedelta(days=1)
+    if (value := _cell(row, name, absent)) is None or isinstance(value, timedelta):
+        return None if value is None else value / timedelta(days=1)
     found = re.fullmatch(r"(?:(-?\d+) days?,? \+?)?(\d+):([\d.]+)(?::([\d.]+))?", str(value).strip())
     if not found or (found[4] is None and unit == "h:mm:ss"):
-        return _number(row, name, absent)
+        raise ValueError(f"Column {name!r} holds {value!r}; give a timedelta, or text such as '1:23:45'.")
     days, first, second, third = (float(part or 0) for part in found.groups())
     seconds = 3600 * first + 60 * second + third
     return days + seconds / (60 if found[4] is None and unit == "m:ss" else 1) / 86_400

@@ -132,7 +132,10 @@ class Cells:
         return self._checked(column, text, *branches, (" AND ".join(is_dressed), double(bare) + scale)), 2
 
     def _duration(self, column: ColumnSchema) -> tuple[str, int]:
-        """From h:mm:ss, after any whole days, as PostgreSQL and DuckDB write an interval."""
+        """From h:mm:ss, after any whole days, as PostgreSQL and DuckDB write an interval.
+
+        A plain number is refused, since pandas stores a duration as one in a unit of its own.
+        """
         text = self.step(self._text(column), 0)
         has_days = f"{text} LIKE '% day%'"
         rest = case((has_days, _after(_after(text), " days,")), otherwise=text)
@@ -142,10 +145,7 @@ class Cells:
         full = f"{first} * 3600 + {_whole(_leading(second))} * 60 + {_whole(_next(second))}"
         pair = f"({first} * 60 + {_whole(second)}) * {1 if column.type.unit == MINUTES_SECONDS else 60}"
         is_clock = f"{_after(clock, DIGITS + ':.')} = '' AND {clock} LIKE"
-        branches = [
-            (_is_number(text), double(text)),
-            (f"{is_clock} '%:__:__%'", f"{whole_days} + ({full}) / 86400"),
-        ]
+        branches = [(f"{is_clock} '%:__:__%'", f"{whole_days} + ({full}) / 86400")]
         if column.type.unit != CLOCK:
             branches.append((f"{is_clock} '%:__%'", f"{pair} / 86400"))
         return self._checked(column, text, *branches), 2
@@ -192,6 +192,7 @@ class Cells:
         year = part(1, 4)
         return case(
             (like("____-__-__%"), text),
+            *self._three_numbers(column, text),
             (
                 like("____/__/__%", "____.__.__%"),
                 f"{year} || '-' || {part(6, 2)} || '-' || SUBSTR({text}, 9)",
@@ -202,7 +203,6 @@ class Cells:
             (like("q______"), f"{part(4, 4)} || {quarter(part(2, 1))}"),
             (like("____-__", "____/__", "____m__"), f"{year} || '-' || {part(6, 2)} || '-01'"),
             (like("__.____", "__/____", "__-____"), f"{part(4, 4)} || '-' || {part(1, 2)} || '-01'"),
-            *self._three_numbers(column, text),
             otherwise="''",
         )
 

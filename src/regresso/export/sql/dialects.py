@@ -1,5 +1,6 @@
 """What sets each database apart. sqlglot rewrites the query for those that do not read it as it stands."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,23 +62,14 @@ def _mended(part: Any, dialect: str) -> Any:
         )
         return exp.paren(1 - 2 / exp.paren(exp.Exp(this=2 * x) + 1))
     if isinstance(part, exp.Trim) and part.expression and dialect == "mysql":  # It trims a string, not a set.
-        letters = (
-            "["
-            + "".join(letter if letter.isalnum() else f"\\{letter}" for letter in part.expression.name)
-            + "]+"
-        )
+        letters = "[" + re.sub(r"(\W)", r"\\\1", part.expression.name) + "]+"
         pattern = f"^{letters}" if part.args["position"] == "LEADING" else f"{letters}$"
         return exp.Anonymous(
             this="REGEXP_REPLACE", expressions=[part.this, exp.convert(pattern), exp.convert("")]
         )
-    if (
-        isinstance(part, exp.Cast)
-        and isinstance(part.this, exp.Substring)
-        and dialect in ("bigquery", "snowflake")
-    ):
-        return exp.Cast(
-            this=exp.Trim(this=part.this), to=part.to
-        )  # A table's entries are padded with spaces.
+    is_padded = isinstance(part, exp.Cast) and isinstance(part.this, exp.Substring)  # An entry of a table.
+    if is_padded and dialect in ("bigquery", "snowflake"):
+        return exp.Cast(this=exp.Trim(this=part.this), to=part.to)
     return _for_sql_server(part) if dialect == "tsql" else part
 
 
