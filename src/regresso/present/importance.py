@@ -66,7 +66,8 @@ def _by_column(predictor: Predictor, sample: Callable[[int], Rows], seed: int) -
 
     def moved(name: str) -> float:
         after = predictor.predict({**rows.inputs, name: rows.inputs[name][order]}, rows.count)
-        return root_mean_square(rows.as_totals(after - before), rows.weights_of_totals()) / 2**0.5
+        moves = np.nan_to_num(after - before)  # A curve may be undefined for a combination that no row has.
+        return root_mean_square(rows.as_totals(moves), rows.weights_of_totals()) / 2**0.5
 
     return [TermSummary(name, "column", moved(name)) for name in names]
 

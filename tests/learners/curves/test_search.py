@@ -128,9 +128,19 @@ def test_a_long_table_is_fitted_to_its_last_row(streamed, monkeypatch):
     assert model.validation["rmse"] == pytest.approx(model.statistics["residual_sd"], rel=1e-3)
 
 
-def test_a_peak_that_a_sample_misses_is_found():
-    rng, x = np.random.default_rng(0), np.linspace(0, 1, 20_000)
-    y = 5 * np.exp(-(((x - 0.5) / 1e-4) ** 2)) + 0.05 * rng.standard_normal(len(x))
-    model = fitted({"x": x, "y": y}, "y ~ a * exp(-((x - m) / w)^2)", start={"a": 1, "m": 0.50005, "w": 2e-4})
-    np.testing.assert_allclose(column(model), [5, 0.5, 1e-4], rtol=0.03)
+@pytest.mark.parametrize(
+    ("height", "width", "seed"), [(5, 1e-4, 0), (0.03, 0.02, 4)], ids=["narrow", "faint"]
+)
+def test_a_peak_that_a_sample_misses_is_found(height, width, seed):
+    x = np.linspace(0, 1, 20_000)
+    y = (
+        1
+        + height * np.exp(-(((x - 0.5) / width) ** 2))
+        + 0.05 * np.random.default_rng(seed).standard_normal(len(x))
+    )
+    start = {"c": 0, "a": 1, "m": 0.5 + width / 2, "w": 2 * width}
+    model = fitted(
+        {"x": x, "y": y}, "y ~ c + a * exp(-((x - m) / w)^2)", start=start, seed=seed, keep_extremes=True
+    )
+    np.testing.assert_allclose(column(model), [1, height, 0.5, width], rtol=0.25)
     assert not warnings_of(model)

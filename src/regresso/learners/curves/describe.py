@@ -33,8 +33,9 @@ def _classical(fit: CurveFit, known_noise: float | None) -> Uncertainty:
 
 def _by_tangent(fit: CurveFit, task: Task, details: Details) -> Uncertainty:
     """Any other kind. It adds to the `details` what the tangent shows of a robust fit."""
-    movable = fit.curve.movable
-    tangent = fit_terms(tangent_of(fit.curve, fit.training, fit.theta, movable, task.options.objective))
+    movable = fit.curve.movable & ~fit.idle
+    problem, units = tangent_of(fit.curve, fit.training, fit.theta, movable, task.options.objective)
+    tangent = fit_terms(problem)
     found = uncertainty_of(tangent, task.options.errors)
     assert found is not None
     if not tangent.objective.predicts_mean:
@@ -46,7 +47,7 @@ def _by_tangent(fit: CurveFit, task: Task, details: Details) -> Uncertainty:
     if has_too_small_a_scale(tangent):
         details.notes.append(notes.small_scale(tangent.objective.name))
     bread = np.zeros((len(movable), found.covariance.rank))
-    bread[movable] = found.covariance.bread
+    bread[movable] = found.covariance.bread * units[:, None]
     covariance = replace(found.covariance, centre=np.zeros(len(movable)), bread=bread, means=None)
     return Uncertainty(covariance, found.method, found.dof)
 
@@ -83,6 +84,7 @@ def _evidence(fit: CurveFit) -> Evidence:
     )
 
 
+@np.errstate(all="ignore")  # A profile's step may overflow, and is then turned down.
 def describe_curve(fit: CurveFit, task: Task, target: Spread) -> Details:
     """`target` is its spread over all rows, on the curve's scale."""
     curve, training, options = fit.curve, fit.training, task.options
@@ -90,7 +92,7 @@ def describe_curve(fit: CurveFit, task: Task, target: Spread) -> Details:
     is_classical = is_squared and options.errors.kind == "classical"
     details = Details(Coefficients((), (), (), 0.0, None, False), float(fit.rank), _evidence(fit))
     classical = _classical(fit, task.known_noise)
-    uncertainty = classical if is_classical else _by_tangent(fit, task, details)
+    uncertainty = classical if is_classical or not fit.rank else _by_tangent(fit, task, details)
     root = uncertainty.covariance.root()[1:]
     stderrs = np.where(curve.movable & ~fit.undetermined & ~fit.moving, lengths(root.T), np.nan)
     found = Coefficients.of(

@@ -40,7 +40,8 @@ class CurveFit:
             if self.minimum
             else problem_of(self.curve, self.training).linearise(self.theta)
         )
-        assert point is not None
+        if point is None:
+            raise search.undefined(self.curve, self.theta, self.training)
         return point
 
     @cached_property
@@ -89,7 +90,8 @@ def _fitted(curve: Curve, training: Training, objective: Objective, near: np.nda
         return CurveFit(curve, training, robust.theta, robust.step, robust.converged, robust.steps)
     found = None if near is None else search.resumed(curve, training, near, search.NEAR**2)
     found = found or search.least_squares(curve, training)
-    theta = found.last_stepped(problem_of(curve, training))
+    is_long = training.count > search.LONG_ROWS and found.converged
+    theta = found.last_stepped(problem_of(curve, training)) if is_long else found.point.theta
     return CurveFit(curve, training, theta, found.step, found.converged, found.steps, found)
 
 

@@ -47,6 +47,7 @@ def _left_out(fit: CurveFit, predictor: Nonlinear, target: Spread, chosen: np.nd
     return LeftOut(predictions, root_mean_square(y - fitted, rows.weights), spreads)
 
 
+@np.errstate(all="ignore")  # A trial step may overflow, and is then turned down.
 def learn_curve(task: Task, training: Training, near: np.ndarray | None = None) -> Learned:
     """A fold of validation starts `near` the fit to all rows, so that it finds the same valley."""
     assert isinstance(task.formula, CurveFormula)

@@ -13,10 +13,10 @@ from regresso.data.rows import Rows
 from regresso.data.training import Training
 from regresso.learners.curves import search
 from regresso.learners.curves.passes import Curve, problem_of
-from regresso.learners.curves.tangent import tangent_of
+from regresso.learners.curves.tangent import slope_sizes, tangent_of
 from regresso.learners.terms.fitter import fit_terms
 from regresso.linalg.factor import EPS
-from regresso.linear.nonlinear.problem import ROUNDINGS, lengths
+from regresso.linear.nonlinear.problem import ROUNDINGS
 from regresso.linear.nonlinear.trust_region import GOOD_GAIN, POOR_GAIN
 from regresso.objectives.objective import Objective
 
@@ -55,10 +55,8 @@ def _valley(curve: Curve, training: Training, objective: Objective) -> np.ndarra
         theta = search.search(curve, first, search.NEAR).point.theta
         for _ in range(REWEIGHTINGS):
             weighted = _reweighted(training, curve.residuals(theta, rows))
-            theta = (
-                search.resumed(curve, weighted, theta, search.NEAR)
-                or search.search(curve, weighted, search.NEAR)
-            ).point.theta
+            if refit := search.resumed(curve, weighted, theta, search.NEAR):
+                theta = refit.point.theta
         found.append(theta)
     return min(
         found, key=lambda theta: objective.mean_loss(curve.residuals(theta, rows), 0 * y, rows.weights)
@@ -100,30 +98,25 @@ class _Descent:
         self.rounding = ROUNDINGS * EPS * float(np.median(np.abs(target)))
 
     def _of_free(self, theta: np.ndarray, free: np.ndarray) -> _Step:
-        problem, change = (
-            tangent_of(self.curve, self.training, theta, free, self.objective),
-            np.zeros(len(theta)),
-        )
+        problem, units = tangent_of(self.curve, self.training, theta, free, self.objective)
         rows, objective = problem.sample, self.objective
         if self.damping:
             from regresso.linear.robust.quantile import quantile_regression
 
             assert objective.quantile is not None
-            ridge = self.damping * np.square(lengths(rows.design.block(slice(None), None)))
-            change[free] = quantile_regression(
-                rows, objective.quantile, 0.0, ridge, intercept=False
-            ).solution.coef[:, 0]
+            found = quantile_regression(rows, objective.quantile, 0.0, self.damping, intercept=False)
+            coef = found.solution.coef[:, 0]
         else:
             fit = fit_terms(problem)
-            change[free], objective = fit.coef, fit.objective
-        return _Step(
-            change, rows.targets[:, 0], rows.targets[:, 0] - rows.design.matvec(change[free]), objective
-        )
+            coef, objective = fit.coef, fit.objective
+        change, before = np.zeros(len(theta)), rows.targets[:, 0]
+        change[free] = coef * units
+        return _Step(change, before, before - rows.design.matvec(coef), objective)
 
     def step(self, theta: np.ndarray) -> _Step:
         """Of the parameters that it would not take past a bound."""
-        free = self.curve.movable.copy()
-        while True:
+        free = self.curve.movable & (slope_sizes(self.curve, self.training, theta) > 0)
+        while free.any():
             found = self._of_free(theta, free)
             blocked = ((found.change < 0) & (theta <= self.lower)) | (
                 (found.change > 0) & (theta >= self.upper)
@@ -131,8 +124,8 @@ class _Descent:
             free &= ~blocked
             if not blocked.any():
                 return found
-            if not free.any():
-                return replace(found, change=0 * theta, after=found.before)
+        residuals = self.curve.residuals(theta, self.training.sample)
+        return _Step(0 * theta, residuals, residuals, self.objective)
 
     def _moved(self, theta: np.ndarray, change: np.ndarray) -> np.ndarray:
         """By the share of a step, or as far as the first bound."""
@@ -157,7 +150,7 @@ class _Descent:
                 losses = [step.objective.loss(own, 0 * own) for own in (step.before, step.after)]
                 promised = rows.count * float(rows.shares() @ (losses[0] - losses[1]))
                 if not gain > POOR_GAIN * promised:
-                    self.damping = 4 * self.damping or max(promised / (rows.count * move**2), 1e-300)
+                    self.damping = 4 * self.damping or max(promised / move / move, 1e-300)
                 elif gain > GOOD_GAIN * promised:
                     self.damping /= 4
             while not (self.is_damped or gain > 0):

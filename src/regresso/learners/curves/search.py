@@ -11,7 +11,7 @@ from regresso.learners.curves import starts
 from regresso.learners.curves.passes import Curve, problem_of
 from regresso.linear.nonlinear.kinks import on_a_kink
 from regresso.linear.nonlinear.polish import Minimum, polish
-from regresso.linear.nonlinear.problem import Linearisation, Problem, determined
+from regresso.linear.nonlinear.problem import Linearisation, Problem, determined, lengths
 from regresso.linear.nonlinear.symmetry import nearest_twin
 from regresso.linear.nonlinear.trust_region import descend
 from regresso.terms.derivatives import addends
@@ -19,6 +19,9 @@ from regresso.terms.derivatives import addends
 # The search takes so many rows. Each later sample is larger by the factor, and is skipped unless all rows are
 # larger than it by the second factor.
 SEARCH_ROWS, GROWTH, LEAST_SAVING = 2000, 16, 4
+# More rows confirm a sample's fit if each standard error times the root of the rows changes by under the first factor,
+# and each parameter by under the second share of that. This is six standard errors of the smallest sample.
+MOST_CHANGE, MOST_MOVE = 2, 6 / SEARCH_ROWS**0.5
 # The trust region hands over to polishing once a step moves the fit by this share of the residuals.
 NEAR = 1e-4
 # Polishing ends at the first share. On a long table, where each pass costs more, it ends at the second: the step
@@ -112,7 +115,7 @@ class _Search:
 
 
 def undefined(curve: Curve, theta: np.ndarray, training: Training) -> DataError:
-    """Why no fit can begin."""
+    """Why the curve cannot be fitted from these parameters."""
 
     def of_part(rows: Rows) -> tuple[int, list[Rows]]:
         wrong = np.flatnonzero(~np.isfinite(curve.residuals(theta, rows)))
@@ -121,7 +124,7 @@ def undefined(curve: Curve, theta: np.ndarray, training: Training) -> DataError:
     count, examples = training.reduce(of_part, lambda a, b: (a[0] + b[0], a[1] or b[1]))
     if not count:
         return DataError(
-            "The curve is too large to compute at the start. Choose a `start` nearer to the data."
+            "The curve is too large to compute. Choose a `start` nearer to the data, or give `bounds`."
         )
     where = ", ".join(f"`{name}` is {examples[0].inputs[name][0]:.6g}" for name in curve.formula.columns())
     values = listing(f"{name}={value:.6g}" for name, value in zip(curve.formula.parameters, theta))
@@ -158,20 +161,36 @@ def resumed(curve: Curve, training: Training, theta: np.ndarray, tolerance: floa
     return _polished(curve, problem, nearer or found.point, tolerance)
 
 
+def _confirms(curve: Curve, earlier: Minimum, later: Minimum) -> bool:
+    """Do more rows show the curve that a sample did? It may have missed a narrow peak, or taken noise for a faint one.
+
+    The nonlinear parameters must have moved little, and have standard errors that fell as the root of the rows.
+    """
+    old, new = (
+        own.point.size * lengths(determined(own.point.jacobian * curve.movable)[1].T)
+        for own in (earlier, later)
+    )
+    moves = np.abs(later.point.theta - earlier.point.theta)
+    is_same = (new <= MOST_CHANGE * old) & (old <= MOST_CHANGE * new) & (moves <= MOST_MOVE * old)
+    is_exact = later.point.size <= later.point.rounding / NEAR
+    return is_exact or (later.is_within(NEAR) and bool((is_same | curve.linear).all()))
+
+
 def least_squares(curve: Curve, training: Training) -> Minimum:
     stages, size = [], SEARCH_ROWS
     while size * LEAST_SAVING <= training.count and size < training.sample.count:
         stages.append((training.subsample(size), NEAR))
         size *= GROWTH
     stages.append((training, LONG_TOLERANCE if training.count > LONG_ROWS else TOLERANCE))
-    theta, is_trusted = None, False
-    for rows, tolerance in stages:
-        # A sample may miss a narrow peak, or drown a faint curve. Then more rows are searched, but never a stream.
-        found = resumed(curve, rows, theta, tolerance) if is_trusted and theta is not None else None
-        problem = problem_of(curve, rows)
-        if not (found and (rows.count > LONG_ROWS or _is_sound(problem, found))):
-            found = search(curve, rows, tolerance, found.point.theta if found else theta)
-        theta = found.last_stepped(problem)
-        is_trusted = rows.count * GROWTH > LONG_ROWS or _is_sound(problem, found)
-    assert found is not None
+    found = search(curve, *stages[0])
+    for rows, tolerance in stages[1:]:
+        later = resumed(curve, rows, found.point.theta, tolerance)
+        # A long table is not searched again for a fit that has no minimum to find on its sample either.
+        is_hopeless = (
+            rows.count > LONG_ROWS and later and not (later.is_within(NEAR) or found.is_within(NEAR))
+        )
+        if later and (is_hopeless or _confirms(curve, found, later)):
+            found = later
+        else:
+            found = search(curve, rows, tolerance, later.point.theta if later else None)
     return found

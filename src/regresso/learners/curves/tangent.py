@@ -20,21 +20,34 @@ from regresso.terms.expression import column
 from regresso.terms.term import Factor, Term
 
 
-def _linearised(curve: Curve, theta: np.ndarray, names: tuple[str, ...], rows: Rows) -> Rows:
+def _linearised(
+    curve: Curve, theta: np.ndarray, names: tuple[str, ...], units: np.ndarray, rows: Rows
+) -> Rows:
     *slopes, fitted = curve.function(names)(theta, rows.inputs)
-    inputs = {name: np.full(rows.count, slope) for name, slope in zip(names, slopes)}
+    inputs = {name: np.full(rows.count, slope * unit) for name, slope, unit in zip(names, slopes, units)}
     return replace(rows, inputs=inputs, target=curve.transform.forward(rows.target) - fitted)
+
+
+def slope_sizes(curve: Curve, training: Training, theta: np.ndarray) -> np.ndarray:
+    """The largest of each derivative on the sample, or zero if its inverse would overflow."""
+    sizes = np.array([np.abs(slope).max() for slope in curve.function()(theta, training.sample.inputs)[:-1]])
+    return sizes * (sizes > 1e-300)
 
 
 def tangent_of(
     curve: Curve, training: Training, theta: np.ndarray, free: np.ndarray, objective: Objective
-) -> Problem:
-    """Its coefficients are the steps of the `free` parameters."""
+) -> tuple[Problem, np.ndarray]:
+    """Its coefficients are the steps of the `free` parameters, in the units that come with it.
+
+    Those give its columns a size of 1, as derivatives can differ by more than their squares would survive.
+    """
     names = curve.named(free)
-    linearised = partial(_linearised, curve, theta, names)
+    sizes = slope_sizes(curve, training, theta)[free]
+    units = 1 / np.where(sizes > 0, sizes, 1.0)
+    linearised = partial(_linearised, curve, theta, names, units)
     parts = training.parts.map(linearised) if training.is_streamed else None
     rows = Training(linearised(training.sample), training.seed, parts)
     if parts:
         rows.extent = replace(training.extent, quantities={})
     terms = [ModelTerm(Term(name, (Factor((column(name),), Line()),))) for name in names]
-    return Problem(rows, terms, objective, intercept=False)
+    return Problem(rows, terms, objective, intercept=False), units

@@ -68,7 +68,7 @@ class _Refits:
                 return None
             found = Minimum.at(held, end)
         size = found.point.size / self.noise
-        left = (found.move / self.noise) ** 2 if found.is_within(tolerance) else 0.0
+        left = np.square(found.move / self.noise) if found.is_within(tolerance) else 0.0
         tau = math.sqrt(max((size - least) * (size + least) - left, 0.0))
         tangent, move = self._tangent(found)
         rate = -float(found.point.residuals / self.noise @ move) / (tau or math.inf)

@@ -17,6 +17,8 @@ from regresso.linear.nonlinear.problem import Linearisation, Problem, determined
 ENOUGH_GAIN, POOR_GAIN, GOOD_GAIN = 1e-4, 0.25, 0.75
 # The damped step may be longer than the radius by this share.
 RADIUS_SLACK = 0.1
+# A parameter may have lost nearly all its effect. Its scale over that is cut here, so that it can be squared.
+MOST_STRETCH = 1e100
 # The first step may change the parameters by about this share. A bolder one more often lands in another valley.
 FIRST_STEP = 0.1
 
@@ -73,7 +75,8 @@ class _Model:
         if length(scale * step) <= radius:
             return step
         # The step is `inverse @ c`, for the `c` nearest to `explained` whose scaled step is short enough.
-        _, stretches, turn, _ = lapack.dgesvd(scale[self.stepped, None] * self._inverse, full_matrices=False)
+        scaled = np.clip(scale[self.stepped, None] * self._inverse, -MOST_STRETCH, MOST_STRETCH)
+        _, stretches, turn, _ = lapack.dgesvd(scaled, full_matrices=False)
         wanted, squares, damping = turn @ self._explained / radius, np.square(stretches), 0.0
         for _ in range(50):
             # The inverse of the step's length is nearly linear in the damping, so Newton's method is quick.
@@ -112,7 +115,7 @@ def descend(
         # A parameter that has lost its effect keeps its old scale, or it would be free to run off.
         scale = np.maximum(scale, lengths(model.jacobian) * model.stepped)
         radius = radius or FIRST_STEP * length(scale * point.theta) or point.size
-        while True:
+        while radius:
             step = model.step(scale, radius)
             if problem.is_bounded and (blocked := problem.blocked(point.theta, step)).any():
                 model = _Model(point, model.stepped & ~blocked, free & solved)
@@ -132,4 +135,6 @@ def descend(
             if trial and gained > ENOUGH_GAIN:
                 point = trial
                 break
+        else:
+            return point, steps
     return point, most_steps
