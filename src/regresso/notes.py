@@ -353,3 +353,29 @@ def unlike_errors(ratio: float) -> Note:
         f"The residuals are {ratio:.3g} times as large as `sigma` implies, so {cause}. "
         "Standard errors follow `sigma`; give `weights` instead to have them follow the residuals.",
     )
+
+
+def series(keys: list[str], count: int) -> Note:
+    what = "combination" if len(keys) > 1 else "level"
+    return Note("other", f"Took each {what} of {listing(keys)} as a series, which makes {count:,}.")
+
+
+def rows_for_series(count: int) -> Note:
+    return Note(
+        "sample", f"The forecast is from {counted(count, 'row')}: the latest, or a sample if times have many."
+    )
+
+
+def shocks(spikes: int, steps: int, largest: str) -> Note:
+    said = [f"{counted(spikes, 'passing value')} far from the rest"] * bool(spikes)
+    said += [f"{counted(steps, 'lasting step')} ({'the largest ' * (steps > 1)}at {largest})"] * bool(steps)
+    return Note("other", f"Kept out of the trend: {' and '.join(said)}.")
+
+
+def odd_last_value(time: str, count: int, series: int) -> Note:
+    where = f" in {count:,} of the series" * (series > 1)
+    return Note(
+        "other",
+        f"The last value ({time}) is far from those before it{where}, as when a period is incomplete. "
+        "The forecast takes it to be passing.",
+    )

@@ -26,6 +26,8 @@ def band_of(record: ModelRecord, inputs: Inputs, n_rows: int, level: float) -> t
         )
     additive, design, transform = own.additive, own.design(inputs, n_rows), own.transform
     variance = additive.unknown_variance(inputs, n_rows) if additive else np.zeros(n_rows)
+    if additive and additive.forecast_variance:
+        variance += additive.forecast_variance[0].values(inputs)
     for effect in additive.effects if additive else ():
         if effect.is_fine and effect.deviations is not None:
             variance += effect.term.values(inputs).squared().combine(np.square(effect.deviations))

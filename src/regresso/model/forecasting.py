@@ -7,21 +7,25 @@ import numpy as np
 from msgspec.structs import replace
 
 from regresso.data.schema import ColumnSchema, inputs_of
-from regresso.errors import DataError, RegressoError, counted, listing
+from regresso.errors import DataError, RegressoError, listing
 from regresso.learners.forecast.keys import combined
-from regresso.model.results.frames import Columns
+from regresso.model.results.by_group import ByGroup
+from regresso.model.results.frames import frame_of
 from regresso.model.scoring import Scoring
 from regresso.modelfile.record import ModelRecord
 from regresso.modelfile.timeline import SECONDS, Timeline
-from regresso.tables import ColumnType, Source, Table
+from regresso.tables import ColumnType, Source
 from regresso.tables.sources.source import each_part
 from regresso.tables.zones import offsets_at
+from regresso.terms.expression import Inputs
 
 if TYPE_CHECKING:
     import polars as pl
 
 # A forecast is made in memory, and has at most this many rows.
 MOST_ROWS = 10_000_000
+# Beside a future row's columns: its time in UTC, and the number of its series. A table's names have no outer spaces.
+MOMENT, NUMBER = " moment ", " number "
 # The last day that a date can name: 9999-12-31.
 LAST_DAY = 2_932_896
 
@@ -58,9 +62,8 @@ def _shown(schema: ColumnSchema, values: np.ndarray) -> Any:
     import polars as pl
 
     if schema.levels:
-        return pl.Series([*schema.levels, None]).gather(
-            np.nan_to_num(values, nan=len(schema.levels)).astype(np.int64)
-        )
+        codes = np.nan_to_num(values, nan=len(schema.levels)).astype(np.intp)
+        return np.array([*schema.levels, None], dtype=object)[codes].tolist()
     if schema.type.kind == "date":
         moments = pl.Series(np.rint(values * SECONDS * 1e3).astype("datetime64[ms]")).cast(pl.Datetime("us"))
         if zone := schema.type.zone:
@@ -80,95 +83,132 @@ def _shown(schema: ColumnSchema, values: np.ndarray) -> Any:
     )
 
 
-def _read(source: Source, schemas: list[ColumnSchema]) -> dict[str, np.ndarray]:
+def _read(source: Source, schemas: list[ColumnSchema]) -> Inputs:
+    """Those of these columns that the source has, in the rows that have the first of them, which is the time."""
+    schemas = list({schema.name: schema for schema in schemas if schema.name in source.names}.values())
     known = {schema.name: schema.type for schema in schemas}
-    tables: list[Table] = [part.read(known, known=known) for part in each_part(source, known)]
+    tables = (part.read(known, known=known) for part in each_part(source, known))
     if not (parts := [inputs_of(schemas, table) for table in tables if table.n_rows]):
         raise source.no_rows()
-    return {name: np.concatenate([part[name] for part in parts]) for name in known}
+    found = {name: np.concatenate([part[name] for part in parts]) for name in known}
+    return {name: x[~np.isnan(found[schemas[0].name])] for name, x in found.items()}
 
 
-def _joined(
-    timeline: Timeline, rows: dict[str, np.ndarray], wanted: list[ColumnSchema], source: Source
-) -> dict[str, np.ndarray]:
-    """The future `rows` with the `wanted` columns of the source, matched by the time and by the keys that it has."""
+def _occurrences(codes: np.ndarray) -> np.ndarray:
+    """For each row, how many before it have its code."""
+    order, found = np.argsort(codes, kind="stable"), np.empty(len(codes), dtype=np.intp)
+    found[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
+    return found
+
+
+def _joined(timeline: Timeline, rows: Inputs, given: Inputs, wanted: list[str], label: str) -> Inputs:
+    """The future `rows` with the `wanted` columns of those `given`, matched by the time and by any keys they have."""
     time, count = timeline.time, len(rows[timeline.time.name])
-    keys = [key for key in timeline.columns[: timeline.keys] if key.name in source.names]
-    if time.name not in source.names:
-        raise DataError(f"{source.label} needs the column `{time.name}`, to say which row is for which time.")
-    given = _read(source, list({schema.name: schema for schema in (time, *keys, *wanted)}.values()))
-    given = {name: x[~np.isnan(given[time.name])] for name, x in given.items()}
-    both = {name: np.append(rows[name], given[name]) for name in (time.name, *(key.name for key in keys))}
-    series = combined((both[key.name] for key in keys), len(both[time.name]))
-    codes = combined([series, timeline.grid.numbers(both[time.name])], len(series))
+    keys = [key for key in timeline.columns[: timeline.keys] if key.name in given]
+    times = np.append(rows[time.name], given[time.name])
+    series = combined((np.append(rows[key.name], given[key.name]) for key in keys), len(times))
+    codes = combined([series, timeline.grid.numbers(times)], len(times))
     ours, theirs = codes[:count], codes[count:]
     matches = np.bincount(theirs, minlength=codes.max() + 1)[ours]
-    # A series that the source leaves out altogether is not wanted.
-    is_wanted = np.isin(series[:count], series[:count][matches > 0]) | (not matches.any())
-    # An hour comes twice when the clocks go back, and then both have two rows for it.
-    if (
-        is_wrong := is_wanted
-        & (matches != 1)
-        & ((matches != np.bincount(ours)[ours]) | (matches != 2) | (timeline.keys > len(keys)))
-    ).any():
+    # An hour comes twice when the clocks go back, and may then have two rows.
+    repeat = _occurrences(combined([rows[NUMBER], ours], count))
+    most = 1 + np.isin(ours, ours[repeat > 0])
+    # A series that is left out altogether is not wanted.
+    is_wanted = np.isin(series[:count], series[:count][matches > 0]) if keys else np.ones(count, dtype=bool)
+    if (is_wrong := is_wanted & ((matches == 0) | (matches > most))).any():
         at = int(is_wrong.argmax())
-        place = ", ".join(
-            f"`{schema.name}` {schema.label(rows[schema.name][at])}" for schema in (*keys, time)
-        )
-        advice = (
-            "To score rows as they are, use `predict`." if matches[at] else "Add it, or shorten the horizon."
-        )
-        raise DataError(
-            f"{source.label} has {counted(matches[at], 'row') if matches[at] else 'no row'} for {place}. {advice}"
-        )
-    order = np.argsort(theirs, kind="stable")
-    chosen = order[np.searchsorted(theirs[order], ours[is_wanted])]
-    return {name: x[is_wanted] for name, x in rows.items()} | {
-        own.name: given[own.name][chosen] for own in wanted
-    }
-
-
-def forecast_columns(record: ModelRecord, horizon: int, source: Source | None, level: float) -> Columns:
-    """The keys, the time, `prediction`, `lower` and `upper`; series by series."""
-    if not (timeline := record.timeline):
-        raise RegressoError(
-            "Only a model that was fitted with `time` can forecast. Fit it again with `--time COL`."
-        )
-    if isinstance(horizon, bool) or not isinstance(horizon, Integral) or horizon < 1:
-        raise RegressoError("`horizon` is a whole number of steps, 1 or more.")
-    fixed, time, horizon = timeline.values(), timeline.time, int(horizon)
-    count = max(map(len, fixed.values()), default=1)
-    if count * horizon > MOST_ROWS:
-        raise RegressoError(f"That would make {count * horizon:,} rows, and the limit is {MOST_ROWS:,}.")
-    keys, given = timeline.columns[: timeline.keys], source.names if source else ()
-    others = [
-        column for column in record.columns if column.name not in (time.name, *(key.name for key in keys))
-    ]
-    if missing := [column.name for column in others if column.name not in (*fixed, *given)]:
-        raise DataError(
-            f"The forecast needs the future values of {listing(missing)}"
-            + (
-                f", which {source.label} lacks."
-                if source
-                else f". Give them with `--data`, in a table with `{time.name}`."
+        place = ", ".join(f"`{own.name}` {own.label(rows[own.name][at])}" for own in (*keys, time))
+        if matches[at]:
+            raise DataError(
+                f"There are {matches[at]:,} rows for {place} in {label}. To score each one, use `predict`."
             )
+        raise DataError(f"There is no row for {place} in {label}. Add it, or shorten the horizon.")
+    order = np.argsort(theirs, kind="stable")
+    chosen = order[(np.searchsorted(theirs[order], ours) + np.minimum(repeat, matches - 1))[is_wanted]]
+    return {name: x[is_wanted] for name, x in rows.items()} | {name: given[name][chosen] for name in wanted}
+
+
+def _others(record: ModelRecord, timeline: Timeline, source: Source | None) -> list[ColumnSchema]:
+    """The columns to take from the source. It must have all that the model needs and does not know."""
+    time, given = timeline.time.name, source.names if source else ()
+    known = [column.name for column in timeline.columns]
+    others = [column for column in record.columns if column.name not in (time, *known[: timeline.keys])]
+    if missing := [column.name for column in others if column.name not in (*known, *given)]:
+        advice = (
+            f"Add them to {source.label}."
+            if source
+            else f"Give them with `--data`, in a table with `{time}`."
         )
-    times, moments = _future_times(timeline, horizon)
-    rows = {name: x.repeat(horizon) for name, x in fixed.items()} | {time.name: np.tile(times, count)}
-    rows[" moment "] = np.tile(moments, count)
-    if source:
-        rows = _joined(timeline, rows, [column for column in others if column.name in given], source)
+        raise DataError(f"The forecast needs the future values of {listing(missing)}. {advice}")
+    if source and time not in given:
+        raise DataError(f"There is no column `{time}` in {source.label}, to say which row is for which time.")
+    return [column for column in others if column.name in given]
+
+
+def _forecast(record: ModelRecord, timeline: Timeline, rows: Inputs, level: float) -> "pl.DataFrame":
     if record.exposure and (rows[record.exposure] < 0).any():
         raise DataError(f"The exposure `{record.exposure}` is negative in a row of the future.")
-    scoring = Scoring(record, rows, len(rows[time.name]))
-    found = {key.name: _shown(key, rows[key.name]) for key in keys} | {
-        time.name: _shown(time, rows[" moment "])
-    }
+    found = {key.name: _shown(key, rows[key.name]) for key in timeline.columns[: timeline.keys]}
+    found[timeline.time.name] = _shown(timeline.time, rows[MOMENT])
+    scoring = Scoring(record, dict(rows), len(rows[MOMENT]))
     for name, values in zip(
         ("prediction", "lower", "upper"), (scoring.predictions, *scoring.interval(level))
     ):
         found[f"forecast {name}" if name in found else name] = values
-    return found
+    return frame_of(found)
+
+
+def _future_rows(timeline: Timeline, horizon: int) -> Inputs:
+    times, moments = _future_times(timeline, horizon)
+    rows = {
+        name: x.repeat(horizon)
+        for name, x in (timeline.values() | {NUMBER: np.arange(timeline.count)}).items()
+    }
+    return rows | {
+        timeline.time.name: np.tile(times, timeline.count),
+        MOMENT: np.tile(moments, timeline.count),
+    }
+
+
+def _parts(record: ModelRecord) -> list[tuple[ModelRecord, Timeline]]:
+    """The model or, if it was fitted `by` a column, each group's, with that column as its first key."""
+    records = record.groups.records if record.groups else (record,)
+    if not (found := [(own, own.timeline) for own in records if own.timeline]):
+        raise RegressoError(
+            "Only a model that was fitted with `time` can forecast. Fit it again with `--time COL`."
+        )
+    if not record.groups:
+        return found
+    groups = ByGroup(record)
+    return [
+        (own, timeline.with_key(groups.schema, value))
+        for (own, timeline), value in zip(found, groups.values.tolist())
+    ]
+
+
+def forecast(record: ModelRecord, horizon: int, source: Source | None, level: float) -> "pl.DataFrame":
+    """The keys, the time, `prediction`, `lower` and `upper`; series by series."""
+    import polars as pl
+
+    parts, frames = _parts(record), list[pl.DataFrame]()
+    if isinstance(horizon, bool) or not isinstance(horizon, Integral) or horizon < 1:
+        raise RegressoError("`horizon` is a whole number of steps, 1 or more.")
+    if (count := int(horizon) * sum(timeline.count for _, timeline in parts)) > MOST_ROWS:
+        raise RegressoError(f"That would make {count:,} rows, and the limit is {MOST_ROWS:,}.")
+    others = [_others(own, timeline, source) for own, timeline in parts]
+    read = [own for _, timeline in parts for own in (timeline.time, *timeline.columns[: timeline.keys])]
+    given = _read(source, [*read, *(own for wanted in others for own in wanted)]) if source else {}
+    for (own, timeline), wanted in zip(parts, others):
+        rows = _future_rows(timeline, int(horizon))
+        if source:
+            rows = _joined(timeline, rows, given, [column.name for column in wanted], source.label)
+        if len(rows[MOMENT]):
+            frames.append(_forecast(own, timeline, rows, level))
+    if source and not frames:
+        raise DataError(
+            f"No row of {source.label} is for one of the model's series at the times that come next."
+        )
+    return pl.concat(frames, how="diagonal_relaxed")
 
 
 def as_csv(frame: "pl.DataFrame") -> bytes:

@@ -34,7 +34,7 @@ from regresso.present.importance import term_summaries
 from regresso.present.plot_data import gather_plot_data
 from regresso.terms.expression import column
 from regresso.terms.term import Factor
-from regresso.validation.scores import Scores, Spread, r_squared
+from regresso.validation.scores import ForecastScores, Scores, Spread, r_squared
 
 # Groups that need their rows are gathered from a long table in batches of about this many cells.
 BATCH_CELLS = 25_000_000
@@ -126,7 +126,7 @@ def _one_by_one(job: Job, run: Callable[[Job], ModelRecord]) -> tuple[dict[float
 
 
 def _pooled(found: list[Validation]) -> Validation:
-    """The groups' held-out rows as one set. The baseline is each group's own mean."""
+    """The groups' held-out rows as one set. The baseline is each group's own."""
     shares = np.array([own.scores.rows for own in found]) / (rows := sum(own.scores.rows for own in found))
     errors, stderrs, baselines = np.array(
         [(own.scores.rmse, own.scores.rmse_stderr, own.baseline_rmse) for own in found]
@@ -136,7 +136,11 @@ def _pooled(found: list[Validation]) -> Validation:
     mae = float(shares @ [own.scores.mae for own in found])
     methods = {own.method for own in found}
     method = f"{methods.pop() if len(methods) == 1 else 'held-out rows'} within each group"
-    return Validation(method, Scores(rows, rmse, mae, r_squared(rmse, baseline), stderr), baseline)
+    scores, ahead = Scores(rows, rmse, mae, r_squared(rmse, baseline), stderr), None
+    if forecasts := [own.forecast for own in found if own.forecast]:
+        lag = max(own.lag for own in forecasts)
+        ahead = ForecastScores(lag, max(own.scored_horizon for own in forecasts), (), (), ())
+    return Validation(method, scores, baseline, forecast=ahead)
 
 
 def _notes_of(job: Job, groups: Groups, labels: Callable[[float], str], values: np.ndarray) -> list[Note]:

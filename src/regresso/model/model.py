@@ -12,7 +12,7 @@ import numpy as np
 from regresso.errors import RegressoError, printable
 from regresso.inference.coefficients import check_level
 from regresso.inference.hypotheses import tested
-from regresso.model.forecasting import forecast_columns
+from regresso.model import forecasting
 from regresso.model.results import frames
 from regresso.model.results.frames import frame_of
 from regresso.model.results.nested import compared
@@ -98,9 +98,7 @@ class Model:
         If the model needs other columns, `data` has their future values, with the time and any keys.
         """
         source = None if data is None else open_table(data, ReadOptions.of(reading))
-        return self._table(
-            partial(forecast_columns, horizon=horizon, source=source, level=check_level(level))
-        )
+        return forecasting.forecast(self.record, horizon, source, check_level(level))
 
     def flags(self, data: Any, **reading: Any) -> list[str]:
         """For each row, its unseen levels and its values outside the training range; empty if there are none."""

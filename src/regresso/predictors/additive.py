@@ -79,7 +79,7 @@ class Effect(Record, frozen=True):
 class Additive(BasePredictor, frozen=True, tag="additive"):
     """`holes` add nothing to a prediction. Their values are the variance of combinations that were never seen.
 
-    An `offset` is added to the terms as it stands. The values of `forecast_variance` are that of a forecast's error.
+    An `offset` is added to the terms as it stands. `forecast_variance` has that of a level, and then of its noise.
     """
 
     intercept: float

@@ -10,7 +10,8 @@ MANY = 3
 
 
 def _in_units(record: ModelRecord, steps: int) -> tuple[int, str]:
-    if not (timeline := record.timeline) or timeline.time.type.kind != "date":
+    timeline = record.groups.records[0].timeline if record.groups else record.timeline
+    if not timeline or timeline.time.type.kind != "date":
         return steps, "step"
     if months := timeline.grid.months:
         return (steps * months // 12, "year") if months % 12 == 0 else (steps * months, "month")
@@ -28,11 +29,11 @@ def duration(record: ModelRecord, steps: int) -> str:
     return counted(*_in_units(record, steps))
 
 
-def baseline_in_words(record: ModelRecord) -> str:
+def baseline_in_words(record: ModelRecord, otherwise: str = "predicting the mean") -> str:
     """What the validated error is compared with."""
     found = record.validation and record.validation.forecast
     if not found:
-        return "predicting the mean"
+        return otherwise
     return (
         "repeating the last value"
         if found.lag == 1
@@ -40,7 +41,10 @@ def baseline_in_words(record: ModelRecord) -> str:
     )
 
 
-def horizon_labels(record: ModelRecord) -> list[str]:
-    """One for each of the ranges in which the error is given."""
+def horizon_table(record: ModelRecord) -> list[tuple[str, float, float]]:
+    """For each range of horizons: its label, the model's RMSE and the baseline's. One range alone says nothing new."""
     found = record.validation and record.validation.forecast
-    return [f"up to {duration(record, steps)}" for steps in found.horizons] if found else []
+    if not found or len(found.horizons) < 2:
+        return []
+    labels = (f"up to {duration(record, steps)}" for steps in found.horizons)
+    return list(zip(labels, found.rmse, found.baseline_rmse))

@@ -11,7 +11,7 @@ from regresso.inference.wald import NORMAL_DOF, Test
 from regresso.learners.catalogue import saved_entry
 from regresso.modelfile.record import ModelRecord
 from regresso.objectives.objective import ObjectiveRecord
-from regresso.present.horizons import baseline_in_words, duration, horizon_labels
+from regresso.present.horizons import baseline_in_words, duration, horizon_table
 from regresso.terms.curve_formula import calls_named_curve
 
 # Each table is cut at this many rows, so that a summary fits on about one screen. Coefficients get more.
@@ -79,11 +79,8 @@ def _errors(record: ModelRecord) -> list[str]:
 
 
 def _horizons(record: ModelRecord) -> list[str]:
-    if not (found := record.validation and record.validation.forecast) or len(found.horizons) < 2:
-        return []
-    columns = zip(horizon_labels(record), found.rmse, found.baseline_rmse)
-    rows = [[label, number(own), number(naive)] for label, own, naive in columns]
-    return aligned(["ahead", "RMSE", "naive" if found.lag == 1 else "seasonal naive"], rows, "<>>", "other")
+    rows = [[label, number(own), number(naive)] for label, own, naive in horizon_table(record)]
+    return aligned(["ahead", "RMSE", baseline_in_words(record)], rows, "<>>", "other") if rows else []
 
 
 def _terms(record: ModelRecord) -> list[str]:

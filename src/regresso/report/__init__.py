@@ -125,6 +125,7 @@ def _details(record: ModelRecord, views: list[View]) -> dict[str, Any]:
         "fit": charts.fit_charts(fit) if fit else [],
         "plate": charts.plate_charts(plate),
         "other_curves": group_count(record) - len(plate),
+        "horizons": tables.horizon_listing(record),
         "groups": tables.group_listing(record),
         "is_additive": is_additive,
         "multiplies": bool(log_unit),

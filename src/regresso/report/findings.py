@@ -6,6 +6,7 @@ import numpy as np
 
 from regresso.errors import counted, listing
 from regresso.modelfile.record import ModelRecord
+from regresso.present.horizons import baseline_in_words, duration
 from regresso.present.summary import number
 from regresso.present.views import CurveView, LevelsView, View
 from regresso.terms.term import Term
@@ -59,8 +60,10 @@ def verdict(record: ModelRecord) -> str:
     against = f"{_percent(gain)} smaller than" if gain >= LEAST_GAIN else "no smaller than"
     text = (
         f"On rows that it had not seen, the model misses `{target}` by {number(scores.mae, 3)} on average. "
-        f"Its RMSE is {against} that of always guessing the mean."
+        f"Its RMSE is {against} that of {baseline_in_words(record, 'always guessing the mean')}."
     )
+    if ahead := found.forecast:
+        text += f" These are forecasts up to {duration(record, ahead.scored_horizon)} ahead."
     if errors and errors.sizes:
         half, most = (number(size, 3) for size in errors.sizes)
         text += f" Half of the predictions came within {half} of the truth, and nine in ten within {most}."
@@ -79,7 +82,7 @@ def figures(record: ModelRecord) -> list[tuple[str, str]]:
         return own
     scores = found.scores
     r2 = "undefined" if scores.r2 is None else f"{scores.r2:.{3 if scores.r2 < 0.999 else 5}f}"
-    if loss := found.loss:
+    if (loss := found.loss) and not found.forecast:
         own.append(
             (
                 number(loss.mean, 3),
@@ -87,10 +90,11 @@ def figures(record: ModelRecord) -> list[tuple[str, str]]:
             )
         )
     return [
-        (r2.replace("-", "−"), "R², the share of variation explained"),
+        # R² compares with the mean, which any forecast of a wandering series beats.
+        *[(r2.replace("-", "−"), "R², the share of variation explained")] * (not found.forecast),
         (number(scores.mae, 3), "average miss (MAE)"),
         (number(scores.rmse, 3), f"RMSE, give or take {number(scores.rmse_stderr, 2)}"),
-        (number(found.baseline_rmse, 3), "RMSE of guessing the mean"),
+        (number(found.baseline_rmse, 3), f"RMSE of {baseline_in_words(record, 'guessing the mean')}"),
         *own,
     ]
 
@@ -141,6 +145,9 @@ def _of_fit(record: ModelRecord) -> Iterator[str]:
             f"The model predicts a quantile ({record.objective.name}), not the mean. "
             "It errs to one side on purpose, and the scores above count that against it."
         )
+    elif found and found.forecast:
+        if found.scores.rmse > WEAK_RMSE_RATIO * found.baseline_rmse:
+            yield f"The forecast does hardly better than {baseline_in_words(record)}, if at all."
     elif found and found.loss:
         # Rare events leave most of their deviance unexplained, however good the model.
         is_family = record.objective.is_family
@@ -162,7 +169,7 @@ def _of_fit(record: ModelRecord) -> Iterator[str]:
             f"The fit gave little weight to {counted(record.outlier_count, 'outlying row')}, "
             "and will not predict rows like those."
         )
-    if found and LEAST_ROWS_PER_DOF * (statistics.dof or 0) > statistics.rows > 2:
+    if found and not found.forecast and LEAST_ROWS_PER_DOF * (statistics.dof or 0) > statistics.rows > 2:
         yield (
             f"The model spends {number(statistics.dof, 3)} degrees of freedom on {counted(statistics.rows, 'row')}, "
             "so single terms are poorly determined."

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from regresso.errors import counted
 from regresso.modelfile.record import ModelRecord
 from regresso.present.groups import first_groups, group_count
+from regresso.present.horizons import baseline_in_words, horizon_table
 from regresso.present.importance import is_straight
 from regresso.present.summary import number, rules_of, shows_coefficients
 from regresso.present.views import axes_of, axis, effect_scale, on_grid
@@ -89,6 +90,11 @@ def rules(record: ModelRecord) -> str:
         lines[:MOST_RULES]
         + [f"… and {counted(len(lines) - MOST_RULES, 'more line')}"] * (len(lines) > MOST_RULES)
     )
+
+
+def horizon_listing(record: ModelRecord) -> Listing | None:
+    rows = [[label, _signed(own, 3), _signed(naive, 3)] for label, own, naive in horizon_table(record)]
+    return Listing(["Ahead", "RMSE", f"RMSE of {baseline_in_words(record)}"], rows, "") if rows else None
 
 
 def term_listing(record: ModelRecord) -> Listing:

@@ -62,6 +62,26 @@ def _numbered(shared: tuple[Effect, ...], own: list[Effect], panel: Panel) -> tu
     return tuple(found)
 
 
+def _notes(states: States, unused: int) -> list[notes.Note]:
+    """How the rows were read as series, and which were not taken at face value. `unused` rows were too many."""
+    panel, (count, _) = states.panel, states.panel.shape
+    found = [notes.series(panel.keys, count)] * bool(panel.keys) + [
+        notes.rows_for_series(panel.rows.count)
+    ] * (unused > 0)
+    is_spike = (states.kept == 0) & (panel.sums(panel.weights) > 0)
+    steps = np.diff(states.steps, prepend=0.0)
+    if is_spike.any() or steps.any():
+        largest = np.unravel_index(np.abs(steps).argmax(), steps.shape)[1]
+        found.append(
+            notes.shocks(
+                int(is_spike.sum()), int(np.count_nonzero(steps)), panel.time.label(panel.times[largest])
+            )
+        )
+    if last := int(is_spike[:, -1].sum()):
+        found.append(notes.odd_last_value(panel.time.label(panel.times[-1]), last, count))
+    return found
+
+
 def _details(task: Task, fit: SmoothFit, predictor: Additive, terms: SeriesTerms, states: States) -> Details:
     shared = predictor.effects[: len(fit.problem.terms)]
     found = describe(fit, shared, task, "bayesian")
@@ -124,7 +144,10 @@ def learn_forecast(
 
     def details() -> Details:
         found = _details(task, fit, predictor, terms, states)
-        found.notes[:0] = said
+        found.notes[:0] = [
+            *said,
+            *_notes(states, training.count - (closures.rows.size if closures else panel.rows.count)),
+        ]
         return found
 
     return Learned(predictor, details, float(np.sqrt(paths.variance[:, 0].mean())), family=family, notes=said)

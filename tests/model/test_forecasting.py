@@ -1,0 +1,144 @@
+"""The rows that `forecast` makes, and the columns that it takes from the future's table."""
+
+import datetime
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import regresso
+from regresso import RegressoError
+
+HOURS = pd.date_range("2024-01-01", periods=24 * 40, freq="h")
+TIMES = {
+    "month starts": pd.date_range("2015-01-01", periods=60, freq="MS"),
+    "month ends": pd.date_range("2015-01-31", periods=60, freq="ME"),
+    "mid-month": pd.date_range("2015-01-01", periods=60, freq="MS") + pd.Timedelta(days=14),
+    "quarter ends": pd.date_range("2001-03-31", periods=60, freq="QE"),
+    "years": pd.date_range("1960-01-01", periods=60, freq="YS"),
+    "four weeks": pd.date_range("2015-01-05", periods=60, freq="28D"),
+    "business days": pd.bdate_range("2024-01-01", periods=60),
+    "ten minutes": pd.date_range("2024-01-01 00:05", periods=400, freq="10min"),
+    "office hours": HOURS[(HOURS.hour >= 9) & (HOURS.hour < 17) & (HOURS.day_of_week < 5)],
+    "clocks go back": pd.date_range(end="2023-10-29 08:00", periods=200, freq="h", tz="Europe/Paris"),
+    "clocks go on": pd.date_range(end="2023-03-12 08:00", periods=200, freq="h", tz="America/New_York"),
+    "local days": pd.date_range(end="2023-11-01", periods=60, freq="D", tz="Europe/Paris"),
+    "numbers": np.arange(1900, 2200, 5),
+    "decimal years": 1990 + np.arange(60) / 4,
+}
+
+
+@pytest.mark.parametrize("times", TIMES.values(), ids=TIMES)
+def test_the_next_times_are_those_that_the_table_would_have(times):
+    table = pd.DataFrame({"t": times, "y": np.random.default_rng(0).normal(size=len(times)).cumsum()})
+    model = regresso.fit(table[:-14].drop([3, 10, 11]), "y", time="t", folds="none")
+    found, future = model.forecast(14), table[-14:]
+    assert found.columns == ["t", "prediction", "lower", "upper"]
+    own = found["t"].to_pandas()
+    assert own.to_list() == future.t.to_list()
+    assert found["prediction"].to_numpy() == pytest.approx(model.predict(future))
+    assert found["upper"].to_numpy() == pytest.approx(model.predict_interval(future)[1])
+
+
+@pytest.fixture(scope="module")
+def sales():
+    rng = np.random.default_rng(0)
+    day, shop = np.divmod(np.arange(130 * 3), 3)
+    table = pl.DataFrame(
+        {
+            "shop": np.array(["a", "b,c", "d"])[shop],
+            "day": np.datetime64("2024-01-01") + day,
+            "heat": rng.normal(size=130)[day],
+            "price": rng.normal(size=len(day)),
+        }
+    )
+    table = table.with_columns(
+        y=3 * table["heat"] - 2 * table["price"] + 10 * shop + rng.normal(size=len(day))
+    )
+    return table[:360], table[360:].drop("y"), regresso.fit(table[:360], "y", time="day", folds=2)
+
+
+def test_other_columns_are_matched_by_series_and_time(sales):
+    _, future, model = sales
+    found, wanted = model.forecast(10, future.reverse(), level=0.5), future.sort("shop", "day")
+    assert found.select("shop", "day").equals(wanted.select("shop", "day"))
+    assert found["lower"].to_numpy() == pytest.approx(model.predict_interval(wanted, 0.5)[0])
+    assert model.forecast(4, future.filter(pl.col("shop") == "d"))["shop"].to_list() == ["d"] * 4
+
+
+def test_columns_without_keys_go_to_every_series(sales):
+    past, future, _ = sales
+    model = regresso.fit(past, "y", time="day", drop=["price"], folds="none")
+    found = model.forecast(10, future.select("day", "heat").unique())
+    assert found["prediction"].to_numpy() == pytest.approx(model.predict(future.sort("shop", "day")))
+
+
+@pytest.mark.parametrize(
+    ("change", "horizon", "message"),
+    [
+        (lambda future: None, 3, "future values of `heat`.*`price`. Give them with `--data`"),
+        (lambda future: future.drop("price"), 3, "future values of `price`"),
+        (lambda future: future.drop("day"), 3, "no column `day`"),
+        (lambda future: future, 11, "no row for `shop` a, `day` 2024-05-10"),
+        (lambda future: future.drop("shop"), 3, "3 rows for `day` 2024-04-30"),
+        (lambda future: future.with_columns(shop=pl.lit("z")), 3, "one of the model's series"),
+        (lambda future: future, 0, "whole number"),
+        (lambda future: future, 2.5, "whole number"),
+        (lambda future: future, 10**7, "the limit is"),
+        (lambda future: future, 3 * 10**6, "past the year 9999"),
+    ],
+)
+def test_what_is_missing_is_named(sales, change, horizon, message):
+    with pytest.raises(RegressoError, match=message):
+        sales[2].forecast(horizon, change(sales[1]))
+
+
+def test_a_model_without_a_time_cannot_forecast(sales):
+    with pytest.raises(RegressoError, match="fitted with `time`"):
+        regresso.fit(sales[0], "y", model="linear").forecast(3)
+
+
+@pytest.mark.parametrize("options", [{"model": "linear"}, {"by": "shop"}], ids=str)
+def test_other_models_forecast_too(sales, options):
+    past, future, _ = sales
+    model = regresso.fit(past, "y", time="day", folds=2, **options)
+    found, wanted = model.forecast(10, future), future.sort("shop", "day")
+    assert found.select("shop", "day").equals(wanted.select("shop", "day"))
+    assert found["prediction"].to_numpy() == pytest.approx(model.predict(wanted))
+    assert "for repeating the last" in model.summary()
+
+
+def test_the_band_for_the_mean_widens_and_lies_within_the_interval():
+    rng = np.random.default_rng(0)
+    model = regresso.fit(
+        {"t": np.arange(100), "y": rng.normal(size=100).cumsum() + rng.normal(0, 2, 100)}, "y", time="t"
+    )
+    band, interval = (
+        np.ptp(model.predict_interval({"t": [100, 130]}, kind=kind), axis=0)
+        for kind in ("mean", "observation")
+    )
+    assert 2 < band[0] < band[1] / 2 and band[0] < interval[0]
+
+
+def test_the_command_writes_what_the_saved_model_forecasts(sales, tmp_path):
+    _, future, model = sales
+    model.save(tmp_path / "model.json")
+    future.write_csv(tmp_path / "future.csv")
+    command = [
+        sys.executable,
+        "-m",
+        "regresso",
+        "forecast",
+        "model.json",
+        "--horizon",
+        "5",
+        "--data",
+        "future.csv",
+    ]
+    found = pl.read_csv(
+        subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout, try_parse_dates=True
+    )
+    assert found["day"][0] == datetime.date(2024, 4, 30) and found.equals(model.forecast(5, future))
