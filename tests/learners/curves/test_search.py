@@ -92,6 +92,18 @@ def test_bounds_agree_with_scipy(bounds):
     assert any("A bound holds" in note for note in model.notes) == expected.active_mask.any()
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"bounds": "hill=0:"}, {"bounds": "hill=0.1:9,ec50=0:"}, {"start": "ec50=1e30,hill=50"}],
+    ids=str,
+)
+def test_a_falling_logistic_is_found_despite_a_positive_hill(options):
+    table = assay() | {"y": -assay()["y"]}
+    np.testing.assert_allclose(
+        fitted(table, **options).predict(table), fitted(table).predict(table), rtol=1e-9
+    )
+
+
 def test_a_fixed_parameter_is_a_constant():
     fixed = fitted(assay(), bounds="bottom=1,hill=1.3")
     written = fitted(assay(), "y ~ 1 + (top - 1) / (1 + (ec50 / x)^1.3)", start="top=5, ec50=1")

@@ -54,11 +54,8 @@ class _Search:
     """Keeps the lowest point that any route has reached."""
 
     def __init__(self, curve: Curve, training: Training) -> None:
-        self.curve, self.problem, self.few = (
-            curve,
-            problem_of(curve, training),
-            training.rows(starts.SCORED_ROWS),
-        )
+        self.curve, self.problem = curve, problem_of(curve, training)
+        self.few = training.rows(starts.SCORED_ROWS)
         self.best: Linearisation | None = None
         self.steps = 0
 

@@ -128,6 +128,13 @@ def given_start(curve: Curve) -> np.ndarray:
     return np.clip([value or 0.0 for value in formula.start], formula.lower, formula.upper)
 
 
+def _axis(values: np.ndarray, given: float | None, lower: float, upper: float) -> np.ndarray:
+    """Any start that was given joins the grid. Bounds may ask for the other sign, as for a `hill` that is positive."""
+    if values.max() < 0 <= lower or upper <= 0 < values.min():
+        values = -values
+    return np.unique(np.clip(values if given is None else np.append(values, given), lower, upper))
+
+
 def own_starts(curve: Curve, rows: Rows, most: int) -> list[np.ndarray]:
     """Of a named curve: the best of its grid, and then the best that share no value with an earlier one."""
     formula = curve.formula
@@ -143,8 +150,10 @@ def own_starts(curve: Curve, rows: Rows, most: int) -> list[np.ndarray]:
         return []
     grid = _GRIDS[formula.name](x[is_known], curve.transform.forward(rows.target)[is_known])
     axes = (
-        grid[name] if name in grid and given is None else [value]
-        for name, given, value in zip(formula.parameters, formula.start, given_start(curve))
+        _axis(grid[name], given, lower, upper) if name in grid else [value]
+        for name, given, value, lower, upper in zip(
+            formula.parameters, formula.start, given_start(curve), formula.lower, formula.upper
+        )
     )
     left = ranked(curve, rows, np.array(list(product(*axes))))
     chosen: list[np.ndarray] = []
