@@ -9,7 +9,8 @@ import regresso
 from regresso import graph
 from regresso.bases import levels
 from regresso.errors import RegressoError
-from regresso.export import speller, sql
+from regresso.export import speller
+from regresso.export.sql import query, words
 from tests.export.engines import on_sqlite
 from tests.export.models import awkward, table
 
@@ -28,9 +29,9 @@ def model():
         (levels, "MOST_COMPARED_CODES", 0),
         (speller, "MOST_HEIGHT", 2),
         (speller, "MOST_SIZE", 6),
-        (sql, "BLOCK_ENTRIES", 2),
-        (sql, "BRANCHES", 2),
-        (sql, "FLAT_CHOICES", 4),
+        (query, "BLOCK_ENTRIES", 2),
+        (words, "BRANCHES", 2),
+        (words, "FLAT_CHOICES", 4),
     ],
 )
 def test_either_side_of_a_limit(module, limit, value, monkeypatch):
@@ -43,6 +44,6 @@ def test_either_side_of_a_limit(module, limit, value, monkeypatch):
 
 
 def test_a_query_with_too_many_columns_is_refused(monkeypatch):
-    monkeypatch.setattr(sql, "MOST_COLUMNS", 5)
+    monkeypatch.setattr(query, "MOST_COLUMNS", 5)
     with pytest.raises(RegressoError, match="the limit is 5"):
         model().export("sql")

@@ -102,7 +102,7 @@ def test_counts_are_sums_over_the_training_rows(kind, tmp_path):
     rows = table(400, 2).with_columns(w=pl.col("b") / pl.col("b").mean())
     weights = "w" if kind == "weighted rows" else None
     options = {"weights": weights, "exposure": "b" if kind == "exposure" else None, "folds": "none"}
-    model = regresso.fit(rows, formula="y ~ s(gappy) + C(size) + a:C(size)", **options)
+    model = regresso.fit(rows, formula="y ~ s(gappy) + C(size) + a:C(size)", incomplete="fill", **options)
     amounts = {"rows": np.ones(400), "weighted rows": rows["w"].to_numpy(), "exposure": rows["b"].to_numpy()}[
         kind
     ]

@@ -66,7 +66,7 @@ class ColumnType:
             and 0 <= self.digits <= _MOST_DIGITS
             and all(isinstance(flag, bool) for flag in (self.dotted, self.keeps_na, self.serials))
             and type(self.zero) is int
-            and abs(self.zero) < 2**127
+            and abs(self.zero) < (2**127 if self.kind == "number" else 1)
             and (self.first_year is None or self.first_year in range(10_000))
             and isinstance(self.missing, list | tuple)
             and all(isinstance(text, str) for text in (self.unit, self.zone, *self.missing))
