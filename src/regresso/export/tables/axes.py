@@ -163,6 +163,9 @@ def _numbers(
     far = [end for end in (low, high) if not first <= end <= last] + [high + width] * (low == high)
     far += [limit for basis in bases if isinstance(basis, Line) for limit in basis.limits or ()]
     far += [high + width / 2 if tail.is_unbounded else tail.limit for tail in tails]
+    far += knots[
+        knots > high + FAR_SLACK * width
+    ].tolist()  # A forecast's damped trend bends beyond the data.
     jump = 1 / SECONDS_PER_DAY if dated else JUMP_WIDTH * width
     jumps = [
         tail.edge + side * np.sign(tail.limit - tail.edge) * jump
