@@ -72,6 +72,12 @@ def test_a_cluster_gives_the_robust_fit_of_one_machine(cluster, tmp_path, option
     assert len(model.outliers) == len(expected.outliers)
 
 
+def test_a_cluster_gives_the_curve_of_one_machine(cluster, path):
+    options = {"formula": "y ~ a + b * tanh(c * size)", "start": "a=0,b=1,c=1", "folds": "none"}
+    model, expected = regresso.fit(path, scheduler=cluster, **options), regresso.fit(TABLE, **options)
+    np.testing.assert_allclose(model.predict(TABLE), expected.predict(TABLE), rtol=1e-6)
+
+
 def test_the_command_takes_an_address_and_reads_nothing_itself(cluster, path, tmp_path, monkeypatch):
     expected = regresso.fit(path, "y", model="ridge")
     with monkeypatch.context() as patch:

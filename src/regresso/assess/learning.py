@@ -55,6 +55,8 @@ def learning(
                 predictions = np.clip(
                     predictor.predict(part.inputs, part.count), -LARGEST_PREDICTION, LARGEST_PREDICTION
                 )
+                # A curve may be undefined at a row that it did not see. That row is then given the mean.
+                predictions[np.isnan(predictions)] = known.sample.shares() @ known.sample.target
                 errors = part.as_totals(part.target - predictions)
                 squares[side, fold, at] = part.count * np.average(
                     np.square(errors), weights=part.weights_of_totals()

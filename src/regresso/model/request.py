@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any
 
 from regresso.data.roles import Roles
@@ -74,7 +73,7 @@ class Request:
                 "Give either a target column or a formula, such as `--target price` or `--formula 'y ~ x'`."
             )
 
-    @cached_property
+    @property
     def entry(self) -> Entry:
         is_curve = bool(self.options.start or (self.formula and calls_named_curve(self.formula)))
         return entry_for(self.options.model, self.formula is not None, is_curve)

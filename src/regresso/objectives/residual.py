@@ -82,7 +82,7 @@ class HuberObjective(ScaledObjective):
         last = max(int(np.count_nonzero(self.epsilon**2 * inside >= left * squares)) - 1, 0)
         scale = unit * float(inside[last] / left[last]) ** 0.5 if left[last] > 0 else 0.0
         # Where most residuals are zero so is the best scale, and the loss is the absolute error.
-        return self.at_scale(max(scale, 1e-12 * unit if sizes[-1] else 1e-280))
+        return self.at_scale(max(scale, 1e-12 * unit if sizes[-1] else 0.0, 1e-280))
 
 
 @dataclass(frozen=True)

@@ -59,3 +59,10 @@ def test_a_stream_gives_what_memory_does(monkeypatch):
     assert any(note.kind == "sample" for note in streamed.record.notes)
     for name in ("estimate", "stderr"):
         np.testing.assert_allclose(column(streamed, name), column(whole, name), rtol=1e-5)
+
+
+@pytest.mark.parametrize("loss", ["huber", "absolute"])
+@pytest.mark.parametrize(("formula", "start"), [("y ~ a * tanh(b * x)", "a=1,b=1"), ("y ~ 0 + x", None)])
+def test_a_target_of_zeros_is_fitted_exactly(formula, start, loss):
+    table = {"x": np.arange(1.0, 9), "y": np.zeros(8)}
+    assert not fitted(table, formula, start=start, loss=loss, folds=None).predict(table).any()

@@ -16,6 +16,7 @@ from regresso.inference.sandwich import Scores
 from regresso.inference.wald import NORMAL_DOF
 from regresso.learners.terms.fit import TermFit
 from regresso.linalg.dataset import Dataset
+from regresso.objectives.objective import ScaledObjective
 from regresso.validation.scores import root_mean_square
 
 Result = TypeVar("Result")
@@ -144,6 +145,8 @@ def uncertainty_of(fit: TermFit, errors: Errors, known_noise: float | None = Non
     dof = max(count - fit.freedom, float(fit.is_penalised))
     if has_too_small_a_scale(fit):
         return Uncertainty(unit, kind, dof)
+    if isinstance(objective, ScaledObjective) and not objective.scale:  # Every row is fitted exactly.
+        return Uncertainty(replace(unit, sigma=0.0), kind, dof)
     if known_noise and kind == "classical" and not fit.is_penalised:
         return Uncertainty(replace(unit, sigma=known_noise), kind, NORMAL_DOF)
     # A quantile assumes nothing of the noise's size, so even its classical errors are a sandwich.
