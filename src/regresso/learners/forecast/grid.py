@@ -12,7 +12,7 @@ REGULAR_SHARE, JITTER, SINGLE_SHARE = 0.9, 0.15, 0.2
 # Dates that are seldom closer than this many days are on a grid of months, whichever day of each they fall on.
 LEAST_MONTHLY_GAP = 25
 # Irregular times are put in bins, at most this many. A finer regular grid than the second figure is binned too.
-MOST_BINS, MOST_STEPS = 2000, 250_000
+MOST_BINS, MOST_STEPS = 2000, 2_000_000
 # The widths of bins of dates, in seconds. Wider ones are months.
 WIDTHS = (1, 10, 60, 600, 3600, SECONDS, 7 * SECONDS)
 # Rows keep to some weekdays or times of day if the others were passed over at least this often.

@@ -15,9 +15,9 @@ from regresso.learners.forecast.season import Season, season_of
 from regresso.modelfile.timeline import Grid, Timeline
 
 # Series are modelled in memory: from up to so many rows and cells of a long table, the latest.
-MOST_ROWS, MOST_CELLS = 2_000_000, 12_000_000
+MOST_ROWS, MOST_CELLS = 1_500_000, 12_000_000
 # The grid of all series and times has up to so many places. Earlier rows are left out.
-MOST_PLACES = 3_000_000
+MOST_PLACES = 2_500_000
 
 
 def _since(start: float, rows: Rows) -> list[Rows]:

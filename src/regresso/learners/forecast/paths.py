@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import ndtri
 
 from regresso.learners.forecast.states import States
@@ -22,6 +23,8 @@ MOST_GROWTH = 10.0
 MOST_LOG_VARIANCE = 2.0
 # A series of so many values takes half of its trend from the others.
 SHORT = 6
+# Before any are seen, so many series are taken to keep this share of what sets their trends apart.
+USUAL_SERIES, USUAL_PERSISTENCE = 10, 0.7
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,11 @@ def _through_knots(level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     series, length = level.shape
     count = int(np.clip(min(length // STEPS_PER_KNOT, max(KNOTS_IN_ALL // series, FEW_KNOTS)), 2, MOST_KNOTS))
     knots = np.unique(np.rint(np.linspace(0, length - 1, count)))
-    hats = np.array([np.interp(np.arange(length), knots, own) for own in np.eye(len(knots))])
-    return knots.astype(np.int64) - length + 1, np.linalg.solve(hats @ hats.T, hats @ level.T).T
+    places = np.interp(np.arange(length), knots, np.arange(len(knots)))
+    below, share = places.astype(np.intp), places % 1
+    columns = np.append(below, np.minimum(below + 1, len(knots) - 1))
+    hats = csr_array((np.append(1 - share, share), (columns, np.tile(np.arange(length), 2))))
+    return knots.astype(np.int64) - length + 1, np.linalg.solve((hats @ hats.T).toarray(), hats @ level.T).T
 
 
 def _to_means(states: States) -> np.ndarray:
@@ -81,11 +87,25 @@ def _to_quantile(states: States, residuals: np.ndarray, variance: np.ndarray, qu
     return middle * size + np.sign(quantile - 0.5) * np.sqrt(np.square((end - middle) * size) + added)
 
 
+def _persistence(states: States) -> float:
+    """How far the series that grew faster than the others in the first half of the past did so in the second too."""
+    level, kept = states.level - states.steps, states.kept
+    middle, reach = level.shape[1] // 2, level.shape[1] // 10 + 1
+    is_whole = kept[:, :reach].any(axis=1) & kept[:, -reach:].any(axis=1)
+    if is_whole.sum() < 2 or middle < 2:
+        return USUAL_PERSISTENCE
+    # The halves share no value, whose noise would count against each other.
+    first, second = (own - own.mean() for own in (level[is_whole, middle - 1] - level[is_whole, 0], level[is_whole, -1] - level[is_whole, middle]))
+    seen = np.clip(first @ second / (first @ first + 1e-300), 0, 1)
+    return float(np.average([seen, USUAL_PERSISTENCE], weights=[len(first) - 1, USUAL_SERIES]))
+
+
 def _trends(states: States, trend: np.ndarray, doubt: np.ndarray) -> np.ndarray:
     counts = np.count_nonzero(states.kept, axis=1)
     if len(trend) > 1:
         others = of_others(trend, counts * 1.0, np.zeros(len(trend), dtype=np.intp))
         borrowed = SHORT / (SHORT + counts) * np.maximum(1 - counts / counts.max(), 0)
+        borrowed = np.maximum(borrowed, doubt * (1 - _persistence(states)))
         trend = trend + borrowed[:, None] * (others - trend)
     if states.transform.function != "log":
         return trend

@@ -7,7 +7,7 @@ import numpy as np
 from regresso.linear.states.levels import Levels, likeliest
 from regresso.linear.states.regressors import regress_changes
 from regresso.linear.states.resolutions import forecast_long
-from regresso.linear.states.seasons import Phases, Seasons, first_seasons, seasons_of
+from regresso.linear.states.seasons import Phases, Seasons, first_seasons, seasons_of, without_jumps
 from regresso.linear.states.shocks import MARGIN, without_shocks
 from regresso.runtime.threads import parallel_map
 
@@ -44,10 +44,13 @@ class Decomposition:
         seen = w > 0
         w = w / (w.sum(axis=1) / seen.sum(axis=1))[:, None]
         z, w = np.where(seen, z, 0.0), seen * np.clip(w, 1 / PRECISION_RANGE, PRECISION_RANGE)
-        self.kept, self.steps, self._regressed = w, np.zeros(z.shape), np.zeros(z.shape)
-        self.seasons = first_seasons(z, w, self.phases, self.groupings) if self.phases else None
+        self.kept, self.steps, self._regressed = w.copy(), np.zeros(z.shape), np.zeros(z.shape)
+        is_tame = np.broadcast_to(is_tame, len(z))
+        if self.phases:
+            level = np.where(is_tame[:, None], without_jumps(z, w, self.phases), z)
+            self.seasons = first_seasons(level, w, self.phases, self.groupings)
         for _ in range(ROUNDS):
-            self._find_shocks(z - self.calendar, w, np.where(is_tame, np.full(len(z), MARGIN), np.inf))
+            self._find_shocks(z - self.calendar, w, np.where(is_tame, MARGIN, np.inf))
             if self.regressors is not None:
                 left = z - self.calendar + self._regressed - self.steps
                 self.coef = regress_changes(left, self.kept, self.regressors)
@@ -60,13 +63,12 @@ class Decomposition:
 
     def _find_shocks(self, z: np.ndarray, w: np.ndarray, margins: np.ndarray) -> None:
         models, starts = likeliest(z - self.steps, self.kept), (w > 0).argmax(axis=1)
-        self.kept, self.steps, self.level = np.zeros((3, *z.shape))
+        self.level = np.zeros(z.shape)
 
         def clean(s: int) -> None:
             own = s, slice(starts[s], None)
-            self.kept[own], self.steps[own], self.level[own] = without_shocks(
-                z[own], w[own], models[s], margins[s]
-            )
+            found = without_shocks(z[own], w[own], models[s], margins[s], self.kept[own], self.steps[own])
+            self.kept[own], self.steps[own], self.level[own] = found
             self.level[s, : starts[s]] = self.level[s, starts[s]]
 
         parallel_map(clean, range(len(z)))

@@ -104,7 +104,7 @@ def filter_models(
                 work[_SQUARES + k] += seen * v * v / F
                 work[_PRODUCT + k] *= seen * F + (1 - seen)
             # A log costs more than the rest of a step, so it is taken of products.
-            if t % 8 == 0 or t == n - 1:
+            if t % 16 == 0 or t == n - 1:
                 for k in range(LANES):
                     found[15, start + k] += np.log(work[_PRODUCT + k]) if t else 0.0
                     work[_PRODUCT + k] = 1.0

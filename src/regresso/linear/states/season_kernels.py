@@ -4,6 +4,9 @@ import numpy as np
 
 from regresso.runtime.jit import kernel
 
+# A log costs more than the rest of a step, so it is taken of the product of so many variances.
+LOGGED_TOGETHER = 24
+
 
 @kernel
 def moving_lines(z: np.ndarray, w: np.ndarray, period: int) -> np.ndarray:
@@ -39,29 +42,36 @@ def filter_phases(
     The results are each model's log likelihood, its last values by phase, and their average variance.
     """
     (phases, cycles), count = z.shape, len(first)
-    last, variance = np.zeros((phases, count)), np.zeros(count)
-    squares, logs, product, P = np.zeros(count), np.zeros(count), np.ones(count), np.empty(count)
+    last, found = np.zeros((phases, count)), np.zeros((5, count))
+    squares, logs, variance, product, P = found[0], found[1], found[2], found[3], found[4]
     seen = 0
+    for k in range(count):
+        product[k] = 1.0
     for phase in range(phases):
         x = last[phase]
-        P[:] = first
+        for k in range(count):
+            P[k] = first[k]
         for cycle in range(cycles):
-            if w[phase, cycle] > 0:
-                value, noise = z[phase, cycle], 1 / w[phase, cycle]
+            known = 1.0 * (w[phase, cycle] > 0)
+            value, noise = z[phase, cycle], 1 / w[phase, cycle] if known else 1.0
+            for k in range(count):
+                v, F = value - x[k], P[k] + noise
+                inverse = known / F
+                x[k] += P[k] * inverse * v
+                P[k] += walk[k] - P[k] * P[k] * inverse
+                squares[k] += v * v * inverse
+                product[k] *= known * F + (1 - known)
+            seen += int(known)
+            if cycle % LOGGED_TOGETHER == LOGGED_TOGETHER - 1 or cycle == cycles - 1:
                 for k in range(count):
-                    v, F = value - x[k], P[k] + noise
-                    x[k] += P[k] / F * v
-                    P[k] *= noise / F
-                    squares[k] += v * v / F
-                    product[k] *= F
-                seen += 1
-                if seen % 8 == 0:
-                    logs += np.log(product)
-                    product[:] = 1.0
-            P += walk
-        variance += P / phases
-    scale = squares / max(seen, 1) + 1e-30
-    return -(seen * np.log(scale) + logs + np.log(product)) / 2, last, variance * scale
+                    logs[k] += np.log(product[k])
+                    product[k] = 1.0
+        for k in range(count):
+            variance[k] += P[k] / phases
+    for k in range(count):
+        scale = squares[k] / max(seen, 1) + 1e-30
+        logs[k], variance[k] = -(seen * np.log(scale) + logs[k]) / 2, variance[k] * scale
+    return logs, last, variance
 
 
 @kernel

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from regresso.linear.states.season_kernels import filter_phases, moving_lines, smooth_phases
+from regresso.runtime.threads import parallel_map
 
 # The variances of a phase's first value and of its change in a cycle, in units of the noise, with their beliefs.
 FIRSTS = {0.0: 1.0, 0.03: 1.0, 0.15: 1.0, 0.6: 1.0, 3.0: 1.0, 20.0: 1.0, 1e3: 1.0, 1e6: 1.0}
@@ -20,6 +21,8 @@ LOADING_DEVIATION = 0.3
 TRUSTED_CYCLES = 3
 # In the first guess at a season, no value lies further than so many median deviations from its phase's median.
 FIRST_REACH = 4.5
+# A change is a jump if it lies this many median deviations from that of its phase.
+JUMP = 6.0
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Seasons:
 
 def _own_seasons(z: np.ndarray, w: np.ndarray, phases: Phases) -> Seasons:
     values, weights = phases.folded(z), phases.folded(w)
-    found = [filter_phases(*own, _FIRST, _WALK) for own in zip(values, weights)]
+    found = parallel_map(lambda s: filter_phases(values[s], weights[s], _FIRST, _WALK), range(len(z)))
     likelihood, last, variance = map(np.array, zip(*found))
     prior = np.outer(list(FIRSTS.values()), list(WALKS.values())).ravel()
     prior[0] = NO_SEASON
@@ -125,6 +128,18 @@ def median_of(values: np.ndarray, seen: np.ndarray) -> np.ndarray:
     ordered, counts = np.sort(np.where(seen, values, np.inf)), seen.sum(axis=-1, keepdims=True)
     middle = np.take_along_axis(ordered, np.maximum((counts - np.array([1, 0])) // 2, 0), axis=-1)
     return np.where(counts > 0, middle, 0.0).mean(axis=-1)
+
+
+def without_jumps(z: np.ndarray, w: np.ndarray, phases: Phases) -> np.ndarray:
+    """Less the changes that are far from what their phase has in other cycles. A season must not be blamed for them."""
+    seen = np.pad((w[:, 1:] > 0) & (w[:, :-1] > 0), ((0, 0), (1, 0)))
+    changes = np.diff(z, prepend=0.0) * seen
+    folded, counted = phases.folded(changes), phases.folded(seen) > 0
+    # An even number of cycles cannot say which half is odd. The half that is nearer to no change is believed.
+    is_even = counted.sum(axis=2, keepdims=True) % 2 == 0
+    usual = median_of(np.append(folded, 0 * is_even, axis=2), np.append(counted, is_even, axis=2))
+    odd = (changes - usual[:, phases.phase]) * seen
+    return z - np.cumsum(odd * (np.abs(odd) > JUMP * median_of(np.abs(odd), odd != 0)[:, None]), axis=1)
 
 
 def first_seasons(z: np.ndarray, w: np.ndarray, phases: Phases, groupings: list[np.ndarray]) -> Seasons:
