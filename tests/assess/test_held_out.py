@@ -8,8 +8,15 @@ from typer.testing import CliRunner
 
 import regresso
 from regresso.assess import held_out, intervals, warnings
+from regresso.assess.learning import learning
 from regresso.cli.commands import app
+from regresso.data.rows import Rows
+from regresso.data.training import Training
+from regresso.learners.learned import Learned
 from regresso.model import checking
+from regresso.objectives.residual import LeastSquares
+from regresso.predictors.additive import Additive
+from regresso.predictors.transform import TargetTransform
 
 
 def curve(n, seed=0):
@@ -92,3 +99,17 @@ def test_a_wild_row_is_told_only_among_enough_rows(n):
     table = curve(n).with_columns(pl.col("y") + 500 * (pl.int_range(n) == 7))
     notes = regresso.fit(table, "y", model="linear", keep_extremes=True).record.notes
     assert [note.kind for note in notes if note.is_warning] == ["wild rows"] * (n == warnings.LEAST_ROWS)
+
+
+def test_sizes_that_are_too_small_for_the_model_leave_the_learning_curve():
+    def learn(known):
+        if known.count < 50:
+            raise regresso.RegressoError("Too few rows.")
+        return Learned(Additive(0.0, (), TargetTransform()), lambda: None)
+
+    training = Training(Rows({}, np.ones(200)))
+    found = learning(learn, LeastSquares(), training)
+    assert found.values.tolist() == [80, 160] and found.validation_rmse.tolist() == [1, 1]
+    assert not len(learning(learn, LeastSquares(), Training(Rows({}, np.ones(40)))).values)
+    with pytest.raises(regresso.RegressoError, match="Too few rows"):
+        learning(learn, LeastSquares(), training, [20, 100])

@@ -5,7 +5,6 @@ from msgspec.structs import replace
 
 from regresso.assess.scores import HeldOut
 from regresso.data.rows import Rows
-from regresso.learners.auto.variables import CYCLES, NYQUIST
 from regresso.learners.forecast.keys import combined
 from regresso.learners.forecast.panel import Panel
 from regresso.learners.forecast.season import LEAST_CYCLES
@@ -21,6 +20,8 @@ HORIZONS = 6
 
 def first_origin(panel: Panel) -> float:
     """Before this time a fold would miss a season that the final model has, and overstate its error."""
+    from regresso.learners.auto.variables import CYCLES, NYQUIST
+
     first, span, step = panel.times[0], panel.times[-1] - panel.times[0], panel.grid.step
     cycles = [(panel.season.length * step, LEAST_CYCLES)] if panel.season else []
     if panel.time.type.kind == "date":

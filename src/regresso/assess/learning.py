@@ -38,19 +38,29 @@ def learning(
     sizes: int | Sequence[int] = 5,
     folds: int | None = None,
 ) -> Curve:
-    """`sizes` is a list of row counts, or how many to spread out. Where rows have times, the latest are used."""
+    """`sizes` is a list of row counts, or how many to spread out. Where rows have times, the latest are used.
+
+    Of those that are spread out, any that is too small for the model in some fold is left out.
+    """
     rows = training.sample
     splits = list(folds_of(rows, folds or FOLDS, training.seed))
     splits = splits if folds else splits[-max(1, ENOUGH_ROWS // len(splits[-1][1])) :]
     counts = _counts(sizes, min(len(train) for train, _ in splits))
     # Each is by training or test rows, by fold and by size.
     squares, losses, weights = np.zeros((3, 2, len(splits), len(counts)))
+    is_fitted = np.ones(len(counts), dtype=bool)
     for fold, (train, test) in enumerate(splits):
         shuffled = np.random.default_rng(training.seed).permutation(train)
         order = shuffled if rows.times is None else train[np.argsort(-rows.times[train])]
         for at, count in enumerate(counts):
             known = restricted(training, np.sort(order[:count]))
-            predictor = learn(known).predictor
+            try:
+                predictor = learn(known).predictor
+            except RegressoError:
+                if not isinstance(sizes, int):
+                    raise
+                is_fitted[at] = False
+                continue
             for side, part in enumerate((known.sample, rows.take(test))):
                 predictions = np.clip(
                     predictor.predict(part.inputs, part.count), -LARGEST_PREDICTION, LARGEST_PREDICTION
@@ -65,9 +75,16 @@ def learning(
                     objective.mean_loss(part.target, predictions, part.weights)
                 )
                 weights[side, fold, at] = part.count
+    counts, squares, losses, weights = (own[..., is_fitted] for own in (counts, squares, losses, weights))
     trained = np.sqrt(squares[0].sum(axis=0) / weights[0].sum(axis=0))
     loss = None
     if not objective.is_quadratic:
         stderr = losses[1].std(axis=0) / max(len(splits) - 1, 1) ** 0.5
         loss = CurveErrors(objective.measure, losses[0].mean(axis=0), losses[1].mean(axis=0), stderr)
-    return Curve("rows", counts.astype(np.float64), trained, *pooled(squares[1], weights[1, :, 0]), loss=loss)
+    return Curve(
+        "rows",
+        counts.astype(np.float64),
+        trained,
+        *pooled(squares[1], np.array([len(test) for _, test in splits])),
+        loss=loss,
+    )

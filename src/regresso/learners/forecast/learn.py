@@ -118,7 +118,7 @@ def learn_forecast(
     known = Training(panel.rows)
     objective, reasons = _objective(task, known)
     shared = shared_of(task, panel, training.seed, bool(reasons))
-    transforms = transforms_to_try(known, objective, bool(closures))
+    transforms = transforms_to_try(known, objective, closures)
     transforms = [own for own in transforms if scale and own.function == scale.function] or transforms
     fit, states = shared.fit(transforms, objective)
     paths = paths_of(states, objective)

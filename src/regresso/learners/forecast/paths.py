@@ -94,8 +94,9 @@ def _persistence(states: States) -> float:
     is_whole = kept[:, :reach].any(axis=1) & kept[:, -reach:].any(axis=1)
     if is_whole.sum() < 2 or middle < 2:
         return USUAL_PERSISTENCE
-    # The halves share no value, whose noise would count against each other.
-    first, second = (own - own.mean() for own in (level[is_whole, middle - 1] - level[is_whole, 0], level[is_whole, -1] - level[is_whole, middle]))
+    # The halves share no value, whose noise would set them against each other.
+    halves = level[is_whole][:, [middle - 1, -1]] - level[is_whole][:, [0, middle]]
+    first, second = (halves - halves.mean(axis=0)).T
     seen = np.clip(first @ second / (first @ first + 1e-300), 0, 1)
     return float(np.average([seen, USUAL_PERSISTENCE], weights=[len(first) - 1, USUAL_SERIES]))
 

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from regresso.data.training import Training
 from regresso.learners.auto.scale import transforms_for
+from regresso.learners.forecast.closed import Closures
 from regresso.learners.forecast.panel import Panel
 from regresso.linear.states.seasons import median_of
 from regresso.objectives.family import Family
@@ -22,13 +23,15 @@ LONG_CHANGE = 0.12
 LEAST_CYCLES = 3
 
 
-def transforms_to_try(training: Training, objective: Objective, has_closures: bool) -> list[TargetTransform]:
+def transforms_to_try(training: Training, objective: Objective, closures: Closures | None) -> list[TargetTransform]:
+    """Any log comes last. No other scale can take the prediction for a closed day to nothing, and leave the rest."""
     if isinstance(objective, Family) or not objective.is_unit_free:
         return [TargetTransform()]
-    y = training.sample.target
-    if has_closures:
-        return [TargetTransform("log", float(y[y > 0].min()) * (CLOSED_SHIFT if y.all() else 1.0))]
-    return [TargetTransform(), *transforms_for(training)]
+    found, y = [TargetTransform(), *transforms_for(training)], training.sample.target
+    if not (closures and y.any()):
+        return found
+    log = TargetTransform("log", float(y[y > 0].min()) * (CLOSED_SHIFT if y.all() else 1.0))
+    return [log] if closures.terms or closures.ended.any() else [*found[:-1], log] if len(found) > 1 else found
 
 
 def _misfit(panel: Panel, transform: TargetTransform, sizes: np.ndarray) -> float:

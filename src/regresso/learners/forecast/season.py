@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regresso.bases import Levels, Spline
-from regresso.linear.states.seasons import Phases
+from regresso.linear.states.phases import Phases
 from regresso.modelfile.timeline import SECONDS, Grid
 from regresso.terms.expression import YEAR, Expression, column
 from regresso.terms.term import Factor

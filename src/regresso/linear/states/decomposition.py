@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from regresso.linear.states.levels import Levels, likeliest
+from regresso.linear.states.phases import Phases
 from regresso.linear.states.regressors import regress_changes
 from regresso.linear.states.resolutions import forecast_long
-from regresso.linear.states.seasons import Phases, Seasons, first_seasons, seasons_of, without_jumps
+from regresso.linear.states.seasons import Seasons, first_seasons, seasons_of, without_jumps
 from regresso.linear.states.shocks import MARGIN, without_shocks
 from regresso.runtime.threads import parallel_map
 

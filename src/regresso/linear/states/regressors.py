@@ -5,8 +5,8 @@ from scipy.special import softmax
 
 # The coefficients' prior variances that are tried, in units of the variance of a change from one time to the next.
 VARIANCES = np.array([0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 10.0, 1000.0])
-# A series has no such effect unless that is less likely than this, where it starts at the second figure.
-LEAST_BELIEF, FIRST_BELIEF = 0.5, 0.7
+# The chance that a series has such an effect: before it is seen, and at the least for the effect to be kept.
+FIRST_BELIEF, LEAST_BELIEF = 0.4, 0.95
 
 
 def regress_changes(z: np.ndarray, w: np.ndarray, X: np.ndarray) -> np.ndarray:
@@ -25,4 +25,4 @@ def regress_changes(z: np.ndarray, w: np.ndarray, X: np.ndarray) -> np.ndarray:
     prior = np.append(1 - FIRST_BELIEF, FIRST_BELIEF * softmax(-np.log1p(VARIANCES[1:])))
     shares = softmax(evidence + np.log(prior), axis=1)
     coef = np.einsum("sij,svj,sv->si", axes, coef, shares)
-    return coef * (shares[:, 0] < 0.1 * LEAST_BELIEF)[:, None]
+    return coef * (shares[:, 0] < 1 - LEAST_BELIEF)[:, None]

@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 from scipy.special import softmax
 
+from regresso.linear.states.phases import Phases
 from regresso.linear.states.season_kernels import filter_phases, moving_lines, smooth_phases
 from regresso.runtime.threads import parallel_map
 
@@ -23,21 +24,6 @@ TRUSTED_CYCLES = 3
 FIRST_REACH = 4.5
 # A change is a jump if it lies this many median deviations from that of its phase.
 JUMP = 6.0
-
-
-@dataclass(frozen=True)
-class Phases:
-    """Each time's `phase`, of `count`, and the number of its `cycle`."""
-
-    phase: np.ndarray
-    cycle: np.ndarray
-    count: int
-
-    def folded(self, values: np.ndarray) -> np.ndarray:
-        """From series and time to series, phase and cycle."""
-        found = np.zeros((len(values), self.count, self.cycle[-1] + 1))
-        found[:, self.phase, self.cycle] = values
-        return found
 
 
 @dataclass(frozen=True)

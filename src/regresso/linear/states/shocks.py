@@ -23,7 +23,7 @@ NEIGHBOURS = 30
 LONGEST_SLUMP, RETURNED, RECOVERED = 0.3, 0.3, 0.03
 # A step is so many times the usual change in the mean of some sqrt(n) values, and moves that mean by the second
 # share of its size. Of more than the third figure of steps, only those count that dwarf the others.
-ORDINARY, LASTING_SHARE, RARE_STEPS = 3.0, 0.5, 3
+ORDINARY, LASTING_SHARE, RARE_STEPS = 3.0, 0.5, 5
 
 
 @kernel
@@ -82,24 +82,27 @@ def _close_slumps(level: np.ndarray, sizes: np.ndarray, w: np.ndarray, is_step: 
             w[at - before : at + after], is_step[at - before : at + after + 1] = 0.0, 0.0
 
 
-def _block_changes(z: np.ndarray, w: np.ndarray, reach: int) -> np.ndarray:
-    """At each time, the mean of the next so many values less that of the last, and less what is usual."""
+def _block_changes(z: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """At each time, the mean of the next sqrt(n) values less that of the last, and less what is usual."""
+    reach = int(len(z) ** 0.5)
     t, sums = np.arange(len(z)), np.pad(np.cumsum([w * z, w], axis=1), ((0, 0), (1, 0)))
-    before, after = sums[:, t] - sums[:, np.maximum(t - reach, 0)], sums[:, np.minimum(t + reach, len(z))] - sums[:, t]
+    before, after = (
+        sums[:, t] - sums[:, np.maximum(t - reach, 0)],
+        sums[:, np.minimum(t + reach, len(z))] - sums[:, t],
+    )
     has_both = np.minimum(before[1], after[1]) > 1e-6
     changes = has_both * (after[0] / np.maximum(after[1], 1e-6) - before[0] / np.maximum(before[1], 1e-6))
     return changes - np.median(changes)
 
 
-def _drop_ordinary(z: np.ndarray, w: np.ndarray, sizes: np.ndarray, is_step: np.ndarray) -> None:
-    """Leave to the Gaussian model any step that did not last, or that is small beside the series' slower movement."""
+def _drop_small(z: np.ndarray, w: np.ndarray, sizes: np.ndarray, is_step: np.ndarray) -> None:
+    """Leave to the Gaussian model any step that is small beside the series' slower movement, or its many others."""
     reach, times = int(len(z) ** 0.5), is_step.nonzero()[0]
-    least, own = ORDINARY * np.abs(_block_changes(z - np.cumsum(sizes), w, reach)).mean(), sizes[times]
+    least, own = ORDINARY * np.abs(_block_changes(z - np.cumsum(sizes), w)).mean(), np.abs(sizes[times])
     if len(times) > RARE_STEPS:
-        least = max(least, 2 * np.sort(np.abs(own))[-RARE_STEPS - 1])
+        least = max(least, 2 * np.sort(own)[-RARE_STEPS - 1])
     # A step that has had little time to last must be the larger.
-    is_large = np.abs(own) > least * np.maximum(1, reach / (len(z) - times))
-    is_step[times] = is_large & (_block_changes(z, w, reach)[times] * own > LASTING_SHARE * own**2)
+    is_step[times] = own > least * np.maximum(1, reach / (len(z) - times))
 
 
 def _moves_by_steps(last_jump: float, sizes: np.ndarray, spikes: int) -> bool:
@@ -115,8 +118,15 @@ def without_shocks(
     `kept` and `steps` are an earlier round's. They give the size of ordinary movement, which shocks would inflate.
     """
     w, is_step, count = given.copy(), np.zeros(len(z)), np.count_nonzero(given)
-    is_sought, is_clean = count >= LEAST_VALUES and margin < np.inf, kept.all(where=given > 0) and not steps.any()
-    usual = np.inf if is_clean or not is_sought else _local_scale(smooth(z - steps, kept, is_step, model)[1], kept)
+    is_sought, is_clean = (
+        count >= LEAST_VALUES and margin < np.inf,
+        kept.all(where=given > 0) and not steps.any(),
+    )
+    usual = (
+        np.inf
+        if is_clean or not is_sought
+        else _local_scale(smooth(z - steps, kept, is_step, model)[1], kept)
+    )
     level, innovations, spikes, steps, sizes = smooth(z, w, is_step, model)
     bar = np.sqrt(2 * np.log(count)) + margin
     for _ in range(PASSES * is_sought):
@@ -128,9 +138,10 @@ def without_shocks(
         _mark(spikes, steps, max(bar, LARGEST_SHARE * largest), w, is_step)
         level, innovations, spikes, steps, sizes = smooth(z, w, is_step, model)
     if is_step.any():
-        _close_slumps(level, sizes, w, is_step)
-        if _moves_by_steps(z[-1] - level[-1], sizes * is_step, int(np.count_nonzero(given - w))):
+        if _moves_by_steps(z[-1] - level[-1], sizes, int(np.count_nonzero(given - w))):
             w[-1] = given[-1]
-        _drop_ordinary(z, w, smooth(z, w, is_step, model)[4], is_step)
+        _drop_small(z, w, sizes, is_step)
+        _close_slumps(level, sizes, w, is_step)
+        is_step *= _block_changes(z, w) * sizes > LASTING_SHARE * sizes**2
         level, *_, sizes = smooth(z, w, is_step, model)
     return w, np.cumsum(sizes), level
