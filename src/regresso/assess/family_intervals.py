@@ -98,4 +98,10 @@ def family_intervals(
         )
     else:
         return None
-    return found if _covers(y, *found.quantiles(LEVEL, means, unknown, weights)) else None
+    # The folds of a forecast share their surprises, so they cannot show that the family's shape is wrong. And no
+    # other shape lets the bounds of a count that has died out go with it.
+    return (
+        found
+        if rows.times is not None or _covers(y, *found.quantiles(LEVEL, means, unknown, weights))
+        else None
+    )

@@ -33,11 +33,15 @@ def _worth(errors: np.ndarray, times: np.ndarray) -> float:
     return float(1 / (np.var(shares) / 0.25 / len(shares) + 1 / len(errors)))
 
 
-def _quantiles(errors: np.ndarray, worth: float) -> np.ndarray:
+def _size(errors: np.ndarray) -> float:
+    return float(np.quantile(np.abs(errors), MATCHED)) if len(errors) else 0.0
+
+
+def _quantiles(errors: np.ndarray, seen: float, worth: float) -> np.ndarray:
+    """`seen` is the errors' size."""
     levels = ndtr(SCORES)
     student = stdtrit(FREEDOM, levels) / stdtrit(FREEDOM, (1 + MATCHED) / 2)
     expected = SIZE * float(ndtri((1 + MATCHED) / 2))
-    seen = float(np.quantile(np.abs(errors), MATCHED)) if len(errors) else 0.0
     if not seen:
         return expected * student
     trust, most = worth / (worth + SIZE_WORTH), np.log(MOST_CORRECTION) * (1 + worth / SHAPE_WORTH)
@@ -61,10 +65,10 @@ def forecast_intervals(
     transform, sample, off_centre = predictor.transform, training.sample, ndtri(quantile or 0.5)
     least = 0.0 if transform.function != "identity" and training.target_range()[0] >= 0 else None
     if held is None or not held.doubt.any():
-        quantiles = _quantiles(np.empty(0), 0) - off_centre
+        quantiles = _quantiles(np.empty(0), 0.0, 0.0) - off_centre
         return CalibratedIntervals(quantiles, 0.0, least=least, is_relative=True)
-    # A closed day that was foreseen has no error to learn from.
-    is_open = (held.doubt > 0) & ((held.predictions != 0) | (sample.target[held.rows] != 0))
+    # A day that was taken to be closed says nothing of the others. One that closed unforeseen is only in the tail.
+    is_open = (held.doubt > 0) & (held.predictions != 0)
     is_open = is_open if is_open.any() else held.doubt > 0
     rows, centre = sample.take(held.rows[is_open]), transform.forward(held.predictions[is_open])
     errors = (transform.forward(rows.target) - centre) * transform.slope(centre) / held.doubt[is_open]
@@ -77,16 +81,13 @@ def forecast_intervals(
     if worth >= LEAST_FOR_SPREAD and kinds and not off_centre:
         inputs = spread_inputs({name: rows.inputs[name] for name in kinds}, errors)
         spread, floor = spread_model(inputs, kinds, errors, held.rows[is_open])
-    quantiles = _quantiles(errors, worth) - off_centre
+    size, is_usual = 1.0, (rows.target != 0) | (not transform.shift)
     if spread:
-        local = np.maximum(spread.total(inputs, len(errors)), floor) ** 2
-        unit = (
-            float(
-                np.quantile(np.abs(errors / local), MATCHED) / (np.quantile(np.abs(errors), MATCHED) or 1.0)
-            )
-            or 1.0
-        )
-        quantiles = _quantiles(errors / local / unit, worth) * unit
+        # What is believed of the errors' size is of them all, and not of what the spread leaves.
+        left = errors / np.maximum(spread.total(inputs, len(errors)), floor) ** 2
+        size = _size(left[is_usual]) / (_size(errors[is_usual]) or 1.0) or 1.0
+        errors = left / size
+    quantiles = size * _quantiles(errors, _size(errors[is_usual]), worth) - off_centre
     return CalibratedIntervals(
         quantiles, 0.0, spread, floor, least=least, by_weight=by_weight, is_relative=True
     )

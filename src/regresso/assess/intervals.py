@@ -33,7 +33,9 @@ def from_residuals(predictor: Predictor, training: Training, dof: float | None) 
     Leaving a row out would add to its residual in proportion to its leverage, whose average is known.
     """
     additive, rows = predictor.additive, training.sample
-    if additive is None or dof is None or rows.times is not None or training.count < dof + 2:
+    if additive is None or dof is None or training.count < dof + 2:
+        return None
+    if rows.times is not None and not additive.forecast_variance:  # Residuals say nothing of the horizon.
         return None
     chosen = training.positions(RESIDUAL_ROWS)
     few = rows.take(chosen)
@@ -86,7 +88,7 @@ def calibrate(
     if within and within**2 < whole and extra.all():
         base, extra_share = within**2, (whole - within**2) / float(extra.mean())
         extra = extra_share * extra
-    if time and rows.times is not None:
+    if time and held.ahead.any():
         base, horizon = _growth(errors, held, time, training.last_time())
         extra = extra + horizon.variance(held.ahead)
     by_weight, noise = None, np.full(len(errors), base)

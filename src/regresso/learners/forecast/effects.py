@@ -113,7 +113,9 @@ class SeriesTerms:
         )
 
 
-def series_terms(states: States, paths: Paths, closures: Closures | None, ended: np.ndarray) -> SeriesTerms:
+def series_terms(
+    states: States, paths: Paths, intercept: float, closures: Closures | None, ended: np.ndarray
+) -> SeriesTerms:
     """`ended` marks the series that have closed for good."""
     panel, time = states.panel, states.panel.time.name
     error = np.sqrt(paths.variance[:, 0])
@@ -124,7 +126,7 @@ def series_terms(states: States, paths: Paths, closures: Closures | None, ended:
     knots, past = (
         (paths.knots, paths.past) if len(paths.knots) > 1 else (np.array([-1, 0]), paths.past[:, [0, 0]])
     )
-    terms.add_shared(time, terms.line(knots), past, taken)
+    terms.add_shared(time, terms.line(knots), past - intercept, taken)
     # The forecast is a second layer, which is zero until the last time.
     future = np.pad(paths.future - past[:, -1:], ((0, 0), (1, 0)))
     terms.add_shared(time, terms.line(np.append(0, paths.horizons)), future)

@@ -122,13 +122,14 @@ def learn_forecast(
     transforms = [own for own in transforms if scale and own.function == scale.function] or transforms
     fit, states = shared.fit(transforms, objective)
     paths = paths_of(states, objective)
-    terms = series_terms(states, paths, closures, ended)
+    intercept = float(states.own.mean())
+    terms = series_terms(states, paths, intercept, closures, ended)
     transform = states.transform.within(
         limits_of(training, piles=bool(paths.stderr.max() > 1e-6 * states.level.std()))
     )
     holes = (*holes_of(fit, shared.columns.variables), *terms.unseen_series())
     predictor = Additive(
-        0.0,
+        intercept,
         _numbered(effects_of(fit), terms.effects, panel),
         transform,
         holes,

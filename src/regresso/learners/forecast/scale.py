@@ -23,7 +23,9 @@ LONG_CHANGE = 0.12
 LEAST_CYCLES = 3
 
 
-def transforms_to_try(training: Training, objective: Objective, closures: Closures | None) -> list[TargetTransform]:
+def transforms_to_try(
+    training: Training, objective: Objective, closures: Closures | None
+) -> list[TargetTransform]:
     """Any log comes last. No other scale can take the prediction for a closed day to nothing, and leave the rest."""
     if isinstance(objective, Family) or not objective.is_unit_free:
         return [TargetTransform()]
@@ -31,7 +33,9 @@ def transforms_to_try(training: Training, objective: Objective, closures: Closur
     if not (closures and y.any()):
         return found
     log = TargetTransform("log", float(y[y > 0].min()) * (CLOSED_SHIFT if y.all() else 1.0))
-    return [log] if closures.terms or closures.ended.any() else [*found[:-1], log] if len(found) > 1 else found
+    return (
+        [log] if closures.terms or closures.ended.any() else [*found[:-1], log] if len(found) > 1 else found
+    )
 
 
 def _misfit(panel: Panel, transform: TargetTransform, sizes: np.ndarray) -> float:

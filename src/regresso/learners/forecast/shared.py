@@ -185,18 +185,18 @@ class SharedTerms:
         level = states.own - (self.panel.at_rows(states.within_years()) if self.columns.year else 0.0)
         weights = dependence.robust_weights(states) if search.objective.is_quadratic else None
         search = search.only(self.columns.stays).moved_to(
-            self._training(level, weights), self.columns.variables
+            self._training(level - level.mean(), weights), self.columns.variables
         )
         search.settle()
         return search
 
     def fit(self, transforms: list[TargetTransform], objective: Objective) -> tuple[SmoothFit, States]:
-        """On the best of the `transforms`. The states hold the intercept."""
+        """On the best of the `transforms`. The states include the intercept."""
         panel = self.panel
         if not (self.columns.variables or isinstance(objective, Family)):
             states = states_of(panel, transforms[best_scale(panel, transforms)])
             blank = _Search(
-                self._training(states.own),
+                self._training(states.own - states.own.mean()),
                 [],
                 Scale(states.transform),
                 LeastSquares(),

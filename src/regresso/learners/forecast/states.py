@@ -160,7 +160,7 @@ def _of_means(panel: Panel, family: Family, base: np.ndarray) -> States:
         stretch = slope / transform.slope(family.link(mean) + level)
         # A trend is straight while it leaves a limit, and slows as it nears one.
         straight, slowing = (
-            linked(own.level + own.trend, 1e-12) - linked(own.level, 1e-12),
+            linked(own.level + own.trend, 1e-8) - linked(own.level, 1e-8),
             stretch * own.trend,
         )
         trend = np.where(
