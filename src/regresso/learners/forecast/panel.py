@@ -12,6 +12,7 @@ from regresso.data.training import Training
 from regresso.learners.forecast.grid import grid_of
 from regresso.learners.forecast.keys import combined, is_constant_within, keys_of
 from regresso.learners.forecast.season import Season, season_of
+from regresso.linear.states.phases import Phases
 from regresso.modelfile.timeline import Grid, Timeline
 
 # Series are modelled in memory: from up to so many rows and cells of a long table, the latest.
@@ -123,6 +124,10 @@ class Panel:
         return season_of(
             self.time.name, self.time.type.kind == "date", self.grid, self.means(self.rows.target)
         )
+
+    @cached_property
+    def phases(self) -> Phases | None:
+        return self.season.phases(self.times) if self.season else None
 
     @cached_property
     def fixed(self) -> list[str]:

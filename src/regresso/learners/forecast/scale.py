@@ -51,9 +51,8 @@ def _misfit(panel: Panel, transform: TargetTransform, sizes: np.ndarray) -> floa
 def _odd_changes(panel: Panel, z: np.ndarray, lag: int) -> np.ndarray:
     """By series, how far its changes over this lag are from the usual one for their phase."""
     changes = np.pad(z[:, lag:] - z[:, :-lag], ((0, 0), (lag, 0)), constant_values=np.nan)
-    seen, season = changes == changes, panel.season
-    if season and panel.shape[1] - lag >= LEAST_CYCLES * season.length:
-        phases = season.phases(panel.times)
+    seen, phases = changes == changes, panel.phases
+    if phases and panel.shape[1] - lag >= LEAST_CYCLES * phases.count:
         usual = median_of(phases.folded(changes), phases.folded(seen) > 0)[:, phases.phase]
     else:
         usual = median_of(changes, seen)[:, None]

@@ -78,7 +78,7 @@ def _blank(panel: Panel) -> Decomposition:
         factors, by_kind = trading_days(panel.time.name)
         regressors = by_kind[Term("", factors).values({panel.time.name: panel.times}).index[0]]  # type: ignore[index]
     keys = [combined([panel.rows.inputs[name][panel.firsts]], panel.shape[0]) for name in panel.keys]
-    return Decomposition(season.phases(panel.times) if season else None, keys * (len(keys) > 1), regressors)
+    return Decomposition(panel.phases, keys * (len(keys) > 1), regressors)
 
 
 def _transformed(panel: Panel, transform: TargetTransform, base: np.ndarray) -> States:

@@ -141,6 +141,8 @@ def _forecast(z: np.ndarray, w: np.ndarray, horizons: np.ndarray) -> Levels:
         # A mixture's quantiles follow its usual variance, which a plain mean would leave to the few widest models.
         usual = np.exp((own * np.log(np.maximum(within, 0) + noises)).sum(axis=1)) - noise
         variance[:, at] = np.maximum(usual, 0) + (own * between**2).sum(axis=1)
+    # All models take the future to follow the past's rules, which is less sure the further it is beside that past.
+    variance *= 1 + np.minimum(horizons / filtered.counts[:, None], 1)
     return Levels(level, trend, variance, noise, doubt)
 
 
