@@ -18,6 +18,8 @@ FREEDOM, SIZE, MATCHED = 6, 1.1, 0.7
 SIZE_WORTH, SHAPE_WORTH = 15, 150
 # Errors that share their cause, such as one slump, correct the size by at most this factor.
 MOST_CORRECTION = 2.5
+# A calm stretch is weaker evidence than a rough one, as calm is what comes before a surprise.
+CALM_TRUST = 0.5
 
 
 def knows_its_noise(predictor: Predictor, training: Training) -> bool:
@@ -45,7 +47,8 @@ def _quantiles(errors: np.ndarray, seen: float, worth: float) -> np.ndarray:
     if not seen:
         return expected * student
     trust, most = worth / (worth + SIZE_WORTH), np.log(MOST_CORRECTION) * (1 + worth / SHAPE_WORTH)
-    size = expected * np.exp(trust * np.clip(np.log(seen / expected), -most, most))
+    correction = np.clip(np.log(seen / expected), -most, most)
+    size = expected * np.exp(trust * correction * (CALM_TRUST if correction < 0 else 1.0))
     # Beyond the quantiles that so few errors can tell, the tails are Student's.
     inner = np.clip(levels, min(0.5, 2 / (worth + 1)), max(0.5, 1 - 2 / (worth + 1)))
     shape = np.quantile(errors / seen, inner) + student - np.interp(inner, levels, student)

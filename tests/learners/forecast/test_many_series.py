@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import regresso
+from regresso.learners.forecast import panel
 from regresso.learners.forecast.keys import keys_of
 from tests.shared import reference
 
@@ -54,7 +55,7 @@ def test_closed_days_are_predicted_and_leave_the_level_alone(has_column):
     model, future = fit(table[day < 350], folds=3), day >= 350
     assert not model.predict(table[future & ~is_open]).any()
     assert miss(model, table[future & is_open], mean[future & is_open]) < 0.02
-    assert 0.85 < model.evaluate(table[future])["coverage"] < 0.97
+    assert 0.85 < model.evaluate(table[future & is_open])["coverage"] < 0.98
 
 
 def test_a_shop_that_shut_stays_shut():
@@ -148,3 +149,27 @@ def test_retail_turnover_from_2017_beats_exponential_smoothing():
     errors = np.abs(model.predict(future) - future.Turnover.to_numpy()).reshape(-1, 24).mean(axis=1)
     assert np.mean(errors / np.abs(values[:, 12:] - values[:, :-12]).mean(axis=1)) < 0.97 * 0.92
     assert model.evaluate(future)["coverage"] > 0.85
+
+
+def test_a_short_series_takes_its_season_from_its_category():
+    rng = np.random.default_rng(0)
+    month, item = np.divmod(np.arange(60 * 12), 12)
+    mean = 100 * 3.0 ** (item % 2) * rng.lognormal(0, 0.3, (2, 12))[item % 2, month % 12]
+    table = pd.DataFrame({"t": pd.date_range("2015-01-01", periods=60, freq="MS")[month], "item": item})
+    table = table.assign(kind=np.array(["ice", "soup"])[item % 2], y=mean * rng.lognormal(0, 0.02, len(item)))
+    model, is_new = fit(table[(month < 48) & ((item > 0) | (month >= 43))]), (month >= 48) & (item == 0)
+    assert miss(model, table[is_new], mean[is_new]) < 0.08
+    assert model.forecast(12)["prediction"][:12].to_numpy() == pytest.approx(model.predict(table[is_new]))
+    unseen = model.predict(table[month == 50][:2].assign(item=99))
+    assert unseen[1] / unseen[0] == pytest.approx(3, rel=0.3)
+
+
+def test_a_long_table_gives_the_forecast_of_a_short_one(request, monkeypatch):
+    table, mean, day, _ = shops(1000, 8)
+    past, future = table[day < 950], table[day >= 950]
+    whole = fit(past).predict(future)
+    request.getfixturevalue("small_limits")
+    assert fit(past, folds=2).predict(future) == pytest.approx(whole, rel=1e-3)
+    monkeypatch.setattr(panel, "MOST_ROWS", 2000)
+    model = fit(past, folds=2)
+    assert miss(model, future, mean[day >= 950]) < 0.02 and any("the latest" in note for note in model.notes)

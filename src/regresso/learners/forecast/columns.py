@@ -61,7 +61,7 @@ class Columns:
             found.append(replace(variable, kind="levels") if expression.name in panel.keys else variable)
             if expression.operation == DAYS_OF_MONTH[0]:
                 found.append(replace(variable, expression=Expression(DAYS_OF_MONTH[1], expression.arguments)))
-        own = [column(name) for name in (time, *panel.keys)]
+        own = [column(name) for name in (time, *panel.fixed) if name not in options.directions]
         # A short season is each series' own. A long one has a smooth curve beneath it, which all share.
         if panel.season and panel.season.factor.basis.shape == "levels":
             own.append(Expression("day_of_year" if panel.grid.months else "weekday", (column(time),)))
@@ -107,7 +107,7 @@ class Columns:
             return any(v in self._drifting for v in group)
         # Each day of the month is too seldom seen to show how it goes with the weather.
         has_days = any(v.expression.operation in DAYS_OF_MONTH for v in group)
-        return not has_days or any(v.expression.name in self.panel.keys for v in group)
+        return not has_days or any(v.expression.name in self.panel.fixed for v in group)
 
     def stays(self, group: Group) -> bool:
         return all(v in self.variables or (len(group) > 1 and v in self.stand_ins) for v in group)

@@ -72,14 +72,19 @@ class SeriesTerms:
             self.add(own, (*self.factors, *factors), self.by_keys(values - taken - shared))
 
     def add_keys(self, levels: np.ndarray) -> np.ndarray:
-        """An effect for each key, fitted to the series' `levels`. Returns their sum for each series."""
-        left, effects = levels - levels.mean(), [np.zeros(size) for size in self.shape]
+        """An effect for each key and wider group, fitted to the series' `levels`. Returns their sum for each series."""
+        panel = self.panel
+        names = [*(name for name in panel.groupings if name not in panel.keys), *panel.keys]
+        values = [panel.rows.inputs[name][panel.firsts] for name in names]
+        bases = [Levels.of(x) for x in values]
+        left, effects = levels - levels.mean(), [np.zeros(basis.size) for basis in bases]
         for _ in range(SWEEPS):
-            for effect, places in zip(effects, self.places):
+            for effect, basis, x in zip(effects, bases, values):
+                places = basis.positions(x)
                 effect += (move := np.bincount(places, left) / np.bincount(places))
                 left = left - move[places]
-        for name, factor, effect in zip(self.panel.keys, self.factors, effects):
-            self.add(name, (factor,), effect, float(effect.var() + left.var()))
+        for name, basis, effect in zip(names, bases, effects):
+            self.add(name, (Factor((column(name),), basis),), effect, float(effect.var() + left.var()))
         self.left_variance = float(left.var())
         return (levels - levels.mean() - left)[:, None]
 

@@ -19,6 +19,8 @@ from regresso.modelfile.timeline import Grid, Timeline
 MOST_ROWS, MOST_CELLS = 1_500_000, 12_000_000
 # The grid of all series and times has up to so many places. Earlier rows are left out.
 MOST_PLACES = 2_500_000
+# Series share their seasons within the groups of up to so many columns.
+MOST_GROUPINGS = 6
 
 
 def _since(start: float, rows: Rows) -> list[Rows]:
@@ -134,6 +136,13 @@ class Panel:
         """The keys, and then the other columns that never change within a series."""
         others = (name for name in self.rows.inputs if name not in self.keys and name != self.time.name)
         return [*self.keys, *(n for n in others if is_constant_within(self.rows.inputs[n], self.series))]
+
+    @cached_property
+    def groupings(self) -> dict[str, np.ndarray]:
+        """The fixed columns whose values several series share, such as a region, with each series' group."""
+        found = {name: combined([self.rows.inputs[name][self.firsts]], self.shape[0]) for name in self.fixed}
+        shared = [name for name, groups in found.items() if 0 < groups.max() < self.shape[0] // 2]
+        return {name: found[name] for name in shared[:MOST_GROUPINGS]}
 
     @property
     def is_cross_section(self) -> bool:

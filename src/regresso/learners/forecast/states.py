@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from regresso.learners.forecast.keys import combined
 from regresso.learners.forecast.panel import Panel
 from regresso.learners.forecast.season import trading_days
 from regresso.linear.states.decomposition import Decomposition
@@ -77,8 +76,7 @@ def _blank(panel: Panel) -> Decomposition:
     if panel.grid.months == 1 and season and len(panel.times) >= TRADING_MONTHS:
         factors, by_kind = trading_days(panel.time.name)
         regressors = by_kind[Term("", factors).values({panel.time.name: panel.times}).index[0]]  # type: ignore[index]
-    keys = [combined([panel.rows.inputs[name][panel.firsts]], panel.shape[0]) for name in panel.keys]
-    return Decomposition(panel.phases, keys * (len(keys) > 1), regressors)
+    return Decomposition(panel.phases, list(panel.groupings.values()), regressors)
 
 
 def _transformed(panel: Panel, transform: TargetTransform, base: np.ndarray) -> States:

@@ -72,7 +72,7 @@ def _shared(z: np.ndarray, w: np.ndarray, own: Seasons, groupings: list[np.ndarr
     past = shared[:, :n]
     ridge = ((w * np.square(z - past)).sum(axis=1) / counts + 1e-20) / (LOADING_DEVIATION**2 * trust)
     loadings = ((w * z * past).sum(axis=1) + ridge) / ((w * past**2).sum(axis=1) + ridge)
-    return shared * loadings[:, None]
+    return shared * np.where(counts > own.last.shape[1], loadings, 1.0)[:, None]
 
 
 def _of_detrended(z: np.ndarray, w: np.ndarray, phases: Phases, groupings: list[np.ndarray]) -> Seasons:
@@ -81,20 +81,18 @@ def _of_detrended(z: np.ndarray, w: np.ndarray, phases: Phases, groupings: list[
         return own
     past, last = np.hsplit(_shared(z, w, own, [np.zeros(len(z), dtype=np.intp), *groupings]), [z.shape[1]])
     rest = _own_seasons(z - past, w, phases)
-    return Seasons(past + rest.past, last + rest.last, rest.variance)
+    # Until a series has met its phases twice, its own season cannot be told from its level.
+    repeats = np.count_nonzero(w, axis=1) / np.maximum(phases.folded(w).any(axis=2).sum(axis=1), 1) - 1
+    share = np.minimum(2 * repeats, 1)[:, None]
+    return Seasons(past + share * rest.past, last + share * rest.last, rest.variance)
 
 
-def _centred(seasons: Seasons, w: np.ndarray, phases: Phases) -> Seasons:
+def _centred(seasons: Seasons, period: int) -> Seasons:
     """What all phases have in common belongs to the level."""
-    is_met = phases.folded(w).sum(axis=2) > 0
-    everywhere = is_met[:, phases.phase] * 1.0
     # The first and last cycles are repeated, so that each mean is over a whole one.
-    past, everywhere = (
-        np.hstack([x[:, : phases.count], x, x[:, -phases.count :]]) for x in (seasons.past, everywhere)
-    )
-    means = moving_lines(past, everywhere, phases.count)[:, phases.count : -phases.count]
-    last = seasons.last - np.average(seasons.last, axis=1, weights=is_met + 1e-300, keepdims=True)
-    return Seasons(seasons.past - means, last, seasons.variance)
+    past = np.hstack([seasons.past[:, :period], seasons.past, seasons.past[:, -period:]])
+    means = moving_lines(past, np.ones(past.shape), period)[:, period:-period]
+    return Seasons(seasons.past - means, seasons.last - means[:, -1:], seasons.variance)
 
 
 def seasons_of(
@@ -105,7 +103,7 @@ def seasons_of(
     Each of the `groupings` gives every series a group, within which seasons may be more alike.
     """
     return _centred(
-        _of_detrended(z - moving_lines(z - earlier, w, phases.count), w, phases, groupings), w, phases
+        _of_detrended(z - moving_lines(z - earlier, w, phases.count), w, phases, groupings), phases.count
     )
 
 
@@ -136,4 +134,4 @@ def first_seasons(z: np.ndarray, w: np.ndarray, phases: Phases, groupings: list[
         medians = median_of(phases.folded(detrended), seen)[:, phases.phase]
     left = detrended - medians
     reach = FIRST_REACH * median_of(np.abs(left), (w > 0) & (left != 0))[:, None]
-    return _centred(_of_detrended(medians + np.clip(left, -reach, reach), w, phases, groupings), w, phases)
+    return _centred(_of_detrended(medians + np.clip(left, -reach, reach), w, phases, groupings), phases.count)
