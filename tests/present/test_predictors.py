@@ -8,7 +8,9 @@ import regresso
 from regresso.learners.ensembles import encoding
 from regresso.learners.ensembles import learn as ensemble_learning
 from regresso.predictors import additive, ensemble
-from regresso.report import charts, findings
+from regresso.report import findings
+from regresso.report.charts import errors
+from regresso.report.svg import picture
 
 RNG = np.random.default_rng(0)
 A, B, NOISE = RNG.normal(size=(3, 200))
@@ -64,8 +66,8 @@ def test_levels_become_indicators_only_while_they_are_few(most_indicators, featu
 
 @pytest.mark.parametrize(("most_dots", "mark"), [(0, 'class="cells"'), (200, 'class="dot')])
 def test_errors_are_dots_or_shaded_cells(formula, most_dots, mark, monkeypatch):
-    monkeypatch.setattr(charts, "MOST_DOTS", most_dots)
-    assert mark in charts.error_charts(formula.record.plot_data.errors, "y")[0].picture
+    monkeypatch.setattr(errors, "MOST_DOTS", most_dots)
+    assert mark in picture(errors.error_charts(formula.record.plot_data.errors, "y")[0])
 
 
 def test_inflation_is_reported_for_plain_columns_whatever_their_names():

@@ -2,9 +2,12 @@
 
 from html.parser import HTMLParser
 
-LAYOUT = "html head meta title style body header main footer section div figure figcaption details summary"
+LAYOUT = (
+    "html head meta link title style body header main footer section div figure figcaption details summary"
+)
 CONTENT = "span p h1 h2 h3 b i code pre ul li svg path text table thead tbody tr th td"
-TAGS = {*LAYOUT.split(), *CONTENT.split()}
+PANEL = "form fieldset label input select option button script"
+TAGS = {*LAYOUT.split(), *CONTENT.split(), *PANEL.split()}
 
 
 class Page(HTMLParser):
@@ -13,7 +16,9 @@ class Page(HTMLParser):
         self.html, self.open, self.tags, self.attributes, self.text = html, [], [], [], ""
         self.feed(html)
         assert not self.open and set(self.tags) <= TAGS
-        assert not [name for name, _ in self.attributes if name in ("src", "href") or name.startswith("on")]
+        assert not [name for name, _ in self.attributes if name == "src" or name.startswith("on")]
+        assert {value for name, value in self.attributes if name == "href"} <= {"data:,"}
+        assert self.tags.count("script") <= 2
         assert not [
             value for name, value in self.attributes if name == "d" and ("nan" in value or "inf" in value)
         ]
@@ -21,13 +26,13 @@ class Page(HTMLParser):
     def handle_starttag(self, tag, attributes):
         self.tags.append(tag)
         self.attributes += attributes
-        self.open += [tag] * (tag != "meta")
+        self.open += [tag] * (tag not in ("meta", "link", "input"))
 
     def handle_endtag(self, tag):
         assert self.open.pop() == tag
 
     def handle_data(self, data):
-        self.text += data.replace("\u00a0", " ") if "style" not in self.open else ""
+        self.text += data.replace("\u00a0", " ") if not {"style", "script"} & set(self.open) else ""
 
 
 def report(model, folder):

@@ -46,7 +46,7 @@ def test_other_curves_have_a_page_and_a_plot(formula, start, rows, tmp_path):
         {name: own[:: 27 // rows] for name, own in assay().items()}, formula, start=start, folds=None
     )
     page = report(model, tmp_path)
-    assert "The curve" in page.text and ("Effects" in page.text) == ("c * w" in formula)
+    assert "The curve" in page.text and ("What it predicts" in page.text) == ("c * w" in formula)
     assert model.plot().axes
 
 

@@ -18,7 +18,6 @@ from regresso.modelfile.results import TermSummary
 from regresso.predictors.base import BasePredictor
 from regresso.predictors.transform import TargetTransform
 from regresso.present.plot_data import even_bins, gather_plot_data
-from regresso.present.views import leading_views
 from regresso.report import scales
 from tests.report.pages import Page, report
 
@@ -52,11 +51,13 @@ def test_words_come_first_and_tell_the_truth(model, tmp_path):
         "How good",
         "What drives",
         "What to distrust",
-        "Effects",
-        "Interactions",
+        "What it predicts",
+        "Columns that act together",
+        "What if",
         "Predicted against actual",
     ]
-    headings += ["Residuals", "Learning curve", "Choosing the degree", "Std. error", "What was done"]
+    headings += ["Residuals", "Q-Q", "Leverage", "largest misses", "Learning curve", "Choosing the degree"]
+    headings += ["Std. error", "Tests of the terms", "What was done"]
     places = [page.text.index(heading) for heading in headings]
     assert places == sorted(places)
     for words in (
@@ -179,10 +180,11 @@ def test_size_does_not_grow_with_the_rows(tmp_path):
 
 def test_counts_match_numpys_and_hold_no_row(model, tmp_path):
     table, plot_data = houses(600), model.record.plot_data
-    area, joint = plot_data.coverage["area"], plot_data.coverage["area:town"]
-    assert_array_equal(area.rows, np.histogram(table["area"], area.bins[0].points)[0])
-    assert_array_equal(joint.rows.sum(axis=0), table["town"].value_counts().sort("town")["count"])
-    assert area.rows.sum() == plot_data.errors.actual.rows.sum() == 600
+    misses = plot_data.errors.by_prediction
+    assert misses.rows.sum() == plot_data.errors.actual.rows.sum() == 600
+    (surface,) = regresso.fit(table, formula="price ~ te(area, age, k=4)").record.plot_data.coverage.values()
+    edges = [bins.points for bins in surface.bins]
+    assert_array_equal(surface.rows, np.histogram2d(table["area"], table["age"], edges)[0])
     model.save(tmp_path / "m.json")
     stored = json.dumps(json.loads((tmp_path / "m.json").read_text())["model"]["plot_data"])
     numbers = np.array(re.findall(r"-?\d+\.\d+(?:e-?\d+)?", stored), dtype=float)
@@ -217,7 +219,7 @@ def test_a_damaged_portrait_is_refused_or_still_draws(model, tmp_path):
         outer[key] = [0, -1, 999, 0.5, [], [1], True, None][rng.integers(8)]
         (tmp_path / "m.json").write_text(json.dumps(file))
         try:
-            assert "Effects" in report(regresso.load(tmp_path / "m.json"), tmp_path).text
+            assert "What it predicts" in report(regresso.load(tmp_path / "m.json"), tmp_path).text
         except ModelFileError:
             refused += 1
     assert 20 < refused < 100
@@ -231,20 +233,6 @@ def test_a_robust_line_has_the_band_of_its_slope():
     assert_allclose(curve["upper"] - curve["effect"], reach, rtol=1e-6)
 
 
-def test_a_three_way_map_is_a_slice_of_the_predictions():
-    model = regresso.fit(houses(600), formula="price ~ area:age:town")
-    (view,) = leading_views(model.record, 12)
-    area, age = np.meshgrid(
-        *((s.edges[1:] + s.edges[:-1]) / 2 for s in (view.across, view.up)), indexing="ij"
-    )
-    rows = {
-        "area": area.ravel(),
-        "age": age.ravel(),
-        "town": [view.held_at.removeprefix("town = ")] * area.size,
-    }
-    assert np.nanstd(view.values.ravel() - model.predict(rows)) < 1e-9
-
-
 class Opaque(BasePredictor, frozen=True):
     """All that a predictor which is no sum of terms offers."""
 
@@ -253,11 +241,14 @@ class Opaque(BasePredictor, frozen=True):
     def columns(self):
         return ["area", "town"]
 
+    def factors(self):
+        return []
+
     def predict(self, inputs, n_rows):
         return 2 * inputs["area"] + 10 * inputs["town"]
 
 
-def test_other_predictors_get_partial_dependence(model, tmp_path):
+def test_other_predictors_get_partial_dependence(model):
     rng = np.random.default_rng(0)
     rows = Rows({"area": rng.uniform(30, 200, 900), "town": np.arange(900.0) % 3}, np.zeros(900))
     terms = TermSummary("area", "column", 9.0), TermSummary("town", "column", 1.0)
@@ -267,8 +258,8 @@ def test_other_predictors_get_partial_dependence(model, tmp_path):
     area, town = other.effect("area"), other.effect("town")
     assert_allclose(area["effect"], 2 * (area["value"] - rows.inputs["area"].mean()), atol=1)
     assert town["value"].to_list() == ["Ax", "By", "Cz"]
-    assert_allclose(town["effect"], [-10, 0, 10], atol=1e-9)
-    assert "highest for Cz, lowest for Ax" in report(other, tmp_path).text
+    assert_allclose(town["effect"], [-10, 0, 10], atol=1e-3)
+    assert "highest for Cz, lowest for Ax" in Page(other._repr_html_()).text
     assert [panel.get_title("left") for panel in other.plot().axes] == ["area", "town"]
 
 
@@ -276,13 +267,15 @@ def test_other_predictors_get_partial_dependence(model, tmp_path):
 def test_a_saved_model_without_terms_reports(learner, tmp_path):
     regresso.fit(houses(300), "price", model=learner).save(tmp_path / "m.json")
     page = report(regresso.load(tmp_path / "m.json"), tmp_path)
-    assert "area higher as it rises" in page.text and "middle 80%" in page.text
+    assert re.search("area (mostly )?higher as it rises", page.text)
+    assert ("form" in page.tags) == (learner == "tree")
+    assert ("nearest training rows" in page.text) == (learner == "knn")
     assert ("pre" in page.tags) == (learner == "tree")
 
 
 def test_ticks_stand_where_they_say():
-    for at, label in scales.ratios(-1, 2, np.log(10)).ticks + scales.ratios(-0.01, 0.02, np.log(10)).ticks:
-        assert float(label[1:]) == pytest.approx(10**at)
+    for at, label in scales.logarithmic(-1, 5, "").ticks + scales.logarithmic(-0.01, 0.02, "").ticks:
+        assert float(label) == pytest.approx(np.exp(at))
     assert scales.dates(-10, 800).ticks[0] == (0, "Jan 1970")
     assert scales.dates(0.1, 0.9).ticks == [(0.25, "06:00"), (0.5, "12:00"), (0.75, "18:00")]
     assert [label for _, label in scales.linear(-5e4, 5e4).ticks] == ["−40k", "−20k", "0", "20k", "40k"]

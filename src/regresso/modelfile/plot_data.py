@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
+from msgspec.structs import replace
 
+from regresso.modelfile.population import Population
 from regresso.records import Record, require
 
 # A fit writes far fewer bins. The limit stops a damaged file from asking for an enormous chart.
@@ -96,20 +98,39 @@ class Errors(Record, frozen=True):
     """The errors on held-out rows, in the target's units. An error is the actual value less the prediction.
 
     `actual` and `by_prediction` run along the prediction; `sizes` are the 50th and 90th percentiles of |error|.
+    Rows that lie `beyond` the bins have a column there for each cell: the nearest bin of the prediction, the actual
+    value and the error, and then their number. The `largest` error is rounded.
     """
 
     actual: Counts
     by_prediction: Counts
     profile: Profile | None = None
     sizes: tuple[float, float] | None = None
+    beyond: np.ndarray | None = None
+    largest: float | None = None
 
     def __post_init__(self) -> None:
-        grids = self.actual.bins + self.by_prediction.bins
+        grids, beyond = self.actual.bins + self.by_prediction.bins, self.beyond
         require(len(grids) == 4 and not any(b.levels for b in grids), "the report's errors are damaged")
+        if beyond is not None:
+            sizes = [min(grids[0].size, grids[2].size), grids[1].size, grids[3].size]
+            is_sound = beyond.ndim == 2 and len(beyond) == 4 and (beyond >= 0).all()
+            require(is_sound and (sizes > beyond[:3].T).all(), "the report's far errors are damaged")
+
+
+class History(Record, frozen=True):
+    """The `means` of a single series' target over short runs of its latest rows, at their mean `times`."""
+
+    times: np.ndarray
+    means: np.ndarray
+
+    def __post_init__(self) -> None:
+        is_whole = self.times.ndim == 1 and self.times.shape == self.means.shape
+        require(is_whole and _is_finite(self.times, self.means), "the history is damaged")
 
 
 class Scatter(Record, frozen=True):
-    """For a curve of one column: the rows counted by their place along that column, and by their residual.
+    """For a model of one column: the rows counted by their place along that column, and by their residual.
 
     `cells` has a column for each one that is occupied: its bin `across`, its bin `up`, and its number of rows.
     If it `is_log`, a place is a natural logarithm. Zeros, such as an assay's controls, then stand at `zero_at`.
@@ -192,10 +213,10 @@ class Exposure(Record, frozen=True):
 
 
 class PlotData(Record, frozen=True):
-    """`coverage` and `dependence` are by term, for the leading ones.
+    """Profiles are made from the `population`. `coverage` has the counts behind each map, by term.
 
-    Only a model that is no sum of terms has `dependence`: how far predictions move from their average when one
-    column is set to each value. `alike` holds groups of columns so correlated that they stand in for each other.
+    Earlier releases had no population. They kept `coverage` for every leading term, the `dependence` of predictions
+    on each leading column of a model without terms, and groups of columns that are `alike`.
     """
 
     sampled: int = 0
@@ -205,3 +226,9 @@ class PlotData(Record, frozen=True):
     alike: tuple[tuple[str, ...], ...] = ()
     exposure: Exposure | None = None
     scatter: Scatter | None = None
+    population: Population | None = None
+    history: History | None = None
+
+    def of_one_group(self) -> "PlotData":
+        """For a group that was not described on its own. Its columns are taken to be spread as all rows' are."""
+        return PlotData(population=self.population and replace(self.population, target=None, prediction=None))

@@ -1,4 +1,4 @@
-"""A curve of one column through its data, ready to draw."""
+"""A model of one column through its data, ready to draw."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,9 @@ from scipy.special import stdtrit
 
 from regresso.modelfile.plot_data import Scatter
 from regresso.modelfile.record import ModelRecord
+from regresso.present.groups import first_groups
+from regresso.present.profiles.averaging import Profiler, Setting
+from regresso.present.profiles.columns import CYCLIC_POINTS
 
 # A curve may be steep or wavy, so it is evaluated at more points than a smooth term is.
 POINTS = 240
@@ -33,6 +36,7 @@ class FitView:
     y: np.ndarray
     residuals: np.ndarray
     counts: np.ndarray
+    undrawn: int
 
 
 def banded_curve(record: ModelRecord, x: np.ndarray, level: float = 0.95) -> np.ndarray:
@@ -45,9 +49,9 @@ def banded_curve(record: ModelRecord, x: np.ndarray, level: float = 0.95) -> np.
 
 
 def fit_view(record: ModelRecord) -> FitView | None:
-    """None unless the model is a curve of one column of numbers."""
-    curve, scatter = record.predictor.curve, record.plot_data.scatter
-    column = next((own for own in record.columns if curve and [own.name] == curve.columns()), None)
+    """None unless the model is of one column of numbers."""
+    predictor, scatter = record.predictor, record.plot_data.scatter
+    column = next((own for own in record.columns if scatter and [own.name] == predictor.columns()), None)
     if not (scatter and column and column.range):
         return None
     across, up = scatter.across, scatter.up
@@ -57,14 +61,31 @@ def fit_view(record: ModelRecord) -> FitView | None:
     x = np.clip(across.centres[i], first, last)
     if scatter.zero_at is not None:
         x[i == 0] = scatter.zero_at
-    at = np.linspace(first, last, POINTS)
-    transform = curve.transform
-    centre, lower, upper = transform.backward(banded_curve(record, scatter.values(at)))
-    y = transform.backward(curve.total({column.name: scatter.values(x)}, len(x)) + up.centres[j])
+    at, transform, summed = (
+        np.linspace(first, last, POINTS),
+        predictor.transform,
+        predictor.curve or predictor.additive,
+    )
+    if predictor.curve:
+        centre, lower, upper = transform.backward(banded_curve(record, scatter.values(at)))
+    else:
+        profiler = Profiler(record, rows=1)
+        at = np.linspace(first, last, CYCLIC_POINTS) if profiler.cycles.found else at
+        centre, lower, upper = profiler.banded(Setting({column.name: scatter.values(at)}))
+    inputs, scale = {column.name: scatter.values(x)}, record.target.name
+    if summed and not transform.is_link:
+        y, scale = transform.backward(summed.total(inputs, len(x)) + up.centres[j]), transform.describe(scale)
+    else:
+        y = transform.limited(predictor.predict(inputs, len(x)) + up.centres[j])
     return FitView(
-        column.name, record.target.name, transform.describe(record.target.name), column.type.kind == "date", scatter,
-        at, centre, lower, upper, x, y, up.centres[j], scatter.cells[2],
+        column.name, record.target.name, scale, column.type.kind == "date", scatter, at, centre, lower, upper,
+        x, y, up.centres[j], scatter.cells[2], max(record.plot_data.sampled - int(scatter.cells[2].sum()), 0),
     )  # fmt: skip
+
+
+def group_fits(record: ModelRecord, most: int) -> list[tuple[str, FitView]]:
+    """For a plate of curves."""
+    return [(label, view) for label, own in first_groups(record, most) if (view := fit_view(own))]
 
 
 def shown_range(view: FitView) -> np.ndarray:

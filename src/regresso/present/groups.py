@@ -4,7 +4,6 @@ from regresso.learners.structured.stack import StackedFits
 from regresso.modelfile.record import ModelRecord
 from regresso.predictors.ensemble import Switch
 from regresso.predictors.stacked import Stacked
-from regresso.present.curves import FitView, fit_view
 from regresso.present.importance import shape_of
 
 
@@ -23,8 +22,3 @@ def first_groups(record: ModelRecord, most: int) -> list[tuple[str, ModelRecord]
         (schema.label(value), stacked.record(record, at, shape_of) if stacked else record.groups.records[at])
         for at, value in enumerate(record.predictor.key.basis.levels[:most].tolist())
     ]
-
-
-def group_fits(record: ModelRecord, most: int) -> list[tuple[str, FitView]]:
-    """For a plate of curves."""
-    return [(label, view) for label, own in first_groups(record, most) if (view := fit_view(own))]

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from regresso.errors import RegressoError, printable
 from regresso.modelfile.record import ModelRecord
-from regresso.present.curves import FitView, fit_view, shown_range
-from regresso.present.groups import group_count, group_fits
+from regresso.present.curves import FitView, fit_view, group_fits, shown_range
+from regresso.present.groups import group_count
 from regresso.present.plot_data import ZERO_GAP
 from regresso.present.views import (
     CurveView,

@@ -45,3 +45,7 @@ def _better(
     fits_below, fits_above = ((low <= value) & (value <= high) for value in (below, above))
     takes_below = fits_below & (~fits_above | (near - below <= above - near))
     return np.where(takes_below, below, np.where(fits_above, above, best))
+
+
+def as_dates(days: np.ndarray) -> np.ndarray:
+    return np.rint(np.asarray(days) * 1000 * SECONDS_PER_DAY).astype("datetime64[ms]")

@@ -7,8 +7,7 @@ import numpy as np
 from markupsafe import Markup, escape
 
 from regresso.errors import printable
-from regresso.present.views import shortened
-from regresso.report.scales import Scale, Ticks
+from regresso.report.scales import Scale, Ticks, shortened
 
 WIDTH, HEIGHT = 360, 236
 LETTER = 6.3  # The width of an average character of a label.
@@ -22,13 +21,21 @@ def _width(text: str) -> float:
 class Canvas:
     """Takes values on the two scales. What is drawn is clipped to the plotting area; labels are escaped."""
 
-    def __init__(self, across: Scale, up: Scale, right: float = 14, grid: str = "y", top: float = 8) -> None:
-        self.across, self.up = across, up
+    def __init__(
+        self,
+        across: Scale,
+        up: Scale,
+        right: float = 14,
+        grid: str = "y",
+        top: float = 8,
+        size: tuple[int, int] = (WIDTH, HEIGHT),
+    ) -> None:
+        self.across, self.up, self.size = across, up, size
         widest = max((_width(label) for _, label in up.ticks), default=0)
-        self.left = round(min(widest, 140)) + 9 + 16 * bool(up.title)
+        self.left = round(min(widest, 170)) + 9 + 16 * bool(up.title)
         self.top = top
-        self.width = WIDTH - right - self.left
-        self.height = HEIGHT - top - 22 - 16 * bool(across.title)
+        self.width = size[0] - right - self.left
+        self.height = size[1] - top - 22 - 16 * bool(across.title)
         self.inside: list[str] = []
         self.outside: list[str] = []
         room = self.width / max(len(across.ticks), 1)
@@ -43,13 +50,13 @@ class Canvas:
             if is_crowded:
                 self.text(x + 3, bottom + 12, shortened(label, 10), "end", turn=-35)
             else:
-                self.text(min(x, WIDTH - _width(label) / 2), bottom + 16, label)
+                self.text(min(x, size[0] - _width(label) / 2), bottom + 16, label)
         for at, label in up.ticks:
             if "y" in grid:
                 self.line([across.low, across.high], [at, at], "grid")
             self.text(self.left - 6, self.top + float(self.y(at)) + 4, label, "end")
         self.outside.append(f'<path class="axis" d="M{self.left:g} {bottom:g}h{self.width:g}"/>')
-        self.text(self.left + self.width / 2, HEIGHT - 4, shortened(across.title, 44))
+        self.text(self.left + self.width / 2, size[1] - 4, shortened(across.title, 44))
         self.text(11, self.top + self.height / 2, shortened(up.title, 30), turn=-90)
 
     def _spaced(self, ticks: Ticks) -> Ticks:
@@ -111,9 +118,13 @@ class Canvas:
             if shade >= 0
         ]
 
-    def finish(self, description: str) -> Markup:
+    def finish(self, description: str, style: str = "", tips: str = "") -> Markup:
+        """`tips` are a JSON list of positions in the picture, each with the text to show there."""
         area = f'x="{self.left:g}" y="{self.top:g}" width="{self.width:g}" height="{self.height:g}"'
+        # In single quotes, JSON needs few of its characters escaped.
+        listed = str(escape(tips)).replace("&#34;", '"')
+        more = f' class="{style}"' * bool(style) + f" data-tips='{listed}'" * bool(tips)
         return Markup(
-            f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{escape(printable(description))}">'
-            f"<svg {area}>{''.join(self.inside)}</svg>{''.join(self.outside)}</svg>"
+            f'<svg viewBox="0 0 {self.size[0]} {self.size[1]}" role="img" aria-label="{escape(printable(description))}"'
+            f"{more}><svg {area}>{''.join(self.inside)}</svg>{''.join(self.outside)}</svg>"
         )

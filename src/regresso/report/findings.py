@@ -1,14 +1,16 @@
 """What a model shows, in plain words. Names stand between backticks, as they do in notes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from regresso.errors import counted, listing
 from regresso.modelfile.record import ModelRecord
+from regresso.present.forecasts import LEVEL, ForecastView
 from regresso.present.horizons import baseline_in_words, duration
+from regresso.present.profiles.leading import Leading
 from regresso.present.summary import number
-from regresso.present.views import CurveView, LevelsView, View
+from regresso.report import scales
 from regresso.terms.term import Term
 
 # These thresholds choose the wording. Each trades a caveat missed against one given needlessly.
@@ -34,17 +36,19 @@ MOST_CORRELATED_GROUPS = 3
 UNEVEN_SPREAD = 2.5
 # Above this R² the errors are only rounding, so their signs mean nothing.
 EXACT_R2 = 1 - 1e-12
-# A curve is put into words between these quantiles of the rows, as its sparse ends are the least certain.
-DESCRIBED_QUANTILES = (0.02, 0.98)
-# It is called monotone if its net change is this share of all its rises and falls.
-MONOTONE_SHARE = 0.75
-# It is said to turn once if going to one extreme and back accounts for this share of them.
-ONE_TURN_SHARE = 0.85
+# A quantile is called off target if the share below it is out by this much, and by three standard errors.
+SHARE_SLACK = 0.02
 
 
 def _percent(share: float) -> str:
     """Never rounded up to all."""
     return f"{share:.0%}" if share < 0.99 else f"{share:.1%}" if share < 0.999 else "over 99.9%"
+
+
+def _against(gain: float) -> str:
+    if gain < 1 - 1 / WEAK_RMSE_RATIO:
+        return f"{number(1 - gain, 3)} times"
+    return f"{_percent(gain)} smaller than" if gain >= LEAST_GAIN else "no smaller than"
 
 
 def verdict(record: ModelRecord) -> str:
@@ -56,11 +60,21 @@ def verdict(record: ModelRecord) -> str:
     errors = record.plot_data.errors
     if scores.r2 is None:
         return f"`{target}` had the same value in every row tested, so there was nothing to explain."
+    if (
+        (quantile := record.objective.quantile) not in (None, 0.5)
+        and found.loss
+        and found.share_below is not None
+    ):
+        gain = 1 - found.loss.mean / found.loss.baseline if found.loss.baseline else 0.0
+        return (
+            f"The model aims at the value of `{target}` that {100 * (quantile or 0):g}% of rows stay at or "
+            f"below. Of rows that it had not seen, {found.share_below:.1%} did. "
+            f"Its {record.objective.measure} is {_against(gain)} that of guessing one value for every row."
+        )
     gain = 1 - scores.rmse / found.baseline_rmse if found.baseline_rmse else 0.0
-    against = f"{_percent(gain)} smaller than" if gain >= LEAST_GAIN else "no smaller than"
     text = (
         f"On rows that it had not seen, the model misses `{target}` by {number(scores.mae, 3)} on average. "
-        f"Its RMSE is {against} that of {baseline_in_words(record, 'always guessing the mean')}."
+        f"Its RMSE is {_against(gain)} that of {baseline_in_words(record, 'always guessing the mean')}."
     )
     if ahead := found.forecast:
         text += f" These are forecasts up to {duration(record, ahead.scored_horizon)} ahead."
@@ -78,61 +92,104 @@ def figures(record: ModelRecord) -> list[tuple[str, str]]:
         if known is None
         else [(number(known, 3), "χ² for each degree of freedom; about 1 fits the known errors")]
     )
+    population = record.plot_data.population
+    mean = population.target if population else None
+    scale = (
+        []
+        if mean is None
+        else [(number(mean, 3).replace("-", "−"), f"average {record.target.name}, for scale")]
+    )
     if not (found := record.validation):
-        return own
+        return scale + own
     scores = found.scores
     r2 = "undefined" if scores.r2 is None else f"{scores.r2:.{3 if scores.r2 < 0.999 else 5}f}"
     if (loss := found.loss) and not found.forecast:
         own.append(
             (
                 number(loss.mean, 3),
-                f"{record.objective.measure}, against {number(loss.baseline, 3)} for a constant",
+                f"{record.objective.measure}, which the fit makes small; a constant gets {number(loss.baseline, 3)}",
             )
         )
     return [
+        *scale,
         # R² compares with the mean, which any forecast of a wandering series beats.
         *[(r2.replace("-", "−"), "R², the share of variation explained")] * (not found.forecast),
         (number(scores.mae, 3), "average miss (MAE)"),
-        (number(scores.rmse, 3), f"RMSE, give or take {number(scores.rmse_stderr, 2)}"),
+        (
+            number(scores.rmse, 3),
+            f"RMSE, in which large misses count for more; give or take {number(scores.rmse_stderr, 2)}",
+        ),
         (number(found.baseline_rmse, 3), f"RMSE of {baseline_in_words(record, 'guessing the mean')}"),
         *own,
     ]
 
 
-def shape_in_words(view: View) -> str:
-    """How the target moves with a term, where most rows are."""
-    if isinstance(view, LevelsView):
-        high, low = (view.labels[int(at)] for at in (view.effect.argmax(), view.effect.argmin()))
-        return f"highest for {high}, lowest for {low}"
-    if not isinstance(view, CurveView):
-        return "acting together"
-    effect = view.effect
-    if view.data and view.data.rows.any():
-        progress = np.append(0, np.cumsum(view.data.rows)) / view.data.rows.sum()
-        low, high = np.interp(DESCRIBED_QUANTILES, progress, view.data.bins[0].points)
-        inner = effect[(low <= view.at) & (view.at <= high)]
-        effect = inner if len(inner) > 1 else effect
-    effect = effect[np.isfinite(effect)]
-    if len(effect) < 2 or not (travel := np.abs(np.diff(effect)).sum()):
-        return "flat over most rows"
-    if abs(effect[-1] - effect[0]) > MONOTONE_SHARE * travel:
-        return f"{'higher' if effect[-1] > effect[0] else 'lower'} {'over time' if view.is_date else 'as it rises'}"
-    for turn, words in [(effect.max(), "rises, then falls"), (effect.min(), "falls, then rises")]:
-        if abs(2 * turn - effect[0] - effect[-1]) > ONE_TURN_SHARE * travel:
-            return words
-    return "goes up and down"
+def about_forecasts(views: list[ForecastView], count: int, is_grouped: bool) -> str:
+    if not views:
+        return ""
+    text = f"The upright line marks the last known time. {LEVEL:.0%} of what comes should fall in the orange band."
+    if count > 1:
+        text += " The blue line is the model's account of the past." * (not views[0].is_exact)
+        text += f" These are the {'first' if is_grouped else 'largest'} {len(views)} of {count:,} series." * (
+            count > len(views)
+        )
+    if held := views[0].held:
+        text += f" Usual values stand in for {listing(held, 6)}; give the real ones to `regresso forecast --data`."
+    return text
 
 
-def caveats(record: ModelRecord) -> list[str]:
-    """Reasons to distrust the model. Those particular to it come first."""
+def about_profiles(leading: Leading, has_bands: bool) -> str:
+    record, views = leading.record, leading.columns
+    average = scales.figures(np.array([leading.average]), 3)[0]
+    remarks = {
+        f"The average predicted `{record.target.name}` as one column varies and the rest stay as they were.": True,
+        "Each group's line is over its own rows.": leading.key,
+        "Columns that move almost in step with it move along.": any(view.companions for view in views),
+        "A date's own chart is its trend, and each of its cycles has another.": any(
+            v.variable.cycle for v in views
+        ),
+        f"Each row keeps its `{record.exposure}`, so these are totals and not rates.": record.exposure,
+        f"The dashed line is the average of all predictions, {average}.": average,
+        "Bands are 95% intervals for the average, and not for single rows.": has_bands,
+        "Grey bars show where the rows are.": any(
+            v.variable.is_counted and not v.variable.is_few for v in views
+        )
+        and not leading.key,
+        "Each chart has its own scale.": True,
+        f"Not drawn: {counted(leading.undrawn, 'lesser column')}.": leading.undrawn,
+        "An earlier release saved this model, so the averages are rough.": not record.plot_data.population,
+    }
+    return " ".join(text for text, applies in remarks.items() if applies)
+
+
+def caveats(record: ModelRecord, alike: Sequence[Sequence[str]] = ()) -> list[str]:
+    """Reasons to distrust the model. Those particular to it come first. Each group in `alike` moves in step."""
     return [
         *(note.text for note in record.notes if note.is_warning),
         *_of_fit(record),
-        *_of_columns(record),
+        *_of_columns(record, alike),
         *_of_errors(record),
         "These are associations in the data: changing a column need not change the target. "
         "Predictions for new levels, or beyond the ranges seen, are guesses, and are flagged as such.",
     ]
+
+
+def _of_quantile(record: ModelRecord, quantile: float) -> Iterator[str]:
+    """Only a fit that does its own job may put its misses down to that job."""
+    found, is_sound = record.validation, True
+    if found and found.loss and not found.loss.mean <= WEAK_RMSE_RATIO * found.loss.baseline:
+        is_sound, ratio = False, found.loss.mean / (found.loss.baseline or np.nan)
+        how = f"{number(ratio, 2)} times as badly as" if ratio > 1 / WEAK_RMSE_RATIO else "hardly better than"
+        yield f"By its own measure, the model does {how} guessing one value for every row. Do not rely on it."
+    if found and found.share_below is not None:
+        slack = max(SHARE_SLACK, 3 * (quantile * (1 - quantile) / found.scores.rows) ** 0.5)
+        if found.share_below < quantile - slack or found.share_below > quantile + slack:
+            is_sound = False
+            yield f"{found.share_below:.0%} of unseen rows were at or below the prediction, not {100 * quantile:g}%."
+    excuse = " It errs to one side on purpose, and the average miss and the RMSE count that against it."
+    yield f"The model predicts a quantile ({record.objective.name}), not the mean." + excuse * bool(
+        found and is_sound
+    )
 
 
 def _of_fit(record: ModelRecord) -> Iterator[str]:
@@ -141,10 +198,7 @@ def _of_fit(record: ModelRecord) -> Iterator[str]:
     curve = record.learning
     is_median = record.objective.quantile == 0.5
     if record.objective.quantile and not is_median:
-        yield (
-            f"The model predicts a quantile ({record.objective.name}), not the mean. "
-            "It errs to one side on purpose, and the scores above count that against it."
-        )
+        yield from _of_quantile(record, record.objective.quantile)
     elif found and found.forecast:
         if found.scores.rmse > WEAK_RMSE_RATIO * found.baseline_rmse:
             yield f"The forecast does hardly better than {baseline_in_words(record)}, if at all."
@@ -204,14 +258,14 @@ def _inflated(record: ModelRecord) -> list[str]:
     ]
 
 
-def _of_columns(record: ModelRecord) -> Iterator[str]:
-    for group in record.plot_data.alike[:MOST_CORRELATED_GROUPS]:
+def _of_columns(record: ModelRecord, alike: Sequence[Sequence[str]]) -> Iterator[str]:
+    for group in alike[:MOST_CORRELATED_GROUPS]:
         yield (
             f"The columns {listing(group, 6)} move almost in step. The model can trade one for another, "
             "so trust their joint effect more than any one of them."
         )
     inflated = _inflated(record)
-    if len(inflated) > 1 and not record.plot_data.alike:
+    if len(inflated) > 1 and not alike:
         yield f"The other terms nearly determine {listing(inflated, 6)}, so those coefficients are unstable."
     additive = record.predictor.additive
     if additive and any(tail.is_unbounded for effect in additive.effects for tail in effect.tails):

@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 import numpy as np
 
 from regresso.present.plot_data import round_step
-from regresso.present.views import as_dates, shortened
+from regresso.present.profiles.columns import MONTHS
+from regresso.present.rounding import as_dates
 
 Ticks = list[tuple[float, str]]
 
@@ -19,22 +22,26 @@ _DATE_STEPS = {
     "M": (1, 2, 3, 6),
     "Y": (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000),
 }
-# The multipliers to label in each decade, by the most decades that an axis may span.
+# The multiples to label in each decade, by the most decades that an axis may span.
 _RATIO_STEPS = (1, (1, 1.5, 2, 3, 5, 7)), (2.4, (1, 2, 5)), (3.4, (1, 3)), (math.inf, (1,))
-# Multipliers that span less than this in natural logarithms, a factor under four, get evenly spaced labels.
+# Values that span less than this in natural logarithms, a factor under four, get evenly spaced labels.
 _NARROW_RATIOS = 1.3
 # Days since 1970 that lie well within the years 1 to 9999. Any others are labelled as plain numbers.
 _FIRST_DAY, _LAST_DAY = -7e5, 2e6
-_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+# Of the labels of ordered levels, about this many characters fit along a chart.
+_ROW_CHARACTERS = 44
 
 
 @dataclass
 class Scale:
+    """If it `is_log`, its ends, its ticks and the values to be drawn are natural logarithms."""
+
     low: float
     high: float
     ticks: Ticks
     title: str = ""
     is_labels: bool = False
+    is_log: bool = False
 
     def share(self, values: Any) -> np.ndarray:
         """From 0 to 1 along the axis."""
@@ -67,25 +74,18 @@ def linear(low: float, high: float, title: str = "", count: int = 6) -> Scale:
     return Scale(low, high, list(zip(values, labels)), title)
 
 
-def ratios(low: float, high: float, unit: float, title: str = "") -> Scale:
-    """For effects on a logarithm, labelled as what they multiply the target by."""
-    first, last = (min(max(end * unit, -600), 600) for end in (low, high))
+def logarithmic(low: float, high: float, title: str) -> Scale:
+    first, last = (min(max(end, -600), 600) for end in (low, high))
     if last - first < _NARROW_RATIOS:
-        factors = [value for value, _ in linear(*extent([math.exp(first), math.exp(last)]), count=7).ticks]
+        ticks = linear(*extent([math.exp(first), math.exp(last)]), count=7).ticks
     else:
         decades = (last - first) / math.log(10)
         steps = next(steps for most, steps in _RATIO_STEPS if decades < most)
         powers = range(math.floor(first / math.log(10)), math.ceil(last / math.log(10)) + 1)
-        factors = [k * 10.0**power for power in powers if power % math.ceil(decades / 7) == 0 for k in steps]
-    ticks = [(math.log(factor) / unit, f"×{factor:.8g}") for factor in factors if factor > 0]
-    return Scale(low, high, [tick for tick in ticks if low <= tick[0] <= high], title)
-
-
-def logarithmic(low: float, high: float, title: str) -> Scale:
-    """The ends, and the values to be drawn, are natural logarithms."""
-    scale = ratios(low, high, 1.0, title)
-    scale.ticks = [(at, _labels([value := float(label[1:])], value / 2)[0]) for at, label in scale.ticks]
-    return scale
+        values = (k * 10.0**power for power in powers if power % math.ceil(decades / 7) == 0 for k in steps)
+        ticks = [(value, _labels([value], value / 2)[0]) for value in values]
+    ticks = [(math.log(value), label) for value, label in ticks if value > 0]
+    return Scale(low, high, [tick for tick in ticks if low <= tick[0] <= high], title, is_log=True)
 
 
 def dates(low: float, high: float, title: str = "") -> Scale:
@@ -104,13 +104,63 @@ def dates(low: float, high: float, title: str = "") -> Scale:
 def _date_label(iso: str, unit: str) -> str:
     if unit == "Y":
         return iso
-    month = _MONTHS[int(iso[5:7]) - 1]
+    month = MONTHS[int(iso[5:7]) - 1]
     if unit in "MD" or iso[11:] == "00":
         return f"{month} {iso[:4]}" if unit == "M" else f"{int(iso[8:10])} {month}"
     return iso[11:] + ":00" * (unit == "h")
 
 
+def shortened(text: str, longest: int) -> str:
+    """The cut is in the middle, as labels often differ only at the end."""
+    end = longest // 3
+    return text if len(text) <= longest else f"{text[: longest - end - 1]}…{text[-end:]}"
+
+
+def _shared_start(first: str, second: str) -> int:
+    return sum(takewhile(bool, map(eq, first, second)))
+
+
+def distinct(labels: list[str], longest: int) -> list[str]:
+    """Shortened. Labels that would then read alike show the part where they first differ from each other."""
+    short = [shortened(label, longest) for label in labels]
+    found = list(short)
+    for at, label in enumerate(labels):
+        if others := [other for other, own in zip(labels, short) if own == short[at] and other != label]:
+            start = max(max(_shared_start(label, other) for other in others) - longest // 4, 0)
+            kept = f"{label[: longest // 4]}…{label[start:]}" if start > longest // 4 else label
+            found[at] = kept if len(kept) <= longest else f"{kept[: longest - 1]}…"
+    return [
+        f"{own[: longest - 4]} #{at + 1}" if found.count(own) > 1 else own for at, own in enumerate(found)
+    ]
+
+
 def categories(labels: list[str], title: str = "", longest: int = 18) -> Scale:
     """Each label has a cell of length 1."""
-    ticks = [(at + 0.5, shortened(label, longest)) for at, label in enumerate(labels)]
+    ticks = [(at + 0.5, label) for at, label in enumerate(distinct(labels, longest))]
     return Scale(0, len(labels), ticks, title, is_labels=True)
+
+
+def in_a_row(labels: list[str], title: str = "") -> Scale:
+    """For levels in their own order, of which not every one needs its label."""
+    ticks = categories(labels, longest=10).ticks
+    stride = math.ceil(sum(len(label) + 0.6 for _, label in ticks) / _ROW_CHARACTERS)
+    return Scale(0, len(labels), ticks[::stride], title)
+
+
+def figures(values: np.ndarray, digits: int = 4, like: np.ndarray | None = None) -> Any:
+    """As nested lists of text, which is empty for a value that is undefined.
+
+    Each has so many digits, and more if that is needed to show how they, or those that they are `like`, differ.
+    """
+    known = (values if like is None else like).ravel()
+    known = known[np.isfinite(known)]
+    span = float(known.max() / 2 - known.min() / 2) * 2 if len(known) else 0.0
+
+    def written(value: float) -> str:
+        if not math.isfinite(value):
+            return ""
+        more = math.floor(math.log10(abs(value) / span)) if abs(value) > span > 1e-12 * abs(value) else 0
+        rounded = float(f"{value:.{digits + more}g}") + 0.0
+        return f"{rounded:,.15g}".replace("-", "−")
+
+    return np.vectorize(written, otypes=[object])(values).tolist()

@@ -1,0 +1,1 @@
+"""Every chart, described once for both the page and `Model.plot`."""
