@@ -24,7 +24,9 @@ def workers(rng, n_workers, n_firms, years, shuffled=False, counts=False):
 
 
 def _in_r(table, package, timed, answer):
-    frame = f"d <- data.frame({', '.join(table.columns)}); d$worker <- as.integer(d$worker); d$firm <- as.integer(d$firm)"
+    frame = (
+        f"worker <- as.integer(worker); firm <- as.integer(firm); d <- data.frame({', '.join(table.columns)})"
+    )
     threads = "; setFixest_nthreads(0); setFixest_notes(FALSE)" * (package == "fixest")
     return in_r(
         package, timed, answer, frame + threads, **{name: table[name].to_numpy() for name in table.columns}

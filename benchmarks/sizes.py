@@ -73,6 +73,9 @@ def smooths(rng):
         "anova": large.anova()["p_value"][1],
         "of levels": large.anova()["p_value"][2],
         "nested": regresso.anova(small, large)["p_value"],
+        "against a line": regresso.anova(*(fit(table, f"y ~ s(x) + {own}") for own in ("z", "s(z)")))[
+            "p_value"
+        ],
         "poisson": counts.anova()["p_value"][1],
     }
 

@@ -24,7 +24,16 @@ WarningKind = Literal[
     "groups",
 ]
 Kind = Literal[
-    "reading", "skipped rows", "left out", "duplicates", "sample", "tuning", "privacy", "other", WarningKind
+    "reading",
+    "skipped rows",
+    "left out",
+    "duplicates",
+    "sample",
+    "tuning",
+    "refit",
+    "privacy",
+    "other",
+    WarningKind,
 ]
 
 
@@ -219,8 +228,8 @@ def more_in_groups(count: int) -> Note:
 def dropped_in_groups(names: Iterable[str], count: int) -> Note:
     return Note(
         "collinear",
-        f"In {counted(count, 'group')}, some of {listing(names)} are constant or depend on the columns before them. "
-        "They have no estimate there, and the other coefficients take up their effect.",
+        f"In {counted(count, 'group')}, some of {listing(names)} are constant or depend on each other, as "
+        "where a level is lacking. They have no estimate there.",
     )
 
 
@@ -252,6 +261,56 @@ def singular_effects(names: Iterable[str]) -> Note:
         f"The random effects of {listing(names)} are singular: a variance is 0, or a correlation is 1 or -1. "
         "The rows may not support so many.",
     )
+
+
+def refitted(rows: int, size: float, shift: float, error: float) -> Note:
+    return Note(
+        "refit",
+        f"Kept the terms of a model of {counted(rows, 'row')}. On these rows its predictions moved by {size:.3g} "
+        f"(root mean square), and by {shift:+.3g} on average; the new model's error on them is {error:.3g}.",
+    )
+
+
+def moved_terms(moves: Iterable[tuple[str, float]]) -> Note:
+    return Note(
+        "refit", f"The terms that moved most: {', '.join(f'`{name}` by {size:.3g}' for name, size in moves)}."
+    )
+
+
+def moved_coefficients(moves: list[tuple[str, float, float]], count: int) -> Note:
+    named = ", ".join(f"`{name}` from {old:.4g} to {new:.4g}" for name, old, new in moves)
+    return Note(
+        "refit",
+        f"{counted(count, 'coefficient')} moved by over two standard errors: {named}{', ...' * (count > len(moves))}.",
+    )
+
+
+def lost_terms(names: Iterable[str]) -> Note:
+    return Note("refit", f"These rows say nothing of {listing(names)}, which the model no longer has.")
+
+
+def changed_levels(name: str, added: list[str], gone: list[str]) -> Note:
+    parts = [f"gained {listing(added)}"] * bool(added) + [f"lost {listing(gone)}"] * bool(gone)
+    return Note("refit", f"The levels of `{name}` {' and '.join(parts)}.")
+
+
+def few_clusters(count: int) -> Note:
+    return Note(
+        "undefined errors",
+        f"With only {count} clusters, standard errors are rough, and tests reject too often.",
+    )
+
+
+def repaired_clusters() -> Note:
+    return Note(
+        "undefined errors",
+        "Clustering both ways gave a negative variance, so no combination of the coefficients was left with less than "
+        "the mean of its two one-way variances.",
+    )
+
+
+def other_reference(name: str, usual: str, own: str) -> Note:
+    return Note("collinear", f"`{name}` lacks the level `{usual}`, so its coefficients compare with `{own}`.")
 
 
 def separation(names: Iterable[str], rows: int) -> Note:

@@ -51,7 +51,9 @@ def test_fit_predict_evaluate(run, model):
     assert_allclose(scored[:, 8:].sum_horizontal(), scored["prediction"])
     found = json.loads(run("evaluate", "m.json", "houses.csv", "--json")[1])
     assert (
-        list(found) == ["rows", "rmse", "mae", "r2", "coverage"] and found["rows"] == 60 and found["r2"] > 0.9
+        list(found)[:6] == ["rows", "rmse", "mae", "r2", "coverage", "bias"]
+        and found["rows"] == 60
+        and found["r2"] > 0.9
     )
     assert (
         json.loads(run("fit", "houses.csv", "--target", "price", "--model", model, "--json")[1])["model"]

@@ -142,6 +142,22 @@ def test_clustering_both_ways_takes_the_fewer_clusters(table):
     assert fit(table, "y ~ a + b", group="firm, year").coefficients.equals(model.coefficients)
 
 
+def test_a_negative_two_way_variance_invents_no_significance():
+    firm, year, repaired = *np.divmod(np.arange(300), 12), []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        columns = {"firm": firm, "year": year, "g": rng.choice(list("abcde"), 300), "y": rng.normal(size=300)}
+        model = fit(columns, "y ~ g | firm + year", group="firm,year")
+        repaired += model.anova()["p_value"].to_list() * any(
+            "negative variance" in note for note in model.notes
+        )
+    assert len(repaired) > 10 and min(repaired) > 0.005 and "only 12 clusters" in model.notes[0]
+
+
+def test_clusters_that_the_terms_fit_exactly_give_no_errors(table):
+    assert fit(table, "y ~ g", group="g").coefficients["stderr"].null_count() == 3
+
+
 def test_newey_west_follows_the_time_and_sums_rows_that_share_one(table):
     wanted = smf.ols("y ~ a", table).fit(
         cov_type="hac-groupsum",
@@ -190,6 +206,7 @@ def test_a_comparison_keeps_the_larger_models_kind_of_errors(table):
         ("y ~ h", "y ~ g + a", "lacks `h`"),
         ("amount ~ a", "log(amount) ~ a + b", "same target"),
         ("y ~ a", "y ~ a + gappy", "Gaps in `gappy`"),
+        ("y ~ a + offset(w)", "y ~ a + b", "lacks `offset"),
         ("y ~ a", "y ~ a", "same degrees"),
     ],
 )
@@ -242,6 +259,15 @@ def test_smooths_without_effect_have_even_p_values():
         columns = dict(zip("abcd", X), y=np.sin(2 * X[0]) + rng.normal(0, 0.5, 120))
         found += fit(columns, "y ~ s(a) + s(b) + s(c) + s(d)").anova()["p_value"][1:].to_list()
     assert 0.02 < np.mean(np.less(found, 0.05)) < 0.09 and 0.04 < np.mean(np.less(found, 0.1)) < 0.16
+
+
+@pytest.mark.parametrize("bend, is_found", [(0.0, False), (0.6, True)])
+def test_a_smooth_is_tested_against_its_line(table, bend, is_found):
+    table = table.assign(y=table.y + 5 * table.a + bend * table.a**2)
+    for larger in ("s(a)", "s(a) + h + s(w)"):
+        assert (
+            regresso.anova(fit(table, "y ~ a"), fit(table, f"y ~ {larger}"))["p_value"] < 0.001
+        ) == is_found
 
 
 def test_a_plain_term_beside_a_smooth_is_tested_as_its_coefficient_is(table):

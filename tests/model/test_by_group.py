@@ -101,9 +101,21 @@ def test_a_column_that_is_constant_in_a_group_has_no_estimate_there():
     assert found == [pytest.approx(table.filter(shop="s1")["y"].mean()), None]
     assert model.flags({"shop": ["s1", "s1", "s2"], "x": [2.0, 3.0, 3.0]}) == [
         "",
-        "a column never varied in this shop",
+        "never seen in this shop",
         "",
     ]
+
+
+@pytest.mark.parametrize("stderr", ["classical", "hc1"])
+def test_a_group_that_lacks_the_reference_level_says_so(stderr):
+    table = shops().filter((pl.col("shop") != "s1") | (pl.col("kind") != "a"))
+    model = regresso.fit(table, formula="y ~ x + kind", by="shop", stderr=stderr)
+    known = model.coefficients.filter(shop="s1").drop_nulls("estimate")["term"].to_list()
+    assert known == ["x"] or any("`s1`" in note and "compare with `b`" in note for note in model.notes)
+    flags = model.flags({"shop": ["s1"] * 3, "x": [2.0] * 3, "kind": list("abc")})
+    assert flags[0] and flags[1:] == ["", ""]
+    alone = regresso.fit(table.filter(shop="s1"), formula="y ~ x + kind")
+    np.testing.assert_allclose(model.predict(table.filter(shop="s1")), alone.predict(table.filter(shop="s1")))
 
 
 @pytest.mark.parametrize("how, count", [(CASES[1], 200), (CASES[6], 3)], ids=str)

@@ -75,6 +75,10 @@ def test_generated_formulas_give_the_fitted_values_of_patsy(table, seed):
         ("y ~ C(g, Treatment(reference='q'))*b", "y ~ C(g, Treatment('q'))*b"),
         ("y ~ relevel(factor(k), '1')", "y ~ C(k, Treatment(1))"),
         ("y ~ factor(g, levels=c('r', 'p', 'q'))", "y ~ C(g, levels=['r', 'p', 'q'])"),
+        ("y ~ relevel(factor(k), ref=2)", "y ~ C(k, Treatment(1))"),
+        ("y ~ i(k, b, ref=1)", "y ~ I((k == 0) * b) + I((k == 2) * b)"),
+        ("y ~ scale(a, scale=FALSE) + I(b - mean(b, na.rm=TRUE))", "y ~ center(a) + center(b)"),
+        ("y ~ cut(a, seq(0, 9, by=3)) + I(k %in% 1:2)", "y ~ C(np.ceil(a / 3)) + I(k > 0)"),
         ("log(y / a) ~ b + a", "np.log(y / a) ~ b + a"),
         ("log(y + 3) ~ b", "np.log(y + 3) ~ b"),
         ("scale(y) ~ log(a, 3)", "standardize(y, ddof=1) ~ I(np.log(a) / np.log(3))"),
@@ -122,6 +126,22 @@ def test_a_smooth_by_levels_has_a_curve_for_each(table):
         regresso.fit(table, formula=own, folds="none") for own in ("y ~ s(a, by=g)", "y ~ g + s(a):g")
     )
     np.testing.assert_allclose(by.predict(table), crossed.predict(table))
+
+
+def test_true_and_false_are_numbers_in_arithmetic(table):
+    truths = table.assign(treated=table.k > 0, post=table.b > 0)
+    found = regresso.fit(truths, formula="y ~ C(treated, ref=TRUE) + I(post == TRUE) + I(treated * post)")
+    wanted = smf.ols("y ~ I(k == 0) + I(b > 0) + I((k > 0) * (b > 0) * 1.0)", table).fit()
+    np.testing.assert_allclose(found.coefficients["estimate"], wanted.params)
+
+
+def test_a_fold_may_lack_the_reference(table):
+    assert regresso.fit(table, formula="y ~ a + C(k, ref=2)", group="k").validation["rows"] == 900
+
+
+def test_a_row_without_its_weight_or_cluster_is_incomplete(table):
+    gappy = table.assign(a=table.a.mask(table.index < 5), k=table.k.mask(table.index > 889))
+    assert regresso.fit(gappy, formula="y ~ b", weights="a", group="k").statistics["rows"] == 885
 
 
 def test_a_date_is_compared_with_text(table):

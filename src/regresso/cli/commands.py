@@ -111,7 +111,9 @@ def fit(
     weights: Weights = None,
     sigma: Annotated[str | None, option("A column of the target's known standard deviations.", "COL")] = None,
     time: Time = None,
-    group: Group = None,
+    group: Annotated[
+        list[str] | None, option("Hold out whole groups, and cluster standard errors by one or two.", "A,B")
+    ] = None,
     model: Annotated[
         str, option("auto, linear, ridge, lasso, tree, forest, knn, local, gaussian or blend.", "NAME")
     ] = "auto",
@@ -177,7 +179,8 @@ def fit(
 
         fitted = fitting.fit(
             data, target, formula=formula, drop=items(drop), model=model, loss=loss, weights=weights, time=time,
-            group=group, interactions=count(interactions), penalty=penalty, folds=count(folds), one_se=one_se,
+            group=group[0] if group and len(group) == 1 else group,
+            interactions=count(interactions), penalty=penalty, folds=count(folds), one_se=one_se,
             stderr=stderr, keep_extremes=keep_extremes, seed=seed, scheduler=scheduler, family=family, link=link,
             exposure=exposure, increasing=items(increasing), decreasing=items(decreasing), by=by,
             incomplete=incomplete, start=",".join(start) if start else None,
@@ -308,6 +311,8 @@ def evaluate(
     model: ModelFile,
     data: Data,
     level: Level = 0.9,
+    by: Annotated[str | None, option("Set actual against expected along this column too.", "COL")] = None,
+    report: Annotated[str | None, option("Draw the results on this page.", "REPORT.html")] = None,
     as_json: AsJson = False,
     sheet: Sheet = None,
     encoding: Encoding = None,
@@ -318,22 +323,44 @@ def evaluate(
     header: Header = None,
     skip: Skip = None,
 ) -> None:
-    """Score a model on rows whose target is known."""
+    """Score a model on rows whose target is known, and say where it errs and which columns have drifted."""
     from regresso.model.model import load
-    from regresso.present.summary import number
+    from regresso.present.evaluation import evaluation_text
 
+    check_output(report, model, *data)
     with _working("Scoring"):
-        found = load(model).evaluate(data, level, **reading(context))
-    if as_json:
-        print(json.dumps(found, indent=2))
-        return
-    coverage = (
-        "undefined"
-        if found["coverage"] is None
-        else f"{found['coverage']:.1%}, for {100 * level:g}% intervals"
-    )
-    print(f"rows      {found['rows']:,}\nRMSE      {number(found['rmse'])}\nMAE       {number(found['mae'])}")
-    print(f"R²        {number(found['r2'])}\ncoverage  {coverage}")
+        loaded = load(model)
+        found = loaded.evaluate(data, level, by, report, **reading(context))
+    print(json.dumps(found, indent=2) if as_json else evaluation_text(loaded.record, found, level, by))
+    if report:
+        notice(f"Wrote the report to {report}.")
+
+
+@app.command()
+def refit(
+    context: typer.Context,
+    model: ModelFile,
+    data: Data,
+    out: Annotated[str, option("Save the new model here.", "NEW.json")],
+    as_json: AsJson = False,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+    missing: Missing = None,
+    header: Header = None,
+    skip: Skip = None,
+) -> None:
+    """Fit a model's terms to other rows, and say what moved."""
+    from regresso.model.model import load
+
+    check_output(out, model, *data)
+    with _working("Fitting"):
+        fitted = load(model).refit(data, **reading(context))
+        fitted.save(out)
+    print(json.dumps(fitted.describe(), indent=2) if as_json else fitted.summary())
+    notice(f"Saved the model to {out}.")
 
 
 @app.command()

@@ -24,6 +24,10 @@ def place_of(text: str, levels: Sequence[str]) -> int | None:
     return alike[0] if len(alike) == 1 else None
 
 
+def are_truths(levels: Sequence[str]) -> bool:
+    return bool(levels) and {level.casefold() for level in levels} <= {"false", "true"}
+
+
 def days_of(text: str, name: str) -> float:
     try:
         return (datetime.fromisoformat(text) - datetime(1970, 1, 1)) / timedelta(days=1)

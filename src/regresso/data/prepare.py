@@ -158,11 +158,10 @@ def prepare(
     """
     table = scan.heading
     scan.require_levels(roles.others)
-    if complete and not choose:
+    # Predictors that may yet be left out cannot cost rows until that is known.
+    if needed := [name for name in complete if not (choose and name in predictors)]:
         # Later passes need test only the columns that have gaps.
-        census = take_census(
-            scan, roles := roles.needing(complete, table), _role_checks(table, roles) + checks
-        )
+        census = take_census(scan, roles := roles.needing(needed, table), _role_checks(table, roles) + checks)
         roles = roles.needing(census.gaps, table)
     else:
         census = take_census(scan, roles, _role_checks(table, roles) + checks)
@@ -200,6 +199,7 @@ def prepare(
     left_out = {name for names in reasons.values() for name in names}
     schemas = [schema for schema in schemas if schema.name not in left_out]
     if gappy := [schema.name for schema in schemas if schema.gaps and schema.name in complete]:
+        gappy += roles.complete
         prepared = prepare(
             scan,
             roles,

@@ -26,7 +26,7 @@ class Covariance(Record, frozen=True):
 
     `weight` is the rows' total. Without `meat` the errors are those of equal noise of the deviation `sigma`; with
     neither, they are undefined. Fine terms come after the columns of `bread`, and are taken to be independent,
-    with the variances `fine` in units of the noise.
+    with the variances `fine` in units of the noise. For random effects, `ties` has how much of `U` each takes up.
     """
 
     level: float
@@ -37,6 +37,7 @@ class Covariance(Record, frozen=True):
     meat: np.ndarray | None = None
     means: np.ndarray | None = None
     fine: np.ndarray | None = None
+    ties: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         is_whole = self.centre.ndim == 1 and self.bread.ndim == 2 and len(self.bread) == len(self.centre)
@@ -45,6 +46,10 @@ class Covariance(Record, frozen=True):
         require(meat is None or (meat.ndim, len(meat)) == (2, self.rank + 1), "the sandwich is ragged")
         require(means is None or means.shape == self.centre.shape, "the columns' means are ragged")
         require(fine is None or (fine.ndim == 1 and (fine >= 0).all()), "a variance is negative")
+        require(
+            self.ties is None or (fine is not None and self.ties.shape == (len(fine), self.rank + 1)),
+            "the ties are ragged",
+        )
         require(self.weight > 0 and (self.sigma or 0) >= 0, "the covariance's scale is out of range")
 
     @classmethod
@@ -94,11 +99,13 @@ class Covariance(Record, frozen=True):
             slopes = np.einsum("si,sik->ik", values.value, bread[values.index]) - means @ bread
         return np.hypot.reduce(self._errors(np.zeros(len(slopes)), slopes), axis=1)
 
-    def stderrs(self, design: Design) -> np.ndarray:
-        """Of each row's fitted value."""
+    def stderrs(self, design: Design, fine: Design | None = None) -> np.ndarray:
+        """Of each row's fitted value. The error of a level's random effects makes up for some of the others'."""
 
         def of_piece(rows: slice) -> np.ndarray:
             U = self.whitened(design, rows)
+            if fine is not None and self.ties is not None:
+                U -= fine.block(rows) @ self.ties
             return np.hypot.reduce(self._errors(U[:, 0], U[:, 1:]), axis=1)
 
         return np.concatenate(map_pieces(of_piece, design.shape[0], self.block_rows, design.cells_per_row))

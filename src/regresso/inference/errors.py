@@ -18,7 +18,7 @@ class Errors:
     def named(cls, name: object) -> "Errors":
         kind, colon, lags = str(name).lower().partition(":")
         if kind not in KINDS:
-            advice = "Did you mean `hc1`?" if kind == "robust" else suggest(kind, KINDS)
+            advice = "Did you mean `hc1`?" if kind in ("robust", "hc0") else suggest(kind, KINDS)
             raise RegressoError(f"There are no `{name}` standard errors. {advice}")
         if colon and not (kind == "hac" and lags.isdecimal() and len(lags) < 10):
             raise RegressoError(

@@ -24,7 +24,16 @@ def _spellings(label: str) -> list[str]:
         return ["Intercept", "(Intercept)"]
     powered, treated = label.replace("^", "**"), label.replace("[", "[T.")
     factored = [re.sub(r"(^|:)([^:\[]+)\[", r"\1C(\2)[", own) for own in (label, treated)]
-    return [f"`{label}`", f"I({label})", powered, f"I({powered})", f"np.{label}", treated, *factored]
+    return [
+        f"`{label}`",
+        f"I({label})",
+        powered,
+        f"I({powered})",
+        f"np.{label}",
+        treated,
+        *factored,
+        ":".join(label.split(":")[::-1]),
+    ]
 
 
 class _Reader:

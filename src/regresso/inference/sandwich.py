@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from regresso import notes
 from regresso.errors import RegressoError
 from regresso.inference.covariance import Covariance
 from regresso.inference.errors import Errors
@@ -18,6 +19,7 @@ from regresso.linalg.arrays import distinct_places
 from regresso.linalg.cholesky import solver_of
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.designs.design import RowIndex, densify
+from regresso.notes import Note
 
 # A row whose leverage is this close to 1 decides a coefficient alone, and its residual says nothing of its noise.
 SOLE_SLACK = 1e-10
@@ -25,6 +27,8 @@ SOLE_SLACK = 1e-10
 FLAT_SHARE = 1e-10
 # Over so many rows, a compiled loop sums clusters so much faster that it is worth loading.
 COMPILED_ROWS = 200_000
+# With fewer clusters than this, tests are known to reject too often (Cameron and Miller 2015).
+FEW_CLUSTERS = 20
 # Newey and West's errors hold a sum for each time and coefficient: 400 MB of them at most.
 MOST_TIME_CELLS = 50_000_000
 # Lazarus, Lewis, Stock and Watson (2018) take so many lags for each root of the number of times. A t distribution
@@ -131,8 +135,11 @@ def _add_by_place(
         scatter(places, np.ascontiguousarray(column), weights, own)
 
 
-def _clustered(covariance: Covariance, over_rows: SumOverRows) -> tuple[np.ndarray, int]:
-    """Liang and Zeger's (1986) `G`, or both ways Cameron, Gelbach and Miller's (2011); and the fewest clusters."""
+def _clustered(covariance: Covariance, over_rows: SumOverRows) -> tuple[np.ndarray, int, bool]:
+    """Liang and Zeger's (1986) `G`, or both ways Cameron, Gelbach and Miller's (2011).
+
+    With it come the fewest clusters, and whether it had to be repaired.
+    """
 
     def of_part(own: Scores) -> np.ndarray:
         # A complex number holds a pair exactly, and sorts.
@@ -145,9 +152,19 @@ def _clustered(covariance: Covariance, over_rows: SumOverRows) -> tuple[np.ndarr
 
     first, *others = over_rows(of_part)
     if not others:
-        return first.squares, len(first.clusters)
+        return first.squares, len(first.clusters), False
     second, both = others
-    return first.squares + second.squares - both.squares, min(len(first.clusters), len(second.clusters))
+    whole, count = first.squares + second.squares, min(len(first.clusters), len(second.clusters))
+    values, vectors = np.linalg.eigh(np.nan_to_num(whole))
+    is_used = values > FLAT_SHARE * values[-1]
+    root, inverse = (vectors[:, is_used] * values[is_used] ** power for power in (0.5, -0.5))
+    shares, turn = np.linalg.eigh(inverse.T @ np.nan_to_num(whole - both.squares) @ inverse)
+    if shares.min(initial=0.0) >= 0:
+        return whole - both.squares, count, False
+    # Few clusters can leave a variance negative. Setting it to zero would make any test there significant, so no
+    # direction gets less than it would have were the rows independent, which is half of the two ways' sum.
+    root = root @ turn * np.sqrt(np.maximum(shares, 0.5))
+    return root @ root.T, count, True
 
 
 def _newey_west(
@@ -199,6 +216,7 @@ class Variance:
     matrix: np.ndarray
     dof: float
     method: str
+    notes: tuple[Note, ...] = ()
 
 
 def variance_of(
@@ -215,9 +233,12 @@ def variance_of(
     """
     left = count - used if count > used else np.nan
     if errors.kind == "cluster":
-        squares, clusters = _clustered(covariance, over_rows)
+        squares, clusters, is_repaired = _clustered(covariance, over_rows)
         factor = clusters / (clusters - 1) * (count - 1) / left if clusters > 1 else np.nan
-        return Variance(factor * squares, clusters - 1, errors.kind)
+        said = [notes.few_clusters(clusters)] * (1 < clusters < FEW_CLUSTERS) + [
+            notes.repaired_clusters()
+        ] * is_repaired
+        return Variance(factor * squares, clusters - 1, errors.kind, tuple(said))
     dof = max(count - used, 0)
     if errors.kind == "hac":
         squares, own_dof, lags = _newey_west(covariance, over_rows, errors.lags)
@@ -257,12 +278,7 @@ def meat(variance: np.ndarray, hessian: np.ndarray | None = None) -> np.ndarray 
     """From `G`, and `H` unless it is the identity. None if they are undefined."""
     if not np.isfinite(variance).all():
         return None
-    # Clustering both ways takes a difference, which can leave a variance negative. Such directions get none.
-    scale = np.sqrt(
-        np.maximum(
-            np.abs(variance).max(axis=1) if variance.diagonal().min() < 0 else variance.diagonal(), 1e-300
-        )
-    )
+    scale = np.sqrt(np.maximum(variance.diagonal(), 1e-300))
     squares, vectors = np.linalg.eigh(variance / np.outer(scale, scale))
     root = scale[:, None] * vectors * np.sqrt(np.maximum(squares, 0))
     if hessian is None:

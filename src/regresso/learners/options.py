@@ -51,6 +51,8 @@ class Options:
 
     def __post_init__(self) -> None:
         kind = self.errors.kind
+        if not isinstance(self.by, str | None):
+            raise RegressoError("`by` is one column. For combinations of several, join them into one first.")
         if self.incomplete not in (None, *INCOMPLETE):
             raise RegressoError(f"`incomplete` is `drop` or `fill`, not `{self.incomplete}`.")
         if self.second_group and self.second_group == self.group:

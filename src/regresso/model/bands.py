@@ -5,8 +5,10 @@ from scipy.special import stdtrit
 
 from regresso.errors import RegressoError
 from regresso.learners.terms.describe import MOST_STORED_COLUMNS
+from regresso.linalg.designs.terms import TermDesign
 from regresso.modelfile.record import ModelRecord
 from regresso.terms.expression import Inputs
+from regresso.terms.term import BoundTerm
 
 
 def band_of(record: ModelRecord, inputs: Inputs, n_rows: int, level: float) -> tuple[np.ndarray, np.ndarray]:
@@ -33,7 +35,11 @@ def band_of(record: ModelRecord, inputs: Inputs, n_rows: int, level: float) -> t
             variance += effect.term.values(inputs).squared().combine(np.square(effect.deviations))
     if transform.function == "log" and not transform.is_link and transform.correction is not None:
         variance += transform.variance_of_smearing(transform.noise, record.statistics.rows)
+    random = (
+        [e.term for e in additive.effects if e.is_fine] if additive and covariance.ties is not None else []
+    )
+    fine = TermDesign([BoundTerm(term, inputs) for term in random], n_rows) if random else None
     dof = record.coefficients.each_dof.min(initial=record.coefficients.dof)
-    reach = stdtrit(dof, (1 + level) / 2) * np.hypot(covariance.stderrs(design), np.sqrt(variance))
+    reach = stdtrit(dof, (1 + level) / 2) * np.hypot(covariance.stderrs(design, fine), np.sqrt(variance))
     centre = own.total(inputs, n_rows)
     return transform.predict(centre - reach), transform.predict(centre + reach)

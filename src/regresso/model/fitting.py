@@ -1,29 +1,22 @@
 """`regresso.fit`: from a table to a validated model."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from regresso import progress
-from regresso.assess import held_out
-from regresso.assess.held_out import cross_validate, leave_one_out
 from regresso.assess.learning import learning
 from regresso.data.training import Training
 from regresso.errors import RegressoError
-from regresso.model.checking import final_model
-from regresso.model.gathering import gather_record
-from regresso.model.job import Job, open_job
+from regresso.model.job import open_job
 from regresso.model.model import Model
 from regresso.model.request import Request
-from regresso.modelfile.record import ModelRecord
+from regresso.model.running import run_job
 from regresso.objectives import Loss
 from regresso.objectives.objective import Objective
 from regresso.runtime.cluster import client_of, run_on
 from regresso.runtime.parts import Runner
-from regresso.runtime.threads import serial_blas
 from regresso.tables.sources.opening import for_workers
 
 # The learning curve's rows are kept in memory: up to so many cells, within these bounds on the rows.
@@ -114,28 +107,3 @@ def fit(
     copy = Training.in_memory(training.sample.take(training.positions(most)), training.seed)
     learn = partial(job.learn, near=curve.values) if (curve := record.predictor.curve) else job.learn  # type: ignore[call-arg]
     return Model(record, partial(learning, learn, job.task.measure, copy))
-
-
-def run_job(job: Job) -> ModelRecord:
-    """Assess the learner, estimate the model, and gather what is to be kept of both."""
-    progress.report("Fitting")
-    if job.task.options.by:
-        from regresso.model.groups import fit_groups
-
-        with serial_blas():
-            return fit_groups(job, run_job)
-    training, learn = job.training, job.learn
-    options = replace(job.task.options, objective=job.task.measure)
-    if options.folds == "none" or training.count < held_out.LEAST_ROWS:
-        return gather_record(job, learn(job.final_training), None)
-    # A formula may need no refits at all. A search starts better from its last fold.
-    fitted = learn(training) if job.request.entry.fits_formula else None
-    refit = fitted.resume if fitted and fitted.resume else learn
-    assessment = (fitted and leave_one_out(fitted, training, options)) or cross_validate(
-        refit, training, options, job.panel
-    )
-    if job.final_training is not training:
-        return gather_record(job, learn(job.final_training), assessment)
-    if fitted:
-        return gather_record(job, fitted, assessment)
-    return gather_record(job, *final_model(learn, assessment, training, options))

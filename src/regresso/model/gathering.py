@@ -10,12 +10,13 @@ from regresso.assess.intervals import calibrate, from_residuals
 from regresso.assess.statistics import training_statistics, with_chi_squared
 from regresso.assess.warnings import leak_notes, wild_row_notes
 from regresso.assess.weights import following_weights
+from regresso.data.extent import extent_of
 from regresso.data.limits import limits_of
 from regresso.data.schema import ColumnSchema
 from regresso.learners.details import Details
 from regresso.learners.learned import Learned
 from regresso.model.job import Job
-from regresso.modelfile.record import ModelRecord, Response
+from regresso.modelfile.record import ModelRecord, Response, Settings
 from regresso.modelfile.results import TermSummary
 from regresso.notes import Note
 from regresso.predictors.intervals import Intervals, StudentIntervals
@@ -28,7 +29,7 @@ RARE_ZEROS = 0.5
 
 def gather_record(job: Job, final: Learned, assessment: Assessment | None) -> ModelRecord:
     prepared, training, options = job.prepared, job.training, job.task.options
-    predictor, details, target = final.predictor, final.details(), job.task.target
+    predictor, details = final.predictor, final.details()
     if assessment and final.family:
         assessment = with_deviance(assessment, final.family, training.sample)
     terms = term_summaries(predictor, details.freedom, details.bands, training.rows, training.seed)
@@ -49,7 +50,7 @@ def gather_record(job: Job, final: Learned, assessment: Assessment | None) -> Mo
             exposure not in prepared.schemas
         )
     return ModelRecord(
-        target=ColumnSchema(target, prepared.heading.types[target]),
+        target=target_of(job),
         columns=tuple(schema for schema in schemas if schema.name in needed),
         learner=job.request.entry.name,
         formula=job.request.formula,
@@ -76,9 +77,19 @@ def gather_record(job: Job, final: Learned, assessment: Assessment | None) -> Mo
         complete=prepared.complete,
         response=response_of(job),
         analysis=details.analysis,
+        settings=Settings(job.request.keywords(), tuple(prepared.schemas)),
         known_errors=options.known_errors,
         timeline=job.panel.timeline(job.task.schemas, needed) if job.panel else None,
     )
+
+
+def target_of(job: Job) -> ColumnSchema:
+    """Its type tells how to read it in new rows, which depends on its size. Its extremes are not kept."""
+    name, heading, rows = job.task.target, job.prepared.heading, job.training.sample
+    found = ColumnSchema.of(
+        heading.columns[name], heading.types[name], extent_of(rows.as_totals(rows.target))
+    )
+    return ColumnSchema(name, found.type)
 
 
 def response_of(job: Job) -> Response | None:

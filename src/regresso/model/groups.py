@@ -1,8 +1,8 @@
 """`--by`: a separate fit for each level of a column, kept as one record."""
 
 import dataclasses
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -22,9 +22,10 @@ from regresso.inference.coefficients import Coefficients
 from regresso.learners.catalogue import CURVE
 from regresso.learners.structured.stack import Failures, StackedFits, can_stack, fit_stack
 from regresso.linear.solution import Evidence
-from regresso.model.gathering import response_of
+from regresso.model.gathering import response_of, target_of
 from regresso.model.job import Job, job_of
-from regresso.modelfile.record import Groups, ModelRecord
+from regresso.model.request import Request
+from regresso.modelfile.record import Groups, ModelRecord, Settings
 from regresso.modelfile.results import Statistics, Validation
 from regresso.notes import Note
 from regresso.predictors.ensemble import Predictor, Switch, rows_by_place
@@ -32,7 +33,8 @@ from regresso.predictors.stacked import Stacked
 from regresso.predictors.transform import TargetTransform
 from regresso.present.importance import term_summaries
 from regresso.present.plot_data import gather_plot_data
-from regresso.terms.expression import column
+from regresso.terms.expression import Expression, column
+from regresso.terms.labels import value_label
 from regresso.terms.term import Factor
 from regresso.validation.scores import ForecastScores, Scores, Spread, r_squared
 
@@ -88,7 +90,22 @@ def _within(schema: ColumnSchema, x: np.ndarray) -> ColumnSchema:
     )
 
 
-def _job_of_group(job: Job, rows: Rows) -> Job:
+def _request_of_group(job: Job, value: float) -> Request:
+    """A refit keeps the terms of this group's earlier model, and searches if it had none."""
+    request, by = job.request, str(job.task.options.by)
+    earlier = request.earlier
+    if earlier and earlier.groups and isinstance(earlier.predictor, Switch):
+        schema = next(own for own in earlier.columns if own.name == by)
+        known = dict(
+            zip(map(schema.label, earlier.predictor.key.basis.levels.tolist()), earlier.groups.records)
+        )
+        earlier = known.get(job.task.schemas[by].label(value))
+    return dataclasses.replace(
+        request, options=dataclasses.replace(request.options, by=None), earlier=earlier
+    )
+
+
+def _job_of_group(job: Job, value: float, rows: Rows) -> Job:
     task, whole, positions = job.task, job.prepared, np.asarray(rows.positions)
     schemas = {
         name: _within(own, rows.inputs[name]) for name, own in task.schemas.items() if name != task.options.by
@@ -103,7 +120,7 @@ def _job_of_group(job: Job, rows: Rows) -> Job:
     )
     options = dataclasses.replace(task.options, by=None)
     return job_of(
-        job.request,
+        _request_of_group(job, value),
         dataclasses.replace(task, schemas=schemas, options=options, unit_weight=unit or 1.0),
         prepared,
     )
@@ -114,7 +131,7 @@ def _one_by_one(job: Job, run: Callable[[Job], ModelRecord]) -> tuple[dict[float
     for value, rows in _each_group(job.training, str(job.task.options.by)):
         try:
             with progress.listening(lambda step, share: None):
-                record = run(_job_of_group(job, rows)) if rows.count >= LEAST_ROWS else None
+                record = run(_job_of_group(job, value, rows)) if rows.count >= LEAST_ROWS else None
         except RegressoError as error:
             failed.append((value, rows.count, str(error)))
             continue
@@ -123,6 +140,37 @@ def _one_by_one(job: Job, run: Callable[[Job], ModelRecord]) -> tuple[dict[float
         else:
             failed.append((value, rows.count, notes.TOO_FEW_ROWS))
     return records, failed
+
+
+def _with_reference_notes(
+    records: dict[float, ModelRecord], schemas: Mapping[str, ColumnSchema]
+) -> dict[float, ModelRecord]:
+    """A group that lacks the usual reference level compares its other levels with another."""
+
+    def references(record: ModelRecord) -> dict[Expression, float]:
+        factors = record.predictor.level_factors()
+        return {
+            f.arguments[0]: f.basis.values[f.basis.omitted]
+            for f in factors
+            if isinstance(f.basis, Levels) and f.basis.reference
+        }
+
+    own = {value: references(record) for value, record in records.items()}
+    counts = Counter(pair for found in own.values() for pair in found.items())
+    return {
+        value: replace(record, notes=(*record.notes, *_reference_notes(own[value], counts, schemas)))
+        for value, record in records.items()
+    }
+
+
+def _reference_notes(
+    own: dict[Expression, float], counts: Counter, schemas: Mapping[str, ColumnSchema]
+) -> Iterator[Note]:
+    for x, level in own.items():
+        # Among equally common references the first is the usual one, as it is by default.
+        usual = min((pair for pair in counts if pair[0] == x), key=lambda pair: (-counts[pair], pair[1]))[1]
+        if level != usual:
+            yield notes.other_reference(str(x), *(value_label(x, value, schemas) for value in (usual, level)))
 
 
 def _pooled(found: list[Validation]) -> Validation:
@@ -202,6 +250,7 @@ def fit_groups(job: Job, run: Callable[[Job], ModelRecord]) -> ModelRecord:
     else:
         records, failed = _one_by_one(job, run)
     if records:
+        records = _with_reference_notes(records, task.schemas)
         parts = tuple(record.predictor for record in records.values())
         predictor = Switch(Factor((column(by),), Levels(np.array(list(records)))), parts, TargetTransform())  # type: ignore[arg-type]
     if predictor is None:
@@ -213,7 +262,7 @@ def fit_groups(job: Job, run: Callable[[Job], ModelRecord]) -> ModelRecord:
     fits = StackedFits(predictor, stack, task.schemas) if isinstance(predictor, Stacked) and stack else None
     said = _notes_of(job, groups, task.schemas[by].label, predictor.key.basis.levels)
     if fits and fits.is_dropped.any():
-        names = np.array(fits.labels[fits.stack.has_intercept :])[fits.is_dropped.any(axis=0)].tolist()
+        names = np.array(fits.labels[fits.stack.has_intercept :])[fits.stack.null.any(axis=0)].tolist()
         said.append(notes.dropped_in_groups(names, int(fits.is_dropped.any(axis=1).sum())))
     if fits:
         said += [notes.not_validated_by_default()] * (job.request.options.folds is None)
@@ -241,7 +290,7 @@ def _whole(
     }
     converged = all(record.evidence.converged for record in groups.records)
     return ModelRecord(
-        target=ColumnSchema(task.target, types[task.target]),
+        target=target_of(job),
         columns=tuple(schemas.values()),
         learner=job.request.entry.name,
         formula=job.request.formula,
@@ -269,4 +318,5 @@ def _whole(
         response=response_of(job),
         known_errors=options.known_errors,
         groups=groups,
+        settings=Settings(job.request.keywords(), tuple(task.schemas)),
     )

@@ -1,7 +1,7 @@
 """Opening a fit: the rows to learn from, and what will learn from them."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from regresso import notes
@@ -15,16 +15,18 @@ from regresso.data.training import Training
 from regresso.errors import DataError
 from regresso.learners.catalogue import Entry, check_options, tunes_penalty
 from regresso.learners.forecast.panel import Panel
-from regresso.learners.formula.binding import bound_to_schemas, bound_to_table
+from regresso.learners.formula.binding import bound_to_schemas, bound_to_table, with_truths
+from regresso.learners.formula.builder import Builder
 from regresso.learners.formula.checks import formula_checks, require_kinds
 from regresso.learners.learned import Learner
-from regresso.learners.options import Options
+from regresso.learners.options import Options, objective_for
 from regresso.learners.task import Task
 from regresso.model.request import Request, columns_of, with_groups_split
+from regresso.modelfile.record import ModelRecord
 from regresso.objectives.family import Family
 from regresso.runtime.parts import Runner
 from regresso.tables import ReadOptions, Scan, Source, Table, merge_spellings, open_table, scan
-from regresso.terms.formula import Formula
+from regresso.terms.formula import Formula, Piece
 
 
 @dataclass
@@ -48,6 +50,38 @@ class Job:
     @property
     def learn(self) -> Learner:
         return self.request.entry.learner(self.task)
+
+    @property
+    def learn_again(self) -> Learner | None:
+        """For a refit of the automatic model: the learner that keeps its terms."""
+        earlier = self.request.earlier
+        if not (earlier and earlier.predictor.additive) or self.request.entry.fits_formula:
+            return None
+        from regresso.learners.refitting import learn_again
+
+        return partial(learn_again, earlier.predictor.additive, _in_family_of(earlier, self.task))
+
+
+def _in_family_of(earlier: ModelRecord, task: Task) -> Task:
+    """The family that the automatic model chose stays, though its power or theta is estimated again."""
+    found, options = earlier.objective, task.options
+    if not options.chooses_family:
+        return task
+    name = found.name.partition(":")[0] if found.is_family else "normal"
+    objective = objective_for("squared", name, found.link if found.is_family else None)
+    return replace(task, options=replace(options, family=name, objective=objective))
+
+
+def _with_degrees_of(earlier: ModelRecord, formula: Formula) -> Formula:
+    """A degree that cross-validation chose is part of the term."""
+    degrees = {curve.term: curve.chosen for curve in earlier.curves if curve.setting == "degree"}
+    open_ones = formula.open_polynomials
+
+    def fixed(piece: Piece) -> Piece:
+        degree = degrees.get(str(piece)) if piece in open_ones else None
+        return replace(piece, options=(("degree", degree),)) if degree else piece
+
+    return formula.rewritten(lambda part: part, fixed) if open_ones else formula
 
 
 def _checks(table: Table, roles: Roles, options: Options, formula: Formula | None) -> list[Check]:
@@ -110,16 +144,22 @@ def _scanned(
     formula: Formula | None,
     complete: list[str],
     runner: Runner | None,
+    earlier: ModelRecord | None,
 ) -> tuple[Scan, Formula | None]:
     """The table with its target, and the formula with the numbers that it takes from it."""
     targets = formula.response.columns() if formula and formula.response else [roles.target]
     numeric = [*roles.amounts] if formula and formula.response else [roles.target, *roles.amounts]
-    table = scan(
-        source, dict.fromkeys([*targets, *predictors, *roles.others]), numeric=numeric, runner=runner
+    names = dict.fromkeys([*targets, *predictors, *roles.others])
+    known = (
+        {own.name: own.type for own in (earlier.target, *earlier.columns) if own.name in names}
+        if earlier
+        else {}
     )
+    table = scan(source, names, numeric=numeric, known=known, runner=runner)
     table = merge_spellings(table, targets[0])
     if formula is None:
         return table, None
+    formula = with_truths(formula, table.heading)
     require_kinds(formula, table.heading)
     counted = replace(roles, target=targets[0]).needing([*targets[1:], *complete], table.heading)
     formula = bound_to_table(formula, table, counted)
@@ -128,11 +168,12 @@ def _scanned(
 
 def open_job(data: Any, request: Request, runner: Runner | None = None) -> Job:
     """Given a `runner`, a long table stays with it, if the model can be fitted by passes."""
-    source = open_table(data, ReadOptions.of(request.reading))
+    source = data if isinstance(data, Source) else open_table(data, ReadOptions.of(request.reading))
     request = with_groups_split(request, source)
     entry, options = request.entry, request.options
     roles, predictors, formula = columns_of(source, request)
     check_options(entry, options, formula)
+    formula = _with_degrees_of(request.earlier, formula) if formula and request.earlier else formula
     is_estimated = options.by or (formula and (formula.absorbed or formula.endogenous))
     if options.folds is None and is_estimated and not entry.needs_validation:
         options = replace(options, folds="none")
@@ -143,11 +184,13 @@ def open_job(data: Any, request: Request, runner: Runner | None = None) -> Job:
         complete, predictors = predictors * drops, formula.columns()
     else:
         complete = predictors * drops
+    if drops and entry.tests_coefficients:  # As in R, a row needs its weight and its cluster too.
+        complete = [*complete, *(name for name in roles.others if name != roles.time)]
     if options.by:
         predictors, complete = [*predictors, options.by], [*complete, options.by]
     # Each of Newton's steps with absorbed effects needs the last one's fit of every row.
     needs_rows = formula and formula.absorbed and not options.objective.is_quadratic
-    table, formula = _scanned(source, roles, predictors, formula, complete, runner)
+    table, formula = _scanned(source, roles, predictors, formula, complete, runner, request.earlier)
     prepared = prepare(
         table,
         roles,
@@ -159,7 +202,8 @@ def open_job(data: Any, request: Request, runner: Runner | None = None) -> Job:
         complete=complete,
         **_wild_columns(request, roles, predictors, formula),
     )
-    formula = formula and bound_to_schemas(formula, prepared.schemas)
+    if formula := formula and bound_to_schemas(formula, prepared.schemas):
+        Builder(formula, prepared.schemas, prepared.training).require_references()
     return job_of(
         request, Task(roles.target, prepared.schemas, options, formula, prepared.unit_weight or 1.0), prepared
     )

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -17,7 +18,7 @@ from regresso.model.results import frames
 from regresso.model.results.frames import frame_of
 from regresso.model.results.nested import compared
 from regresso.model.results.testing import analysis_of
-from regresso.model.scoring import Scoring, diagnose_table, evaluate, scorings
+from regresso.model.scoring import Scoring, diagnose_table, scorings
 from regresso.modelfile import file as storage
 from regresso.modelfile.record import ModelRecord
 from regresso.modelfile.results import Likelihood
@@ -109,9 +110,33 @@ class Model:
         parts = [scoring.explanation() for scoring in self._scorings(data, reading)]
         return frame_of({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 
-    def evaluate(self, data: Any, level: float = 0.9, **reading: Any) -> dict[str, Any]:
-        """`rows`, `rmse`, `mae`, `r2` and the `coverage` of the intervals, over the rows that have a target."""
-        return evaluate(self.record, open_table(data, ReadOptions.of(reading)), check_level(level))
+    def evaluate(
+        self,
+        data: Any,
+        level: float = 0.9,
+        by: str | None = None,
+        report: str | os.PathLike[str] | None = None,
+        **reading: Any,
+    ) -> dict[str, Any]:
+        """`rows`, `rmse`, `mae`, `r2`, `bias`, `deviance` and the intervals' `coverage`, over the rows with a target.
+
+        `tenths` lists actual against expected along the prediction, and `by` along that column. `drift` lists the
+        columns that have moved since training. `report` is a page on which to draw them.
+        """
+        from regresso.model.monitoring.evaluation import evaluate
+
+        found = evaluate(self.record, open_table(data, ReadOptions.of(reading)), check_level(level), by)
+        if report is not None:
+            from regresso.report.evaluation import write_evaluation  # type: ignore
+
+            write_evaluation(self.record, found, level, by, report)
+        return found
+
+    def refit(self, data: Any, **reading: Any) -> "Model":
+        """A new model with the same terms and options, fitted to these rows alone. Its first notes say what moved."""
+        from regresso.model.monitoring.refit import refitted
+
+        return Model(refitted(self.record, data, reading))
 
     def diagnostics(self, data: Any, **reading: Any) -> "pl.DataFrame":
         """`residual`, `leverage`, `studentized`, `externally_studentized` and `cooks_distance` of the training rows.
@@ -364,8 +389,12 @@ def load(path: str | os.PathLike[str]) -> Model:
     return Model(storage.read(path))
 
 
-def anova(small: Model, large: Model) -> dict[str, Any]:
-    """Test a model against a larger one that holds it, fitted to the same rows: `statistic`, `df` and `p_value`."""
-    if not all(isinstance(model, Model) for model in (small, large)):
-        raise RegressoError("`anova` compares two fitted models. For one model's terms, use `model.anova()`.")
-    return compared(small.record, large.record)
+def anova(small: Model, large: Model, *larger: Model) -> Any:
+    """Test a model against a larger one that holds it, fitted to the same rows: `statistic`, `df` and `p_value`.
+
+    With more models, the result is a list: each against the one before it.
+    """
+    if not all(isinstance(model, Model) for model in (small, large, *larger)):
+        raise RegressoError("`anova` compares fitted models. For one model's terms, use `model.anova()`.")
+    tests = [compared(first.record, second.record) for first, second in pairwise((small, large, *larger))]
+    return tests if larger else tests[0]

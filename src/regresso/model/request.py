@@ -8,6 +8,7 @@ from regresso.data.roles import Roles
 from regresso.errors import DataError, RegressoError, suggest
 from regresso.learners.catalogue import CURVE, Entry, check_options, entry_for
 from regresso.learners.options import Options, objective_for
+from regresso.modelfile.record import ModelRecord
 from regresso.tables import Source
 from regresso.terms.curve_formula import calls_named_curve, parse_curve
 from regresso.terms.formula import Formula
@@ -21,13 +22,17 @@ def _names(given: Iterable[str] | None) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Request:
-    """What the user asked for, other than the table. Exactly one of `target` and `formula` is given."""
+    """What the user asked for, other than the table. Exactly one of `target` and `formula` is given.
+
+    A refit keeps the terms and the columns' types of an `earlier` model.
+    """
 
     target: str | None
     formula: str | None
     drop: list[str]
     options: Options
     reading: Mapping[str, Any]
+    earlier: ModelRecord | None = None
 
     @classmethod
     def of(
@@ -42,6 +47,13 @@ class Request:
         chosen = {field.name: rest.pop(field.name) for field in fields(Options) if field.name in rest}
         chosen |= {name: _names(chosen[name]) for name in ("increasing", "decreasing") if name in chosen}
         chosen |= {"start": starts_of(chosen.get("start")), "bounds": bounds_of(chosen.get("bounds"))}
+        for role in ("weights", "time", "exposure", "by"):
+            if isinstance(given := chosen.get(role), list | tuple) and len(given) == 1:
+                chosen[role] = given = given[0]
+            if not isinstance(given, str | None):
+                raise RegressoError(
+                    f"`{role}` is the name of one column of the table, not a {type(given).__name__}."
+                )
         if "known_errors" in chosen:
             raise RegressoError("There is no option `known_errors`. Did you mean `sigma`?")
         if (sigma := rest.pop("sigma", None)) is not None:
@@ -72,6 +84,21 @@ class Request:
             raise RegressoError(
                 "Give either a target column or a formula, such as `--target price` or `--formula 'y ~ x'`."
             )
+
+    def keywords(self) -> dict[str, Any]:
+        """The options that are not at their defaults, other than the loss, as plain data that `of` takes."""
+        options, default = self.options, Options()
+        found = {
+            field.name: getattr(options, field.name) for field in fields(Options) if field.name != "objective"
+        }
+        found = {name: value for name, value in found.items() if value != getattr(default, name)}
+        if found.pop("known_errors", False):
+            found["sigma"] = found.pop("weights")
+        if second := found.pop("second_group", None):
+            found["group"] = options.group, second
+        starts = ",".join(f"{name}={value!r}" for name, value in options.start)
+        bounds = ",".join(f"{name}={low!r}:{high!r}" for name, (low, high) in options.bounds)
+        return found | {name: text for name, text in [("start", starts), ("bounds", bounds)] if text}
 
     @property
     def entry(self) -> Entry:

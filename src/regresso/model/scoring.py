@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,13 +19,11 @@ from regresso.errors import DataError, RegressoError
 from regresso.inference.coefficients import check_level
 from regresso.model.flags import flag_masks, flag_texts
 from regresso.modelfile.record import ModelRecord
-from regresso.predictors.ensemble import Switch, rows_by_place
+from regresso.predictors.ensemble import rows_by_place
 from regresso.predictors.intervals import FamilyIntervals
-from regresso.predictors.stacked import Stacked
 from regresso.runtime.parts import Parts
 from regresso.tables import CellSource, ColumnType, Scan, Source, scan
 from regresso.tables.sources.source import each_part
-from regresso.validation.scores import Tally
 
 if TYPE_CHECKING:
     from regresso.model.results.by_group import ByGroup
@@ -135,7 +133,7 @@ class _GroupScoring(Scoring):
         masks = {f"no fit for this {name}": groups.predictor.places(self.inputs) < 0}
         if fits := groups.stacked:
             masks |= flag_masks(self.record, self.inputs, self.rates)
-            masks[f"a column never varied in this {name}"] = fits.strays(self.inputs, self.n_rows)
+            masks[f"never seen in this {name}"] = fits.strays(self.inputs, self.n_rows)
         else:
             masks |= self._by_group(lambda own: own.flagged, False)
         same = f"unseen level in {name}", f"missing {name}"
@@ -153,7 +151,7 @@ def scoring_of(record: ModelRecord, *rows: Any, **more: Any) -> Scoring:
     return (_GroupScoring if record.groups else Scoring)(record, *rows, **more)
 
 
-def _has_intervals(record: ModelRecord) -> bool:
+def has_intervals(record: ModelRecord) -> bool:
     return bool(record.all_intervals or (record.groups and record.groups.stack))
 
 
@@ -200,20 +198,26 @@ def scorings(
         raise source.no_rows()
 
 
-def _targeted_rows(
-    record: ModelRecord, source: Source, complete: tuple[str, ...] = ()
+def targeted_rows(
+    record: ModelRecord, source: Source, complete: tuple[str, ...] = (), beside: str | None = None
 ) -> tuple[Scan, Roles, Parts[Rows]]:
-    """The rows that have a target and the `complete` columns, with any weights that the table has, as given."""
+    """The rows that have a target and the `complete` columns, with any weights that the table has, as given.
+
+    A column `beside` those that the model reads comes as the rows' `groups`.
+    """
     roles = Roles(
         record.target.name,
         record.weights if record.weights in source.names else None,
+        group=beside,
         exposure=record.exposure,
         known_errors=record.known_errors,
     )
     targets = record.response.columns if record.response else (record.target,)
     known = {column.name: column.type for column in (*targets, *record.columns)}
-    found = scan(source, dict.fromkeys([*known, *roles.others, *complete]), numeric=roles.others, known=known)
-    found.require_levels(known)
+    found = scan(
+        source, dict.fromkeys([*known, *roles.others, *complete]), numeric=roles.amounts, known=known
+    )
+    found.require_levels([*known, *roles.others])
     if record.response:
         found = with_column(found, roles.target, record.response.expression)
     roles = roles.needing(complete, found.heading)
@@ -225,7 +229,7 @@ def diagnose_table(record: ModelRecord, source: Source) -> dict[str, np.ndarray]
     """For each row of the training table, with NaN in those that were skipped."""
     from regresso.assess.diagnostics import diagnose
 
-    table, roles, parts = _targeted_rows(record, source, record.complete)
+    table, roles, parts = targeted_rows(record, source, record.complete)
     rows, kept = (
         Rows.joined(parts.gather(lambda part: part)),
         np.concatenate(table.parts.gather(roles.usable)).nonzero()[0],
@@ -251,31 +255,3 @@ def diagnose_table(record: ModelRecord, source: Source) -> dict[str, np.ndarray]
         ).items():
             columns[name][kept[own]] = values
     return columns
-
-
-def _tally(record: ModelRecord, level: float, has_weights: bool, rows: Rows) -> Tally | None:
-    if isinstance(record.predictor, Stacked | Switch):  # A group without a fit has no errors to count.
-        rows = rows.take(record.predictor.places(rows.inputs) >= 0)
-    if not rows.count:
-        return None
-    weights = rows.weights_of_totals()
-    scoring = scoring_of(record, rows.inputs, rows.count, weights=weights if has_weights else None)
-    (lower, upper), target = scoring.interval(level), rows.as_totals(rows.target)
-    rounding = 0.0 if rows.exposures is None else 1e-12 * np.abs(target)
-    inside = (lower <= target + rounding) & (target - rounding <= upper)
-    return Tally.of(target, target - scoring.predictions, inside, weights)
-
-
-def evaluate(record: ModelRecord, source: Source, level: float) -> dict[str, Any]:
-    _, roles, parts = _targeted_rows(record, source)
-    tally = parts.reduce(partial(_tally, record, level, bool(roles.weights)))
-    if tally is None:
-        raise DataError(f"No row of {source.label} belongs to a group that the model has a fit for.")
-    scores, coverage = tally.scores(), tally.hits.mean if _has_intervals(record) else None
-    return {
-        "rows": scores.rows,
-        "rmse": scores.rmse,
-        "mae": scores.mae,
-        "r2": scores.r2,
-        "coverage": coverage,
-    }

@@ -34,12 +34,20 @@ class Response(Record, frozen=True):
         require(set(self.expression.columns()) <= described, "the target uses a column that is not described")
 
 
+class Settings(Record, frozen=True):
+    """What a refit needs: the `options` of `regresso.fit` that were given, and all `predictors` that it read."""
+
+    options: dict[str, bool | int | float | str | tuple[str, ...]]
+    predictors: tuple[str, ...]
+
+
 class Stack(Record, frozen=True):
     """The rest of what least squares gave for each group of a `Stacked` predictor.
 
     A group's weights were divided by its `unit`, so as to average 1. Each row of `bread` is a flat matrix, as in
     `Covariance`. `squares` are those of the residuals and `total_squares` of the target. `pieces` has each term's
-    factors, and `importances` each term's deviation in each group. `constant` is 1 where a column is.
+    factors, and `importances` each term's deviation in each group. The rows cannot tell coefficients that differ by
+    `null`.
     """
 
     counts: np.ndarray
@@ -49,7 +57,7 @@ class Stack(Record, frozen=True):
     total_squares: np.ndarray
     log_weights: np.ndarray
     importances: np.ndarray
-    constant: np.ndarray
+    null: np.ndarray
     pieces: tuple[tuple[str, ...], ...]
     has_intercept: bool
 
@@ -61,7 +69,7 @@ class Stack(Record, frozen=True):
             shapes == ({(groups,)}, (groups, width**2), (groups, n_terms), n_terms),
             "the groups' figures are ragged",
         )
-        require(self.constant.shape == (groups, width), "the groups' columns are ragged")
+        require(self.null.shape == (groups, width), "the groups' columns are ragged")
         require(
             min(self.counts.min(), self.units.min()) > 0 <= self.squares.min(),
             "a group's figures are out of range",
@@ -116,6 +124,7 @@ class ModelRecord(Record, frozen=True):
     analysis: Analysis | None = None
     groups: Groups | None = None
     known_errors: bool = False
+    settings: Settings | None = None
     timeline: Timeline | None = None
 
     def __post_init__(self) -> None:

@@ -93,7 +93,8 @@ class Analysis(Record, frozen=True):
 
     `residuals` are their least, quartiles and greatest. `target` is its mean and deviation, by which two models are
     known to have the same rows. `absorbed` counts the levels of each fixed effect. `first_stages` test the
-    instruments of each column that they stand in for. `figures` join the model's statistics.
+    instruments of each column that they stand in for. `figures` join the model's statistics. `bends`
+    test whether each smooth is more than a line.
     """
 
     terms: tuple[Test, ...]
@@ -104,3 +105,4 @@ class Analysis(Record, frozen=True):
     first_stages: tuple[Test, ...] = ()
     components: tuple[Component, ...] = ()
     figures: dict[str, float] = {}  # noqa: RUF012
+    bends: tuple[Test, ...] = ()

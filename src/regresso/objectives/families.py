@@ -360,6 +360,7 @@ class Binomial(Family):
 def family_named(name: str, link: str | None = None) -> Objective:
     """From what `--family` and `--link` take. The normal family with its own link is plain least squares."""
     kind, colon, text = str(name).partition(":")
+    kind = {"gaussian": "normal", "Gamma": "gamma"}.get(kind, kind)  # As R spells them.
     if kind not in NAMES:
         raise RegressoError(f"There is no family `{name}`. {suggest(kind, NAMES)}")
     if colon and kind not in ("tweedie", "negative-binomial"):

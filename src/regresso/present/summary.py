@@ -90,6 +90,12 @@ def _terms(record: ModelRecord) -> list[str]:
     return aligned(["term", "shape", "importance", ""], rows, "<<><", "smaller term") if rows else []
 
 
+def errors_in_words(record: ModelRecord) -> str:
+    method, group = record.coefficients.method or "", record.settings and record.settings.options.get("group")
+    names = group if isinstance(group, tuple) else (str(group),)
+    return f"clustered by {' and '.join(names)}" if method == "cluster" and group else method
+
+
 def p_in_words(p: float | None) -> str:
     return f"<{LEAST_P_VALUE:g}" if p is not None and p < LEAST_P_VALUE else number(p, 2)
 

@@ -34,6 +34,11 @@ SYNONYMS = {
     "pmin": "min", "minimum": "min", "pmax": "max", "maximum": "max", "where": "ifelse", "pow": "power",
     "as.double": "as.numeric", "float": "as.numeric", "arcsinh": "asinh",
 }  # fmt: skip
+# The options that a function may be given in R. Missing values are always passed over.
+FLAGS: dict[str, list[tuple[str, float]]] = {
+    name: [("na.rm", 1)] for name in ("mean", "median", "sd", "min", "max")
+}
+FLAGS |= {"scale": [("center", 1), ("scale", 1), ("scale", 0)], "center": [("center", 1)]}
 _SHIFTS = "make a column of it first, within each series, in your own tool."
 # Functions that users know from elsewhere. A name that is merely spelled alike would be the wrong advice.
 ELSEWHERE = {
@@ -44,6 +49,11 @@ ELSEWHERE = {
     **dict.fromkeys(["cc", "harmonic"], "For a cycle write `fourier(t, period=12)`."),
     **dict.fromkeys(["ti", "t2"], "For a surface write `te(a, b)`."),
     **dict.fromkeys(["bs", "ns"], "A spline is a term of its own."),
+    "round": "Write `floor(x + 0.5)`.",
+    "as.integer": "Write `as.numeric(x)` for a comparison, or `floor(x)`.",
+    "is.na": "With `--incomplete fill`, each column that has gaps gets an indicator.",
+    "quantile": "Write the numbers out.",
+    "ordered": "Write `factor(x)`; levels are compared with the first.",
     "cbind": "For successes out of trials, fit their share with the binomial family and the trials as weights.",
     "Error": "For a random intercept write `(1 | subject)`.",
     **dict.fromkeys(["logistic", "SSfpl", "LL.4"], "For a dose response write `y ~ logistic4(dose)`."),
@@ -149,13 +159,41 @@ class Arithmetic:
 
     def sees_list(self) -> bool:
         tokens = self.tokens
-        return tokens.sees("[") or (tokens.peek().text == "c" and tokens.sees("(", ahead=1))
+        is_range = tokens.peek().kind == "number" and tokens.sees(":", ahead=1)
+        return (
+            tokens.sees("[") or is_range or (tokens.peek().text in ("c", "seq") and tokens.sees("(", ahead=1))
+        )
+
+    def _sequence(self) -> list[Expression]:
+        """`1:5`, `seq(0, 100, 10)` or `seq(0, 100, by=10)`."""
+        tokens, token = self.tokens, self.tokens.peek()
+        parts: list[Expression] = []
+        is_call = token.text == "seq" and tokens.next() and tokens.take("(")
+        while not parts or tokens.take("," if is_call else ":"):
+            if len(parts) == 2 and tokens.peek().text == "by" and tokens.sees("=", ahead=1):
+                tokens.next()
+                tokens.next()
+            parts.append(self._sum() if is_call else self.atom())
+        if is_call:
+            tokens.expect(")", "expected `)` here.")
+        low, high, step, *_ = (
+            *(math.nan if own.columns() else float(own.evaluate({})) for own in parts),
+            1.0,
+            1.0,
+        )
+        if not (2 <= len(parts) <= 2 + bool(is_call) and step > 0 and 0 <= (high - low) / step < MOST_PARTS):
+            tokens.fail(token, "expected a short, rising sequence, such as `seq(0, 100, by=10)`.")
+        return [
+            number(float(f"{low + at * step:.15g}")) for at in range(int((high - low) / step + 1e-10) + 1)
+        ]
 
     def listed(self, item: Callable[[], Expression]) -> list[Expression]:
         """`c(1, 2)` or `[1, 2]`, or else one item."""
         tokens = self.tokens
         if not self.sees_list():
             return [item()]
+        if tokens.peek().text == "seq" or tokens.sees(":", ahead=1):
+            return self._sequence()
         closing = "]" if tokens.next().text == "[" else ")"
         tokens.take("(" * (closing == ")"))
         items = [item()]
@@ -220,6 +258,12 @@ class Arithmetic:
             tokens.fail(token, f"there is no function `{token.text}` here. {self._advice(name)}")
         arguments = [self.arithmetic()]
         while tokens.take(","):
+            option = tokens.peek().text, tokens.peek(2).text
+            if tokens.sees("=", ahead=1) and (option[0], CONSTANTS.get(option[1])) in FLAGS.get(name, ()):
+                name = "center" if (name, option[0], CONSTANTS[option[1]]) == ("scale", "scale", 0) else name
+                for _ in range(3):
+                    tokens.next()
+                continue
             if tokens.sees("=", ahead=1):
                 if (name, tokens.peek().text) != ("log", "base"):
                     tokens.fail(tokens.peek(), f"`{token.text}` has no option `{tokens.peek().text}`.")

@@ -12,6 +12,8 @@ from regresso.terms.tokens import Token
 SYNONYMS = dict.fromkeys(["factor", "as.factor", "as_factor", "relevel", "as.character", "i"], "C")
 OPTION_SYNONYMS = {"reference": "ref", "bins": "breaks", "include_lowest": "include.lowest"}
 CALLS = [*BASES, *SYNONYMS]
+# Options that are set here, and never written.
+INNER = ("place", "omit")
 TREATMENT = ("Treatment", "contr.treatment")
 OTHER_CONTRASTS = ("Sum", "Helmert", "Poly", "Diff", "contr.sum", "contr.helmert", "contr.poly")
 
@@ -52,6 +54,11 @@ class Call:
         self._check()
         # Coefficients are always those of ordinary powers, and the fit is the same either way.
         self.options.pop("raw", None)
+        ref = self.options.get("ref")
+        if self.token.text == "relevel" and isinstance(ref, float) and ref >= 1 and not ref % 1:
+            self.options["place"] = ref  # In R a number counts the levels.
+        if self.token.text == "i" and ref is not None:
+            self.options["omit"] = 1.0  # fixest leaves the reference out of a product too.
         return (Piece(self.basis, tuple(self.arguments), tuple(self.options.items())), *self.by)
 
     def _item(self) -> None:
@@ -69,7 +76,14 @@ class Call:
             self._contrast()
         elif self.arguments and self.parser.sees_list():
             self._option(token, "levels" if self.basis == "C" else self._next_option())
-        elif (value := self.parser.arithmetic()).columns() or not self.arguments:
+        elif (
+            (value := self.parser.arithmetic()).columns()
+            and self.arguments
+            and self.token.text == "i"
+            and not self.by
+        ):
+            self.by = (Piece("", (value,)),)
+        elif value.columns() or not self.arguments:
             self.arguments.append(using_a_column(self.parser, token, value))
         else:
             self._option(token, self._next_option(), [value])
@@ -91,8 +105,12 @@ class Call:
 
     def _option(self, token: Token, name: str, values: list[Expression] | None = None) -> None:
         tokens, kinds = self.tokens, self.signature.options
-        if name not in kinds or name in self.options or (name == "by" and self.by):
-            takes = f"takes {listing(kinds)}, once each" if kinds else "takes no options"
+        if name not in kinds or name in (*self.options, *INNER) or (name == "by" and self.by):
+            takes = (
+                f"takes {listing(own for own in kinds if own not in INNER)}, once each"
+                if kinds
+                else "takes no options"
+            )
             tokens.fail(token, f"`{self.token.text}` {takes}.")
         kind = kinds[name]
         if kind == "column" and values is None:

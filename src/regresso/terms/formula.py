@@ -32,7 +32,7 @@ class Signature:
 
 _KNOTTED: dict[str, tuple[float, float] | str] = {"df": (1, MOST_KNOTS), "knots": "numbers"}
 BASES = {
-    "C": Signature(1, 1, {"ref": "level", "levels": "levels"}),
+    "C": Signature(1, 1, {"ref": "level", "levels": "levels", "place": (1, 10**9), "omit": "flag"}),
     "poly": Signature(1, 1000, {"degree": (1, MOST_DEGREE), "raw": "flag"}),
     "s": Signature(1, 1, {"k": (4, MOST_KNOTS), "shape": "shape", "by": "column"}, {"k": 20}),
     "offset": Signature(1, 1),

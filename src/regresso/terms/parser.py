@@ -6,7 +6,7 @@ from dataclasses import replace
 from regresso.terms.arithmetic import SPACED_HINT, Arithmetic
 from regresso.terms.calls import CALLS, Call, sees_call, using_a_column
 from regresso.terms.expression import COMPARISONS, Expression, joined
-from regresso.terms.formula import Formula, Grouping, Piece, Product, Random
+from regresso.terms.formula import Formula, Grouping, Piece, Product, Random, grouping_name
 from regresso.terms.tokens import Token, Tokens
 
 # Each `*` doubles the terms, so a short formula could otherwise exhaust memory.
@@ -17,7 +17,8 @@ RESPONSES = ("log", "log2", "log10", "log1p", "sqrt")
 
 def parse(text: str, names: Sequence[str], reserved: Sequence[str] = ()) -> Formula:
     """`names` are the table's columns. `.` stands for all but the `reserved` and those with another part to play."""
-    parser = _Parser(Tokens(text), names, reserved)
+    # What `.` stands for is known only once the whole formula has been read.
+    parser = _Parser(Tokens(text), names, reserved, is_final=False)
     formula = parser.formula()
     if not parser.has_dot:
         return formula
@@ -49,8 +50,11 @@ def of_response(response: Expression) -> Formula:
 class _Parser(Arithmetic):
     """Between terms `+ - * / : ^` are set operations; inside a call they are arithmetic."""
 
-    def __init__(self, tokens: Tokens, names: Sequence[str], reserved: Sequence[str]) -> None:
+    def __init__(
+        self, tokens: Tokens, names: Sequence[str], reserved: Sequence[str], is_final: bool = True
+    ) -> None:
         super().__init__(tokens, names, CALLS)
+        self.is_final = is_final
         self.reserved = set(reserved)
         self.target = ""
         self.intercept, self.has_dot = True, False
@@ -107,16 +111,29 @@ class _Parser(Arithmetic):
             formula = replace(
                 formula, absorbed=tuple(absorbed), intercept=formula.intercept or bool(absorbed)
             )
+            plain = {
+                product[0].arguments
+                for product in formula.products
+                if len(product) == 1 and not product[0].basis
+            }
+            if (both := plain & set(absorbed)) and (self.is_final or not self.has_dot):
+                tokens.fail(
+                    token,
+                    f"`{min(map(grouping_name, both))}` is both a term and a fixed effect, which would absorb it. "
+                    "Instruments are written `y ~ x | educ ~ near`.",
+                )
             if not tokens.take("|"):
                 return formula
         token, endogenous = tokens.peek(), self._plain_terms()
         tokens.expect("~", "expected `~` and the instruments, as in `y ~ x | firm | educ ~ near`.")
         instruments, exogenous = self._plain_terms(), {frozenset(product) for product in formula.products}
         for product in endogenous:
-            if frozenset(product) in exogenous | set(map(frozenset, instruments)):
+            is_settled = self.is_final or not self.has_dot
+            if is_settled and frozenset(product) in exogenous | set(map(frozenset, instruments)):
                 name = ":".join(map(str, product))
                 tokens.fail(token, f"`{name}` is instrumented, so write it only between `|` and `~`.")
-        instruments = tuple(product for product in instruments if frozenset(product) not in exogenous)
+        if self.is_final or not self.has_dot:
+            instruments = tuple(product for product in instruments if frozenset(product) not in exogenous)
         return replace(
             formula, products=formula.products + endogenous, endogenous=endogenous, instruments=instruments
         )

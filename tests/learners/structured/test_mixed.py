@@ -121,7 +121,7 @@ def test_a_balanced_design_has_the_exact_t_test():
 def test_a_variance_is_tested_on_the_edge_of_its_range():
     table = study()
     small, large = fit(table, "y ~ day + (1 | subject)"), fit(table, "y ~ day + (1 | subject) + (1 | item)")
-    gain = 2 * (large.statistics["log_likelihood"] - small.statistics["log_likelihood"])
+    gain = small.statistics["reml_criterion"] - large.statistics["reml_criterion"]
     assert regresso.anova(small, large)["p_value"] == pytest.approx(stats.chi2.sf(gain, 1) / 2)
 
 
@@ -130,6 +130,17 @@ def test_the_fit_does_not_depend_on_units():
     first = fit(table, "y ~ day + (day | subject)")
     second = fit(table.assign(day=table.day * 1e-3 + 2000, y=table.y * 1e9), "y ~ day + (day | subject)")
     assert second.coefficients["stderr"][1] == pytest.approx(first.coefficients["stderr"][1] * 1e12, 1e-5)
+
+
+def test_the_band_of_a_known_level_is_that_of_the_mixed_model_equations():
+    table = study()
+    model = fit(table, "y ~ day + (1 | subject)")
+    between, noise = model.variance_components["variance"]
+    design = np.c_[np.ones(len(table)), table.day, np.eye(18)[table.subject]]
+    inverse = np.linalg.inv(design.T @ design / noise + np.diag([0, 0, *[1 / between] * 18]))
+    lower, upper = model.predict_interval(table, kind="mean")
+    ratios = (upper - lower) / np.sqrt(np.einsum("ij,jk,ik->i", design, inverse, design))
+    np.testing.assert_allclose(ratios, 2 * stats.t.ppf(0.95, min(model.record.coefficients.dofs)))
 
 
 def test_no_variance_is_found_where_there_is_none():
@@ -151,6 +162,7 @@ def test_an_unseen_group_gets_the_common_line_and_a_wider_interval():
     "formula, options, words",
     [
         ("w ~ day + (1 | subject)", {"family": "gamma"}, "least squares"),
+        ("y ~ C(item) + (1 | item)", {}, "has fixed effects"),
         ("y ~ day + (1 | w)", {}, "several rows"),
         ("y ~ day + (1 | subject) + (day | subject)", {}, "repeat"),
         ("y ~ day + (1 | subject)", {"stderr": "hc1"}, "Cluster"),

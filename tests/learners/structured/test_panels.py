@@ -122,6 +122,18 @@ def test_a_column_that_the_effects_absorb_is_named_and_left_out():
         regresso.fit(table, formula="y ~ age | worker + year")
 
 
+def test_an_event_study_leaves_out_the_chosen_year():
+    table = panel().assign(treated=lambda own: own.worker % 2)
+    for term in ("C(year, ref=2002):treated", "i(year, treated, ref=2002)"):
+        found = regresso.fit(table, formula=f"y ~ {term} | worker + year").coefficients["term"]
+        assert found.to_list() == [f"year[{year}]:treated" for year in (2000, 2001, 2003, 2004)]
+
+
+def test_a_dot_leaves_out_the_columns_of_the_other_parts():
+    model = regresso.fit(panel()[["y", "x", "e", "z1", "firm"]], formula="y ~ . | firm | e ~ z1")
+    assert model.coefficients["term"].to_list() == ["x", "e"]
+
+
 def test_levels_in_a_long_chain_are_solved_exactly():
     """Each worker joins one firm to the next, which would take conjugate gradients thousands of steps."""
     rng, worker = np.random.default_rng(0), np.arange(3000).repeat(4)
@@ -240,6 +252,7 @@ def test_folds_validate_when_asked_and_intervals_cover():
         ("y ~ x | worker | e ~ worker", {}, "leave nothing of `worker`"),
         ("y ~ x + e | e ~ z1", {}, "write it only between"),
         ("y ~ x | firm[x]", {}, "slope in each group"),
+        ("y ~ e + x | x + z1", {}, "Instruments are written"),
         ("y ~ x | z1", {}, "every row exactly"),
         ("y ~ x | firm:z1", {}, "not whole"),
         ("y ~ x + (1 | firm) | year", {}, "cannot go with"),

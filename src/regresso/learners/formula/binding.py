@@ -9,12 +9,13 @@ from functools import cache, partial
 from itertools import pairwise
 
 import numpy as np
+from msgspec import structs
 
-from regresso.data.derived import evaluated, kinds_and_levels, with_text_values
+from regresso.data.derived import are_truths, evaluated, kinds_and_levels, with_text_values
 from regresso.data.roles import Columns, Roles
 from regresso.data.schema import ColumnSchema
 from regresso.errors import FormulaError
-from regresso.tables import Scan
+from regresso.tables import Scan, Table
 from regresso.terms.arithmetic import ENDLESS
 from regresso.terms.expression import SUMMARIES, Expression, joined, number
 from regresso.terms.formula import MOST_KNOTS, Formula, Piece
@@ -148,6 +149,32 @@ def _bin_labels(ends: list[float], right: bool, is_closed: bool) -> list[str]:
     if is_closed:
         labels[0 if right else -1] = f"[{labels[0 if right else -1][1:-1]}]"
     return labels
+
+
+def with_truths(formula: Formula, table: Table) -> Formula:
+    """In arithmetic, a column of true and false is 1 and 0."""
+    truths = {
+        name: own.levels
+        for name, own in table.columns.items()
+        if own.kind == "text" and are_truths(own.levels)
+    }
+
+    def as_number(x: Expression) -> Expression:
+        if x.operation != "column" or x.name not in truths:
+            return x
+        level = truths[x.name][0]
+        return Expression(
+            "==" if level.casefold() == "true" else "!=", (x, Expression("text", name=level)), label=x.name
+        )
+
+    def change(part: Expression) -> Expression:
+        is_with_text = any(argument.operation == "text" for argument in part.arguments)
+        return (
+            part if is_with_text else structs.replace(part, arguments=tuple(map(as_number, part.arguments)))
+        )
+
+    response = formula.response and formula.response.rewritten(change)
+    return replace(formula.rewritten(change), response=response) if truths else formula
 
 
 def bound_to_table(formula: Formula, scan: Scan, roles: Roles) -> Formula:

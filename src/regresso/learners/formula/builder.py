@@ -9,7 +9,7 @@ import numpy as np
 
 from regresso.bases import Fourier, Levels, Line, Polynomial, Radial, RegressionSpline
 from regresso.bases.polynomial import count_monomials
-from regresso.data.derived import place_of
+from regresso.data.derived import are_truths, place_of
 from regresso.data.rows import Rows
 from regresso.data.schema import ColumnSchema
 from regresso.data.training import Training
@@ -57,25 +57,34 @@ class Builder:
             return piece.basis == "C" or self.schemas[x.name].type.kind == "text"
         return piece.basis == "C" or (not piece.basis and bool(x.levels or x.is_truth))
 
-    def _reference(self, piece: Piece, values: np.ndarray) -> int:
-        """The place of the level that was chosen, or else of the first."""
-        listed, x = piece.given("levels"), piece.arguments[0]
-        wanted = [piece.given("ref"), *(listed if isinstance(listed, tuple) else ())]
-        if not (
-            texts := [own if isinstance(own, str) else f"{own:.15g}" for own in wanted if own is not None]
-        ):
+    def _reference(self, piece: Piece, values: np.ndarray, must_exist: bool = False) -> int:
+        """The place of the level that was chosen. It is the first if none was, or if these rows lack that one."""
+        listed, x, ref = piece.given("levels"), piece.arguments[0], piece.given("ref")
+        wanted = [own for own in (ref, *(listed if isinstance(listed, tuple) else ())) if own is not None]
+        if not wanted:
             return 0
+        if 0 < piece.option("place") <= len(values):
+            return int(piece.option("place")) - 1
         labels = [value_label(x, value, self.schemas) for value in values.tolist()]
+        truths = {0.0: "false", 1.0: "true"} if are_truths(labels) else {}
+        texts = [truths.get(own, f"{own:.15g}") if isinstance(own, float) else str(own) for own in wanted]
         places = [place_of(text, labels) for text in texts]
-        if piece.given("ref") is not None and places[0] is None:
+        if must_exist and ref is not None and places[0] is None:
             raise FormulaError(
                 f"`{x}` has no level `{texts[0]}` among the rows that are fitted. {suggest(texts[0], labels)}"
             )
-        if listed and (unlisted := set(range(len(labels))) - set(places)):
+        if must_exist and listed and (unlisted := set(range(len(labels))) - set(places)):
             raise FormulaError(
                 f"The `levels` of `{x}` leave out {listing(labels[at] for at in sorted(unlisted))}."
             )
-        return next(place for place in places if place is not None)
+        return next((place for place in places if place is not None), 0)
+
+    def require_references(self) -> None:
+        """For the whole table. A fold or a group may lack a level."""
+        for piece in (own for own in self.formula.pieces if own.basis == "C" and own.options):
+            self._reference(
+                piece, self.training.distribution(piece.arguments[0], every_value=True).values, True
+            )
 
     @cached_property
     def _spreads(self) -> dict[Expression, Spread]:
@@ -181,11 +190,12 @@ class Builder:
             spread = training.distribution(arguments[0], every_value=True)
             values = spread.values if len(spread.values) else np.zeros(1)
             omitted = self._reference(piece, values)
+            has_reference = (reference or bool(piece.option("omit"))) and not self.shrunk
             if self.shrunk and piece.options:
                 raise FormulaError(
                     f"Ridge and the lasso shrink all levels alike, so `{piece}` takes no reference."
                 )
-            return [Factor(arguments, Levels(values, spread.missing, reference and not self.shrunk, omitted))]
+            return [Factor(arguments, Levels(values, spread.missing, has_reference, omitted))]
         fills = tuple(self._spreads[argument].mean for argument in arguments)
         size = int(piece.option("k", 1))
         if piece.basis in ("s", "te"):

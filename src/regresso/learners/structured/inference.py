@@ -148,7 +148,12 @@ class Inference:
         used -= self.nested if errors.kind == "cluster" and fit.cells else 0
         whitening = Covariance(level, fit.weight, fit.centre, stage.whitening)
         variance = sandwich.variance_of(errors, whitening, over_rows, self.count, used)
-        return Uncertainty(replace(found, meat=sandwich.meat(variance.matrix)), variance.method, variance.dof)
+        return Uncertainty(
+            replace(found, meat=sandwich.meat(variance.matrix)),
+            variance.method,
+            variance.dof,
+            notes=variance.notes,
+        )
 
     @cached_property
     def of_fit(self) -> Uncertainty:
@@ -157,7 +162,7 @@ class Inference:
         covariance = replace(
             found.covariance, centre=found.covariance.centre[:width], bread=found.covariance.bread[:width]
         )
-        return Uncertainty(covariance, found.method, found.dof)
+        return Uncertainty(covariance, found.method, found.dof, notes=found.notes)
 
     def coefficients(self) -> Coefficients:
         """A column that was left out has no row, unless its term is reported in other coordinates."""

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import cast
 
 import numpy as np
 
+from regresso.bases import Levels
 from regresso.data.designs import design_of
 from regresso.data.rows import Rows
 from regresso.data.training import Training
@@ -18,7 +20,7 @@ from regresso.learners.terms.model_term import ModelTerm
 from regresso.learners.terms.problem import Aim
 from regresso.linear.grouped.parts import Coded
 from regresso.linear.smoothing.reml import slices_of
-from regresso.terms.formula import Formula, Product, grouping_name
+from regresso.terms.formula import Formula, Piece, Product, grouping_name
 from regresso.terms.term import Term
 
 
@@ -109,6 +111,28 @@ class Layout:
         """For each of the regressors' columns."""
         marks = [_is_endogenous(own, self.task.written) for own in self.regressors]
         return np.repeat(np.array(marks, dtype=bool), [own.term.size for own in self.regressors])
+
+    @cached_property
+    def is_reference(self) -> np.ndarray:
+        """For each of the regressors' columns: is it that of a chosen reference, in a product that has every level?"""
+        found = [np.zeros(0, dtype=bool)]
+        for own in self.regressors:
+            chosen = {
+                piece.arguments
+                for piece in cast(frozenset[Piece], own.factors)
+                if piece.basis == "C" and piece.options
+            }
+            marks = [
+                np.arange(f.basis.size)
+                == (
+                    f.basis.omitted
+                    if isinstance(f.basis, Levels) and not f.basis.reference and f.arguments in chosen
+                    else -1
+                )
+                for f in own.term.factors
+            ]
+            found.append(reduce(np.logical_or.outer, marks).ravel())
+        return np.concatenate(found)
 
     @cached_property
     def labels(self) -> list[str]:

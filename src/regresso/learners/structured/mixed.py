@@ -45,6 +45,8 @@ from regresso.validation.scores import Spread, r_squared
 
 # The search takes differences in every variance and covariance, so its time grows with their number squared.
 MOST_PARAMETERS = 40
+# More numbers than this would swell the model file. Without them the band for the mean is wider than it need be.
+MOST_TIES = 200_000
 # A column adds nothing to a group's other effects if they leave under this share of its squares.
 LEAST_LEFT = 1e-12
 
@@ -167,6 +169,15 @@ class _MixedFit:
         )
         factors = factors_of(formula.groupings, training)
         self.written = [_varying(task, training, *pair) for pair in zip(formula.groupings, factors)]
+        fixed = {
+            term.term.factors[0].arguments
+            for term in terms
+            if len(term.term.factors) == 1 and term.term.has_levels
+        }
+        if both := [own.name for own in self.written if own.factor.arguments in fixed and None in own.terms]:
+            raise FormulaError(
+                f"`{both[0]}` has fixed effects, which leave nothing for a random intercept. Keep one."
+            )
         self.varying = sorted(self.written, key=lambda own: -own.block.levels * own.block.width)
         if (count := sum(own.pattern.sum() for own in self.varying)) > MOST_PARAMETERS:
             raise FormulaError(
@@ -189,7 +200,7 @@ class _MixedFit:
         self.profile: Profile = self.model.profile(self.parameters)
         self.noise = self.columns.size * float(self.profile.squares / (training.count - plain.freedom)) ** 0.5
         assert self.profile.effects is not None
-        self.effects, self.variances, self.freedom = self.profile.effects()
+        self.effects, self.variances, self.freedom = self.profile.effects(np.append(-self.profile.coef, 1.0))
         self.fixed, self.plain_sums = self._moved(plain), plain.sums
         self.residuals_of = partial(self.columns.residuals, self.profile.coef, self.effects)
 
@@ -251,6 +262,21 @@ class _MixedFit:
                 )
         return found
 
+    def ties(self) -> np.ndarray | None:
+        """How much of each whitened column the random effects would take up, as `Covariance.ties` has it."""
+        width, effects_of = len(self.profile.coef), self.profile.effects
+        if effects_of is None or not 0 < len(self.effects) * width <= MOST_TIES:
+            return None
+        taken, found = np.column_stack([effects_of(own)[0] for own in np.eye(width, width + 1)]), []
+        for own in self.written:
+            at = self._place(own)
+            by_level = own.scaling @ taken[slice(*self.model.starts[at : at + 2])].reshape(
+                own.block.levels, -1, width
+            )
+            ends = np.cumsum([0, *(term.size if term else 1 for term in own.terms)])
+            found += [by_level[:, start:stop].reshape(-1, width) for start, stop in pairwise(ends)]
+        return np.pad(np.vstack(found), [(0, 0), (int(not self.columns.unit.level), 0)])
+
     def components(self) -> tuple[Component, ...]:
         found = []
         for own in self.written:
@@ -290,7 +316,7 @@ class _MixedFit:
         variance = sandwich.variance_of(errors, unit, over_rows, count, self.fixed.freedom)
         root = sandwich.meat(variance.matrix)
         meat = None if root is None else self._padded(bread @ bread.T) @ root
-        return Uncertainty(replace(unit, meat=meat), variance.method, variance.dof)
+        return Uncertainty(replace(unit, meat=meat), variance.method, variance.dof, notes=variance.notes)
 
 
 def _figures(fit: _MixedFit, details: Details) -> dict[str, float]:
@@ -337,7 +363,9 @@ def _details(fit: _MixedFit, effects: tuple[Effect, ...], residuals: Spread) -> 
     details.notes += [notes.singular_effects(singular)] * bool(singular)
     if len(uncertainty.covariance.centre) <= MOST_STORED_COLUMNS:
         variances = [np.square(np.asarray(effect.deviations) / fit.noise) for effect in effects[len(fixed) :]]
-        details.covariance = replace(uncertainty.covariance, sigma=fit.noise, fine=np.concatenate(variances))
+        details.covariance = replace(
+            uncertainty.covariance, sigma=fit.noise, fine=np.concatenate(variances), ties=fit.ties()
+        )
     return details
 
 

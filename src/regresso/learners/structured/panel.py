@@ -135,7 +135,12 @@ def _details(
     evidence = Evidence(
         solver, reason, len(fit.regressors), iterations=fit.absorbed.steps, converged=fit.absorbed.converged
     )
-    details = Details(inference.coefficients(), inference.freedom(fit.stage), evidence, notes=said)
+    details = Details(
+        inference.coefficients(),
+        inference.freedom(fit.stage),
+        evidence,
+        notes=[*said, *inference.of_fit.notes],
+    )
     details.notes += [notes.singletons(fit.training.count - count)] * (count < fit.training.count)
     details.notes += [notes.undefined_errors(inference.of_fit.method)] * (not inference.of_fit.is_defined)
     details.notes += [notes.not_converged()] * (not evidence.converged)

@@ -33,10 +33,15 @@ from regresso.terms.formula import Piece
 from regresso.terms.term import Factor
 from regresso.validation.scores import r_squared
 
-# A value is that of a column which is constant in its group if it is this near, relatively.
-SAME_VALUE = 1e-9
+# A row keeps a relation that holds among its group's columns if it does so to this share.
+SAME_VALUE = 1e-7
 
 Failures = list[tuple[float, int, str]]
+
+
+def _is_not_zero(parts: np.ndarray) -> np.ndarray:
+    """Is each row's sum more than its rounding?"""
+    return np.abs(parts.sum(axis=1)) > SAME_VALUE * np.abs(parts).sum(axis=1)
 
 
 def can_stack(task: Task, is_textbook: bool) -> bool:
@@ -96,7 +101,7 @@ def fit_stack(task: Task, training: Training) -> tuple[Stacked | None, Stack | N
         fits.total_squares[kept] / units,
         fits.log_weights[kept] - counts * np.log(units),
         importances,
-        fits.is_constant[kept].astype(np.float64),
+        fits.null[kept],
         tuple(
             tuple(sorted(cast(Piece, piece).spelled_out() for piece in own.factors)) for own in model_terms
         ),
@@ -173,8 +178,15 @@ class StackedFits:
         roots[:, 0, 1:] -= np.einsum("gj,gjk->gk", predictor.centre[groups, :-1], bread)
         roots[:, 0, 0] = self.stack.counts[groups] ** -0.5
         roots *= self.noise[groups, None, None]
-        is_dropped = self.is_dropped[groups]
-        estimates[:, 1:][is_dropped], roots[:, 1:][is_dropped] = np.nan, np.nan
+        # Where a group lacks the reference level, the intercept would be that of another.
+        null, is_unknown = self.stack.null[groups], np.zeros(estimates.shape, dtype=bool)
+        parts = (
+            null
+            * predictor.centre[groups, :-1]
+            * (np.count_nonzero(null, axis=1) > self.is_dropped[groups].sum(axis=1))[:, None]
+        )
+        is_unknown[:, 0], is_unknown[:, 1:] = _is_not_zero(parts), (null != 0) @ (matrix[1:] != 0).T
+        estimates[is_unknown], roots[is_unknown] = np.nan, np.nan
         first = int(not self.stack.has_intercept)
         return estimates[:, first:], roots[:, first:]
 
@@ -190,18 +202,17 @@ class StackedFits:
             return 1 - self.stack.squares / self.stack.total_squares
 
     def strays(self, inputs: Inputs, n_rows: int) -> np.ndarray:
-        """The rows that differ from their group in a column that never varied there."""
-        predictor, places = self.predictor, self.predictor.places(inputs)
-        if not self.is_dropped.any():
+        """The rows that break a relation which held among their group's columns, such as by a level that it lacked."""
+        predictor, places, null = self.predictor, self.predictor.places(inputs), self.stack.null
+        if not null.any():
             return np.zeros(n_rows, dtype=bool)
-        is_constant = self.stack.constant > 0
-        size = SAME_VALUE * np.abs(predictor.centre[:, :-1])
 
         def of_piece(rows: slice) -> np.ndarray:
-            differs = np.abs(predictor.centred(inputs, places, rows)) > size[places[rows]]
-            return (differs & is_constant[places[rows]]).any(axis=1) & (places[rows] >= 0)
+            own, centre = null[places[rows]], predictor.centre[places[rows], :-1]
+            columns = predictor.centred(inputs, places, rows) + centre
+            return _is_not_zero(np.hstack([columns * own, -centre * own])) & (places[rows] >= 0)
 
-        return np.concatenate(map_pieces(of_piece, n_rows, predictor.piece_rows, 4 * len(size.T)))
+        return np.concatenate(map_pieces(of_piece, n_rows, predictor.piece_rows, 8 * null.shape[1]))
 
     def bounds(
         self, inputs: Inputs, n_rows: int, level: float, weights: np.ndarray | None, of_mean: bool
@@ -274,7 +285,12 @@ class StackedFits:
         shown, kept = ~np.isnan(estimates), np.flatnonzero(~self.is_dropped[at])
         labels = [label for label, is_shown in zip(self.labels, shown) if is_shown]
         found = Coefficients.of(
-            labels, estimates[shown], np.linalg.norm(root[shown], axis=1), dof, "classical", centred
+            labels,
+            estimates[shown],
+            np.linalg.norm(root[shown], axis=1),
+            dof,
+            "classical",
+            centred and bool(shown[0]),
         )
         tested = Estimates(
             self.predictor.coef[at, kept], noise * self.bread[at, kept], np.full(len(kept), float(dof))

@@ -70,8 +70,8 @@ class Within:
 
     @cached_property
     def regressors(self) -> np.ndarray:
-        """Those that are kept. Of some that depend on each other, the last is left out."""
-        return independent(self.R, np.arange(self.layout.width), self.floors)
+        """Those that are kept. Of some that depend on each other, a chosen reference or else the last is left out."""
+        return np.sort(independent(self.R, np.argsort(self.layout.is_reference, kind="stable"), self.floors))
 
     @cached_property
     def exogenous(self) -> np.ndarray:

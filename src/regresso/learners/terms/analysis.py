@@ -50,17 +50,18 @@ def analysis_of(
     names = [effect.term.name for effect in effects]
     identities = [term.factors for term in problem.terms]
     overall: Test | None = None
+    bends: tuple[Test, ...] = ()
     if not uncertainty.is_defined:
         tests = tuple(Test(effect.term.name, effect.term.size, uncertainty.dof) for effect in effects)
     elif isinstance(fit, SmoothFit):
-        tests = smooth_tests(fit, names, identities, errors, uncertainty.dof)
+        tests, bends = smooth_tests(fit, names, identities, errors, uncertainty.dof)
     else:
         estimates = _estimates(fit, uncertainty)
         tests = estimates.of_terms(names, identities, problem.columns)
         overall = estimates.test("all terms", np.arange(len(fit.coef))) if tests else None
     is_plain = fit.objective.is_quadratic and not training.is_streamed
     quartiles = quartiles_of(fit.residuals, training.sample.weights) if is_plain else ()
-    return Analysis(tests, overall, fingerprint(training), quartiles)
+    return Analysis(tests, overall, fingerprint(training), quartiles, bends=bends)
 
 
 def quartiles_of(residuals: np.ndarray, weights: np.ndarray | None) -> tuple[float, ...]:

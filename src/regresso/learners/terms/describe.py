@@ -67,7 +67,7 @@ def describe(fit: TermFit, effects: tuple[Effect, ...], task: Task, stderr: str)
 def notes_of(
     fit: TermFit, effects: tuple[Effect, ...], task: Task, uncertainty: Uncertainty | None
 ) -> list[notes.Note]:
-    found = list(fit.notes)
+    found = [*fit.notes, *(uncertainty.notes if uncertainty else ())]
     # A penalty decides how collinear columns share their effect, so then there is nothing to warn of.
     if fit.solution.groups and not fit.is_penalised:
         names = [effect.term.name for effect in effects for _ in range(effect.term.size)]

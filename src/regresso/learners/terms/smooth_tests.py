@@ -71,8 +71,8 @@ def smooth_tests(
     identities: Sequence[frozenset[Hashable]],
     errors: Errors,
     dof: float,
-) -> tuple[Test, ...]:
-    """Type II. The other terms keep their priors."""
+) -> tuple[tuple[Test, ...], tuple[Test, ...]]:
+    """Type II, where the other terms keep their priors. Then, for each curve, the test of what it adds to a line."""
     posterior, noise = fit.posterior, fit.posterior.noise
     gram, right = posterior.gram, posterior.to_modes(posterior.moments.xy[:, 0])
     scale = np.sqrt(np.maximum(gram.diagonal(), 1e-12 * gram.diagonal().max(initial=1e-280)))
@@ -88,14 +88,17 @@ def smooth_tests(
         count = fit.problem.training.count
         found = sandwich.variance_of(errors, probe, partial(sum_over_rows, fit), count, fit.freedom, own)
         excess = found.matrix[1:, 1:] / noise - bread.T @ gram @ bread
-    places, tests = [np.arange(at.start, at.stop) for at in posterior.modes], []
-    for term, higher in enumerate(relatives_of(identities)):
-        at, size = np.concatenate([places[own] for own in (term, *higher)]), len(places[term])
-        # Undoing the priors of these terms leaves their scores, and the information on them, given the others.
-        inverse = solver_of(bread[at] @ bread[at].T)(np.eye(len(at))[:, :size]).T
-        information = inverse[:, :size] - np.diag(precision[places[term]])
-        shape = _shape(fit, term)
-        components = _components((information + information.T) / 2, scale[places[term]], shape)
+
+    def tested(
+        name: str,
+        information: np.ndarray,
+        inverse: np.ndarray,
+        at: np.ndarray,
+        sizes: np.ndarray,
+        shape: np.ndarray | None,
+    ) -> Test:
+        """`inverse @ mean[at]` are the scores, and `sizes` their deviations were there no other terms."""
+        components = _components((information + information.T) / 2, sizes, shape)
         most = components.shape[1]
         if excess is not None and shape is not None:
             most = min(most, max(int(SANDWICH_SHARE * dof), 2))
@@ -106,8 +109,26 @@ def smooth_tests(
             found_root = sandwich.meat(root + turned @ excess @ turned.T)
             root = root * np.nan if found_root is None else found_root
         counts = np.array([most] if shape is None else [*(2**k for k in range(most.bit_length() - 1)), most])
-        tests.append(_best(names[term], values, root, counts, dof))
-    return tuple(tests)
+        return _best(name, values, root, counts, dof)
+
+    places, tests, bends = [np.arange(at.start, at.stop) for at in posterior.modes], [], []
+    for term, higher in enumerate(relatives_of(identities)):
+        at, size = np.concatenate([places[own] for own in (term, *higher)]), len(places[term])
+        # Undoing the priors of these terms leaves their scores, and the information on them, given the others.
+        inverse = solver_of(bread[at] @ bread[at].T)(np.eye(len(at))[:, :size]).T
+        information, shape, sizes = (
+            inverse[:, :size] - np.diag(precision[places[term]]),
+            _shape(fit, term),
+            scale[places[term]],
+        )
+        tests.append(tested(names[term], information, inverse, at, sizes, shape))
+        if shape is not None and "line" in posterior.priors[term].components and information[0, 0] > 0:
+            # The first mode is the line, which is taken out of the others.
+            rest = np.column_stack([-information[1:, 0] / information[0, 0], np.eye(size - 1)])
+            bends.append(
+                tested(names[term], rest @ information @ rest.T, rest @ inverse, at, sizes[1:], shape[1:])
+            )
+    return tuple(tests), tuple(bends)
 
 
 def _best(name: str, values: np.ndarray, root: np.ndarray, counts: np.ndarray, dof: float) -> Test:

@@ -16,6 +16,7 @@ from regresso.inference.sandwich import Scores
 from regresso.inference.wald import NORMAL_DOF
 from regresso.learners.terms.fit import TermFit
 from regresso.linalg.dataset import Dataset
+from regresso.notes import Note
 from regresso.objectives.objective import ScaledObjective
 from regresso.validation.scores import root_mean_square
 
@@ -36,6 +37,7 @@ class Uncertainty:
     method: str
     dof: float
     dofs_of: Callable[[np.ndarray], np.ndarray] | None = None
+    notes: tuple[Note, ...] = ()
 
     def dofs(self, root: np.ndarray) -> np.ndarray:
         return self.dofs_of(root) if self.dofs_of else np.full(len(root), self.dof)
@@ -160,11 +162,18 @@ def uncertainty_of(fit: TermFit, errors: Errors, known_noise: float | None = Non
     if kind == "classical" and not fit.is_penalised:
         return Uncertainty(replace(unit, meat=_robust_meat(fit, unit)), method, dof)
     from_penalty, noise = _from_penalty(fit, unit), (fit.noise() or 0.0) if fit.is_penalised else 0.0
+    said: tuple[Note, ...] = ()
     if kind == "classical":
         variance = noise**2 * (_identity(unit) - from_penalty)
     else:
         found = sandwich.variance_of(errors, unit, partial(sum_over_rows, fit), count, fit.freedom)
         variance, dof, method = found.matrix, max(found.dof, float(fit.is_penalised)), found.method
+        said = found.notes
+        # Terms that fit every cluster's total exactly leave nothing but rounding to tell their errors by.
+        if fit.objective.is_quadratic and np.trace(variance) < sandwich.FLAT_SHARE**2 * np.square(
+            fit.noise() or 0.0
+        ):
+            variance = variance * np.nan
     # The penalty's part of the Bayesian covariance is kept, as it allows for the bias of smoothing.
     meat = sandwich.meat(variance + noise**2 * from_penalty, _hessian(fit, unit, from_penalty))
-    return Uncertainty(replace(unit, meat=meat), method, dof)
+    return Uncertainty(replace(unit, meat=meat), method, dof, notes=said)

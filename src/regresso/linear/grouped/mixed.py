@@ -61,7 +61,8 @@ class Products:
 class Profile:
     """The fit at some factors. `bread @ bread.T` is the covariance of `coef`, in units of the noise.
 
-    `squares` include the effects' penalty. `effects` gives those, with their variances were the others known.
+    `squares` include the effects' penalty. For a combination of `[X, y]`, `effects` gives those that fit it,
+    with their variances were all else known, and their degrees of freedom.
     """
 
     factors: list[np.ndarray]
@@ -69,7 +70,7 @@ class Profile:
     bread: np.ndarray
     squares: float
     log_determinant: float
-    effects: Callable[[], tuple[np.ndarray, np.ndarray, float]] | None
+    effects: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, float]] | None
 
     def deviance(self, count: int, restricted: bool) -> float:
         left = count - len(self.coef) * restricted
@@ -181,9 +182,8 @@ class MixedModel:
             left, log_determinant = left - right.T @ of_others, log_determinant + more
         bread = invert_upper(np.asfortranarray(nudged_cholesky(left[:-1, :-1])))
         half = left[-1, :-1] @ bread
-        combination = np.append(-bread @ half, 1.0)
 
-        def effects() -> tuple[np.ndarray, np.ndarray, float]:
+        def effects(combination: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
             own, others = taken @ combination, of_others @ combination
             if scaling is not None and shared is not None:
                 others = scaling @ others
@@ -198,7 +198,7 @@ class MixedModel:
             )
 
         squares = max(left[-1, -1] - half @ half, 1e-15 * self.products.xx[-1, -1], 1e-300)
-        return Profile(factors, -combination[:-1], bread, squares, float(log_determinant), effects)
+        return Profile(factors, bread @ half, bread, squares, float(log_determinant), effects)
 
     def known(self, parameters: np.ndarray) -> Profile:
         """Without its effects. Both likelihoods and the degrees of freedom take differences at the same points."""

@@ -83,7 +83,8 @@ def _residual_sums(centre: np.ndarray, coef: np.ndarray, log_unit: float, part: 
 class SeparateFits:
     """By group. `R` has the cross products of `X` about the `centre` of `[X, y]`, and zero rows for dependent columns.
 
-    `bread` is its inverse. `squares` are those of the residuals, and `total_squares` of the target. `growth` is the
+    `bread` is its inverse, and `null` a combination of the columns that the rows cannot tell from nothing.
+    `squares` are those of the residuals, and `total_squares` of the target. `growth` is the
     mean of `expm1` of the residuals, and `log_weights` the sum of the weights' logs.
     """
 
@@ -92,12 +93,25 @@ class SeparateFits:
     centre: np.ndarray
     R: np.ndarray
     bread: np.ndarray
-    is_constant: np.ndarray
+    null: np.ndarray
     coef: np.ndarray
     squares: np.ndarray
     total_squares: np.ndarray
     growth: np.ndarray
     log_weights: np.ndarray
+
+
+def _null(R: np.ndarray, bread: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """For each group, one mixture of all the combinations of its columns that are constant there."""
+    null, (groups,) = np.zeros(lengths.shape), np.nonzero((bread.diagonal(0, 1, 2) == 0).any(axis=1))
+    sizes = np.where(lengths > 0, lengths, 1.0)[groups]
+    # Weights without a rational relation cannot cancel each other.
+    own = (bread.diagonal(0, 1, 2)[groups] == 0) * np.sqrt(np.pi + np.arange(R.shape[1])) / sizes
+    own -= np.einsum(
+        "gjk,gk->gj", bread[groups], np.einsum("gkj,gj->gk", R[groups], own * (lengths[groups] > 0))
+    )
+    null[groups] = np.where(np.abs(own) * sizes > LEAST_PIVOT**0.5, own, 0.0)
+    return null
 
 
 def fit_separately(
@@ -114,7 +128,7 @@ def fit_separately(
         cross, np.maximum(LEAST_PIVOT * moments.counts[:, None] ** 0.5 * diagonal, rounding), R, bread
     )
 
-    is_constant = (diagonal <= rounding)[:, :p]
+    null = _null(R, bread, np.sqrt(diagonal[:, :p] * (diagonal > rounding)[:, :p]))
 
     def solved(right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         half = np.einsum("gjk,gj->gk", bread, right)
@@ -135,7 +149,7 @@ def fit_separately(
         centre,
         R,
         bread,
-        is_constant,
+        null,
         coef,
         squares,
         diagonal[:, p].copy(),

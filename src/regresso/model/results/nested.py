@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
+from regresso.bases import Line
 from regresso.data.designs import design_of
 from regresso.data.rows import Rows
 from regresso.errors import RegressoError, listing
@@ -12,7 +13,8 @@ from regresso.inference.hypotheses import figures_of, root_of
 from regresso.inference.wald import NORMAL_DOF, Test, upper_tail, wald
 from regresso.model.results.testing import analysis_of
 from regresso.modelfile.record import ModelRecord
-from regresso.terms.term import Term
+from regresso.modelfile.results import Likelihood
+from regresso.terms.term import Factor, Term
 
 WHAT = "Comparisons"
 # Nesting is checked on this many made-up rows for each column. A column is another model's if that leaves under the
@@ -48,6 +50,11 @@ def _trial_rows(record: ModelRecord, terms: list[Term], count: int) -> Rows:
 def _outside(small: ModelRecord, large: ModelRecord) -> list[str]:
     """The terms of the small model that the large one cannot reproduce. Those of one name are taken to be the same."""
     own, known = _terms(small, set(large.predictor.term_columns())), set(large.predictor.columns())
+    offset, other = (record.additive(WHAT).offset for record in (small, large))
+    if offset != other:  # An offset is a term whose coefficient is held at 1.
+        if other or not offset:
+            return [f"freedom from offset({other})"]
+        own.append(Term(f"offset({offset})", (Factor((offset,), Line()),)))
     if unknown := [term.name for term in own if term.size > MOST_TRIED or not set(term.columns()) <= known]:
         return unknown
     shared = small.additive(WHAT).named.keys() & large.additive(WHAT).named.keys()
@@ -126,26 +133,87 @@ def _require_nested(small: ModelRecord, large: ModelRecord) -> None:
         )
 
 
-def _by_covariance(small: ModelRecord, large: ModelRecord) -> Test:
-    """Wald's test of the coefficients that only the large model has."""
-    found = large.coefficients
-    extra = np.array(
-        [at for at, term in enumerate(found.terms) if term not in small.coefficients.terms], dtype=np.intp
+def _wald(large: ModelRecord, extra: list[int]) -> Test:
+    found, places = large.coefficients, np.array(extra, dtype=np.intp)
+    squares = wald(np.array(found.estimates)[places], root_of(found, places))
+    return Test.of("", squares, len(extra), found.each_dof[places].min())
+
+
+def _smooths_added(small: ModelRecord, large: ModelRecord) -> tuple[list[Test], set[str]]:
+    """The test of each smooth that only the large model has, and the small one's lines that they take the place of."""
+    analysis, terms, lines = analysis_of(large, "`anova`"), small.additive(WHAT).named, set()
+    whole, bends, tests = (
+        {own.term: own for own in analysis.terms},
+        {own.term: own for own in analysis.bends},
+        [],
     )
-    added = [name for name in large.predictor.term_columns() if name not in small.predictor.term_columns()]
-    whole = {test.term: test for test in analysis_of(large, "`anova`").terms}
-    is_subset = set(small.predictor.term_columns()) <= set(large.predictor.term_columns())
-    if is_subset and len(added) == 1 and added[0] in whole and _has_smooths(large):
-        return whole[added[0]]
-    is_plain = not any(e.variances for name in added for e in large.additive(WHAT).named[name])
-    is_plain &= analysis_of(small, "`anova`").absorbed == analysis_of(large, "`anova`").absorbed
-    if not (set(small.coefficients.terms) <= set(found.terms) and len(extra) and is_plain):
+    for name, effects in large.additive(WHAT).named.items():
+        if name in terms or effects[0].is_fine or not effects[0].variances:
+            continue
+        line = str(effects[0].term.arguments[0])
+        is_bent = name in bends and line in terms and line not in whole
+        tests.append(bends[name] if is_bent else whole[name])
+        lines |= {line} if is_bent else set()
+    return tests, lines
+
+
+def _by_covariance(small: ModelRecord, large: ModelRecord) -> Test:
+    """Wald's test of the plain coefficients that only the large model has, and each new smooth's own test.
+
+    Several are combined by Simes' rule, and the one that decides is shown.
+    """
+    (tests, lines), found, known = (
+        _smooths_added(small, large),
+        large.coefficients,
+        set(small.coefficients.terms),
+    )
+    smooths = tuple(test.term for test in tests)
+    extra = [
+        at
+        for at, term in enumerate(found.terms)
+        if term not in known and at not in found.p_values and term not in smooths
+    ]
+    tests += [_wald(large, extra)] if extra else []
+    has_same_effects = analysis_of(small, "`anova`").absorbed == analysis_of(large, "`anova`").absorbed
+    has_same_effects &= small.additive(WHAT).offset == large.additive(WHAT).offset
+    lacking = {name for name, own in small.additive(WHAT).named.items() if own[0].variances} - set(
+        large.additive(WHAT).named
+    )
+    if not (tests and has_same_effects and known - lines <= set(found.terms)) or lacking:
         raise RegressoError(
-            "With these standard errors, instruments or loss, the smaller model must be the larger one without "
-            "some plain terms, or without one smooth. Write any other restriction for `model.test`."
+            "With smooths, instruments, a robust loss or these standard errors, the smaller model must be the larger "
+            "one without some terms, or with lines for its smooths. Write any other restriction for `model.test`."
         )
-    squares = wald(np.array(found.estimates)[extra], root_of(found, extra))
-    return Test.of("", squares, len(extra), found.each_dof[extra].min())
+    tests.sort(key=lambda test: -1 if test.p_value is None else test.p_value)
+    if tests[0].p_value is None:
+        return tests[0]
+    p_value, best = min(((test.p_value or 0.0) * len(tests) / (at + 1), at) for at, test in enumerate(tests))
+    return replace(tests[best], p_value=p_value)
+
+
+def _by_likelihood(small: ModelRecord, large: ModelRecord, df: float) -> Test:
+    """Of the likelihoods themselves, or where the dispersion is estimated, F on the deviances."""
+    before, after = (
+        np.array([*astuple(own.likelihood or Likelihood())[:3]], dtype=np.float64) for own in (small, large)
+    )
+    random = [len(analysis_of(own, "`anova`").components) for own in (small, large)]
+    gain = max(2 * (after[2] - before[2]), 0.0)
+    if not (any(random) or large.coefficients.dof >= NORMAL_DOF):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return Test.of("", (before[0] - after[0]) / after[1], df, large.coefficients.dof)
+    test, has_same_terms = (
+        Test.of("", gain, df, NORMAL_DOF),
+        set(small.coefficients.terms) == set(large.coefficients.terms),
+    )
+    if has_same_terms and all(random):  # The restricted likelihoods then compare, and are less biased.
+        first, second = (analysis_of(own, "`anova`").figures["reml_criterion"] for own in (small, large))
+        gain = max(first - second, 0.0)
+        test = Test.of("", gain, df, NORMAL_DOF)
+    if has_same_terms and random[1] == random[0] + 1 and test.p_value is not None:
+        # A variance cannot be negative, so half of the time it adds nothing (Stram and Lee 1994).
+        fewer = float(upper_tail(gain, df - 1, NORMAL_DOF)) if df > 1 else float(gain < LEAST_LEFT)
+        return replace(test, p_value=(test.p_value + fewer) / 2)
+    return test
 
 
 def _has_smooths(record: ModelRecord) -> bool:
@@ -160,47 +228,29 @@ def _parameters(record: ModelRecord) -> float:
 def compared(first: ModelRecord, second: ModelRecord) -> dict[str, Any]:
     """The models may come in either order."""
     small, large = sorted([first, second], key=_parameters)
-    has_curve = first.predictor.curve or second.predictor.curve
-    # A smooth may use next to no degrees of freedom.
-    if (_has_smooths(first) or _has_smooths(second)) and not has_curve:
+    has_smooths = (_has_smooths(first) or _has_smooths(second)) and not (
+        first.predictor.curve or second.predictor.curve
+    )
+    if has_smooths:  # A smooth may use next to no degrees of freedom.
         small, large = sorted(
             [small, large], key=lambda own: sum(e.term.size for e in own.additive(WHAT).effects)
         )
     _require_nested(small, large)
-    analyses, df = (
-        [analysis_of(own, "`anova`") for own in (small, large)],
-        _parameters(large) - _parameters(small),
-    )
-    before, after = small.likelihood, large.likelihood
-    is_subset = set(small.predictor.term_columns()) < set(large.predictor.term_columns())
-    extra_terms = len(large.terms) - len(small.terms)
-    random = [[(part.group, part.term) for part in own.components] for own in analyses]
-    has_same_terms = set(small.coefficients.terms) == set(large.coefficients.terms)
-    if random[1] and random[0] == random[1] and set(small.coefficients.terms) < set(large.coefficients.terms):
-        test = _by_covariance(small, large)
-    elif any(random) and before and after:
-        gain = max(2 * ((after.log_likelihood or np.nan) - (before.log_likelihood or np.nan)), 0.0)
-        test = Test.of("", gain, df, NORMAL_DOF)
-        if has_same_terms and len(random[1]) == len(random[0]) + 1 and test.p_value is not None:
-            # A variance cannot be negative, so half of the time it adds nothing (Stram and Lee 1994).
-            fewer = float(upper_tail(gain, df - 1, NORMAL_DOF)) if df > 1 else float(gain < LEAST_LEFT)
-            test = replace(test, p_value=(test.p_value + fewer) / 2)
-    elif (
-        large.coefficients.method not in ("classical", "bayesian")
-        or analyses[1].first_stages
-        or not (before and after)
-    ) or (_has_smooths(large) and is_subset and extra_terms == 1):
-        test = _by_covariance(small, large)
-    elif large.coefficients.dof >= NORMAL_DOF and after.log_likelihood and before.log_likelihood:
-        test = Test.of("", 2 * (after.log_likelihood - before.log_likelihood), df, NORMAL_DOF)
-    else:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            gain = np.subtract(np.float64(before.deviance), np.float64(after.deviance)) / np.float64(
-                after.dispersion
-            )
-        test = Test.of("", gain, df, large.coefficients.dof)
-    if test.df <= 0 and not _has_smooths(large):
+    if (df := _parameters(large) - _parameters(small)) <= 0 and not has_smooths:
         raise RegressoError(
             "The models have the same degrees of freedom, so neither is the larger. Compare their AIC."
         )
-    return figures_of(test)
+    random = [
+        [(part.group, part.term) for part in analysis_of(own, "`anova`").components] for own in (small, large)
+    ]
+    if any(random):
+        needs_covariance = random[0] == random[1] and set(small.coefficients.terms) < set(
+            large.coefficients.terms
+        )
+    else:
+        needs_covariance = large.coefficients.method != "classical" or not (
+            small.likelihood and large.likelihood
+        )
+    return figures_of(
+        _by_covariance(small, large) if has_smooths or needs_covariance else _by_likelihood(small, large, df)
+    )

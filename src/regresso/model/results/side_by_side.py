@@ -8,7 +8,7 @@ from typing import Any
 
 from regresso.errors import RegressoError, printable, suggest
 from regresso.modelfile.record import ModelRecord
-from regresso.present.summary import PlainText, number, shows_coefficients
+from regresso.present.summary import PlainText, errors_in_words, number, shows_coefficients
 
 # A coefficient gets a star for each of these that its p-value is under.
 STARS = (0.05, 0.01, 0.001)
@@ -56,7 +56,8 @@ def _figure(value: float | None, digits: int, shape: str = "{}", stars: int = 0)
 def _coefficients(records: list[ModelRecord], digits: int, stars: Iterable[float]) -> Section:
     places = [{term: at for at, term in enumerate(record.coefficients.terms)} for record in records]
     columns, rows = [record.coefficients.columns() for record in records], []
-    for term in dict.fromkeys(term for own in places for term in own):
+    first = ["intercept"] * any(record.coefficients.has_intercept for record in records)
+    for term in dict.fromkeys([*first, *(term for own in places for term in own)]):
         estimates, stderrs = [Cell(term)], [Cell()]
         for own, found in zip(places, columns):
             value, stderr, p = (
@@ -81,7 +82,7 @@ def _facts(record: ModelRecord, digits: int) -> dict[str, Cell]:
     aic = None if is_plain or not record.likelihood else record.likelihood.aic
     return facts | {
         "Family or loss": Cell(record.objective.name * (record.objective.name != "squared")),
-        "Standard errors": Cell(record.coefficients.method or ""),
+        "Standard errors": Cell(errors_in_words(record)),
         "Observations": Cell(f"{own.rows:,}", is_number=True),
         **{
             name: Cell(f"{value:.3f}" if is_plain and value is not None else "", is_number=True)
