@@ -16,6 +16,7 @@ from regresso.modelfile.results import TermSummary
 from regresso.predictors.ensemble import Predictor
 from regresso.present.exposure import gather_exposure
 from regresso.present.profiles.population import LEAST_GROUP, gather_population, level_columns
+from regresso.present.rounding import is_crowded_near_zero
 from regresso.terms.term import Term
 
 # The counts come from this many rows: enough for a histogram, and quick beside any fit.
@@ -35,9 +36,7 @@ HISTORY_ROWS = 600
 OUTLIER_RARITY = 200
 # The data of a model of one column are counted in about so many bins along its column, and so many of the residuals.
 SCATTER_BINS = 120, 32
-# Its axis is logarithmic if its positive values span this factor, and half of them lie in this share of their range.
-LOG_SPAN, LOG_CROWDING = 30, 0.15
-# There, zeros stand this share of the axis to the left of the rest.
+# If its axis is logarithmic, zeros stand this share of it to the left of the rest.
 ZERO_GAP = 0.12
 
 
@@ -143,11 +142,6 @@ def _history(rows: Rows) -> History | None:
     return History(
         *((x / LEAST_GROUP).reshape(-1, LEAST_GROUP).sum(axis=1, dtype=np.float64) for x in columns)
     )
-
-
-def is_crowded_near_zero(least: float, median: float, most: float) -> bool:
-    """Whether positive values read better on a logarithmic axis."""
-    return bool(median < LOG_CROWDING * most and most > LOG_SPAN * least)
 
 
 def _scatter(predictor: Predictor, name: str, rows: Rows) -> Scatter:

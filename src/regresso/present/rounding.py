@@ -1,10 +1,12 @@
-"""The roundest number, or date, within a window."""
+"""Numbers as people read them: the roundest one within a window, days as dates, and when a logarithm helps."""
 
 import numpy as np
 
 SECONDS_PER_DAY = 86_400
 # Powers of ten are kept within this, so that none overflows.
 MOST_EXPONENT = 300
+# An axis is logarithmic if its values span this factor, and half of them lie in this share of their range.
+LOG_SPAN, LOG_CROWDING = 30, 0.15
 
 
 def roundest(low: np.ndarray, near: np.ndarray, high: np.ndarray, is_date: np.ndarray | bool) -> np.ndarray:
@@ -49,3 +51,8 @@ def _better(
 
 def as_dates(days: np.ndarray) -> np.ndarray:
     return np.rint(np.asarray(days) * 1000 * SECONDS_PER_DAY).astype("datetime64[ms]")
+
+
+def is_crowded_near_zero(least: float, median: float, most: float) -> bool:
+    """Whether values are positive, and read better on a logarithmic axis."""
+    return bool(least > 0 and median < LOG_CROWDING * most and most > LOG_SPAN * least)

@@ -10,6 +10,8 @@ from regresso.data.rows import Rows
 from regresso.data.training import Training
 from regresso.errors import RegressoError
 from regresso.modelfile.record import ModelRecord
+from regresso.predictors.ensemble import Switch
+from regresso.predictors.stacked import Stacked
 from regresso.tables.table import row_number
 
 # A table of up to so many cells is kept whole. Of a larger one, a sample has the second figure, and these rows at most.
@@ -65,7 +67,11 @@ def residuals_of(record: ModelRecord, kept: TrainingRows) -> Residuals:
                 )
         errors = np.subtract(*record.predictor.fitted_scale(rows.inputs, rows.target, rows.count))
         errors = errors * np.sqrt(rows.shares())
-        errors /= np.abs(errors[np.isfinite(errors)]).max(initial=0.0)
-        return Residuals(
-            actual, predicted, errors / np.sqrt(np.nansum(errors**2) / np.isfinite(errors).sum())
+        errors /= np.abs(errors[is_known := np.isfinite(errors)]).max(initial=0.0)
+        # Each group's fit has its own noise.
+        predictor = record.predictor
+        places = (
+            predictor.places(rows.inputs) + 1 if isinstance(predictor, Stacked | Switch) else is_known * 1
         )
+        variances = np.bincount(places, np.nan_to_num(errors) ** 2) / np.bincount(places, is_known)
+        return Residuals(actual, predicted, errors / np.sqrt(variances[places]))

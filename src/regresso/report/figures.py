@@ -18,7 +18,7 @@ from regresso.modelfile.record import ModelRecord
 from regresso.report.chart import Band, Bars, Cells, Chart, Dots, Line
 from regresso.report.charts import tuning
 from regresso.report.charts.selection import Selection
-from regresso.report.scales import Scale, distinct, shortened
+from regresso.report.scales import Scale, distinct, shortened, thinned
 from regresso.validation.curves import Curve
 
 # Four rows of three panels still fit on a page.
@@ -39,9 +39,9 @@ STYLES: dict[str, dict[str, Any]] = {
     "thin": {"linewidth": 1.0},
     "held": {"color": ORANGE},
     "data": {"color": "0.25"},
-    "one": {"markersize": 3.5, "alpha": 0.6},
-    "few": {"markersize": 5.5, "alpha": 0.7},
-    "many": {"markersize": 7.5, "alpha": 0.8},
+    "one": {"markersize": 4.5, "alpha": 0.6},
+    "few": {"markersize": 6.5, "alpha": 0.7},
+    "many": {"markersize": 8.5, "alpha": 0.8},
     "small": {"markersize": 2},
     "crowded": {"alpha": 0.3},
     **{f"s{at}": {"color": colour} for at, colour in enumerate(LINE_COLOURS)},
@@ -73,11 +73,12 @@ def _placed(scale: Scale, values: Any) -> np.ndarray:
 
 
 def _label(side: Axis, scale: Scale) -> None:
-    labels = [_text(label) for _, label in scale.ticks]
+    ticks = thinned(scale.ticks) if side is side.axes.xaxis and not scale.is_labels else scale.ticks
+    labels = [_text(label) for _, label in ticks]
     is_crowded = side is side.axes.xaxis and scale.is_labels and sum(map(len, labels)) > MOST_LEVEL_CHARACTERS
     slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if is_crowded else {}
     side.set_ticks(
-        _placed(scale, [at for at, _ in scale.ticks]), labels, fontsize=8 if scale.is_labels else 9, **slant
+        _placed(scale, [at for at, _ in ticks]), labels, fontsize=8 if scale.is_labels else 9, **slant
     )
     side.set_ticks([], minor=True)
     side.set_label_text(_text(shortened(scale.title, 44)))

@@ -45,6 +45,10 @@ def _percent(share: float) -> str:
     return f"{share:.0%}" if share < 0.99 else f"{share:.1%}" if share < 0.999 else "over 99.9%"
 
 
+def _share(r2: float | None) -> str:
+    return "undefined" if r2 is None else f"{r2:.{3 if r2 < 0.999 else 5}f}".replace("-", "−")
+
+
 def _against(gain: float) -> str:
     if gain < 1 - 1 / WEAK_RMSE_RATIO:
         return f"{number(1 - gain, 3)} times"
@@ -100,9 +104,14 @@ def figures(record: ModelRecord) -> list[tuple[str, str]]:
         else [(number(mean, 3).replace("-", "−"), f"average {record.target.name}, for scale")]
     )
     if not (found := record.validation):
-        return scale + own
+        r2 = record.statistics.r2
+        fitted = (
+            []
+            if r2 is None
+            else [(_share(r2), "R², the share of variation explained, in the rows that were fitted")]
+        )
+        return scale + fitted + own
     scores = found.scores
-    r2 = "undefined" if scores.r2 is None else f"{scores.r2:.{3 if scores.r2 < 0.999 else 5}f}"
     if (loss := found.loss) and not found.forecast:
         own.append(
             (
@@ -113,7 +122,7 @@ def figures(record: ModelRecord) -> list[tuple[str, str]]:
     return [
         *scale,
         # R² compares with the mean, which any forecast of a wandering series beats.
-        *[(r2.replace("-", "−"), "R², the share of variation explained")] * (not found.forecast),
+        *[(_share(scores.r2), "R², the share of variation explained")] * (not found.forecast),
         (number(scores.mae, 3), "average miss (MAE)"),
         (
             number(scores.rmse, 3),

@@ -28,7 +28,7 @@ _RATIO_STEPS = (1, (1, 1.5, 2, 3, 5, 7)), (2.4, (1, 2, 5)), (3.4, (1, 3)), (math
 _NARROW_RATIOS = 1.3
 # Days since 1970 that lie well within the years 1 to 9999. Any others are labelled as plain numbers.
 _FIRST_DAY, _LAST_DAY = -7e5, 2e6
-# Of the labels of ordered levels, about this many characters fit along a chart.
+# About this many characters of labels fit along a chart.
 _ROW_CHARACTERS = 44
 
 
@@ -88,11 +88,11 @@ def logarithmic(low: float, high: float, title: str) -> Scale:
     return Scale(low, high, [tick for tick in ticks if low <= tick[0] <= high], title, is_log=True)
 
 
-def dates(low: float, high: float, title: str = "") -> Scale:
+def dates(low: float, high: float, title: str = "", count: int = 5) -> Scale:
     """The ends are in days since 1970."""
     for unit, steps in _DATE_STEPS.items() if _FIRST_DAY < low < high < _LAST_DAY else ():
         first, last = as_dates(np.array([low, high])).astype(f"datetime64[{unit}]").astype(np.int64).tolist()
-        for step in (step for step in steps if last - first <= (6 if unit == "Y" else 5) * step):
+        for step in (step for step in steps if last - first <= (count + (unit == "Y")) * step):
             moments = (np.arange(first // step, last // step + 1) * step).astype(f"datetime64[{unit}]")
             days = moments.astype("datetime64[s]").astype(np.float64) / 86_400
             ticks = [(day, _date_label(str(moment), unit)) for day, moment in zip(days.tolist(), moments)]
@@ -142,9 +142,12 @@ def categories(labels: list[str], title: str = "", longest: int = 18) -> Scale:
 
 def in_a_row(labels: list[str], title: str = "") -> Scale:
     """For levels in their own order, of which not every one needs its label."""
-    ticks = categories(labels, longest=10).ticks
-    stride = math.ceil(sum(len(label) + 0.6 for _, label in ticks) / _ROW_CHARACTERS)
-    return Scale(0, len(labels), ticks[::stride], title)
+    return Scale(0, len(labels), thinned(categories(labels, longest=10).ticks), title)
+
+
+def thinned(ticks: Ticks) -> Ticks:
+    """As many as fit along a small chart."""
+    return ticks[:: math.ceil(sum(len(label) + 0.6 for _, label in ticks) / _ROW_CHARACTERS) or 1]
 
 
 def figures(values: np.ndarray, digits: int = 4, like: np.ndarray | None = None) -> Any:

@@ -111,10 +111,11 @@ def horizon_listing(record: ModelRecord) -> Listing | None:
 
 
 def term_listing(record: ModelRecord) -> Listing:
+    """It has no rows for a model without terms, whose columns the overview ranks."""
     has_freedom = any(term.dof is not None for term in record.terms)
     rows = [
         [term.name, term.shape, signed(term.importance, 3), *[signed(term.dof, 3)] * has_freedom]
-        for term in record.terms[:MOST_ROWS]
+        for term in record.terms[: MOST_ROWS * bool(record.predictor.additive)]
     ]
     header = ["Term", "Shape", "Importance", *["Degrees of freedom"] * has_freedom]
     remark = "A term's importance is the standard deviation of what it adds to predictions. "

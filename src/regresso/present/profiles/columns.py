@@ -14,7 +14,7 @@ from regresso.modelfile.population import Marginal
 from regresso.modelfile.record import ModelRecord
 from regresso.predictors.additive import Effect
 from regresso.present.profiles.population import MOST_DISCRETE, level_columns
-from regresso.present.rounding import roundest
+from regresso.present.rounding import is_crowded_near_zero, roundest
 from regresso.terms.expression import column
 from regresso.terms.labels import WEEKDAYS
 
@@ -36,7 +36,7 @@ class Variable:
     """A column, or a cycle of one. `levels` are all the values of one that is no quantity.
 
     A `cycle` is a calendar operation such as "weekday", or "phase" for a place within any other period. The
-    marginal is a guess unless it `is_counted`.
+    marginal is a guess unless it `is_counted`. It `is_key` if the model has a fit for each of its levels.
     """
 
     schema: ColumnSchema
@@ -45,6 +45,7 @@ class Variable:
     levels: np.ndarray | None = None
     cycle: str = ""
     is_counted: bool = False
+    is_key: bool = False
 
     @property
     def name(self) -> str:
@@ -57,7 +58,9 @@ class Variable:
     @property
     def is_nominal(self) -> bool:
         """Whether its values have no order."""
-        is_code = self.levels is not None and len(self.levels) > MOST_DISCRETE and not self.is_date
+        is_code = (
+            self.levels is not None and (self.is_key or len(self.levels) > MOST_DISCRETE) and not self.is_date
+        )
         return bool(self.schema.levels) or is_code
 
     @cached_property
@@ -91,13 +94,13 @@ class Variable:
         places = np.r_[least, np.clip((middles[:, None] + reach).ravel(), least, 1 - least), 1 - least]
         return ndtri(places), np.r_[min(low, values[0]), values.repeat(2), max(high, values[-1])]
 
-    def at_scores(self, scores: np.ndarray) -> np.ndarray:
+    def at_scores(self, scores: np.ndarray, in_steps: bool = True) -> np.ndarray:
         """The values that have these normal scores."""
         values, shares = self.atoms
         if self.marginal.is_discrete:
             return values[np.searchsorted(np.cumsum(shares)[:-1], ndtr(scores))]
         found, step = np.interp(scores, *self._knots), self.marginal.step
-        return np.rint(found / step) * step if step else found
+        return np.rint(found / step) * step if step and in_steps else found
 
     def scores_of(self, x: np.ndarray) -> np.ndarray:
         """The inverse of `at_scores`, for a number. A value that many rows share gets the middle of their scores."""
@@ -136,6 +139,13 @@ class Variable:
         """Whether it is to be shown value by value, with nothing between them."""
         return self.levels is not None or (self.marginal.is_discrete and len(self.marginal.values) <= 2)
 
+    @property
+    def is_skewed(self) -> bool:
+        low, high = self.ends
+        return not (self.is_date or self.cycle) and is_crowded_near_zero(
+            low, float(self.quantiles(0.5)), high
+        )
+
     def grid(self, points: int = POINTS) -> np.ndarray:
         """Every level; or numbers across the range, closer together where the rows are."""
         if self.levels is not None:
@@ -144,12 +154,13 @@ class Variable:
             return np.union1d(self.marginal.values, self.ends)
         (low, high), step = self.ends, self.marginal.step
         found = np.append(np.linspace(low, high, points - points // 3), self.evenly(points // 3))
+        found = np.append(found, np.geomspace(low, high, points // 2)[1:-1]) if self.is_skewed else found
         if step:
-            is_short = high - low <= step * points
+            is_short = high - low <= step * points * (1 + bool(self.cycle))
             found = np.arange(low, high + step / 2, step) if is_short else np.rint(found / step) * step
             found = np.rint(found / step) * step
         elif not self.is_date and high > low:
-            slack = (high - low) / points / 20
+            slack = (found if self.is_skewed else high - low) / points / 20
             found = np.where(
                 np.isin(found, [low, high]), found, roundest(found - slack, found, found + slack, False)
             )
@@ -261,6 +272,7 @@ def variables_of(record: ModelRecord) -> dict[str, Variable]:
         found[name] = Variable(
             schema, marginal, max(record.statistics.rows, 1), levels, is_counted=bool(counted)
         )
+        found[name].is_key = bool(record.groups and record.groups.column == name)
         if population and population.target is None and not (marginal.is_discrete or marginal.missing):
             found[name] = _of_group(record, found[name])
     return found

@@ -41,11 +41,13 @@ def _variable(name: str, kind: str, ends: tuple[float, float], factor: Factor, s
     levels = factor.basis.levels[np.isfinite(factor.basis.levels)] if factor.basis.shape == "levels" else None
     if levels is None and kind in ("weekday", "month"):
         levels = np.arange(ends[0], ends[1] + 1)
-    is_whole = kind.startswith("day") or (kind == "hour" and source.marginal.step > 0)
-    ends = (ends[0], np.ceil(ends[1]) - 1) if is_whole and kind in ("hour", "day_of_year") else ends
+    step = (
+        1.0 if kind.startswith("day") else (1.0 if source.marginal.step else 0.25) if kind == "hour" else 0.0
+    )
+    ends = (ends[0], np.ceil(ends[1]) - step) if kind in ("hour", "day_of_year") else ends
     values = np.linspace(*ends, 17)[1::2] if levels is None else levels
     shares = np.full(len(values), 1 / len(values))
-    marginal = Marginal(values, shares, levels is not None, step=float(is_whole))
+    marginal = Marginal(values, shares, levels is not None, step=step)
     return Variable(ColumnSchema(name, ColumnType("number"), range=ends), marginal, 16, levels, kind)
 
 

@@ -11,7 +11,7 @@ from regresso.modelfile.record import ModelRecord
 from regresso.present.groups import first_groups
 from regresso.present.profiles.averaging import Profiler, Setting
 from regresso.present.profiles.columns import MOST_LINES, POINTS, Variable
-from regresso.present.profiles.words import ROUNDING, direction, is_flat
+from regresso.present.profiles.words import ROUNDING, direction, may_be_chance, is_flat
 
 # So many columns are drawn, chosen among the second figure; and so many pairs.
 MOST_COLUMNS, MOST_CANDIDATES, MOST_PAIRS = 12, 20, 6
@@ -29,6 +29,8 @@ LEAST_INTERPLAY = 0.06
 MAP_MISS, MAP_CELLS = 0.3, 32
 # A caption quotes the predictions near these quantiles of the rows.
 QUOTED = np.array([0.05, 0.95])
+# A level gets no line if it has under this share of the rows that the commonest one has, as it would be a guess.
+LEAST_LINE = 0.02
 # Lines disagree if one of them goes against the average by this share of the average's own range.
 AGAINST = 0.1
 
@@ -151,6 +153,7 @@ class Leading:
         words = direction(variable, at, bands[0])
         if variable.levels is not None and len(self._grid(variable)) < total:
             words += f", of the {SWING_POINTS} commonest"
+        words += " (may be chance)" * may_be_chance(bands)
         return ColumnView(
             variable, at, bands, total, swing, profiler.companions(name), words, quoted, if_missing
         )
@@ -233,7 +236,10 @@ class Leading:
     def _line_values(variable: Variable) -> np.ndarray:
         if variable.cycle == "weekday":
             return variable.grid()
-        return variable.commonest(MOST_LINES) if variable.levels is not None else variable.few_values()
+        if variable.levels is None:
+            return variable.few_values()
+        shares = variable.share_of(values := variable.commonest(MOST_LINES))
+        return values[shares >= min(LEAST_LINE * shares.max(), np.sort(shares)[-2:][0])]
 
     def _lines(self, variable: Variable, by: Variable) -> LinesView:
         at = variable.commonest(MOST_LEVELS // 2) if variable.is_nominal else self._grid(variable)

@@ -76,7 +76,8 @@ class StandIns:
         """A companion's values, by each of the column's and by row. Each row keeps its own departure from the pair."""
         change = self.variables[name].scores_of(values)[:, None] - self._scores[name]
         scores = self._scores[companion] + self.companions(name)[companion] * change
-        found = self.variables[companion].at_scores(np.nan_to_num(scores))
+        # A companion that moved in whole steps would put teeth into the profile.
+        found = self.variables[companion].at_scores(np.nan_to_num(scores), in_steps=False)
         return np.where(np.isnan(self.inputs[companion]), np.nan, found)
 
 

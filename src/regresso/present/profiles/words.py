@@ -8,6 +8,8 @@ from regresso.present.profiles.columns import Variable
 DESCRIBED_QUANTILES = np.array([0.02, 0.98])
 # It rises if it never gives back more than the first of these shares of its range, and mostly rises up to the second.
 STRICT_SETBACK, LOOSE_SETBACK = 0.02, 0.25
+# With larger setbacks it still has a direction, if its ends differ by this share of its range.
+NET_SHARE = 0.6
 # Predictions that differ by under this share of their size differ only by rounding.
 ROUNDING = 1e-11
 
@@ -47,4 +49,11 @@ def direction(variable: Variable, at: np.ndarray, values: np.ndarray) -> str:
         is_inner = own[peak] - max(own[0], own[-1]) > STRICT_SETBACK * span
         if is_inner and max(_setback(own[: peak + 1]), _setback(-own[peak:])) <= LOOSE_SETBACK * span:
             return words
+    if abs(values[-1] - values[0]) > NET_SHARE * span:
+        return f"{'higher' if values[-1] > values[0] else 'lower'} {when}, with ups and downs"
     return "goes up and down"
+
+
+def may_be_chance(bands: np.ndarray) -> bool:
+    """Whether a level line would stay inside the band."""
+    return bool(np.isfinite(bands).all() and not is_flat(bands[0]) and bands[1].max() < bands[2].min())

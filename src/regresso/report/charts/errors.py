@@ -7,14 +7,14 @@ from regresso.errors import counted
 from regresso.modelfile.plot_data import Counts, Errors
 from regresso.present.training_rows import Residuals
 from regresso.report import scales
-from regresso.report.chart import Bars, Cells, Chart, Dots, Line, Mark, ramp
+from regresso.report.chart import Bars, Cells, Chart, Dots, Line, Mark
 from regresso.report.charts.fits import counted_dots
 from regresso.report.scales import extent, figures
 
 # Up to this many rows, a cell is shown as a dot in its middle. More would overlap, so cells are then shaded.
 MOST_DOTS = 400
-# The colours read on a light page and on a dark one.
-DENSITY = ramp(8, (176, 203, 232), (84, 143, 204), (26, 78, 150))
+# One blue, ever less transparent, reads on a light page and on a dark one.
+DENSITY = [f"#2a74c9{opacity:02x}" for opacity in np.linspace(80, 255, 8).round().astype(int)]
 # Rows that fall in one cell of a grid this fine are drawn as one dot.
 THINNING_CELLS = 90
 # Cook's distance is customarily called large above this.
@@ -57,7 +57,7 @@ def error_charts(errors: Errors, target: str) -> list[Chart]:
         actual.tips, residuals.tips = list(zip(x, x + y, texts)), list(zip(x, y, texts))
     else:
         actual.marks, residuals.marks = _shaded(errors.actual), _shaded(errors.by_prediction)
-        more = "Deeper colours hold more rows."
+        more = "Stronger colours hold more rows."
     counts, far = rows.sum(axis=0), _far_rows(errors)
     if errors.beyond is not None:
         i, j, k = errors.beyond[:3].astype(np.intp)
@@ -66,7 +66,9 @@ def error_charts(errors: Errors, target: str) -> list[Chart]:
         )
         residuals.marks += counted_dots(along.centres[i], own.centres[k], errors.beyond[3], "held")
     actual.marks.append(Line(along.points[[0, -1]], along.points[[0, -1]], "ideal"))
-    actual.caption = f"Perfect predictions lie on the dashed line. {more}"
+    actual.caption = (
+        f"Perfect predictions lie on the dashed line. {more}" + " The far rows are orange." * bool(far)
+    )
     residuals.level(0)
     residuals.caption = "They should centre on zero all along."
     if profile := errors.profile:

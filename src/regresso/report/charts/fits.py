@@ -80,7 +80,9 @@ def fit_charts(view: FitView) -> list[Chart]:
 def forecast_chart(view: ForecastView, target: str, is_alone: bool) -> Chart:
     times, values = view.actual or (view.past[:0], view.fitted[:0])
     has_rows = view.is_exact and len(times) > 1
-    across = (scales.dates if view.is_date else scales.linear)(*extent(view.past, view.future), view.time)
+    across = (scales.dates if view.is_date else scales.linear)(
+        *extent(view.past, view.future), view.time, 15 if is_alone else 5
+    )
     low, high = extent(values, view.bands[0], values if has_rows else view.fitted)
     reach = np.clip(view.bands, 2 * low - high, 2 * high - low)
     up = scales.linear(*extent(low, high, reach, margin=0.05), target, 5)

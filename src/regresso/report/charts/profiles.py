@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from regresso.present.plot_data import is_crowded_near_zero
 from regresso.present.profiles.columns import MONTHS, Variable
 from regresso.present.profiles.leading import ColumnView, LinesView, MapView
 from regresso.report import scales
@@ -14,6 +13,8 @@ DIVERGING = ramp(15, (24, 79, 149), (125, 175, 222), (238, 235, 228), (240, 160,
 COLOUR_QUANTILES = 0.02, 0.98
 # The rows beneath a curve are shown in about so many bars, which take this share of the chart.
 BARS, BARS_SHARE = 30, 0.13
+# A profile is straight if it stays within this share of its range of the line between its ends.
+LEAST_BEND = 0.02
 # Bands would hide each other among more lines than this.
 MOST_BANDED = 3
 # The days of the year on which the months start.
@@ -33,7 +34,7 @@ def _moving(names: list[str]) -> str:
     return f"Moving along: {_listed(names, 6)}." if names else ""
 
 
-def _along(variable: Variable, at: np.ndarray, may_be_log: bool = True) -> Scale:
+def _along(variable: Variable, at: np.ndarray, may_be_log: bool) -> Scale:
     low, high = extent(at)
     if variable.is_date:
         return scales.dates(low, high, variable.name)
@@ -41,12 +42,18 @@ def _along(variable: Variable, at: np.ndarray, may_be_log: bool = True) -> Scale
         return Scale(low, high, list(zip(MONTH_STARTS.tolist(), MONTHS)))
     if variable.cycle == "hour":
         return Scale(low, high, [(hour, f"{hour:02}:00") for hour in range(0, 25, 6) if hour <= high])
-    if may_be_log and low > 0 and is_crowded_near_zero(low, float(variable.quantiles(0.5)), high):
+    if may_be_log and low > 0 and variable.is_skewed:
         return scales.logarithmic(np.log(low), np.log(high), variable.name)
     found = scales.linear(low, high, variable.name)
     if variable.marginal.step == 1 and high - low >= 1:
         found.ticks = [tick for tick in found.ticks if float(tick[0]).is_integer()]
     return found
+
+
+def _is_bent(at: np.ndarray, values: np.ndarray) -> bool:
+    """A straight line is kept off a logarithmic axis, where it would look like a curve."""
+    chord = np.interp(at, at[[0, -1]], values[[0, -1]])
+    return not np.abs(values - chord).max() <= LEAST_BEND * np.ptp(values)
 
 
 def _places(scale: Scale, values: np.ndarray) -> np.ndarray:
@@ -98,7 +105,7 @@ def _quoted(view: ColumnView) -> str:
 
 
 def _curve(view: ColumnView, target: str, average: float) -> Chart:
-    variable, across = view.variable, _along(view.variable, view.at)
+    variable, across = view.variable, _along(view.variable, view.at, _is_bent(view.at, view.bands[0]))
     x, (low, high) = _places(across, view.at), _predictions(view.bands, average)
     up = scales.linear(low, high, target, 5)
     chart = Chart(
@@ -165,28 +172,30 @@ def _lines(view: LinesView, target: str) -> Chart:
         order = np.argsort(np.nansum([bands[0] for _, _, bands in view.lines], axis=0), kind="stable")
     if is_by_place:
         labels = [variable.label(value) for value in first[order].tolist()]
-        across = scales.categories(labels, longest=10) if variable.is_nominal else scales.in_a_row(labels)
-        across.title = variable.name * (not variable.cycle)
+        title = variable.name * (not variable.cycle)
+        along = (
+            scales.categories(labels, longest=22) if variable.is_nominal else scales.in_a_row(labels, title)
+        )
     else:
-        across = _along(variable, np.concatenate([at for _, at, _ in view.lines]))
+        is_bent = any(_is_bent(at, bands[0]) for _, at, bands in view.lines)
+        along = _along(variable, np.concatenate([at for _, at, _ in view.lines]), is_bent)
     is_banded = len(view.lines) <= MOST_BANDED and not is_by_place
     every = np.hstack([bands for _, _, bands in view.lines])
-    up = scales.linear(*_predictions(every if is_banded else every[[0, 0, 0]]), target, 5)
-    chart = Chart(f"{variable.name}, by {by.name}", across, up, [])
+    predicted = scales.linear(*_predictions(every if is_banded else every[[0, 0, 0]]), target, 5)
+    chart = Chart(f"{variable.name}, by {by.name}", along, predicted, [])
+    if variable.is_nominal:  # Names read best down the side.
+        chart.across, chart.up, chart.grid = predicted, along, "x"
     for number, (label, at, bands) in enumerate(view.lines):
         at, bands = (at[order], bands[:, order]) if is_by_place else (at, bands)
-        x = np.arange(len(at)) + 0.5 if is_by_place else _places(across, at)
-        chart.marks[:0] = [Band(x, bands[1], bands[2], f"band s{number}")] * is_banded
-        chart.marks += [
-            Line(x, bands[0], f"line s{number}"),
-            *[Dots(x, bands[0], f"s{number}")] * is_by_place,
-        ]
+        places = np.arange(len(at)) + 0.5 if is_by_place else _places(along, at)
+        x, y = (bands[0], places) if variable.is_nominal else (places, bands[0])
+        chart.marks[:0] = [Band(places, bands[1], bands[2], f"band s{number}")] * is_banded
+        chart.marks.append(Line(x, y, f"line s{number}" + " thin" * is_by_place))
+        chart.marks += [Dots(x, y, f"s{number}")] * is_by_place
         chart.legend.append((label if by.schema.levels or by.cycle else f"{by.name} {label}", f"s{number}"))
-        chart.tips += zip(x, bands[0], _tips([f"{label}, {variable.label(own)}" for own in at], bands))
-    cut = [f"{len(view.lines)} of the {view.total:,} levels of {by.name}."] * (view.total > len(view.lines))
-    cut += [f"The {len(first)} commonest levels of {variable.name}."] * (
-        is_by_place and len(first) < len(variable.grid())
-    )
+        chart.tips += zip(x, y, _tips([f"{label}, {variable.label(own)}" for own in at], bands))
+    counts = [(len(first), len(variable.grid()) * is_by_place, variable), (len(view.lines), view.total, by)]
+    cut = [f"{shown} of the {total:,} levels of {own.name}." for shown, total, own in counts if shown < total]
     chart.caption = " ".join(filter(None, [*cut, _moving(view.companions)]))
     return chart
 

@@ -9,8 +9,8 @@
   function shown(value, like = value) {
     const size = Math.abs(like), digits = Math.min(Math.max(3 - Math.floor(Math.log10(size || 1)), 0), 20);
     const isPlain = size < 1e15 && (size > 1e-5 || !size);
-    const text = isPlain ? value.toLocaleString("en-US", {maximumFractionDigits: digits}) : value.toPrecision(4);
-    return text.replace(/^-0$/, "0").replace(/^-/, "−");
+    const text = isPlain ? value.toLocaleString("en-US", {minimumFractionDigits: value % 1 ? digits : 0, maximumFractionDigits: digits}) : value.toPrecision(4);
+    return text.replace(/^-0\.?0*$/, "0").replace(/^-/, "−");
   }
 
   function codeOf(column, text) {
