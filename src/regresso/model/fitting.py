@@ -15,6 +15,7 @@ from regresso.model.request import Request
 from regresso.model.running import run_job
 from regresso.objectives import Loss
 from regresso.objectives.objective import Objective
+from regresso.present.training_rows import TrainingRows
 from regresso.runtime.cluster import client_of, run_on
 from regresso.runtime.parts import Runner
 from regresso.tables.sources.opening import for_workers
@@ -99,11 +100,12 @@ def fit(
         return Model(run_on(scheduler, lambda runner: run_job(open_job(shared, request, runner))))
     job = open_job(data, request, Runner())
     record = run_job(job)
+    rows = TrainingRows.of(job.prepared)
     if record.validation is None or record.groups:
-        return Model(record)
+        return Model(record, rows=rows)
     # A copy of some rows waits in memory, never in the file, in case a report asks for the learning curve.
     training = job.training
     most = int(np.clip(LEARNING_CELLS // (1 + len(training.sample.inputs)), *LEARNING_ROWS))
     copy = Training.in_memory(training.sample.take(training.positions(most)), training.seed)
     learn = partial(job.learn, near=curve.values) if (curve := record.predictor.curve) else job.learn  # type: ignore[call-arg]
-    return Model(record, partial(learning, learn, job.task.measure, copy))
+    return Model(record, partial(learning, learn, job.task.measure, copy), rows)

@@ -68,7 +68,7 @@ def gather_record(job: Job, final: Learned, assessment: Assessment | None) -> Mo
         evidence=details.evidence,
         outliers=tuple(prepared.locate(details.outliers)),
         notes=(*prepared.notes, *details.notes, *_notes(job, assessment, terms, intervals is not None)),
-        plot_data=gather_plot_data(training.sample, training.seed, schemas, predictor, held, terms),
+        plot_data=gather_plot_data(training.sample, training.seed, schemas, predictor, held, terms, exposure),
         covariance=details.covariance,
         outlier_count=details.outlier_count,
         exposure=exposure,

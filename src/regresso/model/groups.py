@@ -310,7 +310,9 @@ def _whole(
         ),
         outliers=tuple(place for record in groups.records for place in record.outliers),
         notes=tuple(said),
-        plot_data=gather_plot_data(shown.sample, shown.seed, list(schemas.values()), predictor, None, terms),
+        plot_data=gather_plot_data(
+            shown.sample, shown.seed, list(schemas.values()), predictor, None, terms, options.exposure
+        ),
         outlier_count=sum(record.outlier_count for record in groups.records),
         exposure=options.exposure,
         limits=limits_of(shown),

@@ -23,6 +23,7 @@ from regresso.modelfile import file as storage
 from regresso.modelfile.record import ModelRecord
 from regresso.modelfile.results import Likelihood
 from regresso.present.summary import PlainText, rules_of, summarise
+from regresso.present.training_rows import TrainingRows
 from regresso.tables import ReadOptions, open_table
 from regresso.validation.curves import Curve
 
@@ -46,8 +47,13 @@ class Model:
     frames that come back, null stands for a figure that is undefined.
     """
 
-    def __init__(self, record: ModelRecord, learning: Callable[[], Curve] | None = None) -> None:
-        self.record, self._learning = record, learning
+    def __init__(
+        self,
+        record: ModelRecord,
+        learning: Callable[[], Curve] | None = None,
+        rows: TrainingRows | None = None,
+    ) -> None:
+        self.record, self._learning, self._rows = record, learning, rows
 
     def __reduce__(self) -> tuple[type["Model"], tuple[ModelRecord]]:
         return Model, (self.record,)
@@ -288,15 +294,31 @@ class Model:
         """For each degree or penalty that was tuned: the errors and the coefficients' size along it."""
         return {curve.over: frame_of(curve.columns()) for curve in self.record.curves}
 
+    def profile(self, column: str, by: str | None = None, level: float = 0.95) -> "pl.DataFrame":
+        """The average prediction as a column varies: the column, any `by`, `prediction`, `lower` and `upper`.
+
+        The other columns are spread as in the training rows, and those that move almost in step with this one move
+        along. The bounds are a confidence band for that average. A date's cycle, such as `weekday(date)`, may stand
+        for a column.
+        """
+        from regresso.present.profiles.table import profile_columns
+
+        key = self.record.groups and self.record.groups.column
+        of_record = partial(profile_columns, column=column, by=by, level=check_level(level))
+        if key and key != column:
+            by = None if by == key else by
+            return self._table(partial(of_record, by=by, whole=self.record))
+        return frame_of(of_record(self.record))
+
     def effect(self, term: str, level: float = 0.95) -> "pl.DataFrame":
         """A term of one variable as `value`, `effect`, `lower` and `upper`, on the scale where terms add."""
-        from regresso.present.views import effect_curve
+        from regresso.present.effects import effect_curve
 
         return self._table(lambda record: effect_curve(record, term, check_level(level)))
 
     def plot(self, what: str = "effects") -> "Figure":
-        """A Matplotlib figure of the `"effects"` with their bands, or of the `"validation"` curves."""
-        from regresso.present.plots import plot_model
+        """A Matplotlib figure of the report's profiles, the `"effects"`, or of the `"validation"` curves."""
+        from regresso.report.figures import plot_model
 
         return plot_model(self.record, what)
 
@@ -324,7 +346,7 @@ class Model:
                 msgspec.structs.replace(self.record, learning=self._learning()),
                 None,
             )
-        write_report(self.record, path)
+        write_report(self.record, path, self._rows)
 
     def export(
         self,

@@ -21,7 +21,6 @@ from regresso.learners.task import Task
 from regresso.learners.terms.coefficients import Conversion, conversion_of, widths_of
 from regresso.learners.terms.family.likelihood import of_normal
 from regresso.learners.terms.problem import Aim
-from regresso.modelfile.plot_data import PlotData
 from regresso.modelfile.record import ModelRecord, Stack
 from regresso.modelfile.results import Analysis, Statistics, TermSummary
 from regresso.predictors.additive import Additive, Effect
@@ -321,7 +320,7 @@ class StackedFits:
             terms=tuple(sorted(terms, key=lambda term: -term.importance)),
             statistics=Statistics(count, 0, used, r2, adjusted, noise),
             notes=(notes.dependent(dropped),) * bool(dropped),
-            plot_data=PlotData(0, {}, {}, None, ()),
+            plot_data=whole.plot_data.of_one_group(),
             covariance=Covariance(
                 centred / count**0.5, count, self.predictor.centre[at, :-1], self.bread[at][:, kept], noise
             ),

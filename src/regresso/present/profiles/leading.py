@@ -11,7 +11,7 @@ from regresso.modelfile.record import ModelRecord
 from regresso.present.groups import first_groups
 from regresso.present.profiles.averaging import Profiler, Setting
 from regresso.present.profiles.columns import MOST_LINES, POINTS, Variable
-from regresso.present.profiles.words import ROUNDING, direction, may_be_chance, is_flat
+from regresso.present.profiles.words import ROUNDING, direction, is_flat, may_be_chance
 
 # So many columns are drawn, chosen among the second figure; and so many pairs.
 MOST_COLUMNS, MOST_CANDIDATES, MOST_PAIRS = 12, 20, 6
