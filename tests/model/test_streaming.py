@@ -72,6 +72,7 @@ def test_every_kind_of_source(folder, form):
     assert [own["change"] for own in found.pop("drift")] == [own["change"] for own in whole.pop("drift")]
     for tenth, same in zip(found.pop("tenths"), whole.pop("tenths"), strict=True):
         assert tenth == pytest.approx(same, rel=1e-9)
+    assert found.pop("deviance") is whole.pop("deviance") is None
     assert found == pytest.approx(whole, rel=1e-12)
 
 
