@@ -173,3 +173,16 @@ def test_a_long_table_gives_the_forecast_of_a_short_one(request, monkeypatch):
     monkeypatch.setattr(panel, "MOST_ROWS", 2000)
     model = fit(past, folds=2)
     assert miss(model, future, mean[day >= 950]) < 0.02 and any("the latest" in note for note in model.notes)
+
+
+def test_a_small_series_takes_no_trend_or_season_from_a_large_one():
+    rng = np.random.default_rng(0)
+    month, series = np.divmod(np.arange(84 * 4), 4)
+    sizes = np.array([1, 1, 1000, 1000])[series]
+    y = sizes * (np.sin(month * np.pi / 6) + rng.normal(0.2, 1, (84, 4)).cumsum(axis=0).ravel() - 5)
+    table = pd.DataFrame(
+        {"t": pd.date_range("2015-01-01", periods=84, freq="MS")[month], "s": series, "y": y}
+    )
+    past, future = table[(month < 72) & ((series != 1) | (month > 50))], table[(month >= 72) & (series < 2)]
+    model = fit(past)
+    assert model.evaluate(future)["rmse"] < 4 and np.ptp(model.predict_interval(future), axis=0).max() < 40

@@ -146,3 +146,14 @@ def test_units_and_the_order_of_rows_change_nothing(unit):
     assert other["upper"].to_numpy() / unit == pytest.approx(
         fit(table).forecast(12)["upper"].to_numpy(), rel=1e-3
     )
+
+
+def test_a_column_beside_a_random_walk_has_an_honest_standard_error():
+    scores = []
+    for seed in range(20):
+        x, steps = np.random.default_rng(seed).normal(size=(2, 120))
+        found = fit({"t": np.arange(120), "x": x, "y": 2 * x + steps.cumsum() - 100}).coefficients.row(
+            -1, named=True
+        )
+        scores.append((found["estimate"] - 2) / found["stderr"])
+    assert 0.4 < np.sqrt(np.mean(np.square(scores))) < 1.5

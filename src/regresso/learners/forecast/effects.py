@@ -102,9 +102,8 @@ class SeriesTerms:
     def variances(self, paths: Paths) -> tuple[Effect, Effect]:
         """That of the level, and that of the noise."""
         noise = np.hstack([paths.past_variance, paths.variance[:, :1]]) - paths.unknown[:, :1]
-        return self._variance(paths.unknown, paths.horizons, self.left_variance), self._variance(
-            noise, np.arange(2), 0.0
-        )
+        of_level = self._variance(paths.unknown, paths.horizons, self.left_variance)
+        return of_level, self._variance(noise, np.arange(2), 0.0)
 
     def unseen_series(self) -> tuple[Effect, ...]:
         """As a hole, which flags their rows."""

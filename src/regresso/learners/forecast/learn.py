@@ -47,13 +47,10 @@ def _objective(task: Task, training: Training) -> tuple[Objective, list[str]]:
     return (suited[0], [suited[1]]) if suited else (objective, [])
 
 
-def _numbered(shared: tuple[Effect, ...], own: list[Effect], panel: Panel) -> tuple[Effect, ...]:
+def _numbered(shared: tuple[Effect, ...], own: list[Effect]) -> tuple[Effect, ...]:
     """A season is a layer of the shared term of the same name and argument. Any other clash is avoided."""
-    ids, terms, found = (
-        {e.term.name: e.term_id for e in shared},
-        {e.term.name: e.term for e in shared},
-        list(shared),
-    )
+    ids = {effect.term.name: effect.term_id for effect in shared}
+    terms, found = {effect.term.name: effect.term for effect in shared}, list(shared)
     for effect in own:
         term = effect.term
         while terms.setdefault(term.name, term).arguments != term.arguments:
@@ -64,10 +61,10 @@ def _numbered(shared: tuple[Effect, ...], own: list[Effect], panel: Panel) -> tu
 
 def _notes(states: States, unused: int) -> list[notes.Note]:
     """How the rows were read as series, and which were not taken at face value. `unused` rows were too many."""
-    panel, (count, _) = states.panel, states.panel.shape
-    found = [notes.series(panel.keys, count)] * bool(panel.keys) + [
-        notes.rows_for_series(panel.rows.count)
-    ] * (unused > 0)
+    panel, count = states.panel, states.panel.shape[0]
+    found = [notes.series(panel.keys, count)] if panel.keys else []
+    if unused:
+        found.append(notes.rows_for_series(panel.rows.count))
     is_spike = (states.kept == 0) & (panel.sums(panel.weights) > 0)
     steps = np.diff(states.steps, prepend=0.0)
     if is_spike.any() or steps.any():
@@ -111,6 +108,7 @@ def learn_forecast(
     require_suitable(task, training)
     options = task.options
     panel = Panel.of(training, task.schemas[str(options.time)], task.schemas, options.group)
+    unused = training.count - panel.rows.count
     closures, ended = _closures(task, panel), np.zeros(panel.shape[0], dtype=bool)
     if closures:
         panel = panel.take(~closures.rows)
@@ -130,7 +128,7 @@ def learn_forecast(
     holes = (*holes_of(fit, shared.columns.variables), *terms.unseen_series())
     predictor = Additive(
         intercept,
-        _numbered(effects_of(fit), terms.effects, panel),
+        _numbered(effects_of(fit), terms.effects),
         transform,
         holes,
         None,
@@ -145,10 +143,7 @@ def learn_forecast(
 
     def details() -> Details:
         found = _details(task, fit, predictor, terms, states)
-        found.notes[:0] = [
-            *said,
-            *_notes(states, training.count - (closures.rows.size if closures else panel.rows.count)),
-        ]
+        found.notes[:0] = [*said, *_notes(states, unused)]
         return found
 
     return Learned(predictor, details, float(np.sqrt(paths.variance[:, 0].mean())), family=family, notes=said)

@@ -89,7 +89,7 @@ def _to_quantile(states: States, residuals: np.ndarray, variance: np.ndarray, qu
 
 def _persistence(states: States) -> float:
     """How far the series that grew faster than the others in the first half of the past did so in the second too."""
-    level, kept = states.level - states.steps, states.kept
+    level, kept = (states.level - states.steps) / states.unit, states.kept
     middle, reach = level.shape[1] // 2, level.shape[1] // 10 + 1
     is_whole = kept[:, :reach].any(axis=1) & kept[:, -reach:].any(axis=1)
     if is_whole.sum() < 2 or middle < 2:
@@ -104,7 +104,9 @@ def _persistence(states: States) -> float:
 def _trends(states: States, trend: np.ndarray, doubt: np.ndarray) -> np.ndarray:
     counts = np.count_nonzero(states.kept, axis=1)
     if len(trend) > 1:
-        others = of_others(trend, counts * 1.0, np.zeros(len(trend), dtype=np.intp))
+        others = states.unit * of_others(
+            trend / states.unit, counts * 1.0, np.zeros(len(trend), dtype=np.intp)
+        )
         borrowed = SHORT / (SHORT + counts) * np.maximum(1 - counts / counts.max(), 0)
         borrowed = np.maximum(borrowed, doubt * (1 - _persistence(states)))
         trend = trend + borrowed[:, None] * (others - trend)

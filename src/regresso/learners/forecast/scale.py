@@ -4,6 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from regresso.data.training import Training
+from regresso.learners.auto.family import LEAST_ZEROS
 from regresso.learners.auto.scale import transforms_for
 from regresso.learners.forecast.closed import Closures
 from regresso.learners.forecast.panel import Panel
@@ -31,7 +32,8 @@ def transforms_to_try(
         return [TargetTransform()]
     found, y = [TargetTransform(), *transforms_for(training)], training.sample.target
     if not (closures and y.any()):
-        return found
+        # The log of a target that is often zero has two humps, and a quantile could not be continued between them.
+        return found if objective.predicts_mean or np.mean(y == 0) < LEAST_ZEROS else found[:1]
     log = TargetTransform("log", float(y[y > 0].min()) * (CLOSED_SHIFT if y.all() else 1.0))
     return (
         [log] if closures.terms or closures.ended.any() else [*found[:-1], log] if len(found) > 1 else found

@@ -25,7 +25,7 @@ from regresso.objectives.family import Family
 from regresso.objectives.objective import Objective
 from regresso.objectives.residual import LeastSquares
 from regresso.predictors.transform import TargetTransform
-from regresso.terms.expression import column
+from regresso.terms.expression import YEAR, column
 
 # The column that holds what is taken as known of each row's level.
 LEVEL = " level "
@@ -36,6 +36,8 @@ COMPARED_ROWS = 20_000
 LEAST_FREEDOM, YEAR_EVIDENCE = 0.85, 1.5
 # Where most series have a step, their states and the shared terms are fitted in turn this many times.
 STEP_ROUNDS = 3
+# The shared terms are fitted beside a level that is averaged over at least so many steps.
+QUICK_STEPS = 9
 
 
 @dataclass
@@ -181,8 +183,10 @@ class SharedTerms:
 
     def _settled(self, search: TermSearch, states: States) -> TermSearch:
         """The terms that stay, fitted to what the `states` leave of all rows."""
-        # Movement within a year is left for the shared cycle to claim.
-        level = states.own - (self.panel.at_rows(states.within_years()) if self.columns.year else 0.0)
+        # Movement within a year is left for a shared cycle to claim. Without one the quickest is still left, as the
+        # level of a random walk would pass through every row, and make the terms look exact.
+        width = round(YEAR / self.panel.grid.step) if self.columns.year else QUICK_STEPS
+        level = states.own - self.panel.at_rows(states.faster_than(width))
         weights = dependence.robust_weights(states) if search.objective.is_quadratic else None
         search = search.only(self.columns.stays).moved_to(
             self._training(level - level.mean(), weights), self.columns.variables

@@ -13,13 +13,14 @@ from regresso.linear.states.levels import Levels
 from regresso.linear.states.seasons import Seasons
 from regresso.objectives.family import Family
 from regresso.predictors.transform import TargetTransform
-from regresso.terms.expression import YEAR
 from regresso.terms.term import Term
 
 # The effect of trading days is sought in this many months or more.
 TRADING_MONTHS = 48
 # Spikes that came at least this often will come again, so they count towards the mean.
 USUAL_SPIKES = 5
+# A series needs so many values to have a unit of its own.
+OWN_UNIT_VALUES = 4
 # The season of counts is measured against a moving average over at least so many steps on each side.
 AVERAGED_STEPS = 6
 # In a series with this share of its rows at a limit of the family, as counts are at zero, nothing is a shock.
@@ -34,6 +35,7 @@ class States:
 
     On that scale, and by series and step: the `level`, the part of it that is lasting `steps`, and the `calendar`,
     which is the `seasons` plus the trading days with their `coef`. `kept` is zero at gaps and shocks.
+    Series compare in their own `unit` of that scale.
     """
 
     panel: Panel
@@ -45,6 +47,7 @@ class States:
     seasons: Seasons | None
     coef: np.ndarray | None
     kept: np.ndarray
+    unit: np.ndarray
     forecast: Callable[[np.ndarray], Levels]
 
     @cached_property
@@ -52,11 +55,13 @@ class States:
         """Each row's level and season."""
         return self.panel.at_rows(self.level + self.calendar)
 
-    def within_years(self) -> np.ndarray:
-        """The level's movement about its moving average over a year. Steps are no part of it."""
+    def faster_than(self, width: int) -> np.ndarray:
+        """The level's movement about its moving average of this `width`. Lasting steps are no part of it."""
         from scipy.ndimage import uniform_filter1d
 
-        level, width = self.level - self.steps, round(YEAR / self.panel.grid.step)
+        level = self.level - self.steps
+        if width >= level.shape[1]:
+            return level - level.mean(axis=1, keepdims=True)
         # Past each end, the level is taken to repeat its nearest cycle, moved by its usual change over one.
         change = (level[:, width:] - level[:, :-width]).mean(axis=1, keepdims=True)
         longer = np.hstack([level[:, :width] - change, level, level[:, -width:] + change])
@@ -79,10 +84,20 @@ def _blank(panel: Panel) -> Decomposition:
     return Decomposition(panel.phases, list(panel.groupings.values()), regressors)
 
 
+def _units(deviations: np.ndarray, is_relative: bool) -> np.ndarray:
+    """The size in which each series is measured, so that a small one can learn from a large one.
+
+    Series have one unit on a scale that is already relative, and so do those that are too short to show their own.
+    """
+    sizes, counts = np.nanmean(np.abs(deviations), axis=1), np.count_nonzero(deviations == deviations, axis=1)
+    usual = float(np.median(sizes[sizes > 0])) if sizes.any() else 1e-150
+    return np.where(is_relative | (counts < OWN_UNIT_VALUES) | (sizes == 0), usual, sizes)[:, None]
+
+
 def _transformed(panel: Panel, transform: TargetTransform, base: np.ndarray) -> States:
     z = panel.means(transform.forward(panel.rows.target) - base)
     centre = np.nanmean(z, axis=1, keepdims=True)
-    unit = float(np.nanmean(np.abs(z - centre))) or 1e-20 * (float(np.abs(centre).max()) or 1.0)
+    unit = _units(z - centre, is_relative=transform.function in ("log", "logit"))
     parts = _blank(panel).fit((z - centre) / unit, panel.sums(panel.weights))
 
     def forecast(horizons: np.ndarray) -> Levels:
@@ -91,15 +106,15 @@ def _transformed(panel: Panel, transform: TargetTransform, base: np.ndarray) -> 
             centre + unit * own.level,
             unit * own.trend,
             unit**2 * own.variance,
-            unit**2 * own.noise,
+            unit[:, 0] ** 2 * own.noise,
             own.doubt,
         )
 
     own = parts.seasons
-    seasons = Seasons(unit * own.past, unit * own.last, unit**2 * own.variance) if own else None
+    seasons = Seasons(unit * own.past, unit * own.last, unit[:, 0] ** 2 * own.variance) if own else None
     coef = None if parts.coef is None else unit * parts.coef
     level, steps, calendar = centre + unit * parts.level, unit * parts.steps, unit * parts.calendar
-    return States(panel, transform, base, level, steps, calendar, seasons, coef, parts.kept, forecast)
+    return States(panel, transform, base, level, steps, calendar, seasons, coef, parts.kept, unit, forecast)
 
 
 def _averaged(panel: Panel, family: Family, base: np.ndarray, reach: float) -> np.ndarray:
@@ -174,7 +189,17 @@ def _of_means(panel: Panel, family: Family, base: np.ndarray) -> States:
     jumps = np.diff(parts.steps, prepend=0.0)
     steps = np.cumsum(level - linked(parts.level - jumps, LEAST_LEVEL), axis=1)
     return States(
-        panel, transform, base, centre + level, steps, calendar, seasons, cycles.coef, parts.kept, forecast
+        panel,
+        transform,
+        base,
+        centre + level,
+        steps,
+        calendar,
+        seasons,
+        cycles.coef,
+        parts.kept,
+        np.ones_like(mean),
+        forecast,
     )
 
 
