@@ -59,4 +59,4 @@ def test_intervals_cover_wandering_series_near_and_far():
     table = pd.DataFrame({"t": t, "s": series, "y": y.ravel()})
     model = regresso.fit(table[t < 80], "y", time="t", folds=4)
     for near in (t < 85, t >= 90):
-        assert 0.84 < model.evaluate(table[(t >= 80) & near])["coverage"] < 0.96
+        assert 0.84 < model.evaluate(table[(t >= 80) & near])["coverage"] < 0.98

@@ -9,12 +9,14 @@ import numpy as np
 from regresso.learners.forecast.panel import Panel
 from regresso.learners.forecast.season import trading_days
 from regresso.linear.states.decomposition import Decomposition
-from regresso.linear.states.levels import Levels
+from regresso.linear.states.levels import Damping, Levels
 from regresso.linear.states.seasons import Seasons
 from regresso.objectives.family import Family
 from regresso.predictors.transform import TargetTransform
 from regresso.terms.term import Term
 
+# The share of a trend that usually goes on. Growth in proportion lasts less well than a straight line.
+OF_GROWTH, OF_LINE = Damping(0.62, 0.2), Damping(0.9, 0.35)
 # The effect of trading days is sought in this many months or more.
 TRADING_MONTHS = 48
 # Spikes that came at least this often will come again, so they count towards the mean.
@@ -101,7 +103,7 @@ def _transformed(panel: Panel, transform: TargetTransform, base: np.ndarray) -> 
     parts = _blank(panel).fit((z - centre) / unit, panel.sums(panel.weights))
 
     def forecast(horizons: np.ndarray) -> Levels:
-        own = parts.forecast(horizons)
+        own = parts.forecast(horizons, OF_GROWTH if transform.function == "log" else OF_LINE)
         return Levels(
             centre + unit * own.level,
             unit * own.trend,
@@ -168,7 +170,7 @@ def _of_means(panel: Panel, family: Family, base: np.ndarray) -> States:
     parts = fitted_about(Decomposition(), centre + calendar)
 
     def forecast(horizons: np.ndarray) -> Levels:
-        own = parts.forecast(horizons)
+        own = parts.forecast(horizons, OF_LINE)
         level = linked(own.level, LEAST_LEVEL)
         stretch = slope / transform.slope(family.link(mean) + level)
         # A trend is straight while it leaves a limit, and slows as it nears one.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from regresso.linear.states.levels import Levels, likeliest
+from regresso.linear.states.levels import Damping, Levels, likeliest
 from regresso.linear.states.phases import Phases
 from regresso.linear.states.regressors import regress_changes
 from regresso.linear.states.resolutions import forecast_long
@@ -74,7 +74,7 @@ class Decomposition:
 
         parallel_map(clean, range(len(z)))
 
-    def forecast(self, horizons: np.ndarray) -> Levels:
+    def forecast(self, horizons: np.ndarray, damping: Damping) -> Levels:
         """Of the level and the transient, so many steps past the last time."""
-        found = forecast_long(self._plain, self.kept, horizons)
+        found = forecast_long(self._plain, self.kept, horizons, damping)
         return replace(found, level=found.level + self.steps[:, -1:])

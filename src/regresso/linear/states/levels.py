@@ -16,13 +16,20 @@ LIKELIHOOD_TRUST, ERROR_TRUST, MOST_WORTH = 0.25, 0.3, 100
 BURN_IN = 0.2
 # Series learn from each other which models to believe, in groups of up to so many. The prior counts as ten of them.
 GROUP, PRIOR_SERIES = 400, 10
-# This share of a trend is carried forward, give or take the second figure, unless the series' own past shows that
-# another share would have been right. That is held within the last two.
-KEPT, KEPT_DEVIATION, LEAST_KEPT, MOST_KEPT = 0.62, 0.2, 0.3, 1.25
+# Whatever a series' past says, the share of its trend that is carried forward lies within these bounds.
+LEAST_KEPT, MOST_KEPT = 0.3, 1.5
 # The size of a short series' errors is drawn towards the others', which count as so many values.
 SHORT, SHARED_VALUES = 24, 3
 # A series that is fitted exactly still has this variance, in units of that of all values.
 LEAST_VARIANCE = 1e-20
+
+
+@dataclass(frozen=True)
+class Damping:
+    """The share of a trend that is `kept` in series of some kind, give or take a `deviation`."""
+
+    kept: float
+    deviation: float
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,9 @@ def _shares(filtered: _Filtered, models: Models) -> np.ndarray:
     return shares
 
 
-def _damping(filtered: _Filtered, shares: np.ndarray, models: Models) -> tuple[np.ndarray, np.ndarray]:
+def _kept_share(
+    filtered: _Filtered, shares: np.ndarray, models: Models, damping: Damping
+) -> tuple[np.ndarray, np.ndarray]:
     """By series, the share of its trend to keep, and how far that is only the usual one.
 
     What came about in the past is regressed on the trends that were forecast, at the longest scored horizon.
@@ -115,15 +124,15 @@ def _damping(filtered: _Filtered, shares: np.ndarray, models: Models) -> tuple[n
     usual = np.median(precision)
     seen = np.where(precision < usual, np.median(seen[precision >= usual]), seen)
     # The cube makes the belief heavy-tailed: it holds against weak evidence, and gives way wholly to strong.
-    doubt = 1 / (1 + (np.maximum(precision, usual) * KEPT_DEVIATION**2) ** 3)
-    return np.clip(doubt * KEPT + (1 - doubt) * seen, LEAST_KEPT, MOST_KEPT), doubt
+    doubt = 1 / (1 + (np.maximum(precision, usual) * damping.deviation**2) ** 3)
+    return np.clip(doubt * damping.kept + (1 - doubt) * seen, LEAST_KEPT, MOST_KEPT), doubt
 
 
-def _forecast(z: np.ndarray, w: np.ndarray, horizons: np.ndarray) -> Levels:
+def _forecast(z: np.ndarray, w: np.ndarray, horizons: np.ndarray, damping: Damping) -> Levels:
     models = models_for(z.shape[1])
     filtered = _Filtered.of(z, w, models)
     states, scale, shares = filtered.states, filtered.scale(), _shares(filtered, models)
-    kept, doubt = _damping(filtered, shares, models)
+    kept, doubt = _kept_share(filtered, shares, models, damping)
     noises = scale * models.table[NOISE] + LEAST_VARIANCE
     noise = (shares[:, 0] * noises).sum(axis=1)
     places = np.log(horizons), np.log(models.scored)
@@ -146,9 +155,9 @@ def _forecast(z: np.ndarray, w: np.ndarray, horizons: np.ndarray) -> Levels:
     return Levels(level, trend, variance, noise, doubt)
 
 
-def forecast_levels(z: np.ndarray, w: np.ndarray, horizons: np.ndarray) -> Levels:
+def forecast_levels(z: np.ndarray, w: np.ndarray, horizons: np.ndarray, damping: Damping) -> Levels:
     """`z` and its precisions `w` are by series and time. Every series has a value."""
     groups = _groups(len(z))
-    parts = [vars(_forecast(z[group], w[group], horizons)).values() for group in groups]
+    parts = [vars(_forecast(z[group], w[group], horizons, damping)).values() for group in groups]
     order = np.argsort(np.concatenate([np.arange(len(z))[group] for group in groups]))
     return Levels(*(np.concatenate(own)[order] for own in zip(*parts)))

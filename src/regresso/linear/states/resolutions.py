@@ -6,7 +6,7 @@ blocks, and near ones from the latest values.
 
 import numpy as np
 
-from regresso.linear.states.levels import Levels, forecast_levels
+from regresso.linear.states.levels import Damping, Levels, forecast_levels
 
 # Each resolution has blocks this many times as long as the last, and uses the latest so many of them.
 RATIO, MOST_BLOCKS = 4, 240
@@ -14,7 +14,9 @@ RATIO, MOST_BLOCKS = 4, 240
 BLOCKS_AHEAD = 4
 
 
-def _of_blocks(z: np.ndarray, w: np.ndarray, size: int, horizons: np.ndarray) -> tuple[Levels, np.ndarray]:
+def _of_blocks(
+    z: np.ndarray, w: np.ndarray, size: int, horizons: np.ndarray, damping: Damping
+) -> tuple[Levels, np.ndarray]:
     """The forecasts of single values from the means of blocks, and a mask of the series that have such blocks."""
     count = min(-(-z.shape[1] // size), MOST_BLOCKS)
     z, w = (np.pad(x, ((0, 0), (size, 0)))[:, -count * size :].reshape(len(x), count, size) for x in (z, w))
@@ -27,21 +29,21 @@ def _of_blocks(z: np.ndarray, w: np.ndarray, size: int, horizons: np.ndarray) ->
     ahead = np.maximum((horizons + (size - 1) / 2) / size, 1)
     whole = np.union1d(np.floor(ahead), np.ceil(ahead)).astype(np.int64)
     found, between = (
-        forecast_levels(means, mass, whole),
+        forecast_levels(means, mass, whole, damping),
         np.array([np.interp(ahead, whole, own) for own in np.eye(len(whole))]),
     )
     level, trend, variance = (x @ between for x in (found.level, found.trend, found.variance))
     return Levels(level, trend, variance, found.noise + within, found.doubt), has_values
 
 
-def forecast_long(z: np.ndarray, w: np.ndarray, horizons: np.ndarray) -> Levels:
+def forecast_long(z: np.ndarray, w: np.ndarray, horizons: np.ndarray, damping: Damping) -> Levels:
     """As `forecast_levels`, for series of any length."""
     sizes = [1]
     while z.shape[1] > MOST_BLOCKS * sizes[-1]:
         sizes.append(sizes[-1] * RATIO)
     if len(sizes) == 1:
-        return forecast_levels(z, w, horizons)
-    found, usable = zip(*(_of_blocks(z, w, size, horizons) for size in sizes))
+        return forecast_levels(z, w, horizons, damping)
+    found, usable = zip(*(_of_blocks(z, w, size, horizons, damping) for size in sizes))
     places = np.log(horizons / BLOCKS_AHEAD), np.log(sizes)
     # By resolution, series and horizon. A series that ended long ago has only the coarser ones.
     shares = (np.array([np.interp(*places, own) for own in np.eye(len(sizes))]) + 1e-9)[:, None] * np.array(
