@@ -77,8 +77,8 @@ def test_it_is_tabulated_and_drawn(model, tmp_path):
     assert (table["value"].min(), table["value"].max()) == (0, 4)
     assert_allclose(table["effect"], curve(table["value"].to_numpy()), atol=1e-12)
     assert model.terms["shape"].to_list() == ["curve", "interaction"]
-    assert [panel.get_title("left") for panel in model.plot().axes[:2]] == ["hinges(x)", "surface"]
-    assert "hinges(x) rises, then falls" in report(model, tmp_path).text
+    assert [panel.get_title("left") for panel in model.plot().axes[:2]] == ["x", "z"]
+    assert "x rises, then falls" in report(model, tmp_path).text
 
 
 def test_it_has_a_prior_and_labelled_coefficients():

@@ -18,7 +18,7 @@ from regresso.model.scoring import Scoring
 from regresso.modelfile.record import ModelRecord
 from regresso.predictors.ensemble import rows_by_place
 from regresso.predictors.intervals import NoiseByWeight, StudentIntervals
-from regresso.present.views import as_dates
+from regresso.present.rounding import as_dates
 from regresso.tables import CellSource, Source
 from regresso.tables.sources.source import each_part
 

@@ -36,7 +36,7 @@ class ErrorCurve:
         return self.curve.chosen
 
     def plot(self) -> "Figure":
-        from regresso.present.plots import plot_curves
+        from regresso.report.figures import plot_curves
 
         return plot_curves([self.curve])
 
