@@ -23,8 +23,8 @@ class Marginal(Record, frozen=True):
     def __post_init__(self) -> None:
         values, shares = self.values, self.shares
         require(values.ndim == 1 and values.shape == shares.shape, "a column's spread is ragged")
-        parts = np.append(shares, [self.missing, self.unlisted])
-        is_sound = (shares > 0).all() and parts.min() >= 0 and 0 < parts.sum() < 2 and self.step >= 0
+        is_sound = shares.min(initial=1.0) > 0 and min(self.missing, self.unlisted, self.step) >= 0
+        is_sound = is_sound and 0 < shares.sum() + self.missing + self.unlisted < 2
         require(is_sound and np.isfinite(values).all(), "a column's spread is out of range")
 
 

@@ -17,6 +17,7 @@ from regresso.predictors.ensemble import Predictor
 from regresso.present.exposure import gather_exposure
 from regresso.present.profiles.population import LEAST_GROUP, gather_population, level_columns
 from regresso.present.rounding import is_crowded_near_zero
+from regresso.records import rounded
 from regresso.terms.term import Term
 
 # The counts come from this many rows: enough for a histogram, and quick beside any fit.
@@ -48,8 +49,8 @@ def round_step(least: float, choices: Sequence[float] = (1, 2, 2.5, 4, 5, 10)) -
 
 def even_bins(x: np.ndarray, count: int) -> Bins:
     """About `count` bins. They stop short of a few far outliers, which would squeeze all else into one."""
-    x = x.astype(np.float64)
-    x = np.sort(x[np.abs(x) < 1e300])
+    x = np.sort(x.astype(np.float64, copy=False))
+    x = x[x.searchsorted(-1e300) : x.searchsorted(1e300)]
     if not len(x):
         return Bins(np.array([0.0, 1.0]))
     low, high = x[len(x) // OUTLIER_RARITY], x[-1 - len(x) // OUTLIER_RARITY]
@@ -62,7 +63,7 @@ def even_bins(x: np.ndarray, count: int) -> Bins:
     if step < 10 and not (x[:: len(x) // 100 + 1] % 1).any() and abs(high) < 1e12:
         step, shift = math.ceil(step), 0.5  # Whole numbers lie inside bins, the same number in each.
     first, last = math.floor((low + shift) / step), math.floor((high + shift) / step)
-    edges = np.array([float(f"{k * step - shift:.15g}") for k in range(first - 1, last + 3)])
+    edges = rounded(np.arange(first - 1, last + 3, dtype=np.float64) * step - shift, step / 100)
     start = int(np.searchsorted(edges, low, "right")) - 1
     return Bins(edges[start : max(int(np.searchsorted(edges, high)), start + 1) + 1])
 
@@ -82,7 +83,7 @@ def _may_be_mapped(term: Term) -> bool:
 
 def _profile(at: np.ndarray, values: np.ndarray) -> Profile:
     """`values` has a row for each of `at`."""
-    ordered = np.sort(np.nan_to_num(values), axis=1)
+    ordered = np.sort(values if np.isfinite(values).all() else np.nan_to_num(values), axis=1)
     cut = values.shape[1] // 10
     # Each percentile averages two neighbouring values, so that neither is one row's.
     low, high = (ordered.take([k - 1, k], 1, mode="wrap").mean(axis=1) for k in (max(cut, 1), -max(cut, 1)))
@@ -112,15 +113,15 @@ def _errors(held: HeldOut, rows: Rows) -> Errors:
     if (groups := min(len(chosen) // LEAST_PROFILE_ROWS, MOST_PROFILE_POINTS)) > 1:
         order = np.argsort(predicted)[: len(chosen) // groups * groups].reshape(groups, -1)
         profile = _profile(np.nan_to_num(predicted[order].mean(axis=1)), errors[order])
+    misses = np.sort(np.fmin(np.abs(errors), 1e300))
     if len(chosen) >= LEAST_ROWS:
-        half, most = (float(f"{size:.3g}") for size in np.quantile(np.nan_to_num(np.abs(errors)), [0.5, 0.9]))
-        sizes = half, most
+        half, most = np.interp([0.5, 0.9], np.linspace(0, 1, len(misses)), misses).tolist()
+        sizes = float(f"{half:.3g}"), float(f"{most:.3g}")
     own = even_bins(errors, count)
     counts = Counts.of([shared, shared], [predicted, actual]), Counts.of([shared, own], [predicted, errors])
     is_whole = min(counted.rows.sum() for counted in counts) == len(errors)
     beyond = None if is_whole else _beyond([shared, shared, own], [predicted, actual, errors])
-    largest = float(f"{np.abs(np.nan_to_num(errors)).max(initial=0.0):.2g}")
-    return Errors(*counts, profile, sizes, beyond, min(largest, 1e300))
+    return Errors(*counts, profile, sizes, beyond, float(f"{misses[-1]:.2g}"))
 
 
 def _beyond(bins: list[Bins], columns: list[np.ndarray]) -> np.ndarray | None:

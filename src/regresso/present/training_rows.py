@@ -1,6 +1,7 @@
 """The training rows that a fresh fit keeps in memory for its report, and what they show. No file holds them."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,7 @@ from regresso.predictors.stacked import Stacked
 from regresso.tables.table import row_number
 
 # A table of up to so many cells is kept whole. Of a larger one, a sample has the second figure, and these rows at most.
-WHOLE_CELLS, SAMPLE_CELLS, SAMPLE_ROWS = 1_000_000, 200_000, 10_000
+WHOLE_CELLS, SAMPLE_CELLS, SAMPLE_ROWS = 1_000_000, 60_000, 10_000
 
 
 @dataclass
@@ -31,7 +32,7 @@ class TrainingRows:
         """The rows are copied, as the caller may change its arrays. A large table is not kept alive."""
         training, width = prepared.training, 1 + len(prepared.training.sample.inputs)
         if not training.is_streamed and training.count * width <= WHOLE_CELLS:
-            return cls(training.sample.take(np.arange(training.count)), True, prepared.locate)
+            return cls(deepcopy(training.sample), True, prepared.locate)
         chosen = training.positions(min(SAMPLE_ROWS, max(SAMPLE_CELLS // width, 100)))
         rows, has_places = training.sample.take(chosen), not prepared.skipped
         places = chosen if rows.positions is None else rows.positions

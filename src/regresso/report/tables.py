@@ -89,6 +89,7 @@ def equation(record: ModelRecord) -> str:
         start = signed(found.estimates[0], 6) if found.has_intercept else ""
         pairs = list(zip(found.terms, found.estimates))[found.has_intercept :]
         addends = [_addend(value, term) for term, value in pairs if value]
+        addends += [f"+ f({name})" for name in (record.analysis.absorbed if record.analysis else ())]
     more = [f"+ {counted(len(addends) - MOST_ADDENDS, 'other term')}"] * (len(addends) > MOST_ADDENDS)
     # Lines break only between addends.
     parts = [addend.replace(" ", "\u00a0") for addend in addends[:MOST_ADDENDS] + more]
@@ -191,7 +192,10 @@ def worst_listing(
     if not len(chosen := np.sort(chosen[np.abs(misses[chosen]) > 0])):
         return None
     schemas = {column.name: column for column in record.columns}
-    names = [*([record.timeline.time.name] if record.timeline else []), *names]
+    timeline = (
+        record.groups.records[0].timeline if record.groups and record.groups.records else record.timeline
+    )
+    names = [*([timeline.time.name] if timeline else []), *names]
     columns = [("Row", kept.locate(chosen) or ["–"] * len(chosen))]
     for name in [name for name in dict.fromkeys(names) if name in kept.rows.inputs and name in schemas][
         :MISS_COLUMNS

@@ -55,7 +55,7 @@ class Profiler:
     """A sum of terms is evaluated only in those that a setting touches. Any other predictor is evaluated whole."""
 
     def __init__(self, record: ModelRecord, rows: int | None = None) -> None:
-        """A model of one column needs only one of the stand-in `rows`."""
+        """Fewer stand-in `rows` are quicker. A model of one column needs only one."""
         self.record, self.columns = record, variables_of(record)
         self.cycles = Cycles(record.predictor, self.columns)
         self.predictor, self.population = self.cycles.predictor, record.plot_data.population
@@ -63,8 +63,14 @@ class Profiler:
         cycles = {name: own.variable for name, own in self.cycles.found.items() if own.variable}
         self.variables = self.columns | cycles
         self.count = rows or (ROWS if self.predictor.additive or self.predictor.curve else ROWS_WITHOUT_TERMS)
-        self.stand_ins = StandIns(self.columns, self.population, self.count)
-        self.inputs = self.stand_ins.inputs | self.cycles.of(self.stand_ins.inputs)
+
+    @cached_property
+    def stand_ins(self) -> StandIns:
+        return StandIns(self.columns, self.population, self.count)
+
+    @cached_property
+    def inputs(self) -> dict[str, np.ndarray]:
+        return self.stand_ins.inputs | self.cycles.of(self.stand_ins.inputs)
 
     def variable(self, name: str) -> Variable:
         if not isinstance(name, str) or name not in self.variables:

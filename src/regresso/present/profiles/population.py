@@ -11,7 +11,7 @@ from regresso.modelfile.population import Marginal, Population
 from regresso.predictors.ensemble import Predictor
 
 # The sample has about this many cells, within these bounds on its rows, so that it is quick beside any fit.
-SAMPLE_CELLS, SAMPLE_ROWS = 50_000, (500, 5000)
+SAMPLE_CELLS, SAMPLE_ROWS = 24_000, (400, 5000)
 # So many leading columns are described in full. Of other numbers only the mean is kept, from this many rows.
 MOST_DESCRIBED, MEAN_ROWS = 64, 200
 # Every value that is kept is the mean of at least this many rows, or is shared by as many.
@@ -46,45 +46,57 @@ def is_linear(predictor: Predictor) -> bool:
 
 
 def _step(distinct: np.ndarray, is_date: bool) -> float:
-    if not (distinct % 1).any():
+    if (distinct == np.floor(distinct)).all():
         return 1.0
     return 1 / 24 if is_date and np.abs(distinct * 24 - np.rint(distinct * 24)).max() < 1e-6 else 0.0
 
 
 def _grouped(distinct: np.ndarray, counts: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The means and the shares of groups of neighbouring values. A value that is common makes a group of its own."""
-    before, rows = np.cumsum(shares) - shares, np.cumsum(counts) - counts
-    places = np.searchsorted(before, CUTS * shares.sum())
-    common = (shares > CUTS[3] * shares.sum()).nonzero()[0] if len(distinct) < rows[-1] else places[:0]
-    starts, first_rows, total = [0], rows.tolist(), int(counts.sum())
-    for at in sorted({*places.tolist(), *common.tolist()} - {len(distinct)}):
-        if first_rows[starts[-1]] + LEAST_GROUP <= first_rows[at] <= total - LEAST_GROUP:
-            starts.append(at)
+    after, rows = shares.cumsum(), counts.cumsum()
+    ends, total = after.searchsorted(CUTS * after[-1]), int(rows[-1])
+    if len(distinct) < total:
+        ends = np.union1d(ends, (shares[1:] > CUTS[3] * after[-1]).nonzero()[0])
+    starts, done = [0], 0
+    for end, so_far in zip(ends.tolist(), rows[ends].tolist()):
+        if done + LEAST_GROUP <= so_far <= total - LEAST_GROUP:
+            starts.append(end + 1)
+            done = so_far
     sums = np.add.reduceat(shares, starts)
-    lowest = distinct[starts]
-    above = distinct - np.repeat(lowest, np.diff([*starts, len(distinct)]))
-    return lowest + np.add.reduceat(shares * above, starts) / sums, sums
+    # Rounding must not take the mean of equal values off that value.
+    lowest, highest = distinct[starts], np.maximum.reduceat(distinct, starts)
+    return np.minimum(np.maximum(np.add.reduceat(shares * distinct, starts) / sums, lowest), highest), sums
+
+
+def _distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`np.unique` with its inverse, whose checks would take longer than the work on a short column."""
+    order, is_new, members = x.argsort(), np.ones(len(x), dtype=bool), np.empty(len(x), dtype=np.intp)
+    x = x[order]
+    is_new[1:] = (x[1:] != x[:-1]) & (x[:-1] == x[:-1])
+    members[order] = is_new.cumsum() - 1
+    return x[is_new], members
 
 
 def _describe(
     x: np.ndarray, weights: np.ndarray, target: np.ndarray, is_levels: bool, is_date: bool
 ) -> tuple[Marginal | None, np.ndarray]:
     """A column's marginal, unless it has too few rows, and each row's normal score. `weights` sum to 1."""
-    distinct, members = np.unique(x.astype(np.float64, copy=False), return_inverse=True)
+    distinct, members = _distinct(x.astype(np.float64, copy=False))
     counts, shares = np.bincount(members), np.bincount(members, weights) + 1e-300
     scores, missing, unlisted = np.zeros(len(distinct)), 0.0, 0.0
     if distinct[-1] != distinct[-1]:
         missing, distinct, counts, shares = float(shares[-1]), distinct[:-1], counts[:-1], shares[:-1]
-    if counts.sum() < LEAST_GROUP:
+    if len(distinct) < LEAST_GROUP and counts.sum() < LEAST_GROUP:
         return None, scores[members]
     order: np.ndarray | slice = slice(len(distinct))
     if is_levels:
         listed = np.argsort(-shares, kind="stable")[:MOST_LISTED]
         listed = listed[counts[listed] >= LEAST_GROUP]
         order = listed[np.argsort(np.bincount(members, weights * target)[listed] / shares[listed])]
-        unlisted = float(np.delete(shares, listed).sum())
+        unlisted = max(float(shares.sum() - shares[listed].sum()), 0.0)
     values, own = distinct[order], shares[order]
-    scores[order] = ndtri(np.clip((np.cumsum(own) - own / 2) / (own.sum() or 1.0), 1e-9, 1 - 1e-9))
+    # The margin keeps the score of a row with hardly any weight finite.
+    scores[order] = ndtri((own.cumsum() - own / 2 + 1e-9) / (own.sum() + 2e-9))
     is_discrete = is_levels or bool(len(distinct) <= MOST_DISCRETE and counts.min() >= LEAST_GROUP)
     if not is_discrete:
         values, own = _grouped(distinct, counts, shares)

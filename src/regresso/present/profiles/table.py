@@ -7,18 +7,25 @@ from msgspec.structs import replace
 
 from regresso.errors import RegressoError
 from regresso.modelfile.record import ModelRecord
+from regresso.present.groups import group_count
 from regresso.present.profiles.averaging import Profiler, Setting
 from regresso.present.profiles.columns import CYCLIC_POINTS, POINTS, Variable
 from regresso.present.rounding import as_dates
 
+# A number is tried at fewer values, but no fewer than the second figure, to keep a profile to about so many rows.
+USUAL_ROWS, LEAST_POINTS = 500_000, 6
 # A profile is made in memory, and has at most this many rows.
-MOST_ROWS = 1_000_000
+MOST_ROWS = 5_000_000
+# A long profile is averaged over fewer stand-ins, so that it takes about so many predictions, or the second a row.
+MOST_PREDICTIONS, LEAST_STAND_INS = 100_000_000, 80
 
 
 def _shown(variable: Variable, values: np.ndarray) -> Any:
     """As a column of the user's table would hold them."""
     if variable.schema.levels or variable.cycle in ("weekday", "month"):
-        return [variable.label(value) if value == value else None for value in values.tolist()]
+        distinct, members = np.unique(values, return_inverse=True)
+        labels = [variable.label(value) if value == value else None for value in distinct.tolist()]
+        return np.array(labels, dtype=object)[members].tolist()
     if variable.is_date:
         return as_dates(values)
     is_whole = (variable.levels is not None or variable.marginal.step == 1) and np.abs(values).max() < 2**53
@@ -36,15 +43,22 @@ def profile_columns(
     """
     known = {own.name for own in record.columns}
     unused = tuple(own for own in whole.columns if own.name in {column, by} - known) if whole else ()
-    profiler = Profiler(replace(record, columns=record.columns + unused) if unused else record)
+    record = replace(record, columns=record.columns + unused) if unused else record
     if by is not None and by == column:
         raise RegressoError(f"A profile of `{column}` can be `by` any column but itself.")
+    profiler = Profiler(record)
+    variable, lines = (
+        profiler.variable(column),
+        {} if by is None else {by: profiler.variable(by).few_values()},
+    )
     has_cycles = any([column] == own.expression.columns() for own in profiler.cycles.found.values())
-    grids = {column: profiler.variable(column).grid(CYCLIC_POINTS if has_cycles else POINTS)}
-    if by is not None:
-        grids[by] = profiler.variable(by).few_values()
-    if (rows := int(np.prod([len(grid) for grid in grids.values()]))) > MOST_ROWS:
+    repeats = max(map(len, lines.values()), default=1) * (group_count(whole) if whole else 1)
+    points = min(CYCLIC_POINTS if has_cycles else POINTS, max(USUAL_ROWS // repeats, LEAST_POINTS))
+    grids = {column: variable.grid(points), **lines}
+    if (rows := len(grids[column]) * repeats) > MOST_ROWS:
         raise RegressoError(f"That profile would have {rows:,} rows, and the limit is {MOST_ROWS:,}.")
+    if rows * profiler.count > MOST_PREDICTIONS:
+        profiler = Profiler(record, max(MOST_PREDICTIONS // rows, LEAST_STAND_INS))
     setting = Setting.crossed(grids)
     found = {name: _shown(profiler.variables[name], values) for name, values in setting.values.items()}
     for name, values in zip(("prediction", "lower", "upper"), profiler.banded(setting, level)):
