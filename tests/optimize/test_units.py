@@ -82,3 +82,21 @@ def test_rescaling_can_be_turned_off():
         for on in (True, False)
     ]
     assert [run.converged for run in runs] == [True, False]
+
+
+@pytest.mark.parametrize("power", [*range(-20, -8), *range(-8, 21, 4)])
+@pytest.mark.parametrize("given", ["nothing", "newton", "bounds", "zero"])
+def test_differenced_gradients_serve_at_every_scale(given, power):
+    for s in 10.0 ** np.array([[power, 0], [power, power]]):
+        options = {"newton": {"method": "newton"}, "bounds": {"bounds": (-2 * s, s * [0.5, 2])}}.get(
+            given, {}
+        )
+        found = minimize(lambda x, s=s: rosen(x / s), s * [-1.2, 1] * (given != "zero"), **options)
+        assert found.converged
+        np.testing.assert_allclose(found.x / s, [0.5, 0.25] if given == "bounds" else 1, atol=1e-4)
+
+
+@pytest.mark.parametrize("unit", [1e-20, 1e-12, 1e20])
+def test_a_function_that_overflows_one_difference_away(unit):
+    found = minimize(lambda x: np.cosh(x[0] / unit - 2), [0.0])
+    assert found.converged and found.x[0] / unit == pytest.approx(2, abs=1e-6)

@@ -186,12 +186,16 @@ class _Minimiser:
     def run(self, x0: np.ndarray) -> Result:
         self.problem.units = None
         point = self.problem.point(x0 if self.term is None else self.term.prox(x0, 1e-300))
+        problem, units = self.problem, Units(self.problem)
+        spent = problem.evaluations
+        # A differenced gradient means nothing in the wrong units, so they are measured before it is trusted.
+        if math.isfinite(point.f):
+            point = self._reviewed(units, point, is_slow=False) or point
         if not np.isfinite(point.g).all():
             message = "The objective or its gradient is NaN or infinite at the start; choose another `x0`."
-            return Result(point.x, point.f, "nan", message, self.method, math.nan, 0, 1)
-        problem, units = self.problem, Units(self.problem)
-        monitor = Monitor(problem, self._with_term(point), self.limits, units)
-        point, kind, stalls = self._reviewed(units, point, is_slow=False) or point, None, 0
+            return Result(problem.times_units(point.x), point.f, "nan", message, self.method, math.nan, 0, 1)
+        monitor = Monitor(problem, problem.for_user(self._with_term(point)), self.limits, units, spent)
+        kind, stalls = None, 0
         while True:
             ending = monitor.follow(chain([self._with_term(point)], self._points_in_units(point, units)))
             if ending is None and (stalls := stalls + 1) <= MOST_STALLS:

@@ -46,12 +46,13 @@ class Limits:
 class Monitor:
     """`best` is the point to report: the one that met the tolerance, or else the lowest. It is in the user's units."""
 
-    def __init__(self, problem: Problem, start: Point, limits: Limits, units: Units) -> None:
+    def __init__(self, problem: Problem, start: Point, limits: Limits, units: Units, spent: int) -> None:
+        """The evaluations that were `spent` up to the one of the start belong to other runs."""
         self._problem, self._limits, self._start, self._units = problem, limits, start, units
-        self._began, self._spent = perf_counter(), problem.evaluations - 1
+        self._began, self._spent = perf_counter(), spent - 1
         self.trace, self.best = Trace(), start
         self.notes: list[str] = []
-        self._first_norm = float(np.abs(start.g).max())
+        self._first_norm = float(np.abs(problem.from_user(start).g).max())
         self._size = max(abs(start.f), self._first_norm)
         self.tol = DEFAULT_TOL * min(1.0, self._size) if limits.tol is None else limits.tol
 

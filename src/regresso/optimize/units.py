@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from regresso.optimize.differences import RELATIVE_STEP
 from regresso.optimize.problem import Point, Problem
 
 # A difference is widened or narrowed until it bends by about the first share of the function's size, within the
@@ -19,6 +20,8 @@ MOST_PROBES, LARGEST_WIDENING = 8, 1e4
 UNEVEN, SLIGHTLY_UNEVEN = 300, 16
 # Near a minimum of zero, the function's size is taken to fall at most to this share between two measurements.
 LEAST_FALL = 1e-4
+# The usual differences span over a hundredth of a variable that is smaller than this.
+TINY = 100 * RELATIVE_STEP
 
 
 class Units:
@@ -66,6 +69,20 @@ class Units:
         least = 1 / (SLIGHTLY_UNEVEN if is_differenced else UNEVEN)
         return smallest > UNEVEN or any(max(pair) < least for pair in known)
 
+    def _largest_effect(self, point: Point) -> float:
+        """Of a variable's slope times its value.
+
+        The usual differences are far too wide for a tiny variable, so its slope is taken again over a share of itself.
+        """
+        effects = np.abs(point.g * point.x)
+        if not self._problem.has_gradient:
+            for axis in np.flatnonzero((np.abs(point.x) < TINY) & (point.x != 0)).tolist():
+                ahead, behind = (
+                    self._value(point, axis, side * RELATIVE_STEP * point.x[axis]) for side in (1, -1)
+                )
+                effects[axis] = abs(ahead - behind) / (2 * RELATIVE_STEP)
+        return float(effects.max(initial=0.0, where=np.isfinite(effects)))
+
     def review(self, point: Point, is_slow: bool) -> Point | None:
         """If the problem's units needed changing, the same point in the new ones.
 
@@ -73,7 +90,7 @@ class Units:
         the flattest are measured first, and the others only if those two call for it.
         """
         x, slopes = point.x, np.abs(point.g)
-        size = max(abs(point.f), float(np.abs(point.g * x).max()), self._least_size) or 1.0
+        size = max(abs(point.f), self._largest_effect(point), self._least_size) or 1.0
         self._least_size = LEAST_FALL * size
         first = {int(slopes.argmax()), int(slopes.argmin())} if self._problem.has_gradient else range(len(x))
         units = {axis: self._unit(point, axis, size) for axis in first}
