@@ -82,7 +82,8 @@ def electricity(folder, _):
     table = pd.read_csv(folder / "vic_elec.csv", parse_dates=["Time"])
     start = time.perf_counter()
     model = regresso.fit(table[table.Time < "2014"], "Demand", time="Time")
-    print(f"{time.perf_counter() - start:.1f} s", model.evaluate(table[table.Time >= "2014"]))
+    seconds, found = time.perf_counter() - start, model.evaluate(table[table.Time >= "2014"])
+    print(f"RMSE {found['rmse']:.0f}, covers {found['coverage']:.1%}, {seconds:.1f} s")
 
 
 def competitions(_, names):
