@@ -21,6 +21,7 @@ from regresso.runtime.parts import is_dask
 
 # Any solver that makes only passes works from the moments if X is tall and no wider than this.
 MOMENT_COLUMNS = 2000
+ADVICE = "See `evidence_`; a larger penalty or budget may help."
 
 
 def _is_plain(array: Any, dimensions: tuple[int, ...]) -> bool:
@@ -209,7 +210,9 @@ class LinearRegressor(Regressor):
     coef_: np.ndarray
     intercept_: Any
 
-    def _keep(self, solution: Solution, y: Any, flat: bool = True) -> None:
+    def _keep(
+        self, solution: Solution, y: Any, flat: bool = True, advice: str = ADVICE, stacklevel: int = 3
+    ) -> None:
         """Set `coef_`, `intercept_` and `evidence_` in scikit-learn's shapes, on the device of `y`.
 
         Unless `flat`, a y of one column gives a `coef_` of one row.
@@ -222,9 +225,9 @@ class LinearRegressor(Regressor):
         if not evidence.converged:
             warnings.warn(
                 f"{type(self).__name__} did not converge: {evidence.solver} stopped after "
-                f"{evidence.iterations:,} iterations. See `evidence_`; a larger penalty or budget may help.",
+                f"{evidence.iterations:,} iterations. {advice}",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=stacklevel,
             )
 
     def predict(self, X: Any) -> Any:

@@ -26,17 +26,15 @@ IDLE_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Settings:
-    """`schedule` maps the rows seen to a step per row, on standardised columns; None chooses the step.
+    """`tol` is a share of the objective. With None, all `max_epochs` are run.
 
-    `tol` is a share of the objective. With None, all `max_epochs` are run. With `full_steps`, the first
-    epochs take all rows as one batch, for as long as that gains quickly.
+    With `full_steps`, the first epochs take all rows as one batch, for as long as that gains quickly.
     """
 
     tol: float | None = 1e-4
     max_epochs: int = 1000
     patience: int = 5
     batch_size: int | None = None
-    schedule: Callable[[float], float] | None = None
     average: bool = True
     shuffle: bool = True
     report: Callable[[int, float], None] | None = None
@@ -150,8 +148,7 @@ class _Run:
 
         def step(x: np.ndarray, batch: Batch) -> np.ndarray:
             self.seen += len(batch.rows)
-            rate = 0.5 if settings.schedule is None else settings.schedule(self.seen) * len(batch.rows)
-            return stepper.step(x, batch, self.damping * rate, best if anchored else None)
+            return stepper.step(x, batch, self.damping / 2, best if anchored else None)
 
         stepper.rescale(self.curvature)
         held = stepper.hold_signs(best if self._may_hold else None)
@@ -245,11 +242,11 @@ def stochastic_update(
     intercept: bool,
     settings: Settings,
     rng: np.random.Generator,
-    progress: Progress | None,
+    progress: Progress | Solution | None,
 ) -> Progress:
     """One pass over a chunk of a stream. The scaling follows all the rows seen so far."""
-    if progress is None:
-        progress = _begin(data, penalty, intercept, None)
+    if not isinstance(progress, Progress):
+        progress = _begin(data, penalty, intercept, progress)
     else:
         moments = progress.moments + ColumnMoments.of(data, intercept)
         drift = progress.moments.gap_to(moments)
@@ -267,11 +264,8 @@ def stochastic_update(
         stepper.rescale(curvature)
         for batch in stepper.read(_batches(stepper, settings, rng, seen)):
             seen += len(batch.rows)
-            if settings.schedule is None:
-                # A batch of b rows counts for about b / seen of the answer; steps stay longer, to forget.
-                rate = min(1.0, len(batch.rows) * (0.5 * seen**-0.5 + 2 / seen))
-            else:
-                rate = len(batch.rows) * settings.schedule(seen)
+            # A batch of b rows counts for about b / seen of the answer; steps stay longer, to forget.
+            rate = min(1.0, len(batch.rows) * (0.5 * seen**-0.5 + 2 / seen))
             x = stepper.step(x, batch, rate, None)
             mean = mean + (x - mean) * min(1.0, 4 * len(batch.rows) / seen)
     return Progress(
