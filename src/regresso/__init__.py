@@ -36,7 +36,7 @@ _HOMES = {
     "enet_path": "estimators.linear.lasso",
     "LassoCV": "estimators.linear.lasso_cv",
     "ElasticNetCV": "estimators.linear.lasso_cv",
-    "plot_path": "estimators.linear.lasso_plots",
+    "plot_path": "estimators.linear.path_plots",
     "ConstrainedRegression": "estimators.linear.constrained",
     "HuberRegressor": "estimators.linear.robust",
     "QuantileRegressor": "estimators.linear.robust",

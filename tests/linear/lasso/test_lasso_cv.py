@@ -13,7 +13,7 @@ from regresso.linear.lasso.search import cross_validated_lasso
 from regresso.validation.folds import Folds
 from tests.linear.lasso.problems import PlainDesign, problem, violation
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*at the end of the grid")
 PATIENT = {"tol": 1e-12, "max_iter": 10**6}
 
 

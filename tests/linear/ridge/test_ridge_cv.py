@@ -9,6 +9,8 @@ from sklearn.pipeline import make_pipeline
 from regresso import RidgeCV
 from tests.linear.exact import exact_fit
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*at the end of the grid")
+
 ALPHAS = [1e-14, 1e-7, 0.3, 200.0]
 
 

@@ -15,6 +15,8 @@ from regresso.linalg.designs import design
 from regresso.runtime import mapped
 from tests.linear.exact import exact_fit
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*at the end of the grid")
+
 ALPHAS = [1e-6, 30.0, 1e4]
 
 

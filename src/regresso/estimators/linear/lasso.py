@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from regresso.checks import check_choice, check_number
-from regresso.errors import DataError, RegressoError
+from regresso.errors import RegressoError
 from regresso.estimators.base import LinearRegressor
 from regresso.linalg.dataset import Data
 from regresso.linalg.designs.design import WIDE_COLUMNS, DenseDesign
@@ -95,6 +95,9 @@ def enet_path(
     As in scikit-learn there is no intercept, unless `fit_intercept=True`; the intercepts then come fourth.
     With `sparse_output=True`, `coefs` is a SciPy CSC array.
     scikit-learn's other arguments are accepted and not needed.
+
+    If y has columns, the targets are fitted together, and a column of X is in the model for all or for none. `coefs`
+    and the intercepts then have a first axis of targets, and sparse `coefs` are a list.
     """
     known = {"precompute", "Xy", "copy_X", "verbose", "tol", "check_input", "selection", "random_state"}
     if unknown := sorted(unneeded.keys() - known):
@@ -105,20 +108,36 @@ def enet_path(
     model._check_options()
     data, y = model._data(X, y, sample_weight)
     if data.n_targets > 1:
-        raise DataError(f"A path takes one target, but y has {data.n_targets}; call it once for each.")
-    problem = lasso_problem(data, to_host(penalty_factor), intercept=fit_intercept, positive=positive)
+        from regresso.linear.lasso.multi_task import MultiTaskProblem
+
+        if positive:
+            raise RegressoError("`positive=True` takes one target; call the path once for each column of y.")
+        problem: Any = MultiTaskProblem(data, to_host(penalty_factor), bool(fit_intercept))
+    else:
+        problem = lasso_problem(data, to_host(penalty_factor), intercept=fit_intercept, positive=positive)
     if not isinstance(grid, np.ndarray):
         grid = penalty_grid(problem.largest_alpha(), l1_ratio, grid, eps)
     if coef_init is not None:
-        problem.restart(_starts(coef_init, data)[0])
-    path = problem.path(grid, l1_ratio, max_iter)
+        starts = _starts(coef_init, data)
+        problem.restart(starts.T if data.n_targets > 1 else starts[0])
+    found = problem.path(grid, l1_ratio, max_iter)
+    paths = found if data.n_targets > 1 else [found]
+    path = paths[0]
     if unfinished := np.count_nonzero(~path.converged):
         message = (
             f"The path did not converge at {unfinished} of its penalties; raise `max_iter` ({max_iter})."
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    extras: list[Any] = [path.intercepts] * bool(fit_intercept) + [path.iterations.tolist()] * return_n_iter
-    return grid, path.sparse_coefficients() if sparse_output else path.coefficients(), path.gaps, *extras
+    coefs: Any = [each.sparse_coefficients() if sparse_output else each.coefficients() for each in paths]
+    if y.ndim == 1:
+        coefs, intercepts = coefs[0], path.intercepts
+    else:
+        coefs, intercepts = (
+            coefs if sparse_output else np.array(coefs),
+            np.array([p.intercepts for p in paths]),
+        )
+    extras: list[Any] = [intercepts] * bool(fit_intercept) + [path.iterations.tolist()] * return_n_iter
+    return grid, coefs, path.gaps, *extras
 
 
 def lasso_path(X: Any, y: Any, **options: Any) -> tuple[np.ndarray, ...]:

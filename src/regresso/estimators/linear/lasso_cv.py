@@ -8,8 +8,10 @@ from sklearn.utils.validation import check_is_fitted
 from regresso.checks import check_number
 from regresso.errors import RegressoError
 from regresso.estimators.inputs.folds import folds_of
+from regresso.estimators.linear.grid_ends import warn_at_end
 from regresso.estimators.linear.lasso import SparseRegressor, check_alphas, enet_path, lasso_path
-from regresso.estimators.linear.lasso_plots import plot_curve, plot_path
+from regresso.estimators.linear.path_plots import plot_curve, plot_path
+from regresso.linear.lasso.problem import check_factors
 from regresso.linear.lasso.search import LassoSearch, cross_validated_lasso
 from regresso.runtime.devices import to_host
 
@@ -26,11 +28,16 @@ class SearchedPath:
     """What an estimator shows of the penalties that it searched."""
 
     _measure = "mean squared error"
+    penalty_factor: Any
 
     def _keep_search(self, search: LassoSearch, ratios: list[float], alphas: int | np.ndarray) -> None:
         self._path, self._curve = search.path, search.curve()
         self.alpha_, self.alpha_1se_, self.l1_ratio_ = search.alpha, search.alpha_1se, ratios[search.best[0]]
         self.alphas_ = search.alphas if len(ratios) > 1 and isinstance(alphas, int) else search.alphas[0]
+        if not isinstance(alphas, int):
+            penalised = check_factors(to_host(self.penalty_factor), search.path.n_features) > 0
+            is_empty = not search.solution.coef[penalised].any()
+            warn_at_end(self, *self._curve[:2], is_empty, stacklevel=4)
 
     @property
     def coef_path_(self) -> np.ndarray:

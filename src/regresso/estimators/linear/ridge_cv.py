@@ -6,14 +6,18 @@ from typing import Any, ClassVar, Self, cast
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import check_scoring
+from sklearn.utils.validation import check_is_fitted
 
 from regresso.checks import check_choice, check_number
 from regresso.errors import RegressoError
 from regresso.estimators.base import LinearRegressor
 from regresso.estimators.inputs.folds import folds_of
+from regresso.estimators.linear.grid_ends import warn_at_end
 from regresso.estimators.linear.least_squares import ridge_per_target
+from regresso.estimators.linear.path_plots import NAMED_LINES, plot_curve, plot_path
 from regresso.linalg.dataset import Data, Dataset
 from regresso.linalg.moments import Moments
+from regresso.linear.lasso.columns import take_columns
 from regresso.linear.least_squares.direct import least_squares
 from regresso.linear.ridge.path import RidgePath, ridge_path
 from regresso.linear.ridge.scorers import FoldPaths
@@ -22,8 +26,11 @@ from regresso.runtime.devices import to_host
 from regresso.validation.folds import Splits
 
 # Maps penalties to scikit-learn's scores, where greater is better: a row for each penalty, and a column for
-# each target or one for all.
+# each target or one for all. Where there are folds, they are an axis before those.
 Scoring = Callable[[np.ndarray], np.ndarray]
+# The fit keeps no rows, so it must keep the path to draw it. To cost little beside the fit, that has only so many
+# columns, and fewer if many targets would take it past so many cells.
+PATH_COLUMNS, PATH_CELLS = 500, 2**20
 
 
 class _Predictions(RegressorMixin, BaseEstimator):
@@ -37,11 +44,13 @@ class RidgeCV(LinearRegressor):
     """`Ridge` with `alpha` chosen by cross-validation, all penalties coming from one decomposition.
 
     `alphas=None` starts a grid from the data's own scale and grows it until the best penalty is inside;
-    a grid that you give is kept. `cv` is None for exact leave-one-out, `"gcv"` for generalised
-    cross-validation, or anything that scikit-learn takes. With `positive=True` each penalty needs its own
-    fit, and `cv=None` means 5 folds. `gcv_mode` is accepted for scikit-learn's sake.
+    a grid that you give is kept, with a warning if the best is at its end. `cv` is None for exact leave-one-out,
+    `"gcv"` for generalised cross-validation, or anything that scikit-learn takes. With `positive=True` each penalty
+    needs its own fit, and `cv=None` means 5 folds. `gcv_mode` is accepted for scikit-learn's sake.
 
-    Attributes beyond scikit-learn's: `alphas_`, the grid that was scored, `scores_` and `evidence_`.
+    Attributes beyond scikit-learn's: `alphas_`, the grid that was scored, `scores_` and `evidence_`. `coef_path_`
+    has a column for each of `alphas_`, and a row for each of `path_columns_`: all of X's columns, or of very many
+    those with the largest coefficients. Several targets are an axis before those.
     """
 
     _multi_output = _any_storage = True
@@ -88,7 +97,13 @@ class RidgeCV(LinearRegressor):
             scoring = self._folds(data if self.positive else path.narrowed(), splits)
 
         def score(grid: np.ndarray) -> Scores:
-            return Scores.of_losses(np.fmin(-scoring(grid), np.inf))  # NaN is the worst.
+            found = scoring(grid)
+            mean = found.mean(axis=0) if found.ndim == 3 else found
+            scores = Scores.of_losses(np.fmin(-mean, np.inf))  # NaN is the worst.
+            if found.ndim == 3:
+                with np.errstate(invalid="ignore"):
+                    return scores._replace(stderr=found.std(axis=0) / max(len(found) - 1, 1) ** 0.5)
+            return scores
 
         tuned = tune(Scorer(score, path.squares), alphas)
         best = tuned.alphas[tuned.best]
@@ -107,7 +122,54 @@ class RidgeCV(LinearRegressor):
         else:
             solution = path.solve(best[0])
         self._keep(solution, y)
+        self._keep_path(path, solution.coef)
+        self._stderrs = None if by_rows or by_gcv else tuned.scores.stderr[shown]
+        if alphas is not None:
+            warn_at_end(self, alphas, -scores)
         return self
+
+    def _keep_path(self, path: RidgePath, coef: np.ndarray) -> None:
+        most = max(NAMED_LINES, min(PATH_COLUMNS, PATH_CELLS // (len(self.alphas_) * coef.shape[1])))
+        columns = None
+        if len(coef) > most:
+            columns = np.sort(np.argpartition(-np.abs(coef).max(axis=1), most)[:most])
+        self.path_columns_ = np.arange(len(coef)) if columns is None else columns
+        if self.positive:
+            found = _positive_path(path, self.alphas_)[self.path_columns_]
+        elif columns is None:
+            found = path.coefficients(self.alphas_)
+        else:
+            found = path.some_coefficients(self.alphas_, columns, take_columns)
+        self.coef_path_ = found[:, :, 0] if coef.shape[1] == 1 else found.transpose(2, 0, 1)
+
+    def _shown(self, target: int) -> tuple[np.ndarray, int, float]:
+        """The order of the penalties, and a target's column among the scores and its chosen penalty."""
+        check_is_fitted(self)
+        check_number(
+            "target", target, 0, len(self.coef_path_) - 1 if self.coef_path_.ndim == 3 else 0, whole=True
+        )
+        column = target if np.ndim(self.alpha_) else 0
+        return self.alphas_.argsort(), column, float(np.ravel(self.alpha_)[column])
+
+    def plot_path(self, ax: Any = None, target: int = 0) -> Any:
+        """Draw each coefficient of one target against the penalty, and return the Matplotlib axes."""
+        order, _, chosen = self._shown(target)
+        coefs = self.coef_path_[target] if self.coef_path_.ndim == 3 else self.coef_path_
+        names = np.array(self._feature_names())[self.path_columns_]
+        return plot_path(self.alphas_[order], coefs[:, order], names, chosen=chosen, ax=ax)
+
+    def plot_cv(self, ax: Any = None, target: int = 0) -> Any:
+        """Draw the held-out error or score against the penalty, and return the Matplotlib axes.
+
+        The targets have one curve, unless `alpha_per_target` gives each its own.
+        """
+        order, column, chosen = self._shown(target)
+        curve = self.scores_.reshape(len(order), -1)[order, column]
+        error = None if self._stderrs is None else self._stderrs[order, column]
+        measure = self.scoring if isinstance(self.scoring, str) else "score"
+        if self.scoring is None:
+            curve, measure = (-curve, "mean squared error") if error is None else (curve, "R²")
+        return plot_curve(self.alphas_[order], curve, error, chosen, None, ax, measure)
 
     def _check_arguments(self, by_rows: bool, by_gcv: bool) -> np.ndarray | None:
         for flag in ("fit_intercept", "store_cv_results", "alpha_per_target", "positive"):
@@ -163,7 +225,7 @@ class RidgeCV(LinearRegressor):
         return errors**2 * (1.0 if data.weights is None else data.weights[:, None, None])
 
     def _folds(self, data: Data, splits: Splits) -> Scoring:
-        """The mean over folds of the score, which by default is R² as in scikit-learn."""
+        """Each fold's score, which by default is R² as in scikit-learn."""
         folds = FoldPaths(data, splits, self.fit_intercept)
         whole, *parts = (rows.reduce(_target_moments) for rows in (data, *folds.tests))
         # R² is undefined on a fold whose targets are all equal; measure those against all rows instead.
@@ -183,7 +245,7 @@ class RidgeCV(LinearRegressor):
             squares = path.squares_on(folds.tests[fold], coef)
             return self._pooled(1 - squares / np.where(spreads[fold] > 0, spreads[fold], 1))
 
-        return lambda alphas: np.mean([of_fold(fold, alphas) for fold in range(len(folds.paths))], axis=0)
+        return lambda alphas: np.array([of_fold(fold, alphas) for fold in range(len(folds.paths))])
 
 
 def _target_moments(part: Dataset) -> Moments:

@@ -7,6 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from regresso.linalg.designs.design import DenseDesign, Design, RowIndex, SparseDesign
+from regresso.linalg.designs.device import DeviceDesign
+from regresso.runtime.devices import to_host
 from regresso.runtime.mapped import release_pages
 from regresso.runtime.threads import map_pieces, parallel_map, pieces, spans
 
@@ -59,6 +61,8 @@ def take_columns(design: Design, columns: np.ndarray, rows: RowIndex) -> Any:
     elif isinstance(design, DenseDesign):
         taken = np.empty((len(columns), design.shape[0] if isinstance(rows, slice) else len(rows)))
         copy_columns(design, columns, rows, taken, np.arange(len(columns)))
+    elif isinstance(design, DeviceDesign):
+        taken = to_host(design.device.take(design.array.T, columns))[:, rows]
     else:
         chosen = np.arange(design.shape[0])[rows]
         parts = map_pieces(

@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 
 from regresso.linalg.cholesky import solve_upper
 from regresso.linalg.dataset import Data, Dataset
-from regresso.linalg.designs.design import RowIndex
+from regresso.linalg.designs.design import Block, Design, RowIndex, densify
 from regresso.linalg.dual import Dual, Spectrum
 from regresso.linalg.factor import EPS, Factor, column_norms, factorise
 from regresso.linalg.moments import Moments
@@ -38,6 +38,8 @@ MOST_CLEANING = 1e-9
 # A function of a device, some rows' positions, and their `U`, residuals and `slack = 1 - leverage` under
 # least squares. It returns those rows' share of a sum.
 Visit = Callable[[Device, RowIndex, Array, Array, Array], Array]
+# Gives a new array of `X[rows, columns].T`, from the design, the columns and the rows.
+Take = Callable[[Design, np.ndarray, RowIndex], Block]
 
 
 class RidgePath(ABC):
@@ -62,6 +64,10 @@ class RidgePath(ABC):
 
     @abstractmethod
     def coefficients(self, alphas: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def some_coefficients(self, alphas: np.ndarray, columns: np.ndarray, take: Take) -> np.ndarray:
+        """Those of some `columns`, for less work than all."""
 
     @abstractmethod
     def solve(self, alpha: float) -> Solution:
@@ -190,13 +196,19 @@ class _PrimalPath(RidgePath):
     def centre(self) -> tuple[np.ndarray, np.ndarray]:
         return self.factor.shift, self.factor.offset
 
-    def coefficients(self, alphas: np.ndarray) -> np.ndarray:
+    def _components(self, alphas: np.ndarray) -> np.ndarray:
         gains = self._singular[:, None] / (self.squares[:, None] + alphas)
-        shape = (len(alphas), self.data.n_targets)
-        z = self._right @ (gains[:, :, None] * self.projected[:, None, :]).reshape(
-            len(gains), shape[0] * shape[1]
+        return (gains[:, :, None] * self.projected[:, None, :]).reshape(
+            len(gains), len(alphas) * self.data.n_targets
         )
-        return self.factor.minimum_norm.expand(z).reshape(-1, *shape)
+
+    def coefficients(self, alphas: np.ndarray) -> np.ndarray:
+        found = self.factor.minimum_norm.expand(self._right @ self._components(alphas))
+        return found.reshape(-1, len(alphas), self.data.n_targets)
+
+    def some_coefficients(self, alphas: np.ndarray, columns: np.ndarray, take: Take) -> np.ndarray:
+        found = self.factor.minimum_norm.expand(self._right)[columns] @ self._components(alphas)
+        return found.reshape(-1, len(alphas), self.data.n_targets)
 
     def solve(self, alpha: float) -> Solution:
         # Adding a penalty to a factor takes a QR, which costs more than another Cholesky.
@@ -346,11 +358,20 @@ class _DualPath(RidgePath):
         components[self.data.used_rows()] = self._left * np.sqrt(self.squares) / self._dual.root[:, None]
         return Dataset(components, self.data.targets, self.data.weights) if self._dual.is_large else self.data
 
-    def coefficients(self, alphas: np.ndarray) -> np.ndarray:
+    def _multipliers(self, alphas: np.ndarray) -> np.ndarray:
         gains = self.projected[:, None, :] / (self.squares[:, None] + alphas)[:, :, None]
-        return self._dual.coefficients(self._left @ gains.reshape(len(gains), -1)).reshape(
-            -1, *gains.shape[1:]
+        return self._left @ gains.reshape(len(gains), -1)
+
+    def coefficients(self, alphas: np.ndarray) -> np.ndarray:
+        return self._dual.coefficients(self._multipliers(alphas)).reshape(
+            -1, len(alphas), self.data.n_targets
         )
+
+    def some_coefficients(self, alphas: np.ndarray, columns: np.ndarray, take: Take) -> np.ndarray:
+        dual = self._dual
+        taken = densify(take(self.data.design, columns, self.data.used_rows())) - dual.shift[columns, None]
+        found = taken @ (dual.project(self._multipliers(alphas)) * dual.root[:, None])
+        return found.reshape(-1, len(alphas), self.data.n_targets)
 
     def solve(self, alpha: float) -> Solution:
         return solve_dual(self._dual, alpha) or least_squares(self.data, alpha, intercept=self.centred)

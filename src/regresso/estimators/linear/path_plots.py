@@ -1,4 +1,4 @@
-"""Plots of a lasso path and of its cross-validation curve."""
+"""Plots of a path of penalties and of its cross-validation curve."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from scipy import sparse
 
 # Matplotlib's colours repeat after this many lines, so the rest are grey and unnamed.
 NAMED_LINES = 10
+LENGTH = "length of the coefficients"
 
 
 def _axes(ax: Any, alphas: np.ndarray, label: str) -> Any:
@@ -23,12 +24,21 @@ def _axes(ax: Any, alphas: np.ndarray, label: str) -> Any:
 def plot_path(
     alphas: Any, coefs: Any, names: Any = None, *, chosen: float | None = None, ax: Any = None
 ) -> Any:
-    """Draw the first two results of `lasso_path`, naming the columns that enter first. Return the axes."""
+    """Draw the first two results of `lasso_path`, naming the columns that enter first. Return the axes.
+
+    Of columns that enter together the largest are named. Of several targets, each column's length is drawn.
+    """
+    label = "coefficient"
+    if isinstance(coefs, list) and sparse.issparse(coefs[0]):
+        coefs, label = sparse.csc_array(sum(each.power(2) for each in coefs)).sqrt(), LENGTH
+    elif np.ndim(coefs) == 3:
+        coefs, label = (coefs[0], label) if len(coefs) == 1 else (np.linalg.norm(coefs, axis=0), LENGTH)
     alphas, entries = np.asarray(alphas), sparse.coo_array(coefs)
-    ax = _axes(ax, alphas, "coefficient")
+    ax = _axes(ax, alphas, label)
     used, rows = np.unique(entries.row, return_inverse=True)
     lines = sparse.coo_array((entries.data, (rows, entries.col)), shape=(len(used), len(alphas))).toarray()
-    order = np.argsort(-np.where(lines != 0, alphas, 0).max(axis=1, initial=0), kind="stable")
+    sizes = np.abs(lines[:, np.abs(alphas - (chosen or 0.0)).argmin()])
+    order = np.lexsort([-sizes, -np.where(lines != 0, alphas, 0).max(axis=1, initial=0)])
     if len(used) > NAMED_LINES:
         ax.plot(alphas, lines[order[NAMED_LINES:]].T, color="0.75", linewidth=0.6)
     for row in order[:NAMED_LINES]:
@@ -44,16 +54,18 @@ def plot_path(
 def plot_curve(
     alphas: np.ndarray,
     mean: np.ndarray,
-    error: np.ndarray,
+    error: np.ndarray | None,
     best: float,
-    simplest: float,
+    simplest: float | None,
     ax: Any,
     measure: str,
 ) -> Any:
     ax = _axes(ax, alphas, f"held-out {measure}")
-    ax.plot(alphas, mean, label="mean over folds")
-    ax.fill_between(alphas, mean - error, mean + error, alpha=0.25, label="one standard error")
+    ax.plot(alphas, mean, label="over all rows" if error is None else "mean over folds")
+    if error is not None:
+        ax.fill_between(alphas, mean - error, mean + error, alpha=0.25, label="one standard error")
     ax.axvline(best, color="black", linestyle="--", linewidth=1, label="least error")
-    ax.axvline(simplest, color="black", linestyle=":", linewidth=1, label="simplest within one error")
+    if simplest is not None:
+        ax.axvline(simplest, color="black", linestyle=":", linewidth=1, label="simplest within one error")
     ax.legend(fontsize="small")
     return ax
