@@ -52,6 +52,11 @@ _HOMES = {
     "lowess": "local.lowess",
     "TreeRegressor": "estimators.trees.regressors",
     "ForestRegressor": "estimators.trees.regressors",
+    "DecisionTreeRegressor": "estimators.trees.regressors",
+    "RandomForestRegressor": "estimators.trees.regressors",
+    "plot_tree": "estimators.trees.drawing",
+    "export_graphviz": "estimators.trees.drawing",
+    "export_text": "estimators.trees.drawing",
     "GaussianMixtureRegressor": "estimators.mixture",
     "BlendRegressor": "estimators.blend",
 }

@@ -3,22 +3,37 @@
 import pytest
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
+from regresso import DecisionTreeRegressor, RandomForestRegressor, SGDRegressor
 from tests.estimators.public import CLASSES
 
-ESTIMATORS = [cls() for cls in CLASSES]
+ESTIMATORS = [cls() for cls in CLASSES] + [
+    DecisionTreeRegressor(criterion="absolute_error"),
+    RandomForestRegressor(5, criterion="poisson"),
+    SGDRegressor(eta0=0.01),
+]
 # Only an estimator that resamples or splits rows may be listed here.
-SPLITS_ROWS = {"BlendRegressor", "ForestRegressor", "GaussianMixtureRegressor", "SGDRegressor"}
+SPLITS_ROWS = {
+    "BlendRegressor",
+    "ForestRegressor",
+    "GaussianMixtureRegressor",
+    "RandomForestRegressor",
+    "SGDRegressor",
+}
 
 
 def excused(estimator):
     checks = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
-    return (
+    reasons = (
         dict.fromkeys(checks, "it resamples or splits rows")
         if type(estimator).__name__ in SPLITS_ROWS
         else {}
     )
+    if getattr(estimator, "criterion", None) == "poisson":
+        reasons["check_regressor_multioutput"] = "the check ignores the tag that asks for positive targets"
+    return reasons
 
 
+@pytest.mark.filterwarnings("ignore:.*The steps diverged")
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=excused)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

@@ -10,8 +10,9 @@ from regresso.linalg.arrays import some_rows
 from regresso.records import Record, require
 from regresso.runtime.threads import parallel_map, spans
 from regresso.trees.binning import MAX_BINS, Bins, bin_columns
+from regresso.trees.criteria import SQUARED
 from regresso.trees.limits import Limits, Targets
-from regresso.trees.nodes import Nodes, TreeArrays, join, shares
+from regresso.trees.nodes import NO_SKIP, Nodes, join, shares
 
 # Settings are compared on small pilot forests. More rows or trees would rank them more surely, and take longer.
 PILOT_ROWS = 5_000
@@ -57,35 +58,42 @@ class ForestFit:
         votes = np.full(X.shape[0], len(self.in_bag))
         for bits in self.in_bag:
             votes -= np.unpackbits(bits, count=len(votes))
-        return self.forest.nodes.walk(X, self.in_bag)[0] / np.where(votes, votes, np.nan)
+        return (self.forest.nodes.walk(X, self.in_bag)[0].T / np.where(votes, votes, np.nan)).T
+
+    def followed_by(self, more: "ForestFit", same_rows: bool) -> "ForestFit":
+        """These trees and then some `more`. Unless all grew on the same rows, `in_bag` is left empty."""
+        gains = np.concatenate([self.gains, more.gains])
+        nodes = self.forest.nodes.followed_by(more.forest.nodes)
+        forest = Forest(nodes, shares(gains.sum(axis=0)), more.forest.min_leaf, more.forest.tries)
+        return ForestFit(forest, np.concatenate([self.in_bag, more.in_bag]) if same_rows else NO_SKIP, gains)
 
 
 def _grow(
-    bins: Bins, targets: Targets, limits: Limits, n_trees: int, draws: int | None, seed: int
+    bins: Bins, targets: Targets, limits: Limits, n_trees: int, draws: int | None, seed: int, first: int = 0
 ) -> ForestFit:
-    """Each tree draws `draws` rows with replacement, or for None takes them all."""
-    from regresso.trees.growing import Grower
+    """Each tree draws `draws` rows with replacement, or for None takes them all. They are numbered from `first`."""
+    from regresso.trees.growing import Grower, Grown
 
     rows = np.flatnonzero(targets.weights)
     n_columns = len(bins.codes)
     # Columns always come in a random order, or the first would win every tie, and small nodes are full of ties.
     limits = replace(limits, tries=limits.tries or n_columns)
 
-    def grow_one(grower: Grower, tree: int) -> tuple[TreeArrays, np.ndarray, np.ndarray]:
-        rng = np.random.default_rng([seed, tree])  # A stream for each tree, whichever thread grows it.
+    def grow_one(grower: Grower, tree: int) -> tuple[Grown, np.ndarray]:
+        rng = np.random.default_rng([seed, first + tree])  # A stream for each tree, on whichever thread.
         weights = targets.weights
         if draws:
             weights = weights * np.bincount(rows[rng.integers(len(rows), size=draws)], minlength=len(weights))
         grown = grower.grow(
             targets.values, weights, int(rng.integers(2**63)), None, targets.centre, targets.scale
         )
-        return grown.arrays, grown.gains, np.packbits(weights > 0)
+        return grown, np.packbits(weights > 0)
 
-    def grow_many(span: slice) -> list[tuple[TreeArrays, np.ndarray, np.ndarray]]:
-        grower = Grower(bins, limits)
+    def grow_many(span: slice) -> list[tuple[Grown, np.ndarray]]:
+        grower = Grower(bins, limits, targets)
         return [grow_one(grower, tree) for tree in range(span.start, span.stop)]
 
-    trees: list[tuple[TreeArrays, np.ndarray, np.ndarray]] = []
+    trees: list[tuple[Grown, np.ndarray]] = []
     cost = ROW_COST * len(rows)
     batch = max(2 * len(spans(n_trees, cost)), BATCH_ROWS // len(rows))  # At least two trees for each thread.
     while len(trees) < n_trees:
@@ -93,9 +101,11 @@ def _grow(
         parts = spans(min(batch, n_trees - done), cost)
         for part in parallel_map(grow_many, [slice(done + s.start, done + s.stop) for s in parts]):
             trees += part
-    arrays, gains, in_bag = zip(*trees)
+    grown, in_bag = zip(*trees)
+    gains = [tree.gains for tree in grown]
+    nodes = join(n_columns, [tree.arrays for tree in grown], [tree.outputs for tree in grown])
     importances = shares(np.sum(gains, axis=0))
-    forest = Forest(join(n_columns, arrays), importances, limits.min_leaf, limits.tries or n_columns)
+    forest = Forest(nodes, importances, limits.min_leaf, limits.tries or n_columns)
     return ForestFit(forest, np.array(in_bag), np.array(gains))
 
 
@@ -128,20 +138,23 @@ def grow_forest(
     *,
     categorical: np.ndarray | None = None,
     monotonic_cst: np.ndarray | None = None,
+    kind: int = SQUARED,
     limits: Limits | None = None,
     n_trees: int = 100,
+    first: int = 0,
     sample: float | None = 1.0,
     max_bins: int = MAX_BINS,
 ) -> ForestFit:
     """Grow a forest. Each tree draws the share `sample` of the rows with replacement, or for None takes them all.
 
-    Without `limits`, they are tuned. `monotonic_cst` is as in `grow_tree`.
+    Without `limits`, they are tuned for the squared error of one target. `monotonic_cst` and `kind` are as in
+    `grow_tree`. With `first`, the trees are those that a larger forest of this seed has from that number on.
     """
-    targets = Targets.of(X, y, weights)
+    targets = Targets.of(X, y, weights, kind)
     bins = bin_columns(X, targets.weights, categorical, max_bins, monotonic_cst)
     limits = _tuned(X, bins, targets, seed) if limits is None else targets.rescaled(limits)
     draws = None if sample is None else max(1, round(sample * np.count_nonzero(targets.weights)))
-    return _grow(bins, targets, limits, n_trees, draws, seed)
+    return _grow(bins, targets, limits, n_trees, draws, seed, first)
 
 
 def fit_forest(

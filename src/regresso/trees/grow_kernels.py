@@ -18,6 +18,10 @@ The kernels allocate nothing. `Grower` gives them these arrays:
 A monotone tree also has `signs`, one for each column, and `bounds`, the least and greatest value of each node. A split
 on a signed column gives its children bounds that meet between their values, so that every leaf on one side is
 at most every leaf on the other, however the tree is pruned. Both are None otherwise, and Numba compiles their code out.
+
+So it does for `criterion`, which is None for the squared error of one target. Any other loss is scored from the rows,
+in the arrays that `Criterion` describes, and the histograms only list and count the bins. SQUARES is then that loss,
+and MEAN the first target's value. Such a tree always has `signs` and `bounds`, so that it is compiled only once.
 """
 
 from typing import Any
@@ -29,6 +33,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from regresso.runtime.jit import kernel
+from regresso.trees.criteria import ABSOLUTE, POISSON
 from regresso.trees.nodes import BY_LEVEL, LARGEST, LEAF
 
 SUM, WEIGHT, COUNT, BIN = range(4)
@@ -37,6 +42,8 @@ SUM, WEIGHT, COUNT, BIN = range(4)
 START, STOP, DEPTH, SLOT, LEFT, COLUMN, CUT, MISSING_RIGHT, LEVELS = range(9)
 # The columns of `stats`. MASS is the total weight, and GAIN is what the best split takes off the sum of SQUARES.
 MEAN, MASS, SQUARES, GAIN, THRESHOLD = range(5)
+# The columns of a criterion's `links`.
+BEFORE, AFTER = range(2)
 # Gains closer than this share of a node's sum of squares are tied, so that rounding never picks a split.
 TIE = 1e-12
 # A side with less than this share of its node's weight could be rounding error, and is not split off.
@@ -84,8 +91,48 @@ inner = kernel(no_cpython_wrapper=True, _nrt=False)
 inlined = kernel(no_cpython_wrapper=True, _nrt=False, forceinline=True)
 
 
+@inner
+def _describe(criterion: Any, rows: Any, start: Any, stop: Any, weights: Any, at: Any) -> float:
+    """Fill in the `values`, `centres`, `terms` and `masses` of node number `at`, and return its loss."""
+    y, terms, n_targets = criterion.y, criterion.terms, criterion.y.shape[1]
+    loss = 0.0
+    for target in range(n_targets):
+        order = criterion.ranked[target] if criterion.kind == ABSOLUTE else rows
+        first = y[order[start], target] if criterion.kind != POISSON else 0.0
+        total = mass = 0.0
+        is_constant = True
+        for i in range(start, stop):
+            total += weights[order[i]] * (y[order[i], target] - first)
+            mass += weights[order[i]]
+            is_constant &= y[order[i], target] == y[order[start], target]
+        centre = y[order[start], target] if is_constant else first + total / mass
+        if criterion.kind == ABSOLUTE:
+            middle, below = start, weights[order[start]]
+            while below < mass * (0.5 - TIE):
+                middle += U(1)
+                below += weights[order[middle]]
+            # With exactly half of the weight on each side of a gap, the median is midway across it.
+            beyond = middle + U(below <= mass * (0.5 + TIE))
+            centre = y[order[middle], target] / 2 + y[order[beyond], target] / 2
+        criterion.values[at, target] = criterion.centres[target] = centre
+        for i in range(start, stop):
+            weight, value = weights[order[i]], y[order[i], target]
+            if criterion.kind == ABSOLUTE:
+                terms[i, target], criterion.masses[i, target] = value - centre, weight
+                loss += weight * abs(value - centre)
+            elif criterion.kind == POISSON:
+                terms[i, target] = weight * value
+                loss += weight * ((value * np.log(value / centre) if value else 0.0) - (value - centre))
+            else:
+                terms[i, target] = weight * (value - centre)
+                loss += terms[i, target] * (value - centre)
+    return loss / n_targets
+
+
 @inlined
-def _load(rows: Any, start: Any, stop: Any, y: Any, weights: Any, lanes: Any, stats: Any) -> float:
+def _load(
+    rows: Any, start: Any, stop: Any, y: Any, weights: Any, lanes: Any, stats: Any, criterion: Any, at: Any
+) -> float:
     """Put a node's rows in `lanes` and its sums in `stats`. Returns what one level of pure noise would gain."""
     first = y[rows[start]]  # Squares are taken about one of the targets, so that they do not cancel.
     total = mass = squares = squared_weights = 0.0
@@ -99,6 +146,9 @@ def _load(rows: Any, start: Any, stop: Any, y: Any, weights: Any, lanes: Any, st
         squared_weights += weight * weight
     squares -= total * total / mass
     stats[MEAN], stats[MASS], stats[SQUARES], stats[GAIN] = first + total / mass, mass, squares, -1.0
+    if criterion is not None:
+        stats[SQUARES] = squares = _describe(criterion, rows, start, stop, weights, at)
+        stats[MEAN] = criterion.centres[0]
     return squares / mass * squared_weights / mass
 
 
@@ -219,6 +269,142 @@ def _sort(occupied: Any, keys: Any, low: Any, high: Any) -> None:
             _copy(occupied, i, occupied, spare)
 
 
+@inner
+def _tally(criterion: Any, codes: Any, rows: Any, start: Any, stop: Any, occupied: Any, count: Any) -> None:
+    """Fill a column's `sums` or, for medians, list each bin's rows. A list ends in the node's number of rows."""
+    sums, terms, heads, n_targets = criterion.sums, criterion.terms, criterion.heads, U(criterion.y.shape[1])
+    if criterion.kind == ABSOLUTE:
+        for target in range(n_targets):
+            for i in range(count):
+                heads[U(occupied[i, BIN]), target] = stop - start
+            for i in range(stop - start):
+                code = codes[criterion.ranked[target, start + i]]
+                criterion.chain[i, target], heads[code, target] = heads[code, target], i
+        return
+    for i in range(count):
+        for target in range(n_targets):
+            sums[U(occupied[i, BIN]), target] = 0.0
+    for i in range(start, stop):
+        code = codes[rows[i]]
+        for target in range(n_targets):
+            sums[code, target] += terms[i, target]
+
+
+@inner
+def _level_keys(criterion: Any, start: Any, occupied: Any, count: Any, keys: Any) -> None:
+    """Key the levels by their means or medians, in the target where those differ most."""
+    offsets, widest = criterion.cuts[:, 0], -1.0
+    for target in range(criterion.y.shape[1]):
+        spread = 0.0
+        for i in range(count):
+            code, weight = U(occupied[i, BIN]), occupied[i, WEIGHT]
+            if criterion.kind == ABSOLUTE:
+                place, above = criterion.heads[code, target], 0.0
+                while above < weight * (0.5 - TIE):
+                    above += criterion.masses[start + place, target]
+                    offsets[i], place = criterion.terms[start + place, target], criterion.chain[place, target]
+            else:
+                offsets[i] = criterion.sums[code, target] / weight
+                offsets[i] -= criterion.centres[target] * (criterion.kind == POISSON)
+            spread += weight * offsets[i] * offsets[i]
+        if spread > widest:
+            widest = spread
+            for i in range(count):
+                keys[i] = offsets[i]
+
+
+@inlined
+def _nth_bin(step: Any, side: Any, first: Any, count: Any) -> Any:
+    """The place in `occupied` that is `step` from the left end, or for `side` 1 the right. `first` wraps round."""
+    place = first + (count - U(1) - step if side else step)
+    return place if place < count else U(0)
+
+
+@inner
+def _score_means(criterion: Any, occupied: Any, first: Any, count: Any) -> None:
+    """Fill `cuts` where a side's value is its mean. A Poisson side must have a positive one."""
+    cuts, n_targets = criterion.cuts, U(criterion.y.shape[1])
+    for cut in range(count):
+        cuts[cut, 0] = 0.0
+    for target in range(n_targets):
+        centre = criterion.centres[target]
+        # Each side is summed from its own end, so that a sum of zeros is exactly zero.
+        for side in range(U(2)):
+            total = weight = 0.0
+            for step in range(count - U(1)):
+                place = _nth_bin(step, side, first, count)
+                total += criterion.sums[U(occupied[place, BIN]), target]
+                weight += occupied[place, WEIGHT]
+                offset = total / weight
+                gain = total * offset
+                if criterion.kind == POISSON:
+                    gain = total * np.log(offset / centre) - weight * (offset - centre) if total else -np.inf
+                    offset -= centre
+                cut = count - U(2) - step if side else step
+                cuts[cut, 0] += gain
+                cuts[cut, U(1) + side] = offset
+
+
+@inner
+def _score_medians(
+    criterion: Any, start: Any, stop: Any, occupied: Any, first: Any, count: Any, loss: float
+) -> None:
+    """Fill `cuts` where a side's value is its median. The node's own `loss` is a mean over the targets.
+
+    A side starts as all the rows, in a ring sorted by target, and loses a bin at a time. Its median moves only a few
+    links for each, so that no cut needs a sort or a search. Place `end` closes the ring.
+    """
+    cuts, links, end, n_targets = criterion.cuts, criterion.links, stop - start, U(criterion.y.shape[1])
+    terms, masses = criterion.terms[start:stop], criterion.masses[start:stop]
+    for cut in range(count):
+        cuts[cut, 0] = loss * n_targets
+    for target in range(n_targets):
+        for side in range(U(2)):
+            total = mass = total_below = mass_below = 0.0
+            for i in range(end):
+                links[i, AFTER], links[i + U(1), BEFORE] = i + U(1), i
+                total += masses[i, target] * terms[i, target]
+                mass += masses[i, target]
+            links[end, AFTER], links[0, BEFORE] = 0, end
+            middle = U(0)
+            for step in range(count - U(1)):
+                place = _nth_bin(step, U(1) - side, first, count)
+                row = U(criterion.heads[U(occupied[place, BIN]), target])
+                while row != end:
+                    weight, before, after = masses[row, target], links[row, BEFORE], links[row, AFTER]
+                    term = weight * terms[row, target]
+                    total, mass = total - term, mass - weight
+                    total_below -= term * (row < middle)
+                    mass_below -= weight * (row < middle)
+                    middle = U(after) if row == middle else middle
+                    links[before, AFTER], links[after, BEFORE] = after, before
+                    row = U(criterion.chain[row, target])
+                half = mass * (0.5 - TIE)
+                while links[middle, BEFORE] != end and (middle == end or mass_below >= half):
+                    middle = U(links[middle, BEFORE])
+                    total_below -= masses[middle, target] * terms[middle, target]
+                    mass_below -= masses[middle, target]
+                while links[middle, AFTER] != end and mass_below + masses[middle, target] < half:
+                    total_below += masses[middle, target] * terms[middle, target]
+                    mass_below += masses[middle, target]
+                    middle = U(links[middle, AFTER])
+                median, beyond = terms[middle, target], U(links[middle, AFTER])
+                cut = step if side else count - U(2) - step
+                cuts[cut, 0] -= total - 2 * total_below + median * (2 * mass_below - mass)
+                is_even = beyond != end and mass_below + masses[middle, target] <= mass - half
+                cuts[cut, U(1) + side] = median / 2 + terms[beyond, target] / 2 if is_even else median
+
+
+@inlined
+def _scored_gain(criterion: Any, cut: Any, room: Any, sign: int) -> float:
+    """The gain in `cuts`, or minus infinity if, under a `sign`, the sides are out of order or outside `room`."""
+    gain, left, right = criterion.cuts[cut, 0], criterion.cuts[cut, 1], criterion.cuts[cut, 2]
+    is_inside = (room[0] <= left) & (left <= room[1]) & (room[0] <= right) & (right <= room[1])
+    if gain == -np.inf or (sign and not is_inside) or sign * (right - left) < 0.0:
+        return -np.inf
+    return gain / criterion.y.shape[1] if gain > 0.0 else 0.0  # Only rounding makes a gain negative.
+
+
 @inlined
 def _within(value: float, bounds: Any) -> float:
     return bounds[0] if value < bounds[0] else bounds[1] if value > bounds[1] else value
@@ -250,12 +436,20 @@ def _beyond(rows: Any, y: Any, weights: Any, node: Any, level: float, side: floa
 
 @inner
 def _pass_bounds(
-    rows: Any, y: Any, weights: Any, nodes: Any, bounds: Any, parent: Any, sign: int, steps: int
+    rows: Any,
+    y: Any,
+    weights: Any,
+    nodes: Any,
+    bounds: Any,
+    parent: Any,
+    sign: int,
+    steps: int,
+    criterion: Any,
 ) -> None:
     """Give a node's two children their bounds.
 
     Under a `sign` they meet between the children's values. From the midpoint, Newton `steps` move towards the level
-    that the targets on both sides overshoot least, in squares.
+    that the targets on both sides overshoot least, in squares. Under another `criterion` they meet midway.
     """
     left = nodes[parent, LEFT]
     for child in range(left, left + 2):
@@ -263,6 +457,12 @@ def _pass_bounds(
     if not sign:
         return
     lower, upper = left + (sign < 0), left + (sign > 0)
+    if criterion is not None:
+        for child in range(left, left + 2):
+            _describe(criterion, rows, U(nodes[child, START]), U(nodes[child, STOP]), weights, child)
+        level = criterion.values[lower, 0] / 2 + criterion.values[upper, 0] / 2
+        bounds[lower, 1] = bounds[upper, 0] = _within(level, bounds[parent])
+        return
     total, mass = _beyond(rows, y, weights, nodes[lower], -np.inf, 1.0)
     other_total, other_mass = _beyond(rows, y, weights, nodes[upper], np.inf, -1.0)
     values = _within(total / mass, bounds[parent]), _within(other_total / other_mass, bounds[parent])
@@ -277,7 +477,15 @@ def _pass_bounds(
 
 @inlined
 def _best_cut(
-    occupied: Any, first: Any, stop: Any, node: Any, best: float, tie: float, signs: Any, column: Any
+    occupied: Any,
+    first: Any,
+    stop: Any,
+    node: Any,
+    best: float,
+    tie: float,
+    signs: Any,
+    column: Any,
+    criterion: Any,
 ) -> tuple[float, Any, float]:
     """The best cut of `occupied[first:stop]`: its gain, the place of its last bin, and the weight on its left.
 
@@ -292,7 +500,7 @@ def _best_cut(
         count += occupied[i, COUNT]
         # The gain is total² * mass / balance, which is compared without dividing.
         balance = weight * (mass - weight)
-        if total * total > cutoff * balance and (
+        if ((criterion is not None) | (total * total > cutoff * balance)) and (
             (count >= min_leaf)
             & (n_rows - count >= min_leaf)
             & (weight >= min_mass)
@@ -301,7 +509,11 @@ def _best_cut(
             gain = total * total * mass / balance
             if signs is not None:
                 parts_missing = i == U(0) and occupied[0, BIN] == 0.0  # Missing values have no order to keep.
-                gain = _bounded_gain(total, weight, mass, room, 0 if parts_missing else signs[column])
+                sign = 0 if parts_missing else signs[column]
+                if criterion is None:
+                    gain = _bounded_gain(total, weight, mass, room, sign)
+                else:
+                    gain = _scored_gain(criterion, i - first, room, sign)
                 if gain <= best + tie:
                     continue
             best, cut, left_mass = gain, i, weight
@@ -322,6 +534,7 @@ def _choose_split(
     histogram: Any,
     signs: Any,
     room: Any,
+    criterion: Any,
 ) -> None:
     """Write a node's best split into it. The levels that go left are kept in `pending`, beside its rows."""
     codes, offsets, ranges, categorical, entries = bins
@@ -362,7 +575,7 @@ def _choose_split(
         if (
             is_plain
             and not table[0, COUNT]
-            and not _best_cut(table, U(1), U(size - 1), node_totals, best, tie, signs, column)[2]
+            and not _best_cut(table, U(1), U(size - 1), node_totals, best, tie, signs, column, criterion)[2]
         ):
             continue
         if not histogram.size:
@@ -374,19 +587,28 @@ def _choose_split(
             continue
         chance_gain = 0.0
         has_missing = occupied[0, BIN] == 0.0
+        if criterion is not None:
+            _tally(criterion, codes[column], rows, start, stop, occupied, count)
         if categorical[column]:
             for i in range(count):  # Each level's mean is drawn towards the node's.
                 keys[i] = (occupied[i, SUM] - mean * occupied[i, WEIGHT]) / (
                     occupied[i, WEIGHT] + level_prior * mass / n_rows
                 )
+            if criterion is not None:
+                _level_keys(criterion, start, occupied, count, keys)
             _sort(occupied, keys, U(0), count)
             chance_gain = GAIN_PER_LEVEL * (count - float(FREE_LEVELS)) * noise * (count > U(FREE_LEVELS))
             has_missing = False  # Among levels, missing is one more.
         # Missing values are in the first bin. They go left if the search starts there, and right if it starts after.
         for first in range(U(1 + has_missing)):
             to_beat = -squares if chance_gain else best
+            if criterion is not None:
+                if criterion.kind == ABSOLUTE:
+                    _score_medians(criterion, start, stop, occupied, first, count, squares)
+                else:
+                    _score_means(criterion, occupied, first, count)
             gain, cut, left_mass = _best_cut(
-                occupied, first, count - U(1) + first, node_totals, to_beat, tie, signs, column
+                occupied, first, count - U(1) + first, node_totals, to_beat, tie, signs, column, criterion
             )
             score = gain - chance_gain if chance_gain < (1 - LAST_RESORT) * gain else LAST_RESORT * gain
             if not left_mass or (chance_gain and score <= best + tie):
@@ -461,6 +683,7 @@ def grow(
     histograms: Any,
     signs: Any,
     bounds: Any,
+    criterion: Any,
 ) -> tuple[int, int]:
     """Grow a tree into `store`, whose first node is ready. Returns the number of nodes and of `levels` used.
 
@@ -484,7 +707,7 @@ def grow(
             at = larger if turn else smaller
             node, node_stats, histogram = nodes[at], stats[at], lanes[:0]
             start, stop = U(node[START]), U(node[STOP])
-            noise = _load(rows, start, stop, y, weights, lanes, node_stats)
+            noise = _load(rows, start, stop, y, weights, lanes, node_stats, criterion, at)
             if may_split and histograms.size:
                 if not turn:
                     node[SLOT] = leaves - 1
@@ -503,13 +726,25 @@ def grow(
             if may_split & (node_stats[SQUARES] > 0.0) & (node[STOP] - node[START] >= min_split):
                 room = (-np.inf, np.inf) if bounds is None else (bounds[at, 0], bounds[at, 1])
                 _choose_split(
-                    bins, columns, rows, node, node_stats, noise, limits, work, histogram, signs, room
+                    bins,
+                    columns,
+                    rows,
+                    node,
+                    node_stats,
+                    noise,
+                    limits,
+                    work,
+                    histogram,
+                    signs,
+                    room,
+                    criterion,
                 )
                 frontier[waiting] = at
                 waiting += node_stats[GAIN] >= min_gain
             if bounds is not None:
                 value = _within(node_stats[MEAN], bounds[at])
-                node_stats[SQUARES] += node_stats[MASS] * (value - node_stats[MEAN]) ** 2
+                if criterion is None:
+                    node_stats[SQUARES] += node_stats[MASS] * (value - node_stats[MEAN]) ** 2
                 node_stats[MEAN] = value
         if not waiting or leaves >= max_leaves:
             return count, used
@@ -529,6 +764,10 @@ def grow(
         middle = np.int64(
             _partition(codes[parent[COLUMN]], rows, parent, levels[listed_from:used], listed, spare)
         )
+        if criterion is not None:
+            for target in range(criterion.ranked.shape[0]):
+                ranked = criterion.ranked[target]
+                _partition(codes[parent[COLUMN]], ranked, parent, levels[listed_from:used], listed, spare)
         for at in range(count, count + 2):
             node = nodes[at]
             node[DEPTH], node[SLOT], node[LEFT] = parent[DEPTH] + 1, parent[SLOT], 0
@@ -539,7 +778,7 @@ def grow(
         if bounds is not None:
             split = frontier[waiting]
             sign = signs[parent[COLUMN]] * (stats[split, THRESHOLD] < LARGEST)
-            _pass_bounds(rows, y, weights, nodes, bounds, split, sign, bound_steps)
+            _pass_bounds(rows, y, weights, nodes, bounds, split, sign, bound_steps, criterion)
 
 
 @kernel(_nrt=False)

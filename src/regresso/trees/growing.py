@@ -1,12 +1,14 @@
 """Growing one tree on binned columns: what trees, forests and boosting share."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from regresso.trees import grow_kernels as kernels
 from regresso.trees.binning import Bins, Entries
-from regresso.trees.limits import Limits
+from regresso.trees.criteria import Criterion
+from regresso.trees.limits import Limits, Targets
 from regresso.trees.nodes import Summaries, TreeArrays
 
 # In deciding on threads, growing a tree counts as this many array cells of work for each cell of the table.
@@ -25,10 +27,14 @@ NO_PRUNING = -1.0  # A price at which even a split that gains nothing is kept.
 
 @dataclass(frozen=True)
 class Grown:
-    """A tree as `Nodes` stores it, and the squared error that the splits on each column removed."""
+    """A tree as `Nodes` stores it, and the loss that the splits on each column removed.
+
+    With several targets, `outputs` has each node's values.
+    """
 
     arrays: TreeArrays
     gains: np.ndarray
+    outputs: np.ndarray | None = None
 
 
 class Grower:
@@ -39,9 +45,12 @@ class Grower:
     - from the entries of its rows, for all columns at once, if the table is sparse;
     - by subtracting its sibling's from its parent's, if every column is tried and leaves are large;
     - otherwise from its rows, a column at a time.
+
+    The loss is the squared error of one target, unless the `targets` that it will be given say otherwise.
     """
 
-    def __init__(self, bins: Bins, limits: Limits) -> None:
+    def __init__(self, bins: Bins, limits: Limits, targets: Targets | None = None) -> None:
+        self.targets = None if targets is None or targets.is_plain else targets
         self.bins = bins
         self.limits = limits
         n_columns, n_rows = bins.codes.shape
@@ -56,7 +65,7 @@ class Grower:
         self.entries = tuple(entries or NO_ENTRIES)
         self.is_sparse = entries is not None and len(entries.cells) < MOST_ENTRIES_PER_TRY * tries * n_rows
         self.subtracts = (
-            not self.is_sparse
+            not (self.is_sparse or self.targets)
             and tries >= n_columns
             and n_rows * n_columns > LEAST_CELLS_PER_BIN * leaves * n_bins
             and 32 * leaves * n_bins < MOST_HISTOGRAM_BYTES
@@ -81,7 +90,13 @@ class Grower:
         self.rows = np.zeros(n_rows + kernels.AHEAD, dtype=np.uint32)
         self.nodes = np.empty((2 * leaves, 9), dtype=np.int32)
         self.stats = np.empty((2 * leaves, 5))
-        self.bounds = None if bins.signs is None else np.tile([-np.inf, np.inf], (2 * leaves, 1))
+        self.signs, self.criterion = bins.signs, None
+        if self.targets:
+            self.signs = np.zeros(n_columns, dtype=np.int64) if bins.signs is None else bins.signs
+            self.criterion = Criterion.of(
+                self.targets.kind, self.targets.values, len(self.rows), longest, 2 * leaves
+            )
+        self.bounds = None if self.signs is None else np.tile([-np.inf, np.inf], (2 * leaves, 1))
         self.frontier = np.empty(leaves + 1, dtype=np.uint32)
         self.levels = np.empty(n_rows if bins.categorical.any() else 0, dtype=np.uint16)
         self.partitioning = np.zeros(longest, dtype=np.uint8), np.empty(n_rows + 1, dtype=np.uint32)
@@ -94,7 +109,7 @@ class Grower:
         weights: np.ndarray,
         seed: int = 0,
         columns: np.ndarray | None = None,
-        centre: float = 0.0,
+        centre: Any = 0.0,
         scale: float = 1.0,
     ) -> Grown:
         """A tree on the rows of positive weight, with `centre + scale * mean` in each leaf."""
@@ -112,7 +127,12 @@ class Grower:
             limits.bound_steps,
         )
         rows = (weights > 0).nonzero()[0]
+        several = y.ndim > 1
+        y = y[:, 0].copy() if several else y
         while True:
+            if self.targets and self.criterion and len(self.criterion.ranked):
+                for kept, ranked in zip(self.criterion.ranked, self.targets.ranked):
+                    kept[: len(rows)] = ranked[weights[ranked] > 0]
             self.random_state[0] = seed
             self.rows[: len(rows)] = rows
             self.nodes[0] = 0
@@ -127,8 +147,9 @@ class Grower:
                 self.work,
                 (self.nodes, self.stats, self.frontier, self.levels, *self.partitioning),
                 self.histograms,
-                bins.signs,
+                self.signs,
                 self.bounds,
+                self.criterion,
             )
             if used >= 0:
                 break
@@ -141,24 +162,32 @@ class Grower:
             self.stats,
             self.levels,
             bins.categorical,
-            (centre, scale, limits.leaf_price * total * (1 + kernels.TIE) or NO_PRUNING),
+            (0.0 if several else centre, scale, limits.leaf_price * total * (1 + kernels.TIE) or NO_PRUNING),
             self.worth,
             self.order,
             (splits, values, levels),
             gains,
         )
-        return Grown((splits[: self.count], values[: self.count], levels[:used]), gains)
+        outputs = centre + scale * self._outputs() if several else None
+        return Grown((splits[: self.count], values[: self.count], levels[:used]), gains, outputs)
 
-    def summaries(self, centre: float = 0.0, scale: float = 1.0, heaviest: float = 1.0) -> Summaries:
-        """The nodes of the tree that was grown last. The arguments undo the scaling that `Targets` applied."""
+    def _outputs(self) -> np.ndarray:
+        assert self.criterion
+        return self.criterion.values.take(self.order[: self.count], axis=0)
+
+    def summaries(self, targets: Targets | None = None) -> Summaries:
+        """The nodes of the tree that was grown last. Given its `targets`, their scaling is undone."""
         order = self.order[: self.count]
         nodes = self.nodes.take(order, axis=0)
         means, masses, squares, gains, _ = self.stats.take(order, axis=0).T
         counts = nodes[:, kernels.STOP] - nodes[:, kernels.START]
-        unit = min(heaviest * scale * scale, LARGEST_UNIT)
-        return Summaries(
-            counts, centre + scale * means, heaviest * masses, unit * squares.clip(0), unit * gains
-        )
+        if self.targets and self.targets.values.ndim > 1:
+            means = self._outputs()
+        unit = 1.0
+        if targets:
+            means, masses = targets.centre + targets.scale * means, targets.heaviest * masses
+            unit = min(targets.heaviest * targets.scale * targets.loss_scale, LARGEST_UNIT)
+        return Summaries(counts, means, masses, unit * squares.clip(0), unit * gains)
 
     def leaf_means(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows that the last tree grew on, and the mean of each one's leaf, if nothing was pruned."""

@@ -1,11 +1,13 @@
 """What stops a tree growing, and the targets that it grows on."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from regresso.linalg.arrays import centres_and_scales, targets_and_weights
+from regresso.trees.criteria import SQUARED, centres_and_scale
 from regresso.validation.folds import make_folds
 
 # Pruning and boosting validate on fifths of the rows. More folds would train on more rows, and take longer.
@@ -16,7 +18,7 @@ FOLDS = 5
 class Limits:
     """The settings of one tree. `tries` columns are drawn for each split, or else all are taken in order.
 
-    A split must lower the mean squared error by `min_gain`, and pruning charges `leaf_price` for each leaf.
+    A split must lower the mean loss by `min_gain`, and pruning charges `leaf_price` for each leaf.
     `level_prior` is the number of rows' worth of the node's mean that is added to each level before ordering them.
     In a monotone tree, `bound_steps` passes over a split's rows improve the bound between its sides.
     """
@@ -35,24 +37,47 @@ class Limits:
 
 @dataclass(frozen=True)
 class Targets:
-    """The target is `centre + scale * values`. Weights are shares of the `heaviest`, so no square overflows."""
+    """The target is `centre + scale * values`. Weights are shares of the `heaviest`, so no square overflows.
+
+    With several targets, `values` has a column and `centre` an entry for each. `kind` is the loss to minimise.
+    """
 
     values: np.ndarray
     weights: np.ndarray
-    centre: float
+    centre: Any
     scale: float
     heaviest: float = 1.0
+    kind: int = SQUARED
 
     @classmethod
-    def of(cls, X: Any, y: np.ndarray, weights: np.ndarray | None) -> "Targets":
+    def of(cls, X: Any, y: np.ndarray, weights: np.ndarray | None, kind: int = SQUARED) -> "Targets":
         y, weights = targets_and_weights(X, y, weights)
         heaviest = float(weights.max())
         weights /= heaviest
-        (centre,), (scale,) = centres_and_scales(y[:, None], weights)
         # A centre among the targets and a power of two keep round numbers round.
-        centre = y[np.abs(y - centre).argmin()]
+        if kind == SQUARED and y.ndim == 1:
+            (centre,), (scale,) = centres_and_scales(y[:, None], weights)
+            centre = float(y[np.abs(y - centre).argmin()])
+        else:
+            centres, scale = centres_and_scale(kind, y.reshape(len(y), -1), weights)
+            centre = centres if y.ndim > 1 else float(centres[0])
         scale = 2.0 ** np.round(np.log2(scale))
-        return cls((y - centre) / scale, weights, float(centre), float(scale), heaviest)
+        return cls((y - centre) / scale, weights, centre, float(scale), heaviest, kind)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the loss is the squared error of one target, which histograms alone can score."""
+        return self.kind == SQUARED and self.values.ndim == 1
+
+    @property
+    def loss_scale(self) -> float:
+        """A loss of `values`, times `scale` and times this, is in the target's units. One factor might overflow."""
+        return self.scale if self.kind == SQUARED else 1.0
+
+    @cached_property
+    def ranked(self) -> np.ndarray:
+        """For each target, the rows from its least value to its greatest."""
+        return self.values.reshape(len(self.values), -1).T.argsort(axis=1)
 
     def folds(self, seed: int) -> list[np.ndarray]:
         """The rows of positive weight, divided at random into up to `FOLDS` folds. There must be two such rows."""
@@ -66,6 +91,6 @@ class Targets:
         return weights
 
     def rescaled(self, limits: Limits) -> Limits:
-        """The limits with their squared errors in the units of `values`."""
-        gain, price = (each / self.scale / self.scale for each in (limits.min_gain, limits.leaf_price))
+        """The limits with their losses in the units of `values`."""
+        gain, price = (each / self.scale / self.loss_scale for each in (limits.min_gain, limits.leaf_price))
         return replace(limits, min_gain=gain, leaf_price=price)

@@ -123,13 +123,10 @@ class Nodes(Record, frozen=True):
 
         `in_bag` has a row of packed bits for each tree, which marks the rows that it leaves out of the sum.
         """
-        from regresso.trees.walk_kernels import walk
-
         if X.ndim != 2 or X.shape[1] != self.n_columns:
             raise DataError(f"X has shape {X.shape}, but the trees were grown on {self.n_columns} columns.")
-        total = np.zeros(X.shape[0])
+        total = self._zeros(X.shape[0])
         leaves = np.empty(X.shape[0], dtype=np.uint32)
-        trees = self.links, self.values, self.roots, self.codes
         X = X if isinstance(X, np.ndarray) else X.tocsr()
 
         def fill(rows: slice) -> None:
@@ -142,18 +139,77 @@ class Nodes(Record, frozen=True):
             if in_bag is not None:
                 bits = np.unpackbits(in_bag[:, rows.start // 8 : rows.stop // 8 + 1], axis=1)
                 skip = np.ascontiguousarray(bits[:, rows.start % 8 :])
-            walk(block, *trees, skip, is_finite and not len(self.by_level), total[rows], leaves[rows])
+            self._add(block, skip, is_finite and not len(self.by_level), total[rows], leaves[rows])
 
         size = max(LEAST_PIECE_ROWS, PIECE_CELLS // self.n_columns)
         map_pieces(fill, len(total), size, WALK_COST * len(self.sizes))
         return total, leaves
+
+    def _zeros(self, n_rows: int) -> np.ndarray:
+        return np.zeros(n_rows)
+
+    def _add(
+        self, block: np.ndarray, skip: np.ndarray, is_plain: bool, total: np.ndarray, leaves: np.ndarray
+    ) -> None:
+        from regresso.trees.walk_kernels import walk
+
+        walk(block, self.links, self.values, self.roots, self.codes, skip, is_plain, total, leaves)
+
+    def followed_by(self, more: "Nodes") -> "Nodes":
+        """These trees and then some `more`."""
+        parts = [(each.splits, each.values, each.levels) for each in (self, more)]
+        return join(self.n_columns, parts, sizes=np.r_[self.sizes, more.sizes])
+
+
+class MultiOutputNodes(Nodes, frozen=True):
+    """Trees of several targets, whose leaves' values are in `outputs`, a row for each node. No model file has them."""
+
+    outputs: np.ndarray
+
+    @classmethod
+    def of(cls, nodes: Nodes, outputs: np.ndarray) -> "MultiOutputNodes":
+        return cls(nodes.n_columns, nodes.sizes, nodes.splits, nodes.values, nodes.levels, outputs)
+
+    def tree(self, number: int) -> Nodes:
+        return self.of(super().tree(number), self.outputs[self.roots[number] :][: self.sizes[number]])
+
+    def followed_by(self, more: Nodes) -> Nodes:
+        assert isinstance(more, MultiOutputNodes)
+        return self.of(super().followed_by(more), np.concatenate([self.outputs, more.outputs]))
+
+    def _zeros(self, n_rows: int) -> np.ndarray:
+        return np.zeros((n_rows, self.outputs.shape[1]))
+
+    def _add(
+        self, block: np.ndarray, skip: np.ndarray, is_plain: bool, total: np.ndarray, leaves: np.ndarray
+    ) -> None:
+        from regresso.trees.walk_kernels import walk
+
+        unused = np.zeros(len(block))
+        for tree in range(len(self.roots)):
+            own = slice(tree, tree + 1)
+            walk(
+                block,
+                self.links,
+                self.values,
+                self.roots[own],
+                self.codes,
+                skip[own],
+                is_plain,
+                unused,
+                leaves,
+            )
+            found = self.outputs.take(leaves, axis=0)
+            if len(skip):
+                found[skip[tree, : len(block)] > 0] = 0.0
+            total += found
 
 
 TreeArrays = tuple[np.ndarray, np.ndarray, np.ndarray]  # The splits, values and levels of one tree.
 
 
 class Summaries(NamedTuple):
-    """For each node of a tree, its training rows' number, mean, weight and squared error, and its split's gain."""
+    """For each node of a tree, its training rows' number, value, weight and loss, and its split's gain."""
 
     counts: np.ndarray
     means: np.ndarray
@@ -162,15 +218,39 @@ class Summaries(NamedTuple):
     gains: np.ndarray
 
 
-def join(n_columns: int, trees: Sequence[TreeArrays]) -> Nodes:
-    """Several trees as one `Nodes`. Their places in `levels` are moved to point into the joined list."""
+def join(
+    n_columns: int,
+    trees: Sequence[TreeArrays],
+    outputs: Sequence[Any] = (None,),
+    sizes: np.ndarray | None = None,
+) -> Nodes:
+    """Several trees as one `Nodes`. Their places in `levels` are moved to point into the joined list.
+
+    Trees of several targets each have `outputs`. Give the `sizes` if an entry of `trees` holds more than one.
+    """
     splits, values, levels = (np.concatenate(part) for part in zip(*trees))
-    sizes = np.array([len(tree[0]) for tree in trees])
+    counts = np.array([len(tree[0]) for tree in trees])
     if len(levels):
         lengths = np.array([len(tree[2]) for tree in trees])
         by_level = _is_by_level(splits)
-        values[by_level] += np.repeat(np.cumsum(lengths) - lengths, sizes)[by_level]
-    return Nodes(n_columns, sizes, splits, values, levels)
+        values[by_level] += np.repeat(np.cumsum(lengths) - lengths, counts)[by_level]
+    nodes = Nodes(n_columns, counts if sizes is None else sizes, splits, values, levels)
+    return nodes if outputs[0] is None else MultiOutputNodes.of(nodes, np.concatenate(outputs))
+
+
+def parents(splits: np.ndarray) -> np.ndarray:
+    """The parent of each node of one tree. The root is its own."""
+    return np.r_[0, np.flatnonzero(splits >= 0).repeat(2)]
+
+
+def paths_to(splits: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every pair of a place in `ends` and a node on the way from the root to that end."""
+    above = parents(splits)
+    rows, steps = [np.arange(len(ends))], [ends]
+    while (is_below := steps[-1] > 0).any():
+        rows.append(rows[-1][is_below])
+        steps.append(above[steps[-1][is_below]])
+    return np.concatenate(rows), np.concatenate(steps)
 
 
 def nodes_by_depth(splits: np.ndarray) -> list[slice]:
@@ -183,5 +263,5 @@ def nodes_by_depth(splits: np.ndarray) -> list[slice]:
 
 
 def shares(gains: np.ndarray) -> np.ndarray:
-    """Importances: each column's share of the squared error that the splits removed."""
+    """Importances: each column's share of the loss that the splits removed."""
     return gains / (gains.sum() or 1.0)

@@ -1,12 +1,12 @@
 """A tree as text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from regresso.errors import RegressoError, printable
 from regresso.trees.linear_leaves import Slopes
-from regresso.trees.nodes import BY_LEVEL, LARGEST, MISSING_RIGHT, Nodes, leaf_numbers
+from regresso.trees.nodes import BY_LEVEL, LARGEST, MISSING_RIGHT, MultiOutputNodes, Nodes, leaf_numbers
 
 # A condition lists at most this many levels, so that it stays readable.
 MOST_LEVELS = 12
@@ -14,17 +14,30 @@ MOST_LEVELS = 12
 LARGE_THRESHOLD = 1e6
 
 
-def _condition(nodes: Nodes, node: int, names: Sequence[str], labels: Mapping[int, Sequence[str]]) -> str:
-    """The condition under which a row goes left at a split."""
+def _in_full(threshold: float) -> str:
+    return f"{threshold:.{15 if abs(threshold) >= LARGE_THRESHOLD else 7}g}"
+
+
+def condition(
+    nodes: Nodes,
+    node: int,
+    names: Sequence[str],
+    labels: Mapping[int, Sequence[str]],
+    show: Callable[[float], str] = _in_full,
+    has_gaps: bool = True,
+) -> str:
+    """The condition under which a row goes left at a split. `show` writes its threshold.
+
+    Unless the table `has_gaps`, nothing is said of missing values.
+    """
     column, flags = divmod(int(nodes.splits[node]), 4)
     name = names[column]
-    missing = "" if flags & MISSING_RIGHT else " or missing"
+    missing = "" if flags & MISSING_RIGHT or not has_gaps else " or missing"
     if not flags & BY_LEVEL:
         value = nodes.values[node]
         if value == LARGEST:
             return f"{name} is present"
-        digits = 15 if abs(value) >= LARGE_THRESHOLD else 7
-        return f"{name} <= {value:.{digits}g}{missing}"
+        return f"{name} <= {show(value)}{missing}"
     codes = nodes.listed(node)
     known = labels.get(column, ())
     if not len(codes):
@@ -34,7 +47,7 @@ def _condition(nodes: Nodes, node: int, names: Sequence[str], labels: Mapping[in
     return f"{name} in {{{', '.join(shown)}{rest}}}{missing}"
 
 
-def _formula(value: float, centres: np.ndarray, slopes: np.ndarray, names: Sequence[str]) -> str:
+def formula(value: float, centres: np.ndarray, slopes: np.ndarray, names: Sequence[str]) -> str:
     terms = [
         f" {'-' if slope < 0 else '+'} {abs(slope):.6g} * {name}"
         for slope, name in zip(slopes, names)
@@ -64,11 +77,13 @@ def rules(
             lines.append("    " * depth + "else:")
             depth += 1
         if not is_leaf:
-            text = f"{opening}if {_condition(nodes, node, names, labels)}:"
+            text = f"{opening}if {condition(nodes, node, names, labels)}:"
             stack += [(nodes.links[node, 1] + 1, depth, "el"), (nodes.links[node, 1], depth + 1, "")]
+        elif isinstance(nodes, MultiOutputNodes):
+            text = f"{target} = [{', '.join(f'{each:.6g}' for each in nodes.outputs[node])}]"
         elif slopes is None:
             text = f"{target} = {value:.6g}"
         else:
-            text = f"{target} = {_formula(value, slopes.centres, slopes.slopes[leaves[node]], names)}"
+            text = f"{target} = {formula(value, slopes.centres, slopes.slopes[leaves[node]], names)}"
         lines.append("    " * depth + text)
     return printable("\n".join(lines))

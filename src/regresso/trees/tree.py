@@ -13,6 +13,7 @@ from regresso.linalg.designs.design import densify
 from regresso.records import Record, require
 from regresso.runtime.threads import map_columns, map_pieces
 from regresso.trees.binning import MAX_BINS, Bins, bin_columns
+from regresso.trees.criteria import POISSON, SQUARED
 from regresso.trees.limits import Limits, Targets
 from regresso.trees.linear_leaves import Slopes, grow_linear
 from regresso.trees.nodes import LARGEST, Nodes, Summaries, join, leaf_numbers, nodes_by_depth, shares
@@ -31,7 +32,7 @@ MOST_MIN_LEAF = 5
 
 
 class Tree(Record, frozen=True, tag="tree"):
-    """One tree. `ccp_alpha` is what a leaf had to take off the mean squared error to survive pruning."""
+    """One tree. `ccp_alpha` is what a leaf had to take off the mean loss to survive pruning."""
 
     nodes: Nodes
     importances: np.ndarray
@@ -89,9 +90,11 @@ def _best_price(X: Any, bins: Bins, targets: Targets, limits: Limits, seed: int)
 
     def errors(held: np.ndarray) -> np.ndarray:
         training = targets.weights_without(held)
-        grower = Grower(bins, limits)
+        if targets.kind == POISSON and not (training @ targets.values).all():
+            return np.zeros(PRICES)  # With only zeros to learn from, every price has an infinite loss.
+        grower = Grower(bins, limits, targets)
         nodes = join(X.shape[1], [grower.grow(targets.values, training, seed).arrays])
-        tested = nodes.walk(X[held])[1], targets.values[held], targets.weights[held]
+        tested = nodes.walk(X[held])[1], targets.values[held], targets.weights[held], targets.kind
         return errors_by_price(nodes.splits, grower.summaries(), prices * training.sum(), *tested)
 
     by_fold = map_columns(errors, targets.folds(seed), GROWTH_COST * bins.codes.size)
@@ -107,24 +110,27 @@ def grow_tree(
     categorical: np.ndarray | None = None,
     monotonic_cst: np.ndarray | None = None,
     leaf: str = "mean",
+    kind: int = SQUARED,
     limits: Limits,
     tunes_price: bool = False,
     alpha: float = 1.0,
     max_bins: int = MAX_BINS,
 ) -> tuple[Tree, Summaries | None]:
-    """Grow a tree and prune it to minimise `mean squared error + leaf_price * leaves`.
+    """Grow a tree and prune it to minimise `mean loss + leaf_price * leaves`, for a `kind` from `CRITERIA`.
 
     With `tunes_price`, cross-validation chooses that price. Linear leaves, whose ridge penalty is `alpha`, need
     no pruning: they are split only where that gains more than chance would. They have no summaries.
     `monotonic_cst` has 1 for each column with which predictions may only rise, -1 for only fall, and otherwise 0.
     """
     check_choice("leaf", leaf, ("mean", "linear"))
-    targets = Targets.of(X, y, weights)
+    targets = Targets.of(X, y, weights, kind)
     bins = bin_columns(X, targets.weights, categorical, max_bins, monotonic_cst)
     limits = targets.rescaled(limits)
     if leaf == "linear":
         if bins.signs is not None:
             raise RegressoError('Linear leaves cannot keep `monotonic_cst`; use `leaf="mean"`.')
+        if not targets.is_plain:
+            raise RegressoError('Linear leaves take one target and the squared error; use `leaf="mean"`.')
         nodes, slopes, gains = grow_linear(densify(X), bins, targets, limits, alpha, seed)
         return Tree(nodes, shares(gains), slopes), None
 
@@ -132,12 +138,12 @@ def grow_tree(
 
     if tunes_price:
         limits = replace(limits, leaf_price=_best_price(X, bins, targets, limits, seed))
-    grower = Grower(bins, limits)
+    grower = Grower(bins, limits, targets)
     centre, scale = targets.centre, targets.scale
     grown = grower.grow(targets.values, targets.weights, seed, None, centre, scale)
-    price = min(limits.leaf_price * scale * scale, LARGEST)
-    tree = Tree(join(X.shape[1], [grown.arrays]), shares(grown.gains), ccp_alpha=price)
-    return tree, grower.summaries(centre, scale, targets.heaviest)
+    price = min(limits.leaf_price * scale * targets.loss_scale, LARGEST)
+    tree = Tree(join(X.shape[1], [grown.arrays], [grown.outputs]), shares(grown.gains), ccp_alpha=price)
+    return tree, grower.summaries(targets)
 
 
 def fit_tree(

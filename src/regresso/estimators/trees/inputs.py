@@ -14,10 +14,18 @@ from regresso.errors import DataError, RegressoError
 from regresso.estimators.base import Regressor
 from regresso.estimators.inputs.columns import positions_of, signs_by_position
 from regresso.estimators.inputs.frames import is_numeric_frame
+from regresso.trees.criteria import CRITERIA
 from regresso.trees.limits import Limits
 
 LABEL_TYPES = ("category", "object", "str", "enum", "dictionary")
-INPUT_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "n_outputs_", "categories_", "max_features_")
+INPUT_ATTRIBUTES = (
+    "n_features_in_",
+    "feature_names_in_",
+    "n_outputs_",
+    "categories_",
+    "max_features_",
+    "_has_gaps",
+)
 
 
 def _is_missing(cell: Any) -> bool:
@@ -49,6 +57,15 @@ def _holds_labels(column: Any) -> bool:
     return kind.startswith(LABEL_TYPES)
 
 
+def has_gaps(X: Any) -> bool:
+    return bool(np.isnan((X.data if issparse(X) else X).min(initial=0)))
+
+
+def _new_levels(column: Any, known: list[Any]) -> list[Any]:
+    levels = (cell for cell in set(_cells(column)).difference(known) if not _is_missing(cell))
+    return sorted(levels, key=lambda cell: (isinstance(cell, str), cell))
+
+
 def _codes(column: Any, levels: list[Any]) -> np.ndarray:
     cells, places = _cells(column), {level: code for code, level in enumerate(levels)}
     codes = np.fromiter(map(places.get, cells, repeat(-1)), np.float64, len(cells))
@@ -66,7 +83,10 @@ def _count(name: str, value: Any, total: int, least: int) -> int:
 
 
 class TreeInputs(Regressor):
+    _multi_output = True
     model_: Any
+    n_outputs_: int
+    _has_gaps: bool
     criterion: str
     max_depth: int | None
     min_samples_split: float
@@ -81,6 +101,7 @@ class TreeInputs(Regressor):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.target_tags.positive_only = self.criterion == "poisson"
         return tags
 
     def _chosen_columns(self, columns: list[Any], is_frame: bool) -> list[int]:
@@ -98,11 +119,10 @@ class TreeInputs(Regressor):
                 f"`categorical_features` must be names, positions or a mask: {error}."
             ) from error
 
-    def _encoded(self, X: Any, *, reset: bool) -> Any:
-        """Numbers, with each label replaced by its place in `categories_`, or -1 if it is new."""
+    def _encoded(self, X: Any, *, reset: bool, learns: bool = False) -> Any:
+        """Numbers, with each label replaced by its place in `categories_`. A new one is -1, unless it `learns`."""
         self._require_fitted(reset)
         if reset:
-            self.n_outputs_ = 1
             self.categories_: dict[int, list[Any]] = {}
         is_frame = hasattr(X, "columns")
         is_listed = not isinstance(self.categorical_features, str | None)
@@ -119,9 +139,9 @@ class TreeInputs(Regressor):
         else:
             X = np.array(X, dtype=object) if isinstance(X, list) else X
             columns = list(validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False).T)
-        for j in self._chosen_columns(columns, is_frame) if reset else ():
-            levels = (cell for cell in set(_cells(columns[j])) if not _is_missing(cell))
-            self.categories_[j] = sorted(levels, key=lambda cell: (isinstance(cell, str), cell))
+        if reset or learns:
+            known = {j: [] for j in self._chosen_columns(columns, is_frame)} if reset else self.categories_
+            self.categories_ = {j: levels + _new_levels(columns[j], levels) for j, levels in known.items()}
         encoded = np.empty((X.shape[0], len(columns)), order="F")
         for j, (column, name) in enumerate(zip(columns, self._feature_names())):
             encoded[:, j] = (
@@ -133,18 +153,28 @@ class TreeInputs(Regressor):
         X = self._encoded(X, reset=False)
         return self.model_.predict(X)
 
+    def _outputs(self, y: Any, n_rows: int) -> np.ndarray:
+        """The targets. As in scikit-learn, a single column is one flat target."""
+        y = self._targets(y, n_rows)
+        return y[:, 0] if y.shape[1:] == (1,) else y
+
+    def _kind(self) -> int:
+        check_choice("criterion", self.criterion, CRITERIA)
+        return CRITERIA[self.criterion]
+
     def _categorical(self) -> np.ndarray:
         mask = np.zeros(self.n_features_in_, dtype=bool)
         mask[list(self.categories_)] = True
         return mask
 
-    def _signs(self) -> Any:
+    def _signs(self, y: np.ndarray) -> Any:
         """`monotonic_cst` by position."""
+        if y.ndim > 1 and self.monotonic_cst is not None:
+            raise RegressoError("`monotonic_cst` takes one target; fit a model to each column of y.")
         return signs_by_position(self.monotonic_cst, self._feature_names())
 
     def _limits(self, n_rows: int, ccp_alpha: float) -> Limits:
         check_number("ccp_alpha", ccp_alpha)
-        check_choice("criterion", self.criterion, ("squared_error", "friedman_mse"))
         for name, least in (("max_depth", 1), ("max_leaf_nodes", 2)):
             if getattr(self, name) is not None:
                 check_number(name, getattr(self, name), least, whole=True)

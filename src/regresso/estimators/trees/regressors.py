@@ -1,6 +1,7 @@
-"""`TreeRegressor` and `ForestRegressor`."""
+"""`TreeRegressor` and `ForestRegressor`, which also go by scikit-learn's names."""
 
 import warnings
+import zlib
 from functools import cached_property
 from numbers import Integral
 from typing import Any, Self
@@ -13,13 +14,13 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from regresso.checks import check_choice, check_number
-from regresso.errors import RegressoError, counted
+from regresso.errors import DataError, RegressoError, counted
 from regresso.estimators.inputs.seeds import seed_from
-from regresso.estimators.trees.inputs import INPUT_ATTRIBUTES, TreeInputs
+from regresso.estimators.trees.inputs import INPUT_ATTRIBUTES, TreeInputs, has_gaps
 from regresso.estimators.trees.structure import paths, structure
 from regresso.linalg.dataset import check_weights
 from regresso.trees.binning import MAX_BINS
-from regresso.trees.forest import grow_forest
+from regresso.trees.forest import ForestFit, grow_forest
 from regresso.trees.nodes import shares
 from regresso.trees.pruning import pruning_path
 from regresso.trees.tree import Tree, grow_tree
@@ -31,7 +32,10 @@ class TreeRegressor(TreeInputs):
     The arguments are those of scikit-learn's `DecisionTreeRegressor`, and `ccp_alpha="cv"` prunes by
     cross-validation. NaN is a missing value. `categorical_features` gives names, positions or a mask; by
     default they are a frame's text and category columns. `monotonic_cst` gives 1 (rising), -1 (falling) or 0 for
-    each column, as an array or as a dictionary by name. `rules()` prints the tree.
+    each column, as an array or as a dictionary by name. `rules()` prints the tree, and `plot_tree` draws it.
+
+    y may have a column for each of several targets, which share the splits. Under `criterion="absolute_error"` a
+    leaf holds the median.
     """
 
     def __init__(
@@ -39,6 +43,7 @@ class TreeRegressor(TreeInputs):
         *,
         leaf: str = "mean",
         criterion: str = "squared_error",
+        splitter: str = "best",
         max_depth: int | None = None,
         min_samples_split: float = 2,
         min_samples_leaf: float = 1,
@@ -55,6 +60,7 @@ class TreeRegressor(TreeInputs):
     ) -> None:
         self.leaf = leaf
         self.criterion = criterion
+        self.splitter = splitter
         self.max_depth = max_depth
         self.min_samples_split = min_samples_split
         self.min_samples_leaf = min_samples_leaf
@@ -71,14 +77,17 @@ class TreeRegressor(TreeInputs):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         check_number("alpha", self.alpha)
+        check_choice("splitter", self.splitter, ("best",))
         X = self._encoded(X, reset=True)
+        y = self._outputs(y, X.shape[0])
         self.model_, self._summaries = grow_tree(
             X,
-            self._targets(y, X.shape[0]),
+            y,
             sample_weight,
             seed_from(self.random_state),
             categorical=self._categorical(),
-            monotonic_cst=self._signs(),
+            monotonic_cst=self._signs(y),
+            kind=self._kind(),
             leaf=self.leaf,
             limits=self._limits(X.shape[0], 0.0 if self.ccp_alpha == "cv" else self.ccp_alpha),
             tunes_price=self.ccp_alpha == "cv",
@@ -86,6 +95,7 @@ class TreeRegressor(TreeInputs):
             max_bins=self.max_bins,
         )
         self.__dict__.pop("tree_", None)
+        self.n_outputs_, self._has_gaps = y[0].size, has_gaps(X)
         self.feature_importances_, self.ccp_alpha_ = self.model_.importances, self.model_.ccp_alpha
         return self
 
@@ -105,7 +115,7 @@ class TreeRegressor(TreeInputs):
         return paths(self.model_.nodes, ends)
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
-        """The `ccp_alphas` at which the tree loses a branch, and its mean squared errors, the `impurities`."""
+        """The `ccp_alphas` at which the tree loses a branch, and its mean losses, the `impurities`."""
         check_choice("leaf", self.leaf, ("mean",))
         whole = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
         prices, errors = pruning_path(whole.model_.nodes.splits, whole._summaries)
@@ -129,10 +139,15 @@ class TreeRegressor(TreeInputs):
 class ForestRegressor(TreeInputs):
     """A random forest, with the arguments of scikit-learn's `RandomForestRegressor`.
 
-    Missing values, categories and `monotonic_cst` are as in `TreeRegressor`. With `oob_score`, the out-of-bag
-    predictions are kept as `oob_prediction_`, their R² as `oob_score_` and their root mean squared error as
-    `oob_error_`. `n_jobs` and `verbose` are accepted for scikit-learn's sake: all cores are used, with the same result.
+    Targets, criteria, missing values, categories and `monotonic_cst` are as in `TreeRegressor`. With `oob_score`,
+    the out-of-bag predictions are kept as `oob_prediction_`, their R² as `oob_score_` and their root mean squared
+    error as `oob_error_`. `n_jobs` and `verbose` are accepted for scikit-learn's sake: all cores are used, with the
+    same result.
+
+    With `warm_start`, `fit` keeps the trees that it has and adds more, up to `n_estimators`.
     """
+
+    _checksum: int | None
 
     def __init__(
         self,
@@ -156,6 +171,7 @@ class ForestRegressor(TreeInputs):
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
+        warm_start: bool = False,
     ) -> None:
         self.n_estimators = n_estimators
         self.criterion = criterion
@@ -176,6 +192,7 @@ class ForestRegressor(TreeInputs):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+        self.warm_start = warm_start
 
     def _sample(self, n_rows: int) -> float | None:
         check_choice("bootstrap", self.bootstrap, (True, False))
@@ -190,36 +207,71 @@ class ForestRegressor(TreeInputs):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         check_number("n_estimators", self.n_estimators, 1, whole=True)
-        X = self._encoded(X, reset=True)
-        y, weights = self._targets(y, X.shape[0]), check_weights(sample_weight, X.shape[0])
-        fit = grow_forest(
-            X,
-            y,
-            weights,
-            seed_from(self.random_state),
-            categorical=self._categorical(),
-            monotonic_cst=self._signs(),
-            limits=self._limits(len(y), self.ccp_alpha),
-            n_trees=self.n_estimators,
-            sample=self._sample(len(y) if weights is None else int(np.count_nonzero(weights))),
-            max_bins=self.max_bins,
-        )
-        self.model_, self.feature_importances_ = fit.forest, fit.forest.importances
-        self._gains = fit.gains
+        check_choice("warm_start", self.warm_start, (True, False))
+        earlier: ForestFit | None = vars(self).get("_fit") if self.warm_start else None
+        X = self._encoded(X, reset=earlier is None, learns=True)
+        y, weights = self._outputs(y, X.shape[0]), check_weights(sample_weight, X.shape[0])
+        sample = self._sample(len(y) if weights is None else int(np.count_nonzero(weights)))
+        # The trees' draws mean nothing on other rows, which a checksum of the targets tells apart.
+        checksum: int | None = zlib.crc32(np.ascontiguousarray(y, dtype=np.float64).data)
+        if earlier is None:
+            self._seed = seed_from(self.random_state)
+        else:
+            checksum = checksum if checksum == self._checksum else None
+            self._check_warm_start(len(earlier.gains), y, same_rows=checksum is not None)
+        kept = 0 if earlier is None else len(earlier.gains)
+        if kept < self.n_estimators:
+            fit = grow_forest(
+                X,
+                y,
+                weights,
+                self._seed,
+                categorical=self._categorical(),
+                monotonic_cst=self._signs(y),
+                kind=self._kind(),
+                limits=self._limits(len(y), self.ccp_alpha),
+                n_trees=self.n_estimators - kept,
+                first=kept,
+                sample=sample,
+                max_bins=self.max_bins,
+            )
+            self._fit = fit if earlier is None else earlier.followed_by(fit, checksum is not None)
+            self._checksum, self.n_outputs_ = checksum, y[0].size
+            self._has_gaps = has_gaps(X) or (earlier is not None and self._has_gaps)
+        self.model_, self.feature_importances_ = self._fit.forest, self._fit.forest.importances
         for stale in ("estimators_", "oob_prediction_", "oob_score_", "oob_error_"):
             self.__dict__.pop(stale, None)
         if self.oob_score:
-            self._score_out_of_bag(fit.out_of_bag(X), y, np.ones(len(y)) if weights is None else weights)
+            self._score_out_of_bag(
+                self._fit.out_of_bag(X), y, np.ones(len(y)) if weights is None else weights
+            )
         return self
+
+    def _check_warm_start(self, kept: int, y: np.ndarray, same_rows: bool) -> None:
+        if self.n_estimators < kept:
+            raise RegressoError(
+                f"`n_estimators` is {self.n_estimators}, but `warm_start` keeps the {kept} trees that the forest has."
+            )
+        if y[0].size != self.n_outputs_:
+            raise DataError(
+                f"y has {counted(y[0].size, 'target')}, but the trees that `warm_start` keeps have {self.n_outputs_}."
+            )
+        if self.oob_score and not same_rows:
+            raise DataError(
+                "`oob_score` needs every tree to grow on the same rows, but `warm_start` keeps trees from others."
+            )
+        if self.n_estimators == kept:
+            warnings.warn("Warm-start fitting without increasing n_estimators grows no trees.", stacklevel=3)
 
     def _score_out_of_bag(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
         self.oob_prediction_, self.oob_score_, self.oob_error_ = predictions, np.nan, np.nan
-        if unscored := int(np.isnan(predictions).sum()):
+        is_unscored = np.isnan(predictions.reshape(len(y), -1)[:, 0])
+        if unscored := int(is_unscored.sum()):
             message = f"Every tree drew {counted(unscored, 'row')}, which the out-of-bag score omits; grow more trees."
             warnings.warn(message, stacklevel=3)
-        if (known := ~np.isnan(predictions) & (weights > 0)).any():
+        if (known := ~is_unscored & (weights > 0)).any():
             y, predictions, weights = y[known], predictions[known], weights[known]
-            self.oob_error_ = float(np.sqrt(np.average((y - predictions) ** 2, weights=weights)))
+            self.oob_error_ = float(np.sqrt(np.average((y - predictions) ** 2, 0, weights).mean()))
             is_custom = callable(self.oob_score)
             self.oob_score_ = (
                 self.oob_score(y, predictions)
@@ -232,8 +284,8 @@ class ForestRegressor(TreeInputs):
         """The trees, made when first asked for."""
         check_is_fitted(self)
         shared = self.get_params().keys() & TreeRegressor().get_params().keys() | set(INPUT_ATTRIBUTES)
-        trees = [TreeRegressor() for _ in self._gains]
-        for number, (tree, gains) in enumerate(zip(trees, self._gains)):
+        trees = [TreeRegressor() for _ in self._fit.gains]
+        for number, (tree, gains) in enumerate(zip(trees, self._fit.gains)):
             tree.__dict__.update({name: value for name, value in vars(self).items() if name in shared})
             tree.model_ = Tree(self.model_.nodes.tree(number), shares(gains))
             tree.feature_importances_, tree.ccp_alpha_ = tree.model_.importances, self.ccp_alpha
@@ -248,3 +300,12 @@ class ForestRegressor(TreeInputs):
         """The trees' `decision_path`s side by side, and the column at which each starts."""
         parts = [paths(tree.model_.nodes, ends) for ends, tree in zip(self.apply(X).T, self.estimators_)]
         return sparse.hstack(parts, "csr"), np.r_[0, np.cumsum(self.model_.nodes.sizes)]
+
+
+# These are classes and not aliases, because `make_pipeline` names each step after its class.
+class DecisionTreeRegressor(TreeRegressor):
+    """`TreeRegressor` under scikit-learn's name."""
+
+
+class RandomForestRegressor(ForestRegressor):
+    """`ForestRegressor` under scikit-learn's name."""

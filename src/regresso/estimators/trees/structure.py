@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import Bunch
 
-from regresso.trees.nodes import MISSING_RIGHT, Nodes, Summaries
+from regresso.trees.nodes import MISSING_RIGHT, MultiOutputNodes, Nodes, Summaries, paths_to
 from regresso.trees.tree import Tree
 
 NO_CHILD, UNDEFINED = -1, -2
@@ -16,12 +16,15 @@ def structure(tree: Tree, summaries: Summaries | None) -> Bunch:
     """The arrays of `tree_`. A split by category has the threshold NaN."""
     splits, left = tree.nodes.links.T.astype(np.intp)
     is_split, values = splits >= 0, tree.nodes.values
+    outputs = tree.nodes.outputs if isinstance(tree.nodes, MultiOutputNodes) else None
+    n_outputs = 1 if outputs is None else outputs.shape[1]
     arrays = Bunch(
         node_count=len(splits),
         max_depth=tree.depth,
         n_leaves=tree.n_leaves,
         n_features=tree.nodes.n_columns,
-        n_outputs=1,
+        n_outputs=n_outputs,
+        n_classes=np.ones(n_outputs, dtype=np.intp),
         children_left=np.where(is_split, left, NO_CHILD),
         children_right=np.where(is_split, left + 1, NO_CHILD),
         feature=np.where(is_split, splits >> 2, UNDEFINED),
@@ -29,7 +32,9 @@ def structure(tree: Tree, summaries: Summaries | None) -> Bunch:
         missing_go_to_left=is_split & (splits & MISSING_RIGHT == 0),
     )
     arrays.threshold[tree.nodes.by_level] = np.nan
-    if tree.slopes is None:
+    if outputs is not None:
+        arrays.value = outputs[:, :, None]
+    elif tree.slopes is None:
         arrays.value = np.where(is_split, np.nan if summaries is None else summaries.means, values)[
             :, None, None
         ]
@@ -41,10 +46,5 @@ def structure(tree: Tree, summaries: Summaries | None) -> Bunch:
 
 def paths(nodes: Nodes, ends: np.ndarray) -> Any:
     """A sparse row for each of `ends`, which marks the nodes from the root to it."""
-    parents = np.r_[0, np.flatnonzero(nodes.splits >= 0).repeat(2)]
-    rows, steps = [np.arange(len(ends))], [ends]
-    while (is_below := steps[-1] > 0).any():
-        rows.append(rows[-1][is_below])
-        steps.append(parents[steps[-1][is_below]])
-    places = np.concatenate(rows), np.concatenate(steps)
-    return sparse.csr_matrix((np.ones(len(places[0]), dtype=np.intp), places), (len(ends), len(parents)))
+    places = paths_to(nodes.splits, ends)
+    return sparse.csr_matrix((np.ones(len(places[0]), dtype=np.intp), places), (len(ends), len(nodes.splits)))
