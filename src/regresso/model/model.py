@@ -133,7 +133,7 @@ class Model:
 
         found = evaluate(self.record, open_table(data, ReadOptions.of(reading)), check_level(level), by)
         if report is not None:
-            from regresso.report.evaluation import write_evaluation  # type: ignore
+            from regresso.report.evaluation import write_evaluation
 
             write_evaluation(self.record, found, level, by, report)
         return found

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import bdtrc, chdtrc
 
 from regresso.data.rows import Rows
 from regresso.data.schema import ColumnSchema
@@ -71,12 +71,12 @@ class _Cells:
 def _watched(record: ModelRecord) -> Iterator[tuple[ColumnSchema, _Cells | None]]:
     """The time of a forecast always moves on. A column whose spread was not kept is watched for its range alone."""
     population, time = (
-        getattr(record.plot_data, "population", None),
+        record.plot_data.population,
         record.timeline and record.timeline.time.name,
     )
     for column in (own for own in record.columns if own.name != time):
         marginal = population.marginals.get(column.name) if population else None
-        yield column, marginal and _Cells(marginal, column.type.kind == "text")
+        yield column, _Cells(marginal, column.type.kind == "text") if marginal else None
 
 
 @dataclass(frozen=True)
@@ -140,17 +140,19 @@ def drift_of(record: ModelRecord, shares: Shares) -> list[dict[str, Any]]:
     """The columns that have moved, the furthest first."""
     trained, found = min(record.statistics.rows, KNOWN_ROWS), []
     worth = 1 / (1 / shares.rows + 1 / trained)
+    bar = FALSE_ALARMS / max(len(shares.sums), 1)
     for (column, cells), sums in zip(_watched(record), shares.sums):
         now, (outside, missing, total) = sums[:-3] / shares.weight, sums[-3:] / shares.weight
         index, p_value = _index(cells.trained(), now, worth) if cells else (None, 1.0)
         changes = []
-        if cells and (index or 0) > LEAST_INDEX and p_value < FALSE_ALARMS / len(shares.sums):
+        if cells and (index or 0) > LEAST_INDEX and p_value < bar:
             changes.append(_shift_in_words(column, cells, cells.trained(), now, total / (1 - missing or 1.0)))
         elif missing > LEAST_OUTSIDE and not column.gaps:
             changes.append(f"is missing in {missing:.0%} of the rows, but in none that were fitted")
         # By chance a new row has a level of its own about as often as a training row did, or a new extreme.
-        chance = min(max(len(column.levels), 2) / record.statistics.rows, 1.0)
-        if outside > max(LEAST_OUTSIDE, 2 * chance + 4 * (chance / shares.rows) ** 0.5):
+        # That chance is itself uncertain, so it is doubled.
+        chance = min(2 * max(len(column.levels), 2) / record.statistics.rows, 1.0)
+        if outside > LEAST_OUTSIDE and bdtrc(round(outside * shares.rows) - 1, shares.rows, chance) < bar:
             changes.append(
                 f"{'has a new level' if column.levels else 'is outside its training range'} in {outside:.0%} of "
                 "the rows"
