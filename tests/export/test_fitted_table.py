@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+from datetime import date, time
 from decimal import Decimal
 from functools import cache, partial
 
@@ -164,3 +165,27 @@ def test_in_libreoffice(tmp_path, monkeypatch):
         )
     with pytest.raises(regresso.RegressoError, match="15 digits"):
         fitted("long")[0].export("excel", tmp_path / "long.xlsx")
+
+
+@pytest.mark.parametrize(
+    "labels, typed",
+    [
+        (["Yes", "No"], [True, False]),
+        (["8:00", "16:30"], [time(8), time(16, 30)]),
+        (["01/13/2024", "02/01/2024"], [date(2024, 1, 13), date(2024, 2, 1)]),
+        (["1e-05", "0.1"], [1e-5, 0.1]),
+    ],
+)
+def test_levels_that_a_database_has_given_a_type(labels, typed):
+    frame = pl.DataFrame({"x": labels * 12, "y": STEPS % 2 + np.sin(STEPS) / 9})
+    model = regresso.fit(frame, "y", model="linear", categorical="x", folds="none")
+    check(on_duckdb(model, frame.with_columns(x=pl.Series(typed * 12))), model, frame)
+
+
+def test_times_and_fractions_as_levels_match_however_they_are_written():
+    frame = pl.DataFrame(
+        {"x": pl.Series([0.1, 0.7] * 12, dtype=pl.Float32), "at": [time(8), time(9), time(16)] * 8}
+    )
+    model = regresso.fit(frame.with_columns(y=np.sin(STEPS)), "y", model="linear", categorical=["x", "at"])
+    check(model.predict(frame.to_dicts()), model, frame)
+    check(on_python(model, frame.with_columns(pl.col("at").cast(pl.String))), model, frame)

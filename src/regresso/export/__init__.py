@@ -15,7 +15,6 @@ from regresso.modelfile.plot_data import PlotData
 from regresso.modelfile.record import ModelRecord
 from regresso.predictors.ensemble import Predictor, Switch
 from regresso.predictors.stacked import Stacked
-from regresso.terms import expression
 
 FORMS = ("sql", "python", "excel", "tables")
 
@@ -68,15 +67,17 @@ def export(
 
 
 def _example(column: ColumnSchema, predictor: Predictor, plot_data: PlotData) -> float:
-    """A value for the workbook's example row: the first level, or a round number in the fullest bin."""
+    """A value for the workbook's example row: the first level, or a usual number."""
     if isinstance(predictor, Stacked | Switch) and column.name == predictor.key.arguments[0].name:
         return float(predictor.key.basis.levels[0])
     if not column.range:
         return 0.0 if column.levels else np.nan
     low, high = column.range
-    main = predictor.additive and predictor.additive.main_effect(expression.column(column.name))
-    data = plot_data.coverage.get(main[0].term.name) if main else None
-    if data and len(data.bins) == 1 and not data.bins[0].levels:
-        low, high = np.clip(data.bins[0].points[data.rows.argmax() :][:2], low, high).tolist()
+    marginal = plot_data.population.marginals.get(column.name) if plot_data.population else None
+    if marginal and len(marginal.values):
+        middle = len(marginal.values) // 2
+        if marginal.is_discrete:
+            return float(marginal.values[marginal.shares.argmax()])
+        low, high = marginal.values[[middle - 1, middle]].tolist() if middle else (low, high)
     digits = 0 if column.type.kind == "date" else -int(np.floor(np.log10(high - low or 1.0)))
     return round(low / 2 + high / 2, digits) + 0.0

@@ -112,7 +112,14 @@ def to_python(root: Node, columns: Sequence[ColumnSchema], target: str) -> str:
     body.append(f"    return float({speller.define(root)})")
     # The source of our own rules for matching labels is copied in, so that the export cannot drift from `predict`.
     helpers: list[Any] = [f for _, f in inspect.getmembers(cells, inspect.isfunction)]
-    helpers += [labels.tidy, labels.case_key, labels.word_key, labels.level_finder]
+    helpers += [
+        labels.tidy,
+        labels.case_key,
+        labels.word_key,
+        labels.seconds_in,
+        labels.value_key,
+        labels.level_finder,
+    ]
     patterns = {n: p for n, p in vars(labels).items() if isinstance(p, re.Pattern)}
     constants = [f"{name} = re.compile({pattern.pattern!a})" for name, pattern in patterns.items()]
     return _TEMPLATE.format(

@@ -2,15 +2,22 @@
 
 import re
 import unicodedata
+from contextlib import suppress
+from datetime import datetime, timedelta
+from itertools import product
+
+import numpy as np
 
 from regresso.data.schema import ColumnSchema
-from regresso.tables.table import ColumnType
-from regresso.tables.typing.labels import MISSING, NOT_A_VALUE, case_key, level_key
+from regresso.tables.table import EXCEL_1970, ColumnType
+from regresso.tables.typing.labels import MISSING, NOT_A_VALUE, case_key, level_key, seconds_in
 
 # These count as spaces, and a run of spaces as one.
 SPACES = "\u00a0\t\n\r"
-_TRUTHS = {"false": "0", "true": "1"}
+_TRUTHS = dict.fromkeys(["false", "f", "no", "n"], False) | dict.fromkeys(["true", "t", "yes", "y"], True)
+_DAY = re.compile(r"[0-9]{1,4}([-/.])[0-9]{1,2}\1[0-9]{1,4}(?:[ T][0-9:]{5,8})?")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_DATES_TRIED = 31
 _CURRENCY_NAMES = {"$": ["us$", "usd"], "€": ["eur"], "£": ["gbp"], "₹": ["inr"]}
 
 
@@ -74,14 +81,42 @@ def _cases(level: str, column: ColumnSchema) -> list[str]:
     return [lowered for form in same for lowered in (form.lower(), form.encode().lower().decode())]
 
 
+def _moments(level: str, column: ColumnSchema) -> list[datetime]:
+    """The label as a date, in each order that also reads the column's first levels."""
+    with suppress(ValueError):
+        return [datetime.fromisoformat(level)]
+    found, mark = [], level.lstrip("0123456789")[0]
+    for year, order in product("Yy", ("%d-%m-%{}", "%m-%d-%{}", "%{}-%m-%d")):
+        form = order.format(year).replace("-", mark)
+        with suppress(ValueError):
+            read = [datetime.strptime(own, form) for own in (level, *column.levels[:_DATES_TRIED])]
+            found.append(read[0])
+    return found
+
+
 def _stand_ins(level: str, column: ColumnSchema) -> list[str]:
-    """What a typed column turns the label into: 007 becomes 7, a day gains a time, and SQLite's true is 1."""
-    if level in _TRUTHS and all(other in _TRUTHS for other in column.levels):
-        return [_TRUTHS[level], f"{_TRUTHS[level]}.0"]
-    if re.fullmatch("[0-9]{4}-[0-9]{2}-[0-9]{2}", level):
-        return [f"{level} 00:00:00"]
-    if not (number := _NUMBER.fullmatch(level)):
+    """What a typed column turns the label into: 007 becomes 7, Yes true, and a date Excel's serial."""
+    if level.lower() in _TRUTHS and all(other.lower() in _TRUTHS for other in column.levels):
+        truth = _TRUTHS[level.lower()]
+        return [str(truth).lower(), str(int(truth)), str(float(truth))]
+    if (seconds := seconds_in(level)) is not None:
+        days, hours, rest = seconds // 86_400, seconds // 3600, f"{seconds // 60 % 60:02}:{seconds % 60:02}"
+        clock, in_days = f"{hours:02}:{rest}", f"{days} day{'s' * (days > 1)} {hours % 24:02}:{rest}"
+        counts = [f"{seconds / 86_400:.15g}", *(str(seconds * 10**digits) for digits in (6, 9))]
+        return [clock, f"{clock}.000000", in_days.removesuffix(" 00:00:00"), *counts]
+    if _DAY.fullmatch(level):
+        moments = _moments(level, column)
+        serials = [f"{(own - datetime(1970, 1, 1)) / timedelta(days=1) + EXCEL_1970:.15g}" for own in moments]
+        return [*serials, *map(str, moments), *(str(own).removesuffix(" 00:00:00") for own in moments)]
+    if not re.fullmatch(r"[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?", level):
         return []
-    if number[1]:
-        return [_trimmed(repr(float(level))), f"{float(level):.15g}"]
-    return [level.lstrip("0") or "0"] * level.startswith("0")
+    if level.lstrip("+-").isdigit():
+        return [str(int(level))] if len(level) < 100 else []
+    number = float(level)
+    forms = [repr(number), f"{number:.15g}", np.format_float_positional(number)]
+    if abs(number) < 1e6:  # The column may be of float32, which a database may widen.
+        narrow = np.float32(number)
+        forms += [str(narrow), repr(float(narrow)), f"{float(narrow):.15g}"]
+    forms += [re.sub(r"^(-?[0-9])e", r"\1.0e", form) for form in forms]
+    forms += [form.replace("e-0", "e-") for form in forms]
+    return [form if "e" in form else _trimmed(form) for form in forms]

@@ -17,7 +17,7 @@ from regresso.tables.typing.labels import shown, word_key
 
 # Two spellings have different targets if a gap as large as theirs would come by chance less often than this.
 _CHANCE = 1e-3
-# Where spelling is all that a column holds, the other spellings are slips only if they are under this share.
+# Where spelling may be all that the levels say, the other spellings are slips only if they are under this share.
 _SLIP_SHARE = 0.1
 
 
@@ -84,9 +84,11 @@ def _merged(scan: Scan, column: Column, target: str) -> tuple[np.ndarray, list[s
     joined, apart = [], []
     for group in words:
         group.sort(key=lambda at: -counts[at])
-        is_all_there_is = len(group) == len(levels) and counts[group[1:]].sum() > _SLIP_SHARE * counts.sum()
+        # A letter that is only repeated, as in `Aa` or `BBB`, is a code and no word.
+        may_be_meant = len(group) == len(levels) or re.fullmatch(r"(?i)([a-z])\1+", levels[group[0]])
+        is_meant = may_be_meant and counts[group[1:]].sum() > _SLIP_SHARE * counts[group].sum()
         differ = column.name != target and _targets_differ(counts[group], means[group], variances[group])
-        if is_all_there_is or differ:
+        if is_meant or differ:
             apart.append(group)
         else:
             into[group] = group[0]

@@ -1,5 +1,7 @@
 """Titles, units, totals and footnotes are skipped, and rows of data are not."""
 
+from statistics import mean
+
 import pytest
 
 from regresso.errors import DataError
@@ -119,3 +121,59 @@ def test_a_layout_that_cannot_be(read, options):
 def test_a_frame_has_no_layout():
     with pytest.raises(DataError, match="--skip does not apply"):
         open_table({"x": [1]}, ReadOptions(skip=1))
+
+
+GROUPS = {"N": [(3, 7), (5, 2), (8, 9), (1, 4), (6, 6)], "E": [(9, 5)], "S": [(2, 8), (7, 3), (4, 4)]}
+
+
+def with_subtotals(label, combine=sum, above=False, groups=GROUPS):
+    lines = ["area,x,y"]
+    for name, rows in groups.items():
+        total = [",".join([label.format(name), *(f"{combine(cells):.2f}" for cells in zip(*rows))])]
+        body = [f"{name},{x},{y}" for x, y in rows]
+        lines += total + body if above else body + total
+    return "\n".join(lines) + "\n"
+
+
+@pytest.mark.parametrize("above", [False, True])
+@pytest.mark.parametrize(
+    "label", ["{} Total", "Total", "Subtotal", "Summe {}", "{} Sum", "All", "{} Average"]
+)
+def test_subtotals_under_any_label(read, label, above):
+    table = read(with_subtotals(label, mean if "Average" in label else sum, above))
+    assert cells(table.columns["y"]) == [y for rows in GROUPS.values() for _, y in rows]
+
+
+def test_every_subtotal_of_many(read):
+    groups = {f"g{at}": [(at, 1), (2, at + 1)] for at in range(1_100)}
+    assert read(with_subtotals("{} Total", groups=groups)).n_rows == 2_200
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Poor,1\nGood,3\nAverage,2\n",
+        "Poor,1\nGood,3\nAverage,2\nPoor,2\nAverage,5\nGood,4\n",
+        "a,1\nb,2\nAll,9\nc,3\n",
+    ],
+)
+def test_a_level_that_is_named_like_a_total_is_data(read, body):
+    assert read(f"rating,y\n{body}").n_rows == body.count("\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g    y\n---  ---\na    1\nb    2\n",
+        "| g | y |\n|---|---|\n| a | 1 |\n| b | 2 |\n",
+        "; made today\n; by hand\ng,y\na,1\nb,2\n",
+        '[["g", "y"], ["a", 1], ["b", 2]]',
+    ],
+)
+def test_rules_comments_and_rows_of_json(read, text):
+    assert contents(read(text)) == contents(read("g,y\na,1\nb,2\n"))
+
+
+def test_a_time_is_not_split_at_its_space(read):
+    with pytest.raises(DataError, match="Put quotes around the times"):
+        read("when x y\n" + "".join(f"2024-01-0{k} 09:30:00 {k}.5 {k}\n" for k in range(1, 9)))

@@ -5,6 +5,7 @@ import re
 from statistics import mode
 from typing import Any
 
+from regresso.errors import DataError
 from regresso.tables.layout.header import NUMBER_OR_DATE, stands_over_data
 
 DELIMITERS = "\t;|,"
@@ -16,7 +17,7 @@ WIDE_GAPS = "  "
 QUOTED = r'(^|[\t\n;|, \x1f])(?:"[^"]*")+'
 # A run of this many lines without an empty one is taken for the table, and not for a title above it.
 _LINES_OF_A_TABLE = 10
-_COMMENTS = re.compile(rb"(?:[ \t]*(?:(?:#|%|//)[^\n]*)?\r?\n)*")
+_COMMENTS = re.compile(rb"(?:[ \t]*(?:(?:#|%|//)[^\n]*|; [^;\n]*)?\r?\n)*")
 _WIDE_GAP = re.compile(rb"\s{2,}|\t")
 _WORD = re.compile(rb'(?:"[^"]*")+|\S+')
 _PLAIN_NUMBER = re.compile(r"[-+]?[0-9.]+(?:[eE][-+]?[0-9]+)?")
@@ -50,6 +51,11 @@ def aligned_rows(rows: list[list[str]]) -> list[list[str]]:
     top = next(at for at, row in enumerate(rows) if len(row) == width)
     titles = [[" ".join(row)] for row in rows[:top]]
     if top and len(rows[top - 1]) == width - 1 > 1 and stands_over_data(rows[top - 1], rows[top]):
+        if stamp := re.search(r"[0-9]+[-/.][0-9]+[-/.][0-9]+ [0-9]+:[0-9:.]+", " ".join(rows[top])):
+            raise DataError(
+                f"Spaces separate the columns, but `{stamp[0]}` holds one too. Put quotes around the times, or a T "
+                "in place of their space."
+            )
         titles[-1] = ["", *rows[top - 1]]  # R and pandas print no name over the names of the rows.
     return titles + rows[top:]
 

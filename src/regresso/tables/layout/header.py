@@ -61,6 +61,11 @@ def _header_position(rows: list[list[str]]) -> int:
     return header
 
 
+def _is_rule(row: list[str]) -> bool:
+    """A line drawn under the names. Single dashes would be missing cells."""
+    return any(row) and all(re.fullmatch(r"[-=+:]{3,}", cell) for cell in _filled(row))
+
+
 def _is_units(row: list[str], below: list[list[str]]) -> bool:
     """Words over every numeric column are units. One strange word alone could be a typing mistake."""
     if not _is_all_words(row):
@@ -134,6 +139,8 @@ def find_layout(
     if given == "none":
         first, header = header, len(rows)
         rows.append([""] * len(rows[first]))
+    if given != "none" and first + 1 < len(rows) and _is_rule(rows[first]):
+        first += 1
     below = rows[first + 1 : first + 1 + _ROWS_UNDER_UNITS]
     if given != "none" and below and _is_units(rows[first], [row for row in below if any(row)]):
         notes.append(f"Skipped {place(first)}, which holds units: {shown(', '.join(_filled(rows[first])))}.")

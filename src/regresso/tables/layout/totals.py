@@ -11,10 +11,13 @@ from regresso.errors import counted
 from regresso.tables.layout.header import NUMBER_OR_DATE
 from regresso.tables.typing.labels import shown
 
-_TOTAL = r"(?i)\b(?:sub-?|grand |zwischen)?(?:totals?|totale|totaal|sum|summe|summa|suma|somme|gesamt\w*|合計|合计)\b"
+_TOTAL = (
+    r"(?i)(?:\b(?:sub-?|grand |zwischen)?(?:totals?|totale|totaal|sum|summe|summa|suma|somme|gesamt\w*|ergebnis"
+    r"|合計|合计)\b|^(?:over)?all$)"
+)
 _MEAN = r"(?i)\b(?:average|mean|mittelwert)\b"
 # Each of those words holds one of these, which are much quicker to seek.
-_STEMS = ["tota", "sum", "somme", "gesamt", "合", "average", "mean", "mittelwert"]
+_STEMS = ["tota", "sum", "somme", "gesamt", "ergebnis", "合", "all", "average", "mean", "mittelwert"]
 _FOOTNOTE = re.compile(r"(?i)# |```|\* |©|\(\d+ rows?|(sources?|notes?|quelle) ?:|(generated|exported) ")
 _PROSE = re.compile(r"[^\W\d] \S+ ")  # At least three words.
 
@@ -143,7 +146,9 @@ class _Judge:
                 return total_if(any(adds_up))
         # A full row that says only Total may belong to a table of men, women and totals, where its year is no sum.
         is_named = (
-            kind == "sum" and len(group) > 1 and (is_last or not re.fullmatch(r"(?i)totals?", filled[label]))
+            kind == "sum"
+            and len(group) > 1
+            and (is_last or not re.fullmatch(r"(?i)totals?|all", filled[label]))
         )
         if not (numeric and (any if is_named else all)(adds_up)):
             return _Verdict.DATA
@@ -157,7 +162,7 @@ def _labelled(grid: pl.DataFrame) -> np.ndarray:
     for column in grid[:, :_LABEL_COLUMNS]:
         if column.dtype == pl.String:
             rows = column.str.contains_any(_STEMS, ascii_case_insensitive=True).arg_true()
-            found[rows.filter(column.gather(rows).str.contains(f"{_TOTAL}|{_MEAN}")).to_numpy()] = True
+            found[rows.filter(column.gather(rows).str.contains(f"(?:{_TOTAL})|{_MEAN}")).to_numpy()] = True
     return found
 
 

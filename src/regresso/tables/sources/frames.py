@@ -38,6 +38,10 @@ def series_cells(series: pl.Series, categories: tuple[str, ...] | None = None) -
 def _plain_cells(series: pl.Series) -> Cells:
     """A duration or a time of day becomes a number of days."""
     dtype = series.dtype
+    if isinstance(
+        dtype, pl.Extension
+    ):  # What it stores means nothing alone, as with the counts of a pandas period.
+        raise unusable(series.name, dtype.ext_name())
     if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
         raise unusable(series.name, dtype)
     series = series.alias("")  # Some methods take a name such as `^a$` for a pattern.

@@ -59,7 +59,12 @@ def open_json(content: bytes, label: str, options: ReadOptions) -> Source:
     except (ValueError, LookupError, RecursionError, TypeError) as error:
         raise DataError(f"Cannot read {label} as a table in JSON: {error}.") from error
     if _all(records, list):
-        records = [{f"column_{at}": cell for at, cell in enumerate(row, 1)} for row in records]
+        first = records[0]
+        is_named = _all(first, str) and len(set(first)) == len(first) and not _all(records[-1], str)
+        names = dict(enumerate(records.pop(0))) if is_named else {}
+        records = [
+            {names.get(at, f"column_{at + 1}"): cell for at, cell in enumerate(row)} for row in records
+        ]
     if not _all(records, dict):
         raise DataError(f"Cannot read {label}: JSON must hold a list of records, or an object of columns.")
     source = MemorySource.of_records(records, options)

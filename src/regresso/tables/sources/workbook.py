@@ -78,7 +78,8 @@ def _load(sheet: CalamineSheet, merged: list[Any], options: ReadOptions) -> tupl
     # A merged cell stands for each of its rows. Across columns it is a title, which must not look like a full row.
     for (first, column), (last, _) in merged:
         for row in rows[first + 1 : last + 1] if 0 <= column - left < sheet.width else ():
-            row[column - left] = rows[first][column - left]
+            if row.count("") < len(row):  # A row with no cell of its own only makes the one above taller.
+                row[column - left] = rows[first][column - left]
     for skipped in filter(options.skips, range(1, min(options.last_skipped, len(rows)) + 1)):
         rows[skipped - 1] = [""] * sheet.width
     texts, numbers = [], []
@@ -128,6 +129,11 @@ class WorkbookSource(CellSource):
         self._numbers = take_rows(numbers, rows)
         self._sheet_rows: np.ndarray = first + rows + 1
         self._reading_notes = [*layout.notes, *footer]
+        second_rows = [start + 2 for (start, _), (end, _) in merged if first <= start < end]
+        if len(repeats := np.intersect1d(second_rows, self._sheet_rows)):
+            self._reading_notes.append(
+                f"Repeated merged cells in each of their rows, as in row {repeats[0]}."
+            )
         if _has_unread_merges(content):
             self._reading_notes.append(
                 "Read merged cells as empty below their first row. Save as xlsx to fill them."

@@ -34,6 +34,9 @@ _DATE_NAME = re.compile(r"(?i:(?<![a-z])(?<!to[-_ ])(?:date|datum|fecha)(?![a-z]
 _EVENT_NAME = re.compile(
     r"(?i)(?:^|[^a-z])(?:day|week|month|period|timestamp|when|start|end|due|sold|born|dt|at|on|[a-z]{3,}(?<!e)ed)$"
 )
+_CODE_NAME = re.compile(
+    r"(?i)^(?!.*(?:date|day|month|period|time))(?:.*[^a-z])?(?:id|sku|code|zip|no|number)$"
+)
 # The serials of 1990 to 2039.
 _RECENT_SERIALS = (32_874, 51_136)
 # So many cells are enough to show the size of a column's numbers.
@@ -174,7 +177,7 @@ def _days_if_dates(column: Column) -> np.ndarray | None:
     """The days of numbers that are all YYYYMMDD or YYYYMM or, under the name of a date, Excel serials."""
     name, head = column.name, column.values[:100]
     # The first cells nearly always settle it, which spares a pass over a long column.
-    if (head < LIKELY_SERIALS[0]).any():
+    if (head < LIKELY_SERIALS[0]).any() or _CODE_NAME.search(name):
         return None
     serials = (
         LIKELY_SERIALS if _DATE_NAME.search(name) else _RECENT_SERIALS if _EVENT_NAME.search(name) else (0, 0)
@@ -200,6 +203,14 @@ def _numbers_or_dates(column: Column, column_type: ColumnType, request: Request)
     return column, replace(column_type, serials=serials)
 
 
+def _require_fractions(column: Column, request: Request, unit: str) -> None:
+    """A spreadsheet writes 20% as 0.2 and six hours as 0.25. A plain 20 has lost its unit."""
+    if (is_large := np.abs(column.values) > 1).any():
+        row = int(is_large.argmax())
+        problem = f"has no unit, but the model was fitted on cells in `{unit}`. Write it as those were."
+        raise request.error(row, f"{column.values[row]:g}", problem)
+
+
 def typed_column(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
     """The column, and the type that a model should remember for it."""
     if cells.categories is not None:
@@ -218,6 +229,12 @@ def typed_column(cells: Cells, request: Request) -> tuple[Column, ColumnType]:
         column, column_type = exact_integers(cells.as_text(), column, column_type, request)
     elif is_free:
         column, column_type = _numbers_or_dates(column, column_type, request)
+    if (
+        known
+        and known.unit in ("%", *CLOCK_UNITS)
+        and not (known.exceeds_one or column_type.unit or request.settled)
+    ):
+        _require_fractions(column, request, known.unit)
     if column_type.unit in CLOCK_UNITS and (request.settled or not known):
         written = "" if column_type.unit == CLOCK else f", written as {column_type.unit},"
         request.notes.append(f"Read the times in `{request.name}`{written} as days: 6 hours are 0.25.")

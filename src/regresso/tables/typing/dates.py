@@ -240,14 +240,19 @@ def _in_plain_forms(dates: pl.Series) -> pl.Series:
 
 
 def _lack_years(dates: pl.Series) -> bool:
-    """Whether texts such as Mar-02 count days: the number then changes faster than the month, or takes every value."""
-    months, numbers = (dates.str.extract(_SHORT_MONTH, group).drop_nulls() for group in (1, 2))
-    numbers = numbers.cast(pl.Int64)
-    if not len(numbers) or not numbers.is_between(1, 31).all():
+    """Whether texts such as Mar-02 count days. They count years if those make a run, and a shorter one than days."""
+    names, digits = (dates.str.extract(_SHORT_MONTH, group).drop_nulls() for group in (1, 2))
+    months, numbers = (
+        names.replace_strict(MONTHS, range(12), return_dtype=pl.Int64).to_numpy(),
+        digits.cast(pl.Int64).to_numpy(),
+    )
+    if not len(numbers) or numbers.min() < 1 or numbers.max() > 31:
         return False
-    return (
-        numbers.n_unique() >= _DAYS_IN_ANY_MONTH
-        or (numbers != numbers.shift()).sum() > 2 * (months != months.shift()).sum()
+    distinct = len(np.unique(numbers))
+    return bool(
+        max(distinct, numbers.min()) >= _DAYS_IN_ANY_MONTH  # Every day of a month, or only months' last days.
+        or 2 * distinct <= np.ptp(numbers)
+        or np.ptp(12 * numbers + months) > np.ptp(31 * months + numbers)
     )
 
 

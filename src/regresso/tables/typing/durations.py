@@ -17,11 +17,11 @@ _DURATION = (
 
 
 def are_pairs(texts: pl.Series) -> bool:
-    return texts.str.contains(r"^[0-9]+:[0-5][0-9][^:]*$").all()
+    return texts.str.contains(r"^[0-9]+:[0-9][^:]*$").all()
 
 
 def are_few_pairs(texts: pl.Series) -> bool:
-    """A few cells such as 12:30 or 16:09 could as well be shifts or ratios."""
+    """A few cells such as 12:30 or 1:80 could as well be shifts or ratios."""
     return len(texts) <= _FEW_PAIRS and are_pairs(texts)
 
 

@@ -91,7 +91,11 @@ def _are_numbers(cells: DistinctCells, numbers: Numbers) -> bool:
         )
     ):
         return False
-    if (measured or good.sum() > _FEW_VALUES) and others.str.contains(_DETECTION_LIMIT).all():
+    # Among a few whole numbers, `<5` may be a class.
+    may_be_classes = (
+        not measured and good.sum() <= _FEW_VALUES and others.str.contains("^[<>≤≥]=? ?[0-9]+( |$)").any()
+    )
+    if not may_be_classes and len(others) and others.str.contains(_DETECTION_LIMIT).all():
         return True
     # Among many numbers, one or two words probably stand for no value, however often they occur.
     if len(others) <= _FEW_MISTAKES and good.sum() > _FEW_VALUES:

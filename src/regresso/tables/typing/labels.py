@@ -28,6 +28,10 @@ _SHOWN_CHARACTERS = 40
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _DECIMAL = re.compile(r"(-?[0-9]+)(?:\.0+|,00?|,([0-9]{1,2}))")
 
+_CLOCK = re.compile(
+    r"(?:([0-9]{1,5}) days?,? ?)?(?:([0-9]{1,6}):([0-5][0-9])(?::([0-5][0-9])(?:\.0+)?)?|(?<=[ys]))"
+)
+_FRACTION = re.compile(r"-?[0-9]{1,6}(?:\.[0-9]+|(?:\.[0-9]+)?e[-+]?[0-9]{1,3})")
 _SYMBOL = re.compile(r"\b[a-z][A-Z]\b|\b(?=\w*[0-9])\w*[a-z][A-Z]")
 _IDLE_END = re.compile(r"([^\W\d]{3})[.,;]$|^(-?[0-9]+\.[0-9]*[1-9])0+$")
 
@@ -60,6 +64,19 @@ def word_key(label: str) -> str:
     return _IDLE_END.sub(r"\1\2", case_key(label))
 
 
+def seconds_in(label: str) -> int | None:
+    """The whole seconds of a time or a duration, as any program writes it."""
+    found = _CLOCK.fullmatch(label)
+    return found and sum(unit * int(part or 0) for unit, part in zip((86_400, 3600, 60, 1), found.groups()))
+
+
+def value_key(label: str) -> str:
+    """Programs write a time or a fraction in their own ways, and a float32 is right only to seven digits."""
+    if (seconds := seconds_in(label)) is not None:
+        return f"{seconds} seconds"
+    return f"{float(label):.7g}" if _FRACTION.fullmatch(label) else word_key(label)
+
+
 def level_finder(levels: Sequence[str], cased: bool) -> Callable[[str], int]:
     """A function from a label to its position in `levels`, or -1. It takes the closest match, if there is only one.
 
@@ -73,7 +90,7 @@ def level_finder(levels: Sequence[str], cased: bool) -> Callable[[str], int]:
             found[level] = -1 if level in found else at
         return found
 
-    keys = (str, spelling, case_key, word_key) if cased else (level_key,)
+    keys = (str, spelling, case_key, word_key, value_key) if cased else (level_key,)
     truths = {"0": "false", "1": "true"} if {"false", "true"}.issuperset(levels) else {}
 
     def find(label: str) -> int:
