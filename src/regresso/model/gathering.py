@@ -19,12 +19,16 @@ from regresso.model.job import Job
 from regresso.modelfile.record import ModelRecord, Response, Settings
 from regresso.modelfile.results import TermSummary
 from regresso.notes import Note
+from regresso.predictors.ensemble import Predictor
 from regresso.predictors.intervals import Intervals, StudentIntervals
+from regresso.predictors.weight_rule import WeightRule, weight_rule
 from regresso.present.importance import term_summaries
 from regresso.present.plot_data import gather_plot_data
 
 # Events are rare if over this share of the rows have none.
 RARE_ZEROS = 0.5
+# The rule that the weights follow is fitted to so many rows.
+RULE_ROWS = 500
 
 
 def gather_record(job: Job, final: Learned, assessment: Assessment | None) -> ModelRecord:
@@ -79,6 +83,7 @@ def gather_record(job: Job, final: Learned, assessment: Assessment | None) -> Mo
         analysis=details.analysis,
         settings=Settings(job.request.keywords(), tuple(prepared.schemas)),
         known_errors=options.known_errors,
+        weight_rule=weight_rule_of(job, predictor),
         timeline=job.panel.timeline(job.task.schemas, needed) if job.panel else None,
     )
 
@@ -97,6 +102,18 @@ def response_of(job: Job) -> Response | None:
         return None
     types = job.prepared.heading.types
     return Response(expression, tuple(ColumnSchema(name, types[name]) for name in expression.columns()))
+
+
+def weight_rule_of(job: Job, predictor: Predictor) -> WeightRule | None:
+    """For a model that can be inverted."""
+    names = [name for name in predictor.columns() if name != job.task.options.by]
+    if not (job.task.options.weights and len(names) == 1):
+        return None
+    rows = job.final_training.sample.take(job.final_training.positions(RULE_ROWS))
+    if rows.weights is None or names[0] not in rows.inputs:
+        return None
+    predictions = predictor.predict(rows.inputs, rows.count)
+    return weight_rule(rows.inputs[names[0]], predictions, rows.weights * (job.prepared.unit_weight or 1.0))
 
 
 def _kinds(job: Job) -> dict[str, str]:

@@ -22,7 +22,7 @@ from regresso.inference.coefficients import Coefficients
 from regresso.learners.catalogue import CURVE
 from regresso.learners.structured.stack import Failures, StackedFits, can_stack, fit_stack
 from regresso.linear.solution import Evidence
-from regresso.model.gathering import response_of, target_of
+from regresso.model.gathering import response_of, target_of, weight_rule_of
 from regresso.model.job import Job, job_of
 from regresso.model.request import Request
 from regresso.modelfile.record import Groups, ModelRecord, Settings
@@ -319,6 +319,7 @@ def _whole(
         complete=job.prepared.complete,
         response=response_of(job),
         known_errors=options.known_errors,
+        weight_rule=weight_rule_of(job, predictor) if groups.stack else None,
         groups=groups,
         settings=Settings(job.request.keywords(), tuple(task.schemas)),
     )

@@ -18,6 +18,7 @@ from regresso.predictors.additive import Additive
 from regresso.predictors.ensemble import Predictor, Switch
 from regresso.predictors.intervals import Intervals, StudentIntervals
 from regresso.predictors.stacked import Stacked
+from regresso.predictors.weight_rule import WeightRule
 from regresso.records import Record, require
 from regresso.terms.expression import Expression
 from regresso.validation.curves import Curve
@@ -93,7 +94,8 @@ class ModelRecord(Record, frozen=True):
 
     With an `exposure`, the predictor gives a rate. `limits` are the values that the target was seen not to pass.
     Training rows were dropped for a gap in the `complete` columns. A target that is no column has a `response`.
-    With `known_errors`, the column of `weights` holds each row's standard deviation.
+    With `known_errors`, the column of `weights` holds each row's standard deviation. A model of one column keeps any
+    `weight_rule` that its weights follow.
     """
 
     target: ColumnSchema
@@ -124,6 +126,7 @@ class ModelRecord(Record, frozen=True):
     analysis: Analysis | None = None
     groups: Groups | None = None
     known_errors: bool = False
+    weight_rule: WeightRule | None = None
     settings: Settings | None = None
     timeline: Timeline | None = None
 

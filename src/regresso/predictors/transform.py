@@ -109,6 +109,7 @@ class TargetTransform(Record, frozen=True):
             return logit(np.clip(y, 1e-300, 1 - 1e-16))
         return np.log(np.maximum(y + self.shift, 1e-300)) / self.unit
 
+    @np.errstate(over="ignore")
     def backward(self, z: np.ndarray) -> np.ndarray:
         if self.function == "identity":
             return z
@@ -152,6 +153,7 @@ class TargetTransform(Record, frozen=True):
             self, noise=rmse**2, correction=correction, least=-self.shift if is_ever_negative else 0.0
         )
 
+    @np.errstate(over="ignore")
     def predict(self, z: np.ndarray) -> np.ndarray:
         y = self.backward(z) + self.noise if self.function == "sqrt" else self.backward(z)
         if self.correction is not None:
