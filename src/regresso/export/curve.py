@@ -11,9 +11,14 @@ from operator import or_
 
 from regresso.data.schema import ColumnSchema
 from regresso.export.quantities import LARGEST_EXPONENT, LOG_UNITS, applied, quantity
-from regresso.graph import NEVER, Node, Quantity, node, number, where
+from regresso.graph import LEAST_EXPONENT, NEVER, Node, Quantity, node, number, where
 from regresso.terms.arithmetic import ENDLESS
 from regresso.terms.expression import COMPARISONS, Expression
+
+# No measured value is so large or small that a power up to this one leaves the range of floating point.
+SAFE_POWER = 2
+# The operations to which huge is as good as infinite.
+LEVELLING = ("atan", "tanh", "erf", "pnorm", "plogis", "min", "max", "ifelse", *COMPARISONS)
 
 
 @dataclass(frozen=True)
@@ -59,16 +64,29 @@ def _arithmetic(operation: str, a: _Extended, b: _Extended) -> _Extended:
         ratio, infinite = x / where(by_zero, 1, y), a.infinite | by_zero
         gap |= (by_zero & _holds("=", x)) | (a.infinite & b.infinite)
         return _Extended(where(infinite, _sign(ratio), where(b.infinite, 0, ratio)), gap, infinite)
-    is_pole = _holds("=", x) & _holds("<", y)
-    found = _plain("^", where(is_pole, 1, x), y)
-    value = where(a.infinite & _holds("<", y), 0, found.value)
-    infinite = is_pole | (a.infinite & _holds(">", y))
-    if (
-        b.infinite is not NEVER
-    ):  # So far `value` is the base or its inverse, which is to be multiplied without end.
+    return _power(a, b)
+
+
+def _beyond_range(x: Node, y: Node) -> tuple[Node, Node]:
+    """Whether `x^y` would overflow, and whether it would underflow. Engines stop at either."""
+    if y.operation == "number" and abs(y.data) <= SAFE_POWER:
+        return NEVER, NEVER
+    magnitude = y * node("log", where(x.equals(0), 1, node("abs", x)))
+    return magnitude > LARGEST_EXPONENT - 1, magnitude < LEAST_EXPONENT
+
+
+def _power(a: _Extended, b: _Extended) -> _Extended:
+    x, y = a.value, b.value
+    is_pole, (is_huge, is_tiny) = _holds("=", x) & _holds("<", y), _beyond_range(x, y)
+    base = where(is_pole | is_huge | is_tiny, _sign(x), x)
+    found = applied("^", [Quantity(base, a.gap), Quantity(y, b.gap)])
+    value = where(is_tiny | (a.infinite & _holds("<", y)), 0, found.value)
+    infinite = is_pole | is_huge | (a.infinite & _holds(">", y))
+    if b.infinite is not NEVER:
+        # So far `value` is the base or its inverse, which is to be multiplied without end.
         infinite |= b.infinite & (value > 1)
         value = where(b.infinite, where(value < 1, 0, 1), value)
-    return _Extended(value, gap | found.gap | (b.infinite & _holds("<", x)), infinite)
+    return _Extended(value, found.gap | (b.infinite & _holds("<", x)), infinite)
 
 
 def _function(operation: str, a: _Extended) -> _Extended | None:
@@ -96,14 +114,7 @@ def _extended(expression: Expression, schemas: Mapping[str, ColumnSchema]) -> _E
         return _arithmetic(operation, *parts)
     if len(parts) == 1 and (function := _function(operation, parts[0])):
         return function
-    if operation in (
-        "atan",
-        "tanh",
-        "min",
-        "max",
-        "ifelse",
-        *COMPARISONS,
-    ):  # To these, huge is as good as infinite.
+    if operation in LEVELLING:
         found = applied(operation, [part.huge() for part in parts])
         infinite = reduce(or_, (part.infinite for part in parts)) & (
             number(ENDLESS / 2) < node("abs", found.value)

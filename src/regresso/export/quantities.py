@@ -16,6 +16,7 @@ from regresso.graph import (
     clip,
     exp,
     floor,
+    horner,
     least,
     modulo,
     most,
@@ -27,6 +28,15 @@ from regresso.terms.expression import YEAR, Expression
 
 LARGEST_EXPONENT = math.log(sys.float_info.max)
 LOG_UNITS = {"log": 1.0, "log2": math.log(2), "log10": math.log(10)}
+# The normal tail past `z` is `exp(-z^2 / 2)` times the ratio of these polynomials, to within 1e-15 (Hart 1968).
+TAIL_NUMERATOR = (
+    220.206867912376, 221.213596169931, 112.079291497871, 33.912866078383, 6.37396220353165, 0.700383064443688,
+    0.0352624965998911,
+)  # fmt: skip
+TAIL_DENOMINATOR = (
+    440.413735824752, 793.826512519948, 637.333633378831, 296.564248779674, 86.7807322029461, 16.064177579207,
+    1.75566716318264, 0.0883883476483184,
+)  # fmt: skip
 
 
 def quantity(expression: Expression, schemas: Mapping[str, ColumnSchema]) -> Quantity:
@@ -85,6 +95,14 @@ def _column(column: ColumnSchema) -> Quantity:
     return Quantity(value, gap)
 
 
+def _normal_share(x: Node) -> Node:
+    """No engine but Python has the error function."""
+    z = least(node("abs", x), 40)
+    top, bottom = (horner(list(map(number, own)), z) for own in (TAIL_NUMERATOR, TAIL_DENOMINATOR))
+    tail = exp(z * z * -0.5) * top / bottom
+    return where(x > 0, number(1) - tail, tail)
+
+
 def _unary(operation: str, x: Node) -> Quantity:
     if operation == "log1p":
         # Goldberg's form keeps the digits of a small `x`.
@@ -105,6 +123,11 @@ def _unary(operation: str, x: Node) -> Quantity:
             return Quantity(node("tanh", x / 2) * (up.value + 1), up.gap)
         mean = (up.value + down.value) / 2
         return Quantity(mean if operation == "cosh" else mean * node("tanh", x), up.gap | down.gap)
+    if operation in ("pnorm", "erf"):
+        return Quantity(_normal_share(x) if operation == "pnorm" else _normal_share(x * math.sqrt(2)) * 2 - 1)
+    if operation == "plogis":
+        odds = exp(node("abs", x) * -1)
+        return Quantity(where(x > 0, 1, odds) / (odds + 1))
     if operation in ("asin", "acos"):
         is_outside, x = node("abs", x) > 1, clip(x, -1, 1)
         if operation == "asin":

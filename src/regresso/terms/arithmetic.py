@@ -32,7 +32,7 @@ CONSTANTS |= dict.fromkeys(["TRUE", "True", "T"], 1.0) | dict.fromkeys(["FALSE",
 SYNONYMS = {
     "arcsin": "asin", "arccos": "acos", "arctan": "atan", "ceiling": "ceil", "absolute": "abs", "ln": "log",
     "pmin": "min", "minimum": "min", "pmax": "max", "maximum": "max", "where": "ifelse", "pow": "power",
-    "as.double": "as.numeric", "float": "as.numeric", "arcsinh": "asinh",
+    "as.double": "as.numeric", "float": "as.numeric", "arcsinh": "asinh", "expit": "plogis",
 }  # fmt: skip
 # The options that a function may be given in R. Missing values are always passed over.
 FLAGS: dict[str, list[tuple[str, float]]] = {

@@ -16,23 +16,35 @@ from regresso.terms.tokens import Token, Tokens
 
 # Each pass takes time in the square of their number, and each profile a fit of all the others.
 MOST_PARAMETERS = 100
+# It changes no sum but that of zeros.
+TINY = 1e-300
 
 
 @dataclass(frozen=True)
 class NamedCurve:
-    """`text` is its arithmetic on `x`. If it `is_of_amount`, x cannot be negative."""
+    """`text` is its arithmetic on `x`. If it `is_of_amount`, x cannot be negative.
+
+    `plateaus` are the parameters at which it levels off. A `shift` keeps `shift + x` from zero within the data: it is
+    0 or more unless bounds say otherwise.
+    """
 
     text: str
     parameters: tuple[str, ...]
     is_of_amount: bool = True
+    plateaus: tuple[str, ...] = ()
+    shift: str = ""
 
 
 NAMED_CURVES = {
     "logistic4": NamedCurve(
-        "bottom + (top - bottom) / (1 + (ec50 / x)^hill)", ("bottom", "top", "ec50", "hill")
+        "bottom + (top - bottom) / (1 + (ec50 / x)^hill)",
+        ("bottom", "top", "ec50", "hill"),
+        plateaus=("bottom", "top"),
     ),
-    "michaelis_menten": NamedCurve("vmax * x / (km + x)", ("vmax", "km")),
-    "exp_decay": NamedCurve("plateau + amplitude * exp(-rate * x)", ("plateau", "amplitude", "rate"), False),
+    "michaelis_menten": NamedCurve("vmax * x / (km + x)", ("vmax", "km"), plateaus=("vmax",), shift="km"),
+    "exp_decay": NamedCurve(
+        "plateau + amplitude * exp(-rate * x)", ("plateau", "amplitude", "rate"), False, ("plateau",)
+    ),
     "power_law": NamedCurve("scale * x^exponent", ("scale", "exponent")),
 }
 
@@ -85,6 +97,8 @@ class _Parser(Arithmetic):
         # Other constants, such as R's `T`, are more likely a temperature that was left out.
         if plain_name(text) == "pi":
             return number(math.pi)
+        if text == "e" and self.tokens.sees("^"):
+            self.tokens.fail(token, "there is no constant `e`. Write `exp(-k * x)` for `e^(-k * x)`.")
         if not self.parameters:
             self._fail_at(token, f"there is no column `{text}`.", "")
         self._fail_at(
@@ -143,7 +157,13 @@ class _Parser(Arithmetic):
         if clashes := set(argument.columns()) & set(named.parameters):
             tokens.fail(token, f"`{token.text}` has a parameter `{min(clashes)}`, so rename that column.")
         arithmetic = Arithmetic(Tokens(named.text), ["x", *named.parameters]).arithmetic()
-        return token.text, argument, substituted(arithmetic, {"x": argument})
+        # At a shift of zero, `x / (shift + x)` must still be 0 where x is.
+        whole = substituted(arithmetic, {"x": argument})
+        plain = Expression("+", (column(named.shift), argument))
+        nudged = Expression(
+            "+", (Expression("+", (column(named.shift), number(TINY))), argument), label=f"({plain})"
+        )
+        return token.text, argument, whole.rewritten(lambda part: nudged if part == plain else part)
 
     def written_curve(self, parameters: Sequence[str]) -> Expression:
         self.parameters, tokens = parameters, self.tokens
@@ -193,6 +213,9 @@ def parse_curve(text: str, names: Sequence[str], starts: Starts, bounds: Bounds)
     if named := parser.named_curve():
         name, argument, expression = named
         parameters = NAMED_CURVES[name].parameters
+        if shift := NAMED_CURVES[name].shift:
+            least, most = limits.get(shift, (-math.inf, math.inf))
+            limits[shift] = 0.0 if least == -math.inf and most > 0 else least, most
     else:
         parameters = tuple(given)
         name, argument, expression = "", None, parser.written_curve(parameters)

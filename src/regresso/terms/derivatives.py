@@ -100,6 +100,9 @@ _RULES: dict[str, tuple[Callable[..., _Slot] | None, ...]] = {
     "sinh": (lambda g, v, a: g * a.then("cosh"),),
     "cosh": (lambda g, v, a: g * a.then("sinh"),),
     "tanh": (lambda g, v, a: g / a.then("cosh") / a.then("cosh"),),
+    "erf": (lambda g, v, a: g * (-(a * a)).then("exp") * (2 / math.sqrt(math.pi)),),
+    "pnorm": (lambda g, v, a: g * (a * a * -0.5).then("exp") / math.sqrt(2 * math.pi),),
+    "plogis": (lambda g, v, a: g * v * (-a).then("plogis"),),
 }
 
 

@@ -21,6 +21,14 @@ CENTRE = " prediction "
 YEAR = 365.2425
 # The rounding error of a whole power is tracked up to this exponent. Each one more costs a product in double length.
 MOST_TRACKED_POWER = 30
+
+
+def _special(name: str, x: Any) -> Any:
+    from scipy import special
+
+    return getattr(special, name)(x)
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     name: getattr(np, name)
     for name in (
@@ -28,6 +36,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
         "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh",
     )
 }  # fmt: skip
+FUNCTIONS |= {
+    name: partial(_special, own) for name, own in [("erf", "erf"), ("pnorm", "ndtr"), ("plogis", "expit")]
+}
 # One number from a whole column. It is taken from the training rows, and is a constant from then on.
 SUMMARIES: dict[str, Callable[..., Any]] = {
     "mean": np.nanmean,
