@@ -368,8 +368,24 @@ def not_converged() -> Note:
 def curve_not_converged(names: Iterable[str]) -> Note:
     return Note(
         "not converged",
-        f"The fit did not converge: {listing(names)} kept moving. The data may not show that part of the curve. "
-        "Try another `start`, `bounds` or a simpler curve.",
+        f"The fit did not converge: {listing(names)} kept moving. The data may not show that part of the curve, "
+        "such as a plateau. Try another `start`, `bounds` or a simpler curve.",
+    )
+
+
+def no_plateau(name: str, others: Iterable[str]) -> Note:
+    return Note(
+        "not converged",
+        f"The data never reach a plateau, so the fit did not converge: {listing([name, *others])} run off. "
+        f"Extend the range, fix `{name}` with `bounds`, or fit a curve that does not level off.",
+    )
+
+
+def pole(column: str, place: float) -> Note:
+    return Note(
+        "undetermined",
+        f"The curve is infinite where `{column}` is {place:.4g}, inside the range of the data, so predictions near "
+        "there are wild. Unless that is meant, keep the parameters from it with `bounds`.",
     )
 
 

@@ -146,17 +146,18 @@ def take_census(scan: Scan, roles: Roles, checks: Sequence[Check] = ()) -> Censu
         raise DataError(checks[number].message(counted(count, "row"), table.locate(first)))
     if census.without_target == table.n_rows:
         raise DataError(f"There are no rows with a value of `{roles.target}` in {table.source}.")
-    require_complete_rows(census, 1)
+    require_complete_rows(census, 1, roles)
     if not census.count:
         raise DataError(f"Every weight in {listing(roles.amounts)} is zero; at least one must be positive.")
     return census
 
 
-def require_complete_rows(census: Census, least: int) -> None:
+def require_complete_rows(census: Census, least: int, roles: Roles) -> None:
     """Refuse a table that would have had the `least` rows that the model needs, but for its gaps."""
     if census.count < least <= census.count + census.incomplete:
         name, gaps = census.gaps.most_common(1)[0]
+        remedy = "leave it out, or use `--incomplete fill`" if roles.may_fill else "add rows that have it"
         raise DataError(
             f"Of {census.count + census.incomplete:,} rows, only {census.count:,} have every predictor, which is too "
-            f"few. `{name}` is missing in {gaps:,} of them: leave it out, or use `--incomplete fill`."
+            f"few. `{name}` is missing in {gaps:,} of them: {remedy}."
         )

@@ -212,7 +212,7 @@ def prepare(
         )
         left_out_notes = [notes.left_out(names, reason) for reason, names in reasons.items()]
         return replace(prepared, notes=prepared.notes + left_out_notes + wild_notes)
-    require_complete_rows(census, 2 + sum(max(len(schema.levels) - 1, 1) for schema in schemas))
+    require_complete_rows(census, 2 + sum(max(len(schema.levels) - 1, 1) for schema in schemas), roles)
     scan.require_levels(schema.name for schema in schemas)
     for schema in schemas:
         require_few_levels(schema.name, len(schema.levels))

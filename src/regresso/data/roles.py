@@ -17,7 +17,7 @@ class Roles:
 
     Standard errors may be clustered by a `second_group` too. A row is used only if it has a value in each of the
     `complete` columns, of which `texts` hold codes. With `known_errors`, the column of `weights` holds each row's
-    standard deviation.
+    standard deviation. A model that `may_fill` gaps has a way to use the other rows.
     """
 
     target: str
@@ -30,6 +30,7 @@ class Roles:
     complete: tuple[str, ...] = ()
     texts: frozenset[str] = frozenset()
     known_errors: bool = False
+    may_fill: bool = True
 
     @property
     def amounts(self) -> list[str]:

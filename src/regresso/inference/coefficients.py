@@ -21,7 +21,7 @@ class Coefficients(Record, frozen=True):
     `method` names the kind of standard errors, and is None for a model that has none. An intercept comes first.
     `root @ root.T` is the covariance of the coefficients at the places `correlated`. `dofs` replace `dof` where each
     has its own. `p_values` replace, by place, those of coefficients that stand for a whole curve.
-    A nonlinear curve's parameters take their intervals from their `profiles`.
+    A nonlinear curve's parameters take their intervals from their `profiles`, and bounds hold those that are `fixed`.
     """
 
     terms: tuple[str, ...]
@@ -36,6 +36,7 @@ class Coefficients(Record, frozen=True):
     dofs: tuple[float, ...] = ()
     p_values: dict[int, float | None] = {}  # noqa: RUF012 (msgspec copies it)
     profiles: tuple[ParameterProfile | None, ...] = ()
+    fixed: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         require(len(self.profiles) in (0, len(self.terms)), "the profiles are ragged")

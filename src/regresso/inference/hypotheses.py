@@ -140,6 +140,11 @@ class _Reader:
 def root_of(coefficients: Coefficients, places: np.ndarray) -> np.ndarray:
     """A root of the covariance of these coefficients."""
     rows = {place: at for at, place in enumerate(coefficients.correlated)}
+    if fixed := [coefficients.terms[at] for at in places if coefficients.terms[at] in coefficients.fixed]:
+        raise RegressoError(
+            f"`bounds` fixed {listing(fixed)}, so there is nothing to test. Fit the curve without that, "
+            "and compare the two with `regresso.anova`."
+        )
     if undefined := [coefficients.terms[at] for at in places if coefficients.stderrs[at] is None]:
         raise RegressoError(
             f"The standard error of {listing(undefined)} is undefined; the model's notes say why."

@@ -126,6 +126,7 @@ def columns_of(source: Source, request: Request) -> tuple[Roles, list[str], Form
     roles = Roles(
         "", options.weights, options.time, options.group, options.exposure, options.second_group, options.by
     )
+    roles = replace(roles, may_fill=request.entry is not CURVE)
     others, by = roles.others, [options.by] if options.by else []
     for name in (*dropped, *others, *by, *options.directions):
         if name not in source.names:

@@ -108,7 +108,7 @@ def _parameters(record: ModelRecord) -> list[str]:
     """Of a curve. That one of them is zero is seldom the question, so intervals stand in the place of tests."""
     found, columns = record.coefficients, record.coefficients.columns()
     rows = [
-        [term, number(value, 6), number(error), _interval(lower, upper)]
+        [term, number(value, 6), "fixed" if term in found.fixed else number(error), _interval(lower, upper)]
         for term, value, error, lower, upper in zip(
             found.terms, found.estimates, found.stderrs, columns["lower"], columns["upper"]
         )
@@ -252,11 +252,14 @@ def _spread_of_coefficients(record: ModelRecord, columns: Mapping[str, Any] | No
     name, keys = next(iter(columns.items()))
     if len(keys) <= MOST_COEFFICIENTS:
         last, texts = "p", list(map(p_in_words, columns["p_value"]))
+        fixed: tuple[str, ...] = ()
         if record.groups and record.groups.records and record.groups.records[0].predictor.curve:
+            fixed = record.groups.records[0].coefficients.fixed
             last, texts = "95% interval", list(map(_interval, columns["lower"], columns["upper"]))
         cells = zip(keys, columns["term"], columns["estimate"], columns["stderr"], texts)
         rows = [
-            [str(key), term, number(value, 6), number(error), text] for key, term, value, error, text in cells
+            [str(key), term, number(value, 6), "fixed" if term in fixed else number(error), text]
+            for key, term, value, error, text in cells
         ]
         return aligned(
             [name, "coefficient", "estimate", "stderr", last], rows, "<<>>>", "other", MOST_COEFFICIENTS

@@ -138,7 +138,7 @@ def coefficient_listing(record: ModelRecord) -> Listing:
         [
             term,
             signed(estimate, 6),
-            signed(error, 3),
+            "fixed" if term in found.fixed else signed(error, 3),
             "–" if math.isnan(error) else f"{signed(lower)} to {signed(upper)}",
             p_value(p),
         ]

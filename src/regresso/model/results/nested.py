@@ -13,7 +13,8 @@ from regresso.inference.hypotheses import figures_of, root_of
 from regresso.inference.wald import NORMAL_DOF, Test, upper_tail, wald
 from regresso.model.results.testing import analysis_of
 from regresso.modelfile.record import ModelRecord
-from regresso.modelfile.results import Likelihood
+from regresso.modelfile.results import Analysis, Likelihood
+from regresso.predictors.intervals import StudentIntervals
 from regresso.terms.term import Factor, Term
 
 WHAT = "Comparisons"
@@ -225,8 +226,41 @@ def _parameters(record: ModelRecord) -> float:
     return analysis_of(record, "`anova`").figures.get("parameters", record.statistics.dof or 0.0)
 
 
+def _as_one_curve(record: ModelRecord) -> ModelRecord:
+    """The curves of a model by groups, as one fit with all their parameters. Any other model is left as it is."""
+    parts = record.groups.records if record.groups else ()
+    if not (parts and parts[0].predictor.curve):
+        return record
+    if record.groups and record.groups.failed:
+        raise RegressoError(
+            f"Some levels of `{record.groups.column}` have no fit. Leave them out of both models' rows."
+        )
+    likelihoods = [part.likelihood or Likelihood() for part in parts]
+    dof = min(sum(part.coefficients.dof for part in parts), NORMAL_DOF)
+    deviance, log_likelihood = (
+        np.array([(own.deviance, own.log_likelihood) for own in likelihoods], dtype=np.float64)
+        .sum(axis=0)
+        .tolist()
+    )
+    laws = [
+        part.intervals.by_weight if isinstance(part.intervals, StudentIntervals) else None for part in parts
+    ]
+    shares = [part.statistics.rows * (law.unit if law else 1.0) for part, law in zip(parts, laws)]
+    means, deviations = np.array([analysis_of(part, "`anova`").target for part in parts]).T
+    mean = float(np.average(means, weights=shares))
+    deviation = float(np.average(deviations**2 + (means - mean) ** 2, weights=shares)) ** 0.5
+    return replace(
+        parts[0],
+        statistics=record.statistics,
+        coefficients=replace(parts[0].coefficients, dof=dof),
+        likelihood=Likelihood(deviance, deviance / dof, log_likelihood) if np.isfinite(deviance) else None,
+        analysis=Analysis((), None, (mean, deviation)),
+    )
+
+
 def compared(first: ModelRecord, second: ModelRecord) -> dict[str, Any]:
     """The models may come in either order."""
+    first, second = _as_one_curve(first), _as_one_curve(second)
     small, large = sorted([first, second], key=_parameters)
     has_smooths = (_has_smooths(first) or _has_smooths(second)) and not (
         first.predictor.curve or second.predictor.curve
