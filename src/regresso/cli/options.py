@@ -35,7 +35,7 @@ Target = Annotated[str | None, option("The column to predict.", "COL")]
 Drop = Annotated[list[str] | None, option("Columns to leave out.", "A,B")]
 Weights = Annotated[str | None, option("A column of row weights.", "COL")]
 Exposure = Annotated[str | None, option("The target is a total over this column, such as years.", "COL")]
-Time = Annotated[str | None, option("Validate forward along this column, and forecast its trend.", "COL")]
+Time = Annotated[str | None, option("Forecast along this column, and validate forward.", "COL")]
 Group = Annotated[str | None, option("Hold out whole groups when validating.", "COL")]
 Folds = Annotated[
     str | None, option("A number of folds, loo for leave-one-out, or none to skip validation.", "K")

@@ -75,7 +75,7 @@ def fit(
     target and each prediction are totals over that exposure. The prediction only rises with the columns that are
     `increasing`, and only falls with those that are `decreasing`.
 
-    `weights`, `time` and `group` name columns. With `time`, validation goes forward and the trend is forecast;
+    `weights`, `time` and `group` name columns. With `time`, validation goes forward and each series is forecast;
     with `group`, it holds out whole groups. `folds` is a count, "loo" or "none", and `one_se` picks the simplest
     degree or largest penalty within a standard error of the best. `stderr` is "classical", "hc1", "hc3",
     "hac", "hac:4" or "cluster", and two groups cluster both ways. `by` fits each level of a column separately.

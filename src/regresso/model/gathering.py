@@ -164,7 +164,11 @@ def _notes(
         found += leak_notes(training, _kinds(job), terms, assessment.validation, _varying(job))
     if assessment and options.objective.is_quadratic and not assessment.validation.loss:
         found += wild_row_notes(training.sample, assessment.held)
-    if training.is_streamed and not (job.task.formula and job.task.formula.is_structured and not assessment):
+    # The automatic forecast says for itself which rows it used.
+    is_told = (job.panel and job.request.entry.models_groups) or (
+        job.task.formula and job.task.formula.is_structured and not assessment
+    )
+    if training.is_streamed and not is_told:
         found.append(notes.sampled(training.sample.count))
     if not assessment and options.folds != job.request.options.folds:
         found.append(notes.not_validated_by_default())
