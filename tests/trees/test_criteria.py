@@ -172,6 +172,14 @@ def test_forests_are_the_mean_of_their_trees_and_as_good_as_scikit_learns(criter
     assert errors[0] < 1.05 * errors[1]
 
 
+def test_cuts_that_gain_nothing_are_even():
+    x = np.arange(1000.0)[:, None]
+    y = 1.0 * (np.arange(1000) % 100 == 50)
+    model = DecisionTreeRegressor(criterion="absolute_error").fit(x, y)
+    assert_array_equal(model.predict(x), y)
+    assert model.get_depth() < 20
+
+
 def test_a_poisson_leaf_is_never_zero():
     X, _, _ = table(1)
     y = 1.0 * (np.arange(len(X)) % 40 == 0)

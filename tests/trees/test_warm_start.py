@@ -33,7 +33,7 @@ def test_stages_give_the_forest_that_one_fit_does(rows, y, settings, state):
     for count in (5, 30):
         staged = pickle.loads(pickle.dumps(staged))
         staged.set_params(n_estimators=count, warm_start=True, oob_score=count == 30).fit(rows, y, weights)
-    assert len(staged.estimators_) == 30
+    assert len(staged) == len(staged.estimators_) == 30
     assert_array_equal(staged.predict(rows), whole.predict(rows))
     assert_array_equal(staged.oob_prediction_, whole.oob_prediction_)
     assert_allclose(staged.feature_importances_, whole.feature_importances_)

@@ -54,6 +54,9 @@ GAIN_PER_LEVEL = 0.64
 FREE_LEVELS = 5
 # A split that gains no more than chance keeps this share of its gain, so it is taken only if there is no other.
 LAST_RESORT = 1e-3
+# Where most targets are equal, no cut moves a median and none gains anything. Taking the first would peel off one bin
+# after another, so a cut is credited with this many ties, times the product of its sides' shares of the weight.
+EVEN_CUT = 100.0
 # The constants of Knuth's linear congruential generator, which draws the columns to try.
 MULTIPLIER = 6364136223846793005
 INCREMENT = 1442695040888963407
@@ -269,7 +272,7 @@ def _sort(occupied: Any, keys: Any, low: Any, high: Any) -> None:
             _copy(occupied, i, occupied, spare)
 
 
-@inner
+@inlined
 def _tally(criterion: Any, codes: Any, rows: Any, start: Any, stop: Any, occupied: Any, count: Any) -> None:
     """Fill a column's `sums` or, for medians, list each bin's rows. A list ends in the node's number of rows."""
     sums, terms, heads, n_targets = criterion.sums, criterion.terms, criterion.heads, U(criterion.y.shape[1])
@@ -320,7 +323,7 @@ def _nth_bin(step: Any, side: Any, first: Any, count: Any) -> Any:
     return place if place < count else U(0)
 
 
-@inner
+@inlined
 def _score_means(criterion: Any, occupied: Any, first: Any, count: Any) -> None:
     """Fill `cuts` where a side's value is its mean. A Poisson side must have a positive one."""
     cuts, n_targets = criterion.cuts, U(criterion.y.shape[1])
@@ -396,13 +399,14 @@ def _score_medians(
 
 
 @inlined
-def _scored_gain(criterion: Any, cut: Any, room: Any, sign: int) -> float:
-    """The gain in `cuts`, or minus infinity if, under a `sign`, the sides are out of order or outside `room`."""
+def _scored_gain(criterion: Any, cut: Any, room: Any, sign: int, least: float) -> float:
+    """The gain in `cuts`, or `least`. It is minus infinity if a `sign` finds a side out of order or of `room`."""
     gain, left, right = criterion.cuts[cut, 0], criterion.cuts[cut, 1], criterion.cuts[cut, 2]
     is_inside = (room[0] <= left) & (left <= room[1]) & (room[0] <= right) & (right <= room[1])
     if gain == -np.inf or (sign and not is_inside) or sign * (right - left) < 0.0:
         return -np.inf
-    return gain / criterion.y.shape[1] if gain > 0.0 else 0.0  # Only rounding makes a gain negative.
+    gain /= criterion.y.shape[1]
+    return gain if gain > least else least
 
 
 @inlined
@@ -513,7 +517,9 @@ def _best_cut(
                 if criterion is None:
                     gain = _bounded_gain(total, weight, mass, room, sign)
                 else:
-                    gain = _scored_gain(criterion, i - first, room, sign)
+                    gain = _scored_gain(
+                        criterion, i - first, room, sign, EVEN_CUT * tie * balance / (mass * mass)
+                    )
                 if gain <= best + tie:
                     continue
             best, cut, left_mass = gain, i, weight

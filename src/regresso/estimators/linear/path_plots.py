@@ -64,7 +64,7 @@ def plot_curve(
     ax.plot(alphas, mean, label="over all rows" if error is None else "mean over folds")
     if error is not None:
         ax.fill_between(alphas, mean - error, mean + error, alpha=0.25, label="one standard error")
-    ax.axvline(best, color="black", linestyle="--", linewidth=1, label="least error")
+    ax.axvline(best, color="black", linestyle="--", linewidth=1, label="best")
     if simplest is not None:
         ax.axvline(simplest, color="black", linestyle=":", linewidth=1, label="simplest within one error")
     ax.legend(fontsize="small")

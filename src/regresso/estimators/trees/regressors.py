@@ -261,7 +261,9 @@ class ForestRegressor(TreeInputs):
                 "`oob_score` needs every tree to grow on the same rows, but `warm_start` keeps trees from others."
             )
         if self.n_estimators == kept:
-            warnings.warn("Warm-start fitting without increasing n_estimators grows no trees.", stacklevel=3)
+            warnings.warn(
+                "Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=3
+            )
 
     def _score_out_of_bag(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
         self.oob_prediction_, self.oob_score_, self.oob_error_ = predictions, np.nan, np.nan
@@ -290,6 +292,13 @@ class ForestRegressor(TreeInputs):
             tree.model_ = Tree(self.model_.nodes.tree(number), shares(gains))
             tree.feature_importances_, tree.ccp_alpha_ = tree.model_.importances, self.ccp_alpha
         return trees
+
+    def __len__(self) -> int:
+        check_is_fitted(self)
+        return len(self._fit.gains)
+
+    def __bool__(self) -> bool:
+        return True  # Python would otherwise ask for the length, which only a fitted forest has.
 
     def apply(self, X: Any) -> np.ndarray:
         """For each row and tree, the number of the node where it ends."""
