@@ -96,3 +96,11 @@ def test_ridge_plots_name_the_largest_columns_and_show_the_scores():
         assert plot(Figure().add_subplot(), target=1).lines[-1].get_xdata()[0] == model.alpha_[1]
         with pytest.raises(RegressoError, match="target"):
             plot(target=2)
+
+
+def test_a_wide_array_on_a_device_has_the_same_path():
+    xp = pytest.importorskip("array_api_strict")
+    wide = np.random.default_rng(2).normal(size=(20, 600))
+    host, local = RidgeCV().fit(wide, Y[:20]), RidgeCV().fit(xp.asarray(wide), xp.asarray(Y[:20]))
+    assert host.coef_path_.shape == (500, len(host.alphas_))
+    assert_allclose(local.coef_path_, host.coef_path_, atol=1e-12)
