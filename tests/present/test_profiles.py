@@ -61,6 +61,7 @@ MODELS = {
         0.03,
     ),
     "quantile": ({"formula": "charges ~ age + bmi * smoker + region", "loss": "quantile:0.9"}, 0.003),
+    "robust": ({"formula": "charges ~ s(age) + bmi + smoker + region", "loss": "huber"}, 0.003),
     "random effects": ({"formula": "charges ~ age + smoker + (1 + bmi | region)"}, 0.01),
     "automatic": ({"target": "charges", "drop": ["visits", "years"], "folds": "none"}, 0.02),
     "forest": ({"target": "charges", "drop": ["visits", "years"], "model": "forest", "folds": "none"}, 0.03),

@@ -31,7 +31,8 @@ class Marginal(Record, frozen=True):
 class Population(Record, frozen=True):
     """`correlations` are those of the normal scores of the first so many `marginals`: the upper triangle, by rows.
 
-    A wide table's lesser columns have only their `means`. `target` and `prediction` are averages over the rows.
+    A wide table's lesser columns have only their `means`. `target` and `prediction` are averages over the rows,
+    and `terms` has those of the leading terms where those add up on another scale.
     """
 
     marginals: dict[str, Marginal]
@@ -39,6 +40,7 @@ class Population(Record, frozen=True):
     means: dict[str, float]
     target: float | None = None
     prediction: float | None = None
+    terms: dict[str, float] = {}  # noqa: RUF012 (msgspec copies it)
 
     def __post_init__(self) -> None:
         count, found = self.correlated, self.correlations

@@ -9,7 +9,7 @@ from regresso.modelfile.plot_data import Scatter
 from regresso.modelfile.record import ModelRecord
 from regresso.present.groups import first_groups
 from regresso.present.profiles.averaging import Profiler, Setting
-from regresso.present.profiles.columns import CYCLIC_POINTS
+from regresso.present.profiles.variable import CYCLIC_POINTS
 
 # A curve may be steep or wavy, so it is evaluated at more points than a smooth term is.
 POINTS = 240

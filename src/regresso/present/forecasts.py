@@ -6,10 +6,10 @@ import numpy as np
 
 from regresso.data.rows import Rows
 from regresso.modelfile.record import ModelRecord
-from regresso.modelfile.timeline import SECONDS, Timeline
+from regresso.modelfile.timeline import Timeline
 from regresso.present.groups import first_groups, group_count
 from regresso.present.plot_data import HISTORY_ROWS
-from regresso.present.profiles.columns import variables_of
+from regresso.present.profiles.columns import open_times, variables_of
 
 # The share of what comes that a forecast's band should hold, as in `Model.forecast`.
 LEVEL = 0.9
@@ -39,14 +39,6 @@ class ForecastView:
     held: list[str]
 
 
-def _times(timeline: Timeline, first: int, last: int) -> np.ndarray:
-    times = timeline.grid.times(np.arange(first, last + 1))
-    if timeline.time.type.kind == "date":  # A row on the hour must not fall just short of it by rounding.
-        times = np.rint(times * SECONDS * 1e3) / (SECONDS * 1e3)
-    is_open = timeline.grid.is_open(times)
-    return times[is_open] if is_open.any() else times
-
-
 def _window(record: ModelRecord, timeline: Timeline) -> tuple[np.ndarray, np.ndarray]:
     """The times to draw, past and future."""
     scores, start = record.validation and record.validation.forecast, timeline.time.range
@@ -56,7 +48,7 @@ def _window(record: ModelRecord, timeline: Timeline) -> tuple[np.ndarray, np.nda
     ahead = int(AHEAD_SHARE * steps)
     ahead = min(ahead, scores.horizons[-1]) if scores and scores.horizons else ahead
     ahead = max(ahead, min(steps // LEAST_PAST, 2 * scores.lag if scores else 0), min(steps, 3), 1)
-    return _times(timeline, -steps, 0), _times(timeline, 1, ahead)
+    return open_times(timeline, -steps, 0), open_times(timeline, 1, ahead)
 
 
 def _actual(

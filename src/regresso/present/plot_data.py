@@ -190,6 +190,8 @@ def gather_plot_data(
         errors=_errors(held, rows) if held else None,
         exposure=gather_exposure(rows, seed, by_name, additive) if additive else None,
         scatter=_scatter(predictor, ranked[0], rows.take(chosen)) if has_scatter else None,
-        population=gather_population(rows, seed, by_name, predictor, ranked, exposure),
+        population=gather_population(
+            rows, seed, by_name, predictor, ranked, [term.name for term in terms], exposure
+        ),
         history=_history(rows),
     )

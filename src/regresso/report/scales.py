@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from regresso.present.plot_data import round_step
-from regresso.present.profiles.columns import MONTHS
+from regresso.present.profiles.variable import MONTHS
 from regresso.present.rounding import as_dates
 
 Ticks = list[tuple[float, str]]

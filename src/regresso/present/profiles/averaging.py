@@ -11,10 +11,11 @@ from regresso.errors import RegressoError, suggest
 from regresso.linalg.designs.design import DenseDesign
 from regresso.modelfile.record import ModelRecord
 from regresso.predictors.additive import Effect
-from regresso.present.profiles.columns import Variable, variables_of
+from regresso.present.profiles.columns import variables_of
 from regresso.present.profiles.cycles import Cycles
-from regresso.present.profiles.population import MOST_DESCRIBED, is_linear
+from regresso.present.profiles.population import MOST_DESCRIBED, MOST_TERMS, is_linear
 from regresso.present.profiles.stand_ins import StandIns, calibrated_weights
+from regresso.present.profiles.variable import Variable
 from regresso.runtime.threads import pieces
 
 # Predictions are averaged over this many rows; over fewer if there are no terms, as each row then costs more.
@@ -49,6 +50,11 @@ class Setting:
         """Every combination, the first variable running fastest."""
         sides = np.meshgrid(*reversed(list(grids.values())), indexing="ij")[::-1]
         return cls({name: side.ravel() for name, side in zip(grids, sides)}, with_cycles)
+
+
+def _has_mean(effect: Effect) -> bool:
+    """A random effect's `mean` of zero is that of a new level, and not of the training rows."""
+    return bool(effect.mean) or not effect.is_fine
 
 
 class Profiler:
@@ -98,8 +104,20 @@ class Profiler:
         return self.population.prediction if self.population else None
 
     @cached_property
+    def _term_means(self) -> dict[str, float]:
+        """Under a link, a term's own `mean` is by the weights of the fit's last step, and not by those of the rows."""
+        if self.population and self.population.terms:
+            return self.population.terms
+        additive = self.predictor.additive
+        named = additive.named if additive and not additive.transform.is_link else {}
+        leading = (term.name for term in self.record.terms[:MOST_TERMS] if term.name in named)
+        return {
+            name: sum(e.mean for e in named[name]) for name in leading if all(map(_has_mean, named[name]))
+        }
+
+    @cached_property
     def weights(self) -> np.ndarray:
-        """They give the stand-ins the training rows' mean of each number, and their mean prediction."""
+        """They give the stand-ins the training rows' mean of each number, of each leading term and of the prediction."""
         described = list(self.population.marginals if self.population else ())[:MOST_DESCRIBED]
         numbers = [own for name in described if (own := self.columns.get(name)) and own.levels is None]
         misses = [self.inputs[own.name] - own.atoms[0] @ own.atoms[1] for own in numbers]
@@ -108,6 +126,9 @@ class Profiler:
                 misses.append(
                     self.predictor.predict(self.inputs, self.count) * self._exposures - self._known_prediction
                 )
+        for name, mean in self._term_means.items():
+            layers = (values for e, values in zip(self.effects, self._term_values) if e.term.name == name)
+            misses.append(sum(layers, np.full(self.count, -mean)))
         return calibrated_weights(misses, self.count)
 
     def _changes(self, setting: Setting) -> Iterator[tuple[int, Changes]]:
@@ -140,8 +161,7 @@ class Profiler:
         others = [(e, own) for e, own, is_set in zip(self.effects, self._term_values, touched) if not is_set]
         total += sum(values for _, values in others)
         if self._known_prediction is None or is_linear(self.predictor):
-            # A random effect's `mean` of zero is that of a new level, and not of the rows.
-            known = [(effect.mean, own) for effect, own in others if effect.mean or not effect.is_fine]
+            known = [(effect.mean, own) for effect, own in others if _has_mean(effect)]
             misses = sum((mean - own for mean, own in known), np.zeros(self.count))
             weights = self.weights * self._exposures * np.isfinite(misses)
             total += weights @ np.nan_to_num(misses) / (weights.sum() or 1.0)

@@ -11,7 +11,7 @@ from regresso.modelfile.population import Marginal
 from regresso.predictors.additive import Additive, Effect
 from regresso.predictors.ensemble import Ensemble, Predictor
 from regresso.present.exposure import period_of
-from regresso.present.profiles.columns import Variable
+from regresso.present.profiles.variable import Variable
 from regresso.tables import ColumnType
 from regresso.terms.expression import CALENDAR, YEAR, Expression, column, number
 from regresso.terms.term import Factor

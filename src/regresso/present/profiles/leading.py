@@ -10,7 +10,7 @@ from regresso.modelfile.plot_data import Counts
 from regresso.modelfile.record import ModelRecord
 from regresso.present.groups import first_groups
 from regresso.present.profiles.averaging import Profiler, Setting
-from regresso.present.profiles.columns import MOST_LINES, POINTS, Variable
+from regresso.present.profiles.variable import MOST_LINES, POINTS, Variable
 from regresso.present.profiles.words import ROUNDING, direction, is_flat, may_be_chance
 
 # So many columns are drawn, chosen among the second figure; and so many pairs.
@@ -303,14 +303,14 @@ class Leading:
         first, second = (self.profiler.variables[name] for name in pair)
         if self.key:
             return self._group_lines(first, second)
-        are_numbers = not any(own.is_few or len(own.grid()) <= MOST_LINES for own in (first, second))
+        are_numbers = not any(own.is_few or own.distinct <= MOST_LINES for own in (first, second))
         if are_numbers and (counts := self._counts(pair)) and (view := self._map(first, second, counts)):
             if first.name.lower().startswith("lat"):  # North is up.
                 return MapView(view.up, view.across, view.edges[::-1], view.values.T)
             return view
 
         def suits_the_axis(own: Variable) -> tuple[bool, bool, int, float]:
-            detail = min(len(own.grid()), MOST_LEVELS)
+            detail = min(own.distinct, MOST_LEVELS)
             return (
                 not own.is_nominal,
                 own.is_date or own.cycle == "hour",

@@ -1,5 +1,6 @@
 """Describing the training rows' columns at the end of a fit. It takes one sort of a sample of each."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,11 +10,14 @@ from regresso.data.rows import Rows, stratified
 from regresso.data.schema import ColumnSchema
 from regresso.modelfile.population import Marginal, Population
 from regresso.predictors.ensemble import Predictor
+from regresso.terms.expression import Inputs
 
 # The sample has about this many cells, within these bounds on its rows, so that it is quick beside any fit.
 SAMPLE_CELLS, SAMPLE_ROWS = 24_000, (400, 5000)
 # So many leading columns are described in full. Of other numbers only the mean is kept, from this many rows.
 MOST_DESCRIBED, MEAN_ROWS = 64, 200
+# The means of so many leading terms are kept.
+MOST_TERMS = 40
 # Every value that is kept is the mean of at least this many rows, or is shared by as many.
 LEAST_GROUP = 3
 # With fewer rows, a correlation would be chance, and would tell how single rows rank.
@@ -126,15 +130,29 @@ def _mean_prediction(predictions: np.ndarray, departures: np.ndarray, weights: n
     return float(mean - np.clip(slope, 0, 1) * miss)
 
 
+def _predicted(predictor: Predictor, inputs: Inputs, count: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Along with the values of each term, if there are terms."""
+    if not (additive := predictor.additive):
+        return predictor.predict(inputs, count), {}
+    start = np.full(count, additive.intercept) + (
+        additive.offset.evaluate(inputs) if additive.offset else 0.0
+    )
+    terms = {
+        name: sum((e.values(inputs) for e in own), np.zeros(count)) for name, own in additive.named.items()
+    }
+    return additive.transform.predict(sum(terms.values(), start)), terms
+
+
 def gather_population(
     rows: Rows,
     seed: int,
     schemas: Mapping[str, ColumnSchema],
     predictor: Predictor,
     ranked: Sequence[str],
+    leading: Sequence[str],
     exposure: str | None,
 ) -> Population:
-    """`ranked` has all of the predictor's columns, the most important first."""
+    """`ranked` has all of the predictor's columns and `leading` its terms, the most important first."""
     names = list(dict.fromkeys([exposure, *ranked] if exposure else ranked))
     most = int(np.clip(SAMPLE_CELLS // (1 + min(len(names), MOST_DESCRIBED)), *SAMPLE_ROWS))
     chosen = stratified(rows.count, most, seed)
@@ -158,9 +176,16 @@ def gather_population(
         found = zip(lesser, (np.nansum(X, axis=1) / np.maximum(counts, 1)).tolist(), counts >= LEAST_GROUP)
         means = {name: mean for name, mean, is_kept in found if is_kept and name not in levels}
     totals, prediction = rows.as_totals(rows.target), None
-    average = float((every / every.sum()) @ totals)
+    average, term_means = float((every / every.sum()) @ totals), {}
     if exposure or not is_linear(predictor):
-        rates = predictor.predict({name: columns[name][chosen] for name in ranked}, len(chosen))
+        rates, terms = _predicted(predictor, {name: columns[name][chosen] for name in ranked}, len(chosen))
         prediction = _mean_prediction(rows.as_totals(rates, chosen), totals[chosen] - average, weights)
+        # On the target's own scale a term knows its mean over all rows, which is better than a sample's.
+        is_own_scale = predictor.transform.function == "identity" and not (
+            predictor.transform.is_link or exposure
+        )
+        kept = [] if is_own_scale else leading[:MOST_TERMS]
+        own_means = ((name, float(weights @ terms[name])) for name in kept if name in terms)
+        term_means = {name: mean for name, mean in own_means if math.isfinite(mean)}
     correlations = _correlations(np.array(scores[:MOST_DESCRIBED]), weights)
-    return Population(marginals, correlations, means, average, prediction)
+    return Population(marginals, correlations, means, average, prediction, term_means)

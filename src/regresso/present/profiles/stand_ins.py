@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri, softmax
 
 from regresso.modelfile.population import Population
-from regresso.present.profiles.columns import Variable
+from regresso.present.profiles.variable import Variable
 
 # Columns whose normal scores are correlated more than this move together.
 HIGH_CORRELATION = 0.9

@@ -9,7 +9,7 @@ from regresso.errors import RegressoError
 from regresso.modelfile.record import ModelRecord
 from regresso.present.groups import group_count
 from regresso.present.profiles.averaging import Profiler, Setting
-from regresso.present.profiles.columns import CYCLIC_POINTS, POINTS, Variable
+from regresso.present.profiles.variable import CYCLIC_POINTS, POINTS, Variable
 from regresso.present.rounding import as_dates
 
 # A number is tried at fewer values, but no fewer than the second figure, to keep a profile to about so many rows.
@@ -27,7 +27,7 @@ def _shown(variable: Variable, values: np.ndarray) -> Any:
         labels = [variable.label(value) if value == value else None for value in distinct.tolist()]
         return np.array(labels, dtype=object)[members].tolist()
     if variable.is_date:
-        return as_dates(values)
+        return as_dates(values) if (values % 1 > 0).any() else as_dates(values).astype("datetime64[D]")
     is_whole = (variable.levels is not None or variable.marginal.step == 1) and np.abs(values).max() < 2**53
     return (
         values.astype(np.int64) + variable.schema.type.zero if is_whole and not (values % 1).any() else values

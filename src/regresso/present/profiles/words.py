@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from regresso.present.profiles.columns import Variable
+from regresso.present.profiles.variable import Variable
 
 # A number's profile is put into words between these quantiles of the rows, as its sparse ends are the least certain.
 DESCRIBED_QUANTILES = np.array([0.02, 0.98])

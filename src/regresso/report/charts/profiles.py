@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from regresso.present.profiles.columns import MONTHS, Variable
 from regresso.present.profiles.leading import ColumnView, LinesView, MapView
+from regresso.present.profiles.variable import MONTHS, Variable
 from regresso.report import scales
 from regresso.report.chart import Band, Bars, Cells, Chart, Dots, Line, ramp
 from regresso.report.scales import Scale, extent, figures

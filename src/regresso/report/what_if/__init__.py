@@ -10,7 +10,8 @@ from regresso.modelfile.record import ModelRecord
 from regresso.predictors.ensemble import Ensemble
 from regresso.predictors.intervals import FamilyIntervals
 from regresso.present.groups import first_groups, group_count
-from regresso.present.profiles.columns import Variable, variables_of
+from regresso.present.profiles.columns import open_times, variables_of
+from regresso.present.profiles.variable import Variable
 from regresso.report.what_if.intervals import bounds_of, has_own_leverage
 from regresso.report.what_if.predictions import exposure_of, nodes_of, rate_of
 from regresso.report.what_if.script import Script
@@ -24,6 +25,8 @@ MOST_NODES, MOST_CHARACTERS = 400_000, 8_000_000
 MOST_GROUPS = 200
 # Up to so many levels are chosen from a list, and any more are typed.
 MOST_OPTIONS = 300
+# The next time with rows is sought among so many steps, which are more than a weekend has minutes.
+MOST_CLOSED_STEPS = 5000
 
 
 @dataclass
@@ -129,9 +132,8 @@ def _usual_row(record: ModelRecord, variables: dict[str, Variable]) -> dict[str,
     row |= {name: float(f"{mean:.3g}") for name, mean in (population.means if population else {}).items()}
     row |= {record.exposure: 1.0} if record.exposure else {}
     if timeline := record.timeline:
-        times = timeline.grid.times(np.arange(1, 2000))
         row |= {name: float(values[0]) for name, values in timeline.values().items() if len(values)}
-        row[timeline.time.name] = float(times[timeline.grid.is_open(times).argmax()])
+        row[timeline.time.name] = float(open_times(timeline, 1, MOST_CLOSED_STEPS)[0])
     # Each value is the one that its input will read back.
     return {
         name: round(row[name] * 86_400) / 86_400 if own.is_date and row[name] == row[name] else row[name]
