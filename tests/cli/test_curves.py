@@ -44,3 +44,35 @@ def test_a_named_curve_is_written_out_in_its_summary():
 def test_parameters_without_a_start_get_a_hint():
     with pytest.raises(RegressoError, match="give each one a `start`"):
         fitted(assay(), "y ~ top * x / (half + x)")
+
+
+@pytest.mark.parametrize(
+    ("formula", "reading"),
+    [("y / 2 ~ michaelis_menten(x)", 2.5), ("1 / y ~ I(1 / x)", 0.2)],
+    ids=["half", "inverse"],
+)
+def test_raw_readings_go_through_the_left_side(formula, reading, tmp_path):
+    model = fitted(assay(x=np.geomspace(1, 30, 12)), formula)
+    model.save(tmp_path / "m.json")
+    (tmp_path / "unknowns.csv").write_text("y\n5\n")
+    found = pl.read_csv(io.StringIO(run("invert", tmp_path / "m.json", tmp_path / "unknowns.csv")))
+    assert found.columns[0] == "y"
+    assert found["estimate"][0] == pytest.approx(model.invert(reading)["estimate"][0])
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"sigma": "sigma"}], ids=str)
+def test_whether_the_curves_of_groups_differ(options):
+    table, formula = assay() | {"state": ["a", "b", "b"] * 9}, "y ~ michaelis_menten(x)"
+    pooled, apart = fitted(table, formula, **options), fitted(table, formula, by="state", **options)
+    written = "y ~ (top + more * (state == 'b')) * x / (half + later * (state == 'b') + x)"
+    whole = fitted(table, written, start="top=9,more=0,half=1,later=0", **options)
+    assert regresso.anova(pooled, apart) == pytest.approx(regresso.anova(pooled, whole))
+    with pytest.raises(RegressoError, match="same rows"):
+        regresso.anova(fitted(assay(1), formula, **options), apart)
+
+
+def test_advice_suits_a_curve():
+    with pytest.raises(RegressoError, match=r"Write `exp\("):
+        fitted(assay(), "y ~ a * e^(-k * x)", start="a=1,k=1")
+    with pytest.raises(RegressoError, match="add rows that have it"):
+        fitted({"x": [0.5, 1, np.nan], "y": [1, 1.5, 2]}, "y ~ michaelis_menten(x)")

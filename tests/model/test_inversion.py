@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import regresso
 from benchmarks.curves import coverage
 from regresso.errors import RegressoError
 from tests.learners.curves.assays import assay, column, fitted
@@ -105,3 +106,49 @@ def test_intervals_cover(name):
 def test_refusals(formula, options, message):
     with pytest.raises(RegressoError, match=message):
         fitted(assay(), formula).invert(**{"y": 3} | options)
+
+
+STANDARDS = np.repeat([1.0, 2, 5, 10, 20, 50, 100], 2)
+
+
+def proportional(rng):
+    y = 3 * STANDARDS * (1 + 0.05 * rng.standard_normal(14))
+    return {"x": STANDARDS, "y": y, "w": STANDARDS**-2, "by_y": y**-2, "sd": 0.15 * STANDARDS}
+
+
+@pytest.mark.parametrize("options", [{"weights": "w"}, {"weights": "by_y"}, {"sigma": "sd"}], ids=str)
+def test_a_reading_without_a_weight_takes_that_of_the_standards_near_it(options):
+    rng, truth, hits = np.random.default_rng(0), np.repeat([1.5, 20, 80], 30), []
+    for _ in range(60):
+        readings = 3 * truth * (1 + 0.05 * rng.standard_normal(90))
+        lower, upper = bounds(fitted(proportional(rng), "y ~ x", **options).invert(readings)).T
+        hits.append(((lower <= truth) & (truth <= upper)).reshape(3, -1).mean(axis=1))
+    np.testing.assert_allclose(np.mean(hits, axis=0), 0.95, atol=0.04)
+
+
+@pytest.mark.parametrize("by", [None, "plate"])
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ power_law(x)"])
+def test_each_end_is_where_the_interval_of_its_own_weight_reaches_the_reading(formula, by, tmp_path):
+    table = proportional(np.random.default_rng(1)) | {"plate": ["a", "b"] * 7}
+    fitted(table, formula, weights="w", by=by).save(tmp_path / "model.json")
+    model = regresso.load(tmp_path / "model.json")
+    model = model.group("b") if by else model
+    (ends,) = bounds(model.invert(240))
+    lower, upper = model.predict_interval({"x": ends, "w": ends**-2}, 0.95)
+    np.testing.assert_allclose([upper[0], lower[1]], 240, rtol=1e-8)
+
+
+def test_weights_that_follow_no_rule_must_be_given():
+    table = proportional(np.random.default_rng(0)) | {"sd": np.tile([0.1, 10], 7)}
+    model = fitted(table, "y ~ x", sigma="sd")
+    with pytest.raises(RegressoError, match=r"no rule that gives that from `x`.* as `sigma=`"):
+        model.invert(60)
+    assert np.isfinite([bounds(model.invert(60, sigma=1)), bounds(model.invert(60, kind="mean"))]).all()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["observation", "mean"])
+@pytest.mark.parametrize("left", ["sqrt(y)", "log(y + 1)"])
+def test_a_transformed_curve_may_overflow_far_from_the_data(left, kind):
+    model = fitted({"x": np.arange(8.0), "y": [127, 65, 31, 16.5, 7.9, 4.2, 2, 1]}, f"{left} ~ exp_decay(x)")
+    assert model.invert(10, kind=kind)["estimate"][0] == pytest.approx(np.log2(12.8), abs=0.1)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from regresso.data.derived import with_column
 from regresso.data.schema import ColumnSchema, inputs_of
 from regresso.errors import RegressoError, listing
 from regresso.model.results.by_group import ByGroup
@@ -19,7 +20,7 @@ from regresso.modelfile.record import ModelRecord
 from regresso.predictors.ensemble import rows_by_place
 from regresso.predictors.intervals import NoiseByWeight, StudentIntervals
 from regresso.present.rounding import as_dates
-from regresso.tables import CellSource, Source
+from regresso.tables import CellSource, Scan, Source
 from regresso.tables.sources.source import each_part
 
 Function = Callable[[np.ndarray], np.ndarray]
@@ -156,6 +157,20 @@ def _weights(record: ModelRecord, count: int, given: dict[str, Any]) -> np.ndarr
     return np.broadcast_to(np.nan_to_num(record.weights_from(values)), count)
 
 
+def _weight_rule(record: ModelRecord, name: str) -> Function | None:
+    """The weight of a reading that has none, by the value behind it. None if weights change no interval."""
+    law = record.intervals.by_weight if record.weights and record.intervals else None
+    if not law or (isinstance(law, NoiseByWeight) and not law.falling):
+        return None
+    if (rule := record.weight_rule) is None:
+        option = "sigma" if record.known_errors else "weights"
+        raise RegressoError(
+            f"A reading's noise depends on its `{record.weights}`, and the model has no rule that gives that from "
+            f"`{name}` or the fitted value. Give each reading its own, as `{option}=` or in that column."
+        )
+    return lambda x: rule.weights(x, record.predictor.predict({name: x}, len(x)))
+
+
 def _flags(y: np.ndarray, estimate: np.ndarray, middle: float, column: ColumnSchema) -> list[str]:
     assert column.range is not None
     low, high = column.range
@@ -170,6 +185,7 @@ def _flags(y: np.ndarray, estimate: np.ndarray, middle: float, column: ColumnSch
     return np.select(list(cases.values()), list(cases), "").tolist()
 
 
+@np.errstate(over="ignore", invalid="ignore")  # The search goes far beyond the data.
 def inverted(
     record: ModelRecord, readings: Any, level: float, kind: str, replicates: int, **noise: Any
 ) -> dict[str, Any]:
@@ -184,9 +200,13 @@ def inverted(
     record, weights = _of_mean_reading(record, replicates), _weights(record, len(y), noise)
     scale = _Scale(partial(_centre, record, column.name, kind), column)
 
+    is_unweighed = kind != "mean" and ((weights == 0) & np.isfinite(y)).any()
+    rule = _weight_rule(record, column.name) if is_unweighed else None
+
     def edge(weight: float, side: int, x: np.ndarray) -> np.ndarray:
         """Of the band, and turned so as to rise: the upper edge gives the lowest x."""
-        scoring = Scoring(record, {column.name: x}, len(x), weights=np.full(len(x), weight))
+        own = rule(x) if rule and not weight else np.full(len(x), weight)
+        scoring = Scoring(record, {column.name: x}, len(x), weights=own)
         with np.errstate(all="ignore"):
             bounds = scoring.band(level) if kind == "mean" else scoring.interval(level)
         return scale.sign * bounds[int(side * scale.sign < 0)]
@@ -212,13 +232,20 @@ def inverted(
 def inverted_parts(
     record: ModelRecord, source: Source, level: float, replicates: int
 ) -> Iterator[tuple[CellSource, dict[str, Any]]]:
-    """For a table of readings in the target's column. It may have their weights, and must have any `by` column."""
+    """For a table of readings. It may have their weights, and must have any `by` column.
+
+    A target that was worked out from columns is worked out again, unless the table has it under its own name.
+    """
     groups, is_empty = ByGroup(record) if record.groups else None, True
-    known = {column.name: column.type for column in [record.target, *([groups.schema] if groups else [])]}
+    response = None if record.target.name in source.names else record.response
+    read = [*(response.columns if response else [record.target]), *([groups.schema] if groups else [])]
+    known = {column.name: column.type for column in read}
     source.resolve(known, known)
     extra = [name for name in source.names if name == record.weights]
     for part in each_part(source, None):
         table = part.read([*known, *extra], numeric=extra, known=known)
+        if response:
+            table = with_column(Scan.of(table), record.target.name, response.expression).in_memory or table
         y, count = table.columns[record.target.name].values, table.n_rows
         places = (
             groups.predictor.places(inputs_of([groups.schema], table)) if groups else np.zeros(count, int)
