@@ -16,7 +16,7 @@ from tests.shared import reference
 @pytest.mark.parametrize("which", [0, 1])
 def test_ten_digits_on_nist(which, moved, monkeypatch):
     monkeypatch.setattr(
-        "regresso.learners.curves.describe.profiles_of", lambda *_: ()
+        "regresso.learners.curves.learn.profiled", lambda fit, _: (fit, ())
     )  # They take most of the time.
     folder, rng = reference("nist_nonlinear"), np.random.default_rng(which)
     for name, problem in json.loads((folder / "certified.json").read_text()).items():

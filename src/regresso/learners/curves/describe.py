@@ -8,7 +8,8 @@ from regresso.inference.coefficients import Coefficients
 from regresso.inference.covariance import Covariance
 from regresso.inference.wald import NORMAL_DOF
 from regresso.learners.curves.fit import CurveFit
-from regresso.learners.curves.profiles import USUAL_LEVEL, profiles_of, within_bounds
+from regresso.learners.curves.poles import pole_of
+from regresso.learners.curves.profiles import USUAL_LEVEL, Profiles, within_bounds
 from regresso.learners.curves.tangent import tangent_of
 from regresso.learners.details import Details
 from regresso.learners.task import Task
@@ -20,15 +21,18 @@ from regresso.linear.nonlinear.problem import lengths
 from regresso.linear.solution import Evidence
 from regresso.modelfile.results import Analysis
 from regresso.predictors.intervals import StudentIntervals
+from regresso.terms.curve_formula import NAMED_CURVES
 from regresso.validation.scores import Spread
+
+# The data do not reach a plateau that lies so many of their standard deviations from their mean.
+FAR_PLATEAU = 30
 
 
 def _classical(fit: CurveFit, known_noise: float | None) -> Uncertainty:
     """Of least squares, from the factor that the solver left."""
-    count, left = fit.training.count, fit.training.count - fit.rank
-    noise = known_noise or (fit.point.size / left**0.5 if left > 0 else None)
-    covariance = Covariance(0.0, count, np.zeros(len(fit.theta)), fit.bread, noise)
-    return Uncertainty(covariance, "classical", NORMAL_DOF if known_noise else left)
+    noise = known_noise or fit.noise
+    covariance = Covariance(0.0, fit.training.count, np.zeros(len(fit.theta)), fit.bread, noise)
+    return Uncertainty(covariance, "classical", NORMAL_DOF if known_noise else fit.dof)
 
 
 def _by_tangent(fit: CurveFit, task: Task, details: Details) -> Uncertainty:
@@ -52,15 +56,26 @@ def _by_tangent(fit: CurveFit, task: Task, details: Details) -> Uncertainty:
     return Uncertainty(covariance, found.method, found.dof)
 
 
-def _notes(fit: CurveFit, found: Coefficients) -> list[notes.Note]:
+def _not_converged(fit: CurveFit, target: Spread) -> notes.Note:
+    curve, moving = fit.curve, fit.curve.named(fit.moving)
+    plateaus = NAMED_CURVES[curve.formula.name].plateaus if curve.formula.name else ()
+    for name in curve.named(fit.moving & (np.abs(fit.theta - target.mean) > FAR_PLATEAU * target.deviation)):
+        if name in plateaus:
+            return notes.no_plateau(name, (other for other in moving if other != name))
+    return notes.curve_not_converged(moving)
+
+
+def _notes(fit: CurveFit, found: Coefficients, target: Spread) -> list[notes.Note]:
     curve, theta, formula = fit.curve, fit.theta, fit.curve.formula
-    idle = fit.idle
+    idle, pole = fit.idle, pole_of(curve, theta, fit.training.sample)
+    confounded = fit.undetermined & ~idle & (fit.runaways is None)
     at_bound = curve.movable & ((theta == formula.lower) | (theta == formula.upper))
     ends = found.columns(USUAL_LEVEL)
     sides = [(side, curve.named(np.isinf(ends[side]))) for side in ("lower", "upper")]
     return [
-        *[notes.curve_not_converged(curve.named(fit.moving))] * (not fit.converged),
-        *[notes.confounded(curve.named(fit.undetermined & ~idle))] * bool((fit.undetermined & ~idle).any()),
+        *([] if fit.converged else [_not_converged(fit, target)]),
+        *([notes.pole(*pole)] if pole else []),
+        *[notes.confounded(curve.named(confounded))] * bool(confounded.any()),
         *[notes.without_slope(curve.named(idle))] * bool(idle.any()),
         *[notes.at_bound(curve.named(at_bound))] * bool(at_bound.any()),
         *(notes.open_interval(names, side) for side, names in sides if names),
@@ -84,8 +99,8 @@ def _evidence(fit: CurveFit) -> Evidence:
     )
 
 
-@np.errstate(all="ignore")  # A profile's step may overflow, and is then turned down.
-def describe_curve(fit: CurveFit, task: Task, target: Spread) -> Details:
+@np.errstate(all="ignore")  # A fit that ran off may overflow.
+def describe_curve(fit: CurveFit, profiles: Profiles, task: Task, target: Spread) -> Details:
     """`target` is its spread over all rows, on the curve's scale."""
     curve, training, options = fit.curve, fit.training, task.options
     names, is_squared = list(curve.formula.parameters), options.objective.is_quadratic
@@ -99,12 +114,13 @@ def describe_curve(fit: CurveFit, task: Task, target: Spread) -> Details:
         names, fit.theta, stderrs, uncertainty.dof, uncertainty.method, has_intercept=False
     )
     found, noise = found.with_root(root, np.ones(len(names))), classical.covariance.sigma
-    profiles = profiles_of(fit, noise, uncertainty.dof) if is_classical and noise else ()
-    found = replace(found, profiles=profiles or within_bounds(fit, stderrs))
+    found = replace(
+        found, profiles=profiles or within_bounds(fit, stderrs), fixed=curve.named(~curve.movable)
+    )
     if not (uncertainty.is_defined or details.notes):
         details.notes.append(notes.undefined_errors(uncertainty.method))
     details.coefficients, details.covariance = found, uncertainty.covariance
-    details.notes[:0] = _notes(fit, found)
+    details.notes[:0] = _notes(fit, found, target)
     details.spreads = target, Spread(target.weight, 0.0, fit.residual_size)
     details.analysis = Analysis((), None, fingerprint(training))
     if is_squared and noise is not None:

@@ -1,6 +1,6 @@
 """A curve on a table's rows, as the solver sees it: each pass reduces them to the factor of the Jacobian."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -13,12 +13,21 @@ from regresso.predictors.transform import TargetTransform
 from regresso.runtime.threads import map_pieces
 from regresso.terms.curve_formula import CurveFormula
 from regresso.terms.derivatives import BLOCK_ROWS, Differentiated, differentiated, linear_parameters
+from regresso.terms.expression import Expression
 from regresso.validation.scores import Spread
 
 # From so many rows on, cross products are worth trying in place of a QR factorisation, which is slower.
 PRODUCT_ROWS = 1000
 # They square the condition, so they serve only if the other columns leave this share of each one's length.
 LEAST_PIVOT = 1e-3
+# A curve's offset may be so many times its target. Its predictions then keep nine digits.
+MOST_CANCELLED = 1e7
+
+
+def _added_alone(expression: Expression) -> list[str]:
+    if expression.operation in ("+", "-", "negative"):
+        return [name for argument in expression.arguments for name in _added_alone(argument)]
+    return [expression.name] * (expression.operation == "column")
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,33 @@ class Curve:
         """Which parameters can be solved for, given the others."""
         names = self.formula.parameters
         return np.isin(names, linear_parameters(self.formula.expression, self.named(self.movable)))
+
+    @cached_property
+    def _offsets(self) -> np.ndarray:
+        return np.isin(self.formula.parameters, _added_alone(self.formula.expression)) * 1.0
+
+    def offset(self, theta: np.ndarray) -> np.ndarray:
+        """The size of the parameters that are added on their own, of one `theta` or of a row for each.
+
+        The rest of the curve may cancel them unseen by any derivative, as in `bottom + (top - bottom) * share`.
+        """
+        return np.abs(theta) @ self._offsets
+
+    def most_offset(self, start: np.ndarray, rows: Rows) -> float:
+        """How far a descent from there may take the `offset`, before rounding would pass for a gain."""
+        sizes = np.abs(self.transform.forward(rows.target))
+        return max(MOST_CANCELLED * float(np.median(sizes) or sizes.max()), 2 * float(self.offset(start)))
+
+    def holding(self, chosen: np.ndarray, theta: np.ndarray) -> "Curve":
+        lower, upper = (
+            tuple(np.where(chosen, theta, ends).tolist()) for ends in (self.formula.lower, self.formula.upper)
+        )
+        return Curve(replace(self.formula, lower=lower, upper=upper))
+
+    def through(self, theta: np.ndarray, rows: Rows) -> Training:
+        """The rows, with targets that lie on the curve."""
+        fitted = self.function(())(theta, rows.inputs)[0]
+        return Training.in_memory(replace(rows, target=self.transform.backward(fitted)))
 
     def named(self, chosen: np.ndarray) -> tuple[str, ...]:
         return tuple(name for name, is_chosen in zip(self.formula.parameters, chosen) if is_chosen)
@@ -104,9 +140,13 @@ def target_spread(curve: Curve, training: Training) -> Spread:
 class _Passes:
     def __init__(self, curve: Curve, training: Training) -> None:
         self._training, self._function, self._transform = training, curve.function(), curve.transform
+        self._offset = curve.offset
         self._tries_products = training.count >= PRODUCT_ROWS
         few = training.sample.target[:: training.sample.count // BLOCK_ROWS + 1]
-        self._target_size = float(np.abs(curve.transform.forward(few)).mean()) * training.count**0.5
+        self._target_size, self._root = (
+            float(np.abs(curve.transform.forward(few)).mean()),
+            training.count**0.5,
+        )
 
     def _factor(self, theta: np.ndarray) -> np.ndarray:
         training, block = self._training, partial(_block, self._function, self._transform, theta)
@@ -135,7 +175,8 @@ class _Passes:
 
     def linearise(self, theta: np.ndarray) -> Linearisation | None:
         factor = self._factor(theta)
-        return Linearisation(theta, factor, self._target_size) if np.abs(factor).max() < 1e300 else None
+        size = max(self._target_size, float(self._offset(theta))) * self._root
+        return Linearisation(theta, factor, size) if np.abs(factor).max() < 1e300 else None
 
 
 def problem_of(curve: Curve, training: Training) -> Problem:

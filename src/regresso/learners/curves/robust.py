@@ -1,7 +1,7 @@
 """A curve under a robust loss or a quantile's.
 
-Reweighted least squares finds the right valley, as it has the trust region. Fits of the tangent under the objective
-itself then go to its minimum, each shortened if it gains nothing.
+Many starts are taken downhill together, among them the user's and those that reweighted least squares finds. From the
+lowest, fits of the tangent under the objective itself go to its minimum, each shortened if it gains nothing.
 """
 
 from dataclasses import dataclass, replace
@@ -11,8 +11,11 @@ import numpy as np
 
 from regresso.data.rows import Rows
 from regresso.data.training import Training
-from regresso.learners.curves import search
+from regresso.learners.curves import search, starts
+from regresso.learners.curves.knots import knots_of
+from regresso.learners.curves.multistart import descended
 from regresso.learners.curves.passes import Curve, problem_of
+from regresso.learners.curves.poles import pole_of
 from regresso.learners.curves.tangent import slope_sizes, tangent_of
 from regresso.learners.terms.fitter import fit_terms
 from regresso.linalg.factor import EPS
@@ -26,6 +29,9 @@ REWEIGHTINGS = 4
 MOST_STEPS, LEAST_SHARE = 150, 1e-9
 # The fit has converged when a step moves it by this share of a typical residual.
 TOLERANCE = 1e-7
+# So many valleys are followed to their minima, of those whose loss is within this share of the lowest. Two starts
+# are in one valley if their curves differ by under the third share of a typical residual.
+FINALISTS, CLOSE_LOSS, SAME_VALLEY = 2, 0.01, 0.1
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ def _reweighted(training: Training, residuals: np.ndarray, power: int = 1) -> Tr
     )
 
 
-def _valley(curve: Curve, training: Training, objective: Objective) -> np.ndarray:
+def _valleys(curve: Curve, training: Training) -> list[np.ndarray]:
     """One gross outlier can hold least squares in a valley of its own. So a second start distrusts far targets."""
     rows, found = training.sample, []
     y = curve.transform.forward(rows.target)
@@ -58,9 +64,44 @@ def _valley(curve: Curve, training: Training, objective: Objective) -> np.ndarra
             if refit := search.resumed(curve, weighted, theta, search.NEAR):
                 theta = refit.point.theta
         found.append(theta)
-    return min(
-        found, key=lambda theta: objective.mean_loss(curve.residuals(theta, rows), 0 * y, rows.weights)
+    return found
+
+
+def _cost(curve: Curve, rows: Rows, objective: Objective, theta: np.ndarray) -> float:
+    residuals = curve.residuals(theta, rows)
+    is_defined = np.isfinite(residuals).all()
+    return objective.mean_loss(residuals, np.zeros(rows.count), rows.weights) if is_defined else np.inf
+
+
+def _candidates(curve: Curve, training: Training, objective: Objective) -> list[np.ndarray]:
+    """The lowest first."""
+    cost, few = partial(_cost, curve, training.sample, objective), training.rows(starts.SCORED_ROWS)
+    valleys, given = sorted(_valleys(curve, training), key=cost), starts.given_start(curve)
+    trusted = np.array([*valleys, *[given] * any(value is not None for value in curve.formula.start)])
+    others = (
+        [starts.own_grid(curve, few)]
+        if curve.formula.name
+        else [starts.scattered(own) for own in (given, valleys[0])]
     )
+    others += [knot.moved(curve, valleys[0], few) for knot in knots_of(curve)]
+    found = sorted([*trusted, *descended(curve, few, objective, trusted, np.vstack(others))], key=cost)
+    # A pole can fit one far row exactly, and so lower the loss while it spoils the fit of most.
+    smooth = next((at for at, theta in enumerate(found) if not pole_of(curve, theta, few)), 0)
+    first, second = (np.median(np.abs(curve.residuals(found[at], training.sample))) for at in (0, smooth))
+    return found[smooth:] if second < first else found
+
+
+def _finalists(curve: Curve, training: Training, objective: Objective) -> list[np.ndarray]:
+    rows, (best, *others) = training.sample, _candidates(curve, training, objective)
+    chosen, cost = [best], partial(_cost, curve, rows, objective)
+    residuals, most = curve.residuals(best, rows), (1 + CLOSE_LOSS) * cost(best)
+    for theta in others:
+        if len(chosen) == FINALISTS or not cost(theta) < most:
+            break
+        apart = np.abs(curve.residuals(theta, rows) - residuals).max()
+        if apart > SAME_VALLEY * np.median(np.abs(residuals)) and not pole_of(curve, theta, rows):
+            chosen.append(theta)
+    return chosen
 
 
 def _gain(curve: Curve, objective: Objective, before: np.ndarray, after: np.ndarray, rows: Rows) -> float:
@@ -93,7 +134,7 @@ class _Descent:
         self.curve, self.training, self.objective = curve, training, objective
         self.lower, self.upper = np.array(curve.formula.lower), np.array(curve.formula.upper)
         self.is_damped = objective.quantile is not None and not training.is_streamed
-        self.share, self.damping = 1.0, 0.0
+        self.share, self.damping, self.most_offset = 1.0, 0.0, np.inf
         target = curve.transform.forward(training.sample.target)
         self.rounding = ROUNDINGS * EPS * float(np.median(np.abs(target)))
 
@@ -135,10 +176,13 @@ class _Descent:
         return np.where(room == share, ends, theta + share * change)
 
     def _gain_at(self, theta: np.ndarray, trial: np.ndarray, step: _Step) -> float:
+        if self.curve.offset(trial) > self.most_offset:
+            return -np.inf
         return self.training.reduce(partial(_gain, self.curve, step.objective, theta, trial))
 
     def run(self, theta: np.ndarray) -> RobustCurve:
         rows = self.training.sample
+        self.most_offset = self.curve.most_offset(theta, rows)
         for steps in range(MOST_STEPS):
             step = self.step(theta)
             move = float(rows.shares() @ np.abs(step.before - step.after))
@@ -165,15 +209,32 @@ class _Descent:
         return RobustCurve(theta, step.change, False, MOST_STEPS)
 
 
+def _minimum(curve: Curve, training: Training, objective: Objective, theta: np.ndarray) -> RobustCurve:
+    """A knot on a row, or a rise that is nearly a step, spoils every step that moves it. The rest then finish alone."""
+    descent = _Descent(curve, training, objective)
+    found, knots = descent.run(theta), [knot.at for knot in knots_of(curve)]
+    held = curve.holding(np.isin(np.arange(len(theta)), knots) if knots else ~curve.linear, found.theta)
+    if not held.movable.any() or (found.converged and not descent.damping):
+        return found
+    rest = _Descent(held, training, objective).run(found.theta)
+    return replace(rest if knots else found, theta=rest.theta, steps=found.steps + rest.steps)
+
+
 def robust_fit(
     curve: Curve, training: Training, objective: Objective, near: np.ndarray | None
 ) -> RobustCurve:
     if near is not None:
-        return _Descent(curve, training, objective).run(near)
+        return _minimum(curve, training, objective, near)
     few = training.subsample(search.SEARCH_ROWS)
-    found = _Descent(curve, few, objective).run(_valley(curve, few, objective))
+    found = min(
+        (_minimum(curve, few, objective, theta) for theta in _finalists(curve, few, objective)),
+        key=lambda own: _cost(curve, few.sample, objective, own.theta),
+    )
+    exact = problem_of(curve, curve.through(found.theta, few.sample))
+    if point := exact.linearise(found.theta):
+        found = replace(found, theta=search.as_meant(curve, exact, point).theta)
     if few is training:
         return found
     if problem_of(curve, training).linearise(found.theta) is None:
         raise search.undefined(curve, found.theta, training)
-    return _Descent(curve, training, objective).run(found.theta)
+    return _minimum(curve, training, objective, found.theta)

@@ -1,13 +1,12 @@
 """The least-squares fit of a curve. It is searched for on a sample, and finished on more rows and then on all."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from regresso.data.rows import Rows
 from regresso.data.training import Training
 from regresso.errors import DataError, counted, listing
 from regresso.learners.curves import starts
+from regresso.learners.curves.knots import KINKS, knots_of
 from regresso.learners.curves.passes import Curve, problem_of
 from regresso.linear.nonlinear.kinks import on_a_kink
 from regresso.linear.nonlinear.polish import Minimum, polish
@@ -34,8 +33,8 @@ PLAIN_STEPS = 30
 CLEARLY_LOWER = 1e-7
 # A named curve is fitted from so many points of its grid, and a start is rescaled so many times at most.
 OWN_STARTS, MOST_RESCALINGS = 2, 3
-# The operations whose slope can jump.
-KINKS = ("abs", "min", "max", "ifelse", "<", "<=", ">", ">=")
+# A knot is fitted from so many of the dips along its range, and all knots are scanned so many times at most.
+DIPS, MOST_SCANS = 3, 5
 
 
 def _is_sound(problem: Problem, found: Minimum) -> bool:
@@ -50,12 +49,30 @@ def _polished(curve: Curve, problem: Problem, point: Linearisation, tolerance: f
     return (has_kinks and not found.is_within(NEAR) and on_a_kink(problem, found.point, tolerance)) or found
 
 
+def as_meant(curve: Curve, problem: Problem, point: Linearisation) -> Linearisation:
+    """Of the sets of parameters that give this very curve, the one that their names or their start ask for."""
+    if not curve.formula.name:
+        stepped = curve.named(~curve.linear)
+        terms = [
+            [curve.formula.parameters.index(name) for name in term.columns() if name in stepped]
+            for term in addends(curve.formula.expression)
+        ]
+        return nearest_twin(problem, point, starts.given_start(curve), terms)
+    upright = starts.upright(curve, point.theta)
+    twin = None if upright is None else problem.linearise(problem.clipped(upright))
+    return twin if twin and twin.size <= (1 + CLEARLY_LOWER) * point.size + point.rounding else point
+
+
+def is_lower(point: Linearisation, than: Linearisation) -> bool:
+    return point.size < (1 - CLEARLY_LOWER) * than.size - than.rounding
+
+
 class _Search:
     """Keeps the lowest point that any route has reached."""
 
     def __init__(self, curve: Curve, training: Training) -> None:
         self.curve, self.problem = curve, problem_of(curve, training)
-        self.few = training.rows(starts.SCORED_ROWS)
+        self.training, self.few, self.knots = training, training.rows(starts.SCORED_ROWS), knots_of(curve)
         self.best: Linearisation | None = None
         self.steps = 0
 
@@ -65,16 +82,17 @@ class _Search:
                 return
             theta = point.theta
         point, steps = descend(self.problem, theta, NEAR, MOST_STEPS)
-        best = self.best
-        if point and (best is None or point.size < (1 - CLEARLY_LOWER) * best.size - best.rounding):
+        if point and (self.best is None or is_lower(point, self.best)):
             self.best, self.steps = point, steps
 
     def finished(self, tolerance: float) -> Minimum | None:
-        return _polished(self.curve, self.problem, self.best, tolerance) if self.best else None
+        best = self.best and as_meant(self.curve, self.problem, self.best)
+        return _polished(self.curve, self.problem, best, tolerance) if best else None
 
     def from_given(self, start: np.ndarray) -> None:
         """Either route can end in a valley that the other avoids, and so can a start that is a little off."""
         curve = self.curve
+        self._along_knots(start)
         self.follow(start)
         if not (curve.movable & ~curve.linear).any():
             return
@@ -83,13 +101,20 @@ class _Search:
         for theta in starts.ranked(curve, self.few, starts.nearby(start))[:1]:
             self.follow(theta)
         self._in_other_units(start)
-        if self.best:
-            stepped = curve.named(~curve.linear)
-            terms = [
-                [curve.formula.parameters.index(name) for name in term.columns() if name in stepped]
-                for term in addends(curve.formula.expression)
-            ]
-            self.best = nearest_twin(self.problem, self.best, start, terms)
+        for _ in range(MOST_SCANS):
+            if best := self.best:
+                self._along_knots(best.theta)
+            if self.best is best:
+                return
+
+    def _along_knots(self, theta: np.ndarray) -> None:
+        for knot in self.knots:
+            rows = self.training.rows(SEARCH_ROWS)
+            candidates = knot.moved(self.curve, theta, rows)
+            found = np.pad(starts.scores(self.curve, rows, candidates), 1, constant_values=np.inf)
+            dips = np.flatnonzero((found[1:-1] < found[:-2]) & (found[1:-1] <= found[2:]))
+            for at in dips[np.argsort(found[1:-1][dips])][:DIPS]:
+                self.follow(candidates[at])
 
     def _in_other_units(self, start: np.ndarray) -> None:
         """A start such as 1 may be many powers of ten off. A sound fit stands unless a rescaled start beats it."""
@@ -101,14 +126,6 @@ class _Search:
             if not len(better) or np.array_equal(better[0], candidates[0]):
                 return
             self.follow(start := better[0])
-
-    def from_own(self, given: Iterable[np.ndarray]) -> None:
-        for theta in given:
-            self.follow(theta)
-        if self.best and (upright := starts.upright(self.curve, self.best.theta)) is not None:
-            twin = self.problem.linearise(self.problem.clipped(upright))
-            if twin and twin.size <= (1 + CLEARLY_LOWER) * self.best.size + self.best.rounding:
-                self.best = twin
 
 
 def undefined(curve: Curve, theta: np.ndarray, training: Training) -> DataError:
@@ -136,7 +153,8 @@ def search(curve: Curve, training: Training, tolerance: float, known: np.ndarray
     found, start = _Search(curve, training), starts.given_start(curve)
     if curve.formula.name:
         own = starts.own_starts(curve, found.few, OWN_STARTS)
-        found.from_own([*own, *([] if known is None else [known])])
+        for theta in [*own, *([] if known is None else [known])]:
+            found.follow(theta)
         start = own[0] if own else start
     else:
         if known is not None:

@@ -24,7 +24,7 @@ LARGEST_EXPONENT = 650
 Grid = dict[str, np.ndarray]
 
 
-def _unit_length(columns: np.ndarray) -> np.ndarray:
+def unit_length(columns: np.ndarray) -> np.ndarray:
     columns = columns / np.maximum(np.abs(columns).max(axis=1, keepdims=True), 1e-300)
     return columns / np.maximum(np.linalg.norm(columns, axis=1, keepdims=True), 1.0)
 
@@ -38,7 +38,7 @@ def scores(curve: Curve, rows: Rows, candidates: np.ndarray) -> np.ndarray:
         left = (curve.transform.forward(rows.target) - fitted) * roots
         earlier: list[np.ndarray] = []
         for slope in slopes:  # This is Gram and Schmidt's method, for every candidate at once.
-            own = _unit_length(slope * roots)
+            own = unit_length(slope * roots)
             for other in earlier:
                 own -= other * np.einsum("ij,ij->i", own, other)[:, None]
             size = np.linalg.norm(own, axis=1, keepdims=True)
@@ -59,6 +59,11 @@ def ranked(curve: Curve, rows: Rows, candidates: np.ndarray) -> np.ndarray:
 
 def nearby(start: np.ndarray) -> np.ndarray:
     return start * (1 + NEARBY_SHARE * np.random.default_rng(0).uniform(-1, 1, (NEARBY_COUNT, len(start))))
+
+
+def scattered(start: np.ndarray) -> np.ndarray:
+    """Further off than `nearby`: each parameter is typically changed by a factor of e."""
+    return start * np.exp(np.random.default_rng(0).standard_normal((NEARBY_COUNT, len(start))))
 
 
 def rescaled(curve: Curve, start: np.ndarray) -> np.ndarray:
@@ -99,11 +104,6 @@ def _exp_decay(x: np.ndarray, y: np.ndarray) -> Grid:
     values = np.unique(x)
     span, gap = (values[-1] - values[0], values[1] - values[0]) if len(values) > 1 else (1.0, 1.0)
     rates = np.append(np.geomspace(0.02 / span, 3 / gap, 30), -np.geomspace(0.02, 30, 12) / span)
-    if np.abs(values).min() > LARGEST_EXPONENT / 10 * span:
-        raise DataError(
-            f"`exp_decay` gives the amplitude at zero, which is too far from values near {values[0]:.6g}. "
-            f"Subtract the start of the decay, as in `exp_decay(x - {values[0]:.6g})`."
-        )
     return {"rate": rates}
 
 
@@ -135,11 +135,15 @@ def _axis(values: np.ndarray, given: float | None, lower: float, upper: float) -
     return np.unique(np.clip(values if given is None else np.append(values, given), lower, upper))
 
 
-def own_starts(curve: Curve, rows: Rows, most: int) -> list[np.ndarray]:
-    """Of a named curve: the best of its grid, and then the best that share no value with an earlier one."""
-    formula = curve.formula
-    assert formula.argument is not None
-    x = differentiated(formula.argument, (), ())((), rows.inputs)[0]
+def argument_of(curve: Curve, rows: Rows) -> np.ndarray:
+    """Of a named curve."""
+    assert curve.formula.argument is not None
+    return differentiated(curve.formula.argument, (), ())((), rows.inputs)[0]
+
+
+def own_grid(curve: Curve, rows: Rows) -> np.ndarray:
+    """A named curve's candidates."""
+    formula, x = curve.formula, argument_of(curve, rows)
     if NAMED_CURVES[formula.name].is_of_amount and (x < 0).any():
         raise DataError(
             f"`{formula.name}` takes amounts, but `{formula.argument}` is as low as {np.nanmin(x):.3g}. "
@@ -147,7 +151,16 @@ def own_starts(curve: Curve, rows: Rows, most: int) -> list[np.ndarray]:
         )
     is_known = np.isfinite(x)
     if not is_known.any():
-        return []
+        return np.empty((0, len(formula.parameters)))
+    if formula.name == "exp_decay" and np.abs(x[is_known]).min() > LARGEST_EXPONENT / 10 * (
+        np.ptp(x[is_known]) or 1.0
+    ):
+        assert formula.argument is not None
+        written = formula.argument.spelled_out()
+        raise DataError(
+            f"`exp_decay` gives the amplitude at zero, which is too far from values near {x[is_known].min():.6g}. "
+            f"Subtract the start of the decay, as in `exp_decay({written} - min({written}))`."
+        )
     grid = _GRIDS[formula.name](x[is_known], curve.transform.forward(rows.target)[is_known])
     axes = (
         _axis(grid[name], given, lower, upper) if name in grid else [value]
@@ -155,7 +168,12 @@ def own_starts(curve: Curve, rows: Rows, most: int) -> list[np.ndarray]:
             formula.parameters, formula.start, given_start(curve), formula.lower, formula.upper
         )
     )
-    left = ranked(curve, rows, np.array(list(product(*axes))))
+    return np.array(list(product(*axes)))
+
+
+def own_starts(curve: Curve, rows: Rows, most: int) -> list[np.ndarray]:
+    """Of a named curve: the best of its grid, and then the best that share no value with an earlier one."""
+    left = ranked(curve, rows, own_grid(curve, rows))
     chosen: list[np.ndarray] = []
     while len(left) and len(chosen) < most:
         chosen.append(left[0])

@@ -54,7 +54,7 @@ class Linearisation:
     """At `theta`, the triangular `factor` of the weighted `[J, y - f]`, where `J` is the Jacobian.
 
     It stands in for the rows: any step changes its residuals' length as it would change theirs, to first order.
-    `target_size` is the length of the weighted `y`.
+    `target_size` is the length of the weighted `y`, or of any larger constant that `f` adds.
     """
 
     theta: np.ndarray

@@ -1,6 +1,7 @@
 """Tracing a parameter's profile: it is moved away from its estimate in steps, and the others are fitted again."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,9 @@ LEVEL_FOLDS, FAR = 30, 4
 # The usual level's own point is looked for until its tau is this near, relatively, in at most so many tries.
 AIM, MOST_AIMS = 1e-4, 6
 
+# For a curve with many valleys: from a refit's parameters, any starts that may lead lower.
+Elsewhere = Callable[[np.ndarray], Iterable[np.ndarray]]
+
 
 @dataclass(frozen=True)
 class _Point:
@@ -41,8 +45,10 @@ class _Point:
 class _Refits:
     """Fits with the parameter in place `at` held. `noise` is the deviation in whose units tau is measured."""
 
-    def __init__(self, problem: Problem, best: Minimum, at: int, noise: float) -> None:
-        self.problem, self.best, self.at, self.noise = problem, best, at, noise
+    def __init__(
+        self, problem: Problem, best: Minimum, at: int, noise: float, elsewhere: Elsewhere | None
+    ) -> None:
+        self.problem, self.best, self.at, self.noise, self.elsewhere = problem, best, at, noise, elsewhere
 
     def _tangent(self, found: Minimum) -> tuple[np.ndarray, np.ndarray]:
         """Along with how the fitted values move on it, in units of the noise."""
@@ -67,6 +73,9 @@ class _Refits:
             if (end := descend(held, held.clipped(near.theta), tolerance, MOST_REFIT_STEPS)[0]) is None:
                 return None
             found = Minimum.at(held, end)
+        for theta in self.elsewhere(found.point.theta) if self.elsewhere else ():
+            other = descend(held, held.clipped(theta), tolerance, MOST_REFIT_STEPS)[0]
+            found = Minimum.at(held, other) if other and other.size < found.point.size else found
         size = found.point.size / self.noise
         left = np.square(found.move / self.noise) if found.is_within(tolerance) else 0.0
         tau = math.sqrt(max((size - least) * (size + least) - left, 0.0))
@@ -129,6 +138,9 @@ class _Trace:
             if found and (self._bend(found) <= 1 or abs(found.tau - last.tau) <= SMALL_RISE or is_short):
                 growth = min(max(0.9 / math.sqrt(self._bend(found) or 1e-9), 0.5), 4.0)
                 wanted = (1.02 * self.highest - found.tau) / max(self.side * found.rate, 1e-300)
+                # Over many valleys, an interval runs to the furthest value that fits, past any ridge on the way.
+                while self.refits.elsewhere and 0 < found.tau < self.points[-1].tau:
+                    self.points.pop()
                 self.points += [found] * (found.tau > self.points[-1].tau)
                 self.last, step = found, min(step * growth, wanted)
             elif self.side * last.value < 0 <= self.side * value:
@@ -165,13 +177,19 @@ class _Trace:
 
 
 def profile_of(
-    problem: Problem, best: Minimum, at: int, noise: float, usual: float, highest: float
+    problem: Problem,
+    best: Minimum,
+    at: int,
+    noise: float,
+    usual: float,
+    highest: float,
+    elsewhere: Elsewhere | None,
 ) -> ParameterProfile | None:
     """Of the parameter in place `at`, up to the `highest` tau and with a point at the `usual` one.
 
     None if the others can make up for any change of it.
     """
-    refits = _Refits(problem, best, at, noise)
+    refits = _Refits(problem, best, at, noise, elsewhere)
     if not 1e-200 < refits.origin(1).rate < 1e200:
         return None
     lower, upper = (_Trace(refits, side, usual, highest) for side in (-1, 1))
