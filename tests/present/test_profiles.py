@@ -185,3 +185,12 @@ def test_what_cannot_be_profiled_is_refused():
     ]:
         with pytest.raises(RegressoError, match=re.escape(words)):
             model.profile(*arguments)
+
+
+def test_the_shares_of_levels_are_those_of_all_rows():
+    table = people(30_000).with_columns(pl.when(pl.col("age") > 20).then("region"))
+    model = regresso.fit(table, formula="charges ~ age + region", incomplete="fill", weights="years")
+    marginal, levels = model.record.plot_data.population.marginals["region"], model.record.columns[-1].levels
+    expected = dict(table.group_by("region").agg(pl.col("years").sum() / table["years"].sum()).rows())
+    found = {levels[int(at)]: share for at, share in zip(marginal.values, marginal.shares)}
+    assert found | {None: marginal.missing} == pytest.approx(expected, abs=1e-5)

@@ -147,4 +147,5 @@ def plot_model(record: ModelRecord, what: str) -> Figure:
         return plot_curves(record.curves)
     if what != "effects":
         raise RegressoError(f"There is no `{what}` plot; choose `effects` or `validation`.")
-    return figure_of(*Selection(record).for_figure(MOST_PANELS))
+    with np.errstate(all="ignore"):  # Charts leave out what is undefined.
+        return figure_of(*Selection(record).for_figure(MOST_PANELS))

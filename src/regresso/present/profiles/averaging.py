@@ -117,7 +117,7 @@ class Profiler:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """They give the stand-ins the training rows' mean of each number, of each leading term and of the prediction."""
+        """They give the stand-ins the training rows' mean of each number, each leading term and the prediction."""
         described = list(self.population.marginals if self.population else ())[:MOST_DESCRIBED]
         numbers = [own for name in described if (own := self.columns.get(name)) and own.levels is None]
         misses = [self.inputs[own.name] - own.atoms[0] @ own.atoms[1] for own in numbers]

@@ -16,6 +16,8 @@ from regresso.terms.expression import Inputs
 SAMPLE_CELLS, SAMPLE_ROWS = 24_000, (400, 5000)
 # So many leading columns are described in full. Of other numbers only the mean is kept, from this many rows.
 MOST_DESCRIBED, MEAN_ROWS = 64, 200
+# Text among so many leading columns is counted over all rows.
+MOST_RECOUNTED = 12
 # The means of so many leading terms are kept.
 MOST_TERMS = 40
 # Every value that is kept is the mean of at least this many rows, or is shared by as many.
@@ -110,6 +112,17 @@ def _describe(
     return marginal, scores[members]
 
 
+def _recounted(marginal: Marginal, codes: np.ndarray, weights: np.ndarray | None, count: int) -> Marginal:
+    """With the levels' shares of all rows, which take no sort. The page states them."""
+    sums = np.bincount(np.fmin(codes, count).astype(np.intp), weights, count + 1)
+    shares, missing = sums[marginal.values.astype(np.intp)] / sums.sum(), float(sums[count] / sums.sum())
+    unlisted, shares = (
+        max(1 - missing - float(shares.sum()), 0.0),
+        np.maximum(shares.round(DECIMALS), 10.0**-DECIMALS),
+    )
+    return Marginal(marginal.values, shares, True, round(missing, DECIMALS), round(unlisted, DECIMALS))
+
+
 def _correlations(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     if len(scores) < 2 or len(weights) < LEAST_CORRELATED_ROWS:
         return np.zeros(0)
@@ -165,6 +178,8 @@ def gather_population(
     for name in described:
         is_date = schemas[name].type.kind == "date"
         marginal, own = _describe(columns[name][chosen], weights, target, name in levels, is_date)
+        if marginal and schemas[name].levels and len(chosen) < rows.count and len(marginals) < MOST_RECOUNTED:
+            marginal = _recounted(marginal, columns[name], given, len(schemas[name].levels))
         if marginal:
             marginals[name] = marginal
             scores.append(own)

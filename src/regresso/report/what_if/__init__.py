@@ -91,8 +91,7 @@ def _text(variable: Variable, value: float) -> str:
 
 
 def _is_daily(variable: Variable) -> bool:
-    values = variable.levels if variable.levels is not None else np.array(variable.schema.range or ())
-    return variable.marginal.step in (0, 1) and not (values % 1).any()
+    return variable.marginal.step == 1 if variable.levels is None else not (variable.levels % 1).any()
 
 
 def _field(place: int, variable: Variable, value: float, offered: np.ndarray | None) -> Field:
