@@ -59,9 +59,13 @@ def _on_line(points, x):
 
 
 class Side:
-    def __init__(self, cells, written, kind, below, above, period):
+    def __init__(self, cells, written, kind, below, above, period, least, most):
         self.cells, self.written, self.kind = list(dict.fromkeys(cells)), written, kind
         self.below, self.above, self.period = below, above, period
+        self.limits = [
+            (_days(datetime.fromisoformat(end)) if kind == "dates" else float(end)) if end else endless
+            for end, endless in [(least, -math.inf), (most, math.inf)]
+        ]
         if kind == "levels":
             self.levels = {_key(cell): cell for cell in self.cells[:-2]}
         else:
@@ -79,6 +83,7 @@ class Side:
             return [(self.cells[-2] if x is None else self.levels.get(_key(x), self.cells[-1]), 1)]
         if x is None:
             return [("(missing)", 1)]
+        x = min(max(x, self.limits[0]), self.limits[1])
         x = x % float(self.period) if self.kind == "cycle" else x
         x = max(x, self.points[0]) if self.below == "level" else x
         x = min(x, self.points[-1]) if self.above == "level" else x

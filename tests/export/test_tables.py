@@ -192,6 +192,15 @@ def test_the_command_rewrites_its_folder(tmp_path, capsys):
     assert "typically" in capsys.readouterr().out and "then multiply by" not in Reader(tmp_path / "t").about
 
 
+def test_a_lines_rows_stay_near_the_data_and_its_limits_are_in_the_contents(tmp_path):
+    x = np.arange(20.0, 70)
+    model = regresso.fit({"x": x, "y": 3 * x - 150 + np.random.default_rng(0).normal(size=50)}, "y")
+    reader, far = exported(model, tmp_path / "t"), pl.DataFrame({"x": [-1e4, -200, 5, 90, 400, 1e4]})
+    (((side,), _),) = reader.tables
+    assert -30 < side.points[0] < side.points[-1] < 120 and side.limits[0] < -400
+    np.testing.assert_allclose(by_tables(reader, far), model.predict(far), rtol=1e-5)
+
+
 def test_points_are_round():
     low, near, high = np.array([[0.27, 0.33, 0.38], [-3, 8, 9], [1234, 1241, 1266], [7.1, 7.1, 7.1]]).T
     assert roundest(low, near, high, False).tolist() == [0.3, 0, 1250, 7.1]

@@ -19,6 +19,8 @@ from regresso.terms.term import Factor
 OTHER = -np.inf
 # A point at which a curve levels off may be rounded outwards by this share of its distance from the data.
 FAR_SLACK = 0.005
+# A table has rows up to this many ranges from the data.
+NEAR_RANGES = 1.0
 # A jump is written as a slope over one second or, for a number, over this share of the range.
 JUMP_WIDTH = 1e-6
 # Without saved bands, an argument's range is found from this many random values of its columns.
@@ -31,6 +33,7 @@ class Axis:
 
     `bands` are the places in which the rows were counted. A number's `data` range is what the model was fitted on,
     its curve may have corners at the `knots`, and the `fixed` points are needed to follow it beyond that range.
+    It is level beyond any `limits`, which lie too far out to be points.
     """
 
     argument: Expression
@@ -42,6 +45,7 @@ class Axis:
     data: tuple[float, float] = (-np.inf, np.inf)
     knots: np.ndarray = field(default_factory=lambda: np.zeros(0))
     fixed: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    limits: tuple[float | None, float | None] = (None, None)
 
     @property
     def is_levels(self) -> bool:
@@ -161,8 +165,18 @@ def _numbers(
     tails = [tail for effect in effects for tail in effect.tails]
     # The bands come from a sample, which may stop short of the range.
     far = [end for end in (low, high) if not first <= end <= last] + [high + width] * (low == high)
-    far += [limit for basis in bases if isinstance(basis, Line) for limit in basis.limits or ()]
-    far += [high + width / 2 if tail.is_unbounded else tail.limit for tail in tails]
+    stops = [limit for basis in bases if isinstance(basis, Line) for limit in basis.limits or ()]
+    stops += [tail.limit for tail in tails if not tail.is_unbounded]
+    far += [high + width / 2 for tail in tails if tail.is_unbounded]
+    # A line that levels off far from the data gets a limit in the contents, and no row out there.
+    lowest, highest = min(stops, default=low), max(stops, default=high)
+    has_last_stop = not any(tail.is_unbounded for tail in tails)
+    limits = (
+        lowest if lowest < low - NEAR_RANGES * width else None,
+        highest if highest > high + NEAR_RANGES * width and has_last_stop else None,
+    )
+    far += [stop for stop in stops if stop not in limits]
+    far += [np.clip(tail.limit, low - width / 2, high + width / 2) for tail in tails if tail.limit in limits]
     far += knots[
         knots > high + FAR_SLACK * width
     ].tolist()  # A forecast's damped trend bends beyond the data.
@@ -176,4 +190,5 @@ def _numbers(
     ends = np.array(far)
     slack = FAR_SLACK * (np.abs(ends - np.clip(ends, low, high)) + width)
     fixed = roundest(ends - slack * (ends <= low), ends, ends + slack * (ends > low), dated)
-    return Axis(argument, bands, bands.edges, None, dated, 0.0, (low, high), knots, np.append(fixed, jumps))
+    fixed = np.append(fixed, jumps)
+    return Axis(argument, bands, bands.edges, None, dated, 0.0, (low, high), knots, fixed, limits)

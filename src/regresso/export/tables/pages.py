@@ -100,7 +100,8 @@ def _contents(name: str, table: TermTable) -> Iterator[list[Cell]]:
             None if axis.is_levels or axis.period else "level" if table.levels_off(at, end) else "line"
             for end in (0, -1)
         ]
-        yield [name, table.name, axis.argument.spelled_out(), kind, *ends, axis.period or None]
+        limits = [end if end is None or not axis.is_date else DATES.label(end) for end in axis.limits]
+        yield [name, table.name, axis.argument.spelled_out(), kind, *ends, axis.period or None, *limits]
 
 
 def _steps(rating: Rating, record: ModelRecord) -> Iterator[list[Cell]]:
@@ -159,7 +160,7 @@ def _rules(record: ModelRecord, rating: Rating, kind: str) -> Iterator[list[Cell
             "see contents",
             "For `level`, take the outer row. For `line`, use the rule above on the outer two rows, with t below 0 or "
             "above 1; a polynomial or radial curve bends away from that line. For a cycle, first take the remainder "
-            "after dividing by the period.",
+            "after dividing by the period. Where there is an `at least` or `at most`, first hold the value within it.",
         ),
         "missing values": (
             "(missing)",
@@ -233,7 +234,7 @@ def pages_of(record: ModelRecord, rating: Rating) -> dict[str, Page]:
             *_distances(rating.distance),
         ],
         CONTENTS: [
-            ["table", "term", "look up", "kind", "below", "above", "period"],
+            ["table", "term", "look up", "kind", "below", "above", "period", "at least", "at most"],
             *(row for name, table in named.items() for row in _contents(name, table)),
         ],
     }
