@@ -142,3 +142,42 @@ def test_the_command_writes_what_the_saved_model_forecasts(sales, tmp_path):
         subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout, try_parse_dates=True
     )
     assert found["day"][0] == datetime.date(2024, 4, 30) and found.equals(model.forecast(5, future))
+
+
+def next_times(times, horizon, **columns):
+    y = 100 + np.random.default_rng(0).normal(size=len(times))
+    model = regresso.fit(pd.DataFrame({"t": times, "y": y, **columns}), "y", time="t", folds="none", group=next(iter(columns), None))
+    return [str(moment)[:16] for moment in model.forecast(horizon)["t"].to_list()[:horizon]]
+
+
+@pytest.mark.parametrize("weekdays", [(0, 2, 4), (1, 4)])
+def test_rows_on_some_weekdays_go_on_so(weekdays):
+    days = [day for day in pd.date_range("2023-01-02", periods=280) if day.weekday() in weekdays]
+    assert next_times(days[:-4], 4) == [str(day.date()) for day in days[-4:]]
+
+
+def test_an_early_last_row_does_not_move_the_rows_to_come():
+    fridays = pd.date_range("2022-01-07", periods=62, freq="7D")
+    assert next_times([*fridays[:59], fridays[59] - pd.Timedelta(days=1)], 2) == [
+        str(x.date()) for x in fridays[60:]
+    ]
+
+
+def test_a_seasonal_trade_goes_on_next_summer():
+    months = [month for month in pd.date_range("2019-01-01", periods=48, freq="MS") if 5 <= month.month <= 9]
+    assert next_times(months, 2) == ["2023-05-01", "2023-06-01"]
+
+
+def test_monthly_series_may_use_different_days():
+    times = [
+        *pd.date_range("2020-01-01", periods=36, freq="MS"),
+        *pd.date_range("2020-01-01", periods=36, freq="ME"),
+    ]
+    assert [when[:7] for when in next_times(times, 2, shop=["a"] * 36 + ["b"] * 36)] == ["2023-01", "2023-02"]
+
+
+def test_long_steps_keep_to_the_local_clock():
+    shifts = pd.date_range("2021-02-01", "2021-03-14", freq="8h").tz_localize("America/New_York")
+    assert next_times(shifts, 2) == ["2021-03-14 08:00", "2021-03-14 16:00"]
+    days = pd.date_range("2021-06-01", "2021-09-03").tz_localize("America/Santiago")
+    assert [when[:10] for when in next_times(days, 3)] == ["2021-09-04", "2021-09-05", "2021-09-06"]

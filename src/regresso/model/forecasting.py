@@ -45,13 +45,15 @@ def _future_times(timeline: Timeline, horizon: int) -> tuple[np.ndarray, np.ndar
             times = moments = np.rint(times * SECONDS * 1e3) / (SECONDS * 1e3)
         if timeline.time.type.kind == "date" and not times[-1] < LAST_DAY:
             raise RegressoError("That horizon reaches past the year 9999. Ask for a shorter one.")
-        if zone and grid.step < 1:
+        if zone and grid.step * 24 < 1.5:
             # Hours follow each other in UTC, so that none is invented or lost when the clocks change.
             moments = _in_utc(np.array([grid.last]), zone) + grid.step * np.arange(1, count + 1)
             times = moments + offsets_at(np.rint(moments * SECONDS), zone) / SECONDS
             times = np.rint(times * SECONDS * 1e3) / (SECONDS * 1e3)
         elif zone:
+            # Longer steps keep to the local clock. A time that the clocks skip moves forward with them.
             moments = _in_utc(times, zone)
+            moments += np.maximum(times - moments - offsets_at(np.rint(moments * SECONDS), zone) / SECONDS, 0)
         if len(chosen := grid.is_open(times).nonzero()[0][:horizon]) == horizon:
             return times[chosen], moments[chosen]
         count *= 2
@@ -139,10 +141,24 @@ def _others(record: ModelRecord, timeline: Timeline, source: Source | None) -> l
             if source
             else f"Give them with `--data`, in a table with `{time}`."
         )
+        if labels := [
+            column.name for column in others if column.levels and column.name in missing and not timeline.keys
+        ]:
+            advice += f" If `{labels[0]}` tells series apart, name it with `--group` when fitting."
         raise DataError(f"The forecast needs the future values of {listing(missing)}. {advice}")
     if source and time not in given:
         raise DataError(f"There is no column `{time}` in {source.label}, to say which row is for which time.")
     return [column for column in others if column.name in given]
+
+
+def _require_values(columns: list[ColumnSchema], rows: Inputs, time: ColumnSchema, label: str) -> None:
+    """A forecast has no flags, so it must not fill a gap of a kind that the model never met."""
+    for column in columns:
+        if not column.gaps and (is_empty := np.isnan(rows[column.name])).any():
+            when = time.label(rows[time.name][is_empty.argmax()])
+            raise DataError(
+                f"`{column.name}` is missing for {when} in {label}. Fill it in, or shorten the horizon."
+            )
 
 
 def _forecast(record: ModelRecord, timeline: Timeline, rows: Inputs, level: float) -> "pl.DataFrame":
@@ -202,6 +218,7 @@ def forecast(record: ModelRecord, horizon: int, source: Source | None, level: fl
         rows = _future_rows(timeline, int(horizon))
         if source:
             rows = _joined(timeline, rows, given, [column.name for column in wanted], source.label)
+            _require_values(wanted, rows, timeline.time, source.label)
         if len(rows[MOMENT]):
             frames.append(_forecast(own, timeline, rows, level))
     if source and not frames:

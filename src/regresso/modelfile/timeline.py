@@ -22,7 +22,8 @@ class Grid(Record, frozen=True):
     """Evenly spaced times, numbered from 0 at the `last`. They are a `step` apart, or else so many `months`.
 
     Monthly times fall so many `days_in` to their month, or on its last day if it is shorter. If the rows keep to some
-    `weekdays`, or some `seconds` of the day, those are listed. Rows are `binned` if they lie anywhere in a step.
+    `weekdays`, `seconds` of the day or `open_months` of the year, those are listed. Rows are `binned` if they lie
+    anywhere in a step.
     """
 
     last: float
@@ -32,6 +33,7 @@ class Grid(Record, frozen=True):
     weekdays: tuple[int, ...] = ()
     seconds: tuple[int, ...] = ()
     binned: bool = False
+    open_months: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         require(self.step > 0 and self.months >= 0 and self.days_in >= 0, "the grid of times has no step")
@@ -53,8 +55,10 @@ class Grid(Record, frozen=True):
         return np.minimum(_first_days(months) + self.days_in, _first_days(months + 1) - 1 + self.days_in % 1)
 
     def is_open(self, days: np.ndarray) -> np.ndarray:
-        """Which of these times fall on the listed weekdays and seconds."""
+        """Which of these times fall on the listed weekdays, seconds and months."""
         seconds, found = np.rint(days * SECONDS), np.ones(len(days), dtype=bool)
+        if self.open_months:
+            found &= np.isin(month_numbers(days) % 12, self.open_months)
         if self.weekdays:
             found &= np.isin(CALENDAR["weekday"](seconds / SECONDS), self.weekdays)
         return found & np.isin(seconds % SECONDS, self.seconds) if self.seconds else found

@@ -17,6 +17,8 @@ MOST_BINS, MOST_STEPS = 2000, 2_000_000
 WIDTHS = (1, 10, 60, 600, 3600, SECONDS, 7 * SECONDS)
 # Rows keep to some weekdays or times of day if the others were passed over at least this often.
 CLOSED_CYCLES = 3
+# The grid goes through most of so many last times.
+ANCHOR_ROWS = 5
 
 
 def _regular_step(gaps: np.ndarray) -> float | None:
@@ -61,13 +63,64 @@ def _with_opening_hours(grid: Grid, days: np.ndarray) -> Grid:
     return grid
 
 
-def grid_of(times: np.ndarray, is_date: bool) -> Grid:
+def _usual_weekdays(days: np.ndarray) -> tuple[int, ...]:
+    """Those of rows that come a few times a week, such as Monday, Wednesday and Friday. Otherwise none."""
+    counts = np.bincount(CALENDAR["weekday"](days).astype(np.intp), minlength=7)
+    weeks = (days[-1] - days[0] + 1) / 7
+    usual = np.flatnonzero(counts > weeks / 2)
+    is_pattern = (
+        weeks >= CLOSED_CYCLES and 1 < len(usual) < 7 and counts[usual].sum() >= REGULAR_SHARE * len(days)
+    )
+    return tuple(usual.tolist()) if is_pattern and not (np.diff(days) % 1).any() else ()
+
+
+def _last_on_grid(days: np.ndarray, step: float) -> float:
+    """A last row may be early or late, as for a part of a week. The rows to come keep to those before it."""
+    recent = days[-ANCHOR_ROWS:]
+    phases = np.rint(recent * SECONDS) % max(round(step * SECONDS), 1)
+    usual = recent[2 * (phases[:, None] == phases).sum(axis=1) > len(recent)]
+    return float(usual[-1] + step * np.rint((days[-1] - usual[-1]) / step) if len(usual) else days[-1])
+
+
+def _with_open_months(grid: Grid, days: np.ndarray) -> Grid:
+    """A seasonal trade has no rows for the rest of the year."""
+    months = np.unique(month_numbers(days) % 12)
+    is_seasonal = grid.step < 32 and len(months) < 12 and days[-1] - days[0] > 365 * (CLOSED_CYCLES - 1)
+    is_every_year = len(np.unique(month_numbers(days))) >= (CLOSED_CYCLES - 1) * len(months)
+    return (
+        replace(grid, open_months=tuple(months.tolist()))
+        if is_seasonal and is_every_year and not grid.binned
+        else grid
+    )
+
+
+def grid_of(times: np.ndarray, is_date: bool, series: np.ndarray | None = None) -> Grid:
+    """If each of the `series` is monthly, so is the grid, whichever day of the month each uses."""
+    if not is_date:
+        return _even_grid(times, is_date)
+    days = np.unique(times).astype(np.float64)
+    grid = _even_grid(days, is_date)
+    if series is not None and series.any() and not grid.months:
+        order = np.lexsort((times, series))
+        gaps = np.diff(times[order])[np.diff(series[order]) == 0]
+        if (
+            len(gaps)
+            and grid.step < LEAST_MONTHLY_GAP <= np.quantile(gaps, 1 - REGULAR_SHARE)
+            and np.median(gaps) > 29
+        ):
+            grid = _of_months(days)
+    return _with_open_months(grid, days)
+
+
+def _even_grid(times: np.ndarray, is_date: bool) -> Grid:
     """Gaps are allowed. Times that keep to no grid get one of bins, about as wide as their usual gap."""
     times = np.unique(times).astype(np.float64)
     if len(times) == 1:
         return Grid(float(times[0]), 1.0)
     gaps, span = np.diff(times), float(times[-1] - times[0])
     step = _regular_step(gaps)
+    if is_date and step != 1 and (weekdays := _usual_weekdays(times)):
+        return Grid(float(times[-1]), 1.0, weekdays=weekdays)
     # Rows every four weeks, or every thirty days, are not monthly.
     is_even = (
         len(gaps) > 2 and step is not None and not np.any(np.abs(gaps / step - np.rint(gaps / step)) > 1e-6)
@@ -85,4 +138,6 @@ def grid_of(times: np.ndarray, is_date: bool) -> Grid:
             float(np.quantile(np.rint(gaps * SECONDS)[np.rint(gaps / step) == 1], 0.5, method="lower"))
             / SECONDS
         )
-    return _with_opening_hours(Grid(float(times[-1]), step), times)
+    return _with_opening_hours(
+        Grid(_last_on_grid(times, step) if step >= 1 else float(times[-1]), step), times
+    )

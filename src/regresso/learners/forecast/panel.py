@@ -62,8 +62,9 @@ class Panel:
         if rows.count < training.count and not keys and 2 * len(np.unique(rows.times)) < rows.count:
             rows = training.sample
         assert rows.times is not None
-        grid = grid_of(rows.times, time.type.kind == "date")
-        series, step = combined((rows.inputs[name] for name in keys), rows.count), grid.numbers(rows.times)
+        series = combined((rows.inputs[name] for name in keys), rows.count)
+        grid = grid_of(rows.times, time.type.kind == "date", series)
+        step = grid.numbers(rows.times)
         found = cls(time, Training.in_memory(rows).sample, grid, keys, series, step - step.min())
         is_recent = step > -MOST_PLACES // (series.max() + 1)
         return found if is_recent.all() else found.take(is_recent)
