@@ -263,25 +263,37 @@ def singular_effects(names: Iterable[str]) -> Note:
     )
 
 
-def refitted(rows: int, size: float, shift: float, error: float) -> Note:
+def _rounded(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,.12g}"
+
+
+def refitted(rows: int, sampled: int | None, size: float, shift: float, error: float) -> Note:
     return Note(
         "refit",
-        f"Kept the terms of a model of {counted(rows, 'row')}. On these rows its predictions moved by {size:.3g} "
-        f"(root mean square), and by {shift:+.3g} on average; the new model's error on them is {error:.3g}.",
+        f"Kept the terms of a model of {counted(rows, 'row')}. On {f'{sampled:,} of ' if sampled else ''}these "
+        "rows its "
+        f"predictions moved by {_rounded(size)} (root mean square), and by {'+' * (shift > 0)}{_rounded(shift)} on "
+        f"average; the new model's error on those is {_rounded(error)}.",
     )
 
 
-def moved_terms(moves: Iterable[tuple[str, float]]) -> Note:
-    return Note(
-        "refit", f"The terms that moved most: {', '.join(f'`{name}` by {size:.3g}' for name, size in moves)}."
-    )
+def moved_terms(moves: Iterable[tuple[str, float]], parts: str = "terms") -> Note:
+    named = ", ".join(f"`{name}` by {_rounded(size)}" for name, size in moves)
+    return Note("refit", f"The {parts} that moved most: {named}.")
 
 
 def moved_coefficients(moves: list[tuple[str, float, float]], count: int) -> Note:
     named = ", ".join(f"`{name}` from {old:.4g} to {new:.4g}" for name, old, new in moves)
     return Note(
         "refit",
-        f"{counted(count, 'coefficient')} moved by over two standard errors: {named}{', ...' * (count > len(moves))}.",
+        f"{counted(count, 'coefficient')} moved by over two standard "
+        f"errors{', most of all' * (count > len(moves))}: {named}.",
+    )
+
+
+def rebased(names: Iterable[str]) -> Note:
+    return Note(
+        "refit", f"The first level of {listing(names)} has changed, so the coefficients do not compare."
     )
 
 

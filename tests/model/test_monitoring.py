@@ -1,5 +1,6 @@
 """`evaluate` against sums made by hand, drift against tables that did and did not move, and `refit`."""
 
+import gzip
 import json
 import sys
 
@@ -13,6 +14,7 @@ import regresso
 from regresso.cli import main
 from regresso.errors import DataError, RegressoError
 from tests.report.browser import chromium, opened
+from tests.shared import ROOT
 
 TOWNS = ["Lyon", "<b>Nice</b>", "Paris"]
 
@@ -156,3 +158,56 @@ def test_the_commands(tmp_path, monkeypatch, capsys):
     assert "`x` averages" in run("evaluate old.json new.csv")
     assert "Kept the terms" in run("refit old.json new.csv --out new.json")
     assert regresso.load("new.json").evaluate("new.csv")["drift"] == []
+
+
+def test_exposures_and_uneven_weights_are_no_drift():
+    def uneven(seed):
+        return table(1000, seed).with_columns(
+            years=np.exp(np.random.default_rng([seed, 1]).normal(0, 1.5, 1000))
+        )
+
+    counts = regresso.fit(table(), formula="claims ~ x + offset(log(years))", family="poisson")
+    assert (
+        counts.evaluate(table())["drift"]
+        == counts.refit(table(seed=1)).evaluate(table(seed=1))["drift"]
+        == []
+    )
+    model = regresso.fit(uneven(0), formula="y ~ x + z", weights="years")
+    assert sum(bool(model.evaluate(uneven(seed))["drift"]) for seed in range(1, 21)) <= 1
+
+
+def test_numbered_levels_are_levels():
+    old = table().with_columns(person=np.arange(600) // 8 * 2)
+    new = old.with_columns(pl.col("person") + (pl.col("person") % 4 == 0))
+    model = regresso.fit(old, formula="y ~ x + (1 | person)", folds="none")
+    found = model.evaluate(new, by="person")
+    assert "has a new level in 51%" in found["drift"][0]["change"] and len(found["by"]) == 75
+    assert any("`person` gained" in note for note in model.refit(new).notes)
+
+
+def test_a_refit_to_one_level_moves_as_it_says():
+    model, new = (
+        regresso.fit(table(), "y", model="linear", drop=["claims"]),
+        table(seed=1).filter(town="Paris"),
+    )
+    again = model.refit(new)
+    assert f"{(again.predict(new) - model.predict(new)).mean():+.3g} on average" in again.notes[0]
+
+
+def test_another_reference_level_is_no_moved_coefficient():
+    notes = " ".join(line().refit(table().filter(pl.col("town") != TOWNS[1])).notes)
+    assert "first level of `town` has changed" in notes and "standard errors:" not in notes
+
+
+def test_a_refit_names_the_group_that_moved():
+    new = table().with_columns(pl.col("y") + 5 * (pl.col("town") == "Lyon"))
+    notes = regresso.fit(table(), formula="y ~ x", by="town").refit(new).notes
+    assert "The groups that moved most: `Lyon` by 5." in notes
+
+
+def test_an_earlier_forecast_keeps_its_columns(tmp_path):
+    folder = ROOT / "tests" / "modelfile" / "released" / "2"
+    (tmp_path / "old.json").write_bytes(gzip.decompress((folder / "forecast.json.gz").read_bytes()))
+    assert {"a", "g", "b"} <= set(
+        regresso.load(tmp_path / "old.json").refit(folder / "rows.csv").terms["term"]
+    )

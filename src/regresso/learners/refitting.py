@@ -83,13 +83,15 @@ class _KeptTerms(SharedTerms):
     effects: list[Effect] = dataclasses.field(default_factory=list)
 
     @classmethod
-    def like(cls, earlier: Additive, task: Task, panel: Panel, seed: int, is_chosen: bool) -> "_KeptTerms":
+    def like(
+        cls, earlier: Additive, has_states: bool, task: Task, panel: Panel, seed: int, is_chosen: bool
+    ) -> "_KeptTerms":
         offered = Columns.of(task, panel)
         own, others = (
             {v.expression for v in variables} for variables in (offered.stand_ins, offered.variables)
         )
-        # Only the effects that were fitted as terms have deviations.
-        fitted = [effect for effect in earlier.effects if effect.deviations is not None]
+        # Only the effects that were fitted as terms have deviations, except in a file from before series had states.
+        fitted = [effect for effect in earlier.effects if effect.deviations is not None or not has_states]
         shared = [
             e for e in fitted if set(e.term.arguments) & others and set(e.term.arguments) <= own | others
         ]
@@ -106,11 +108,11 @@ class _KeptTerms(SharedTerms):
         )
 
 
-def learn_again(earlier: Additive, task: Task, training: Training) -> Learned:
+def learn_again(earlier: Additive, has_states: bool, task: Task, training: Training) -> Learned:
     require_suitable(task, training)
     options, transform = task.options, _scale(earlier, training, task.target)
     if options.time in task.schemas:
-        return learn_forecast(task, training, partial(_KeptTerms.like, earlier), transform)
+        return learn_forecast(task, training, partial(_KeptTerms.like, earlier, has_states), transform)
     every = {factor.arguments[0]: _variable(factor, options.directions) for factor in earlier.factors()}
     variables = {
         x: v for x, v in every.items() if set(x.columns()) <= set(task.schemas) and v.distinct(training) > 1

@@ -59,7 +59,12 @@ class Job:
             return None
         from regresso.learners.refitting import learn_again
 
-        return partial(learn_again, earlier.predictor.additive, _in_family_of(earlier, self.task))
+        return partial(
+            learn_again,
+            earlier.predictor.additive,
+            earlier.timeline is not None,
+            _in_family_of(earlier, self.task),
+        )
 
 
 def _in_family_of(earlier: ModelRecord, task: Task) -> Task:

@@ -37,7 +37,9 @@ def headline(record: ModelRecord, found: Mapping[str, Any], level: float) -> lis
         (
             "bias",
             _signed(bias),
-            share if record.objective.predicts_mean else "the model does not predict the mean",
+            share
+            if record.objective.predicts_mean
+            else f"this is no model of the mean; {found['below']:.1%} of the targets are at or below it",
         ),
     ]
     if record.objective.is_family:
@@ -52,14 +54,14 @@ def headline(record: ModelRecord, found: Mapping[str, Any], level: float) -> lis
 
 
 def slice_cells(rows: list[dict[str, Any]]) -> list[list[str]]:
-    """Under a label, `rows`, `expected`, `actual`, and their `gap` with its standard error."""
+    """Under a label, `rows`, `expected`, `actual`, and their `bias` with its standard error."""
     return [
         [
             str(next(iter(row.values()))),
             f"{row['rows']:,}",
             number(row["expected"]),
             number(row["actual"]),
-            _signed(float(f"{row['actual'] - row['expected']:.3g}"))
+            _signed(float(f"{row['expected'] - row['actual']:.3g}"))
             + f" ± {number(row['stderr'], 2)}" * (row["stderr"] is not None),
         ]
         for row in rows
@@ -68,7 +70,7 @@ def slice_cells(rows: list[dict[str, Any]]) -> list[list[str]]:
 
 def slice_header(record: ModelRecord, name: str) -> list[str]:
     per = f" per {record.exposure}" * bool(record.exposure)
-    return [name, "rows", f"expected{per}", f"actual{per}", "gap"]
+    return [name, "rows", f"expected{per}", f"actual{per}", "bias"]
 
 
 def evaluation_text(record: ModelRecord, found: Mapping[str, Any], level: float, by: str | None) -> str:

@@ -75,7 +75,7 @@ def _listing(record: ModelRecord, name: str, rows: Slices) -> Listing:
     return Listing(
         slice_header(record, name),
         slice_cells(_largest(rows, MOST_LISTED)),
-        "The gap is actual less expected, with its standard error."
+        "The bias is expected less actual, with its standard error."
         + f" Not shown: {counted(rest, 'smaller level')}." * (rest > 0),
     )
 
@@ -99,6 +99,8 @@ def write_evaluation(
                 for name, value, words in headline(record, found, level)
             ],
             charts=charts,
+            is_family=record.objective.is_family,
+            is_mean=record.objective.predicts_mean,
             listings=listings,
             drift=[f"`{own['column']}` {own['change']}." for own in found["drift"]],
             version=__version__,

@@ -15,6 +15,7 @@ from regresso.data.rows import Rows
 from regresso.data.schema import ColumnSchema
 from regresso.modelfile.population import Marginal
 from regresso.modelfile.record import ModelRecord
+from regresso.present.profiles.population import level_columns
 from regresso.present.summary import number
 
 LEAST_INDEX = 0.1
@@ -22,8 +23,8 @@ LEAST_INDEX = 0.1
 FALSE_ALARMS = 0.01
 # A number is compared in so many ranges. One of levels is compared in up to twice as many of its commonest.
 RANGES = 10
-# The training rows' spread is known about as well as from a sample of this many.
-KNOWN_ROWS = 1000
+# The training rows' spread is known at least as well as from a sample of this many.
+KNOWN_ROWS = 400
 # A column is named if this share of its rows lie outside the training range, whatever its index.
 LEAST_OUTSIDE = 0.05
 
@@ -33,11 +34,11 @@ class _Cells:
     """The ranges or levels of a column, followed by one cell for all other values and one for missing ones."""
 
     marginal: Marginal
-    is_text: bool
+    is_labels: bool
 
     @property
     def _are_levels(self) -> bool:
-        return self.is_text or bool(self.marginal.unlisted)
+        return self.is_labels or bool(self.marginal.unlisted)
 
     @property
     def listed(self) -> np.ndarray:
@@ -68,39 +69,46 @@ class _Cells:
         return found / found.sum()
 
 
-def _watched(record: ModelRecord) -> Iterator[tuple[ColumnSchema, _Cells | None]]:
-    """The time of a forecast always moves on. A column whose spread was not kept is watched for its range alone."""
-    population, time = (
-        record.plot_data.population,
-        record.timeline and record.timeline.time.name,
-    )
+def levels_of(record: ModelRecord) -> dict[str, np.ndarray]:
+    """The columns whose values are labels, numbered codes included, each with those that the model knows."""
+    return level_columns(record.predictor, {own.name: own for own in record.columns})
+
+
+def _watched(record: ModelRecord) -> Iterator[tuple[ColumnSchema, np.ndarray | None, _Cells | None]]:
+    """Each column with its levels and cells, if it has them. The time of a forecast always moves on."""
+    population, time = record.plot_data.population, record.timeline and record.timeline.time.name
+    levels = levels_of(record)
     for column in (own for own in record.columns if own.name != time):
         marginal = population.marginals.get(column.name) if population else None
-        yield column, _Cells(marginal, column.type.kind == "text") if marginal else None
+        yield column, levels.get(column.name), _Cells(marginal, column.name in levels) if marginal else None
 
 
 @dataclass(frozen=True)
 class Shares:
-    """For each column: the weight in each of its cells, then that outside its training range, missing, and its sum."""
+    """For each column: the weight in each of its cells, then that outside its training range, missing, and its sum.
+
+    `squares` is the sum of the squared weights.
+    """
 
     rows: int
     weight: float
+    squares: float
     sums: list[np.ndarray]
 
     @classmethod
     def of(cls, record: ModelRecord, rows: Rows) -> "Shares":
-        weights, sums = np.ones(rows.count) if rows.weights is None else rows.weights, []
-        for column, cells in _watched(record):
+        weights, sums = np.ones(rows.count) if (given := rows.weights_of_totals()) is None else given, []
+        for column, levels, cells in _watched(record):
             x = rows.inputs[column.name].astype(np.float64, copy=False)
             low, high = column.range or (0, np.inf)
-            totals = [weights @ ((x < low) | (x > high)), weights @ np.isnan(x), weights @ np.nan_to_num(x)]
+            is_outside = (x < low) | (x > high) if levels is None else ~(np.isin(x, levels) | np.isnan(x))
+            totals = [weights @ is_outside, weights @ np.isnan(x), weights @ np.nan_to_num(x)]
             sums.append(np.append(cells.sums(x, weights) if cells else [], totals))
-        return cls(rows.count, float(weights.sum()), sums)
+        return cls(rows.count, float(weights.sum()), float(weights @ weights), sums)
 
     def __add__(self, other: "Shares") -> "Shares":
-        return Shares(
-            self.rows + other.rows, self.weight + other.weight, [a + b for a, b in zip(self.sums, other.sums)]
-        )
+        sums = [a + b for a, b in zip(self.sums, other.sums)]
+        return Shares(self.rows + other.rows, self.weight + other.weight, self.squares + other.squares, sums)
 
 
 def _index(before: np.ndarray, now: np.ndarray, worth: float) -> tuple[float, float]:
@@ -118,7 +126,7 @@ def _shift_in_words(
     shares = f"in {now[at]:.0%} of the rows, where it was in {before[at]:.0%}"
     if at == len(now) - 1 or not len(own.values):
         return f"is missing in {now[-1]:.0%} of the rows, where it was in {before[-1]:.0%}"
-    if cells.is_text or own.unlisted:
+    if cells.is_labels or own.unlisted:
         return (
             f"is `{column.label(cells.listed[at])}` {shares}"
             if at < len(cells.listed)
@@ -136,12 +144,22 @@ def _shift_in_words(
     )
 
 
+def _chance_outside(levels: np.ndarray | None, rows: int) -> float:
+    """A new row is an extreme, or has a level of its own, about as often as a training row was or did.
+
+    The rows of a level are taken to be geometric in number. The chance is doubled, as it is itself uncertain.
+    """
+    return min(2 * max(0 if levels is None else len(levels) ** 2 / rows, 2) / rows, 1.0)
+
+
 def drift_of(record: ModelRecord, shares: Shares) -> list[dict[str, Any]]:
     """The columns that have moved, the furthest first."""
-    trained, found = min(record.statistics.rows, KNOWN_ROWS), []
-    worth = 1 / (1 / shares.rows + 1 / trained)
+    # Rows of uneven weight tell less. Those of training are taken to have been as uneven as these.
+    efficiency, found = shares.weight**2 / shares.squares / shares.rows, []
+    worth = efficiency / (1 / shares.rows + 1 / min(record.statistics.rows, KNOWN_ROWS))
+    count = max(round(efficiency * shares.rows), 1)
     bar = FALSE_ALARMS / max(len(shares.sums), 1)
-    for (column, cells), sums in zip(_watched(record), shares.sums):
+    for (column, levels, cells), sums in zip(_watched(record), shares.sums):
         now, (outside, missing, total) = sums[:-3] / shares.weight, sums[-3:] / shares.weight
         index, p_value = _index(cells.trained(), now, worth) if cells else (None, 1.0)
         changes = []
@@ -149,12 +167,10 @@ def drift_of(record: ModelRecord, shares: Shares) -> list[dict[str, Any]]:
             changes.append(_shift_in_words(column, cells, cells.trained(), now, total / (1 - missing or 1.0)))
         elif missing > LEAST_OUTSIDE and not column.gaps:
             changes.append(f"is missing in {missing:.0%} of the rows, but in none that were fitted")
-        # By chance a new row has a level of its own about as often as a training row did, or a new extreme.
-        # That chance is itself uncertain, so it is doubled.
-        chance = min(2 * max(len(column.levels), 2) / record.statistics.rows, 1.0)
-        if outside > LEAST_OUTSIDE and bdtrc(round(outside * shares.rows) - 1, shares.rows, chance) < bar:
+        chance = _chance_outside(levels, record.statistics.rows)
+        if outside > LEAST_OUTSIDE and bdtrc(round(outside * count) - 1, count, chance) < bar:
             changes.append(
-                f"{'has a new level' if column.levels else 'is outside its training range'} in {outside:.0%} of "
+                f"{'is outside its training range' if levels is None else 'has a new level'} in {outside:.0%} of "
                 "the rows"
             )
         if changes:

@@ -11,7 +11,7 @@ from regresso.assess.slices import TENTHS, Slices
 from regresso.data.rows import Rows
 from regresso.data.schema import ColumnSchema
 from regresso.errors import DataError, suggest
-from regresso.model.monitoring.drift import Shares, drift_of
+from regresso.model.monitoring.drift import Shares, drift_of, levels_of
 from regresso.model.scoring import has_intervals, scoring_of, targeted_rows
 from regresso.modelfile.record import ModelRecord
 from regresso.objectives.families import family_named
@@ -26,7 +26,10 @@ MOST_LEVELS = 10_000
 
 @dataclass(frozen=True)
 class _Sums:
-    """`outside` counts the targets that the family does not allow, and `unscored` the rows without a prediction."""
+    """`outside` counts the targets that the family does not allow, and `unscored` the rows without a prediction.
+
+    `below` is of whether each target is at most its prediction.
+    """
 
     unscored: int
     shares: Shares
@@ -35,13 +38,14 @@ class _Sums:
     by_column: Slices | None = None
     deviance: Spread | None = None
     outside: int = 0
+    below: Spread | None = None
 
     def __add__(self, other: "_Sums") -> "_Sums":
         pairs = ((getattr(self, own.name), getattr(other, own.name)) for own in fields(self))
         return _Sums(*(merged(lambda a, b: a + b, *pair) for pair in pairs))
 
 
-def _sums(record: ModelRecord, level: float, has_weights: bool, by_text: bool, rows: Rows) -> _Sums | None:
+def _sums(record: ModelRecord, level: float, has_weights: bool, by_labels: bool, rows: Rows) -> _Sums | None:
     if not rows.count:
         return None
     shares, scoring = Shares.of(record, rows), scoring_of(record, rows.inputs, rows.count)
@@ -67,9 +71,10 @@ def _sums(record: ModelRecord, level: float, has_weights: bool, by_text: bool, r
         shares,
         Tally.of(target, target - scoring.predictions, inside, weights),
         Slices.of(rates, rows, rates, covered),
-        None if rows.groups is None else Slices.of(rows.groups, rows, rates, covered, by_text),
+        None if rows.groups is None else Slices.of(rows.groups, rows, rates, covered, by_labels),
         deviance,
         outside,
+        Spread.of((target <= scoring.predictions) * 1.0, weights),
     )
 
 
@@ -90,9 +95,10 @@ def evaluate(record: ModelRecord, source: Source, level: float, by: str | None) 
         raise DataError(
             f"`{by}` has {len(schema.levels):,} levels, and a table by it may have {MOST_LEVELS:,}."
         )
-    found = parts.reduce(
-        partial(_sums, record, level, bool(roles.weights), bool(schema and schema.type.kind == "text"))
+    is_labels = bool(
+        schema and (schema.levels or 0 < len(levels_of(record).get(schema.name, ())) <= MOST_LEVELS)
     )
+    found = parts.reduce(partial(_sums, record, level, bool(roles.weights), is_labels))
     if not (found.tally and found.by_prediction):
         raise DataError(
             f"The model has no prediction for any row of {source.label}. `predict` flags each with why."
@@ -105,6 +111,7 @@ def evaluate(record: ModelRecord, source: Source, level: float, by: str | None) 
         "r2": scores.r2,
         "coverage": found.tally.hits.mean if has_intervals(record) else None,
         "bias": -errors.mean + 0.0,
+        "below": found.below.mean if found.below else None,
         "actual": found.tally.truth.mean,
         "deviance": found.deviance.mean if found.deviance and not found.outside else None,
         "unscored_rows": found.unscored,

@@ -8,9 +8,11 @@ from msgspec import structs
 
 from regresso import notes
 from regresso.data.rows import Rows
+from regresso.data.schema import ColumnSchema, inputs_of
 from regresso.errors import DataError, RegressoError, listing
 from regresso.learners.catalogue import DEFAULT, MODELS, saved_entry
 from regresso.model.job import Job, open_job
+from regresso.model.monitoring.drift import levels_of
 from regresso.model.request import Request
 from regresso.model.running import run_job
 from regresso.model.scoring import Scoring, scoring_of
@@ -18,7 +20,8 @@ from regresso.modelfile.record import ModelRecord
 from regresso.notes import Note
 from regresso.predictors.intervals import CalibratedIntervals
 from regresso.runtime.parts import Runner
-from regresso.tables import Column, ReadOptions, open_table
+from regresso.tables import Column, ReadOptions, Source, open_table
+from regresso.tables.sources.source import each_part
 from regresso.validation.scores import Spread
 
 # The two models are compared on this many rows.
@@ -60,6 +63,7 @@ def _request(record: ModelRecord, names: list[str], reading: dict[str, Any]) -> 
         raise DataError(f"The model needs {listing(lacking)}, which the new rows lack.")
     roles: list[Any] = [
         record.target.name,
+        record.exposure,
         *(own.name for own in (record.response.columns if record.response else ())),
     ]
     roles += [keywords.get(name) for name in ("weights", "sigma", "exposure", "time", "by")] + [
@@ -73,13 +77,23 @@ def _request(record: ModelRecord, names: list[str], reading: dict[str, Any]) -> 
     return replace(request, earlier=record)
 
 
-def _as_known(record: ModelRecord, job: Job, rows: Rows) -> Scoring:
+def _constant(own: ColumnSchema, source: Source) -> float:
+    """The one value of a column that the new fit left out, as it does not vary."""
+    for part in each_part(source, [own.name]):
+        x = inputs_of([own], part.read([own.name], known={own.name: own.type}))[own.name]
+        if len(x := x[~np.isnan(x)]):
+            return float(x[0])
+    return np.nan
+
+
+def _as_known(record: ModelRecord, job: Job, rows: Rows, source: Source) -> Scoring:
     """The rows as a model's own columns code them."""
     inputs = {}
     for own in record.columns:
         x = rows.inputs.get(own.name, rows.exposures if own.name == record.exposure else None)
-        x = np.full(rows.count, np.nan) if x is None else x
-        if own.type.kind == "text" and (schema := job.task.schemas.get(own.name)):
+        if x is None:
+            x = np.full(rows.count, _constant(own, source))
+        elif own.type.kind == "text" and (schema := job.task.schemas.get(own.name)):
             x = own.numbers(
                 Column(own.name, "text", np.nan_to_num(x, nan=-1).astype(np.int32), schema.levels)
             )
@@ -87,9 +101,12 @@ def _as_known(record: ModelRecord, job: Job, rows: Rows) -> Scoring:
     return scoring_of(record, inputs, rows.count)
 
 
-def _moved_coefficients(before: ModelRecord, after: ModelRecord) -> list[Note]:
+def _moved_coefficients(before: ModelRecord, after: ModelRecord, rebased: list[str]) -> list[Note]:
+    """The `rebased` columns have another first level, from which their coefficients are measured."""
     if not saved_entry(after.learner).fits_formula:
         return []
+    if rebased:
+        return [notes.rebased(rebased)]
     old, new = dict(zip(before.coefficients.terms, before.coefficients.estimates)), after.coefficients
     moves = [
         (abs(value - old[term]) / stderr, term, old[term], value)
@@ -101,9 +118,9 @@ def _moved_coefficients(before: ModelRecord, after: ModelRecord) -> list[Note]:
     ] * bool(moves)
 
 
-def _what_moved(before: ModelRecord, after: ModelRecord, job: Job) -> list[Note]:
+def _what_moved(before: ModelRecord, after: ModelRecord, job: Job, source: Source) -> list[Note]:
     rows = job.training.rows(COMPARED_ROWS)
-    old, new = (_as_known(record, job, rows) for record in (before, after))
+    old, new = (_as_known(record, job, rows, source) for record in (before, after))
     is_known, weights = np.isfinite(new.predictions - old.predictions), rows.weights_of_totals()
 
     def spread(values: np.ndarray) -> Spread:
@@ -113,6 +130,7 @@ def _what_moved(before: ModelRecord, after: ModelRecord, job: Job) -> list[Note]
     said = [
         notes.refitted(
             before.statistics.rows,
+            rows.count if rows.count < after.statistics.rows else None,
             moves.size,
             moves.mean,
             spread(rows.as_totals(rows.target) - new.predictions).size,
@@ -131,16 +149,39 @@ def _what_moved(before: ModelRecord, after: ModelRecord, job: Job) -> list[Note]
             said.append(notes.moved_terms([(name, size) for size, name in largest[:MOST_NAMED]]))
         if lost := [term.name for term in before.terms if term.name not in shared]:
             said.append(notes.lost_terms(lost))
-    levels = {own.name: own.levels for own in before.columns}
-    for own in after.columns:
-        earlier = levels.get(own.name, own.levels)
-        added, gone = (sorted(set(a) - set(b)) for a, b in [(own.levels, earlier), (earlier, own.levels)])
-        said += [notes.changed_levels(own.name, added, gone)] * bool(added or gone)
-    return said + _moved_coefficients(before, after)
+    if (by := job.task.options.by) in rows.inputs and by:
+        values, places = np.unique(rows.inputs[by][is_known], return_inverse=True)
+        squares = np.bincount(places, (new.predictions - old.predictions)[is_known] ** 2) / np.bincount(
+            places
+        )
+        label = job.task.schemas[by].label
+        if most := [
+            at for at in np.argsort(-squares)[:MOST_NAMED] if squares[at] ** 0.5 > 0.1 * moves.size > 0
+        ]:
+            said.append(notes.moved_terms([(label(values[at]), squares[at] ** 0.5) for at in most], "groups"))
+    earlier, rebased = _labels(before), []
+    for name, labels in _labels(after).items():
+        own = earlier.get(name, labels)
+        added, gone = (
+            [x for x in a if x not in known] for a, known in [(labels, set(own)), (own, set(labels))]
+        )
+        said += [notes.changed_levels(name, added, gone)] * bool(added or gone)
+        is_contrast = any(f"{name}[" in term or f"({name})[" in term for term in after.coefficients.terms)
+        rebased += [name] * (is_contrast and labels[:1] != own[:1])
+    return said + _moved_coefficients(before, after, rebased)
+
+
+def _labels(record: ModelRecord) -> dict[str, list[str]]:
+    levels = levels_of(record)
+    return {
+        own.name: list(map(own.label, levels[own.name].tolist()))
+        for own in record.columns
+        if own.name in levels
+    }
 
 
 def refitted(record: ModelRecord, data: Any, reading: dict[str, Any]) -> ModelRecord:
     source = open_table(data, ReadOptions.of(reading))
     job = open_job(source, _request(record, list(source.names), reading), Runner())
     found = run_job(job)
-    return structs.replace(found, notes=(*_what_moved(record, found, job), *found.notes))
+    return structs.replace(found, notes=(*_what_moved(record, found, job, source), *found.notes))

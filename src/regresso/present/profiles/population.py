@@ -174,7 +174,8 @@ def gather_population(
     weights, levels = every[chosen] / every[chosen].sum(), level_columns(predictor, schemas)
     target = rows.target[chosen]
     described = [name for at, name in enumerate(names) if at < MOST_DESCRIBED or name in levels]
-    marginals, scores = {}, []
+    marginals: dict[str, Marginal] = {}
+    scores = []
     for name in described:
         is_date = schemas[name].type.kind == "date"
         marginal, own = _describe(columns[name][chosen], weights, target, name in levels, is_date)
