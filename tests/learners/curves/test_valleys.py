@@ -162,3 +162,16 @@ def test_a_fixed_parameter_is_shown_as_fixed():
     assert "fixed" in model.summary() and "undefined" not in model.summary()
     with pytest.raises(RegressoError, match="`bounds` fixed `bottom`"):
         model.test("bottom = 0")
+
+
+@pytest.mark.parametrize(("count", "seed"), [(30, 1), (30_000, 0), (30_000, 1), (200_000, 0)])
+def test_two_knots_converge_among_any_number_of_rows(count, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 10, count)
+    y = 1 + x - 2 * np.maximum(x - 2, 0) + 2 * np.maximum(x - 7, 0) + 0.5 * rng.standard_normal(count)
+    model = fitted(
+        {"x": x, "y": y}, f"{BROKEN} + d * max(x - m, 0)", start="a=1,b=1,c=1,k=4,d=1,m=5", stderr="hc1"
+    )
+    assert not warnings_of(model)
+    at_true_knots = np.column_stack([x**0, x, np.maximum(x - 2, 0), np.maximum(x - 7, 0)])
+    assert np.sum((y - model.predict({"x": x})) ** 2) <= np.linalg.lstsq(at_true_knots, y)[1][0]

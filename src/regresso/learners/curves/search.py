@@ -9,7 +9,7 @@ from regresso.learners.curves import starts
 from regresso.learners.curves.knots import KINKS, knots_of
 from regresso.learners.curves.passes import Curve, problem_of
 from regresso.linear.nonlinear.kinks import on_a_kink
-from regresso.linear.nonlinear.polish import Minimum, polish
+from regresso.linear.nonlinear.polish import CONVERGED_OFFSET, Minimum, polish
 from regresso.linear.nonlinear.problem import Linearisation, Problem, determined, lengths
 from regresso.linear.nonlinear.symmetry import nearest_twin
 from regresso.linear.nonlinear.trust_region import descend
@@ -46,7 +46,8 @@ def _is_sound(problem: Problem, found: Minimum) -> bool:
 def _polished(curve: Curve, problem: Problem, point: Linearisation, tolerance: float) -> Minimum:
     found = polish(problem, point, tolerance)
     has_kinks = any(curve.formula.expression.uses(operation) for operation in KINKS)
-    return (has_kinks and not found.is_within(NEAR) and on_a_kink(problem, found.point, tolerance)) or found
+    is_stuck = has_kinks and not found.is_within(max(tolerance, CONVERGED_OFFSET))
+    return (is_stuck and on_a_kink(problem, found.point, tolerance)) or found
 
 
 def as_meant(curve: Curve, problem: Problem, point: Linearisation) -> Linearisation:

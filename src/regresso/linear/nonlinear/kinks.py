@@ -12,7 +12,11 @@ NUDGE = 1e-4
 
 
 def on_a_kink(problem: Problem, point: Linearisation, tolerance: float) -> Minimum | None:
-    """If the others converge with one parameter held, and moving that one either way only does harm."""
+    """If the others converge with one parameter held, and moving that one either way gains nothing."""
+    # Among many rows, the point may still be several kinks short of the one that holds it.
+    point = descend(problem, point.theta, CONVERGED_OFFSET, MOST_STEPS)[0] or point
+    if (found := polish(problem, point, tolerance)).converged:
+        return found
     step = problem.gauss_newton(point)[0]
 
     def best_with(at: int, value: float) -> Linearisation | None:
@@ -22,8 +26,10 @@ def on_a_kink(problem: Problem, point: Linearisation, tolerance: float) -> Minim
     for at in np.flatnonzero(~problem.linear & (step != 0)).tolist():
         value = float(point.theta[at])
         middle, *sides = (best_with(at, value + side * NUDGE * step[at]) for side in (0, -1, 1))
-        if middle and all(side is None or side.size > middle.size for side in sides):
+        if middle and all(side is None or side.size > middle.size - middle.rounding for side in sides):
             found = polish(problem.holding(at, value), middle, tolerance)
-            if found.converged:
+            if found.is_within(max(tolerance, CONVERGED_OFFSET)):
                 return found
+            # Another knot may lie on a row too.
+            return on_a_kink(problem.holding(at, value), found.point, tolerance)
     return None
