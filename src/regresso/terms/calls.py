@@ -163,7 +163,10 @@ def _problem(kind: tuple[float, float] | str, found: tuple[float | str, ...]) ->
     are_rising = len(numbers) == len(found) <= MOST_KNOTS and all(a < b for a, b in pairwise(numbers))
     is_right, wanted = {
         "flag": (found in [(0,), (1,)], "TRUE or FALSE."),
-        "shape": (len(found) == 1 and found[0] in SHAPES, f"a shape. {suggest(str(found[0]), SHAPES)}"),
+        "shape": (
+            len(found) == 1 and found[0] in SHAPES,
+            f"one of four, and there is no shape `{found[0]}`. {suggest(str(found[0]), SHAPES)}",
+        ),
         "level": (are_labels and len(found) == 1, "one level, with text in quotation marks."),
         "levels": (are_labels, "a list of different labels, with text in quotation marks."),
         "numbers": (are_rising, f"up to {MOST_KNOTS:,} rising numbers, as in `c(10, 20)`."),
