@@ -459,6 +459,30 @@ def shocks(spikes: int, steps: int, largest: str) -> Note:
     return Note("other", f"Kept out of the trend: {' and '.join(said)}.")
 
 
+def _of_series(names: list[str]) -> str:
+    return f"The series {listing(names)} end{'s' * (len(names) == 1)}" if names else "The series ends"
+
+
+def series_ended(names: list[str]) -> Note:
+    return Note(
+        "other",
+        f"{_of_series(names)} in a long run of zeros. The forecast takes that to be for good, and is zero.",
+    )
+
+
+def series_paused(names: list[str]) -> Note:
+    return Note(
+        "other", f"{_of_series(names)} at zero. The forecast takes that to be a closure that will pass."
+    )
+
+
+def negatives_passed_over(count: int) -> Note:
+    return Note(
+        "other",
+        f"Passed over {counted(count, 'negative value')} of the target, which is otherwise an amount or zero.",
+    )
+
+
 def odd_last_value(time: str, count: int, series: int) -> Note:
     where = f" in {count:,} of the series" * (series > 1)
     return Note(

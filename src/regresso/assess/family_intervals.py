@@ -19,6 +19,17 @@ MOST_ROWS = 5000
 LEVEL, SLACK, STDERRS = 0.9, 0.025, 2.5
 # Counts are taken to vary less than Poisson's only if they clearly do: by so many standard errors.
 NARROW_STDERRS = 3
+# Counts may come in lumps if at least this share are zero, and the others average at least the second figure.
+LUMPY_ZEROS, LUMP = 0.1, 4
+# The powers that are tried for them. The lower it is, the more alike the lumps are in size.
+LUMP_POWERS = (1.1, 1.2, 1.35, 1.5)
+
+
+def _count_deviance(counts: np.ndarray, means: np.ndarray, excess: np.ndarray) -> float:
+    """Minus the mean log likelihood of a negative binomial law whose variance is `(1 + excess) * means`."""
+    size = means / excess
+    ways = -betaln(size, counts + 1) - np.log(counts + size)
+    return -float(np.mean(ways + counts * np.log(excess) - (counts + size) * np.log1p(excess)))
 
 
 def _of_counts(counts: np.ndarray, means: np.ndarray, unknown: np.ndarray) -> tuple[float, float]:
@@ -30,10 +41,7 @@ def _of_counts(counts: np.ndarray, means: np.ndarray, unknown: np.ndarray) -> tu
         return float(pearson.mean()), 0.0
 
     def deviance(logs: np.ndarray) -> float:
-        excess = np.exp(logs[0]) + np.exp(logs[1]) * means + unknown / means
-        size = means / excess
-        ways = -betaln(size, counts + 1) - np.log(counts + size)
-        return -float(np.mean(ways + counts * np.log(excess) - (counts + size) * np.log1p(excess)))
+        return _count_deviance(counts, means, np.exp(logs[0]) + np.exp(logs[1]) * means + unknown / means)
 
     start = np.log(max(float(np.median(pearson)) + 0.5, 0.5) / np.array([2, 2 * means.mean()]))
     found = minimize(
@@ -51,6 +59,18 @@ def _of_amounts(family: Family, y: np.ndarray, means: np.ndarray, weights: np.nd
         bounds=(start - 2, start + 6), method="bounded", options={"xatol": 0.03},
     )  # fmt: skip
     return float(np.exp(found.x))
+
+
+def _of_lumps(y: np.ndarray, means: np.ndarray, counted: FamilyIntervals) -> FamilyIntervals:
+    """Rare orders of many units each. A negative binomial law would make most of them small, and a few huge."""
+    excess = counted.dispersion - 1 + counted.relative * means
+    if np.mean(y == 0) < LUMPY_ZEROS or not y.any() or y[y > 0].mean() < LUMP or excess.mean() < LUMP:
+        return counted
+    found = {counted: -len(y) * _count_deviance(y, means, excess)}
+    for family in map(Tweedie, LUMP_POWERS):
+        dispersion = _of_amounts(family, y, means, np.ones(len(y)))
+        found[FamilyIntervals(family.name, dispersion)] = family.log_likelihood(y, means, None, dispersion)
+    return max(found, key=lambda own: found[own])
 
 
 def _covers(y: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> bool:
@@ -92,6 +112,8 @@ def family_intervals(
         weights = few.as_totals(np.ones(few.count))
         law = _of_counts(np.rint(y * weights), means * weights, unknown * weights**2)
         found = FamilyIntervals("poisson", *law, exposure=exposure)
+        if rows.times is not None and few.weights is None and not exposure:
+            found = _of_lumps(y, means, found)
     elif isinstance(family, Tweedie) and 1 < family.parameter < 2 and not y.all() and y.any():
         found = FamilyIntervals(
             f"tweedie:{family.parameter!r}", _of_amounts(family, y, means, weights), usual=usual

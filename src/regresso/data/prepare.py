@@ -15,7 +15,7 @@ from regresso.data.schema import ColumnSchema
 from regresso.data.suspects import judge
 from regresso.data.training import Training
 from regresso.data.useless import why_too_varied, why_useless
-from regresso.data.wild import as_missing, find_wild
+from regresso.data.wild import as_missing, find_wild, within_series
 from regresso.errors import DataError
 from regresso.notes import Note
 from regresso.runtime.parts import Parts
@@ -150,10 +150,12 @@ def prepare(
     doubted: Collection[str] = (),
     cleaned: Collection[str] = (),
     complete: Collection[str] = (),
+    series_of: Callable[[Rows, list[ColumnSchema]], np.ndarray] | None = None,
 ) -> Prepared:
     """With `choose`, predictors that cannot help are left out. A long table is sampled if it `may_stream`.
 
     Wild values are named in the columns that are `doubted`, and read as missing in those that are also `cleaned`.
+    If `series_of` numbers each row's series, they must be wild within that too.
     A row is dropped if it lacks one of the `complete` predictors, unless that predictor is left out.
     """
     table = scan.heading
@@ -180,7 +182,11 @@ def prepare(
 
     columns = {roles.target: sample.as_totals(sample.target), **sample.inputs}
     numbers = {name: columns[name] for name in doubted if table.columns[name].kind == "number"}
-    set_aside, wild_notes = judge(find_wild(scan, roles, numbers, census.extents), cleaned, roles, census)
+    wild = find_wild(scan, roles, numbers, census.extents)
+    if wild and series_of:
+        series = series_of(sample, schemas)
+        wild = {name: within_series(own, numbers[name], series) for name, own in wild.items()}
+    set_aside, wild_notes = judge(wild, cleaned, roles, census)
     if set_aside:
         clean = as_missing(scan, set_aside)
         prepared = prepare(

@@ -146,6 +146,17 @@ def find_wild(scan: Scan, roles: Roles, sample: Columns, extents: Columns) -> di
     }
 
 
+def within_series(wild: Wild, x: np.ndarray, series: np.ndarray) -> Wild:
+    """Without the values that are ordinary in their own `series`, as those of a new and far larger shop are."""
+    is_wild = np.ones(len(wild.values), dtype=bool)
+    for at, value in enumerate(wild.values):
+        # A negative value among amounts is a code, even if its series has no other.
+        if (own := np.unique(series[x == value])).size and (value > 0 or wild.others[0] < 0):
+            sizes = (np.nanquantile(np.abs(x[series == one]), 0.5, method="lower") for one in own)
+            is_wild[at] = any(abs(value) > LEAST_RATIO * size for size in sizes)
+    return wild.only(is_wild)
+
+
 def as_missing(scan: Scan, found: dict[str, Wild]) -> Scan:
     """The table with these values missing. Its columns' types say so, for the rows that a model will predict."""
 

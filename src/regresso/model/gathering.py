@@ -136,7 +136,9 @@ def _calibrated(
     ranked = {name: kinds[name] for name in (*by_importance, *kinds) if name != options.group}
     held = assessment.held if assessment else None
     if job.panel and knows_its_noise(predictor, training):
-        varying = {name: kind for name, kind in ranked.items() if name in _varying(job)}
+        # A column that only the width followed would still need future values.
+        used = set(_varying(job)) & set(predictor.columns())
+        varying = {name: kind for name, kind in ranked.items() if name in used}
         return forecast_intervals(held, predictor, training, varying, unit_weight, options.objective.quantile)
     if assessment:
         held, improvement = assessment.held, assessment.improvement

@@ -4,17 +4,21 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
 from regresso import notes
 from regresso.data.census import Check
 from regresso.data.derived import with_column
 from regresso.data.duplicates import merge_copies
 from regresso.data.prepare import Prepared, prepare
 from regresso.data.roles import Roles
+from regresso.data.rows import Rows
 from regresso.data.schema import ColumnSchema
 from regresso.data.training import Training
 from regresso.errors import DataError
 from regresso.learners.catalogue import Entry, check_options, tunes_penalty
-from regresso.learners.forecast.panel import Panel
+from regresso.learners.forecast.keys import combined
+from regresso.learners.forecast.panel import Panel, keys_in
 from regresso.learners.formula.binding import bound_to_schemas, bound_to_table, with_truths
 from regresso.learners.formula.builder import Builder
 from regresso.learners.formula.checks import formula_checks, require_kinds
@@ -129,6 +133,12 @@ def _wild_columns(
     return {"doubted": doubted, "cleaned": [] if request.entry.fits_formula else cleaned}
 
 
+def _series_of(options: Options, rows: Rows, schemas: list[ColumnSchema]) -> np.ndarray:
+    assert rows.times is not None
+    keys = keys_in(rows, str(options.time), {schema.name: schema for schema in schemas}, options.group)
+    return combined((rows.inputs[name] for name in keys), rows.count)
+
+
 def _exposure_in(formula: Formula, options: Options) -> str | None:
     """For counts under a log link, `offset(log(years))` is the same fit as an exposure, and is reported as one."""
     family, offset = options.objective, formula.offset
@@ -205,6 +215,7 @@ def open_job(data: Any, request: Request, runner: Runner | None = None) -> Job:
         choose=formula is None,
         may_stream=runner is not None and entry.streams and not needs_rows,
         complete=complete,
+        series_of=partial(_series_of, options) if options.time else None,
         **_wild_columns(request, roles, predictors, formula),
     )
     if formula := formula and bound_to_schemas(formula, prepared.schemas):

@@ -41,10 +41,15 @@ def baseline_in_words(record: ModelRecord, otherwise: str = "predicting the mean
     )
 
 
+def has_fair_baseline(record: ModelRecord) -> bool:
+    """A high or low quantile is meant to miss, so its RMSE says nothing beside that of a naive forecast."""
+    return record.objective.quantile in (None, 0.5) or not (record.validation and record.validation.forecast)
+
+
 def horizon_table(record: ModelRecord) -> list[tuple[str, float, float]]:
     """For each range of horizons: its label, the model's RMSE and the baseline's. One range alone says nothing new."""
     found = record.validation and record.validation.forecast
-    if not found or len(found.horizons) < 2:
+    if not found or len(found.horizons) < 2 or not has_fair_baseline(record):
         return []
     labels = (f"up to {duration(record, steps)}" for steps in found.horizons)
     return list(zip(labels, found.rmse, found.baseline_rmse))

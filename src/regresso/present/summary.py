@@ -11,7 +11,7 @@ from regresso.inference.wald import NORMAL_DOF, Test
 from regresso.learners.catalogue import saved_entry
 from regresso.modelfile.record import ModelRecord
 from regresso.objectives.objective import ObjectiveRecord
-from regresso.present.horizons import baseline_in_words, duration, horizon_table
+from regresso.present.horizons import baseline_in_words, duration, has_fair_baseline, horizon_table
 from regresso.terms.curve_formula import calls_named_curve
 
 # Each table is cut at this many rows, so that a summary fits on about one screen. Coefficients get more.
@@ -72,8 +72,9 @@ def _errors(record: ModelRecord) -> list[str]:
     return [
         f"Validated by {found.method} ({counted(scores.rows, 'row')})",
         *own,
-        f"  RMSE {number(scores.rmse)} ± {number(scores.rmse_stderr, 2)}, "
-        f"against {number(found.baseline_rmse)} for {baseline_in_words(record)}",
+        f"  RMSE {number(scores.rmse)} ± {number(scores.rmse_stderr, 2)}"
+        + f", against {number(found.baseline_rmse)} for {baseline_in_words(record)}"
+        * has_fair_baseline(record),
         f"  MAE {number(scores.mae)}, {ending}",
     ]
 

@@ -7,7 +7,7 @@ import numpy as np
 from regresso.errors import counted, listing
 from regresso.modelfile.record import ModelRecord
 from regresso.present.forecasts import LEVEL, ForecastView
-from regresso.present.horizons import baseline_in_words, duration
+from regresso.present.horizons import baseline_in_words, duration, has_fair_baseline
 from regresso.present.profiles.leading import Leading
 from regresso.present.summary import number
 from regresso.report import scales
@@ -128,7 +128,8 @@ def figures(record: ModelRecord) -> list[tuple[str, str]]:
             number(scores.rmse, 3),
             f"RMSE, in which large misses count for more; give or take {number(scores.rmse_stderr, 2)}",
         ),
-        (number(found.baseline_rmse, 3), f"RMSE of {baseline_in_words(record, 'guessing the mean')}"),
+        *[(number(found.baseline_rmse, 3), f"RMSE of {baseline_in_words(record, 'guessing the mean')}")]
+        * has_fair_baseline(record),
         *own,
     ]
 

@@ -12,9 +12,11 @@ import numpy as np
 from regresso.data.training import Training
 from regresso.learners.auto.plan import Group
 from regresso.learners.auto.variables import Variable, variables_of
+from regresso.learners.forecast.keys import combined, is_constant_within
 from regresso.learners.forecast.panel import Panel
+from regresso.learners.forecast.season import LEAST_CYCLES
 from regresso.learners.task import Task
-from regresso.terms.expression import YEAR, Expression, column
+from regresso.terms.expression import CALENDAR, YEAR, Expression, column
 
 # The column of each row's series. A table's cannot have this name, as theirs are stripped of outer spaces.
 SERIES = " series "
@@ -24,6 +26,10 @@ DAYS_OF_MONTH = ("day_of_month", "days_to_month_end")
 CLOCK_CORRELATION = 0.9999
 # A variable may have a trend of its own if each of its levels is met in this share of the steps.
 STEADY_SHARE = 0.3
+# Fewer times of day cannot settle a curve over the hours, whose doubt would then widen every interval.
+LEAST_CURVE_PHASES = 6
+# The parts of a date that a table may repeat as columns, with the days in their cycles.
+DATE_PARTS = {"hour": 1, "weekday": 7, "day_of_month": 31, "month": YEAR}
 
 
 def _is_clock(x: np.ndarray, times: np.ndarray) -> bool:
@@ -35,6 +41,22 @@ def _is_clock(x: np.ndarray, times: np.ndarray) -> bool:
     left = x - x.mean() - np.mean(t * x) * t
     is_stepped = np.abs(left).max() < np.diff(values).min() / np.ptp(values) and left.var() < 0.25 * x.var()
     return bool(is_stepped or left.var() < (1 - CLOCK_CORRELATION**2) * x.var())
+
+
+def restates_calendar(x: np.ndarray, panel: Panel) -> bool:
+    """Such as the month or the quarter. It would take the season's place, and a forecast would then need it.
+
+    A column of two values, such as whether a shop is open, may yet depart from the calendar.
+    """
+    if len(np.unique(x)) < 3:
+        return False
+    parts = [panel.phases.phase] if panel.phases else []
+    if panel.time.type.kind == "date":
+        span = np.ptp(panel.times)
+        parts += [
+            CALENDAR[name](panel.times) for name, days in DATE_PARTS.items() if span >= LEAST_CYCLES * days
+        ]
+    return any(is_constant_within(x, combined([part], len(part))[panel.step]) for part in parts)
 
 
 @dataclass(frozen=True)
@@ -53,7 +75,9 @@ class Columns:
         schemas = {
             name: schema
             for name, schema in task.schemas.items()
-            if name in asked or schema.levels or not _is_clock(rows.inputs[name], rows.times)
+            if name in (*asked, *panel.keys)
+            or (not restates_calendar(rows.inputs[name], panel)
+            and (schema.levels or not _is_clock(rows.inputs[name], rows.times)))
         }
         found = []
         for variable in variables_of(schemas, Training(rows), time, options.group, options.directions):
@@ -65,6 +89,8 @@ class Columns:
         # A short season is each series' own. A long one has a smooth curve beneath it, which all share.
         if panel.season and panel.season.factor.basis.shape == "levels":
             own.append(Expression("day_of_year" if panel.grid.months else "weekday", (column(time),)))
+        elif panel.season and panel.season.length < LEAST_CURVE_PHASES:
+            own += panel.season.factor.arguments * (panel.time.type.kind == "date")
         stand_ins = [v for v in found if v.expression in own]
         stand_ins += [Variable(column(SERIES), "levels")] * (len(panel.keys) > 1)
         return cls(panel, [v for v in found if v not in stand_ins], stand_ins)

@@ -36,7 +36,7 @@ def _closures(task: Task, panel: Panel) -> Closures | None:
     objective, y = task.options.objective, panel.rows.target
     may_log = objective.link_name == "log" if isinstance(objective, Family) else objective.is_unit_free
     is_share = y.max() <= 1 and panel.rows.exposures is None
-    return closures_of(panel) if may_log and y.min() == 0 and not is_share else None
+    return closures_of(panel) if may_log and not is_share else None
 
 
 def _objective(task: Task, training: Training) -> tuple[Objective, list[str]]:
@@ -79,6 +79,22 @@ def _notes(states: States, unused: int) -> list[notes.Note]:
     return found
 
 
+def _closure_notes(task: Task, panel: Panel, closures: Closures) -> list[notes.Note]:
+    """The `panel` still has the rows that are set aside."""
+
+    def names(marked: np.ndarray) -> list[str]:
+        rows = marked.nonzero()[0][np.unique(panel.series[marked], return_index=True)[1]]
+        keys = [(task.schemas[name], panel.rows.inputs[name]) for name in panel.keys]
+        return [", ".join(key.label(x[row]) for key, x in keys) for row in rows if keys]
+
+    found = [notes.series_ended(names(closures.ended))] if closures.ended.any() else []
+    if closures.paused.any():
+        found.append(notes.series_paused(names(closures.paused)))
+    if negative := int(np.count_nonzero(panel.rows.target < 0)):
+        found.append(notes.negatives_passed_over(negative))
+    return found
+
+
 def _details(task: Task, fit: SmoothFit, predictor: Additive, terms: SeriesTerms, states: States) -> Details:
     shared = predictor.effects[: len(fit.problem.terms)]
     found = describe(fit, shared, task, "bayesian")
@@ -110,7 +126,10 @@ def learn_forecast(
     panel = Panel.of(training, task.schemas[str(options.time)], task.schemas, options.group)
     unused = training.count - panel.rows.count
     closures, ended = _closures(task, panel), np.zeros(panel.shape[0], dtype=bool)
+    of_closures = _closure_notes(task, panel, closures) if closures else []
     if closures:
+        if panel.rows.target.min() < 0:
+            training = Training(panel.rows.take(panel.rows.target >= 0), training.seed)
         panel = panel.take(~closures.rows)
         ended = closures.ended[~closures.rows][panel.firsts]
     known = Training(panel.rows)
@@ -143,7 +162,7 @@ def learn_forecast(
 
     def details() -> Details:
         found = _details(task, fit, predictor, terms, states)
-        found.notes[:0] = [*said, *_notes(states, unused)]
+        found.notes[:0] = [*said, *_notes(states, unused), *of_closures]
         return found
 
     return Learned(predictor, details, float(np.sqrt(paths.variance[:, 0].mean())), family=family, notes=said)

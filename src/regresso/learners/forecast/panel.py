@@ -28,6 +28,16 @@ def _since(start: float, rows: Rows) -> list[Rows]:
     return [rows.take(rows.times >= start)]
 
 
+def keys_in(rows: Rows, time: str, schemas: Mapping[str, ColumnSchema], group: str | None) -> list[str]:
+    assert rows.times is not None
+    are_text = {
+        name: schema.type.kind == "text"
+        for name, schema in schemas.items()
+        if name != time and schema.type.kind != "date"
+    }
+    return keys_of(rows.inputs, rows.times, are_text, group)
+
+
 @dataclass(frozen=True)
 class Panel:
     """Each of the `rows` belongs to one of the `series`, and to a `step` of the grid, counted from the first."""
@@ -53,12 +63,7 @@ class Panel:
             if np.mean(rows.times >= start) <= 2 * share:
                 rows = Rows.joined(training.reduce(partial(_since, start)))
         assert rows.times is not None
-        are_text = {
-            name: schema.type.kind == "text"
-            for name, schema in schemas.items()
-            if name != time.name and schema.type.kind != "date"
-        }
-        keys = keys_of(rows.inputs, rows.times, are_text, group)
+        keys = keys_in(rows, time.name, schemas, group)
         if rows.count < training.count and not keys and 2 * len(np.unique(rows.times)) < rows.count:
             rows = training.sample
         assert rows.times is not None

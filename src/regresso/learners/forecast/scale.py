@@ -4,7 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from regresso.data.training import Training
-from regresso.learners.auto.family import LEAST_ZEROS
+from regresso.learners.auto.family import LEAST_ZEROS, OFTEN
 from regresso.learners.auto.scale import transforms_for
 from regresso.learners.forecast.closed import Closures
 from regresso.learners.forecast.panel import Panel
@@ -31,9 +31,12 @@ def transforms_to_try(
     if isinstance(objective, Family) or not objective.is_unit_free:
         return [TargetTransform()]
     found, y = [TargetTransform(), *transforms_for(training)], training.sample.target
+    # The log of a target that is often zero has two humps, and neither a quantile nor a bound can be continued
+    # between them.
+    if np.mean(y == 0) >= (OFTEN if objective.predicts_mean else LEAST_ZEROS):
+        found = found[:1]
     if not (closures and y.any()):
-        # The log of a target that is often zero has two humps, and a quantile could not be continued between them.
-        return found if objective.predicts_mean or np.mean(y == 0) < LEAST_ZEROS else found[:1]
+        return found
     log = TargetTransform("log", float(y[y > 0].min()) * (CLOSED_SHIFT if y.all() else 1.0))
     return (
         [log] if closures.terms or closures.ended.any() else [*found[:-1], log] if len(found) > 1 else found

@@ -56,7 +56,7 @@ def _of_dates(time: str, grid: Grid) -> Season | None:
         argument = Expression("day_of_year", (column(time),))
         return _of_bins(str(argument), argument, 0.0, YEAR, YEAR / grid.step)
     seconds = round(grid.step * SECONDS)
-    if seconds and SECONDS % seconds == 0 and 2 < SECONDS // seconds <= MOST_PHASES:
+    if seconds and SECONDS % seconds == 0 and 2 <= SECONDS // seconds <= MOST_PHASES:
         argument, hours = Expression("hour", (column(time),)), 24 * grid.step
         start = (24 * grid.last + 1e-4) % hours - 2e-4 - (0 if grid.binned else hours / 2)
         return _of_bins(str(argument), argument, round(start, 3), 24.0, SECONDS // seconds)

@@ -25,8 +25,6 @@ USUAL_SPIKES = 5
 OWN_UNIT_VALUES = 4
 # The season of counts is measured against a moving average over at least so many steps on each side.
 AVERAGED_STEPS = 6
-# In a series with this share of its rows at a limit of the family, as counts are at zero, nothing is a shock.
-AT_LIMIT = 0.02
 # A level keeps this share of the way from a limit to its series' mean, and a phase of a season the second share.
 LEAST_LEVEL, LEAST_PHASE = 1e-3, 0.05
 
@@ -100,7 +98,10 @@ def _transformed(panel: Panel, transform: TargetTransform, base: np.ndarray) -> 
     z = panel.means(transform.forward(panel.rows.target) - base)
     centre = np.nanmean(z, axis=1, keepdims=True)
     unit = _units(z - centre, is_relative=transform.function in ("log", "logit"))
-    parts = _blank(panel).fit((z - centre) / unit, panel.sums(panel.weights))
+    y = panel.rows.target
+    # Zero is a limit of a series that is seldom below it.
+    zeros, below = (panel.by_series(x, panel.weights) for x in (y == 0, y < 0))
+    parts = _blank(panel).fit((z - centre) / unit, panel.sums(panel.weights), zeros * (below < zeros))
 
     def forecast(horizons: np.ndarray) -> Levels:
         own = parts.forecast(horizons, OF_GROWTH if transform.function == "log" else OF_LINE)
@@ -143,7 +144,7 @@ def _of_means(panel: Panel, family: Family, base: np.ndarray) -> States:
     then put on the link's scale. Further steps of Fisher scoring would chase each run of zeros without end.
     """
     y, weights, transform = panel.rows.target, panel.weights, TargetTransform.of_link(family)
-    is_tame = panel.by_series(np.abs(family.limit_side(y)), weights) < AT_LIMIT
+    sparsity = panel.by_series(np.abs(family.limit_side(y)), weights)
     mean = np.clip(panel.by_series(y, weights), 1e-6 * y.mean(), family.target_range.high - 1e-6)[:, None]
     slope = transform.slope_at(mean)
 
@@ -151,7 +152,7 @@ def _of_means(panel: Panel, family: Family, base: np.ndarray) -> States:
         fitted = base + panel.at_rows(np.broadcast_to(state, panel.shape))
         information = panel.sums(weights * family.information(fitted))
         return parts.fit(
-            panel.sums(weights * family.score(y, fitted)) / (information + 1e-300), information, is_tame
+            panel.sums(weights * family.score(y, fitted)) / (information + 1e-300), information, sparsity
         )
 
     def linked(working: np.ndarray, least: float) -> np.ndarray:

@@ -16,6 +16,8 @@ from regresso.runtime.threads import parallel_map
 PRECISION_RANGE = 1e6
 # The second round finds the shocks again, by a model that they did not distort. More change little.
 ROUNDS = 2
+# In a series with this share of its values at a limit, as counts are at zero, nothing is a shock.
+AT_LIMIT = 0.02
 
 
 @dataclass
@@ -37,16 +39,17 @@ class Decomposition:
         """The season and the regressors' effects."""
         return self._regressed + (self.seasons.past if self.seasons else 0.0)
 
-    def fit(self, z: np.ndarray, w: np.ndarray, is_tame: np.ndarray | bool = True) -> "Decomposition":
+    def fit(self, z: np.ndarray, w: np.ndarray, sparsity: np.ndarray | float = 0.0) -> "Decomposition":
         """`z` should vary by about 1. Its precisions `w` are zero at gaps, and every series has a value.
 
-        Shocks are sought only in the series that are marked `is_tame`, whose noise is about normal.
+        A series' `sparsity` is the share of its values that lie at a limit. Its noise is then far from normal.
         """
         seen = w > 0
         w = w / (w.sum(axis=1) / seen.sum(axis=1))[:, None]
         z, w = np.where(seen, z, 0.0), seen * np.clip(w, 1 / PRECISION_RANGE, PRECISION_RANGE)
         self.kept, self.steps, self._regressed = w.copy(), np.zeros(z.shape), np.zeros(z.shape)
-        is_tame = np.broadcast_to(is_tame, len(z))
+        self._sparsity = np.broadcast_to(sparsity, len(z))
+        is_tame = self._sparsity < AT_LIMIT
         if self.phases:
             level = np.where(is_tame[:, None], without_jumps(z, w, self.phases), z)
             self.seasons = first_seasons(level, w, self.phases, self.groupings)
@@ -76,5 +79,5 @@ class Decomposition:
 
     def forecast(self, horizons: np.ndarray, damping: Damping) -> Levels:
         """Of the level and the transient, so many steps past the last time."""
-        found = forecast_long(self._plain, self.kept, horizons, damping)
+        found = forecast_long(self._plain, self.kept, horizons, damping, self._sparsity)
         return replace(found, level=found.level + self.steps[:, -1:])

@@ -94,12 +94,12 @@ def likeliest(z: np.ndarray, w: np.ndarray) -> np.ndarray:
     return models.table.T[evidence.argmax(axis=1)]
 
 
-def _shares(filtered: _Filtered, models: Models) -> np.ndarray:
+def _shares(filtered: _Filtered, models: Models, sparsity: np.ndarray) -> np.ndarray:
     """By series, scored horizon and model. A model may be good for the next step and bad for the next year."""
     counts = filtered.counts[:, None, None]
-    evidence = (
-        LIKELIHOOD_TRUST * filtered.likelihood()[:, None] * np.minimum(1, MOST_WORTH / np.maximum(counts, 1))
-    )
+    trust = LIKELIHOOD_TRUST * np.minimum(1, MOST_WORTH / np.maximum(counts, 1))
+    # The beliefs are those of smooth series. They would have the level of rare sales follow each one.
+    evidence = (trust + (1 - trust) * sparsity[:, None, None]) * filtered.likelihood()[:, None]
     independent = np.minimum(counts / models.scored[:, None], MOST_WORTH)
     evidence = evidence - ERROR_TRUST * independent / 2 * np.log(filtered.errors[:, 0])
     shares = softmax(evidence + np.log(models.prior + 1e-300), axis=2)
@@ -128,10 +128,12 @@ def _kept_share(
     return np.clip(doubt * damping.kept + (1 - doubt) * seen, LEAST_KEPT, MOST_KEPT), doubt
 
 
-def _forecast(z: np.ndarray, w: np.ndarray, horizons: np.ndarray, damping: Damping) -> Levels:
+def _forecast(
+    z: np.ndarray, w: np.ndarray, horizons: np.ndarray, damping: Damping, sparsity: np.ndarray
+) -> Levels:
     models = models_for(z.shape[1])
     filtered = _Filtered.of(z, w, models)
-    states, scale, shares = filtered.states, filtered.scale(), _shares(filtered, models)
+    states, scale, shares = filtered.states, filtered.scale(), _shares(filtered, models, sparsity)
     kept, doubt = _kept_share(filtered, shares, models, damping)
     noises = scale * models.table[NOISE] + LEAST_VARIANCE
     noise = (shares[:, 0] * noises).sum(axis=1)
@@ -155,9 +157,16 @@ def _forecast(z: np.ndarray, w: np.ndarray, horizons: np.ndarray, damping: Dampi
     return Levels(level, trend, variance, noise, doubt)
 
 
-def forecast_levels(z: np.ndarray, w: np.ndarray, horizons: np.ndarray, damping: Damping) -> Levels:
-    """`z` and its precisions `w` are by series and time. Every series has a value."""
-    groups = _groups(len(z))
-    parts = [vars(_forecast(z[group], w[group], horizons, damping)).values() for group in groups]
+def forecast_levels(
+    z: np.ndarray, w: np.ndarray, horizons: np.ndarray, damping: Damping, sparsity: np.ndarray | float = 0.0
+) -> Levels:
+    """`z` and its precisions `w` are by series and time. Every series has a value.
+
+    A series' `sparsity` is the share of its values that lie at a limit, as days without a sale do.
+    """
+    groups, sparsity = _groups(len(z)), np.broadcast_to(sparsity, len(z))
+    parts = [
+        vars(_forecast(z[group], w[group], horizons, damping, sparsity[group])).values() for group in groups
+    ]
     order = np.argsort(np.concatenate([np.arange(len(z))[group] for group in groups]))
     return Levels(*(np.concatenate(own)[order] for own in zip(*parts)))

@@ -15,7 +15,12 @@ BLOCKS_AHEAD = 4
 
 
 def _of_blocks(
-    z: np.ndarray, w: np.ndarray, size: int, horizons: np.ndarray, damping: Damping
+    z: np.ndarray,
+    w: np.ndarray,
+    size: int,
+    horizons: np.ndarray,
+    damping: Damping,
+    sparsity: np.ndarray | float,
 ) -> tuple[Levels, np.ndarray]:
     """The forecasts of single values from the means of blocks, and a mask of the series that have such blocks."""
     count = min(-(-z.shape[1] // size), MOST_BLOCKS)
@@ -29,21 +34,23 @@ def _of_blocks(
     ahead = np.maximum((horizons + (size - 1) / 2) / size, 1)
     whole = np.union1d(np.floor(ahead), np.ceil(ahead)).astype(np.int64)
     found, between = (
-        forecast_levels(means, mass, whole, damping),
+        forecast_levels(means, mass, whole, damping, sparsity),
         np.array([np.interp(ahead, whole, own) for own in np.eye(len(whole))]),
     )
     level, trend, variance = (x @ between for x in (found.level, found.trend, found.variance))
     return Levels(level, trend, variance, found.noise + within, found.doubt), has_values
 
 
-def forecast_long(z: np.ndarray, w: np.ndarray, horizons: np.ndarray, damping: Damping) -> Levels:
+def forecast_long(
+    z: np.ndarray, w: np.ndarray, horizons: np.ndarray, damping: Damping, sparsity: np.ndarray | float = 0.0
+) -> Levels:
     """As `forecast_levels`, for series of any length."""
     sizes = [1]
     while z.shape[1] > MOST_BLOCKS * sizes[-1]:
         sizes.append(sizes[-1] * RATIO)
     if len(sizes) == 1:
-        return forecast_levels(z, w, horizons, damping)
-    found, usable = zip(*(_of_blocks(z, w, size, horizons, damping) for size in sizes))
+        return forecast_levels(z, w, horizons, damping, sparsity)
+    found, usable = zip(*(_of_blocks(z, w, size, horizons, damping, sparsity) for size in sizes))
     places = np.log(horizons / BLOCKS_AHEAD), np.log(sizes)
     # By resolution, series and horizon. A series that ended long ago has only the coarser ones.
     shares = (np.array([np.interp(*places, own) for own in np.eye(len(sizes))]) + 1e-9)[:, None] * np.array(

@@ -65,7 +65,10 @@ def _shared(z: np.ndarray, w: np.ndarray, own: Seasons, groupings: list[np.ndarr
     n, counts = z.shape[1], np.maximum(np.count_nonzero(w, axis=1), 1)
     trust = np.minimum(counts / (TRUSTED_CYCLES * own.last.shape[1]), 1) ** 2
     others = np.array([of_others(np.hstack([own.past, own.last]), trust, groups) for groups in groupings])
-    roots = np.sqrt(w * (trust * counts / ((w * z**2).sum(axis=1) + 1e-12 * counts))[:, None])
+    # A single value, or a series that never moves, would seem to show exactly that nothing is shared.
+    squares = (w * z**2).sum(axis=1)
+    is_telling = (counts > 1) & (squares > 1e-12 * counts)
+    roots = np.sqrt(w * (is_telling * trust * counts / (squares + 1e-12 * counts))[:, None])
     X = (others[:, :, :n] * roots).reshape(len(others), -1)
     coef = np.linalg.lstsq(X @ X.T + np.eye(len(X)), X @ (z * roots).ravel())[0]
     shared = np.tensordot(coef, others, 1)
