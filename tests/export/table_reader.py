@@ -6,7 +6,7 @@ from bisect import bisect_left
 from datetime import datetime, timedelta
 from itertools import product
 
-import fastexcel
+from python_calamine import CalamineWorkbook
 
 EPOCH = datetime(1970, 1, 1)
 WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
@@ -19,13 +19,17 @@ FUNCTIONS = {name: getattr(math, name) for name in ("log", "sqrt", "exp", "sin")
 }
 
 
+def _as_text(cell):
+    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+
+
 def read_pages(path):
     """Every page as rows of text."""
     if path.suffix == ".xlsx":
-        book = fastexcel.read_excel(path)
-        sheets = {name: book.load_sheet(name, header_row=None, dtypes="string") for name in book.sheet_names}
+        book = CalamineWorkbook.from_path(path)
         return {
-            name: [[cell or "" for cell in row] for row in s.to_polars().rows()] for name, s in sheets.items()
+            name: [list(map(_as_text, row)) for row in book.get_sheet_by_name(name).to_python()]
+            for name in book.sheet_names
         }
     pages = {}
     for file in path.iterdir():

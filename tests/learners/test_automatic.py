@@ -215,8 +215,8 @@ def test_missing_predictors_can_carry_signal():
     x, gap = rng.normal(size=600), rng.random(600) < 0.2
     truth = np.where(gap, 5, x)
     data = {"x": np.where(gap, np.nan, x), "y": truth + 0.1 * rng.normal(size=600)}
-    for model in ("auto", "linear", "ridge", "lasso"):
-        assert rmse(regresso.fit(data, "y", model=model).predict(data), truth) < 0.03
+    for options in ({}, {"model": "linear", "incomplete": "fill"}, {"model": "ridge"}, {"model": "lasso"}):
+        assert rmse(regresso.fit(data, "y", **options).predict(data), truth) < 0.03
 
 
 def test_useless_columns_are_left_out_and_leaks_named():
@@ -252,7 +252,7 @@ def test_useless_columns_are_left_out_and_leaks_named():
     "options",
     [
         {},
-        {"model": "linear"},
+        {"model": "linear", "incomplete": "fill"},
         {"model": "ridge"},
         {"model": "lasso"},
         {"loss": "huber"},

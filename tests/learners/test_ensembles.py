@@ -91,7 +91,9 @@ def test_compare_uses_the_folds_of_fit(tmp_path, monkeypatch, capsys):
     )
     scores = {row["model"]: row for row in found.to_dicts()}
     for name in ("auto", "linear", "forest"):
-        assert_allclose(scores[name]["rmse"], regresso.fit(data, "y", model=name, folds=3).validation["rmse"])
+        # All models are scored on the same rows, so the linear one keeps those with gaps.
+        model = regresso.fit(data, "y", model=name, folds=3, incomplete="fill")
+        assert_allclose(scores[name]["rmse"], model.validation["rmse"])
     assert scores["linear"]["gap"] > 3 * scores["linear"]["gap_stderr"] > 0
     data.write_csv(tmp_path / "t.csv")
     for extra in ([], ["--json"]):

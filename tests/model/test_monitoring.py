@@ -73,7 +73,8 @@ def test_chance_is_seldom_called_drift():
     model = line()
     assert (
         sum(
-            bool(model.evaluate(table(n, seed))["drift"]) for seed, n in enumerate([5, 20, 100, 3000] * 15, 1)
+            bool(model.evaluate(table(n, seed), details=True)["drift"])
+            for seed, n in enumerate([5, 20, 100, 3000] * 15, 1)
         )
         <= 2
     )
@@ -89,7 +90,7 @@ def test_chance_is_seldom_called_drift():
     ],
 )
 def test_drift_names_the_column_that_moved(column, change, words):
-    (found,) = line().evaluate(table(seed=1).with_columns(change.alias(column)))["drift"]
+    (found,) = line().evaluate(table(seed=1).with_columns(change.alias(column)), details=True)["drift"]
     assert found["column"] == column and words in found["change"]
 
 
@@ -157,7 +158,7 @@ def test_the_commands(tmp_path, monkeypatch, capsys):
     assert json.loads(run("evaluate old.json new.csv --by town --json"))["drift"][0]["column"] == "x"
     assert "`x` averages" in run("evaluate old.json new.csv")
     assert "Kept the terms" in run("refit old.json new.csv --out new.json")
-    assert regresso.load("new.json").evaluate("new.csv")["drift"] == []
+    assert regresso.load("new.json").evaluate("new.csv", details=True)["drift"] == []
 
 
 def test_exposures_and_uneven_weights_are_no_drift():
@@ -168,12 +169,12 @@ def test_exposures_and_uneven_weights_are_no_drift():
 
     counts = regresso.fit(table(), formula="claims ~ x + offset(log(years))", family="poisson")
     assert (
-        counts.evaluate(table())["drift"]
-        == counts.refit(table(seed=1)).evaluate(table(seed=1))["drift"]
+        counts.evaluate(table(), details=True)["drift"]
+        == counts.refit(table(seed=1)).evaluate(table(seed=1), details=True)["drift"]
         == []
     )
     model = regresso.fit(uneven(0), formula="y ~ x + z", weights="years")
-    assert sum(bool(model.evaluate(uneven(seed))["drift"]) for seed in range(1, 21)) <= 1
+    assert sum(bool(model.evaluate(uneven(seed), details=True)["drift"]) for seed in range(1, 21)) <= 1
 
 
 def test_numbered_levels_are_levels():

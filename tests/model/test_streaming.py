@@ -52,7 +52,9 @@ def folder(tmp_path_factory):
 )
 def test_streamed_equals_in_memory(folder, options):
     expected = regresso.fit(TABLE, **options)
-    assert "on a sample of 2,000" in expected.notes[-1]
+    # The automatic forecast reads all of these rows as its series, and so takes no sample.
+    is_forecast = "time" in options and "model" not in options
+    assert ("on a sample of 2,000" in expected.notes[-1]) != is_forecast
     assert_same_model(regresso.fit(folder / "sales.csv", **options), expected, NEW)
 
 

@@ -330,7 +330,7 @@ def evaluate(
     check_output(report, model, *data)
     with _working("Scoring"):
         loaded = load(model)
-        found = loaded.evaluate(data, level, by, report, **reading(context))
+        found = loaded.evaluate(data, level, by, report, details=True, **reading(context))
     print(json.dumps(found, indent=2) if as_json else evaluation_text(loaded.record, found, level, by))
     if report:
         notice(f"Wrote the report to {report}.")

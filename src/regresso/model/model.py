@@ -122,12 +122,13 @@ class Model:
         level: float = 0.9,
         by: str | None = None,
         report: str | os.PathLike[str] | None = None,
+        details: bool = False,
         **reading: Any,
     ) -> dict[str, Any]:
-        """`rows`, `rmse`, `mae`, `r2`, `bias`, `deviance` and the intervals' `coverage`, over the rows with a target.
+        """`rows`, `rmse`, `mae`, `r2`, `bias`, the intervals' `coverage` and a family's `deviance`, all numbers.
 
-        `tenths` lists actual against expected along the prediction, and `by` along that column. `drift` lists the
-        columns that have moved since training. `report` is a page on which to draw them.
+        `details` adds lists, as `by` and `report` do. `tenths` has actual against expected along the prediction, and
+        `by` along that column. `drift` has the columns that have moved since training. `report` is a page to draw on.
         """
         from regresso.model.monitoring.evaluation import evaluate
 
@@ -136,7 +137,9 @@ class Model:
             from regresso.report.evaluation import write_evaluation
 
             write_evaluation(self.record, found, level, by, report)
-        return found
+        if details or by is not None or report is not None:
+            return found
+        return {name: value for name, value in found.items() if not isinstance(value, list)}
 
     def refit(self, data: Any, **reading: Any) -> "Model":
         """A new model with the same terms and options, fitted to these rows alone. Its first notes say what moved."""

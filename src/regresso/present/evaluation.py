@@ -46,7 +46,7 @@ def headline(record: ModelRecord, found: Mapping[str, Any], level: float) -> lis
         figures.append(
             (
                 "deviance",
-                number(found["deviance"]),
+                number(found.get("deviance")),
                 then(validation and validation.loss and validation.loss.mean),
             )
         )

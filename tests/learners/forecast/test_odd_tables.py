@@ -27,9 +27,9 @@ def test_a_month_beside_decimal_years_leaves_the_season_to_the_time():
 @pytest.mark.parametrize("day", [[10, 90], [10, 50, 90], [10, 50, 90, 30]], ids=["12h", "8h", "6h"])
 def test_a_few_rows_a_day_have_bounds_as_wide_as_their_noise(day):
     t = pd.date_range("2020-06-01", periods=100 * len(day), freq=f"{24 // len(day)}h")
-    y = 100 + np.resize(day, len(t)) + np.random.default_rng(0).normal(size=len(t))
+    y = (100 + np.resize(day, len(t))) * np.random.default_rng(0).normal(1, 0.01, size=len(t))
     found = bounds(fit({"t": t, "y": y}), len(day))
-    assert found == pytest.approx(100 + np.add.outer(day, [0, -1.7, 1.7]), abs=0.8)
+    assert found == pytest.approx(np.outer(np.add(100, day), [1, 0.983, 1.017]), rel=0.008)
 
 
 def test_a_series_of_one_row_has_the_others_season():

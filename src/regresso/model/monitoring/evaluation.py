@@ -113,11 +113,12 @@ def evaluate(record: ModelRecord, source: Source, level: float, by: str | None) 
         "bias": -errors.mean + 0.0,
         "below": found.below.mean if found.below else None,
         "actual": found.tally.truth.mean,
-        "deviance": found.deviance.mean if found.deviance and not found.outside else None,
         "unscored_rows": found.unscored,
         "tenths": found.by_prediction.table("tenth", lambda low, high: next(numbers), TENTHS),
         "drift": drift_of(record, found.shares),
     }
+    if found.deviance and not found.outside:
+        figures["deviance"] = found.deviance.mean
     if schema and found.by_column:
         figures["by"] = found.by_column.table("level", partial(_range_label, schema))
     return figures
