@@ -8,7 +8,7 @@ import regresso
 from regresso.learners.ensembles import encoding
 from regresso.learners.ensembles import learn as ensemble_learning
 from regresso.predictors import additive, ensemble
-from regresso.report import findings
+from regresso.report.caveats import caveats
 from regresso.report.charts import errors
 from regresso.report.svg import picture
 
@@ -73,5 +73,5 @@ def test_errors_are_dots_or_shaded_cells(formula, most_dots, mark, monkeypatch):
 def test_inflation_is_reported_for_plain_columns_whatever_their_names():
     table = {"y": Y, "size [m^2]": A, "b": B, "a:b": A + B + NOISE / 50, "t": 100 + CODES + NOISE**2}
     model = regresso.fit(table, formula="y ~ `size [m^2]` + b + `a:b` + t^2 + t^3")
-    (caveat,) = (text for text in findings.caveats(model.record) if "nearly determine" in text)
+    (caveat,) = (text for text in caveats(model.record) if "nearly determine" in text)
     assert "`size [m^2]`" in caveat and "`a:b`" in caveat and "t^" not in caveat

@@ -115,6 +115,17 @@ def test_close_companions_move_along():
     assert_allclose(apart["prediction"], apart["mass"] ** (4 / 3), rtol=0.04)
 
 
+def test_a_companions_companions_move_too():
+    """People go with homes, and homes with rooms. Were rooms left behind, more people would mean less room for each."""
+    rng = np.random.default_rng(0)
+    homes = rng.normal(size=3000)
+    people, rooms = homes + 0.42 * rng.normal(size=(2, 3000))
+    table = {"people": people, "homes": homes, "rooms": rooms, "y": 2 * rooms - people + homes / 9}
+    profile = regresso.fit(table, "y", model="linear").profile("people").filter(pl.col("people").abs() < 2)
+    slopes = [np.polyfit(own["people"], own[y], 1)[0] for own, y in [(profile, "prediction"), (table, "y")]]
+    assert np.corrcoef(people, rooms)[0, 1] < 0.87 and slopes[0] == pytest.approx(slopes[1], rel=0.1)
+
+
 def test_a_date_has_its_cycles_and_each_cycle_has_a_profile():
     days = [dt.date(2021, 1, 4) + dt.timedelta(days=k) for k in range(280)]
     table = pl.DataFrame({"day": days, "y": np.arange(280) / 10 + 5 * (np.arange(280) % 7 == 5)})
@@ -133,9 +144,11 @@ def test_each_group_is_averaged_over_its_own_rows(formula):
     assert profile.columns[:2] == ["smoker", "age"] and profile.equals(model.profile("age", by="smoker"))
     smokers = profile.filter(smoker="yes").gather_every(9)
     assert_allclose(smokers["prediction"], averages(model, table.filter(smoker="yes"), smokers), rtol=1e-6)
-    assert_allclose(
-        model.profile("smoker")["prediction"], averages(model, table, model.profile("smoker")), rtol=0.01
-    )
+    for by in (None, "age"):
+        for row in model.profile("smoker", by).to_dicts():
+            own = table.filter(smoker=row["smoker"]).with_columns(**{by: pl.lit(row[by])} if by else {})
+            assert row["lower"] < row["prediction"] < row["upper"]
+            assert row["prediction"] == pytest.approx(model.predict(own).mean(), rel=1e-6)
 
 
 def test_a_wide_table_has_a_profile_of_its_least_column():

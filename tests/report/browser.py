@@ -8,6 +8,12 @@ import pytest
 
 LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
 
+# Emulating a graphics card would only take time.
+ARGUMENTS = ["--disable-gpu", "--disable-software-rasterizer"]
+# By how many pixels the page, or any table in it, is too wide.
+OVERFLOW = """Math.max(...[document.documentElement, ...document.querySelectorAll(".listing")].map(
+  part => part.scrollWidth - part.clientWidth))"""
+
 # Fills the inputs as a reader would, by their labels and by the text of their options, and reads the answer.
 ASK = """rows => rows.map(row => {
   const form = document.getElementById("what-if");
@@ -23,31 +29,47 @@ ASK = """rows => rows.map(row => {
 })"""
 
 
+class Browser:
+    """It keeps a tab for each set of options, as a new one starts a process and loads the fonts again."""
+
+    def __init__(self, launched):
+        self.launched, self.tabs, self.problems, self.address = launched, {}, [], ""
+
+    def tab(self, **options):
+        if (key := repr(options)) not in self.tabs:
+            self.tabs[key] = page = self.launched.new_page(viewport=LAPTOP, **options)
+            for event in ("console", "pageerror", "dialog"):
+                page.on(event, lambda problem: self.problems.append(str(problem)))
+            page.on("request", lambda asked: asked.url == self.address or self.problems.append(asked.url))
+        return self.tabs[key]
+
+
 @contextmanager
 def chromium():
     api = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("there is no Chromium on the PATH")
     with api.sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program)
-        yield browser
-        browser.close()
+        launched = playwright.chromium.launch(executable_path=program, args=ARGUMENTS)
+        yield Browser(launched)
+        launched.close()
 
 
 @contextmanager
-def opened(browser, path, viewport=LAPTOP, **options):
-    """It checks that the page logs nothing, asks for nothing, and at either width needs no scrolling sideways."""
-    page, problems = browser.new_page(viewport=viewport, **options), []
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda problem: problems.append(str(problem)))
-    page.on("request", lambda request: request.url == path.as_uri() or problems.append(request.url))
+def opened(browser, path, viewport=None, **options):
+    """It checks that the page logs nothing, asks for nothing, and at either width needs no scrolling sideways.
+
+    Without a `viewport`, it opens at whichever width the tab was left at.
+    """
+    page, browser.problems, browser.address = browser.tab(**options), [], path.as_uri()
+    if viewport:
+        page.set_viewport_size(viewport)
     page.goto(path.as_uri())
     yield page
-    for size in (LAPTOP, PHONE):
-        page.set_viewport_size(size)
-        assert page.evaluate("document.documentElement.scrollWidth") <= size["width"]
-    page.close()
-    assert not problems
+    assert page.evaluate(OVERFLOW) <= 0
+    page.set_viewport_size(PHONE if page.viewport_size == LAPTOP else LAPTOP)
+    assert page.evaluate(OVERFLOW) <= 0
+    assert not browser.problems
 
 
 def _typed(value):

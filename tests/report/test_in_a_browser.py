@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import regresso
 from regresso.model.model import Model
-from tests.report.browser import PHONE, answers, chromium, opened
+from tests.report.browser import LAPTOP, PHONE, answers, chromium, opened
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -53,11 +53,12 @@ def new_rows():
         "</script>": [None, "Paris"],
         "size": [None, 9],
         "years": [None],
+        "trials": [None, 3],
         "when": [None, dt.date(2021, 3, 1), dt.date(2031, 2, 28)],
     }
     for row, (name, value) in zip(rows, [(key, own) for key in changes for own in changes[key]]):
         row[name] = value
-    return pl.DataFrame(rows).drop("trials")
+    return pl.DataFrame(rows)
 
 
 TERMS, COLUMNS = "a + b * `</script>` + office", ["a", "b", "gappy", "</script>", "office", "size"]
@@ -66,17 +67,17 @@ MODELS = {
     "logarithm": {"formula": "log(y) ~ poly(a, 3) + log(b) + `</script>`", "weights": "years"},
     "smooths": {"formula": "sqrt(y) ~ s(a) + te(a, b, k=4) + C(weekday(when))", "folds": 2},
     "automatic": {"target": "y", "folds": 2},
-    "quantile": {"formula": f"y ~ {TERMS}", "loss": "quantile:0.8"},
+    "quantile": {"formula": f"y ~ {TERMS}", "loss": "quantile:0.8", "weights": "b"},
     "lasso": {"target": "y", "model": "lasso", "folds": 2},
     "poisson": {"formula": f"count ~ {TERMS}", "family": "poisson", "exposure": "years"},
     "negative binomial": {"formula": "count ~ a + offset(log(years))", "family": "negative-binomial"},
-    "gamma": {"formula": f"y ~ {TERMS}", "family": "gamma"},
+    "gamma": {"formula": f"y ~ {TERMS}", "family": "gamma", "weights": "years"},
     "tweedie": {"formula": "amount ~ a + `</script>`", "family": "tweedie:1.4"},
     "binomial": {"formula": "share ~ a + `</script>`", "family": "binomial", "weights": "trials"},
     "fixed effects": {"formula": "y ~ a + b | `</script>` + size"},
     "random effects": {"formula": "y ~ a + (1 + b | `</script>`)"},
-    "curve": {"formula": "y ~ p * exp(q * a) + r * b", "start": "p=1,q=1,r=0"},
-    "by groups": {"formula": "y ~ a + b", "by": "office"},
+    "curve": {"formula": "y ~ p * exp(q * a) + r * b", "start": "p=1,q=1,r=0", "sigma": "years"},
+    "by groups": {"formula": "y ~ a + b", "by": "office", "weights": "years"},
     "forecast": {"target": "y", "time": "when", "folds": "none"},
     "tree": {"target": "y", "model": "tree", "folds": 2},
     "blend": {"target": "y", "model": "blend", "increasing": ["b"], "folds": 2},
@@ -100,10 +101,9 @@ def browser():
 @pytest.mark.parametrize("name", MODELS)
 def test_the_panel_predicts_as_the_model_does(name, browser, tmp_path):
     model, rows = fitted(name), new_rows()
-    rows = rows.drop("years") if model.record.weights == "years" else rows
     model.report(tmp_path / "r.html")
     with opened(browser, tmp_path / "r.html") as page:
-        start = float(page.get_attribute("#what-if", "data-prediction"))
+        start = float(page.evaluate("document.forms[0].dataset.prediction"))
         predictions, lower, upper, moved = answers(page, rows)
     assert_allclose(predictions, model.predict(rows), rtol=1e-9, atol=1e-12)
     known = np.isfinite(predictions)
@@ -160,6 +160,15 @@ def test_a_tap_gives_the_value_and_the_whole_name(browser, path):
         name, _, values = page.inner_text(".tip").rpartition(": ")
     profile = fitted("least squares").profile("office").filter(office=name)
     assert float(values.split()[0]) == pytest.approx(profile["prediction"].item(), rel=1e-3)
+
+
+def test_long_numbers_are_not_broken(browser, tmp_path):
+    rows = table().with_columns(pl.col("y") * 1e8)
+    model = Model(regresso.fit(rows, formula="y ~ s(a) + b * office", folds="none").record)
+    model.evaluate(rows, by="office", report=tmp_path / "r.html")
+    with opened(browser, tmp_path / "r.html", LAPTOP) as page:
+        heights = page.eval_on_selector_all(".scores b", "found => found.map(b => b.offsetHeight)")
+    assert len(heights) == 6 and len(set(heights)) == 1
 
 
 def test_it_reads_with_scripts_off_and_in_the_dark(browser, path):

@@ -10,6 +10,7 @@ import pytest
 
 import regresso
 from regresso.model.model import Model
+from regresso.report.caveats import caveats
 from regresso.report.chart import Dots
 from regresso.report.charts.errors import error_charts
 from regresso.report.charts.selection import Selection
@@ -82,7 +83,11 @@ def test_every_sentence_about_direction_agrees_with_the_predictions(seed):
             assert values[-1] > values[0] - slack and falls(values) <= 0.3 * span * bool(found[1]) + slack
         elif found := re.fullmatch("(higher|lower) as it rises, with ups and downs", words):
             assert (values[-1] - values[0]) * (1 if found[1] == "higher" else -1) > span / 2 - slack
-        elif words in ("rises, then falls", "falls, then rises"):
+        elif found := re.fullmatch(
+            "(rises, then falls|falls, then rises)(?:, and ends (higher|lower))?", words
+        ):
+            net = (values[-1] - values[0]) * (-1 if found[2] == "lower" else 1)
+            assert net > 0.2 * span - slack if found[2] else abs(net) < 0.3 * span + slack
             values = values if words.startswith("rises") else -values
             peak = values.argmax()
             assert (
@@ -113,6 +118,53 @@ def test_a_smoker_pays_more_and_the_interaction_is_two_lines():
 def test_weight_lowers_mpg():
     model = regresso.fit(reference("tables/auto_mpg.csv"), formula="mpg ~ weight * model_year")
     assert sentences(model) == {"weight": "lower as it rises", "model_year": "higher as it rises"}
+
+
+@pytest.mark.parametrize(
+    ("peak", "ending"), [(0, ""), (0.3, ", and ends higher"), (-0.3, ", and ends lower")]
+)
+def test_a_peak_does_not_hide_a_net_change(peak, ending):
+    x = np.linspace(-1, 1, 200)
+    model = regresso.fit({"x": x, "y": -((x - peak) ** 2)}, formula="y ~ poly(x, 2)", folds="none")
+    assert sentences(model) == {"x": f"rises, then falls{ending}"}
+
+
+def test_groups_are_compared_on_their_own_rows():
+    table = pl.read_csv(reference("panels/grunfeld.csv"))
+    model = regresso.fit(table, formula="inv ~ value + capital", by="firm")
+    (view,) = (own for own in Selection(model.record).leading.columns if own.variable.name == "firm")
+    np.testing.assert_allclose(view.bands[0], table.group_by("firm").agg(pl.mean("inv")).sort("firm")["inv"])
+    assert view.words == "highest for 1, lowest for 10"
+
+
+def test_a_dates_caption_quotes_its_trend_as_such():
+    days = [dt.date(2021, 1, 4) + dt.timedelta(days=k) for k in range(280)]
+    table = {"day": days, "y": np.arange(280) + 700 * (np.arange(280) % 7 == 5)}
+    model = regresso.fit(table, formula="y ~ day + C(weekday(day))", folds="none")
+    (caption,) = (chart.caption for chart in Selection(model.record).columns if chart.title == "day")
+    quoted = re.findall(r"([\d.]+) on ([\d-]+)", caption)
+    assert caption.startswith("The trend, without its cycles,") and len(quoted) == 2
+    assert all(float(value) == 100 + days.index(dt.date.fromisoformat(day)) for value, day in quoted)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"formula": "rare ~ age", "family": "poisson"},
+        {"formula": "rare ~ age"},
+        {"formula": "charges ~ 1"},
+        {"formula": "plain ~ age * bmi"},
+    ],
+    ids=str,
+)
+def test_a_right_model_gets_no_false_caveat(options):
+    rng, table = np.random.default_rng(0), people(3000)
+    table = table.with_columns(
+        rare=rng.poisson((table["age"].to_numpy() - 10) / 300), plain=pl.col("age") + rng.normal(size=3000)
+    )
+    said = " ".join(caveats(regresso.fit(table, **options).record))
+    assert not re.search("times as large|too high or too low|unstable", said)
+    assert "terms may be chance" not in said or "age" in options["formula"]
 
 
 def test_a_surface_that_lines_would_miss_is_a_map():

@@ -19,6 +19,13 @@ if TYPE_CHECKING:
 
 # A model is clearly better when its gap passes this many standard errors.
 CLEAR_GAP = 2
+# What users call those of `Options.given` that go by another name there.
+OPTION_NAMES = {
+    "automatic family": "`family`",
+    "directions": "`increasing` or `decreasing`",
+    "second group": "second `group`",
+    "start": "`start` or `bounds`",
+}
 
 
 def compare(
@@ -39,16 +46,17 @@ def compare(
 
     request = Request.of(target, **options)
     settings = request.options
-    if (
-        request.entry is not DEFAULT
-        or settings.given() - {"interactions"}
-        or settings.folds == "none"
-        or settings.by
-    ):
+    is_given = {
+        "`formula`": request.formula is not None,
+        "`model`": request.formula is None and request.entry is not DEFAULT,
+        "`folds` of `none`": settings.folds == "none",
+        "`by`": settings.by is not None,
+    }
+    refused = [words for words, applies in is_given.items() if applies]
+    refused += [OPTION_NAMES.get(name, f"`{name}`") for name in sorted(settings.given() - {"interactions"})]
+    if refused:
         raise RegressoError(
-            "`compare` chooses and tunes the models itself, and validates them, so it takes no `model`, `formula`, "
-            "`loss`, `family`, `penalty`, `one_se`, `stderr`, `by`, `increasing` or `decreasing`, "
-            "nor `folds` of `none`."
+            f"`compare` chooses, tunes and validates the models itself, so it takes no {' and no '.join(refused)}."
         )
     entries = [entry_for(name, False) for name in dict.fromkeys([DEFAULT.name, *models])]
     job = open_job(data, request)

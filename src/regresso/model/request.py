@@ -52,7 +52,8 @@ class Request:
                 chosen[role] = given = given[0]
             if not isinstance(given, str | None):
                 raise RegressoError(
-                    f"`{role}` is the name of one column of the table, not a {type(given).__name__}."
+                    f"`{role}` is the name of one column of the table, and this is of type {type(given).__name__}. "
+                    "Add the values to the table as a column, and name that."
                 )
         if "known_errors" in chosen:
             raise RegressoError("There is no option `known_errors`. Did you mean `sigma`?")

@@ -12,6 +12,10 @@ def _signed(value: float) -> str:
     return "+" * (value > 0) + number(value)
 
 
+def _rounded(value: float, digits: int) -> float:
+    return float(f"{value:.{digits}g}")
+
+
 def headline(record: ModelRecord, found: Mapping[str, Any], level: float) -> list[tuple[str, str, str]]:
     """Each figure's name, its value, and what to make of it."""
     validation, bias, coverage = record.validation, found["bias"], found["coverage"]
@@ -61,8 +65,8 @@ def slice_cells(rows: list[dict[str, Any]]) -> list[list[str]]:
             f"{row['rows']:,}",
             number(row["expected"]),
             number(row["actual"]),
-            _signed(float(f"{row['expected'] - row['actual']:.3g}"))
-            + f" ± {number(row['stderr'], 2)}" * (row["stderr"] is not None),
+            _signed(_rounded(row["expected"] - row["actual"], 3))
+            + ("" if row["stderr"] is None else f" ± {number(_rounded(row['stderr'], 2))}"),
         ]
         for row in rows
     ]

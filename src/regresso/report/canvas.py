@@ -15,7 +15,10 @@ LETTER = 6.3  # The width of an average character of a label.
 
 def _width(text: str) -> float:
     """An estimate, as the font is the reader's. East Asian characters count double."""
-    return LETTER * sum(2 if letter > "\u2e7f" else 1.2 if letter.isupper() else 1 for letter in text)
+    return LETTER * sum(
+        2 if letter > "\u2e7f" else 1.5 if letter in "mwMW" else 1.2 if letter.isupper() else 1
+        for letter in text
+    )
 
 
 class Canvas:

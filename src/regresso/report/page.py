@@ -12,6 +12,7 @@ from regresso.present.profiles.leading import ColumnView, Leading
 from regresso.present.summary import loss_in_words, number, outliers_in_words, shows_coefficients, title_of
 from regresso.present.training_rows import TrainingRows, residuals_of
 from regresso.report import findings, inference, tables, what_if
+from regresso.report.caveats import caveats
 from regresso.report.charts import errors, profiles, tuning
 from regresso.report.charts.selection import Selection, has_bands
 from regresso.report.rendering import script_of, source, templates
@@ -66,7 +67,7 @@ def _overview(leading: Leading) -> dict[str, Any]:
             for view in drivers
         ],
         "smaller": counted(rest, "lesser column") if rest > 0 else "",
-        "caveats": findings.caveats(record, leading.alike()),
+        "caveats": caveats(record, leading.alike()),
         "equation": tables.equation(record),
         "has_coefficients": shows_coefficients(record),
     }

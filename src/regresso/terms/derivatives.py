@@ -22,7 +22,9 @@ BLOCK_ROWS = 16_000
 
 
 def _finite_or_zero(values: Any) -> Any:
-    return values if math.isfinite(values.sum()) else np.where(np.isfinite(values), values, 0.0)
+    return (
+        values if math.isfinite(np.add.reduce(values, None)) else np.where(np.isfinite(values), values, 0.0)
+    )
 
 
 _CALLS: dict[str, Callable[..., Any]] = OPERATIONS | {"finite": _finite_or_zero}
@@ -203,7 +205,7 @@ class Differentiated:
             slots[place] = inputs[name][rows].astype(np.float64, copy=False)
         with np.errstate(all="ignore"):
             for function, arguments, result, spent in self._calls:
-                slots[result] = function(*[slots[place] for place in arguments])
+                slots[result] = function(*map(slots.__getitem__, arguments))
                 for place in spent:
                     slots[place] = None
         return [slots[place] for place in self._outputs]

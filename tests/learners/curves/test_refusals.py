@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import regresso
 from regresso.errors import RegressoError
 from tests.learners.curves.assays import assay, column, fitted
 
@@ -47,6 +48,8 @@ START = {"top": 1, "half": 1}
         ("y ~ logistic4(x)", {"sigma": "x"}, r"3 rows \(first at row 1\): the standard deviation"),
         ("y ~ logistic4(x)", {"sigma": "sigma", "loss": "huber"}, "cannot go with"),
         ("y ~ logistic4(x)", {"sigma": "sigma", "weights": "w"}, "takes the place of `weights`"),
+        ("y ~ logistic4(x)", {"weights": np.ones(27)}, "`weights` is the name of one column.*Add the values"),
+        ("y ~ logistic4(x)", {"by": ["label", "run"]}, "`by` is the name of one column"),
         ("y ~ s(x)", {"sigma": "sigma"}, "plain terms"),
         ("y ~ x", {"bounds": "x=0:1"}, "go with the formula of a curve"),
     ],
@@ -54,6 +57,19 @@ START = {"top": 1, "half": 1}
 def test_the_cause_is_named(formula, options, message):
     with pytest.raises(RegressoError, match=message):
         fitted(assay() | {"label": ["a", "b", "c"] * 9}, formula, **options)
+
+
+def test_a_list_of_one_column_is_that_column():
+    table = assay() | {"label": ["a", "b", "c"] * 9}
+    listed, named = (
+        fitted(table, "y ~ power_law(x)", by=by, weights=w) for by, w in [(["label"], ["w"]), ("label", "w")]
+    )
+    assert listed.coefficients.equals(named.coefficients)
+
+
+def test_compare_names_the_option_that_it_refuses():
+    with pytest.raises(RegressoError, match=r"takes no `sigma`\.$"):
+        regresso.compare(assay(), "y", sigma="sigma")
 
 
 def test_too_few_rows():

@@ -1,8 +1,10 @@
 """Curves whose loss has several minima, or none."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import stats
 
 from regresso.errors import RegressoError
 from regresso.learners.curves import search
@@ -80,10 +82,12 @@ def test_an_outlier_does_not_choose_the_valley(formula, options, outlier):
 def test_a_broken_quantile_is_as_low_as_any_linear_programme(seed):
     y = bent(seed) + 5 * (np.arange(16) == 3 * seed + 2)
     residuals = y - fitted({"x": X, "y": y}, BROKEN, start=START, loss="quantile:0.8").predict({"x": X})
-    least = min(
-        -optimize.linprog(-y, A_eq=design.T, b_eq=np.zeros(3), bounds=(-0.2, 0.8)).fun
-        for design in designs(KNOTS[24::25])
-    )
+    # The minimum of such a programme passes through three rows, so every three are tried.
+    every, rows = designs(KNOTS[24::25]), np.array(list(combinations(range(16), 3)))
+    knots, threes = np.nonzero(np.abs(np.linalg.det(every[:, rows])) > 1e-9)
+    coef = np.linalg.solve(every[knots[:, None], rows[threes]], y[rows[threes], None])
+    misses = y - (every[knots] @ coef)[:, :, 0]
+    least = (misses * (0.8 - (misses < 0))).sum(axis=1).min()
     assert residuals @ (0.8 - (residuals < 0)) <= least * (1 + 1e-6)
 
 
@@ -114,6 +118,13 @@ def test_a_limit_is_not_taken_for_too_many_parameters(formula, options, bend, me
     model = fitted({"x": x, "y": x + bend * x**2}, formula, loss=loss, **options)
     assert message in warnings_of(model)[0].text and not model.record.evidence.converged
     assert not any("told apart" in note for note in model.notes)
+
+
+@pytest.mark.parametrize("loss", ["squared", "huber"])
+def test_only_the_parameters_that_run_off_are_named(loss):
+    x = np.arange(1.0, 9)
+    model = fitted({"x": x, "y": x + np.array([1, -2, 0, 1, -1, 0, 1, 3]) / 100}, loss=loss)
+    assert ": `top`, `ec50` run off" in warnings_of(model)[0].text
 
 
 SATURATED = {"x": AMOUNTS, "y": [0, 10.3, 9.9, 10.1, 9.7, 10.2, 9.8]}

@@ -110,7 +110,7 @@ def _with_runaways(fit: CurveFit) -> CurveFit:
     # Where the rows lie on the limit itself, only the linear parameters may be loose.
     for at in [*np.flatnonzero(loose), *np.flatnonzero(used & ~loose & loose.any())]:
         if runs_off(curve, rows, fit.theta, at, used):
-            return replace(fit, converged=False, runaways=loose | fit.moving | (np.arange(len(used)) == at))
+            return replace(fit, converged=False, runaways=loose | (np.arange(len(used)) == at))
     return fit
 
 

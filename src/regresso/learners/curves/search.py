@@ -40,7 +40,7 @@ DIPS, MOST_SCANS = 3, 5
 def _is_sound(problem: Problem, found: Minimum) -> bool:
     """Has it converged to a point at which the rows determine every free parameter?"""
     free = problem.free(found.point)
-    return found.is_within(NEAR) and determined(found.point.jacobian[:, free])[0].shape[1] == free.sum()
+    return found.is_within(NEAR) and found.point.span(free)[0].shape[1] == free.sum()
 
 
 def _polished(curve: Curve, problem: Problem, point: Linearisation, tolerance: float) -> Minimum:

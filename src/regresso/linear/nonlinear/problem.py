@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.linalg import lapack
@@ -25,13 +25,17 @@ def length(vector: np.ndarray) -> float:
     return math.hypot(*vector.tolist())
 
 
+@cache
+def _below_diagonal(size: int) -> np.ndarray:
+    return np.tri(size, k=-1, dtype=bool)
+
+
 def triangular_factor(matrix: np.ndarray) -> np.ndarray:
     """The square `R` of a QR factorisation, however few the rows. It may overwrite the matrix."""
     size = matrix.shape[1]
     factor = np.zeros((size, size))
     factor[: len(matrix)] = lapack.dgeqrf(matrix, overwrite_a=True)[0][:size]
-    for row in range(1, size):
-        factor[row, :row] = 0.0
+    factor[_below_diagonal(size)] = 0.0
     return factor
 
 
@@ -49,39 +53,30 @@ def determined(matrix: np.ndarray, scale: np.ndarray | None = None) -> tuple[np.
     return left[:, :rank], right[:rank].T / values[:rank] / scale[:, None]
 
 
-@dataclass(frozen=True)
 class Linearisation:
     """At `theta`, the triangular `factor` of the weighted `[J, y - f]`, where `J` is the Jacobian.
 
     It stands in for the rows: any step changes its residuals' length as it would change theirs, to first order.
-    `target_size` is the length of the weighted `y`, or of any larger constant that `f` adds.
+    `size` is that length, and `lengths` are those of the Jacobian's columns. `target_size` is the length of the
+    weighted `y`, or of any larger constant that `f` adds.
     """
 
-    theta: np.ndarray
-    factor: np.ndarray
-    target_size: float
-
-    @property
-    def jacobian(self) -> np.ndarray:
-        return self.factor[:, :-1]
-
-    @property
-    def residuals(self) -> np.ndarray:
-        return self.factor[:, -1]
-
-    @cached_property
-    def size(self) -> float:
-        """The length of the residuals."""
-        return length(self.residuals)
-
-    @cached_property
-    def lengths(self) -> np.ndarray:
-        return lengths(self.jacobian)
+    def __init__(self, theta: np.ndarray, factor: np.ndarray, target_size: float) -> None:
+        self.theta, self.factor, self.target_size = theta, factor, target_size
+        self.jacobian, self.residuals = factor[:, :-1], factor[:, -1]
+        self.size, self.lengths = length(self.residuals), lengths(self.jacobian)
+        self._spans: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
 
     @cached_property
     def rounding(self) -> float:
         """Of the residuals' length, from the size of the terms that cancel in them."""
         return ROUNDINGS * EPS * (self.target_size + float(self.lengths @ np.abs(self.theta)))
+
+    def span(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What `determined` gives for the `chosen` parameters' columns. It is kept, as several steps ask for it."""
+        if (key := chosen.tobytes()) not in self._spans:
+            self._spans[key] = determined(self.jacobian.compress(chosen, 1), self.lengths[chosen])
+        return self._spans[key]
 
 
 @dataclass(frozen=True)
@@ -98,7 +93,9 @@ class Problem:
 
     @cached_property
     def is_bounded(self) -> bool:
-        return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
+        """Does a bound limit any parameter that is not fixed?"""
+        ends = zip(self.lower.tolist(), self.upper.tolist())
+        return any(low < high and (low > -math.inf or high < math.inf) for low, high in ends)
 
     @cached_property
     def movable(self) -> np.ndarray:
@@ -107,7 +104,7 @@ class Problem:
     def holding(self, at: int, value: float) -> "Problem":
         lower, upper = self.lower.copy(), self.upper.copy()
         lower[at] = upper[at] = value
-        return replace(self, lower=lower, upper=upper)
+        return Problem(self.linearise, lower, upper, self.linear)
 
     def clipped(self, theta: np.ndarray) -> np.ndarray:
         return np.minimum(np.maximum(theta, self.lower), self.upper)
@@ -126,7 +123,7 @@ class Problem:
     def gauss_newton(self, point: Linearisation) -> tuple[np.ndarray, float]:
         """The step of the free parameters that is best to first order, and how far it moves the fitted values."""
         free, step = self.free(point), np.zeros(len(point.theta))
-        basis, inverse = determined(point.jacobian[:, free], point.lengths[free])
+        basis, inverse = point.span(free)
         explained = point.residuals @ basis
         step[free] = inverse @ explained
         return step, length(explained)

@@ -8,7 +8,7 @@ import numpy as np
 
 from regresso.inference.profiles import Branch, ParameterProfile
 from regresso.linear.nonlinear.polish import Minimum, polish
-from regresso.linear.nonlinear.problem import Problem, determined, length
+from regresso.linear.nonlinear.problem import Problem, length
 from regresso.linear.nonlinear.trust_region import descend
 
 # A step is halved if its tau is further than this share from where the tangent pointed. A cubic through the points
@@ -54,7 +54,7 @@ class _Refits:
         """Along with how the fitted values move on it, in units of the noise."""
         point, at = found.point, self.at
         others = self.problem.free(point) & (np.arange(len(point.theta)) != at)
-        basis, inverse = determined(point.jacobian[:, others], point.lengths[others])
+        basis, inverse = point.span(others)
         tangent = np.zeros(len(others))
         tangent[others], tangent[at] = -inverse @ (point.jacobian[:, at] @ basis), 1.0
         return tangent, point.jacobian @ tangent / self.noise

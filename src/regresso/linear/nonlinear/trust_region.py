@@ -26,9 +26,9 @@ FIRST_STEP = 0.1
 def _best_linear(problem: Problem, point: Linearisation, solved: np.ndarray) -> tuple[np.ndarray, float]:
     """The parameters with the best values of the `solved` ones, and the residuals' length that they leave."""
     columns, scale = point.jacobian[:, solved], point.lengths[solved]
-    basis, inverse = determined(columns, scale)
+    basis, inverse = point.span(solved)
     step, theta = inverse @ (point.residuals @ basis), point.theta.copy()
-    lower, upper = (bound[solved] - theta[solved] for bound in (problem.lower, problem.upper))
+    lower, upper = (problem.lower - theta)[solved], (problem.upper - theta)[solved]
     if problem.is_bounded and ((step < lower) | (step > upper)).any():
         from scipy.optimize import lsq_linear
 
@@ -61,7 +61,7 @@ class _Model:
     """The residuals to first order in the `stepped` parameters, once the `solved` ones have followed them."""
 
     def __init__(self, point: Linearisation, stepped: np.ndarray, solved: np.ndarray) -> None:
-        basis = determined(point.jacobian[:, solved], point.lengths[solved])[0]
+        basis = point.span(solved)[0]
         left = point.factor - basis @ (basis.T @ point.factor)
         self.stepped, self.jacobian, self.residuals = stepped, left[:, :-1], left[:, -1]
         self._basis, self._inverse = determined(self.jacobian[:, stepped], point.lengths[stepped])
@@ -135,6 +135,10 @@ def descend(
             if trial and gained > ENOUGH_GAIN:
                 point = trial
                 break
+            if (
+                0 < promised < tolerance**2
+            ):  # As at a kink. A full step that promised so little would end it too.
+                return point, steps
         else:
             return point, steps
     return point, most_steps

@@ -83,13 +83,15 @@ class Profiler:
             raise RegressoError(f"The model uses no column `{name}`. {suggest(str(name), self.variables)}")
         return self.variables[name]
 
-    def companions(self, name: str) -> list[str]:
-        """An exposure or an offset only says how much of a row there is, so it neither moves nor is moved."""
+    def companions(self, name: str, least: float = 0.0) -> list[str]:
+        """Those whose correlation with it is `least` or more in size.
+
+        An exposure or an offset only says how much of a row there is, so it neither moves nor is moved.
+        """
         offset = self.predictor.additive and self.predictor.additive.offset
         amounts = {self.record.exposure, *(offset.columns() if offset else ())}
-        return (
-            [] if name in amounts else [own for own in self.stand_ins.companions(name) if own not in amounts]
-        )
+        found = {} if name in amounts else self.stand_ins.companions(name)
+        return [own for own, correlation in found.items() if own not in amounts and abs(correlation) >= least]
 
     @cached_property
     def _term_values(self) -> list[np.ndarray]:

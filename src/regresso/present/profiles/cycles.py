@@ -98,6 +98,9 @@ class Cycles:
             self.found[name] = Cycle(argument, variable)
         return column(name)
 
+    def any_of(self, name: str) -> bool:
+        return any(cycle.expression.columns() == [name] for cycle in self.found.values())
+
     def of(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The cycles of those columns that are among the `inputs`."""
         return {

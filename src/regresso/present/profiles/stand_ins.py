@@ -1,6 +1,7 @@
 """Made-up rows that are spread as the training rows were, over which predictions can be averaged."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr, ndtri, softmax
@@ -62,15 +63,24 @@ class StandIns:
         return max(float(means[members].std()), 0.3)
 
     def companions(self, name: str) -> dict[str, float]:
-        """The other quantities that move almost in step with this one, each with its correlation."""
+        """The other quantities that must move with this one, each with its correlation with it.
+
+        They are those that move almost in step with it, or with another of them. To leave out the latter would
+        pull a close pair apart, and so make up impossible rows.
+        """
         if name not in self._names or not _is_quantity(self.variables[name]):
             return {}
-        found = zip(self._names, self._correlations[self._names.index(name)].tolist())
-        return {
-            other: value
-            for other, value in found
-            if abs(value) > HIGH_CORRELATION and other != name and _is_quantity(self.variables[other])
-        }
+        at = self._names.index(name)
+        members = np.flatnonzero(self._groups == self._groups[at]).tolist()
+        return {self._names[own]: float(self._correlations[at, own]) for own in members if own != at}
+
+    @cached_property
+    def _groups(self) -> np.ndarray:
+        """For each correlated column, the first that a chain of close pairs leads to."""
+        are_quantities = np.array([_is_quantity(self.variables[name]) for name in self._names])
+        linked = (np.abs(self._correlations) > HIGH_CORRELATION) & np.outer(are_quantities, are_quantities)
+        np.fill_diagonal(linked, True)
+        return np.linalg.matrix_power(linked, len(linked)).argmax(axis=1)
 
     def moved(self, name: str, values: np.ndarray, companion: str) -> np.ndarray:
         """A companion's values, by each of the column's and by row. Each row keeps its own departure from the pair."""

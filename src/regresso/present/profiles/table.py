@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from regresso.errors import RegressoError
 from regresso.modelfile.record import ModelRecord
-from regresso.present.groups import group_count
+from regresso.present.groups import group_count, group_levels
 from regresso.present.profiles.averaging import Profiler, Setting
+from regresso.present.profiles.by_group import group_averages
 from regresso.present.profiles.variable import CYCLIC_POINTS, POINTS, Variable
 from regresso.present.rounding import as_dates
 
@@ -51,16 +52,20 @@ def profile_columns(
         profiler.variable(column),
         {} if by is None else {by: profiler.variable(by).few_values()},
     )
-    has_cycles = any([column] == own.expression.columns() for own in profiler.cycles.found.values())
+    has_cycles = profiler.cycles.any_of(column)
     repeats = max(map(len, lines.values()), default=1) * (group_count(whole) if whole else 1)
     points = min(CYCLIC_POINTS if has_cycles else POINTS, max(USUAL_ROWS // repeats, LEAST_POINTS))
-    grids = {column: variable.grid(points), **lines}
+    grids = {column: group_levels(record) if variable.is_key else variable.grid(points), **lines}
     if (rows := len(grids[column]) * repeats) > MOST_ROWS:
         raise RegressoError(f"That profile would have {rows:,} rows, and the limit is {MOST_ROWS:,}.")
     if rows * profiler.count > MOST_PREDICTIONS:
         profiler = Profiler(record, max(MOST_PREDICTIONS // rows, LEAST_STAND_INS))
     setting = Setting.crossed(grids)
     found = {name: _shown(profiler.variables[name], values) for name, values in setting.values.items()}
-    for name, values in zip(("prediction", "lower", "upper"), profiler.banded(setting, level)):
+    if variable.is_key:
+        bands = group_averages(record, group_count(record), Setting(lines) if lines else None, level)
+    else:
+        bands = profiler.banded(setting, level)
+    for name, values in zip(("prediction", "lower", "upper"), bands):
         found[f"profile {name}" if name in found else name] = values
     return found

@@ -48,7 +48,10 @@ def direction(variable: Variable, at: np.ndarray, values: np.ndarray) -> str:
         peak = int(own.argmax())
         is_inner = own[peak] - max(own[0], own[-1]) > STRICT_SETBACK * span
         if is_inner and max(_setback(own[: peak + 1]), _setback(-own[peak:])) <= LOOSE_SETBACK * span:
-            return words
+            net = values[-1] - values[0]
+            return words + f", and ends {'higher' if net > 0 else 'lower'}" * bool(
+                abs(net) > LOOSE_SETBACK * span
+            )
     if abs(values[-1] - values[0]) > NET_SHARE * span:
         return f"{'higher' if values[-1] > values[0] else 'lower'} {when}, with ups and downs"
     return "goes up and down"

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from regresso.present.profiles.leading import ColumnView, LinesView, MapView
+from regresso.present.profiles.leading import ColumnView
+from regresso.present.profiles.pairs import LinesView, MapView
 from regresso.present.profiles.variable import MONTHS, Variable
 from regresso.report import scales
 from regresso.report.chart import Band, Bars, Cells, Chart, Dots, Line, ramp
@@ -101,7 +102,8 @@ def _quoted(view: ColumnView) -> str:
         map(variable.label, view.at[places]),
     )
     word = "on" if variable.is_date or variable.cycle == "day_of_year" else "at"
-    return f"It predicts {first} {word} {start}, and {last} {word} {end}."
+    opening = "The trend, without its cycles, is" if view.has_cycles else "On average it predicts"
+    return f"{opening} {first} {word} {start}, and {last} {word} {end}."
 
 
 def _curve(view: ColumnView, target: str, average: float) -> Chart:
@@ -139,9 +141,11 @@ def _ranked(view: ColumnView, target: str, average: float) -> Chart:
     if variable.is_counted:
         shares = (f"{share:.0%}" if share >= 0.01 else "<1%" for share in variable.share_of(at))
         chart.margin = [(np.inf, "rows"), *zip(places, shares)]
-    chart.caption = f"{len(at)} of {view.total:,} levels: the highest and the lowest." * (
-        view.total > len(at)
-    )
+    remarks = [
+        "Each group's average, over its own rows." * variable.is_key,
+        f"{len(at)} of {view.total:,} levels: the highest and the lowest." * (view.total > len(at)),
+    ]
+    chart.caption = " ".join(filter(None, remarks))
     return chart
 
 

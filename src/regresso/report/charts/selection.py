@@ -8,6 +8,7 @@ from regresso.present.curves import fit_view, group_fits
 from regresso.present.forecasts import LEVEL, ForecastView, forecast_views
 from regresso.present.groups import group_count
 from regresso.present.profiles.leading import Leading
+from regresso.present.profiles.pairs import pair_views
 from regresso.report.chart import Band, Chart, Line, Mark
 from regresso.report.charts import fits, profiles
 
@@ -64,7 +65,11 @@ class Selection:
 
     @cached_property
     def pairs(self) -> list[Chart]:
-        return [] if self.plate else [profiles.pair_chart(view, self.target) for view in self.leading.pairs]
+        return (
+            []
+            if self.plate
+            else [profiles.pair_chart(view, self.target) for view in pair_views(self.leading)]
+        )
 
     def for_figure(self, most: int) -> tuple[list[Chart], str]:
         """With a title for them all."""

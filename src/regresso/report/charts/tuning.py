@@ -28,8 +28,9 @@ def _along(curve: Curve, title: str, up: Scale) -> tuple[Chart, np.ndarray]:
     across = (scales.logarithmic if is_log else scales.linear)(
         *extent(place(curve.values), margin=0.04), curve.over
     )
-    if curve.setting == "degree":
-        across.ticks = [tick for tick in across.ticks if float(tick[0]).is_integer()]
+    if curve.setting in ("degree", "rows"):
+        values = np.round([np.exp(at) if is_log else at for at, _ in across.ticks], 6)
+        across.ticks = [tick for tick, value in zip(across.ticks, values) if not value % 1]
     chart = Chart(title, across, up, [])
     if curve.chosen is not None and (curve.chosen > 0 or not is_log):
         chart.upright(float(place(curve.chosen)))

@@ -76,7 +76,7 @@
   function update() {
     const x = row(), model = modelOf(x), prediction = model.predict(x), isKnown = isFinite(prediction);
     const bounds = isKnown ? model.bounds(x) : [], moves = [];
-    const changed = columns.filter(column => !Object.is(x[column.place], usual[column.place]));
+    const changed = columns.filter(column => !column.isWeight && !Object.is(x[column.place], usual[column.place]));
     const like = Math.min(Math.abs(prediction) || Infinity, 10 * (bounds[1] - bounds[0]) || Infinity);
     const inFull = value => shown(value, isFinite(like) ? Math.max(like, Math.abs(value) * 1e-9) : value);
     Object.assign(form.dataset, {prediction, lower: bounds[0] ?? NaN, upper: bounds[1] ?? NaN});

@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from regresso.data.schema import ColumnSchema
 from regresso.graph import node
 from regresso.modelfile.record import ModelRecord
 from regresso.predictors.ensemble import Ensemble
 from regresso.predictors.intervals import FamilyIntervals
-from regresso.present.groups import first_groups, group_count
+from regresso.present.groups import first_groups, group_count, group_levels
 from regresso.present.profiles.columns import open_times, variables_of
 from regresso.present.profiles.variable import Variable
 from regresso.report.what_if.intervals import bounds_of, has_own_leverage
-from regresso.report.what_if.predictions import exposure_of, nodes_of, rate_of
+from regresso.report.what_if.predictions import Schemas, exposure_of, nodes_of, rate_of
 from regresso.report.what_if.script import Script
-from regresso.tables.table import CLOCK_UNITS
+from regresso.tables.table import CLOCK_UNITS, ColumnType
 
 # The share of new rows that the interval should hold, as in `predict_interval`.
 LEVEL = 0.9
@@ -40,6 +41,7 @@ class Field:
     options: list[tuple[str, str]]
     hint: str = ""
     slider: tuple[float, float, str] | None = None
+    placeholder: str = "missing"
 
 
 @dataclass
@@ -72,8 +74,7 @@ def _node_count(record: ModelRecord) -> int:
     return sum(len(nodes.splits) for member in members if (nodes := nodes_of(member)))
 
 
-def _functions(record: ModelRecord, whole: ModelRecord, script: Script) -> str | None:
-    schemas = {column.name: column for column in whole.columns}
+def _functions(record: ModelRecord, schemas: Schemas, script: Script) -> str | None:
     if _node_count(record) > MOST_NODES or (rate := rate_of(record.predictor, schemas)) is None:
         return None
     predict = script.function(rate * exposure_of(record.exposure, schemas))
@@ -124,6 +125,11 @@ def _field(place: int, variable: Variable, value: float, offered: np.ndarray | N
     return field
 
 
+def _weight_field(place: int, record: ModelRecord) -> Field:
+    hint = f"the row's {'known error' if record.known_errors else 'weight'}, for the interval"
+    return Field(place, str(record.weights), "number", "", [], hint, placeholder="usual")
+
+
 def _usual_row(record: ModelRecord, variables: dict[str, Variable]) -> dict[str, float]:
     """For a forecast it is at the next time, and of a series that exists."""
     population = record.plot_data.population
@@ -143,11 +149,15 @@ def _usual_row(record: ModelRecord, variables: dict[str, Variable]) -> dict[str,
 def panel_of(record: ModelRecord, order: list[str]) -> Panel | None:
     """The columns in `order` come first. It is None if the model cannot be put into a page."""
     variables, groups = variables_of(record), first_groups(record, MOST_GROUPS)
-    names, key = list(variables), record.groups.column if record.groups else None
+    schemas = {column.name: column for column in record.columns}
+    # A row's weight or known error moves only its interval, unless that column is a predictor too.
+    if weight := None if record.weights in schemas else record.weights:
+        schemas[weight] = ColumnSchema(weight, ColumnType("number"), gaps=True)
+    names, key = list(schemas), record.groups.column if record.groups else None
     script = Script(names)
     functions: list[str] = []
     for _, own in (fits := groups or [("", record)]):
-        if (found := _functions(own, record, script)) is None:
+        if (found := _functions(own, schemas, script)) is None:
             return None
         if sum(map(len, [*functions, found, *script.tables])) > MOST_CHARACTERS:
             break
@@ -156,7 +166,7 @@ def panel_of(record: ModelRecord, order: list[str]) -> Panel | None:
         return None
     row, offered, remarks = _usual_row(record, variables), None, []
     if key:
-        offered = record.predictor.key.basis.levels[: len(functions)]  # type: ignore[union-attr]
+        offered = group_levels(record)[: len(functions)]
         row |= _usual_row(groups[0][1], variables_of(groups[0][1])) | {key: float(offered[0])}
         if len(functions) < group_count(record):
             remarks.append(f"The first {len(functions):,} of the {group_count(record):,} groups are offered.")
@@ -167,21 +177,27 @@ def panel_of(record: ModelRecord, order: list[str]) -> Panel | None:
     shown = [
         name for name in dict.fromkeys([key, *order, *names]) if name and (name in script.used or name == key)
     ]
-    fields = [_field(names.index(n), variables[n], row[n], offered if n == key else None) for n in shown]
+    fields = [
+        _weight_field(names.index(name), record)
+        if name == weight
+        else _field(names.index(name), variables[name], row[name], offered if name == key else None)
+        for name in shown
+    ]
     # No range is told for an exposure, which scales any row, or for the time of a forecast.
-    endless = {record.exposure, *(own.timeline.time.name for _, own in fits if own.timeline)}
+    endless = {record.exposure, weight, *(own.timeline.time.name for _, own in fits if own.timeline)}
     columns = [
         {
             "place": field.place,
             "name": field.name,
-            "levels": len((schema := variables[field.name].schema).levels),
+            "levels": len((schema := schemas[field.name]).levels),
             "labels": schema.levels if field.kind == "text" else None,
             "range": schema.range
-            if variables[field.name].levels is None and field.name not in endless
+            if field.name not in endless and variables[field.name].levels is None
             else None,
             "zero": str(schema.type.zero),
             "gaps": schema.gaps,
             "isKey": field.name == key,
+            "isWeight": field.name == weight,
         }
         for field in fields
     ]

@@ -216,11 +216,19 @@ def _family(
     ]
 
 
+def _weight(record: ModelRecord, schemas: Schemas) -> Node | None:
+    """As `Scoring.interval` has it. It is not above zero where it is unknown."""
+    exposure = exposure_of(record.exposure, schemas)
+    if not record.weights:
+        return exposure if record.exposure else None
+    given = node("input", data=schemas[record.weights])
+    return (where(given > 0, number(1) / _square(given), 0) if record.known_errors else given) * exposure
+
+
 def bounds_of(record: ModelRecord, schemas: Schemas, rate: Node, level: float) -> list[Node]:
-    """For a row of unknown weight, in the target's units. There are none if the model has no intervals."""
+    """In the target's units. There are none if the model has no intervals."""
     own, exposure = record.intervals, exposure_of(record.exposure, schemas)
-    weight = exposure if record.exposure and not record.weights else None
-    given = record, schemas, rate, weight, level
+    given = record, schemas, rate, _weight(record, schemas), level
     if isinstance(own, CalibratedIntervals):
         bounds = _calibrated(own, *given)
     elif isinstance(own, StudentIntervals):
