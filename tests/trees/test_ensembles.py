@@ -12,9 +12,12 @@ from benchmarks.trees import friedman
 from regresso import BlendRegressor, ForestRegressor, KNeighborsRegressor, RegressoError, Ridge, TreeRegressor
 from regresso.linear.blending import blend_weights
 from regresso.trees import boosting
+from regresso.trees.binning import bin_columns
 from regresso.trees.boosting import fit_boosting
 from regresso.trees.forest import fit_forest, grow_forest
 from regresso.trees.limits import Limits
+from regresso.trees.nodes import join
+from regresso.trees.residual_trees import ResidualGrower, Table
 from regresso.validation.folds import make_folds
 
 RNG = np.random.default_rng(0)
@@ -71,7 +74,9 @@ def test_a_sparse_forest_equals_a_dense_one():
     np.testing.assert_array_equal(forest.fit(sparse.csc_array(dense), y[:300]).oob_prediction_, expected)
 
 
-def test_results_do_not_depend_on_threads_or_storage():
+def test_results_do_not_depend_on_threads_or_storage(monkeypatch):
+    monkeypatch.setattr("regresso.trees.residual_trees.CELL_COST", 100)
+
     def predictions(X):
         forest = ForestRegressor(9, max_features=3, random_state=5).fit(X, TRUTH)
         return forest.predict(NEW), fit_boosting(np.tile(X, 2), TRUTH, seed=5, rounds=9).predict(
@@ -173,6 +178,65 @@ def test_boosting_on_some_columns_of_a_sparse_table_equals_the_dense_way(monkeyp
     X = (rng.random((400, 200)) < 0.03) * rng.random((400, 200))
     y = X[:, -20:].sum(axis=1) + rng.normal(0, 0.1, 400)
     found = fit_boosting(X, y, rounds=30, min_leaf=3).predict(X)
-    monkeypatch.setattr("regresso.trees.growing.MOST_ENTRIES_PER_TRY", 0)
+    monkeypatch.setattr("regresso.trees.binning.SPARSE_SHARE", 0)
     np.testing.assert_allclose(found, fit_boosting(X, y, rounds=30, min_leaf=3).predict(X), atol=1e-10)
     assert np.var(y - found) < 0.8 * np.var(y)
+
+
+def mixed_table(n):
+    """Columns of few values, with gaps, and one of levels."""
+    rng = np.random.default_rng(4)
+    table = np.column_stack([(40 * X[:n, :5]).round(), rng.integers(4, size=n)])
+    target = y[:n] + 4 * (table[:, 5] % 2)
+    table[rng.random(table.shape) < 0.1] = np.nan
+    return table, target + 3 * np.isnan(table[:, 1]), rng.exponential(size=n) ** 3
+
+
+@pytest.mark.parametrize("leaves", [12, 300])
+def test_weighted_boosting_with_gaps_is_trees_on_residuals(leaves):
+    table, target, weights = mixed_table(2000)
+    expected = np.full(len(target), np.average(target, weights=weights))
+    for _ in range(2):
+        tree = DecisionTreeRegressor(max_leaf_nodes=leaves, min_samples_leaf=4)
+        expected += 0.5 * tree.fit(table, target - expected, weights).predict(table)
+    settings = {"rate": 0.5, "leaves": leaves, "min_leaf": 4, "row_share": 1, "column_share": 1}
+    np.testing.assert_allclose(
+        fit_boosting(table, target, weights, rounds=2, **settings).predict(table), expected, rtol=1e-5
+    )
+
+
+@pytest.mark.parametrize(("is_weighted", "max_bins"), [(False, 64), (True, 64), (False, 500)])
+def test_rows_that_were_not_drawn_are_moved_as_the_tree_predicts(is_weighted, max_bins):
+    table, target, weights = mixed_table(700)
+    table[:, 0], drawn = X[:700, 0], np.arange(700) % 5 == 0
+    weights = weights if is_weighted else np.ones(700)
+    bins = bin_columns(table, weights, np.arange(6) == 5, max_bins)
+    grower = ResidualGrower(Table.of(bins, weights), leaves=25, min_leaf=2)
+    predicted, ends = join(6, [grower.grow(target, drawn, np.arange(6) != 2, 1.0)]).walk(table)
+    residuals = target.copy()
+    grower.take_step(residuals, 1.0)
+    np.testing.assert_array_equal(residuals, target - predicted)
+    assert len(np.unique(ends)) == 25
+    np.testing.assert_allclose(np.bincount(ends, weights * drawn * residuals), 0, atol=1e-8)
+
+
+@pytest.mark.parametrize("room", [0, 10_000])
+def test_boosting_is_the_same_without_room_for_every_histogram(monkeypatch, room):
+    table, target, weights = mixed_table(500)
+    settings = {"categorical": np.arange(6) == 5, "rounds": 4}
+    expected = fit_boosting(table, target, weights, **settings).predict(table)
+    monkeypatch.setattr("regresso.trees.residual_trees.MOST_HISTOGRAM_BYTES", room)
+    np.testing.assert_array_equal(fit_boosting(table, target, weights, **settings).predict(table), expected)
+
+
+def test_boosting_sees_small_effects_beside_a_huge_one():
+    table = np.column_stack([np.arange(400) < 4, np.arange(400) % 2])
+    target = table @ [1e9, 1.0]
+    model = fit_boosting(table, target, rounds=2, rate=1, min_leaf=1, row_share=1, column_share=1)
+    np.testing.assert_allclose(model.predict(table), target, rtol=0, atol=1e-5)
+
+
+def test_boosting_treats_rows_of_weight_zero_as_deleted():
+    kept, settings = np.arange(len(y)) % 3 > 0, {"rate": 0.3, "patience": 3}
+    weighted = fit_boosting(X, np.where(kept, y, 1e9), kept, **settings)
+    np.testing.assert_allclose(weighted.predict(NEW), fit_boosting(X[kept], y[kept], **settings).predict(NEW))

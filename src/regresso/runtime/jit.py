@@ -2,14 +2,28 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
 
 
+@cache
+def _digest(folder: Path) -> bytes:
+    return sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).digest()
+
+
 class _OptionalCache(FunctionCache):
     """A cache only saves time, so one that is damaged or on a full disk must not stop a fit."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # Numba notices edits only to a kernel's own file, and those in a `kernels` folder call each other.
+        if (folder := Path(function.__code__.co_filename).parent).name == "kernels":
+            self._cache_file._source_stamp = self._cache_file._source_stamp, _digest(folder)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:

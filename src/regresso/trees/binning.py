@@ -40,6 +40,9 @@ class Entries(NamedTuple):
     commonest: np.ndarray
 
 
+NO_ENTRIES = Entries(np.zeros(0, dtype=np.uint64), np.zeros(0, dtype=np.uint32), np.zeros(0, dtype=np.int64))
+
+
 @dataclass(frozen=True)
 class Bins:
     """`codes[j]` holds each row's bin in column j; bin 0 is for missing values, and level k has bin k + 1.
@@ -132,28 +135,28 @@ def _bin_numbers(columns: np.ndarray, most: int) -> tuple[np.ndarray, list[np.nd
 
     Each distinct value has a bin of its own, if there are at most `most` of them.
     """
-    count, n_rows = columns.shape
-    order = columns.argsort(axis=1)
-    order += n_rows * np.arange(count)[:, None]
-    ordered = columns.take(order)
+    from regresso.trees.kernels.search import find_bins
+
+    ordered = np.sort(columns, axis=1)
     is_present = ~np.isnan(ordered)
     starts_bin = np.ones(ordered.shape, dtype=bool)
     np.greater(ordered[:, 1:], ordered[:, :-1], out=starts_bin[:, 1:])
     starts_bin &= is_present
-    for j in np.flatnonzero(starts_bin.sum(axis=1) > most) if n_rows > most else ():
+    counts = starts_bin.sum(axis=1)
+    for j in np.flatnonzero(counts > most):
         starts = _fewer_starts(
             ordered[j, : np.count_nonzero(is_present[j])], np.flatnonzero(starts_bin[j]), most
         )
         starts_bin[j] = False
         starts_bin[j, starts] = True
-    numbers = starts_bin.cumsum(axis=1, dtype=np.uint16)
-    codes = np.empty(columns.size, dtype=np.uint16)
-    codes[order] = numbers * is_present
+        counts[j] = np.count_nonzero(starts_bin[j])
     ends_bin = is_present.copy()
     ends_bin[:, :-1] &= starts_bin[:, 1:] | ~is_present[:, 1:]
-    ranges = np.column_stack([ordered[starts_bin], ordered[ends_bin]])
-    stops = numbers[:, -1].cumsum().tolist()
-    return codes.reshape(columns.shape), [ranges[start:stop] for start, stop in pairwise([0, *stops])]
+    least = ordered[starts_bin]
+    codes = np.zeros(columns.shape, dtype=np.uint16)
+    find_bins(columns, least, counts, codes)
+    ranges = np.column_stack([least, ordered[ends_bin]])
+    return codes, [ranges[start:stop] for start, stop in pairwise([0, *counts.cumsum().tolist()])]
 
 
 def _bin_levels(values: np.ndarray) -> np.ndarray:
@@ -187,7 +190,7 @@ def bin_columns(
     def fill(piece: slice) -> list[np.ndarray]:
         columns = np.ascontiguousarray(densify(X[:, piece]).T, dtype=np.float64)
         refuse_infinity(columns)
-        columns = np.ascontiguousarray(columns[:, used])
+        columns = np.require(columns[:, used], requirements=("C", "W"))
         codes[piece, used], ranges = _bin_numbers(columns, max_bins)
         for j in np.flatnonzero(mask[piece]):
             codes[piece.start + j, used] = levels = _bin_levels(columns[j])

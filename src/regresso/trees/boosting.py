@@ -6,9 +6,9 @@ from regresso.checks import check_number
 from regresso.errors import DataError
 from regresso.records import Record
 from regresso.runtime.threads import parallel_map, spans
-from regresso.trees.binning import bin_columns, refuse_infinity
-from regresso.trees.limits import Limits, Targets
-from regresso.trees.nodes import LEAF, Nodes, TreeArrays, join, left_children
+from regresso.trees.binning import bin_columns
+from regresso.trees.limits import Targets
+from regresso.trees.nodes import LEAF, Nodes, TreeArrays, join
 
 # This many trees grow side by side, on the same residuals. At a small rate that is as good as one after the other,
 # and the number is fixed so that the result does not depend on the threads.
@@ -27,8 +27,6 @@ FOLDS_FOR_FEW_ROWS = 3
 # By default a leaf needs one row for each so many in the table, within a range: small leaves fit noise.
 ROWS_PER_UNIT_OF_LEAF = 40
 MIN_LEAF_RANGE = (3, 10)
-# Each level's mean residual is shrunk by this many rows of the node's, or rare levels would be ordered by noise.
-LEVEL_PRIOR = 10.0
 
 
 class Boosted(Record, frozen=True, tag="boosted"):
@@ -44,6 +42,11 @@ class Boosted(Record, frozen=True, tag="boosted"):
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         return self.base + self.nodes.walk(X)[0]
+
+
+def _chosen(rng: np.random.Generator, count: int, share: float) -> np.ndarray:
+    """A random mask. Each entry takes only 16 random bits, since making them is a fair part of a tree's time."""
+    return rng.bit_generator.random_raw(count // 4 + 1).view(np.uint16)[:count] <= np.uint16(share * 0xFFFF)
 
 
 def fit_boosting(
@@ -70,65 +73,56 @@ def fit_boosting(
     lowered their error, and the best number is kept. With neither them nor `rounds`, a random fifth of the
     rows chooses the number, and all are then used. `monotonic_cst` is as in `grow_tree`.
     """
-    from regresso.trees.growing import GROWTH_COST, Grower
-    from regresso.trees.walk_kernels import walk
+    from regresso.trees.residual_trees import ResidualGrower, Table
 
     check_number("rate", rate, 0.0, 1.0)
     for name, share in (("row_share", row_share), ("column_share", column_share)):
         check_number(name, share, 0.01, 1.0)
+    for name, count in (("leaves", leaves), ("min_leaf", min_leaf or 1), ("patience", patience)):
+        check_number(name, count, 1, whole=True)
     targets = Targets.of(X, y, weights)
-    X = np.require(X, np.float64, ("C", "W"))
-    refuse_infinity(X)
-    n_rows = np.count_nonzero(targets.weights)
-    n_columns = X.shape[1]
+    # Bins are made without the target, so one table serves every fold.
+    kept = np.flatnonzero(targets.weights)
+    bins = bin_columns(np.asarray(X), targets.weights, categorical, max_bins, monotonic_cst)
+    table = Table.of(bins.of_rows(kept) if len(kept) < len(X) else bins, targets.weights[kept])
+    n_rows, n_columns = len(kept), X.shape[1]
     min_leaf = min_leaf or int(np.clip(n_rows // ROWS_PER_UNIT_OF_LEAF, *MIN_LEAF_RANGE))
-    # Residuals are mostly noise, for which a monotone split's bound is best left midway.
-    limits = Limits(max_leaves=leaves, min_leaf=min_leaf, level_prior=LEVEL_PRIOR, bound_steps=0)
-    is_plain = not np.isnan(X).any() and not (categorical is not None and np.any(categorical))
     n_parallel = PARALLEL_TREES if rate <= MOST_PARALLEL_RATE else 1
+    growers = [ResidualGrower(table, leaves, min_leaf) for _ in range(n_parallel)]
+    threaded = len(spans(n_parallel, table.cost)) > 1
 
     def boost(held: np.ndarray, most: int) -> Boosted:
         """Up to `most` trees, grown without the `held` rows, and cut back to the number that fits those best."""
-        training = targets.weights_without(held)
-        held_weights = targets.weights[held]
-        if not training.any():
+        weights = targets.weights_without(held)[kept]
+        if not weights.any():
             raise DataError("Every row is held out for validation; leave some to train on.")
-        bins = bin_columns(X, training, categorical, max_bins, monotonic_cst)
-        base = float(training @ targets.values / training.sum())
-        residuals = targets.values - base
-        growers = [Grower(bins, limits) for _ in range(n_parallel)]
+        base = float(np.average(targets.values[kept], weights=weights))
+        residuals = targets.values[kept] - base
+        training, held = weights > 0, np.flatnonzero(weights == 0)
+        held_weights = targets.weights[kept[held]]
         streams = [np.random.default_rng([seed, turn]) for turn in range(n_parallel)]
-        root = np.zeros(1, dtype=np.int64)
-        ends = np.empty((n_parallel, len(X)), dtype=np.uint32)
 
-        def grow(turn: int) -> tuple[TreeArrays, np.ndarray]:
-            """One more tree, and what it adds to each row's standardised prediction."""
+        def grow(turn: int) -> TreeArrays:
             rng = streams[turn]
-            drawn = training * (rng.random(len(X), dtype=np.float32) < row_share)
-            columns = np.sort(rng.permutation(n_columns)[: int(np.ceil(column_share * n_columns))])
-            drawn = drawn if drawn.any() else training
-            tree = growers[turn].grow(residuals, drawn, columns=columns, scale=rate * targets.scale).arrays
-            splits, values, levels = tree
-            links = np.column_stack([splits, left_children(splits)])
-            step = np.zeros(len(X))
-            # Only the rows that were not drawn walk down the tree, since growing it has already placed the others.
-            walk(X, links, values, root, levels, (drawn > 0).view(np.uint8)[None], is_plain, step, ends[turn])
-            step /= targets.scale
-            rows, means = growers[turn].leaf_means()
-            step[rows] = rate * means
-            return tree, step
+            drawn = training & _chosen(rng, n_rows, row_share)
+            columns = rng.permutation(n_columns) < column_share * n_columns
+            return growers[turn].grow(
+                residuals, drawn if drawn.any() else training, columns, rate * targets.scale
+            )
 
         trees: list[TreeArrays] = []
         least_error = np.sum(held_weights * residuals[held] ** 2)
         best = 0
-        threaded = len(spans(n_parallel, GROWTH_COST * X.size)) > 1
         while len(trees) < most and len(trees) - best < patience:
             turns = range(min(n_parallel, most - len(trees)))
-            for tree, step in parallel_map(grow, turns) if threaded else list(map(grow, turns)):
-                trees.append(tree)
-                residuals -= step
-            error = np.sum(held_weights * residuals[held] ** 2)
-            if error < least_error * (1 - LEAST_IMPROVEMENT) or not len(held):
+            trees += parallel_map(grow, turns) if threaded else map(grow, turns)
+            for turn in turns:
+                growers[turn].take_step(residuals, rate)
+            if not len(held):
+                best = len(trees)
+            elif (error := np.sum(held_weights * residuals[held] ** 2)) < least_error * (
+                1 - LEAST_IMPROVEMENT
+            ):
                 least_error, best = error, len(trees)
         # `Nodes` needs at least one tree.
         zero_tree = np.array([LEAF], dtype=np.int32), np.zeros(1), np.zeros(0, dtype=np.int32)

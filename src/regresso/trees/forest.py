@@ -84,9 +84,7 @@ def _grow(
         weights = targets.weights
         if draws:
             weights = weights * np.bincount(rows[rng.integers(len(rows), size=draws)], minlength=len(weights))
-        grown = grower.grow(
-            targets.values, weights, int(rng.integers(2**63)), None, targets.centre, targets.scale
-        )
+        grown = grower.grow(targets.values, weights, int(rng.integers(2**63)), targets.centre, targets.scale)
         return grown, np.packbits(weights > 0)
 
     def grow_many(span: slice) -> list[tuple[Grown, np.ndarray]]:

@@ -1,13 +1,15 @@
-"""Growing one tree on binned columns: what trees, forests and boosting share."""
+"""Growing one tree on binned columns: what single trees and forests share."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from regresso.trees import grow_kernels as kernels
-from regresso.trees.binning import Bins, Entries
+from regresso.trees.binning import NO_ENTRIES, Bins
 from regresso.trees.criteria import Criterion
+from regresso.trees.kernels.flatten import NO_PRUNING, flatten
+from regresso.trees.kernels.grow import AHEAD, grow
+from regresso.trees.kernels.layout import COUNT, START, STOP, TIE
 from regresso.trees.limits import Limits, Targets
 from regresso.trees.nodes import Summaries, TreeArrays
 
@@ -21,8 +23,6 @@ LEAST_CELLS_PER_BIN = 0.25
 MOST_ENTRIES_PER_TRY = 2
 # Squared errors are multiplied by at most this, so that reporting them does not overflow.
 LARGEST_UNIT = 1e290
-NO_ENTRIES = Entries(np.zeros(0, dtype=np.uint64), np.zeros(0, dtype=np.uint32), np.zeros(0, dtype=np.int64))
-NO_PRUNING = -1.0  # A price at which even a split that gains nothing is kept.
 
 
 @dataclass(frozen=True)
@@ -73,11 +73,11 @@ class Grower:
         slots = leaves if self.subtracts else 0
         self.histograms = _aligned(slots * n_bins).reshape(slots, n_bins, 4)
 
-        # `grow_kernels` describes these arrays. Those of four lanes share one allocation.
+        # `kernels/grow.py` describes these arrays. Those of four lanes share one allocation.
         stop = n_rows + 2 * longest + 1
         memory = _aligned(stop + (n_bins + n_columns + 1 if self.is_sparse else 0))
         lanes = memory[:n_rows]
-        lanes[:, kernels.COUNT] = 1.0
+        lanes[:, COUNT] = 1.0
         scratch = memory[n_rows : n_rows + longest]
         occupied = memory[n_rows + longest : stop]
         pool = memory[stop:]
@@ -87,7 +87,7 @@ class Grower:
         self.random_state = np.zeros(1, dtype=np.uint64)
         self.work = lanes, scratch, seen, occupied, keys, pending, self.random_state, pool
 
-        self.rows = np.zeros(n_rows + kernels.AHEAD, dtype=np.uint32)
+        self.rows = np.zeros(n_rows + AHEAD, dtype=np.uint32)
         self.nodes = np.empty((2 * leaves, 9), dtype=np.int32)
         self.stats = np.empty((2 * leaves, 5))
         self.signs, self.criterion = bins.signs, None
@@ -108,7 +108,6 @@ class Grower:
         y: np.ndarray,
         weights: np.ndarray,
         seed: int = 0,
-        columns: np.ndarray | None = None,
         centre: Any = 0.0,
         scale: float = 1.0,
     ) -> Grown:
@@ -123,8 +122,6 @@ class Grower:
             max(limits.min_split, 2 * limits.min_leaf),
             limits.min_gain * total,
             limits.tries or 0,
-            float(limits.level_prior),
-            limits.bound_steps,
         )
         rows = (weights > 0).nonzero()[0]
         several = y.ndim > 1
@@ -136,10 +133,10 @@ class Grower:
             self.random_state[0] = seed
             self.rows[: len(rows)] = rows
             self.nodes[0] = 0
-            self.nodes[0, kernels.STOP] = len(rows)
-            count, used = kernels.grow(
+            self.nodes[0, STOP] = len(rows)
+            count, used = grow(
                 (bins.codes, bins.offsets, bins.ranges, bins.categorical, self.entries),
-                (self.columns if columns is None else columns).copy(),
+                self.columns.copy(),
                 self.rows,
                 y,
                 weights,
@@ -157,12 +154,12 @@ class Grower:
             self.levels = np.empty(4 * len(self.levels), dtype=np.uint16)
         splits, values, levels = np.empty(count, np.int32), np.empty(count), np.empty(2 * used, np.int32)
         gains = np.zeros(len(self.columns))
-        self.count, used = kernels.flatten(
+        self.count, used = flatten(
             self.nodes[:count],
             self.stats,
             self.levels,
             bins.categorical,
-            (0.0 if several else centre, scale, limits.leaf_price * total * (1 + kernels.TIE) or NO_PRUNING),
+            (0.0 if several else centre, scale, limits.leaf_price * total * (1 + TIE) or NO_PRUNING),
             self.worth,
             self.order,
             (splits, values, levels),
@@ -180,7 +177,7 @@ class Grower:
         order = self.order[: self.count]
         nodes = self.nodes.take(order, axis=0)
         means, masses, squares, gains, _ = self.stats.take(order, axis=0).T
-        counts = nodes[:, kernels.STOP] - nodes[:, kernels.START]
+        counts = nodes[:, STOP] - nodes[:, START]
         if self.targets and self.targets.values.ndim > 1:
             means = self._outputs()
         unit = 1.0
@@ -188,14 +185,6 @@ class Grower:
             means, masses = targets.centre + targets.scale * means, targets.heaviest * masses
             unit = min(targets.heaviest * targets.scale * targets.loss_scale, LARGEST_UNIT)
         return Summaries(counts, means, masses, unit * squares.clip(0), unit * gains)
-
-    def leaf_means(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that the last tree grew on, and the mean of each one's leaf, if nothing was pruned."""
-        leaves = np.flatnonzero(self.nodes[: self.count, kernels.LEFT] == 0)
-        leaves = leaves[self.nodes[leaves, kernels.START].argsort()]
-        sizes = self.nodes[leaves, kernels.STOP] - self.nodes[leaves, kernels.START]
-        means = self.stats[leaves, kernels.MEAN].repeat(sizes)
-        return self.rows[: len(means)].astype(np.intp), means
 
 
 def _aligned(n_rows: int) -> np.ndarray:

@@ -19,8 +19,6 @@ class Limits:
     """The settings of one tree. `tries` columns are drawn for each split, or else all are taken in order.
 
     A split must lower the mean loss by `min_gain`, and pruning charges `leaf_price` for each leaf.
-    `level_prior` is the number of rows' worth of the node's mean that is added to each level before ordering them.
-    In a monotone tree, `bound_steps` passes over a split's rows improve the bound between its sides.
     """
 
     max_depth: int | None = None
@@ -30,9 +28,7 @@ class Limits:
     min_weight_share: float = 0.0
     min_gain: float = 0.0
     tries: int | None = None
-    level_prior: float = 0.0
     leaf_price: float = 0.0
-    bound_steps: int = 2
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,7 @@ class Nodes(Record, frozen=True):
     def _add(
         self, block: np.ndarray, skip: np.ndarray, is_plain: bool, total: np.ndarray, leaves: np.ndarray
     ) -> None:
-        from regresso.trees.walk_kernels import walk
+        from regresso.trees.kernels.walk import walk
 
         walk(block, self.links, self.values, self.roots, self.codes, skip, is_plain, total, leaves)
 
@@ -183,7 +183,7 @@ class MultiOutputNodes(Nodes, frozen=True):
     def _add(
         self, block: np.ndarray, skip: np.ndarray, is_plain: bool, total: np.ndarray, leaves: np.ndarray
     ) -> None:
-        from regresso.trees.walk_kernels import walk
+        from regresso.trees.kernels.walk import walk
 
         unused = np.zeros(len(block))
         for tree in range(len(self.roots)):

@@ -140,7 +140,7 @@ def grow_tree(
         limits = replace(limits, leaf_price=_best_price(X, bins, targets, limits, seed))
     grower = Grower(bins, limits, targets)
     centre, scale = targets.centre, targets.scale
-    grown = grower.grow(targets.values, targets.weights, seed, None, centre, scale)
+    grown = grower.grow(targets.values, targets.weights, seed, centre, scale)
     price = min(limits.leaf_price * scale * targets.loss_scale, LARGEST)
     tree = Tree(join(X.shape[1], [grown.arrays], [grown.outputs]), shares(grown.gains), ccp_alpha=price)
     return tree, grower.summaries(targets)

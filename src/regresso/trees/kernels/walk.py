@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from regresso.runtime.jit import kernel
+from regresso.trees.kernels.layout import U
 
-U = np.uint64  # An unsigned index needs no check for wrapping around.
 # Rows that go down a tree together: enough for their loads to overlap, and few enough to stay in the cache.
 BATCH = 256
 
