@@ -7,14 +7,10 @@ import os
 
 import numpy as np
 
-from regresso.data.schema import ColumnSchema
 from regresso.errors import RegressoError, suggest
 from regresso.export.recipe import recipe_of
 from regresso.files import replacing
-from regresso.modelfile.plot_data import PlotData
 from regresso.modelfile.record import ModelRecord
-from regresso.predictors.ensemble import Predictor, Switch
-from regresso.predictors.stacked import Stacked
 
 FORMS = ("sql", "python", "excel", "tables")
 
@@ -42,11 +38,12 @@ def export(
         )
     if to == "excel":
         from regresso.export.excel import to_excel
+        from regresso.present.profiles.usual import usual_row
 
         if path is None:
             raise RegressoError("A workbook needs a file. Give a path, as in `--out model.xlsx`.")
-        example = {column.name: _example(column, predictor, record.plot_data) for column in columns}
-        example |= {record.exposure: 1.0} if record.exposure else {}
+        usual = usual_row(record)
+        example = {column.name: usual[column.name] for column in columns}
         expected = predictor.predict({name: np.array([value]) for name, value in example.items()}, 1)
         written = to_excel(root, columns, list(example.values()), float(expected[0]))
     else:
@@ -64,20 +61,3 @@ def export(
     with replacing(path) as stream:
         stream.write(written)
     return None
-
-
-def _example(column: ColumnSchema, predictor: Predictor, plot_data: PlotData) -> float:
-    """A value for the workbook's example row: the first level, or a usual number."""
-    if isinstance(predictor, Stacked | Switch) and column.name == predictor.key.arguments[0].name:
-        return float(predictor.key.basis.levels[0])
-    if not column.range:
-        return 0.0 if column.levels else np.nan
-    low, high = column.range
-    marginal = plot_data.population.marginals.get(column.name) if plot_data.population else None
-    if marginal and len(marginal.values):
-        middle = len(marginal.values) // 2
-        if marginal.is_discrete:
-            return float(marginal.values[marginal.shares.argmax()])
-        low, high = marginal.values[[middle - 1, middle]].tolist() if middle else (low, high)
-    digits = 0 if column.type.kind == "date" else -int(np.floor(np.log10(high - low or 1.0)))
-    return round(low / 2 + high / 2, digits) + 0.0

@@ -11,7 +11,7 @@ from regresso.errors import RegressoError, printable
 from regresso.learners.catalogue import DEFAULT, MODELS, entry_for
 from regresso.model.job import open_job
 from regresso.model.request import Request
-from regresso.present.summary import aligned, number
+from regresso.present.wording import aligned, number
 from regresso.validation.scores import rmse_pulls
 
 if TYPE_CHECKING:

@@ -22,8 +22,9 @@ from regresso.model.scoring import Scoring, diagnose_table, scorings
 from regresso.modelfile import file as storage
 from regresso.modelfile.record import ModelRecord
 from regresso.modelfile.results import Likelihood
-from regresso.present.summary import PlainText, rules_of, summarise
+from regresso.present.summary import summarise
 from regresso.present.training_rows import TrainingRows
+from regresso.present.wording import PlainText, rules_of
 from regresso.tables import ReadOptions, open_table
 from regresso.validation.curves import Curve
 

@@ -119,6 +119,12 @@ class Additive(BasePredictor, frozen=True, tag="additive"):
         """Each term's effects, by its label."""
         return {effects[0].term.name: effects for effects in self.layers.values()}
 
+    def span_of(self, name: str) -> slice:
+        """Where the first layer of a term lies among all coefficients."""
+        at = [effect.term.name for effect in self.effects].index(name)
+        start = sum(effect.term.size for effect in self.effects[:at])
+        return slice(start, start + self.effects[at].term.size)
+
     def main_effect(self, argument: Expression) -> list[Effect]:
         """The effects of the first term whose only argument this is, or none."""
         return next(

@@ -1,6 +1,5 @@
 """`Model.effect`: one term on a grid, less its average, on the scale where terms add."""
 
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,10 @@ from regresso.errors import RegressoError, suggest
 from regresso.modelfile.record import ModelRecord
 from regresso.predictors.additive import Additive, Effect
 from regresso.present.curves import banded_curve, fit_view
+from regresso.present.exposure import is_date
 from regresso.present.profiles.averaging import Profiler, Setting
 from regresso.present.rounding import as_dates
-from regresso.present.summary import modelled
+from regresso.present.wording import modelled
 from regresso.terms.expression import Expression
 from regresso.terms.labels import level_labels
 from regresso.terms.term import Factor
@@ -25,10 +25,6 @@ USUAL_POINTS = 40
 
 def _additive(record: ModelRecord) -> Additive:
     return record.additive("Effects of terms")
-
-
-def _is_date(record: ModelRecord, name: str) -> bool:
-    return any(column.name == name and column.type.kind == "date" for column in record.columns)
 
 
 def axes_of(effects: list[Effect]) -> list[tuple[Factor, Expression]]:
@@ -52,7 +48,7 @@ def axis(
         seen = argument.evaluate({name: np.linspace(*ends, points) for name, ends in ranges.items()})
         low, high = (np.nanmin(seen), np.nanmax(seen)) if np.isfinite(seen).any() else (0.0, 1.0)
         at = factor.basis.grid(low, high, points)
-    return at, as_dates(at) if _is_date(record, argument.name) else at
+    return at, as_dates(at) if is_date(argument, schemas) else at
 
 
 def on_grid(effects: list[Effect], grids: list[np.ndarray]) -> np.ndarray:
@@ -108,13 +104,11 @@ def _stderr(record: ModelRecord, name: str, at: np.ndarray) -> np.ndarray:
     """From the model's covariance or, if that was not kept, from the band that it gave."""
     if band := next(term.band for term in record.terms if term.name == name):
         return band.of(at)
-    additive, start = _additive(record), 0
+    additive = _additive(record)
     first = additive.named[name][0]
     if record.covariance is None or first.is_fine:
         return np.full(len(at), np.nan)
-    for effect in takewhile(lambda effect: effect is not first, additive.effects):
-        start += effect.term.size
-    return record.covariance.band(slice(start, start + first.term.size), first.term.at([at]))
+    return record.covariance.band(additive.span_of(name), first.term.at([at]))
 
 
 def effect_scale(record: ModelRecord) -> str:

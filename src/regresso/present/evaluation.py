@@ -5,7 +5,7 @@ from typing import Any
 
 from regresso.errors import counted, printable
 from regresso.modelfile.record import ModelRecord
-from regresso.present.summary import MOST_COEFFICIENTS, aligned, number
+from regresso.present.wording import MOST_COEFFICIENTS, aligned, number
 
 
 def _signed(value: float) -> str:

@@ -19,6 +19,11 @@ def group_count(record: ModelRecord) -> int:
     return len(group_levels(record))
 
 
+def first_fit(record: ModelRecord) -> ModelRecord:
+    """That of the first group if each was fitted on its own, to show what kind all are. Otherwise the model itself."""
+    return record.groups.records[0] if record.groups and record.groups.records else record
+
+
 def first_groups(record: ModelRecord, most: int) -> list[tuple[str, ModelRecord]]:
     """Each with its label."""
     if not record.groups:

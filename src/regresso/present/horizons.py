@@ -3,6 +3,7 @@
 from regresso.errors import counted
 from regresso.modelfile.record import ModelRecord
 from regresso.modelfile.timeline import SECONDS
+from regresso.present.groups import first_fit
 
 # The units of a grid's step, in seconds.
 UNITS = {"week": 7 * SECONDS, "day": SECONDS, "hour": 3600, "minute": 60, "second": 1}
@@ -10,7 +11,7 @@ MANY = 3
 
 
 def _in_units(record: ModelRecord, steps: int) -> tuple[int, str]:
-    timeline = record.groups.records[0].timeline if record.groups else record.timeline
+    timeline = first_fit(record).timeline
     if not timeline or timeline.time.type.kind != "date":
         return steps, "step"
     if months := timeline.grid.months:

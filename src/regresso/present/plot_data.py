@@ -16,7 +16,7 @@ from regresso.modelfile.results import TermSummary
 from regresso.predictors.ensemble import Predictor
 from regresso.present.exposure import gather_exposure
 from regresso.present.profiles.population import LEAST_GROUP, gather_population, level_columns
-from regresso.present.rounding import is_crowded_near_zero
+from regresso.present.rounding import is_crowded_near_zero, round_step
 from regresso.records import rounded
 from regresso.terms.term import Term
 
@@ -39,12 +39,6 @@ OUTLIER_RARITY = 200
 SCATTER_BINS = 120, 32
 # If its axis is logarithmic, zeros stand this share of it to the left of the rest.
 ZERO_GAP = 0.12
-
-
-def round_step(least: float, choices: Sequence[float] = (1, 2, 2.5, 4, 5, 10)) -> float:
-    """The smallest round number that is at least `least`."""
-    power = 10.0 ** math.floor(math.log10(least))
-    return next((choice * power for choice in choices if choice * power >= least), 10 * power)
 
 
 def even_bins(x: np.ndarray, count: int) -> Bins:

@@ -1,5 +1,8 @@
 """Numbers as people read them: the roundest one within a window, days as dates, and when a logarithm helps."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 SECONDS_PER_DAY = 86_400
@@ -7,6 +10,12 @@ SECONDS_PER_DAY = 86_400
 MOST_EXPONENT = 300
 # An axis is logarithmic if its values span this factor, and half of them lie in this share of their range.
 LOG_SPAN, LOG_CROWDING = 30, 0.15
+
+
+def round_step(least: float, choices: Sequence[float] = (1, 2, 2.5, 4, 5, 10)) -> float:
+    """The smallest round number that is at least `least`."""
+    power = 10.0 ** math.floor(math.log10(least))
+    return next((choice * power for choice in choices if choice * power >= least), 10 * power)
 
 
 def roundest(low: np.ndarray, near: np.ndarray, high: np.ndarray, is_date: np.ndarray | bool) -> np.ndarray:

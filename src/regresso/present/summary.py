@@ -11,40 +11,27 @@ from regresso.inference.wald import NORMAL_DOF, Test
 from regresso.learners.catalogue import saved_entry
 from regresso.modelfile.record import ModelRecord
 from regresso.objectives.objective import ObjectiveRecord
+from regresso.present.groups import first_fit
 from regresso.present.horizons import baseline_in_words, duration, has_fair_baseline, horizon_table
+from regresso.present.wording import (
+    MOST_COEFFICIENTS,
+    MOST_LINES,
+    PlainText,
+    aligned,
+    loss_in_words,
+    modelled,
+    number,
+    outliers_in_words,
+    rules_of,
+    shows_coefficients,
+    title_of,
+)
 from regresso.terms.curve_formula import calls_named_curve
 
-# Each table is cut at this many rows, so that a summary fits on about one screen. Coefficients get more.
-MOST_LINES, MOST_COEFFICIENTS = 15, 50
 # The length of the bar beside the most important term, in characters.
 BAR_LENGTH = 20
 # Smaller p-values are shown as a bound, as they rest on the far tail of an approximate distribution.
 LEAST_P_VALUE = 1e-16
-
-
-class PlainText(str):
-    """Text that shows as itself at a prompt."""
-
-    def __repr__(self) -> str:
-        return str(self)
-
-
-def number(value: float | None, digits: int = 4) -> str:
-    if value is None or math.isnan(value):
-        return "undefined"
-    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value + 0.0:.{digits}g}"
-
-
-def aligned(
-    header: list[str], rows: list[list[str]], align: str, noun: str, most: int = MOST_LINES
-) -> list[str]:
-    cells = [header, *([cell.replace("\n", "\\n") for cell in row] for row in rows[:most])]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    lines = [
-        "  " + "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths)).rstrip()
-        for row in cells
-    ]
-    return lines + [f"  ... and {counted(len(rows) - most, noun)}"] * (len(rows) > most)
 
 
 def _errors(record: ModelRecord) -> list[str]:
@@ -89,12 +76,6 @@ def _terms(record: ModelRecord) -> list[str]:
     bars = ["#" * round(BAR_LENGTH * min(1.0, term.importance / terms[0].importance)) for term in terms]
     rows = [[term.name, term.shape, number(term.importance, 3), bar] for term, bar in zip(terms, bars)]
     return aligned(["term", "shape", "importance", ""], rows, "<<><", "smaller term") if rows else []
-
-
-def errors_in_words(record: ModelRecord) -> str:
-    method, group = record.coefficients.method or "", record.settings and record.settings.options.get("group")
-    names = group if isinstance(group, tuple) else (str(group),)
-    return f"clustered by {' and '.join(names)}" if method == "cluster" and group else method
 
 
 def p_in_words(p: float | None) -> str:
@@ -254,8 +235,8 @@ def _spread_of_coefficients(record: ModelRecord, columns: Mapping[str, Any] | No
     if len(keys) <= MOST_COEFFICIENTS:
         last, texts = "p", list(map(p_in_words, columns["p_value"]))
         fixed: tuple[str, ...] = ()
-        if record.groups and record.groups.records and record.groups.records[0].predictor.curve:
-            fixed = record.groups.records[0].coefficients.fixed
+        if (first := first_fit(record)).predictor.curve:
+            fixed = first.coefficients.fixed
             last, texts = "95% interval", list(map(_interval, columns["lower"], columns["upper"]))
         cells = zip(keys, columns["term"], columns["estimate"], columns["stderr"], texts)
         rows = [
@@ -273,43 +254,6 @@ def _spread_of_coefficients(record: ModelRecord, columns: Mapping[str, Any] | No
     return aligned(
         ["coefficient, over the groups", "10%", "median", "90%"], rows, "<>>>", "other", MOST_COEFFICIENTS
     )
-
-
-def rules_of(record: ModelRecord) -> str | None:
-    """The model as nested conditions, if it is a single tree."""
-    return record.predictor.rules(
-        {column.name: column.levels for column in record.columns}, record.target.name
-    )
-
-
-def modelled(record: ModelRecord) -> str:
-    """What the predictor gives: the target, or its rate."""
-    return f"{record.target.name} / {record.exposure}" if record.exposure else record.target.name
-
-
-def title_of(record: ModelRecord) -> str:
-    by = f" for each {record.groups.column}" if record.groups else ""
-    return f"{saved_entry(record.learner).title} of {record.target.name}{by}"
-
-
-def loss_in_words(record: ModelRecord) -> str:
-    """Nothing for least squares, which goes without saying."""
-    objective = record.objective
-    if objective.is_family:
-        name, _, parameter = objective.name.partition(":")
-        detail = f" ({'power' if name == 'tweedie' else 'theta'} {float(parameter):.3g})" if parameter else ""
-        return f"{name} family{detail} with {'an' if objective.link == 'identity' else 'a'} {objective.link} link"
-    return "" if objective == ObjectiveRecord() else f"under {objective.name} loss"
-
-
-def shows_coefficients(record: ModelRecord) -> bool:
-    """The automatic model has coefficients too, but its terms say more."""
-    return saved_entry(record.learner).fits_formula and bool(record.coefficients.terms)
-
-
-def outliers_in_words(record: ModelRecord, most: int) -> str:
-    places = ", ".join(record.outliers[:most]) + ", ..." * (record.outlier_count > most)
-    return f"Treated {counted(record.outlier_count, 'row')} as outliers{': ' * bool(places)}{places}."
 
 
 def _rules(record: ModelRecord) -> list[str]:

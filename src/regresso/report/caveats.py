@@ -9,7 +9,7 @@ from regresso.errors import counted, listing
 from regresso.modelfile.plot_data import Profile
 from regresso.modelfile.record import ModelRecord
 from regresso.present.horizons import baseline_in_words
-from regresso.present.summary import number
+from regresso.present.wording import number
 from regresso.terms.term import Term
 
 # These thresholds choose the wording. Each trades a caveat missed against one given needlessly.

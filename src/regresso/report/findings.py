@@ -7,7 +7,7 @@ from regresso.modelfile.record import ModelRecord
 from regresso.present.forecasts import LEVEL, ForecastView
 from regresso.present.horizons import baseline_in_words, duration, has_fair_baseline
 from regresso.present.profiles.leading import Leading
-from regresso.present.summary import number
+from regresso.present.wording import number
 from regresso.report import scales
 from regresso.report.caveats import WEAK_RMSE_RATIO
 

@@ -9,8 +9,8 @@ from regresso.errors import counted, listing
 from regresso.modelfile.record import ModelRecord
 from regresso.present.groups import group_count
 from regresso.present.profiles.leading import ColumnView, Leading
-from regresso.present.summary import loss_in_words, number, outliers_in_words, shows_coefficients, title_of
 from regresso.present.training_rows import TrainingRows, residuals_of
+from regresso.present.wording import loss_in_words, number, outliers_in_words, shows_coefficients, title_of
 from regresso.report import findings, inference, tables, what_if
 from regresso.report.caveats import caveats
 from regresso.report.charts import errors, profiles, tuning

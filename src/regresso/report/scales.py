@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from regresso.present.plot_data import round_step
 from regresso.present.profiles.variable import MONTHS
-from regresso.present.rounding import as_dates
+from regresso.present.rounding import SECONDS_PER_DAY, as_dates, round_step
 
 Ticks = list[tuple[float, str]]
 
@@ -94,7 +93,7 @@ def dates(low: float, high: float, title: str = "", count: int = 5) -> Scale:
         first, last = as_dates(np.array([low, high])).astype(f"datetime64[{unit}]").astype(np.int64).tolist()
         for step in (step for step in steps if last - first <= (count + (unit == "Y")) * step):
             moments = (np.arange(first // step, last // step + 1) * step).astype(f"datetime64[{unit}]")
-            days = moments.astype("datetime64[s]").astype(np.float64) / 86_400
+            days = moments.astype("datetime64[s]").astype(np.float64) / SECONDS_PER_DAY
             ticks = [(day, _date_label(str(moment), unit)) for day, moment in zip(days.tolist(), moments)]
             year = "" if unit in "YM" else f", from {str(as_dates(np.array(low)))[:10]}"
             return Scale(low, high, [tick for tick in ticks if low <= tick[0] <= high], title + year)
@@ -167,3 +166,10 @@ def figures(values: np.ndarray, digits: int = 4, like: np.ndarray | None = None)
         return f"{rounded:,.15g}".replace("-", "−")
 
     return np.vectorize(written, otypes=[object])(values).tolist()
+
+
+def with_bounds(bands: np.ndarray) -> list[str]:
+    """`bands` has rows for some values and for the ends of their intervals, which may be undefined."""
+    return [
+        value + f" ({low} to {high})" * bool(low) for value, low, high in zip(*figures(bands, like=bands[0]))
+    ]

@@ -8,11 +8,11 @@ import numpy as np
 from regresso.errors import counted
 from regresso.modelfile.record import ModelRecord
 from regresso.present.effects import axes_of, axis, effect_scale, on_grid
-from regresso.present.groups import first_groups, group_count
+from regresso.present.groups import first_fit, first_groups, group_count
 from regresso.present.horizons import baseline_in_words, horizon_table
 from regresso.present.importance import is_straight
-from regresso.present.summary import number, rules_of, shows_coefficients
 from regresso.present.training_rows import Residuals, TrainingRows
+from regresso.present.wording import number, rules_of, shows_coefficients
 from regresso.report.scales import figures
 
 # An equation is cut after this many addends, beyond which the table of coefficients reads better.
@@ -62,8 +62,7 @@ def _addend(coefficient: float, name: str) -> str:
 
 def equation(record: ModelRecord) -> str:
     """The model with its coefficients if they describe it fully, and otherwise as a sum of named effects."""
-    own = record.groups.records[0] if record.groups and record.groups.records else record
-    if curve := own.predictor.curve:
+    if curve := first_fit(record).predictor.curve:
         return f"{curve.transform.describe(record.target.name)} = {curve.expression}"
     predictor = record.predictor.additive
     found = record.coefficients
@@ -192,9 +191,7 @@ def worst_listing(
     if not len(chosen := np.sort(chosen[np.abs(misses[chosen]) > 0])):
         return None
     schemas = {column.name: column for column in record.columns}
-    timeline = (
-        record.groups.records[0].timeline if record.groups and record.groups.records else record.timeline
-    )
+    timeline = first_fit(record).timeline
     names = [*([timeline.time.name] if timeline else []), *names]
     columns = [("Row", kept.locate(chosen) or ["–"] * len(chosen))]
     for name in [name for name in dict.fromkeys(names) if name in kept.rows.inputs and name in schemas][

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from itertools import product, takewhile
+from itertools import product
 
 import numpy as np
 from msgspec.structs import replace
@@ -162,11 +162,7 @@ class TermTable:
         if band and len(grid) == 1:
             stderr[:-1] = band.of(np.where(grid[0] == OTHER, np.nan, grid[0]))[:-1]
         elif (covariance := record.covariance) and not first.is_fine:
-            own = self.additive.named[self.name][0]
-            start = sum(
-                effect.term.size for effect in takewhile(lambda e: e is not own, self.additive.effects)
-            )
-            columns = slice(start, start + first.term.size)
+            columns = self.additive.span_of(self.name)
             pieces = self._pieces(grid, first.term.width * (covariance.rank + 1))
             stderr = np.concatenate([covariance.band(columns, first.term.values(piece)) for piece in pieces])
         inputs = {str(at): x for at, x in enumerate(grid)}

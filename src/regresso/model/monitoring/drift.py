@@ -16,7 +16,7 @@ from regresso.data.schema import ColumnSchema
 from regresso.modelfile.population import Marginal
 from regresso.modelfile.record import ModelRecord
 from regresso.present.profiles.population import level_columns
-from regresso.present.summary import number
+from regresso.present.wording import number
 
 LEAST_INDEX = 0.1
 # Chance names a column of a table that has not drifted this seldom.

@@ -8,7 +8,7 @@ from typing import Any
 
 from regresso.errors import RegressoError, printable, suggest
 from regresso.modelfile.record import ModelRecord
-from regresso.present.summary import PlainText, errors_in_words, number, shows_coefficients
+from regresso.present.wording import PlainText, errors_in_words, number, shows_coefficients
 
 # A coefficient gets a star for each of these that its p-value is under.
 STARS = (0.05, 0.01, 0.001)

@@ -55,8 +55,8 @@ def through_data(view: FitView, title: str, caption: str = "") -> Chart:
     ]
     few = slice(None, None, len(view.at) // MOST_TIPS + 1)
     labels = _labels(view.scatter.values(view.at[few]), view.is_date)
-    values = figures(np.array([view.curve, view.lower, view.upper])[:, few], like=view.curve)
-    texts = (f"{x}: {y}" + f" ({low} to {high})" * bool(low) for x, y, low, high in zip(labels, *values))
+    values = scales.with_bounds(np.array([view.curve, view.lower, view.upper])[:, few])
+    texts = (f"{x}: {y}" for x, y in zip(labels, values))
     return Chart(
         title, _along_curve(view), up, marks, caption, tips=list(zip(view.at[few], view.curve[few], texts))
     )
@@ -106,11 +106,8 @@ def forecast_chart(view: ForecastView, target: str, is_alone: bool) -> Chart:
         *[Dots(view.future, view.bands[0], "held")] * (len(view.future) < 4),
     ]
     chart.legend = [*chart.legend, (f"forecast, with its {LEVEL:.0%} band", "held")] * is_alone
-    labels, ahead = (
-        _labels(np.append(times, view.future), view.is_date),
-        figures(view.bands, like=view.bands[0]),
-    )
-    texts = [*figures(values), *(y + f" ({low} to {high})" * bool(low) for y, low, high in zip(*ahead))]
+    labels = _labels(np.append(times, view.future), view.is_date)
+    texts = [*figures(values), *scales.with_bounds(view.bands)]
     points = zip(np.append(times, view.future), np.append(values, view.bands[0]), labels, texts)
     chart.tips = [(x, y, f"{label}: {text}") for x, y, label, text in points]
     return chart

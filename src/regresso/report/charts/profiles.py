@@ -70,11 +70,7 @@ def _predictions(bands: np.ndarray, *more: float) -> tuple[float, float]:
 
 
 def _tips(labels: list[str], bands: np.ndarray) -> list[str]:
-    values, lower, upper = figures(bands, like=bands[0])
-    return [
-        f"{label}: {value}" + f" ({low} to {high})" * bool(low)
-        for label, value, low, high in zip(labels, values, lower, upper)
-    ]
+    return [f"{label}: {text}" for label, text in zip(labels, scales.with_bounds(bands))]
 
 
 def _rows(variable: Variable, across: Scale) -> Bars:
