@@ -27,10 +27,8 @@ def read_pages(path):
     """Every page as rows of text."""
     if path.suffix == ".xlsx":
         book = CalamineWorkbook.from_path(path)
-        return {
-            name: [list(map(_as_text, row)) for row in book.get_sheet_by_name(name).to_python()]
-            for name in book.sheet_names
-        }
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
+        return {sheet.name: [list(map(_as_text, row)) for row in sheet.to_python()] for sheet in sheets}
     pages = {}
     for file in path.iterdir():
         with file.open(encoding="utf-8", newline="") as stream:

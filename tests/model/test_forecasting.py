@@ -146,7 +146,8 @@ def test_the_command_writes_what_the_saved_model_forecasts(sales, tmp_path):
 
 def next_times(times, horizon, **columns):
     y = 100 + np.random.default_rng(0).normal(size=len(times))
-    model = regresso.fit(pd.DataFrame({"t": times, "y": y, **columns}), "y", time="t", folds="none", group=next(iter(columns), None))
+    table = pd.DataFrame({"t": times, "y": y, **columns})
+    model = regresso.fit(table, "y", time="t", folds="none", group=next(iter(columns), None))
     return [str(moment)[:16] for moment in model.forecast(horizon)["t"].to_list()[:horizon]]
 
 

@@ -32,9 +32,8 @@ def _ranks(values: np.ndarray) -> np.ndarray:
     return (ranks - ranks.mean()) / (ranks.std() or 1.0)
 
 
-def _agreement(x: np.ndarray, target: np.ndarray, is_text: bool) -> float:
-    """The share of the variance of the target's ranks that one column explains."""
-    y = _ranks(target)
+def _agreement(x: np.ndarray, y: np.ndarray, is_text: bool) -> float:
+    """The share of the variance of the target's ranks `y` that one column explains."""
     if not is_text:
         return float(np.mean(_ranks(x) * y) ** 2)
     _, members, counts = np.unique(x, return_inverse=True, return_counts=True)
@@ -58,11 +57,13 @@ def leak_notes(
     if len(kinds) < 2 or not suspects or training.count < LEAST_LEAK_ROWS or r2 < LEAK_R2:
         return []
     sample, found = training.rows(LEAK_ROWS), []
+    ranks = _ranks(sample.target)
     for name, kind in kinds.items():
         present = ~np.isnan(sample.inputs[name])
         if name not in suspects or kind == "date" or present.sum() < max(LEAST_LEAK_ROWS, sample.count / 2):
             continue
-        if _agreement(sample.inputs[name][present], sample.target[present], kind == "text") > ALONE:
+        own = ranks if present.all() else _ranks(sample.target[present])
+        if _agreement(sample.inputs[name][present], own, kind == "text") > ALONE:
             found.append(notes.leaks_alone(name))
     if not found and r2 > TOGETHER:
         found.append(

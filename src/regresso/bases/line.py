@@ -37,7 +37,7 @@ class Line(BaseBasis, frozen=True, tag="line"):
         return self.scale == 1
 
     def evaluate(self, x: np.ndarray) -> Values:
-        x = x if self.limits is None else np.clip(x, *self.limits)
+        x = x if self.limits is None else np.minimum(np.maximum(x, self.limits[0]), self.limits[1])
         return Values((x if (self.centre, self.scale) == (0, 1) else (x - self.centre) / self.scale)[None])
 
     def labels(self, *names: str) -> list[str]:

@@ -219,13 +219,13 @@ class Distribution:
         self.count = len(self.values) + self.missing
         self.shares = mass / (mass.sum() or 1)
 
-    @property
+    @cached_property
     def mean(self) -> float:
         return (
             float(self.values[0] + self.shares @ (self.values - self.values[0])) if len(self.values) else 0.0
         )
 
-    @property
+    @cached_property
     def deviation(self) -> float:
         reach = float(np.abs(self.values - self.mean).max(initial=0.0))
         return reach and reach * float(self.shares @ ((self.values - self.mean) / reach) ** 2) ** 0.5
@@ -247,8 +247,8 @@ class Distribution:
         """At most `count` of the values, the least and the greatest among them."""
         if len(self.values) <= count:
             return self.values
-        places = np.interp(np.linspace(0, 1, count), self._progress, np.arange(len(self.values)))
-        return self.values[np.unique(np.rint(places).astype(np.intp))]
+        places = np.interp(np.arange(count) / max(count - 1, 1), self._progress, np.arange(len(self.values)))
+        return self.values[sorted(set(np.rint(places).astype(np.intp).tolist()))]
 
     def spline(self, functions: int, degree: int = 3, gaps: bool = True) -> Spline:
         """A spline of at most that many functions. If that allows one for each value, it is piecewise linear."""

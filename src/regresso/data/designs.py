@@ -8,6 +8,8 @@ from regresso.terms.term import BoundTerm, Term
 
 # Up to this many rows, the values of splines and levels are kept between passes. More would take too much memory.
 KEPT_ROWS = 100_000
+# Up to this many, so are those of lines, as the calls that compute them then cost more than the arithmetic.
+FEW_ROWS = 2000
 
 
 def design_of(rows: Rows, terms: Sequence[Term]) -> TermDesign:
@@ -29,7 +31,8 @@ class DesignCache:
             return self._latest[1]
         for term in terms:
             if term not in self._bound:
-                self._bound[term] = BoundTerm(term, self._rows.inputs, self._keep and term.width < term.size)
+                is_kept = term.width < term.size or self._rows.count <= FEW_ROWS
+                self._bound[term] = BoundTerm(term, self._rows.inputs, self._keep and is_kept)
         design = TermDesign([self._bound[term] for term in terms], self._rows.count, self._keep)
         self._latest = list(terms), design
         return design

@@ -41,10 +41,10 @@ def _variable(factor: Factor, directions: Mapping[str, int]) -> Variable:
 def _choice(effect: Effect, variables: Mapping[Expression, Variable], training: Training) -> Choice:
     """The grade of detail that comes nearest to the effect's size."""
     group = tuple(variables[argument] for argument in effect.term.arguments)
-    if len(group) == 1 and group[0].kind == "levels":
-        return opening_choices(list(group), training, 0)[0]
     if effect.is_fine:
         return Choice(group, FINE)
+    if len(group) == 1 and group[0].kind == "levels":
+        return opening_choices(list(group), training, 0)[0]
     if len(group) == 1 and effect.term.factors[0].basis.shape == "line":
         return Choice(group, 0)
     grades = [grade for grade, size in enumerate(SIZES[len(group)][:FINE]) if size > 1]

@@ -1,7 +1,7 @@
 """Moments: count, means and centred cross products. They add, so folds and chunks are sums."""
 
-from dataclasses import dataclass, replace
-from functools import reduce
+from dataclasses import dataclass
+from functools import cached_property, reduce
 from itertools import accumulate
 
 import numpy as np
@@ -59,9 +59,8 @@ class Moments:
     def about_zero(self) -> "Moments":
         """Uncentred cross products, for a model without an intercept."""
         zero = np.zeros_like(self.shift)
-        return replace(
-            self, shift=zero, offset=zero, cross=self.cross + self.weight * np.outer(self.mean, self.mean)
-        )
+        cross = self.cross + self.weight * np.outer(self.mean, self.mean)
+        return Moments(self.count, self.weight, zero, zero, cross, self.n_features)
 
     def select(self, features: np.ndarray) -> "Moments":
         """The moments of some of the features, with all targets."""
@@ -79,6 +78,36 @@ class Moments:
         gap = self.mean if trained_on is None else trained_on._gap_to(self)
         spread = self.cross[y, y] + np.sum(coef * (self.xx @ coef), axis=0) - 2 * self.cross[y, :p] @ coef
         return np.maximum(spread, 0) + self.weight * (gap[y] - gap[:p] @ coef) ** 2
+
+
+class RowMoments(Moments):
+    """The moments of fewer rows than columns, held as those `rows`, centred and times their root weights.
+
+    The cross products are larger than the rows, so they are made only if they are asked for.
+    """
+
+    rows: np.ndarray
+
+    def __init__(self, values: np.ndarray, weights: np.ndarray, shift: np.ndarray, n_features: int) -> None:
+        """`values` is `[X, y] - shift`."""
+        weight, count = float(weights.sum()), int(np.count_nonzero(weights))
+        offset = weights @ values / weight
+        rows = (values - offset) * np.sqrt(weights)[:, None]
+        vars(self).update(
+            count=count, weight=weight, shift=shift, offset=offset, n_features=n_features, rows=rows
+        )
+
+    @cached_property
+    def cross(self) -> np.ndarray:
+        return self.rows.T @ self.rows
+
+    @property
+    def xy(self) -> np.ndarray:
+        return self.rows[:, : self.n_features].T @ self.rows[:, self.n_features :]
+
+    @property
+    def yy(self) -> np.ndarray:
+        return self.rows[:, self.n_features :].T @ self.rows[:, self.n_features :]
 
 
 def total(parts: list[Moments]) -> Moments:

@@ -1,7 +1,7 @@
 """Which terms are worth trying next, ranked by what the residuals promise for each."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -33,6 +33,8 @@ OVERSIZE, FINE_OVERSIZE = 1.5, 6
 FAINT_GAIN = 3
 # About this share of the degrees of freedom that a model could spend on a grid's cells, it has spent.
 SPENT_SHARE = 0.7
+# The mean and the deviation of the gain of a column of levels that has no effect.
+IDLE_GAIN, IDLE_GAIN_DEVIATION = 0.25, 0.55
 
 
 @dataclass
@@ -124,16 +126,16 @@ def candidates_for(
     choices: dict[Slot, Choice],
     freedom: dict[Slot, float],
     training: Training,
-    only_fine: bool,
+    grades: list[int] | None,
 ) -> list[Candidate]:
-    """Each group at each grade above the one that it has. Surfaces get their fine layer last, when asked."""
+    """Each group at these `grades`, or else at each above the one that it has, but for a surface's fine layer."""
     found = []
     for group, smooth_gain in groups.items():
         if (group, True) in choices or not all(a.pairs_with(b) for a, b in combinations(group, 2)):
             continue
         now = choices.get((group, False))
         reached = now.size(training) if now else 0
-        for grade in [FINE] if only_fine else range(now.grade + 1 if now else 0, FINE + (len(group) == 1)):
+        for grade in grades or range(now.grade + 1 if now else 0, FINE + (len(group) == 1)):
             choice = Choice(group, grade)
             if choice.budget > 1 and _suits(choice, size := choice.size(training), reached, training):
                 margins = _margins(choice, choices, training) if len(group) > 1 else 0
@@ -153,3 +155,21 @@ def ranked(screen: Screen, candidates: list[Candidate]) -> list[Candidate]:
             candidate.smooth_gain *= min(1, (gain + FAINT_GAIN) / (candidate.cell_gain + FAINT_GAIN))
         candidate.cell_gain = gain
     return sorted(candidates, key=lambda candidate: -candidate.worth)
+
+
+def earning_levels(screen: Screen, variables: list[Variable], bar: Callable[[int], float]) -> list[Variable]:
+    """The columns of levels that the residuals ask for, the best first, each judged on what those before it leave.
+
+    The `bar` falls with the number that have passed it. If none passes, they may still matter all together.
+    """
+    grids = {v: [(v, v.distinct(screen.training))] for v in variables}
+    gains = screen.cell_gains(list(grids.values()), [0.0] * len(grids))
+    order = np.argsort(-gains, kind="stable")
+    found: list[Variable] = []
+    for at in order:
+        grid, needed = grids[variables[at]], bar(len(found))
+        if gains[at] > needed and screen.cell_gains([grid], [0.0])[0] > needed:
+            found.append(variables[at])
+            screen.discount(grid)
+    are_faint = gains.mean() > IDLE_GAIN + 3 * IDLE_GAIN_DEVIATION / len(gains) ** 0.5
+    return [variables[at] for at in order] if are_faint and not found else found

@@ -4,6 +4,7 @@ Such rows have the end of the curve to themselves, so the fit follows them and t
 are judged by where the rows further in were heading instead, and get little weight if that is far from them.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +12,8 @@ import numpy as np
 
 from regresso.bases.tails import Gap
 from regresso.data.rows import Response, Rows
-from regresso.learners.auto.variables import Variable
+from regresso.learners.auto.variables import Variable, strengths
+from regresso.learners.terms.model_term import ModelTerm
 from regresso.learners.terms.smooth import SmoothFit
 
 # Up to so many rows at each end are few enough to doubt, given this many rows for each of them.
@@ -29,6 +31,8 @@ TOP_SHARE, BEND_MARGIN = 0.1, 1.5
 STRETCHES = 6
 # Beyond the other rows, the curve may be off by this share of its distance from the odd ones.
 DOUBT = 0.5
+# Of very many variables, the ends of so many of the strongest are judged, and as many more that reach furthest.
+MOST_JUDGED = 20
 
 
 @dataclass(frozen=True)
@@ -171,14 +175,29 @@ def _fences(variables: list[Variable], fit: SmoothFit, rows: Rows) -> dict[_End,
     return fences
 
 
+def _judged(curves: list[Variable], fit: SmoothFit) -> list[Variable]:
+    """An odd row either bends a strong curve, or lies so far out that it flattens one."""
+    if len(curves) <= 2 * MOST_JUDGED:
+        return curves
+
+    def reach(variable: Variable) -> float:
+        spread = variable.distribution(fit.problem.training)
+        return max(spread.values[-1] - spread.mean, spread.mean - spread.values[0]) / spread.deviation
+
+    sizes = strengths(fit, curves)
+    chosen = {v for key in (sizes.__getitem__, reach) for v in sorted(curves, key=key)[-MOST_JUDGED:]}
+    return [v for v in curves if v in chosen]
+
+
 def odd_rows(fit: SmoothFit, variables: list[Variable], response: Response) -> OddRows:
     """Among all rows of the fit's table. The `response` is the fit's own, before any row was doubted."""
     training = fit.problem.training
-    layers = {
-        v: [t for t in fit.problem.terms if t.identity == (v,)] for v in variables if v.can_bend(training)
-    }
+    layers: dict[Hashable, list[ModelTerm]] = {}
+    for term in fit.problem.terms:
+        layers.setdefault(term.identity, []).append(term)
+    curves = [v for v in variables if (v,) in layers and v.can_bend(training)]
     sample = training.rows(SAMPLE_ROWS)
-    fences = _fences([v for v in layers if layers[v]], fit, sample)
+    fences = _fences(_judged(curves, fit), fit, sample)
     if not fences:
         return OddRows()
     at_ends = partial(_rows_at, {end: fence for end, (fence, _) in fences.items()})
@@ -187,10 +206,12 @@ def odd_rows(fit: SmoothFit, variables: list[Variable], response: Response) -> O
         return OddRows()
 
     def effect(variable: Variable, rows: Rows, at: np.ndarray) -> np.ndarray:
-        return sum(t.term.values(rows.inputs, at).combine(fit.coef_of(t)) for t in layers[variable])  # type: ignore[return-value]
+        return sum(t.term.values(rows.inputs, at).combine(fit.coef_of(t)) for t in layers[variable,])  # type: ignore[return-value]
 
-    residuals_on = fit.residuals_on(response)
-    (residuals, weights), (own_residuals, own_weights) = residuals_on(sample), residuals_on(outer)
+    (residuals, own_residuals), (weights, own_weights) = (
+        np.split(values, [sample.count])
+        for values in fit.residuals_on(response)(Rows.joined([sample, outer]))
+    )
     # For each outer row: how far it lies above the lowest and the highest course, their variance, and the noise's.
     found = np.outer([1.0, 1.0, 0.0, 0.0], own_residuals)
     causes: dict[int, list[tuple[float, _End, float]]] = {}

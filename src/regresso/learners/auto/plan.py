@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate
 
 from regresso.data.training import Training
 from regresso.learners.auto.variables import Variable
@@ -17,8 +16,8 @@ Slot = tuple[Group, bool]  # A model holds one choice for each group, and one mo
 
 # The last grade is a second layer, of independent coefficients, that is too large to factorise.
 FINE = 3
-# A column with more levels than this is fine. So are the largest, once all together pass the second figure, but
-# never one with as few as the third.
+# A column with more levels than this is fine. Once the others together pass the second figure they are crowded, and
+# each must earn its place, unless it has as few as the third.
 MOST_DENSE_LEVELS, DENSE_LEVELS_IN_ALL, ALWAYS_DENSE_LEVELS = 300, 1500, 8
 # A table is wide if a curve for every column would take more coefficients than this, and slow every later fit.
 WIDE_COEFFICIENTS = 1000
@@ -103,13 +102,18 @@ class Choice:
 def opening_choices(variables: list[Variable], training: Training, room: int) -> list[Choice]:
     """A curve or a set of levels for each variable. A wide table starts from lines, and earns its curves."""
     wide = sum(v.can_bend(training) for v in variables) * SIZES[1][1] > min(room, WIDE_COEFFICIENTS)
-    counts = sorted(v.distinct(training) for v in variables if v.kind == "levels")
-    fitting = [n for n, total in zip(counts, accumulate(counts)) if total < DENSE_LEVELS_IN_ALL]
-    most_levels = min(MOST_DENSE_LEVELS, max([ALWAYS_DENSE_LEVELS, *fitting]))
 
     def grade(variable: Variable) -> int:
         if variable.kind == "levels":
-            return FINE if variable.distinct(training) > most_levels else 1
+            return FINE if variable.distinct(training) > MOST_DENSE_LEVELS else 1
         return 0 if variable.kind == "curve" and (wide or not variable.can_bend(training)) else 1
 
     return [Choice((variable,), grade(variable)) for variable in variables]
+
+
+def crowded_levels(variables: list[Variable], training: Training) -> list[Variable]:
+    """The columns of levels that are too many to factorise together, if there are such."""
+    counts = {v: v.distinct(training) for v in variables if v.kind == "levels"}
+    counts = {v: count for v, count in counts.items() if count <= MOST_DENSE_LEVELS}
+    is_crowded = sum(counts.values()) > DENSE_LEVELS_IN_ALL
+    return [v for v, count in counts.items() if is_crowded and count > ALWAYS_DENSE_LEVELS]

@@ -102,7 +102,7 @@ class Screen:
         )
         for at, shape in enumerate(shapes):
             shape -= (shapes[:at] @ (weights * shape)) @ shapes[:at] / weights.sum()
-            length = np.average(shape**2, weights=weights) ** 0.5
+            length = (weights @ shape**2 / weights.sum()) ** 0.5
             shape *= 1 / length if length > LEAST_SHAPE else 0.0
         return shapes[1:]
 

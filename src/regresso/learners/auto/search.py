@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,15 +13,26 @@ from regresso.learners.auto.candidates import (
     SHORTLIST,
     Candidate,
     candidates_for,
+    earning_levels,
     new_pairs,
     new_triples,
     ranked,
 )
 from regresso.learners.auto.edges import OddRows
-from regresso.learners.auto.plan import FINE, MOST_DENSE_LEVELS, SIZES, Choice, Group, Slot, opening_choices
+from regresso.learners.auto.plan import (
+    DENSE_LEVELS_IN_ALL,
+    FINE,
+    MOST_DENSE_LEVELS,
+    SIZES,
+    Choice,
+    Group,
+    Slot,
+    crowded_levels,
+    opening_choices,
+)
 from regresso.learners.auto.scale import Scale, design_effect
 from regresso.learners.auto.screening import Screen
-from regresso.learners.auto.variables import Variable
+from regresso.learners.auto.variables import Variable, strengths
 from regresso.learners.terms.family.fisher import fisher_step
 from regresso.learners.terms.model_term import ModelTerm
 from regresso.learners.terms.problem import Problem
@@ -36,6 +48,8 @@ MOST_COEFFICIENTS = 1900
 LEAST_ROOM = 400
 # Each round costs a fit, and later ones find little. So there are few, and each adds several terms.
 ROUNDS, ADDED_PER_ROUND, FINE_LAYERS = 5, 8, 4
+# Before those, a wide table earns its curves and its levels in up to so many rounds.
+OPENING_ROUNDS = 3
 # The weights' design effect is estimated with noise, so a change by less than this factor is ignored.
 NOTABLE_DESIGN_EFFECT = 1.3
 # Below this order a factorisation is cheap, so a round can afford two updates of the smoothness.
@@ -65,6 +79,8 @@ LEAST_PROGRESS = 0.002
 # Terms with fewer degrees of freedom than this are dropped, while they add up to less than this share of the noise.
 IDLE_FREEDOM = 0.1
 IDLE_SHARE = 0.001
+# Of very many lines, only so many of the strongest may still become curves or pairs once the opening is over.
+SPARE_LINES = 150
 
 
 @dataclass
@@ -72,7 +88,8 @@ class TermSearch:
     """The terms chosen so far, and their latest `fit`. A size-weighted scale takes its weights from `earlier`.
 
     `odd` rows get less weight, and `differences` stand in for some of the table's variables. An `offset`
-    is added to the terms, and only variables that `may_join` make a term together.
+    is added to the terms, and only variables that `may_join` make a term together. Those that are `dismissed`
+    showed no effect at the start, among very many, and are not looked at again.
     """
 
     training: Training
@@ -86,6 +103,7 @@ class TermSearch:
     differences: dict[Variable, Variable] = field(default_factory=dict)
     offset: Expression | None = None
     may_join: Callable[[Group], bool] | None = None
+    dismissed: frozenset[Variable] = frozenset()
     choices: dict[Slot, Choice] = field(default_factory=dict, init=False)
     terms: dict[Slot, ModelTerm] = field(default_factory=dict, init=False)
     _tried: set[Choice] = field(default_factory=set, init=False)
@@ -106,9 +124,20 @@ class TermSearch:
         """Does each fit take many passes, as under a robust loss? Then fine layers cost too much."""
         return not (self.objective.is_quadratic or isinstance(self.objective, Family))
 
+    @cached_property
+    def _screen(self) -> Screen:
+        return Screen(self.training)
+
+    @property
+    def in_play(self) -> list[Variable]:
+        return [variable for variable in self.variables if variable not in self.dismissed]
+
     def start(self, like: "TermSearch | None" = None) -> "TermSearch":
         """Fit the additive model, with the opening terms of another search on the same rows if there is one."""
-        choices = opening_choices(self.variables, self.training, self.room)
+        self.dismissed = frozenset(crowded_levels(self.variables, self.training))
+        choices = opening_choices(self.in_play, self.training, self.room)
+        if like:
+            self._screen = like._screen
         self.opening: dict[Choice, ModelTerm] = (
             like.opening if like else {c: c.term(self.training) for c in choices}
         )
@@ -116,13 +145,39 @@ class TermSearch:
             self.choices[choice.slot], self.terms[choice.slot] = choice, term.untuned()
         self.refit(6)
         self.allow_for_weights()
-        for _ in range(3):
-            if not self._bend_lines():
+        for _ in range(OPENING_ROUNDS):
+            if not self._admit_levels() | self._bend_lines():
                 break
             self.refit(3)
         if self._prune():
             self.refit(3)
+        self._dismiss_lines()
         return self
+
+    def _admit_levels(self) -> bool:
+        """Add the crowded columns of levels that have an effect: factorised while there is room, and then as fine."""
+        waiting = [variable for variable in self.variables if variable in self.dismissed]
+        if not waiting:
+            return False
+        self._screen.look_at(self.fit)
+        present = [c for c in self.choices.values() if c.group[0].kind == "levels"]
+        found = earning_levels(self._screen, waiting, lambda more: self._bar(1, len(present) + more))
+        room = DENSE_LEVELS_IN_ALL - sum(c.size(self.training) for c in present if c.grade < FINE)
+        for variable in found:
+            room -= variable.distinct(self.training)
+            self.put(Choice((variable,), 1 if room >= 0 else FINE))
+        self.dismissed = self.dismissed.difference(found)
+        return bool(found)
+
+    def _dismiss_lines(self) -> None:
+        """Screening thousands of idle lines in every round would take most of the time.
+
+        They stay in the fit to the end: without them, the prior would learn that most slopes are large.
+        """
+        lines = {slot for slot, c in self.choices.items() if not c.grade and slot[0][0].kind == "curve"}
+        if len(lines) > 2 * SPARE_LINES:
+            sizes = strengths(self.fit, [])
+            self.dismissed |= {*[v for v in sizes if ((v,), False) in lines][SPARE_LINES:]}
 
     def _bend_lines(self) -> bool:
         """Give curves to the lines of a wide table that need them, before interactions can stand in for them."""
@@ -131,15 +186,13 @@ class TermSearch:
         }
         if not lines or not self.has_noise():
             return False
-        screen = Screen(self.training)
+        screen = self._screen
         screen.look_at(self.fit)
-        found = [
-            c for c in candidates_for(lines, self.choices, {}, self.training, False) if c.choice.grade == 1
-        ]
+        found = candidates_for(lines, self.choices, {}, self.training, [1])
         bar = self._bar(1, len(self.variables) - len(lines))
         room = (2 * self.room - self.fit.problem.design.shape[1]) // SIZES[1][1]
         chosen = [candidate.choice for candidate in ranked(screen, found) if candidate.gain > bar][
-            : max(room, 0)
+            : max(room, ADDED_PER_ROUND)
         ]
         for choice in chosen:
             self.put(choice)
@@ -171,7 +224,7 @@ class TermSearch:
             self.refit(0)
 
     def explore(self) -> None:
-        screen, grew = Screen(self.training), False
+        screen, grew = self._screen, False
         for _ in range(ROUNDS):
             before = set(self.choices.values())
             if not (gain := self._grow(screen, last=False)):
@@ -284,17 +337,17 @@ class TermSearch:
 
     def _candidates(self, screen: Screen, last: bool) -> list[Candidate]:
         present, fitted, used = self.interactions(), self._fitted_terms, self.fit.freedom_of
-        curves = [(v,) for v in self.variables if v.kind != "levels" and v.distinct(self.training) > 2]
+        curves = [(v,) for v in self.in_play if v.kind != "levels" and v.distinct(self.training) > 2]
         groups: dict[Group, float] = dict.fromkeys([*curves, *present], 0.0)
         if self.most_pairs is None or len(present) < self.most_pairs:
             mains = {group[0]: term for (group, _), term in reversed(fitted.items()) if len(group) == 1}
-            groups |= new_pairs(screen, self.variables, mains, smooth=not last)
+            groups |= new_pairs(screen, self.in_play, mains, smooth=not last)
         if self.most_pairs is None and not last:
             groups |= new_triples(self.variables, present)
         if self.may_join:
             groups = {group: gain for group, gain in groups.items() if self.may_join(group)}
         freedom = {slot: used.get(term, 0.0) for slot, term in self.terms.items()}
-        found = candidates_for(groups, self.choices, freedom, self.training, only_fine=last)
+        found = candidates_for(groups, self.choices, freedom, self.training, [FINE] if last else None)
         return ranked(screen, [candidate for candidate in found if candidate.choice not in self._tried])[
             :SHORTLIST
         ]
@@ -375,8 +428,15 @@ class TermSearch:
         ):
             return
         plain = replace(self)
-        for choice in opening_choices(self.variables, self.training, 0):
-            plain.put(choice)
+        mains = [c for c in self.choices.values() if len(c.group) == 1]
+        for choice in opening_choices([c.group[0] for c in mains], self.training, 0):
+            if self.choices.get(choice.slot) == choice:
+                plain.choices[choice.slot], plain.terms[choice.slot] = (
+                    choice,
+                    self.terms[choice.slot].untuned(),
+                )
+            else:
+                plain.put(choice)
         plain.refit(6)
         needed = sum(self._bar(min(len(c.group), 2), len(extras) - 1) + TUNING_GAIN for c in extras)
         if (plain.fit.posterior.deviance - self.fit.posterior.deviance) / 2 < needed:

@@ -26,7 +26,7 @@ STRAY_SHARE, LONG_RUN, CLEAR_SHARE = 0.1, 7, 0.25
 LEAST_COUNT = 15
 # A series has ended if its last so many values are zero, and it was never closed for as long before.
 ENDED_RUN = 3
-# They must also span so many days, or else this share of all steps. If times are plain numbers, the third figure will do.
+# They must also span so many days, or else this share of all steps; the third figure if times are plain numbers.
 ENDED_DAYS, ENDED_SHARE, ENDED_SHARE_OF_NUMBERS = 28, 0.25, 0.05
 # A level that was closed has opened, or the reverse, once that has been so on this many occasions running.
 NEW_HABIT = 3

@@ -56,6 +56,9 @@ class ModelTerm:
 def smoothness_prior(term: Term, training: Training, centre_levels: bool = True) -> Prior:
     """The product of its factors' priors. Without `centre_levels`, each level of a product has its own whole curve."""
     sample, alone = training.rows(CENTRING_ROWS), len(term.factors) == 1
+    if alone and term.factors[0].basis.shape == "line":  # It needs no centring, and there may be thousands.
+        modes = term.factors[0].basis.modes(None, alone)
+        return Prior(modes.matrix, modes.components)
     shares, margins = sample.shares(), []
     for factor in term.factors:
         centred = centre_levels or alone or factor.basis.shape != "levels"

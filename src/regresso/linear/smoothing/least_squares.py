@@ -11,6 +11,8 @@ import numpy as np
 
 from regresso.linalg.conjugate_gradients import conjugate_gradients
 from regresso.linalg.dataset import Data, Dataset
+from regresso.linalg.designs.design import densify
+from regresso.linalg.moments import Moments, RowMoments
 from regresso.linear.smoothing.fine import (
     FinePrior,
     dense_layer,
@@ -22,6 +24,8 @@ from regresso.linear.smoothing.fine import (
 from regresso.linear.smoothing.reml import Posterior, Prior, slices_of
 from regresso.objectives.objective import RowValues
 
+# The dual is quicker from so many columns, given so many to a row.
+DUAL_COLUMNS, DUAL_RATIO = 300, 1.5
 CONJUGATE_STEPS = 12
 # Each step takes two passes over a long table. On jittered diamonds, more lower the RMSE by under 0.1%.
 STREAMED_CONJUGATE_STEPS = 4
@@ -31,6 +35,17 @@ FINE_TOLERANCE, STREAMED_FINE_TOLERANCE = 0.03, 0.3
 VARIANCE_STEPS = 6
 # The fine variances are tuned once an update gains less deviance than this for each row.
 LEAST_VARIANCE_GAIN = 0.002
+
+
+def _moments(data: Data) -> Moments:
+    """A short and wide table keeps its rows, so that the posterior can work in the dual."""
+    if not (isinstance(data, Dataset) and data.n_features > max(DUAL_COLUMNS, DUAL_RATIO * data.n_rows)):
+        return data.moments()
+    shift, every = data.pilot, slice(0, data.n_rows)
+    values = np.hstack([densify(data.design.block(every, data.x_shift(shift))), data.targets - shift[-1]])
+    if not np.isfinite(values).all():
+        data.require_finite()
+    return RowMoments(values, data.weighted(np.ones(data.n_rows)), shift, data.n_features)
 
 
 class PenalisedLeastSquares:
@@ -46,7 +61,7 @@ class PenalisedLeastSquares:
     ) -> None:
         self.data, self.fine, self.centred = data, fine, centred
         width = sum(len(prior.matrix) for prior in priors)
-        self.moments = data.map(dense_layer, width).moments()
+        self.moments = _moments(data.map(dense_layer, width))
         self.posterior = Posterior(self.moments, priors, centred, design_effect)
         self.fine_columns = slices_of([prior.size for prior in fine])
         starts = (prior.coef if len(prior.coef) == prior.size else np.zeros(prior.size) for prior in fine)

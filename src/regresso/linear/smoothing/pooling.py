@@ -8,6 +8,7 @@ BELIEFS = np.array([0.5, 0.2, 0.12, 0.07, 0.05, 0.03, 0.03])
 # The variance of the other slopes, relative to the large ones': small, or as good as nothing.
 OTHERS = np.array([1 / 300, 1e-7])
 SIZES = 25
+LEAST_BELIEF = 1e-9
 
 
 def pooled_variances(precision: np.ndarray, squares: np.ndarray) -> np.ndarray:
@@ -25,10 +26,13 @@ def pooled_variances(precision: np.ndarray, squares: np.ndarray) -> np.ndarray:
     # From here the axes are: share, variance of the others, size of the large, slope.
     shares = SHARES[:, None, None, None]
     large = shares * likelihoods[0] + 1e-300
-    either = large + (1 - shares) * likelihoods[1:]
+    either = (1 - shares) * likelihoods[1:]
+    either += large
     evidence = np.log(either).sum(axis=3) + peak.sum(axis=1) + np.log(BELIEFS)[:, None, None]
     belief = np.exp(evidence - evidence.max())
-    shrinkage = (
-        np.einsum("abc,abcj->j", belief, lost[1:] + large / either * (lost[0] - lost[1:])) / belief.sum()
-    )
+    # With many slopes, all but a few of the models are ruled out.
+    share, other, size = (belief > LEAST_BELIEF).nonzero()
+    rest, odds = lost[1 + other, size], large[share, 0, size] / either[share, other, size]
+    belief = belief[share, other, size]
+    shrinkage = belief @ (rest + odds * (lost[0, size] - rest)) / belief.sum()
     return np.maximum(1 - shrinkage, 1e-12) / (np.maximum(shrinkage, 1e-15) * precision)

@@ -7,18 +7,22 @@ Fellner-Schall steps (Wood and Fasiolo 2017), repeated on a diagonal stand-in th
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from regresso.errors import DataError
-from regresso.linalg.cholesky import cholesky, invert_upper, nudged_cholesky, solve_upper
-from regresso.linalg.moments import Moments
+from regresso.linalg.cholesky import cholesky, nudged_cholesky, solve_upper
+from regresso.linalg.moments import Moments, RowMoments
+from regresso.linear.smoothing.factors import DualFactor, PrimalFactor
 from regresso.linear.smoothing.pooling import pooled_variances
-from regresso.runtime.threads import blas_for_order, parallel_map, serial_blas
+from regresso.runtime.threads import parallel_map, serial_blas
 
 # A mode's prior may be this many times wider than its data; more would drown in the rounding of the moments.
 DIFFUSE = 1e11
+# The dual finds a posterior variance as a difference, so it serves only up to priors this many times wider.
+DUAL_WIDTH = 1e6
 # A mode that would take less than this share of a degree of freedom stays out of the factorisation.
 NEGLIGIBLE = 0.02
 # Fellner-Schall steps on the diagonal stand-in, between two factorisations.
@@ -57,52 +61,81 @@ class Posterior:
         )
         self.columns = slices_of([len(prior.matrix) for prior in priors])
         self.modes = slices_of([prior.matrix.shape[1] for prior in priors])
-        self.gram = self.to_modes(self.to_modes(self.moments.xx).T)
-        self._diagonal = np.maximum(self.gram.diagonal(), 1e-12 * self.gram.diagonal().max(initial=1e-280))
+        # A wide table is mostly lines, which are a column each. Those change to modes all at once.
+        is_line = [prior.matrix.size == 1 for prior in priors]
+        self._others = [term for term, own in enumerate(is_line) if not own]
+        self._line_columns, self._line_modes = (
+            np.array([at.start for at in places], dtype=int)[is_line] for places in (self.columns, self.modes)
+        )
+        self._line_scales = np.array([prior.matrix.item() for prior in priors if prior.matrix.size == 1])
+        self._rows: np.ndarray | None = None
+        if isinstance(self.moments, RowMoments):
+            self._rows = self.to_modes(self.moments.rows[:, : moments.n_features].T)
+        diagonal = self.gram.diagonal() if self._rows is None else np.square(self._rows).sum(axis=1)
+        self._diagonal = np.maximum(diagonal, 1e-12 * diagonal.max(initial=1e-280))
         self._layout()
         self._solved: np.ndarray | None = None
-        self._inverse: np.ndarray | None = None
         self.set_target(self.moments.xy[:, 0], self.moments.yy[0, 0])
+
+    @cached_property
+    def gram(self) -> np.ndarray:
+        """The modes' cross products."""
+        if self._rows is None:
+            return self.to_modes(self.to_modes(self.moments.xx).T)
+        return self._rows @ self._rows.T
+
+    def _gram_of(self, modes: np.ndarray) -> np.ndarray:
+        if self._rows is None:
+            return self.gram[np.ix_(modes, modes)]
+        own = self._rows[modes]
+        return own @ own.T
 
     def to_modes(self, values: np.ndarray) -> np.ndarray:
         out = np.empty((self.modes[-1].stop if self.modes else 0, *values.shape[1:]))
+        out[self._line_modes] = (values[self._line_columns].T * self._line_scales).T
 
         def fill(term: int) -> None:
             np.matmul(self.priors[term].matrix.T, values[self.columns[term]], out=out[self.modes[term]])
 
-        terms = range(len(self.priors))
-        list(
-            parallel_map(fill, terms)
-            if values.size > THREADED_CELLS and len(out) > 4 * len(terms)
-            else map(fill, terms)
-        )
+        is_large = values.size > THREADED_CELLS and len(out) > 4 * len(self.priors)
+        list(parallel_map(fill, self._others) if is_large else map(fill, self._others))
         return out
 
     def to_columns(self, modes: np.ndarray) -> np.ndarray:
-        parts = [prior.matrix @ modes[at] for prior, at in zip(self.priors, self.modes)]
-        return np.concatenate(parts) if parts else modes
+        out = np.empty(self.moments.n_features)
+        out[self._line_columns] = modes[self._line_modes] * self._line_scales
+        for term in self._others:
+            out[self.columns[term]] = self.priors[term].matrix @ modes[self.modes[term]]
+        return out
 
     def _layout(self) -> None:
         """List every (component, mode, weight), so that an update of all terms is a few array operations."""
-        owners, modes, weights, start = [], [], [], []
-        self._fixed, self._always = np.zeros((2, len(self.gram)), dtype=bool)
-        self._names: list[tuple[int, str]] = []
-        for term, (prior, at) in enumerate(zip(self.priors, self.modes)):
-            self._fixed[at] = not prior.components
-            for name, shape in prior.components.items():
-                used = shape.nonzero()[0]
-                self._always[at.start + used[np.argsort(-shape[used], kind="stable")[:2]]] = True
-                owners.append(np.full(len(used), len(self._names)))
-                modes.append(at.start + used)
-                weights.append(shape[used] * (self.moments.weight / (shape @ self._diagonal[at])))
-                over_rows, share = FIRST_LINE_VARIANCE if name == "line" else FIRST_VARIANCE
-                start.append(prior.variances.get(name, over_rows / self.moments.weight + share))
-                self._names.append((term, name))
-        self._owner, self._mode = (
-            np.concatenate([np.empty(0, dtype=int), *parts]) for parts in (owners, modes)
+        priors, total = self.priors, self.moments.weight
+        self._term_of = np.repeat(np.arange(len(priors)), [at.stop - at.start for at in self.modes])
+        self._fixed = np.array([not prior.components for prior in priors], dtype=bool)[self._term_of]
+        self._names = [(term, name) for term, prior in enumerate(priors) for name in prior.components]
+        shapes = [priors[term].components[name] for term, name in self._names]
+        shape, sizes = np.concatenate([np.empty(0), *shapes]), np.array(list(map(len, shapes)), dtype=int)
+        firsts = np.array([self.modes[term].start for term, _ in self._names], dtype=int)
+        used = shape.nonzero()[0]
+        self._owner, shape = np.repeat(np.arange(len(shapes)), sizes)[used], shape[used]
+        self._mode = used + (firsts - (sizes.cumsum() - sizes))[self._owner]
+        self._weight = (
+            shape * (total / np.bincount(self._owner, shape * self._diagonal[self._mode]))[self._owner]
         )
-        self._weight = np.concatenate([np.empty(0), *weights])
-        self.variances = np.array(start)
+        # Each component's two widest modes are always in the factorisation.
+        is_leading = np.arange(len(used)) - np.searchsorted(self._owner, self._owner) < 2
+        self._always = np.zeros(len(self._diagonal), dtype=bool)
+        self._always[self._mode[np.lexsort((-shape, self._owner))[is_leading]]] = True
+        line, other = (
+            over_rows / total + share for over_rows, share in (FIRST_LINE_VARIANCE, FIRST_VARIANCE)
+        )
+        self.variances = np.array(
+            [
+                priors[term].variances.get(name, line if name == "line" else other)
+                for term, name in self._names
+            ]
+        )
         self._lines = np.array([at for at, (_, name) in enumerate(self._names) if name == "line"], dtype=int)
         self._line_entries = np.searchsorted(self._owner, self._lines)
 
@@ -113,7 +146,7 @@ class Posterior:
             self._back_substitute()
 
     def prior_variances(self, variances: np.ndarray) -> np.ndarray:
-        v = np.bincount(self._mode, variances[self._owner] * self._weight, len(self.gram))
+        v = np.bincount(self._mode, variances[self._owner] * self._weight, len(self._diagonal))
         return np.where(
             self._fixed,
             DIFFUSE / self._diagonal,
@@ -126,7 +159,7 @@ class Posterior:
             return
         self._solved, v = self.variances, self.prior_variances(self.variances)
         self._active = ((v * self._diagonal > NEGLIGIBLE) | self._always).nonzero()[0]
-        self._R, self._inverse = np.empty(0), None  # Each is as large as the new factor.
+        vars(self).pop("_factor", None)  # It is as large as the new one.
         if not np.isfinite(v).all():
             raise DataError(
                 "The smoothness cannot be estimated, as its sums overflow. Change the target's units."
@@ -134,43 +167,37 @@ class Posterior:
         factor = None
         while factor is None:
             self.mode_variances, self._deviation = v, np.sqrt(v[self._active])
-            system = self.gram[np.ix_(self._active, self._active)]
-            system *= self._deviation
-            system *= self._deviation[:, None]
-            system.flat[:: len(system) + 1] += 1.0
-            factor = cholesky(system, overwrite=True)
+            factor = self._factorised()
             # There is no factor if the widest priors drown the identity in rounding, so those are narrowed.
             v = np.minimum(v, (v * self._diagonal).max(initial=0.0) / 10 / self._diagonal)
-        self._R = factor
+        self._factor: PrimalFactor | DualFactor = factor
         self._back_substitute()
+
+    def _factorised(self) -> PrimalFactor | DualFactor | None:
+        rows, active, deviation = self._rows, self._active, self._deviation
+        is_wide = rows is not None and len(active) > rows.shape[1]
+        if rows is not None and is_wide and (self.mode_variances * self._diagonal).max() < DUAL_WIDTH:
+            return DualFactor.of(rows[active].T * deviation)
+        system = self._gram_of(active)
+        system *= deviation
+        system *= deviation[:, None]
+        return PrimalFactor.of(system)
 
     def _back_substitute(self) -> None:
         self.mean = self.solve_modes(self._right)
         self.dof = max(1, self.moments.count - self.centred - int(self._fixed.sum())) / self.design_effect
         left = max(self._squares - self._right @ self.mean, 1e-14 * self._squares, 1e-300)
         self.noise = left / self.dof
-        self.deviance = self.dof * np.log(self.noise) + 2 * np.log(self._R.diagonal()).sum()
+        self.deviance = self.dof * np.log(self.noise) + 2 * np.log(self._factor.R.diagonal()).sum()
 
     def solve_modes(self, right: np.ndarray) -> np.ndarray:
-        mean = np.zeros(len(self.gram))
-        half = solve_upper(self._R, self._deviation * right[self._active], transposed=True)
-        mean[self._active] = self._deviation * solve_upper(self._R, half)
+        mean = np.zeros(len(self._diagonal))
+        mean[self._active] = self._deviation * self._factor.solve(self._deviation * right[self._active])
         return mean
 
     def coefficients(self, products: np.ndarray | None = None) -> np.ndarray:
         """The fit to the target or, with the same smoothness, to another that has these centred products."""
         return self.to_columns(self.mean if products is None else self.solve_modes(self.to_modes(products)))
-
-    def _root(self) -> np.ndarray:
-        """`root @ root.T` is the posterior covariance of the active modes, relative to their prior's."""
-        if self._inverse is None:
-            with blas_for_order(self.size):
-                self._inverse = invert_upper(self._R)
-        return self._inverse
-
-    def _retained(self) -> np.ndarray:
-        """For each active mode, the share of its prior variance that the data leave."""
-        return np.einsum("ij,ij->i", self._root(), self._root())
 
     def tune(self, steps: int, tolerance: float = 0.5) -> None:
         """Update the variances until the deviance improves by less than `tolerance`."""
@@ -189,8 +216,9 @@ class Posterior:
 
     def _improved(self) -> np.ndarray:
         # What the data and the other modes' priors say of each mode: a precision, and a score.
-        active, v, retained = self._active, self.mode_variances, self._retained()
-        precision, score = self._diagonal.copy(), self._right - np.einsum("ij,j->i", self.gram, self.mean)
+        active, v, retained, rows = self._active, self.mode_variances, self._factor.variances, self._rows
+        fitted = np.einsum("ij,j->i", self.gram, self.mean) if rows is None else rows @ (self.mean @ rows)
+        precision, score = self._diagonal.copy(), self._right - fitted
         precision[active] = np.maximum((1 / retained - 1) / v[active], 1e-9 * precision[active])
         score[active] = self.mean[active] / (v[active] * retained)
         squares, variances = score**2 / self.noise, self.variances
@@ -213,7 +241,7 @@ class Posterior:
     @property
     def is_active(self) -> np.ndarray:
         """Which modes are in the factorisation. The others are zero."""
-        active = np.zeros(len(self.gram), dtype=bool)
+        active = np.zeros(len(self._diagonal), dtype=bool)
         active[self._active] = True
         return active
 
@@ -230,13 +258,17 @@ class Posterior:
         return slice(*np.searchsorted(self._active, [self.modes[term].start, self.modes[term].stop]))
 
     def degrees_of_freedom(self) -> np.ndarray:
-        used = np.maximum(1 - self._retained(), 0.0)  # Rounding can pass 1 where rows weigh next to nothing.
-        return np.array([used[self._active_of(term)].sum() for term in range(len(self.priors))])
+        # Rounding can pass 1 where rows weigh next to nothing.
+        used = np.maximum(1 - self._factor.variances, 0.0)
+        return np.bincount(self._term_of[self._active], used, len(self.priors)).astype(float)
 
     def shares_of_noise(self) -> list[float]:
         """Each term's variance over the rows, as a share of the noise's."""
-        scale = max(self.moments.weight * self.noise, 1e-300)
-        return [float(self.mean[at] @ self.gram[at, at] @ self.mean[at] / scale) for at in self.modes]
+        squares = np.bincount(self._term_of, self._diagonal * self.mean**2, len(self.priors)).astype(float)
+        for term in self._others:
+            at = self._active[self._active_of(term)]
+            squares[term] = self.mean[at] @ self._gram_of(at) @ self.mean[at]
+        return (squares / max(self.moments.weight * self.noise, 1e-300)).tolist()
 
     def weakest(self, terms: list[int], bar: Callable[[list[int]], np.ndarray]) -> list[int]:
         """Those of `terms` whose curvature or interaction the data do not support, weakest first.
@@ -245,20 +277,19 @@ class Posterior:
         conditioning the posterior on the loss, so that of two terms that can do the same job one stays.
         """
         modes = {term: self._optional(term) for term in terms}
-        mean, root = self.mean[self._active] / self._deviation / self.noise**0.5, self._root()
+        mean, factor = self.mean[self._active] / self._deviation / self.noise**0.5, self._factor
         dropped: list[int] = []
+        factor.variances  # noqa: B018 (the inverse is made here, while BLAS still has its threads)
         with serial_blas():
-            blocks = {term: root[at] for term, at in modes.items() if len(at)}
-            found = {term: _evidence(mean[modes[term]], block @ block.T) for term, block in blocks.items()}
+            found = {
+                term: _evidence(mean[at], factor.covariance(at)) for term, at in modes.items() if len(at)
+            }
             doubtful = [term for term in found if found[term] < bar([*found])[term]]
             if not doubtful:
                 return dropped
-            stacked, places = (
-                np.vstack([blocks[term] for term in doubtful]),
-                slices_of([len(modes[t]) for t in doubtful]),
-            )
-            covariance, mean = stacked @ stacked.T, mean[np.concatenate([modes[term] for term in doubtful])]
-            waiting = dict(zip(doubtful, places))
+            stacked = np.concatenate([modes[term] for term in doubtful])
+            covariance, mean = factor.covariance(stacked), mean[stacked]
+            waiting = dict(zip(doubtful, slices_of([len(modes[term]) for term in doubtful])))
             while waiting:
                 needed = bar(dropped)
                 margins = {
@@ -288,7 +319,7 @@ class Posterior:
         """The standard errors of a term's coefficients, were the other terms known, in units of the noise."""
         at = self._active_of(term)
         modes, deviation = self._active[at], self._deviation[at]
-        system = self.gram[np.ix_(modes, modes)] * np.outer(deviation, deviation) + np.eye(len(modes))
+        system = self._gram_of(modes) * np.outer(deviation, deviation) + np.eye(len(modes))
         matrix = self.priors[term].matrix[:, modes - self.modes[term].start] * deviation
         return np.linalg.norm(solve_upper(nudged_cholesky(system), matrix.T, transposed=True), axis=0)
 
@@ -301,7 +332,7 @@ class Posterior:
             matrix = self.priors[term].matrix[:, self._active[at] - self.modes[term].start]
             root[self.columns[term], at.start :] = (matrix * self._deviation[at]) @ inverse[at, at.start :]
 
-        inverse, terms = self._root(), range(len(self.priors))
+        inverse, terms = self._factor.root, range(len(self.priors))
         list(parallel_map(fill, terms) if root.size > THREADED_CELLS * len(terms) else map(fill, terms))
         return root
 
