@@ -103,7 +103,7 @@ def boosting(n, p, rng, *, predict_only=False):
         return lightgbm.train({"learning_rate": 0.05, "verbose": -1}, lightgbm.Dataset(X, y), 300)
 
     fits = {OURS: lambda: fit_boosting(X, y, rounds=300), "LightGBM": with_lightgbm}
-    return _race(f"300 boosted trees, {n:,} x {p}", fits, new, truth, predict_only, {"fastest": 1})
+    return _race(f"300 boosted trees, {n:,} x {p}", fits, new, truth, predict_only, {"fastest": 2})
 
 
 RACES = {
@@ -117,5 +117,7 @@ RACES = {
     "tree-small": partial(single, 100, 8),
     "boosting-fit": partial(boosting, 50_000, 20),
     "boosting-small": partial(boosting, 2_000, 10),
+    "boosting-long": partial(boosting, 300_000, 50),
+    "boosting-wide": partial(boosting, 10_000, 200),
     "boosting-predict": partial(boosting, 50_000, 20, predict_only=True),
 }

@@ -68,6 +68,30 @@ def test_a_forest_is_the_mean_of_its_estimators():
     assert np.ptp(forest.set_params(ccp_alpha=100.0).fit(labelled, y[:300]).predict(labelled)) == 0
 
 
+def test_a_forests_trees_describe_their_nodes():
+    forest = (
+        ForestRegressor(1, max_depth=3, random_state=0, warm_start=True).fit(X, y).set_params(n_estimators=2)
+    )
+    assert list(forest.fit(X, y)) == forest.estimators_
+    assert (forest[1].tree_.weighted_n_node_samples[0], forest[1].tree_.n_node_samples[0]) == pytest.approx(
+        (len(y), (1 - np.exp(-1)) * len(y)), rel=0.03
+    )
+    tree = forest.set_params(bootstrap=False, warm_start=False).fit(X, y)[1]
+    for node, rows in enumerate(tree.decision_path(X).toarray().T > 0):
+        found = tree.tree_.n_node_samples[node], tree.tree_.value[node, 0, 0], tree.tree_.impurity[node]
+        assert found == pytest.approx((rows.sum(), y[rows].mean(), y[rows].var()))
+
+
+def test_forests_can_be_merged_through_their_estimators():
+    one, other = (ForestRegressor(2, max_depth=3, warm_start=True).fit(X, target) for target in (y, -2 * y))
+    expected = (one.predict(X) + other.predict(X)) / 2
+    one.estimators_ += other.estimators_
+    np.testing.assert_allclose(one.predict(X), expected, atol=1e-12)
+    assert one.decision_path(X)[0].shape[1] == one.decision_path(X)[1][len(one)]
+    with pytest.raises(RegressoError, match="have been changed"):
+        one.set_params(n_estimators=5).fit(X, y)
+
+
 def test_a_sparse_forest_equals_a_dense_one():
     dense, forest = X[:300] * (X[:300] > 0.6), ForestRegressor(30, oob_score=True, random_state=0)
     expected = forest.fit(dense, y[:300]).oob_prediction_

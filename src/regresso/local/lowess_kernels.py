@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from regresso.runtime.jit import kernel
+from regresso.runtime.jit import inner, kernel
 
 # A line needs the weighted sums of 1, x and x², so the powers run from 0 to 9 + 2.
 POWERS = 12
@@ -25,9 +25,6 @@ TRUSTED_FLOOR = 1e-6
 NEGLIGIBLE = 1e-12
 # Below this variance of x, in radii, a slope would be rounding error, and the weighted mean is used.
 LEAST_VARIANCE = 1e-24
-
-# For helpers that only kernels call: they need no wrapper for Python, and count no references.
-inner = kernel(no_cpython_wrapper=True, _nrt=False)
 
 
 @inner

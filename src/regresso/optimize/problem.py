@@ -65,6 +65,7 @@ class Problem:
         try:
             value = self._fun(self.times_units(x))
         except (OverflowError, ZeroDivisionError):
+            self._latest = x, np.full_like(x, np.nan)
             return math.nan
         if self._grad is True:
             value, gradient = value

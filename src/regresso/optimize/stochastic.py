@@ -114,14 +114,12 @@ def minimize_stochastic(
                 x, mean = run_epoch(x, batches, len(batches), stepper)
                 judged = mean if average else x
     if ending[0] == "budget" and not -UNBOUNDED_FALL * size <= value <= trace.fun[0]:
-        ending = (
-            ("unbounded", f"The objective is unbounded below: it fell to {value:.3g}.")
-            if value < trace.fun[0]
-            else (
-                "diverged" if epoch else "nan",
-                f"Diverged: the objective reached {value:.3g}. Lower `step`.",
-            )
-        )
+        if value < trace.fun[0]:
+            ending = "unbounded", f"The objective is unbounded below: it fell to {value:.3g}."
+        elif epoch:
+            ending = "diverged", f"Diverged: the objective reached {value:.3g}. Lower `step`."
+        else:
+            ending = "nan", "The objective is NaN or infinite at the start; choose another `x0`."
     return Result(
         chosen, trace.fun[best], *ending, "sgd", trace.grad_norm[best], epoch, stepper.count, None, trace
     )

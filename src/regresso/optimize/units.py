@@ -36,9 +36,8 @@ class Units:
         x[axis] += change
         try:
             return self._problem.value(x)
-        except (
-            ValueError
-        ):  # The `math` module raises this outside a domain, where the run itself may never go.
+        except ValueError:
+            # The `math` module raises this outside a domain, where the run itself may never go.
             return math.nan
 
     def _unit(self, point: Point, axis: int, size: float) -> float:

@@ -8,7 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core.caching import FunctionCache
+
+U = np.uint64  # An unsigned index needs no check for wrapping around.
 
 
 @cache
@@ -48,3 +51,9 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     with suppress(RuntimeError):  # Numba found no folder for its cache.
         compiled._cache = _OptionalCache(function)
     return compiled
+
+
+# For helpers that only kernels call. They need no wrapper for Python, and count no references, which would cost
+# more than a small helper's work; so can passing its arguments, unless it is inlined.
+inner = kernel(no_cpython_wrapper=True, _nrt=False)
+inlined = kernel(no_cpython_wrapper=True, _nrt=False, forceinline=True)

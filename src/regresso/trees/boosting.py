@@ -98,8 +98,8 @@ def fit_boosting(
             raise DataError("Every row is held out for validation; leave some to train on.")
         base = float(np.average(targets.values[kept], weights=weights))
         residuals = targets.values[kept] - base
-        training, held = weights > 0, np.flatnonzero(weights == 0)
-        held_weights = targets.weights[kept[held]]
+        training, tested = weights > 0, np.flatnonzero(weights == 0)
+        held_weights = targets.weights[kept[tested]]
         streams = [np.random.default_rng([seed, turn]) for turn in range(n_parallel)]
 
         def grow(turn: int) -> TreeArrays:
@@ -111,7 +111,7 @@ def fit_boosting(
             )
 
         trees: list[TreeArrays] = []
-        least_error = np.sum(held_weights * residuals[held] ** 2)
+        least_error = np.sum(held_weights * residuals[tested] ** 2)
         best = 0
         while len(trees) < most and len(trees) - best < patience:
             turns = range(min(n_parallel, most - len(trees)))
@@ -120,7 +120,7 @@ def fit_boosting(
                 growers[turn].take_step(residuals, rate)
             if not len(held):
                 best = len(trees)
-            elif (error := np.sum(held_weights * residuals[held] ** 2)) < least_error * (
+            elif (error := np.sum(held_weights * residuals[tested] ** 2)) < least_error * (
                 1 - LEAST_IMPROVEMENT
             ):
                 least_error, best = error, len(trees)

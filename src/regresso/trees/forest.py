@@ -12,7 +12,7 @@ from regresso.runtime.threads import parallel_map, spans
 from regresso.trees.binning import MAX_BINS, Bins, bin_columns
 from regresso.trees.criteria import SQUARED
 from regresso.trees.limits import Limits, Targets
-from regresso.trees.nodes import NO_SKIP, Nodes, join, shares
+from regresso.trees.nodes import NO_SKIP, Nodes, Summaries, join, shares
 
 # Settings are compared on small pilot forests. More rows or trees would rank them more surely, and take longer.
 PILOT_ROWS = 5_000
@@ -47,11 +47,15 @@ class Forest(Record, frozen=True, tag="forest"):
 
 @dataclass(frozen=True)
 class ForestFit:
-    """A forest, and for each tree the packed bits of the training rows that it drew, and its columns' gains."""
+    """A forest, and for each tree the packed bits of the training rows that it drew, and its columns' gains.
+
+    `summaries` has each tree's nodes, if they were asked for.
+    """
 
     forest: Forest
     in_bag: np.ndarray
     gains: np.ndarray
+    summaries: tuple[Summaries | None, ...]
 
     def out_of_bag(self, X: Any) -> np.ndarray:
         """Each training row's prediction by the trees that did not draw it; NaN if every tree did."""
@@ -65,11 +69,19 @@ class ForestFit:
         gains = np.concatenate([self.gains, more.gains])
         nodes = self.forest.nodes.followed_by(more.forest.nodes)
         forest = Forest(nodes, shares(gains.sum(axis=0)), more.forest.min_leaf, more.forest.tries)
-        return ForestFit(forest, np.concatenate([self.in_bag, more.in_bag]) if same_rows else NO_SKIP, gains)
+        in_bag = np.concatenate([self.in_bag, more.in_bag]) if same_rows else NO_SKIP
+        return ForestFit(forest, in_bag, gains, self.summaries + more.summaries)
 
 
 def _grow(
-    bins: Bins, targets: Targets, limits: Limits, n_trees: int, draws: int | None, seed: int, first: int = 0
+    bins: Bins,
+    targets: Targets,
+    limits: Limits,
+    n_trees: int,
+    draws: int | None,
+    seed: int,
+    first: int = 0,
+    summarises: bool = False,
 ) -> ForestFit:
     """Each tree draws `draws` rows with replacement, or for None takes them all. They are numbered from `first`."""
     from regresso.trees.growing import Grower, Grown
@@ -79,19 +91,19 @@ def _grow(
     # Columns always come in a random order, or the first would win every tie, and small nodes are full of ties.
     limits = replace(limits, tries=limits.tries or n_columns)
 
-    def grow_one(grower: Grower, tree: int) -> tuple[Grown, np.ndarray]:
+    def grow_one(grower: Grower, tree: int) -> tuple[Grown, np.ndarray, Summaries | None]:
         rng = np.random.default_rng([seed, first + tree])  # A stream for each tree, on whichever thread.
         weights = targets.weights
         if draws:
             weights = weights * np.bincount(rows[rng.integers(len(rows), size=draws)], minlength=len(weights))
         grown = grower.grow(targets.values, weights, int(rng.integers(2**63)), targets.centre, targets.scale)
-        return grown, np.packbits(weights > 0)
+        return grown, np.packbits(weights > 0), grower.summaries(targets) if summarises else None
 
-    def grow_many(span: slice) -> list[tuple[Grown, np.ndarray]]:
+    def grow_many(span: slice) -> list[tuple[Grown, np.ndarray, Summaries | None]]:
         grower = Grower(bins, limits, targets)
         return [grow_one(grower, tree) for tree in range(span.start, span.stop)]
 
-    trees: list[tuple[Grown, np.ndarray]] = []
+    trees: list[tuple[Grown, np.ndarray, Summaries | None]] = []
     cost = ROW_COST * len(rows)
     batch = max(2 * len(spans(n_trees, cost)), BATCH_ROWS // len(rows))  # At least two trees for each thread.
     while len(trees) < n_trees:
@@ -99,12 +111,12 @@ def _grow(
         parts = spans(min(batch, n_trees - done), cost)
         for part in parallel_map(grow_many, [slice(done + s.start, done + s.stop) for s in parts]):
             trees += part
-    grown, in_bag = zip(*trees)
+    grown, in_bag, summaries = zip(*trees)
     gains = [tree.gains for tree in grown]
     nodes = join(n_columns, [tree.arrays for tree in grown], [tree.outputs for tree in grown])
     importances = shares(np.sum(gains, axis=0))
     forest = Forest(nodes, importances, limits.min_leaf, limits.tries or n_columns)
-    return ForestFit(forest, np.array(in_bag), np.array(gains))
+    return ForestFit(forest, np.array(in_bag), np.array(gains), summaries)
 
 
 def _tuned(X: np.ndarray, bins: Bins, targets: Targets, seed: int) -> Limits:
@@ -142,6 +154,7 @@ def grow_forest(
     first: int = 0,
     sample: float | None = 1.0,
     max_bins: int = MAX_BINS,
+    summarises: bool = False,
 ) -> ForestFit:
     """Grow a forest. Each tree draws the share `sample` of the rows with replacement, or for None takes them all.
 
@@ -152,7 +165,7 @@ def grow_forest(
     bins = bin_columns(X, targets.weights, categorical, max_bins, monotonic_cst)
     limits = _tuned(X, bins, targets, seed) if limits is None else targets.rescaled(limits)
     draws = None if sample is None else max(1, round(sample * np.count_nonzero(targets.weights)))
-    return _grow(bins, targets, limits, n_trees, draws, seed, first)
+    return _grow(bins, targets, limits, n_trees, draws, seed, first, summarises)
 
 
 def fit_forest(

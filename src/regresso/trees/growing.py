@@ -9,7 +9,19 @@ from regresso.trees.binning import NO_ENTRIES, Bins
 from regresso.trees.criteria import Criterion
 from regresso.trees.kernels.flatten import NO_PRUNING, flatten
 from regresso.trees.kernels.grow import AHEAD, grow
-from regresso.trees.kernels.layout import COUNT, START, STOP, TIE
+from regresso.trees.kernels.layout import (
+    COUNT,
+    GAIN,
+    MASS,
+    MEAN,
+    NODE_COLUMNS,
+    SQUARES,
+    START,
+    STAT_COLUMNS,
+    STOP,
+    TIE,
+)
+from regresso.trees.kernels.splits import listing_memory
 from regresso.trees.limits import Limits, Targets
 from regresso.trees.nodes import Summaries, TreeArrays
 
@@ -74,22 +86,19 @@ class Grower:
         self.histograms = _aligned(slots * n_bins).reshape(slots, n_bins, 4)
 
         # `kernels/grow.py` describes these arrays. Those of four lanes share one allocation.
-        stop = n_rows + 2 * longest + 1
+        stop = n_rows + longest
         memory = _aligned(stop + (n_bins + n_columns + 1 if self.is_sparse else 0))
         lanes = memory[:n_rows]
         lanes[:, COUNT] = 1.0
-        scratch = memory[n_rows : n_rows + longest]
-        occupied = memory[n_rows + longest : stop]
+        scratch = memory[n_rows:stop]
         pool = memory[stop:]
         seen = np.zeros(64 * (longest // 4096 + 1), dtype=np.uint64)
-        keys = np.empty(longest)
-        pending = np.empty(n_rows, dtype=np.uint16)
         self.random_state = np.zeros(1, dtype=np.uint64)
-        self.work = lanes, scratch, seen, occupied, keys, pending, self.random_state, pool
+        self.work = lanes, scratch, seen, listing_memory(longest, n_rows), self.random_state, pool
 
         self.rows = np.zeros(n_rows + AHEAD, dtype=np.uint32)
-        self.nodes = np.empty((2 * leaves, 9), dtype=np.int32)
-        self.stats = np.empty((2 * leaves, 5))
+        self.nodes = np.empty((2 * leaves, NODE_COLUMNS), dtype=np.int32)
+        self.stats = np.empty((2 * leaves, STAT_COLUMNS))
         self.signs, self.criterion = bins.signs, None
         if self.targets:
             self.signs = np.zeros(n_columns, dtype=np.int64) if bins.signs is None else bins.signs
@@ -174,17 +183,16 @@ class Grower:
 
     def summaries(self, targets: Targets | None = None) -> Summaries:
         """The nodes of the tree that was grown last. Given its `targets`, their scaling is undone."""
-        order = self.order[: self.count]
-        nodes = self.nodes.take(order, axis=0)
-        means, masses, squares, gains, _ = self.stats.take(order, axis=0).T
-        counts = nodes[:, STOP] - nodes[:, START]
+        order = self.order[: self.count].astype(np.intp)
+        means, masses, squares, gains = (self.stats[order, each] for each in (MEAN, MASS, SQUARES, GAIN))
+        counts = self.nodes[order, STOP] - self.nodes[order, START]
         if self.targets and self.targets.values.ndim > 1:
             means = self._outputs()
         unit = 1.0
         if targets:
             means, masses = targets.centre + targets.scale * means, targets.heaviest * masses
             unit = min(targets.heaviest * targets.scale * targets.loss_scale, LARGEST_UNIT)
-        return Summaries(counts, means, masses, unit * squares.clip(0), unit * gains)
+        return Summaries(counts, means, masses, unit * np.maximum(squares, 0.0), unit * gains)
 
 
 def _aligned(n_rows: int) -> np.ndarray:

@@ -197,6 +197,8 @@ def _evenly_spaced(ends: np.ndarray) -> np.ndarray:
 
 def _condition(node: _Node, bins: Bins, weights: np.ndarray, levels: list[int]) -> tuple[int, float]:
     """A node's split and value as `Nodes` stores them. Its children are put in the order that this needs."""
+    from regresso.trees.kernels.splits import midway
+
     column = node.column
     is_categorical = bins.categorical[column]
     masses = [weights[child.rows].sum() for child in node.children]
@@ -216,8 +218,7 @@ def _condition(node: _Node, bins: Bins, weights: np.ndarray, levels: list[int]) 
     ranges = bins.ranges[bins.offsets[column] :]
     below, above = ranges[left.max(), 1], ranges[right[right > 0].min(), 0]
     missing_right = not right.all() or (left.all() and masses[0] <= masses[1])
-    middle = below / 2 + above / 2
-    return 4 * column + bool(missing_right), middle if middle < above else below
+    return 4 * column + bool(missing_right), midway.py_func(below, above)
 
 
 def grow_linear(

@@ -5,15 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from regresso.trees.binning import NO_ENTRIES, Bins
-from regresso.trees.kernels.boost import grow, take_step
+from regresso.trees.kernels.boost import EXTRA_COLUMNS, grow, take_step
 from regresso.trees.kernels.fixed_point import EXACT_BITS, GROUP, LOOKAHEAD, STRIDE, WORD
+from regresso.trees.kernels.layout import NODE_COLUMNS, STAT_COLUMNS
+from regresso.trees.kernels.splits import listing_memory
 from regresso.trees.nodes import TreeArrays
 
 # Leaves keep their histograms up to this size on each thread. Later leaves add up their rows again when needed.
 MOST_HISTOGRAM_BYTES = 2**27
 # In deciding on threads, a tree counts as this many array cells of work for each cell of the table, and for each bin.
 CELL_COST = 0.5
-BIN_COST = 25
+BIN_COST = 30
+# Levels are sorted as well, which costs this many times as much.
+LEVEL_FACTOR = 10
 
 
 def _padded(n_rows: int) -> int:
@@ -46,7 +50,8 @@ class Table:
 
     @property
     def cost(self) -> float:
-        return CELL_COST * self.bins.codes.size + BIN_COST * len(self.bins.ranges)
+        sizes = np.diff(self.bins.offsets) * np.where(self.bins.categorical, LEVEL_FACTOR, 1)
+        return CELL_COST * self.bins.codes.size + BIN_COST * int(sizes.sum())
 
 
 class ResidualGrower:
@@ -79,14 +84,14 @@ class ResidualGrower:
                 np.zeros(max(cells + n_columns + 1, GROUP * STRIDE), dtype=np.int64),
             ),
             np.empty((leaves, n_columns)),
-            (np.empty((longest + 1, 4)), np.empty(longest), np.empty(n_rows, dtype=np.uint16)),
+            listing_memory(longest, n_rows),
             np.zeros(longest, dtype=np.bool_),
         )
         self.store = (
-            np.zeros((2 * leaves, 9), dtype=np.int32),
-            np.empty((2 * leaves, 5)),
+            np.zeros((2 * leaves, NODE_COLUMNS), dtype=np.int32),
+            np.empty((2 * leaves, STAT_COLUMNS)),
             np.empty((2 * leaves, 2), dtype=np.int64),
-            np.empty((2 * leaves, 5)),
+            np.empty((2 * leaves, EXTRA_COLUMNS)),
             np.empty(leaves, dtype=np.int64),
             np.empty(most_listed, dtype=np.uint16),
         )

@@ -79,7 +79,7 @@ class _Labels:
         return condition(nodes, node, self.names, levels, show or self.number, self.estimator._has_gaps)
 
     def value(self, node: int, show: Any = None) -> str:
-        """Empty if it is not known, as at the splits of a forest's trees."""
+        """Empty at the splits of a tree with linear leaves."""
         model, is_leaf = self.estimator.model_, self.tree.children_left[node] < 0
         if (slopes := model.slopes) is not None:
             own = slopes.slopes[self._leaves[node]]

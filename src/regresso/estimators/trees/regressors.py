@@ -234,12 +234,13 @@ class ForestRegressor(TreeInputs):
                 first=kept,
                 sample=sample,
                 max_bins=self.max_bins,
+                summarises=True,
             )
             self._fit = fit if earlier is None else earlier.followed_by(fit, checksum is not None)
             self._checksum, self.n_outputs_ = checksum, y[0].size
             self._has_gaps = has_gaps(X) or (earlier is not None and self._has_gaps)
         self.model_, self.feature_importances_ = self._fit.forest, self._fit.forest.importances
-        for stale in ("estimators_", "oob_prediction_", "oob_score_", "oob_error_"):
+        for stale in ("estimators_", "_trees", "oob_prediction_", "oob_score_", "oob_error_"):
             self.__dict__.pop(stale, None)
         if self.oob_score:
             self._score_out_of_bag(
@@ -248,6 +249,8 @@ class ForestRegressor(TreeInputs):
         return self
 
     def _check_warm_start(self, kept: int, y: np.ndarray, same_rows: bool) -> None:
+        if self._is_edited():
+            raise RegressoError("`warm_start` cannot add to a forest whose `estimators_` have been changed.")
         if self.n_estimators < kept:
             raise RegressoError(
                 f"`n_estimators` is {self.n_estimators}, but `warm_start` keeps the {kept} trees that the forest has."
@@ -283,19 +286,37 @@ class ForestRegressor(TreeInputs):
 
     @cached_property
     def estimators_(self) -> list[TreeRegressor]:
-        """The trees, made when first asked for."""
+        """The trees, made when first asked for. Change the list, as to merge two forests, and `predict` follows it."""
+        return list(self._trees)
+
+    def _is_edited(self) -> bool:
+        return "estimators_" in vars(self) and self.estimators_ != self._trees
+
+    @cached_property
+    def _trees(self) -> list[TreeRegressor]:
         check_is_fitted(self)
         shared = self.get_params().keys() & TreeRegressor().get_params().keys() | set(INPUT_ATTRIBUTES)
         trees = [TreeRegressor() for _ in self._fit.gains]
         for number, (tree, gains) in enumerate(zip(trees, self._fit.gains)):
             tree.__dict__.update({name: value for name, value in vars(self).items() if name in shared})
-            tree.model_ = Tree(self.model_.nodes.tree(number), shares(gains))
+            tree.model_, tree._summaries = (
+                Tree(self.model_.nodes.tree(number), shares(gains)),
+                self._fit.summaries[number],
+            )
             tree.feature_importances_, tree.ccp_alpha_ = tree.model_.importances, self.ccp_alpha
         return trees
 
+    def predict(self, X: Any) -> np.ndarray:
+        if self._is_edited():
+            return np.mean([tree.predict(X) for tree in self.estimators_], axis=0)
+        return super().predict(X)
+
     def __len__(self) -> int:
         check_is_fitted(self)
-        return len(self._fit.gains)
+        return len(vars(self).get("estimators_", self._fit.gains))
+
+    def __getitem__(self, number: Any) -> Any:
+        return self.estimators_[number]
 
     def __bool__(self) -> bool:
         return True  # Python would otherwise ask for the length, which only a fitted forest has.
@@ -308,7 +329,7 @@ class ForestRegressor(TreeInputs):
     def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
         """The trees' `decision_path`s side by side, and the column at which each starts."""
         parts = [paths(tree.model_.nodes, ends) for ends, tree in zip(self.apply(X).T, self.estimators_)]
-        return sparse.hstack(parts, "csr"), np.r_[0, np.cumsum(self.model_.nodes.sizes)]
+        return sparse.hstack(parts, "csr"), np.r_[0, np.cumsum([part.shape[1] for part in parts])]
 
 
 # These are classes and not aliases, because `make_pipeline` names each step after its class.

@@ -35,9 +35,8 @@ def structure(tree: Tree, summaries: Summaries | None) -> Bunch:
     if outputs is not None:
         arrays.value = outputs[:, :, None]
     elif tree.slopes is None:
-        arrays.value = np.where(is_split, np.nan if summaries is None else summaries.means, values)[
-            :, None, None
-        ]
+        means = np.nan if summaries is None else summaries.means
+        arrays.value = np.where(is_split, means, values)[:, None, None]
     if summaries is not None:
         arrays.n_node_samples, arrays.weighted_n_node_samples = summaries.counts, summaries.masses
         arrays.impurity = summaries.squares / summaries.masses

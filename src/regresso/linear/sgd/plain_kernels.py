@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from regresso.runtime.jit import kernel
+from regresso.runtime.jit import U, kernel
 
-U = np.uint64  # An unsigned index needs no check for wrapping around.
 # The coefficients' common factor is multiplied into them once it is this small, before their sums lose digits.
 LEAST_FACTOR = 1e-4
 

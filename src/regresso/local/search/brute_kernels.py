@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from regresso.runtime.jit import kernel
+from regresso.runtime.jit import U, inlined, kernel
 
-U = np.uint64  # An unsigned index needs no check for wrapping around.
 # Rough distances are compared this many at a time, as vectors, since most runs hold no candidate.
 RUN = 32
 
@@ -20,7 +19,7 @@ def _dense_square(one: Any, other: Any) -> float:
     return total
 
 
-@kernel(no_cpython_wrapper=True, _nrt=False, forceinline=True)
+@inlined
 def _distance(queries: Any, query: int, points: Any, point: int, power: float) -> float:
     """`sum(abs(a - b) ** power)` between rows held as CSR arrays; dense rows come with no column numbers."""
     (a, a_columns, a_starts), (b, b_columns, b_starts) = queries, points

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from regresso.runtime.jit import kernel
+from regresso.runtime.jit import U, inlined, inner, kernel
 
 START, STOP, LEFT = range(3)
-U = np.uint64  # An unsigned index needs no check for wrapping around.
 
 
 @kernel(_nrt=False, fastmath={"nnan", "nsz", "reassoc"})
@@ -55,7 +54,7 @@ def build(columns: Any, rows: Any, leaf: int, nodes: Any, boxes: Any, misplaced:
     return count
 
 
-@kernel(no_cpython_wrapper=True, _nrt=False)
+@inner
 def _select(distances: Any, places: Any, held: Any, count: Any) -> float:
     """Keep the least `count` of the first `held` distances, and return a bound that no dropped one is under.
 
@@ -82,7 +81,7 @@ def _select(distances: Any, places: Any, held: Any, count: Any) -> float:
     return high
 
 
-@kernel(no_cpython_wrapper=True, _nrt=False, forceinline=True)
+@inlined
 def _added(total: float, gap: float, power: float) -> float:
     """A total with one more column's gap: added as a square or as a size, or for an infinite power the larger."""
     size = abs(gap)
@@ -97,7 +96,7 @@ def _added(total: float, gap: float, power: float) -> float:
     )
 
 
-@kernel(no_cpython_wrapper=True, _nrt=False)
+@inner
 def _measure(columns: Any, start: Any, size: Any, query: Any, power: float, totals: Any) -> None:
     """Fill `totals` for a leaf's points. Taking two columns at a time halves the passes over it."""
     n_columns = U(columns.shape[0])

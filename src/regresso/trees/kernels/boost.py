@@ -11,7 +11,7 @@ The kernels allocate nothing. `ResidualGrower` gives them these arrays:
 - `rows` and `terms`: the rows of one leaf, and what each adds to a histogram. `scratch` is zero between uses.
 - `limits`: for each leaf, the most that each column could gain. The greatest serves as the leaf's GAIN, and its
   COLUMN is UNSETTLED, until no other leaf promises more. Only then is its split found.
-- `nodes`, `stats`, `occupied`, `keys`, `pending` and `levels`: as in `grow`. START and
+- `nodes`, `stats`, `listing` and `levels`: as in `grow`. START and
   STOP only count its rows. `sums` has its cells in the two planes, and `extras` the columns that are named below.
 """
 
@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
-from regresso.runtime.jit import kernel
+from regresso.runtime.jit import U, inlined, inner, kernel
 from regresso.trees.kernels.fixed_point import (
     EXACT_BITS,
     WORD,
@@ -50,15 +50,13 @@ from regresso.trees.kernels.layout import (
     THRESHOLD,
     TIE,
     WEIGHT,
-    U,
-    inlined,
-    inner,
 )
 from regresso.trees.kernels.splits import midway, node_totals, try_column, within
 from regresso.trees.nodes import LARGEST
 
 # The columns of `extras`: the bounds on a node's value, that value, and its rows' weighted squares and squared weights.
 LOW, HIGH, VALUE, RAW_SQUARES, SQUARED_WEIGHTS = range(5)
+EXTRA_COLUMNS = 5
 UNSETTLED = -1
 # Each level's mean residual is shrunk by this many rows of the node's, or rare levels would be ordered by noise.
 LEVEL_PRIOR = 10.0
@@ -154,7 +152,7 @@ def _settle(
 ) -> None:
     """Find a leaf's best split. After the most promising column, few others have `limits` that could beat it."""
     offsets, _, _ = bins
-    occupied, keys, pending = listing
+    occupied = listing[0]
     mean, mass = stats[MEAN], stats[MASS]
     totals = node_totals(node, stats, min_leaf, 0.0, (extras[LOW], extras[HIGH]))
     noise = max(extras[RAW_SQUARES] / mass - mean * mean, 0.0) * extras[SQUARED_WEIGHTS] / mass
@@ -178,9 +176,7 @@ def _settle(
             count += U(cell != 0)
         if count > U(1):
             scores = best, _least_gain(stats), tie, noise, LEVEL_PRIOR
-            best = try_column(
-                bins, column, (occupied, count, keys, pending), node, stats, totals, scores, signs, None
-            )
+            best = try_column(bins, column, listing, count, node, stats, totals, scores, signs, None)
 
 
 @inlined
@@ -319,7 +315,7 @@ def grow(
     max_leaves, min_leaf = sizes
     residuals, drawn, columns = sample
     histograms, adding, limits, listing, listed = work
-    rows, pending = adding[0], listing[2]
+    rows, pending = adding[0], listing[3]
     nodes, stats, _, extras, frontier, levels = store
     labels, means = leaves
     label_of = labels.dtype.type

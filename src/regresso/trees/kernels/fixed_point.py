@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from regresso.trees.kernels.layout import U, inlined, inner
+from regresso.runtime.jit import U, inlined, inner
 
 # Whole numbers of this many bits fit in a float's mantissa.
 EXACT_BITS = 52

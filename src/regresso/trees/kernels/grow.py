@@ -7,10 +7,10 @@ The kernels allocate nothing. `Grower` gives them these arrays:
 - `rows`: the training rows, ordered so that each node's are together.
 - `lanes`: for each place in `rows`, that row as four lanes, ready to be added to a histogram.
 - `scratch`: one column's histogram, which is cleared after each use. `seen` has a bit for each of its bins.
-- `occupied`: the list of a column's occupied bins, and `keys` to sort them by.
+- `listing`: what `listing_memory` describes.
 - `pool`: for a sparse table, the histogram that `Entries` describes; otherwise empty.
 - `nodes` and `stats`: each node's whole and real numbers. `frontier` lists the leaves that could be split.
-- `pending`: the levels of each leaf's best split, which move to `levels` when the split is made.
+- `levels`: those that go left at each split by level.
 
 A monotone tree also has `signs`, one for each column, and `bounds`, the least and greatest value of each node. A split
 on a signed column gives its children bounds that meet between their values, so that every leaf on one side is
@@ -26,7 +26,7 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from regresso.runtime.jit import kernel
+from regresso.runtime.jit import U, inlined, inner, kernel
 from regresso.trees.kernels.layout import (
     BIN,
     COLUMN,
@@ -47,12 +47,9 @@ from regresso.trees.kernels.layout import (
     THRESHOLD,
     TIE,
     WEIGHT,
-    U,
     add_lanes,
     clear_lanes,
     copy_lanes,
-    inlined,
-    inner,
     subtract_lanes,
 )
 from regresso.trees.kernels.losses import describe, tally
@@ -258,7 +255,8 @@ def _choose_split(
 ) -> None:
     """Write a node's best split into it."""
     codes, offsets, ranges, categorical, entries = bins
-    lanes, scratch, seen, occupied, keys, pending, random_state, pool = work
+    lanes, scratch, seen, listing, random_state, pool = work
+    occupied = listing[0]
     _, _, min_leaf, min_mass, _, _, tries = limits
     start, stop, squares = U(node[START]), U(node[STOP]), stats[SQUARES]
     n_rows = np.int64(stop - start)
@@ -306,7 +304,8 @@ def _choose_split(
         best = try_column(
             (offsets, ranges, categorical),
             column,
-            (occupied, count, keys, pending),
+            listing,
+            count,
             node,
             stats,
             totals,
@@ -372,7 +371,7 @@ def grow(
     codes, _, _, categorical, _ = bins
     max_depth, max_leaves, _, _, min_split, min_gain, _ = limits
     nodes, stats, frontier, levels, listed, spare = store
-    lanes, _, seen, _, _, pending, _, _ = work
+    lanes, _, seen, (_, _, _, pending), _, _ = work
     count = 1
     smaller = larger = 0  # The two newest nodes. At first both are the root.
     waiting = 0  # The length of `frontier`.

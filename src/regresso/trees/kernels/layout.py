@@ -6,22 +6,20 @@ rows, and one spare, which holds the bin's number once the occupied bins are gat
 
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
-
-from regresso.runtime.jit import kernel
 
 SUM, WEIGHT, COUNT, BIN = range(4)
 # The columns of `nodes`. A node's rows are `rows[START:STOP]`, its histogram is number SLOT, and its right child
 # follows its LEFT. CUT is the last bin that goes left or, for a split by level, where its LEVELS bins are listed.
 START, STOP, DEPTH, SLOT, LEFT, COLUMN, CUT, MISSING_RIGHT, LEVELS = range(9)
+NODE_COLUMNS = 9
 # The columns of `stats`. MASS is the total weight, and GAIN is what the best split takes off the sum of SQUARES.
 MEAN, MASS, SQUARES, GAIN, THRESHOLD = range(5)
+STAT_COLUMNS = 5
 # Gains closer than this share of a node's sum of squares are tied, so that rounding never picks a split.
 TIE = 1e-12
-U = np.uint64  # An unsigned index needs no check for wrapping around.
 LANES = ir.VectorType(ir.DoubleType(), 4)
 
 
@@ -48,7 +46,3 @@ add_lanes = _lanewise(ir.IRBuilder.fadd)
 subtract_lanes = _lanewise(ir.IRBuilder.fsub)
 copy_lanes = _lanewise(lambda _, old, new: new)
 clear_lanes = _lanewise(lambda *_: ir.Constant(LANES, None))
-
-# On a small node, counting references would cost more than the work, and so would passing dozens of arguments.
-inner = kernel(no_cpython_wrapper=True, _nrt=False)
-inlined = kernel(no_cpython_wrapper=True, _nrt=False, forceinline=True)

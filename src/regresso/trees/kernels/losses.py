@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from regresso.runtime.jit import U, inlined, inner
 from regresso.trees.criteria import ABSOLUTE, POISSON
-from regresso.trees.kernels.layout import BIN, TIE, WEIGHT, U, inlined, inner
+from regresso.trees.kernels.layout import BIN, TIE, WEIGHT
 
 # The columns of a criterion's `links`.
 BEFORE, AFTER = range(2)

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from regresso.runtime.jit import kernel
-from regresso.trees.kernels.layout import U
+from regresso.runtime.jit import U, kernel
 
 # This many binary searches take each step together, so that none waits for its own last load.
 BATCH = 64

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from regresso.runtime.jit import U, inlined, inner
 from regresso.trees.criteria import ABSOLUTE
 from regresso.trees.kernels.layout import (
     BIN,
@@ -22,10 +23,7 @@ from regresso.trees.kernels.layout import (
     THRESHOLD,
     TIE,
     WEIGHT,
-    U,
     copy_lanes,
-    inlined,
-    inner,
 )
 from regresso.trees.kernels.losses import level_keys, score_means, score_medians, scored_gain
 from regresso.trees.nodes import LARGEST
@@ -41,12 +39,58 @@ LAST_RESORT = 1e-3
 # Where most targets are equal, no cut moves a median and none gains anything. Taking the first would peel off one bin
 # after another, so a cut is credited with this many ties, times the product of its sides' shares of the weight.
 EVEN_CUT = 100.0
+# More levels than this are dealt into buckets before they are sorted, with this many buckets to a level.
+FEW_LEVELS, BUCKETS_PER_LEVEL = 12, 3
+
+
+def listing_memory(longest: int, n_rows: int) -> tuple[np.ndarray, ...]:
+    """The arrays in which one column of up to `longest` bins is searched.
+
+    `occupied` lists the bins that hold rows, and `keys` orders them; their second halves and the `buckets` serve the
+    sort. `pending` keeps, from each node's START, the levels that go left at its best split.
+    """
+    occupied, keys = np.empty((2 * longest + 1, 4)), np.empty(2 * longest)
+    return occupied, keys, np.empty(BUCKETS_PER_LEVEL * longest + 1, np.uint32), np.empty(n_rows, np.uint16)
+
+
+@inlined
+def _bucket(offset: float, scale: float, last: Any) -> Any:
+    return U(np.int64(offset * scale)) if offset * scale < last else last
 
 
 @inner
-def _sort(occupied: Any, keys: Any, low: Any, high: Any) -> None:
-    """A Shell sort of `occupied[low:high]` by `keys`. The last row of `occupied` is spare."""
-    gap, spare = high - low, U(occupied.shape[0] - 1)
+def _deal(occupied: Any, keys: Any, buckets: Any, low: Any, high: Any) -> Any:
+    """Order `occupied[low:high]` by equal intervals of `keys`, and return the most that fell into one."""
+    least = most = keys[low]
+    for i in range(low, high):
+        least, most = keys[i] if keys[i] < least else least, keys[i] if keys[i] > most else most
+    last, half = U(BUCKETS_PER_LEVEL) * (high - low), U(keys.size >> 1)
+    scale = last / (most - least)
+    if not 0.0 < scale < np.inf:
+        return high - low
+    for bucket in range(last + U(1)):
+        buckets[bucket] = 0
+    for i in range(low, high):
+        keys[half + i] = keys[i]
+        copy_lanes(occupied, half + i, occupied, i)
+        buckets[_bucket(keys[i] - least, scale, last)] += 1
+    place, fullest = low, U(0)
+    for bucket in range(last + U(1)):
+        size = U(buckets[bucket])
+        buckets[bucket], place, fullest = place, place + size, size if size > fullest else fullest
+    for i in range(half + low, half + high):
+        bucket = _bucket(keys[i] - least, scale, last)
+        place = U(buckets[bucket])
+        keys[place], buckets[bucket] = keys[i], place + U(1)
+        copy_lanes(occupied, place, occupied, i)
+    return fullest
+
+
+@inner
+def _sort(occupied: Any, keys: Any, buckets: Any, low: Any, high: Any) -> None:
+    """A Shell sort of `occupied[low:high]` by `keys`. Once dealt, nothing is further from its place than a bucket."""
+    gap = _deal(occupied, keys, buckets, low, high) if high - low > U(FEW_LEVELS) else high - low
+    spare = U(occupied.shape[0] - 1)
     while gap > U(1):
         gap = (gap * U(5) + U(6)) // U(11)
         for i in range(low + gap, high):
@@ -152,7 +196,8 @@ def best_cut(
 def try_column(
     bins: Any,
     column: Any,
-    listed: Any,
+    listing: Any,
+    count: Any,
     node: Any,
     stats: Any,
     totals: Any,
@@ -162,11 +207,11 @@ def try_column(
 ) -> float:
     """Write a column's best split into the node if it beats the `best` score so far, and return the better score.
 
-    The column's first `count` bins in `occupied` are those that hold rows, of which there must be two. The levels
-    that go left are kept in `pending`, from the node's START. `noise` is what one level of pure noise would gain.
+    The column's first `count` bins in `occupied` are those that hold rows, of which there must be two.
+    `noise` is what one level of pure noise would gain.
     """
     offsets, ranges, categorical = bins
-    occupied, count, keys, pending = listed
+    occupied, keys, buckets, pending = listing
     best, least_gain, tie, noise, level_prior = scores
     mean, mass, n_rows, _, _, _ = totals
     start, stop = U(node[START]), U(node[STOP])
@@ -180,7 +225,7 @@ def try_column(
             )
         if criterion is not None:
             level_keys(criterion, start, occupied, count, keys)
-        _sort(occupied, keys, U(0), count)
+        _sort(occupied, keys, buckets, U(0), count)
         chance_gain = GAIN_PER_LEVEL * (count - float(FREE_LEVELS)) * noise * (count > U(FREE_LEVELS))
         has_missing = False  # Among levels, missing is one more.
     # Missing values are in the first bin. They go left if the search starts there, and right if it starts after.
@@ -204,7 +249,7 @@ def try_column(
             low, high = (U(0), cut + U(1)) if node[MISSING_RIGHT] else (cut + U(1), count)
             for i in range(low, high):
                 keys[i] = occupied[i, BIN]
-            _sort(occupied, keys, low, high)
+            _sort(occupied, keys, buckets, low, high)
             for i in range(low, high):
                 pending[start + i - low] = np.int64(keys[i])
             node[LEVELS], node[MISSING_RIGHT] = high - low, keys[low] > 0.0

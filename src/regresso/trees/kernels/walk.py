@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from regresso.runtime.jit import kernel
-from regresso.trees.kernels.layout import U
+from regresso.runtime.jit import U, kernel
 
 # Rows that go down a tree together: enough for their loads to overlap, and few enough to stay in the cache.
 BATCH = 256
