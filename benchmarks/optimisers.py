@@ -12,20 +12,22 @@ from regresso.objectives import Huber, Squared
 from regresso.optimize import minimize
 
 
-def sgd(n, p, rng, order="C", loss="squared_error", batch_size=None, target=3):
+def sgd(n, p, rng, order="C", loss="squared_error", batch_size=None, target=3, **steps):
     X, y = correlated(rng, n, p)
     X, costs = np.asarray(X, order=order), Squared() if loss == "squared_error" else Huber(0.1)
     # Five epochs are enough on many rows; on few, scikit-learn stops by its own rule.
     name, stop = (
         ("scikit-learn, 5 epochs", {"max_iter": 5, "tol": None}) if n > 10_000 else ("scikit-learn", {})
     )
+    if steps:  # Both sides then take the same ones.
+        stop = steps = steps | stop
     contenders = {
-        OURS: lambda: regresso.SGDRegressor(loss, batch_size=batch_size, random_state=0).fit(X, y),
+        OURS: lambda: regresso.SGDRegressor(loss, batch_size=batch_size, random_state=0, **steps).fit(X, y),
         name: lambda: linear_model.SGDRegressor(loss, random_state=0, **stop).fit(X, y),
     }
     notes = ", column-major" * (order == "F") + ", Huber" * (loss == "huber") + ", batches" * bool(batch_size)
     return Race(
-        f"SGD, {n:,} x {p:,}{notes}",
+        f"SGD, {n:,} x {p:,}{notes}" + ", steps given" * bool(steps),
         contenders,
         lambda model: costs.value(y - model.predict(X)).mean() + 1e-4 / 2 * model.coef_ @ model.coef_,
         {"fastest": target},
@@ -139,6 +141,8 @@ RACES = {
     "sgd-batches": partial(sgd, 1_000_000, 50, batch_size=1024),
     "sgd-batches-fortran": partial(sgd, 400_000, 120, order="F", batch_size=1024),
     "sgd-huber": partial(sgd, 500_000, 30, loss="huber"),
+    "sgd-given": partial(sgd, 300_000, 30, target=2, eta0=0.01),
+    "sgd-given-small": partial(sgd, 300, 5, target=1, eta0=0.01),
     "sgd-small": partial(sgd, 100, 5, target=1),
     "sgd-small-huber": partial(sgd, 300, 5, loss="huber", target=1),
     "sgd-stream": partial(sgd_stream, 20_000, 20, 100),

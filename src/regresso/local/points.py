@@ -43,7 +43,8 @@ def _are_distinct(values: np.ndarray) -> bool:
 
 def merge_rows(X: Any) -> tuple[np.ndarray, np.ndarray] | None:
     """A row for each distinct point, and each row's point; None if no two rows are alike."""
-    if _are_distinct(keys := _keys(X)):
+    # A column of measurements often tells all rows apart, which spares the hashing.
+    if (not sparse.issparse(X) and _are_distinct(X[:, 0])) or _are_distinct(keys := _keys(X)):
         return None
     _, firsts, members = np.unique(keys, return_index=True, return_inverse=True)
     # Different rows can share a hash. Any row that differs from the first of its hash becomes a point of its own.

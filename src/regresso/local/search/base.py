@@ -99,7 +99,8 @@ def _inverse_lengths(rows: Any) -> np.ndarray:
 def nearest_first(distances: np.ndarray, rows: np.ndarray) -> Found:
     """Each query's neighbours, nearest first. Of two that tie, the earlier row comes first."""
     order = np.lexsort((rows, distances), axis=1)
-    return np.take_along_axis(distances, order, 1), np.take_along_axis(rows, order, 1)
+    order += order.shape[1] * np.arange(len(order))[:, None]
+    return distances.take(order), rows.take(order)
 
 
 def distances_from_totals(totals: np.ndarray, power: float) -> np.ndarray:

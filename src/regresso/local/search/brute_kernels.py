@@ -3,11 +3,14 @@
 from typing import Any
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from regresso.runtime.jit import U, inlined, kernel
 
 # Rough distances are compared this many at a time, as vectors, since most runs hold no candidate.
 RUN = 32
+# A cutoff is raised by this share before it is rounded to float32, so that rounding never lowers it.
+ROUNDING = 2.0**-22
 
 
 @kernel(no_cpython_wrapper=True, _nrt=False, fastmath={"reassoc", "contract"})
@@ -39,9 +42,39 @@ def _distance(queries: Any, query: int, points: Any, point: int, power: float) -
     return total
 
 
+@inlined
+def _between(row: Any, start: Any, size: Any, done: Any, cutoff: Any) -> Any:
+    """A bit for each of `size` entries from `start` that is above `done` and not above `cutoff`, or is NaN."""
+    bits = np.uint32(0)
+    for j in range(size):
+        is_between = (not row[start + j] > cutoff) & (not row[start + j] <= done)
+        bits = np.uint32(bits | np.uint32(is_between) << j)
+    return bits
+
+
+@inlined
+def _cutoff(exact: float, limit: Any) -> Any:
+    rounded = np.float32(exact + ROUNDING * abs(exact))
+    return rounded if rounded < limit else limit
+
+
+@inlined
+def _replace_farthest(heap: Any, places: Any, distance: float, place: int) -> None:
+    at, size = U(0), U(len(heap))
+    while U(2) * at + U(1) < size:
+        child = U(2) * at + U(1)
+        child += U(heap[min(child + U(1), size - U(1))] > heap[child])
+        if heap[child] <= distance:
+            break
+        heap[at], places[at] = heap[child], places[child]
+        at = child
+    heap[at], places[at] = distance, place
+
+
 @kernel(_nrt=False)
 def keep_nearest(
     rough: Any,
+    guesses: Any,
     floors: Any,
     unit: float,
     queries: Any,
@@ -55,31 +88,27 @@ def keep_nearest(
 
     `(rough[query, point] + floors[query]) * unit` is never above a distance, so it rules most points out;
     the rest are measured exactly. The heap has its largest distance first, and `found` holds its points.
+    Given `guesses`, points whose rough distance is within their query's go first, so that few others need measuring.
     """
-    size = nearest.shape[1]
     for query in range(len(rough)):
         row, heap, places = rough[query], nearest[query], found[query]
-        cutoff = heap[0] / unit - floors[query]
-        for start in range(0, len(row), RUN):
-            stop, hits = min(start + RUN, len(row)), 0
-            if stop - start == RUN:
-                for j in range(RUN):
-                    hits |= not row[U(start + j)] > cutoff
-                if not hits:
-                    continue
-            for j in range(start, stop):
-                if row[j] > cutoff:
-                    continue
-                distance = _distance(queries, query, points, first + j, power)
-                if distance >= heap[0]:
-                    continue
-                at = 0  # Replace the farthest neighbour, and sift the new one down.
-                while 2 * at + 1 < size:
-                    child = 2 * at + 1
-                    child += child + 1 < size and heap[child + 1] > heap[child]
-                    if heap[child] <= distance:
-                        break
-                    heap[at], places[at] = heap[child], places[child]
-                    at = child
-                heap[at], places[at] = distance, first + j
-                cutoff = heap[0] / unit - floors[query]
+        done = np.float32(np.nan)  # No comparison holds with it, so no point counts as done.
+        for turn in range(2 if len(guesses) else 1):
+            limit = guesses[query] if len(guesses) and not turn else np.float32(np.inf)
+            cutoff = _cutoff(heap[0] / unit - floors[query], limit)
+            for run in range(U((len(row) + RUN - 1) // RUN)):
+                start = run * U(RUN)
+                if start + U(RUN) <= U(len(row)):  # A constant size is unrolled.
+                    bits = _between(row, start, U(RUN), done, cutoff)
+                else:
+                    bits = _between(row, start, U(len(row)) - start, done, cutoff)
+                while bits:
+                    j = np.int64(start + U(trailing_zeros(bits)))
+                    bits = np.uint32(bits & (bits - np.uint32(1)))
+                    if row[j] > cutoff or (turn and row[j] != row[j]):  # The first turn took any NaN.
+                        continue
+                    distance = _distance(queries, query, points, first + j, power)
+                    if distance < heap[0]:
+                        _replace_farthest(heap, places, distance, first + j)
+                        cutoff = _cutoff(heap[0] / unit - floors[query], limit)
+            done = limit

@@ -24,6 +24,18 @@ UNIT_RANGE = (1e-150, 1e150)
 LARGEST_SQUARE = 1e60
 # Each bound is lowered by this much, to cover terms that underflow in float32.
 UNDERFLOW = 1e-30
+# The first tile's points are dealt into this many groups, whose least rough distances suggest a first cutoff.
+GROUPS = 64
+NO_GUESSES = np.zeros(0, dtype=np.float32)
+
+
+def _guesses(rough: np.ndarray, count: int) -> np.ndarray:
+    """For each query, a rough distance within which lie `count` points and few more."""
+    depth = rough.shape[1] // GROUPS
+    if depth < 2 or count > GROUPS:
+        return NO_GUESSES
+    least = np.fmin.reduce(rough[:, : depth * GROUPS].reshape(len(rough), depth, GROUPS), axis=1)
+    return np.fmin(np.sort(least, axis=1)[:, count - 1], np.float32(np.inf))
 
 
 def _flat_rows(rows: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -90,7 +102,17 @@ class ProductSearch(NeighbourSearch):
                     rough = ((scaled @ matrix).toarray() + squares).astype(np.float32)
                 else:
                     rough = scaled @ factor
+                guesses = NO_GUESSES if tile.start else _guesses(rough, count)
                 keep_nearest(
-                    rough, floors, self.unit**2, flat, self.flat, tile.start, self.power, nearest, found
+                    rough,
+                    guesses,
+                    floors,
+                    self.unit**2,
+                    flat,
+                    self.flat,
+                    tile.start,
+                    self.power,
+                    nearest,
+                    found,
                 )
         return nearest_first(distances_from_totals(nearest, self.power), found)
