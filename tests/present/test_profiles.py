@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose
 
 import regresso
 from regresso.errors import RegressoError
+from regresso.present.profiles.leading import Leading
+from regresso.present.profiles.usual import usual_row
 from tests.modelfile.test_released_files import FILES, name_of, opened
 
 
@@ -124,6 +126,27 @@ def test_a_companions_companions_move_too():
     profile = regresso.fit(table, "y", model="linear").profile("people").filter(pl.col("people").abs() < 2)
     slopes = [np.polyfit(own["people"], own[y], 1)[0] for own, y in [(profile, "prediction"), (table, "y")]]
     assert np.corrcoef(people, rooms)[0, 1] < 0.87 and slopes[0] == pytest.approx(slopes[1], rel=0.1)
+
+
+@pytest.mark.parametrize(("left", "count"), [("y", 30), ("y", 90), ("log(y)", 90)])
+def test_a_spectrum_moves_as_one_though_its_terms_cancel(left, count):
+    rng, channels = np.random.default_rng(0), np.linspace(0, 1, count)
+    shapes = np.array([np.ones(count), channels, np.sin(9 * channels)])
+    parts = rng.gamma(9, size=(300, 3)) * [1, 0.1, 0.002]
+    X, age = parts @ shapes + 1e-4 * rng.normal(size=(300, count)), rng.uniform(0, 1, 300)
+    y = 20 + parts[:, 0] + 500 * parts[:, 2] + 9 * age + rng.normal(size=300) / 9
+    table = pl.DataFrame(X).with_columns(age=age, y=y)
+    model = regresso.fit(table, formula=f"{left} ~ {' + '.join(table.columns[:-1])}", folds="none")
+    name = model.terms["term"][0]
+    profile = model.profile(name).filter(pl.col(name).is_between(*np.quantile(table[name], [0.05, 0.95])))
+    assert_allclose(
+        profile["prediction"], np.polyval(np.polyfit(table[name], y, 1), profile[name]), rtol=0.02
+    )
+    profile = model.profile("age").gather_every(15)
+    assert_allclose(profile["prediction"], averages(model, table, profile), rtol=0.01)
+    assert [view.variable.name for view in Leading(model.record).columns] == [name, "age"]
+    usual = {name: [value] for name, value in usual_row(model.record).items()}
+    assert model.predict(usual)[0] == pytest.approx(y.mean(), rel=0.03)
 
 
 def test_a_date_has_its_cycles_and_each_cycle_has_a_profile():

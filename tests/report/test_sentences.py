@@ -216,6 +216,7 @@ def test_a_bad_quantile_fit_is_not_excused(tmp_path):
     )
     assert "Do not rely on it" in bad and "on purpose" not in bad
     assert "Do not rely on it" not in good and "on purpose" in good
+    assert "90% of them should lie below zero" in good and "centre on zero" not in good
 
 
 def test_a_formulas_analysis_is_shown(tmp_path):

@@ -232,5 +232,6 @@ class PlotData(Record, frozen=True):
     def of_one_group(self) -> "PlotData":
         """For a group that was not described on its own. Its columns are taken to be spread as all rows' are."""
         return PlotData(
-            population=self.population and replace(self.population, target=None, prediction=None, terms={})
+            population=self.population
+            and replace(self.population, target=None, prediction=None, terms={}, lines={})
         )

@@ -27,12 +27,17 @@ class Marginal(Record, frozen=True):
         is_sound = is_sound and 0 < shares.sum() + self.missing + self.unlisted < 2
         require(is_sound and np.isfinite(values).all(), "a column's spread is out of range")
 
+    @property
+    def is_binary(self) -> bool:
+        return self.is_discrete and len(self.values) <= 2
+
 
 class Population(Record, frozen=True):
     """`correlations` are those of the normal scores of the first so many `marginals`: the upper triangle, by rows.
 
     A wide table's lesser columns have only their `means`. `target` and `prediction` are averages over the rows,
-    and `terms` has those of the leading terms where those add up on another scale.
+    and `terms` has those of the leading terms where those add up on another scale. Where very many columns move
+    together, `lines` has each one's mean, the slope of all their terms' sum along it, and the deviation that is left.
     """
 
     marginals: dict[str, Marginal]
@@ -41,6 +46,7 @@ class Population(Record, frozen=True):
     target: float | None = None
     prediction: float | None = None
     terms: dict[str, float] = {}  # noqa: RUF012 (msgspec copies it)
+    lines: dict[str, tuple[float, float, float]] = {}  # noqa: RUF012
 
     def __post_init__(self) -> None:
         count, found = self.correlated, self.correlations

@@ -76,4 +76,5 @@ def shows_coefficients(record: ModelRecord) -> bool:
 
 def outliers_in_words(record: ModelRecord, most: int) -> str:
     places = ", ".join(record.outliers[:most]) + ", ..." * (record.outlier_count > most)
-    return f"Treated {counted(record.outlier_count, 'row')} as outliers{': ' * bool(places)}{places}."
+    noun = "an outlier" if record.outlier_count == 1 else "outliers"
+    return f"Treated {counted(record.outlier_count, 'row')} as {noun}{': ' * bool(places)}{places}."

@@ -146,7 +146,7 @@ def about_profiles(leading: Leading, has_bands: bool) -> str:
         )
         and not leading.key,
         "Each chart has its own scale.": True,
-        f"Not drawn: {counted(leading.undrawn, 'lesser column')}.": leading.undrawn,
+        f"Not drawn: {counted(leading.undrawn, 'other column')}.": leading.undrawn,
         "An earlier release saved this model, so the averages are rough.": not record.plot_data.population,
     }
     return " ".join(text for text, applies in remarks.items() if applies)

@@ -66,7 +66,7 @@ def _overview(leading: Leading) -> dict[str, Any]:
             (view.variable.name, _in_words(view), number(view.swing, 3), 100 * view.swing / drivers[0].swing)
             for view in drivers
         ],
-        "smaller": counted(rest, "lesser column") if rest > 0 else "",
+        "smaller": counted(rest, "other column") if rest > 0 else "",
         "caveats": caveats(record, leading.alike()),
         "equation": tables.equation(record),
         "has_coefficients": shows_coefficients(record),
@@ -106,11 +106,11 @@ def _what_if(leading: Leading) -> dict[str, Any]:
 
 def _errors(leading: Leading, kept: TrainingRows | None) -> dict[str, Any]:
     record, learning = leading.record, leading.record.learning
-    found = residuals_of(record, kept) if kept else None
+    found, held = residuals_of(record, kept) if kept else None, record.plot_data.errors
     names = [view.variable.name for view in leading.drivers if not view.variable.cycle]
     return {
-        "errors": errors.error_charts(held, record.target.name) if (held := record.plot_data.errors) else [],
-        "residuals": errors.residual_charts(found, record.objective.is_family) if found else [],
+        "errors": errors.error_charts(held, record.target.name, record.objective.quantile) if held else [],
+        "residuals": errors.residual_charts(found, record.objective) if found else [],
         "worst": tables.worst_listing(record, kept, found, names) if kept and found else None,
         "sampled_rows": kept.rows.count if kept and not kept.is_whole else 0,
         "tuning": [

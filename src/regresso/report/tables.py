@@ -1,6 +1,7 @@
 """The model written out: its equation, its terms and its coefficients."""
 
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -75,8 +76,8 @@ def equation(record: ModelRecord) -> str:
             effects = predictor.named[term.name]
             if not is_straight(effects) or len(addends) >= MOST_ADDENDS:
                 # A formula's term is shown as it was written.
-                inside = term.name if record.formula else ", ".join(map(str, effects[0].term.arguments))
-                addends.append(f"+ f({inside})")
+                is_function = record.formula and re.fullmatch(r"(s|te|rbf)\([^:]*\)", term.name)
+                addends.append(f"+ {term.name}" if is_function else f"+ f({term.name.replace(' × ', ', ')})")
                 continue
             ends = axis(record, *axes_of(effects)[0])[0][[0, -1]]
             low, high = on_grid(effects, [ends])

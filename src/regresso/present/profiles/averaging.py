@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from regresso.errors import RegressoError, suggest
 from regresso.linalg.designs.design import DenseDesign
 from regresso.modelfile.record import ModelRecord
 from regresso.predictors.additive import Effect
 from regresso.present.profiles.columns import variables_of
+from regresso.present.profiles.crowds import is_of_crowd
 from regresso.present.profiles.cycles import Cycles
 from regresso.present.profiles.population import MOST_DESCRIBED, MOST_TERMS, is_linear
 from regresso.present.profiles.stand_ins import StandIns, calibrated_weights
@@ -95,7 +96,33 @@ class Profiler:
 
     @cached_property
     def _term_values(self) -> list[np.ndarray]:
-        return [effect.values(self.inputs) for effect in self.effects]
+        """A term of a crowd stays at its mean, as `_crowd` moves for them all."""
+        return [
+            np.full(self.count, effect.mean) if self._is_of_crowd(effect) else effect.values(self.inputs)
+            for effect in self.effects
+        ]
+
+    def _is_of_crowd(self, effect: Effect) -> bool:
+        return bool(self.population and is_of_crowd(effect, self.population.lines, self.population.means))
+
+    def _crowd_leader(self, setting: Setting) -> str | None:
+        """The first column of a crowd that is set."""
+        return next(
+            (name for name in setting.values if self.population and name in self.population.lines), None
+        )
+
+    def _crowd(self, leader: str | None, changes: Changes) -> np.ndarray | float:
+        """What the terms of a crowd add to their means: a line along the `leader` or else any member, and noise."""
+        if not (self.population and self.population.lines):
+            return 0.0
+        name = leader or next(iter(self.population.lines))
+        mean, slope, deviation = self.population.lines[name]
+        noise = ndtri((np.random.default_rng(1).permutation(self.count) + 0.5) / self.count)
+        # In a plain sum the noise would average out.
+        noise *= deviation * (not is_linear(self.predictor))
+        return (
+            slope * np.nan_to_num((changes[name] if leader else self.inputs.get(name, mean)) - mean) + noise
+        )
 
     @cached_property
     def _exposures(self) -> np.ndarray:
@@ -117,6 +144,13 @@ class Profiler:
             name: sum(e.mean for e in named[name]) for name in leading if all(map(_has_mean, named[name]))
         }
 
+    def _own_predictions(self) -> np.ndarray:
+        if not (additive := self.predictor.additive):
+            return self.predictor.predict(self.inputs, self.count)
+        offset = additive.offset.evaluate(self.inputs) if additive.offset else 0.0
+        total = sum(self._term_values, np.full(self.count, additive.intercept))
+        return additive.transform.predict(total + offset + self._crowd(None, {}))
+
     @cached_property
     def weights(self) -> np.ndarray:
         """They give the stand-ins the training rows' mean of each number, each leading term and the prediction."""
@@ -125,9 +159,7 @@ class Profiler:
         misses = [self.inputs[own.name] - own.atoms[0] @ own.atoms[1] for own in numbers]
         if self._known_prediction is not None:
             with np.errstate(all="ignore"):
-                misses.append(
-                    self.predictor.predict(self.inputs, self.count) * self._exposures - self._known_prediction
-                )
+                misses.append(self._own_predictions() * self._exposures - self._known_prediction)
         for name, mean in self._term_means.items():
             layers = (values for e, values in zip(self.effects, self._term_values) if e.term.name == name)
             misses.append(sum(layers, np.full(self.count, -mean)))
@@ -155,7 +187,11 @@ class Profiler:
         return {name: x.ravel() for name, x in zip(names, columns)}, columns[0].shape
 
     def _touched(self, changes: Changes) -> list[bool]:
-        return [not changes.keys().isdisjoint(e.term.columns()) for e in self.effects]
+        lesser = changes.keys() - (self.population.lines if self.population else ())
+        return [
+            not (lesser if self._is_of_crowd(e) else changes.keys()).isdisjoint(e.term.columns())
+            for e in self.effects
+        ]
 
     def _rest(self, touched: list[bool]) -> np.ndarray:
         """The sum of the other terms for each stand-in. Where it can, it has the mean of the training rows' own."""
@@ -180,7 +216,7 @@ class Profiler:
                 continue
             touched = self._touched(changes)
             rest = additive.intercept + self._rest(touched) if rest is None else rest
-            total = np.tile(rest, (count, 1))
+            total = np.tile(rest, (count, 1)) + self._crowd(self._crowd_leader(setting), changes)
             for effect in (effect for effect, is_set in zip(self.effects, touched) if is_set):
                 inputs, shape = self._flat(changes, effect.term.columns())
                 total += effect.values(inputs).reshape(shape)
@@ -223,7 +259,10 @@ class Profiler:
         dof = self.record.coefficients.each_dof.min(initial=self.record.coefficients.dof)
         parts = []
         for changes, total in self._totals(setting):
-            reach = stdtrit(dof, (1 + level) / 2) * self._stderrs(changes, total)
+            stderrs = (
+                np.full(len(total), np.nan) if self._crowd_leader(setting) else self._stderrs(changes, total)
+            )
+            reach = stdtrit(dof, (1 + level) / 2) * stderrs
             bounds = [
                 self._mean(self._predicted(changes, total + side * reach[:, None]))
                 if np.isfinite(reach).any()

@@ -10,6 +10,7 @@ from regresso.modelfile.record import ModelRecord
 from regresso.present.groups import first_groups, group_count, group_levels
 from regresso.present.profiles.averaging import Profiler, Setting
 from regresso.present.profiles.by_group import group_averages
+from regresso.present.profiles.crowds import ALIKE
 from regresso.present.profiles.variable import MOST_LINES, POINTS, Variable
 from regresso.present.profiles.words import ROUNDING, direction, is_flat, may_be_chance
 
@@ -21,8 +22,6 @@ MOST_LEVELS = 16
 SWING_POINTS = 40
 # Of a model that was fitted by a column, so many groups are compared.
 MOST_GROUPS = 200
-# A column stands for a companion with at least this correlation, at which they share half of their variance.
-ALIKE = 0.5**0.5
 # A date's trend may have more detail than another curve.
 TREND_POINTS = 200
 # A pair is drawn if its term moves predictions by this share of what the leading term does.
@@ -164,10 +163,26 @@ class Leading:
         )
 
     @cached_property
+    def _names(self) -> list[str]:
+        return list(dict.fromkeys(name for _, _, own in self.terms for name in own))
+
+    @cached_property
+    def _candidates(self) -> list[str]:
+        """The columns of a crowd would all have the same chart, so the first stands for them."""
+        population, found = self.record.plot_data.population, []
+        hidden = population.means.keys() & population.lines if population else set()
+        for name in self._names:
+            if name not in hidden:
+                found.append(name)
+                if population and name in population.lines:
+                    hidden.update(self.profiler.companions(name, ALIKE))
+        return found[:MOST_CANDIDATES]
+
+    @cached_property
     def swings(self) -> dict[str, float]:
         """Of the candidates that have any, in the order of their terms."""
-        names = list(dict.fromkeys(name for _, _, own in self.terms for name in own))[:MOST_CANDIDATES]
-        return {name: swing for name in names if (swing := self._swing(self.profiler.variables[name])) > 0}
+        found = {name: self._swing(self.profiler.variables[name]) for name in self._candidates}
+        return {name: swing for name, swing in found.items() if swing > 0}
 
     @cached_property
     def _leaders(self) -> list[str]:
@@ -195,8 +210,7 @@ class Leading:
 
     @property
     def undrawn(self) -> int:
-        names = {name for _, _, own in self.terms for name in own}
-        return max(len(names) - MOST_CANDIDATES, 0) + len(self.swings) - len(self.columns)
+        return len(self._names) - len(self._candidates) + len(self.swings) - len(self.columns)
 
     def _turns(self, view: ColumnView, other: str) -> bool:
         """Whether some value of the other column reverses the order of the profile's highest and lowest points."""

@@ -10,6 +10,7 @@ from regresso.data.rows import Rows, stratified
 from regresso.data.schema import ColumnSchema
 from regresso.modelfile.population import Marginal, Population
 from regresso.predictors.ensemble import Predictor
+from regresso.present.profiles.crowds import HIGH_CORRELATION, LEAST_CROWD, with_crowd
 from regresso.terms.expression import Inputs
 
 # The sample has about this many cells, within these bounds on its rows, so that it is quick beside any fit.
@@ -204,4 +205,8 @@ def gather_population(
         own_means = ((name, float(weights @ terms[name])) for name in kept if name in terms)
         term_means = {name: mean for name, mean in own_means if math.isfinite(mean)}
     correlations = _correlations(np.array(scores[:MOST_DESCRIBED]), weights)
-    return Population(marginals, correlations, means, average, prediction, term_means)
+    population = Population(marginals, correlations, means, average, prediction, term_means)
+    if not predictor.additive or np.count_nonzero(np.abs(correlations) > HIGH_CORRELATION) < LEAST_CROWD - 1:
+        return population
+    sample = {name: columns[name][chosen] for name in names}
+    return with_crowd(population, predictor.additive, sample, weights, levels)

@@ -7,10 +7,9 @@ import numpy as np
 from scipy.special import ndtr, ndtri, softmax
 
 from regresso.modelfile.population import Population
+from regresso.present.profiles.crowds import groups_of
 from regresso.present.profiles.variable import Variable
 
-# Columns whose normal scores are correlated more than this move together.
-HIGH_CORRELATION = 0.9
 # In weighting the rows, this share of a mismatch is let stand, so that the weights never rest on a few rows.
 RIDGE = 0.003
 NEWTON_STEPS = 10
@@ -76,11 +75,9 @@ class StandIns:
 
     @cached_property
     def _groups(self) -> np.ndarray:
-        """For each correlated column, the first that a chain of close pairs leads to."""
-        are_quantities = np.array([_is_quantity(self.variables[name]) for name in self._names])
-        linked = (np.abs(self._correlations) > HIGH_CORRELATION) & np.outer(are_quantities, are_quantities)
-        np.fill_diagonal(linked, True)
-        return np.linalg.matrix_power(linked, len(linked)).argmax(axis=1)
+        return groups_of(
+            self._correlations, np.array([_is_quantity(self.variables[name]) for name in self._names])
+        )
 
     def moved(self, name: str, values: np.ndarray, companion: str) -> np.ndarray:
         """A companion's values, by each of the column's and by row. Each row keeps its own departure from the pair."""

@@ -13,7 +13,10 @@ def usual_row(record: ModelRecord) -> dict[str, float]:
     """For a forecast it is at the next time, and of a series that exists. Of groups, it is the first's."""
     variables, population = variables_of(record), record.plot_data.population
     row = {name: variable.usual() for name, variable in variables.items()}
-    row |= {name: float(f"{mean:.3g}") for name, mean in (population.means if population else {}).items()}
+    if population and population.lines:  # The terms of a crowd cancel, which rounding would upset.
+        row |= population.means | {name: line[0] for name, line in population.lines.items()}
+    elif population:
+        row |= {name: float(f"{mean:.3g}") for name, mean in population.means.items()}
     row |= {record.exposure: 1.0} if record.exposure else {}
     if timeline := record.timeline:
         row |= {name: float(values[0]) for name, values in timeline.values().items() if len(values)}

@@ -140,7 +140,7 @@ class Variable:
     @property
     def is_few(self) -> bool:
         """Whether it is to be shown value by value, with nothing between them."""
-        return self.levels is not None or (self.marginal.is_discrete and len(self.marginal.values) <= 2)
+        return self.levels is not None or self.marginal.is_binary
 
     @property
     def is_skewed(self) -> bool:

@@ -5,10 +5,11 @@ from scipy.special import ndtri
 
 from regresso.errors import counted
 from regresso.modelfile.plot_data import Counts, Errors
+from regresso.objectives.objective import ObjectiveRecord
 from regresso.present.training_rows import Residuals
 from regresso.report import scales
 from regresso.report.chart import Bars, Cells, Chart, Dots, Line, Mark
-from regresso.report.charts.fits import counted_dots
+from regresso.report.charts.fits import balance, counted_dots
 from regresso.report.scales import extent, figures
 
 # Up to this many rows, a cell is shown as a dot in its middle. More would overlap, so cells are then shaded.
@@ -36,7 +37,7 @@ def _far_rows(errors: Errors) -> str:
     return f" Orange dots: {counted(int(errors.beyond[3].sum()), 'row')} far out, held at the edge.{largest}"
 
 
-def error_charts(errors: Errors, target: str) -> list[Chart]:
+def error_charts(errors: Errors, target: str, quantile: float | None = None) -> list[Chart]:
     (along, own), rows, predicted = (
         errors.by_prediction.bins,
         errors.by_prediction.rows,
@@ -70,7 +71,7 @@ def error_charts(errors: Errors, target: str) -> list[Chart]:
         f"Perfect predictions lie on the dashed line. {more}" + " The far rows are orange." * bool(far)
     )
     residuals.level(0)
-    residuals.caption = "They should centre on zero all along."
+    residuals.caption = balance(quantile) or "They should centre on zero all along."
     if profile := errors.profile:
         lines = [(profile.low, "ideal"), (profile.high, "ideal"), (profile.mean, "line held")]
         residuals.marks += [Line(profile.at, values, style) for values, style in lines]
@@ -136,12 +137,11 @@ def _leverage(leverage: np.ndarray, scaled: np.ndarray, cooks: np.ndarray) -> Ch
     return chart
 
 
-def residual_charts(found: Residuals, is_family: bool) -> list[Chart]:
+def residual_charts(found: Residuals, objective: ObjectiveRecord) -> list[Chart]:
     if np.isfinite(found.scaled).sum() < 3:
         return []
-    if found.leverage is None or found.cooks_distance is None:
-        return [_quantiles(found.scaled, is_family)]
-    return [
-        _quantiles(found.scaled, is_family),
-        _leverage(found.leverage, found.scaled, found.cooks_distance),
-    ]
+    # A high or low quantile lies to one side on purpose, and takes no account of the noise's shape.
+    charts = [] if balance(objective.quantile) else [_quantiles(found.scaled, objective.is_family)]
+    if found.leverage is not None and found.cooks_distance is not None:
+        charts.append(_leverage(found.leverage, found.scaled, found.cooks_distance))
+    return charts

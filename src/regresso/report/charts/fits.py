@@ -22,6 +22,15 @@ def counted_dots(x: np.ndarray, y: np.ndarray, rows: np.ndarray, kind: str = "")
     return [Dots(x[chosen], y[chosen], f"{style} {kind}".strip()) for style, chosen in sizes if chosen.any()]
 
 
+def balance(quantile: float | None) -> str:
+    """What to expect of the residuals of a high or low quantile. Of any other fit it is empty."""
+    return (
+        ""
+        if quantile in (None, 0.5)
+        else f"All along, {100 * (quantile or 0):g}% of them should lie below zero."
+    )
+
+
 def _labels(values: np.ndarray, is_date: bool) -> list[str]:
     if not is_date:
         return figures(values, 5)
@@ -62,10 +71,10 @@ def through_data(view: FitView, title: str, caption: str = "") -> Chart:
     )
 
 
-def fit_charts(view: FitView) -> list[Chart]:
+def fit_charts(view: FitView, quantile: float | None) -> list[Chart]:
     """A curve through its data, and its residuals along the same axis."""
     up = scales.linear(*extent(view.residuals, -view.residuals, margin=0.05), f"residual of {view.scale}")
-    caption = "A run of them on one side means that the curve has the wrong shape."
+    caption = balance(quantile) or "A run of them on one side means that the curve has the wrong shape."
     residuals = Chart("Its residuals", _along_curve(view), up, _data(view, view.residuals), caption)
     residuals.level(0)
     labels = _labels(view.scatter.values(view.x), view.is_date)

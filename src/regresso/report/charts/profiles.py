@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from regresso.present.profiles.leading import ColumnView
+from regresso.present.profiles.leading import MOST_GROUPS, ColumnView
 from regresso.present.profiles.pairs import LinesView, MapView
 from regresso.present.profiles.variable import MONTHS, Variable
 from regresso.report import scales
@@ -137,9 +137,10 @@ def _ranked(view: ColumnView, target: str, average: float) -> Chart:
     if variable.is_counted:
         shares = (f"{share:.0%}" if share >= 0.01 else "<1%" for share in variable.share_of(at))
         chart.margin = [(np.inf, "rows"), *zip(places, shares)]
+    among = f" of the first {MOST_GROUPS}" * (variable.is_key and view.total > MOST_GROUPS)
     remarks = [
         "Each group's average, over its own rows." * variable.is_key,
-        f"{len(at)} of {view.total:,} levels: the highest and the lowest." * (view.total > len(at)),
+        f"{len(at)} of {view.total:,} levels: the highest and the lowest{among}." * (view.total > len(at)),
     ]
     chart.caption = " ".join(filter(None, remarks))
     return chart

@@ -47,7 +47,7 @@ class Selection:
     def fit(self) -> list[Chart]:
         """A model of one column, through its data."""
         view = None if self.forecasts else fit_view(self.record)
-        return fits.fit_charts(view) if view else []
+        return fits.fit_charts(view, self.record.objective.quantile) if view else []
 
     @cached_property
     def plate(self) -> list[Chart]:
