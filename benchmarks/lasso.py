@@ -45,13 +45,13 @@ def with_adelie(X, y, alphas):
             return Timed(float(out["seconds"]), out["coefs"])
 
 
-def with_glmnet(X, y, alphas):
+def with_glmnet(X, y, alphas, thresh=1e-7):
     setup, arrays = "glmnet.control(fdev = 0, devmax = 1)", {"X": X}
     if sparse.issparse(X):
         X = X.tocsc()
         setup += f"; X <- sparseMatrix(i = i + 1, p = p, x = x, dims = c{X.shape})"
         arrays = {"i": X.indices, "p": X.indptr, "x": X.data}
-    call = "glmnet(X, y, lambda = alphas, standardize = FALSE)"
+    call = f"glmnet(X, y, lambda = alphas, standardize = FALSE, thresh = {thresh})"
     done = in_r("glmnet", call, "as.matrix(fit$beta)", setup, y=y, alphas=alphas, **arrays)
     return Timed(done.seconds, done.answer.reshape(len(alphas), -1).T)
 
@@ -87,7 +87,7 @@ def path_race(title, X, y, targets, celer=False):
 
 
 def wide_path(n, p, true, rng):
-    return path_race(f"Lasso path, {n:,} x {p:,}", *correlated(rng, n, p, true), {"adelie": 2})
+    return path_race(f"Lasso path, {n:,} x {p:,}", *correlated(rng, n, p, true), {"adelie": 2.5})
 
 
 def sparse_path(n, p, fill, true, rng):
@@ -103,6 +103,44 @@ def sparse_path(n, p, fill, true, rng):
         {"fastest": 2},
         celer=true <= 100,
     )
+
+
+def word_counts(n, p, per_row, rng):
+    """Standardised counts of words that follow Zipf's law. The path ends with most of the rows' worth of them."""
+    words = (p ** rng.random(n * per_row) - 1).astype(np.int32)
+    X = sparse.csc_array(
+        (np.ones(len(words)), (np.arange(len(words), dtype=np.int32) // per_row, words)), shape=(n, p)
+    )
+    spread = np.sqrt(X.power(2).mean(axis=0) - X.mean(axis=0) ** 2)
+    X = sparse.csc_array(X / np.where(spread > 0, spread, 1.0))
+    signal = X[:, rng.choice(p // 10, 100, replace=False)] @ rng.standard_normal(100)
+    y = signal + rng.standard_normal(n) * signal.std()
+    path = partial(regresso.lasso_path, X, y, eps=0.01, fit_intercept=True)
+    alphas = path(tol=1.0)[0]
+    contenders = {OURS: lambda: path()[1], "glmnet, thresh=1e-10": lambda: with_glmnet(X, y, alphas, 1e-10)}
+    floors = {
+        "regresso, tol=1e-2": partial(path, tol=1e-2),
+        "glmnet, thresh=1e-7": lambda: with_glmnet(X, y, alphas),
+    }
+    title = f"Lasso path on word counts, {n:,} x {p:,}"
+    return Race(title, contenders, partial(objective, X, y, alphas), {"fastest": 2}, floors)
+
+
+def several_targets(n, p, count, rng):
+    X, _ = correlated(rng, n, p)
+    signal = X[:, :15] @ rng.standard_normal((15, count))
+    Y = signal + rng.standard_normal((n, count)) * signal.std() / 3
+    alphas = regresso.lasso_path(X, Y, eps=0.01)[0]
+    contenders = {
+        name: lambda library=library: library.lasso_path(X, Y, eps=0.01)[1]
+        for name, library in {OURS: regresso, "scikit-learn": linear_model}.items()
+    }
+
+    def loss(coefs):
+        squares = np.square(Y.T[:, :, None] - X @ coefs).sum(axis=(0, 1))
+        return np.mean(squares / (2 * n) + alphas * np.linalg.norm(coefs, axis=0).sum(axis=0))
+
+    return Race(f"Lasso path, {count} targets, {n:,} x {p:,}", contenders, loss, {"fastest": 2})
 
 
 def lasso_cv(n, p, rng):
@@ -153,4 +191,6 @@ RACES = {
     "lasso-wider": partial(wide_path, 400, 60_000, 15),
     "lasso-sparse": partial(sparse_path, 50_000, 100_000, 0.001, 50),
     "lasso-crowded": partial(sparse_path, 50_000, 100_000, 0.001, 2000),
+    "lasso-words": partial(word_counts, 20_000, 50_000, 60),
+    "lasso-targets": partial(several_targets, 200, 2000, 4),
 }

@@ -100,12 +100,53 @@ def test_every_point_of_a_path_is_optimal(monkeypatch, n, p, fill):
     assert gaps.max() < 1e-6 * y.var()
 
 
-def test_threads_that_take_turns_along_the_path_reach_every_optimum(monkeypatch):
-    monkeypatch.setattr(lasso_working, "MOST_COLUMNS", 50)
-    monkeypatch.setattr(lasso_working, "worker_count", lambda: 3)
+def rare_words(seed, n=400, p=1500):
+    """Standardised counts, in which words that occur once or twice copy and mimic each other."""
+    rng = np.random.default_rng(seed)
+    X = np.zeros((n, p))
+    np.add.at(X, (np.arange(20 * n) // 20, (p ** rng.random(20 * n) - 1).astype(int)), 1.0)
+    X /= np.where(X.any(axis=0), X.std(axis=0), 1.0)
+    return X, X[:, :30] @ rng.standard_normal(30) + 5 * rng.standard_normal(n), rng
+
+
+@pytest.mark.parametrize(("threads", "ratio", "positive"), [(1, 1.0, False), (2, 1.0, True), (2, 0.3, False)])
+def test_penalties_in_lockstep_reach_every_optimum(monkeypatch, threads, ratio, positive):
+    monkeypatch.setattr(lasso_working, "MOST_COLUMNS", 50)  # No factors can come to the rescue.
+    monkeypatch.setattr("regresso.linear.lasso.wide.worker_count", lambda: threads)
+    X, y, rng = rare_words(threads)
+    weights, factors = rng.integers(0, 3, len(y)).astype(float), rng.choice([1.0, 2.0], X.shape[1])
+    factors[:2] = 0
+    alphas, coefs, gaps, intercepts = enet_path(
+        sparse.csc_array(X), y, l1_ratio=ratio, eps=0.01, alphas=45, fit_intercept=True,
+        sample_weight=weights, penalty_factor=factors, positive=positive,
+    )  # fmt: skip
+    for fit in zip(coefs.T, intercepts, alphas):
+        assert violation(X, y, *fit, ratio, factors, weights, positive) < 3e-6
+    assert gaps.max() < 1e-6 * y.var()
+    assert not positive or coefs.min() >= 0
+
+
+def test_other_methods_finish_what_lockstep_cannot(monkeypatch):
+    monkeypatch.setattr(lasso_working, "SWEEPS_PER_ROUND", 1)
+    monkeypatch.setattr(lasso_working, "LOCKSTEP_ROUNDS", 2)
     X, y, _ = problem(2, 500, 900, 0.02)
-    alphas, coefs, _, intercepts = lasso_path(sparse.csc_array(X), y, eps=0.02, fit_intercept=True)
+    alphas, coefs, _, intercepts = lasso_path(sparse.csc_array(X), y, eps=0.02, alphas=20, fit_intercept=True)
     assert max(violation(X, y, *fit) for fit in zip(coefs.T, intercepts, alphas)) < 1e-5
+
+
+def test_tol_bounds_the_breach_and_saves_rounds():
+    X, y, _ = rare_words(0)
+    rounds = []
+    for tol in (1e-2, 1e-9):
+        alphas, coefs, gaps, intercepts, taken = lasso_path(
+            sparse.csc_array(X), y, eps=0.01, alphas=30, fit_intercept=True, tol=tol, return_n_iter=True
+        )
+        assert max(violation(X, y, *fit) for fit in zip(coefs.T, intercepts, alphas)) < 1.01 * tol
+        assert gaps.max() < tol * y.var()  # That is what scikit-learn promises.
+        rounds.append(sum(taken))
+    assert rounds[0] < rounds[1] / 2
+    with pytest.raises(RegressoError, match="tol"):
+        Lasso(tol=-1.0).fit(X, y)
 
 
 @pytest.mark.parametrize(("alpha", "solver"), [(0.5, "working sets"), (0.002, "active set")])

@@ -56,6 +56,8 @@ class SparseRegressor(LinearRegressor):
         check_choice("positive", getattr(self, "positive", False), (True, False))
         check_choice("selection", getattr(self, "selection", "cyclic"), ("cyclic", "random"))
         check_number("max_iter", self.max_iter, 1, whole=True)
+        if (tol := getattr(self, "tol", None)) is not None:
+            check_number("tol", tol)
 
     def predict(self, X: Any) -> Any:
         """Of a wide integer array, which can hide no NaN, only the columns in the model are read."""
@@ -84,6 +86,7 @@ def enet_path(
     return_n_iter: bool = False,
     positive: bool = False,
     max_iter: int = 1000,
+    tol: float | None = None,
     fit_intercept: bool = False,
     sample_weight: Any = None,
     penalty_factor: Any = None,
@@ -99,12 +102,12 @@ def enet_path(
     If y has columns, the targets are fitted together, and a column of X is in the model for all or for none. `coefs`
     and the intercepts then have a first axis of targets, and sparse `coefs` are a list.
     """
-    known = {"precompute", "Xy", "copy_X", "verbose", "tol", "check_input", "selection", "random_state"}
+    known = {"precompute", "Xy", "copy_X", "verbose", "check_input", "selection", "random_state"}
     if unknown := sorted(unneeded.keys() - known):
         raise RegressoError(f"Unexpected parameters in params: {unknown}.")
     check_number("l1_ratio", l1_ratio, 0.0, 1.0)
     grid = check_alphas(n_alphas if alphas is None else alphas, eps)
-    model = ElasticNet(fit_intercept=fit_intercept, positive=positive, max_iter=max_iter)
+    model = ElasticNet(fit_intercept=fit_intercept, positive=positive, max_iter=max_iter, tol=tol)
     model._check_options()
     data, y = model._data(X, y, sample_weight)
     if data.n_targets > 1:
@@ -114,7 +117,9 @@ def enet_path(
             raise RegressoError("`positive=True` takes one target; call the path once for each column of y.")
         problem: Any = MultiTaskProblem(data, to_host(penalty_factor), bool(fit_intercept))
     else:
-        problem = lasso_problem(data, to_host(penalty_factor), intercept=fit_intercept, positive=positive)
+        problem = lasso_problem(
+            data, to_host(penalty_factor), intercept=fit_intercept, positive=positive, tol=tol
+        )
     if not isinstance(grid, np.ndarray):
         grid = penalty_grid(problem.largest_alpha(), l1_ratio, grid, eps)
     if coef_init is not None:
@@ -160,8 +165,11 @@ class ElasticNet(SparseRegressor):
     `alpha * sum(penalty_factor * (l1_ratio * abs(coef) + (1 - l1_ratio) / 2 * coef**2))`.
 
     `penalty_factor` has one entry per column, and zero leaves a column unpenalised. `precompute`,
-    `copy_X`, `tol`, `random_state` and `selection` are accepted for scikit-learn's sake: X is never changed
-    and the fit always runs to the minimum. `evidence_` names the solver and holds the duality gap.
+    `copy_X`, `random_state` and `selection` are accepted for scikit-learn's sake: X is never changed.
+    `evidence_` names the solver and holds the duality gap.
+
+    The fit runs to the minimum. Where that takes iteration, as with many sparse columns in the model, a `tol` ends it
+    once the optimality conditions hold to that share of the penalty.
     """
 
     _multi_output = True
@@ -178,7 +186,7 @@ class ElasticNet(SparseRegressor):
         precompute: Any = False,
         max_iter: int = 1000,
         copy_X: bool = True,
-        tol: float = 1e-4,
+        tol: float | None = None,
         warm_start: bool = False,
         positive: bool = False,
         random_state: Any = None,
@@ -209,7 +217,7 @@ class ElasticNet(SparseRegressor):
             elastic_net(
                 data.with_targets(target), self.alpha, self.l1_ratio,
                 factors=to_host(self.penalty_factor), intercept=self.fit_intercept, positive=self.positive,
-                start=start, max_iter=self.max_iter,
+                start=start, max_iter=self.max_iter, tol=self.tol,
             )
             for target, start in zip(np.eye(data.n_targets, dtype=bool), starts)
         ]  # fmt: skip
@@ -237,7 +245,7 @@ class Lasso(ElasticNet):
         precompute: Any = False,
         copy_X: bool = True,
         max_iter: int = 1000,
-        tol: float = 1e-4,
+        tol: float | None = None,
         warm_start: bool = False,
         positive: bool = False,
         random_state: Any = None,

@@ -62,7 +62,7 @@ class ElasticNetCV(SearchedPath, SparseRegressor):
     """`ElasticNet` with `alpha`, and `l1_ratio` if it is a list, chosen by cross-validation.
 
     `alphas` is a list of penalties, or the length of a grid from the one that empties the model down to
-    `eps` times that. `precompute`, `tol`, `copy_X`, `verbose`, `n_jobs`, `random_state` and `selection`
+    `eps` times that. `precompute`, `copy_X`, `verbose`, `n_jobs`, `random_state` and `selection`
     are accepted for scikit-learn's sake.
 
     Attributes beyond scikit-learn's: `alpha_1se_`, the largest penalty within a standard error of the
@@ -82,7 +82,7 @@ class ElasticNetCV(SearchedPath, SparseRegressor):
         fit_intercept: bool = True,
         precompute: Any = "auto",
         max_iter: int = 1000,
-        tol: float = 1e-4,
+        tol: float | None = None,
         cv: Any = None,
         copy_X: bool = True,
         verbose: int = 0,
@@ -120,7 +120,7 @@ class ElasticNetCV(SearchedPath, SparseRegressor):
         folds = folds_of(self.cv, data.n_rows, y, groups)
         search = cross_validated_lasso(
             data, folds, to_host(self.penalty_factor), l1_ratios=ratios, alphas=alphas,
-            eps=self.eps, intercept=self.fit_intercept, positive=self.positive, max_iter=self.max_iter,
+            eps=self.eps, intercept=self.fit_intercept, positive=self.positive, max_iter=self.max_iter, tol=self.tol,
         )  # fmt: skip
         self._keep(search.solution, y)
         self._keep_search(search, ratios, alphas)
@@ -143,7 +143,7 @@ class LassoCV(ElasticNetCV):
         fit_intercept: bool = True,
         precompute: Any = "auto",
         max_iter: int = 1000,
-        tol: float = 1e-4,
+        tol: float | None = None,
         copy_X: bool = True,
         cv: Any = None,
         verbose: int = 0,

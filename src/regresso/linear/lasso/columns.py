@@ -12,8 +12,6 @@ from regresso.runtime.devices import to_host
 from regresso.runtime.mapped import release_pages
 from regresso.runtime.threads import map_pieces, parallel_map, pieces, spans
 
-# Residuals that one pass over a sparse matrix serves: a row of them fills a cache line.
-LANES = 8
 # Columns that lie across more bytes than this let go of a mapped file's pages as they are read.
 MOST_MAPPED = 2**29
 
@@ -90,13 +88,11 @@ def products(design: Design, vectors: np.ndarray) -> np.ndarray:
     if not isinstance(design, ColumnMajorDesign):
         return design.rmatvec(vectors.T).T
     matrix = design.transposed
-    from regresso.linear.lasso.lanes import multiply
+    from regresso.linear.lasso.lanes import LANES, multiply, unsigned, zeros
 
-    spare = np.zeros((n_rows + 1) * LANES)
-    aligned = -spare.ctypes.data // 8 % LANES
-    lanes = spare[aligned : aligned + n_rows * LANES].reshape(n_rows, LANES)
+    lanes = zeros(n_rows)
     for part in pieces(slice(0, len(vectors)), LANES):
         lanes[:, : part.stop - part.start] = vectors[part].T
-        work = partial(multiply, matrix.data, matrix.indices, matrix.indptr, lanes, out[part])
+        work = partial(multiply, matrix.data, unsigned(matrix.indices), matrix.indptr, lanes, out[part])
         parallel_map(work, [(span.start, span.stop) for span in spans(width, matrix.nnz / width)])
     return out

@@ -5,27 +5,22 @@ Column `j` is `values[starts[j]:starts[j + 1]]` at `rows` (empty if dense). Spar
 centred, so `along[j]` is their part along the intercept's unit column, and products leave that part out.
 """
 
-import copy
 from typing import Any
 
 import numpy as np
 
 from regresso.linalg.conjugate_gradients import conjugate_gradients
 from regresso.linalg.factor import EPS
-from regresso.linear.lasso.subproblem import Subproblem
+from regresso.linear.lasso.subproblem import Subproblem, gradient_bounds
 from regresso.runtime.jit import kernel
 from regresso.runtime.threads import parallel_map, spans
 
-# The gradient of a unit column must be right to this share of the target's length and of its own penalty.
-OF_TARGET, OF_PENALTY = 1e-9, 1e-6
 # After this many steps of conjugate gradients, sweeps look again at which columns are active.
 STEPS_PER_ROUND = 40
 # Once a sign has turned, conjugate gradients stop at this share of their first squared residual.
 ROUGH_STEP = 1e-2
 # This share of the diagonal is added to the Hessian, so that a step along dependent columns is long but finite.
 LEAST_CURVATURE = 1e-14
-# No gradient is asked to be smaller than this share of the terms that were summed for it, which is rounding.
-ROUNDING = 256 * EPS
 # A coefficient whose gradient is within this share of its bound is left alone, which saves an update of the residuals.
 SETTLED_SHARE = 0.25
 # After the first few, sweeps give way to conjugate gradients once one leaves this share of the last one's error.
@@ -63,12 +58,6 @@ class DescentSolver(Subproblem):
         active = self.coef.nonzero()[0]
         self._residuals = self._targets - self._combine(active, self.coef[active])[0]
 
-    def fork(self) -> "DescentSolver":
-        """A copy that shares the columns but not the state, and so can work on another thread."""
-        fork = copy.copy(self)
-        fork.coef, fork.gradient, fork._residuals = map(np.copy, (self.coef, self.gradient, self._residuals))
-        return fork
-
     def _combine(self, chosen: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, float]:
         """`X[:, chosen] @ times`, and its part along the intercept."""
 
@@ -91,9 +80,8 @@ class DescentSolver(Subproblem):
 
     def minimise(self, l1: np.ndarray, ridge: np.ndarray, budget: int) -> tuple[int, bool]:
         norms, length = np.sqrt(self._squares), self.yy**0.5
-        tolerance = np.minimum(OF_TARGET * length * norms, np.where(l1 > 0, OF_PENALTY * l1, np.inf))
         for done in range(1, budget + 1):
-            bound = np.maximum(tolerance, ROUNDING * (length + norms @ np.abs(self.coef)) * norms) + 1e-300
+            bound = gradient_bounds(norms, length, l1, np.abs(self.coef), self.tol)
             # Longer steps than the exact ones converge faster, the more so as active columns near the rows.
             relaxation = 1 + 0.6 * min(np.count_nonzero(self.coef) / len(self._targets), 0.5)
             if _sweeps(

@@ -86,6 +86,7 @@ def lasso_problem(
     intercept: bool = True,
     positive: bool = False,
     moments: Moments | None = None,
+    tol: float | None = None,
 ) -> Problem:
     """The problem for a dataset with one target, in the form that suits its shape."""
     factors = check_factors(factors, data.n_features)
@@ -96,8 +97,8 @@ def lasso_problem(
     from regresso.linear.lasso.wide import WideProblem
 
     if isinstance(data.design, DenseDesign) and suits_pool(data.design):
-        return PooledProblem(data, Pool(data.design, factors, bool(intercept), bool(positive)))
-    return WideProblem(data, factors, bool(intercept), bool(positive))
+        return PooledProblem(data, Pool(data.design, factors, bool(intercept), bool(positive)), tol)
+    return WideProblem(data, factors, bool(intercept), bool(positive), tol)
 
 
 def penalty_grid(largest: float, l1_ratio: float, count: int, eps: float) -> np.ndarray:
@@ -131,6 +132,7 @@ def elastic_net(
     positive: bool = False,
     start: np.ndarray | None = None,
     max_iter: int = MAX_ITER,
+    tol: float | None = None,
 ) -> Solution:
     """The minimiser for a dataset with one target. A column whose factor is zero is not penalised."""
     plain_ridge = not alpha or (not l1_ratio and factors is None)
@@ -152,6 +154,6 @@ def elastic_net(
         limit = np.inf if data.design.is_sparse else SCREENED_SHARE * p
         with suppress(TooManyColumns):
             return solved(
-                WideProblem(data, check_factors(factors, p), bool(intercept), bool(positive), limit)
+                WideProblem(data, check_factors(factors, p), bool(intercept), bool(positive), tol, limit)
             )
-    return solved(lasso_problem(data, factors, intercept=intercept, positive=positive))
+    return solved(lasso_problem(data, factors, intercept=intercept, positive=positive, tol=tol))

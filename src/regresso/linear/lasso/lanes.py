@@ -1,33 +1,184 @@
-"""The product of a sparse matrix with eight vectors in one pass."""
+"""Eight numbers that a kernel treats as one, and the product of a sparse matrix with eight vectors in one pass.
+
+A sparse product spends its time finding rows, so eight numbers in a row cost little more than one. The compiler
+would take a loop over them one at a time, so `Lanes` is a type of its own that it keeps in vector registers.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
 
 from regresso.runtime.jit import kernel
 
+# So many numbers fill a cache line.
+LANES = 8
+VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+# Counting references to the arrays would cost as much as a short column.
+inlined = kernel(forceinline=True, no_cpython_wrapper=True, _nrt=False)
 
-@kernel(fastmath={"contract"})
+
+class Lanes(types.Type):
+    pass
+
+
+lanes = Lanes("lanes")
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, VECTOR)
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    """`value` as a vector: a number goes in every lane."""
+    if value.type == VECTOR:
+        return value
+    first = builder.insert_element(ir.Constant(VECTOR, ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
+
+
+def _lowered(emit: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda _, builder, __, values: emit(builder, *(_spread(builder, value) for value in values))
+
+
+def _define(symbol: Callable[..., Any], emit: Callable[..., Any]) -> None:
+    """Let `symbol` take lanes, or lanes and a float."""
+    operation: Any = intrinsic(lambda _, a, b: (lanes(a, b), _lowered(emit)))
+    overload(symbol, jit_options={"forceinline": True})(
+        lambda a, b: (lambda a, b: operation(a, b)) if lanes in (a, b) else None
+    )
+
+
+_define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
+_define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
+_define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
+_define(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
+
+
+@intrinsic
+def filled(_: Any, value: Any) -> Any:
+    return lanes(types.float64), _lowered(lambda _, vector: vector)
+
+
+@intrinsic
+def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where `a < b`, and `otherwise` in the rest."""
+    return lanes(a, b, then, otherwise), _lowered(
+        lambda builder, a, b, then, otherwise: builder.select(
+            builder.fcmp_ordered("<", a, b), then, otherwise
+        )
+    )
+
+
+@intrinsic
+def any_less(_: Any, a: Any, b: Any) -> Any:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<", a, b), ir.IntType(LANES))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(a, b), _lowered(emit)
+
+
+@intrinsic
+def greatest(_: Any, a: Any) -> Any:
+    def emit(builder: Any, a: Any) -> Any:
+        numbers = (builder.extract_element(a, ir.IntType(32)(lane)) for lane in range(LANES))
+        return reduce(lambda a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a), numbers)
+
+    return types.float64(a), _lowered(emit)
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    start = cgutils.create_struct_proxy(signature.args[0])(context, builder, value=values[0]).data
+    return builder.gep(builder.bitcast(start, VECTOR.as_pointer()), [values[1]])
+
+
+@intrinsic
+def load(_: Any, table: Any, row: Any) -> Any:
+    """A row of a float64 `table` in C order, which has a column for each lane."""
+    return lanes(table, types.uint64), lambda context, builder, *call: builder.load(
+        _address(context, builder, *call), align=8
+    )
+
+
+@intrinsic
+def store(_: Any, table: Any, row: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, signature, values), align=8)
+
+    return types.none(table, types.uint64, lanes), emit
+
+
+@inlined
+def larger(a: Any, b: Any) -> Any:
+    return where_less(b, a, a, b)
+
+
+@inlined
+def smaller(a: Any, b: Any) -> Any:
+    return where_less(a, b, a, b)
+
+
+@inlined
+def size(a: Any) -> Any:
+    return larger(a, 0.0 - a)
+
+
+@inlined
+def dot(values: np.ndarray, rows: np.ndarray, start: Any, stop: Any, table: np.ndarray) -> Any:
+    """A sparse column times each lane of `table`. Two sums, so that an addition need not wait for the last."""
+    even = odd = filled(0.0)
+    at, stop, one = np.uint64(start), np.uint64(stop), np.uint64(1)
+    while at + one < stop:
+        even = even + values[at] * load(table, rows[at])
+        odd = odd + values[at + one] * load(table, rows[at + one])
+        at += one + one
+    if at < stop:
+        even = even + values[at] * load(table, rows[at])
+    return even + odd
+
+
+@inlined
+def subtract(
+    values: np.ndarray, rows: np.ndarray, start: Any, stop: Any, times: Any, table: np.ndarray
+) -> None:
+    """Take a sparse column, `times` over, from each lane of `table`."""
+    for at in range(np.uint64(start), np.uint64(stop)):
+        row = rows[at]
+        store(table, row, load(table, row) - values[at] * times)
+
+
+def zeros(n_rows: int) -> np.ndarray:
+    """A table with a column for each lane, whose rows each fill one cache line."""
+    spare = np.zeros((n_rows + 1) * LANES)
+    aligned = -spare.ctypes.data // 8 % LANES
+    return spare[aligned : aligned + n_rows * LANES].reshape(n_rows, LANES)
+
+
+def unsigned(indices: np.ndarray) -> np.ndarray:
+    return indices.view(f"u{indices.itemsize}")
+
+
+@kernel
 def multiply(
     values: np.ndarray,
     rows: np.ndarray,
     starts: np.ndarray,
-    lanes: np.ndarray,
+    table: np.ndarray,
     out: np.ndarray,
     span: tuple[int, int],
 ) -> None:
-    """Fill a `span` of the columns of `out` from `lanes.T @ X`, given the CSC arrays of X."""
+    """Fill a `span` of the columns of `out` from `table.T @ X`, given the CSC arrays of X."""
+    sums = np.empty((1, LANES))
     for column in range(span[0], span[1]):
-        # Named sums stay in registers; a loop over the lanes would go through memory.
-        a = b = c = d = e = f = g = h = 0.0
-        for at in range(np.uint64(starts[column]), np.uint64(starts[column + 1])):
-            value, row = values[at], np.uint64(rows[at])
-            a += value * lanes[row, 0]
-            b += value * lanes[row, 1]
-            c += value * lanes[row, 2]
-            d += value * lanes[row, 3]
-            e += value * lanes[row, 4]
-            f += value * lanes[row, 5]
-            g += value * lanes[row, 6]
-            h += value * lanes[row, 7]
-        sums = (a, b, c, d, e, f, g, h)
+        store(sums, 0, dot(values, rows, starts[column], starts[column + 1], table))
         for lane in range(len(out)):
-            out[lane, column] = sums[lane]
+            out[lane, column] = sums[0, lane]

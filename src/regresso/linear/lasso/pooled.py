@@ -35,15 +35,17 @@ class PooledProblem(Problem):
     solver = "working sets within a pool of columns"
     shares_passes = True
 
-    def __init__(self, data: Dataset, pool: Pool, largest: float | None = None) -> None:
-        self._data, self.pool = data, pool
+    def __init__(
+        self, data: Dataset, pool: Pool, tol: float | None = None, largest: float | None = None
+    ) -> None:
+        self._data, self.pool, self._tol = data, pool, tol
         self.factors, self.intercept, self.positive = pool.factors, pool.intercept, pool.positive
         self._unpenalised = np.flatnonzero(pool.factors == 0)
         self.start = self._unpenalised[:0], np.empty(0)  # The columns and values of the last fit.
         self._largest = self._find_largest() if largest is None else largest
 
     def like(self, data: Dataset) -> "PooledProblem":
-        return PooledProblem(data, self.pool, self._largest)
+        return PooledProblem(data, self.pool, self._tol, self._largest)
 
     @property
     def needed(self) -> np.ndarray:
@@ -53,7 +55,7 @@ class PooledProblem(Problem):
         """The problem on the pool's present columns, at the last fit."""
         pool, (columns, values) = self.pool, self.start
         data = Dataset(pool.design, self._data.targets, self._data.weights)
-        inner = WideProblem(data, pool.factors[pool.columns], pool.intercept, pool.positive)
+        inner = WideProblem(data, pool.factors[pool.columns], pool.intercept, pool.positive, self._tol)
         if len(columns):
             coef, order = np.zeros(len(pool.columns)), pool.columns.argsort()
             coef[order[pool.columns.searchsorted(columns, sorter=order)]] = values

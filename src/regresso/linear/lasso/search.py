@@ -119,6 +119,7 @@ def cross_validated_lasso(
     intercept: bool = True,
     positive: bool = False,
     max_iter: int = MAX_ITER,
+    tol: float | None = None,
     stop_early: bool = False,
 ) -> LassoSearch:
     """Fit at the penalty with the least mean held-out error.
@@ -132,7 +133,7 @@ def cross_validated_lasso(
     elif not isinstance(folds, FoldMoments):
         folds = _fold_moments(data, folds) or folds
     moments = folds.whole if isinstance(folds, FoldMoments) else None
-    whole = lasso_problem(data, factors, moments=moments, intercept=intercept, positive=positive)
+    whole = lasso_problem(data, factors, moments=moments, intercept=intercept, positive=positive, tol=tol)
     if isinstance(alphas, np.ndarray):
         grids = np.tile(np.sort(alphas)[::-1].astype(np.float64), (len(l1_ratios), 1))
     else:

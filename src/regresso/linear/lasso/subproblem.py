@@ -4,8 +4,30 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from regresso.linalg.factor import EPS
 from regresso.linear.lasso.problem import MAX_ITER, Point
 from regresso.runtime.jit import kernel
+
+# Unless a tolerance is given, iteration makes the gradient of a unit column right to this share of the target's
+# length and of its own penalty.
+OF_TARGET, OF_PENALTY = 1e-9, 1e-6
+# No gradient is asked to be smaller than this share of the terms that were summed for it, which is rounding.
+ROUNDING = 256 * EPS
+
+
+def gradient_bounds(
+    norms: np.ndarray, length: float, l1: np.ndarray, sizes: np.ndarray, tol: float | None
+) -> np.ndarray:
+    """The error allowed in each gradient, for a target of this `length` and coefficients of these `sizes`.
+
+    `tol` is a share of the column's penalty, which keeps the duality gap within about `tol * length**2`.
+    """
+    wanted = OF_TARGET * length * norms
+    if tol is None:
+        wanted = np.where(l1 > 0, np.minimum(wanted, OF_PENALTY * l1), wanted)
+    else:
+        wanted = np.where(l1 > 0, tol * np.minimum(l1, length * norms), wanted * (tol / OF_PENALTY))
+    return np.maximum(wanted, ROUNDING * (length + norms @ sizes) * norms) + 1e-300
 
 
 class Subproblem(ABC):
@@ -20,6 +42,7 @@ class Subproblem(ABC):
     coef: np.ndarray
     gradient: np.ndarray
     positive: bool
+    tol: float | None = None  # For a solver that iterates.
 
     @abstractmethod
     def restart(self, coef: np.ndarray) -> None:
@@ -32,7 +55,7 @@ class Subproblem(ABC):
     def solve(self, factors: np.ndarray, alpha: float, l1_ratio: float, budget: int) -> Point:
         l1, ridge = factors * (alpha * l1_ratio), factors * (alpha * (1 - l1_ratio))
         iterations, converged = self.minimise(l1, ridge, budget)
-        gap = _duality_gap(self.xy, self.yy, l1, ridge, self.positive, self.coef, self.gradient)
+        gap = duality_gap(self.xy, self.yy, l1, ridge, self.positive, self.coef, self.gradient)
         return Point(self.coef.copy(), gap, iterations, converged)
 
     def fit_unpenalised(self, factors: np.ndarray) -> None:
@@ -41,7 +64,7 @@ class Subproblem(ABC):
 
 
 @kernel
-def _duality_gap(
+def duality_gap(
     xy: np.ndarray,
     yy: float,
     l1: np.ndarray,

@@ -10,10 +10,11 @@ import numpy as np
 
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.factor import EPS
-from regresso.linear.lasso.columns import LANES, by_columns, products
+from regresso.linear.lasso.columns import by_columns, products
+from regresso.linear.lasso.lanes import LANES
 from regresso.linear.lasso.problem import MAX_ITER, Path, Point, Problem, feasible_slope
 from regresso.linear.lasso.working import WorkingSet
-from regresso.runtime.threads import serial_blas
+from regresso.runtime.threads import serial_blas, worker_count
 
 # A batch reaches down to this share of the last penalty; further off, the forecast is poor.
 REACH = 0.6
@@ -27,6 +28,9 @@ FIRST_COLUMNS, LEAST_GROWTH = 8, 100
 LEAST_SHED_SHARE = 0.2
 # A check takes at most this many penalties: one pass over a sparse matrix, and a few times that for BLAS.
 SPARSE_BATCH, DENSE_BATCH = LANES, 3 * LANES
+# Penalties in lockstep find their columns from fits of this tolerance, and so need no good forecast. Their batch
+# reaches down to the second figure, and has a group of lanes for each of so many threads.
+ROUGH, SCOUTED_REACH, MOST_GROUPS = 0.05, 0.25, 2
 
 
 class TooManyColumns(Exception):
@@ -38,9 +42,15 @@ class WideProblem(Problem):
 
     @serial_blas()
     def __init__(
-        self, data: Dataset, factors: np.ndarray, intercept: bool, positive: bool, limit: float = np.inf
+        self,
+        data: Dataset,
+        factors: np.ndarray,
+        intercept: bool,
+        positive: bool,
+        tol: float | None = None,
+        limit: float = np.inf,
     ) -> None:
-        self._limit = limit
+        self._tol, self._limit = tol, limit
         self.factors, self.intercept, self.positive = factors, intercept, positive
         self._data = Dataset(by_columns(data.design), data.targets, data.weights)
         if not np.isfinite(data.targets[data.used_rows()]).all():
@@ -68,7 +78,7 @@ class WideProblem(Problem):
         return f"working sets, {self._set.solver.name}"
 
     def like(self, data: Dataset) -> "WideProblem":
-        return WideProblem(data, self.factors, self.intercept, self.positive)
+        return WideProblem(data, self.factors, self.intercept, self.positive, self._tol)
 
     def largest_alpha(self) -> float:
         return self._largest
@@ -82,6 +92,7 @@ class WideProblem(Problem):
     def restart(self, coef: np.ndarray) -> None:
         self._add(coef.nonzero()[0])
         self._set.restart(coef[self._set.columns])
+        self._set.forget_fits()
         gradient = self._gradients(self._set.residuals(self._set.solver.coef[None]))[0]
         self._known = [(self._strongest(gradient), gradient)]
 
@@ -131,17 +142,19 @@ class WideProblem(Problem):
         points: list[Point] = []
         spent = np.zeros(len(steps), dtype=np.int64)
         while (start := len(points)) < len(steps):
-            levels = steps[start:] * l1_ratio
-            reach = REACH * min(self.level, levels[0] / REACH**0.25)
-            most = SPARSE_BATCH if self._data.design.is_sparse else DENSE_BATCH
-            levels = levels[: np.clip(np.count_nonzero(levels >= reach), 1, most)]
+            levels = self._batch(steps[start:] * l1_ratio)
             forecast = self._forecast(levels[-1])
             # Nothing is dropped before a second try, which needs the columns that failed the first.
             if self._set.can_shed and not spent[start]:
                 points = self._shed(forecast[self._set.columns] < NEAR * levels[-1], points)
             self._add_strongest(forecast, NEAR * levels[-1])
             batch = slice(start, start + len(levels))
-            found = self._set.solve(steps[batch], l1_ratio, max_iter)
+            if self._set.shares_sweeps and not spent[start]:
+                found = self._scout(steps[batch], l1_ratio, max_iter)
+                if not wanted[batch].any():
+                    points += found
+                    continue
+            found = self._set.solve(steps[batch], l1_ratio, max_iter, self._tol)
             spent[batch] += [point.iterations for point in found]
             failed = self._check(found, levels) & wanted[batch]
             sound = int(failed.argmax()) if failed.any() else len(found)
@@ -150,6 +163,28 @@ class WideProblem(Problem):
                 self._set.restart(found[sound].coef)
         kept = [point for point, keep in zip(points, wanted) if keep]
         return self._assemble(alphas, self._set.columns, kept, self._set.means, self._set.y_mean)
+
+    def _batch(self, levels: np.ndarray) -> np.ndarray:
+        """The first few of these L1 penalties, which are solved before the next check."""
+        reach, most = REACH, SPARSE_BATCH if self._data.design.is_sparse else DENSE_BATCH
+        if self._set.shares_sweeps:
+            reach, most = SCOUTED_REACH, LANES * min(worker_count(), MOST_GROUPS)
+            # Spare lanes cost as much as used ones, so the short batch comes early, where sweeps are cheap.
+            most = len(levels) % most or most
+        lowest = reach * min(self.level, levels[0] / REACH**0.25)
+        return levels[: np.clip(np.count_nonzero(levels >= lowest), 1, most)]
+
+    def _scout(self, alphas: np.ndarray, l1_ratio: float, max_iter: int) -> list[Point]:
+        """Find the columns that a batch needs from rough fits, which cost a small part of finished ones."""
+        level = alphas[-1] * l1_ratio
+        while True:
+            found = self._set.solve(alphas, l1_ratio, max_iter, max(ROUGH, self._tol or 0.0))
+            gradient = self._gradients(self._set.residuals(found[-1].coef[None]))[0]
+            self._known = [self._known[-1] if self.level > level else self._known[0], (level, gradient)]
+            scores = feasible_slope(gradient, self.positive) * self._inverse
+            self._add_strongest(scores, NEAR * level)
+            if not (scores[~self._set.holds] > level).any():
+                return found
 
     def _shed(self, far: np.ndarray, points: list[Point]) -> list[Point]:
         """Drop `far` columns that none of `points` uses, and return those points on the rest."""

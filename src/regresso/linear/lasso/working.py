@@ -1,6 +1,5 @@
 """A working set: a growing copy of the columns that may enter the fit, with the solver that suits them."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,11 @@ from regresso.linalg.dataset import Dataset
 from regresso.linalg.designs.design import densify
 from regresso.linear.lasso.columns import take_columns
 from regresso.linear.lasso.gram import GramSolver
+from regresso.linear.lasso.lanes import LANES
+from regresso.linear.lasso.lockstep import Lockstep
 from regresso.linear.lasso.problem import Point, require_in_range
-from regresso.linear.lasso.subproblem import Subproblem
-from regresso.runtime.threads import parallel_map, pieces, worker_count
+from regresso.linear.lasso.subproblem import Subproblem, duality_gap, gradient_bounds
+from regresso.runtime.threads import parallel_map, pieces
 
 # Past these many active columns, dense factors cost more than iterating. A ridge needs one per penalty.
 MOST_ACTIVE = {"dense": 2000, "dense with ridge": 700, "sparse": 100}
@@ -24,6 +25,10 @@ PATIENCE = 25
 SHED_FROM = 1000
 # The line through the last two fits is followed for at most this many times the gap between them.
 MOST_EXTRAPOLATION = 4
+# Lockstep's sweeps cost about two plain ones, so a lone penalty takes them only after this many plain rounds.
+PLAIN_ROUNDS = 2
+# So many sweeps in lockstep count as a round, and after the second number of rounds other methods take over.
+SWEEPS_PER_ROUND, LOCKSTEP_ROUNDS = 50, 60
 
 
 class WorkingSet:
@@ -42,6 +47,7 @@ class WorkingSet:
         self.means, self._along, self._squares = np.empty(0), np.empty(0), np.empty(0)
         self._store: Any = (sparse.csr_array if data.design.is_sparse else np.empty)((0, data.count))
         self._stalled = False
+        self._lockstep: Lockstep | None = None
         self._recent: list[tuple[float, np.ndarray]] = []
         self.solver: Subproblem = GramSolver(
             np.empty((0, 0)), np.empty(0), float(self.targets @ self.targets), positive
@@ -130,7 +136,7 @@ class WorkingSet:
         for part in pieces(slice(0, len(kept)), 64):
             self._store[part] = self._store[kept[part]]
         self.holds[self.columns[idle]] = False
-        self._recent = []
+        self.forget_fits()
         self.columns, self.means = self.columns[kept], self.means[kept]
         self._along, self._squares = self._along[kept], self._squares[kept]
 
@@ -147,6 +153,7 @@ class WorkingSet:
         from regresso.linear.lasso.descent import DescentSolver
 
         self._use(DescentSolver(self._held, self._along, self._squares, self.targets, self.solver.positive))
+        self._lockstep = None
 
     def _use(self, solver: Subproblem) -> None:
         coef, self.solver = self.solver.coef, solver
@@ -154,43 +161,96 @@ class WorkingSet:
 
     def restart(self, coef: np.ndarray) -> None:
         """Continue from `coef`, which covers the first so many columns."""
-        self.solver.restart(np.append(coef, np.zeros(len(self.columns) - len(coef))))
+        self.solver.restart(self._padded(coef))
 
-    def solve(self, alphas: np.ndarray, l1_ratio: float, budget: int) -> list[Point]:
-        threads = min(worker_count(), len(alphas) // 2) if len(self.columns) > MOST_COLUMNS else 1
-        if threads < 2:
-            return self._solve_in_turn(alphas, l1_ratio, budget)
-        # A sweep cannot be shared out, so threads take turns along the penalties.
-        solver: Any = self.solver
-        forks = [copy.copy(self) for _ in range(threads)]
-        for fork in forks:
-            fork.solver = solver.fork()
-        found = parallel_map(
-            lambda k: forks[k]._solve_in_turn(alphas[k::threads], l1_ratio, budget), range(threads)
-        )
-        points = [found[k % threads][k // threads] for k in range(len(alphas))]
-        self.solver = forks[(len(alphas) - 1) % threads].solver
-        self._recent = [(alphas[k], points[k].coef) for k in (-2, -1)]
-        return points
+    @property
+    def iterates(self) -> bool:
+        return not isinstance(self.solver, GramSolver)
 
-    def _solve_in_turn(self, alphas: np.ndarray, l1_ratio: float, budget: int) -> list[Point]:
+    @property
+    def shares_sweeps(self) -> bool:
+        return self.iterates and self._design.is_sparse
+
+    def solve(self, alphas: np.ndarray, l1_ratio: float, budget: int, tol: float | None) -> list[Point]:
+        if not self.shares_sweeps:
+            return [self._solve_next(alpha, l1_ratio, budget, tol) for alpha in alphas]
         points = []
-        for alpha in alphas:
-            if len(self._recent) == 2 and not isinstance(self.solver, GramSolver):
-                self._extrapolate(alpha)
-            points.append(self._solve(alpha, l1_ratio, budget))
-            self._recent = [*self._recent[-1:], (alpha, points[-1].coef)]
+        if len(alphas) == 1:
+            points = [self._solve_next(alphas[0], l1_ratio, min(budget, PLAIN_ROUNDS), tol)]
+        if not (points and points[0].converged):
+            points = self._in_lockstep(alphas, l1_ratio, budget, tol)
+        for place, point in enumerate(points):
+            if not point.converged and point.iterations < budget:
+                self.restart(point.coef)
+                points[place] = self._solve(alphas[place], l1_ratio, budget - point.iterations, tol)
+        if not np.array_equal(points[-1].coef, self.solver.coef):
+            self.restart(points[-1].coef)
+        self._remember(alphas, points)
         return points
 
-    def _extrapolate(self, alpha: float) -> None:
-        """Start from the line through the last two fits, which is the path until a column enters."""
-        (before, earlier), (last, coef) = self._recent
-        if 0 < last - alpha < MOST_EXTRAPOLATION * (before - last):
-            change = coef - np.append(earlier, np.zeros(len(coef) - len(earlier)))
-            guess = coef + change * ((last - alpha) / (before - last))
-            self.restart(np.where(guess * coef > 0, guess, 0.0))
+    def _solve_next(self, alpha: float, l1_ratio: float, budget: int, tol: float | None) -> Point:
+        if self.iterates and (guess := self._guess(alpha, MOST_EXTRAPOLATION)) is not self.solver.coef:
+            self.restart(guess)
+        point = self._solve(alpha, l1_ratio, budget, tol)
+        self._remember([alpha], [point])
+        return point
 
-    def _solve(self, alpha: float, l1_ratio: float, budget: int) -> Point:
+    def _in_lockstep(
+        self, alphas: np.ndarray, l1_ratio: float, budget: int, tol: float | None
+    ) -> list[Point]:
+        """Threads take turns along the penalties, so that their groups of lanes are equally hard."""
+        solver, factors = self.solver, self._factors[self.columns]
+        lockstep = self._lockstep = self._lockstep or Lockstep(
+            self._held, self._along, self._squares, self.targets, solver.positive
+        )
+        starts = np.array([self._guess(alpha, 3 * len(alphas) + MOST_EXTRAPOLATION) for alpha in alphas])
+        l1, sweeps = (
+            factors * (alphas[-1] * l1_ratio),
+            SWEEPS_PER_ROUND * self._patience(min(budget, LOCKSTEP_ROUNDS)),
+        )
+        bound = gradient_bounds(np.sqrt(self._squares), solver.yy**0.5, l1, np.abs(starts[-1]), tol)
+
+        def solve_group(group: slice) -> list[Point]:
+            *found, taken = lockstep.descend(starts[group], factors, alphas[group], l1_ratio, bound, sweeps)
+            points = []
+            for alpha, coef, gradient, converged in zip(alphas[group], *found):
+                l1, ridge = factors * (alpha * l1_ratio), factors * (alpha * (1 - l1_ratio))
+                gap = duality_gap(solver.xy, solver.yy, l1, ridge, solver.positive, coef, gradient)
+                points.append(Point(coef, gap, -(-taken // SWEEPS_PER_ROUND), bool(converged)))
+            return points
+
+        count = -(-len(alphas) // LANES)
+        groups = parallel_map(solve_group, [slice(first, None, count) for first in range(count)])
+        return [groups[place % count][place // count] for place in range(len(alphas))]
+
+    def _remember(self, alphas: Any, points: list[Point]) -> None:
+        """Keep these fits, and the one before them, as starts for later ones."""
+        earlier = [fit for fit in self._recent if fit[0] > alphas[0]][-1:]
+        self._recent = earlier + [(alpha, point.coef) for alpha, point in zip(alphas, points)]
+
+    def forget_fits(self) -> None:
+        self._recent = []
+
+    def _padded(self, coef: np.ndarray) -> np.ndarray:
+        return np.append(coef, np.zeros(len(self.columns) - len(coef)))
+
+    def _guess(self, alpha: float, reach: float) -> np.ndarray:
+        """A recent fit at `alpha`, or the line through the last two, which is the path until a column enters.
+
+        The line is followed for at most `reach` times the gap between them. Failing both, it is the solver's fit.
+        """
+        if (coef := dict(self._recent).get(alpha)) is not None:
+            return self._padded(coef)
+        if len(self._recent) < 2:
+            return self.solver.coef
+        (before, earlier), (last, coef) = self._recent[-2:]
+        if not (alpha < last < before and last - alpha < reach * (before - last)):
+            return self.solver.coef
+        coef = self._padded(coef)
+        guess = coef + (coef - self._padded(earlier)) * ((last - alpha) / (before - last))
+        return np.where(guess * coef > 0, guess, 0.0)
+
+    def _solve(self, alpha: float, l1_ratio: float, budget: int, tol: float | None) -> Point:
         factors, solver = self._factors[self.columns], self.solver
         kind = "sparse" if self._design.is_sparse else "dense" if l1_ratio == 1 else "dense with ridge"
         if isinstance(solver, GramSolver):
@@ -200,10 +260,8 @@ class WorkingSet:
             if self._stalled or crowded or active <= MOST_ACTIVE[kind]:
                 return solver.solve(factors, alpha, l1_ratio, budget)
             self._iterate()
-        size, active = len(self.columns), int(np.count_nonzero(self.solver.coef))
-        # Beside a round on very sparse columns, factors are so dear that it pays to wait far longer.
-        patience = max(PATIENCE, (active**3 // 10 + 30 * size**2) // (100 * self._held.size + 1))
-        if size > MOST_COLUMNS or budget <= patience:
+        self.solver.tol = tol
+        if (patience := self._patience(budget)) == budget:
             return self.solver.solve(factors, alpha, l1_ratio, budget)
         if (point := self.solver.solve(factors, alpha, l1_ratio, patience)).converged:
             return point
@@ -212,6 +270,13 @@ class WorkingSet:
         self._extend(exact, self._held, self._along, self.solver.xy)
         self._use(exact)
         return self.solver.solve(factors, alpha, l1_ratio, budget)
+
+    def _patience(self, budget: int) -> int:
+        """The rounds that iteration gets before factors take over."""
+        size, active = len(self.columns), int(np.count_nonzero(self.solver.coef))
+        # Beside a round on very sparse columns, factors are so dear that it pays to wait far longer.
+        patience = max(PATIENCE, (active**3 // 10 + 30 * size**2) // (100 * self._held.size + 1))
+        return budget if size > MOST_COLUMNS else min(patience, budget)
 
     def residuals(self, coef: np.ndarray) -> np.ndarray:
         """A row of residuals for each row of `coef`."""
