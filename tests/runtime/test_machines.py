@@ -7,7 +7,7 @@ import runpy
 import pytest
 from numba.core.caching import IndexDataCacheFile
 
-from regresso.runtime import threads
+from regresso.runtime import jit, threads
 
 
 @pytest.fixture
@@ -28,6 +28,16 @@ def test_a_damaged_cache_is_replaced(tmp_path, load, pattern):
     assert load()(4) == 8
     again = load()
     assert again(5) == 10 and sum(again.stats.cache_hits.values()) == 1
+
+
+def test_an_edit_to_any_file_in_a_kernels_folder_renews_the_cache(tmp_path, load):
+    (folder := tmp_path / "kernels").mkdir()
+    source = (tmp_path / "twice.py").rename(folder / "twice.py")
+    for sibling, hits in (("a = 1", 0), ("a = 1", 1), ("a = 2", 0)):
+        (folder / "sibling.py").write_text(sibling)
+        jit._digest.cache_clear()
+        twice = runpy.run_path(str(source), run_name="__main__")["twice"]
+        assert twice(2) == 4 and sum(twice.stats.cache_hits.values()) == hits
 
 
 def test_a_full_cache_is_passed_over(load, monkeypatch):

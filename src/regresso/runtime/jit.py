@@ -9,7 +9,10 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba import types
 from numba.core.caching import FunctionCache
+from numba.extending import intrinsic
 
 U = np.uint64  # An unsigned index needs no check for wrapping around.
 
@@ -57,3 +60,27 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
 # more than a small helper's work; so can passing its arguments, unless it is inlined.
 inner = kernel(no_cpython_wrapper=True, _nrt=False)
 inlined = kernel(no_cpython_wrapper=True, _nrt=False, forceinline=True)
+
+
+def address_of(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """In an intrinsic whose first arguments are `array` and `at`, the address of `array[at]`."""
+    return builder.gep(
+        context.make_array(signature.args[0])(context, builder, arguments[0]).data, [arguments[1]]
+    )
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Ask the memory for `array[at]`, without waiting for it."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        address = builder.bitcast(address_of(context, builder, signature, arguments), pointer)
+        # The constants ask to read, into the nearest cache, data rather than code.
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind),
+            [address, *map(number, (0, 3, 1))],
+        )
+
+    return types.void(array, types.uint64), build

@@ -8,7 +8,8 @@ from regresso.records import Record
 from regresso.runtime.threads import parallel_map, spans
 from regresso.trees.binning import bin_columns
 from regresso.trees.limits import Targets
-from regresso.trees.nodes import LEAF, Nodes, TreeArrays, join
+from regresso.trees.nodes import Nodes, TreeArrays, join
+from regresso.trees.splits import LEAF
 
 # This many trees grow side by side, on the same residuals. At a small rate that is as good as one after the other,
 # and the number is fixed so that the result does not depend on the threads.

@@ -7,6 +7,7 @@ import numpy as np
 
 from regresso.trees.binning import NO_ENTRIES, Bins
 from regresso.trees.criteria import Criterion
+from regresso.trees.kernels.cuts import listing_memory
 from regresso.trees.kernels.flatten import NO_PRUNING, flatten
 from regresso.trees.kernels.grow import AHEAD, grow
 from regresso.trees.kernels.layout import (
@@ -21,7 +22,6 @@ from regresso.trees.kernels.layout import (
     STOP,
     TIE,
 )
-from regresso.trees.kernels.splits import listing_memory
 from regresso.trees.limits import Limits, Targets
 from regresso.trees.nodes import Summaries, TreeArrays
 

@@ -13,7 +13,8 @@ from regresso.records import Record, require
 from regresso.runtime.threads import serial_blas
 from regresso.trees.binning import Bins
 from regresso.trees.limits import Limits, Targets
-from regresso.trees.nodes import BY_LEVEL, LARGEST, LEAF, MISSING_RIGHT, Nodes
+from regresso.trees.nodes import Nodes
+from regresso.trees.splits import BY_LEVEL, LARGEST, LEAF, MISSING_RIGHT
 
 # Each cut costs two solves, so only this many are tried at once. The search then narrows to around the best.
 CUTS = 16
@@ -197,7 +198,7 @@ def _evenly_spaced(ends: np.ndarray) -> np.ndarray:
 
 def _condition(node: _Node, bins: Bins, weights: np.ndarray, levels: list[int]) -> tuple[int, float]:
     """A node's split and value as `Nodes` stores them. Its children are put in the order that this needs."""
-    from regresso.trees.kernels.splits import midway
+    from regresso.trees.kernels.cuts import midway
 
     column = node.column
     is_categorical = bins.categorical[column]

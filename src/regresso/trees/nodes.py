@@ -11,12 +11,8 @@ from regresso.linalg.designs.design import densify
 from regresso.records import Record, require
 from regresso.runtime.threads import map_pieces
 from regresso.trees.binning import refuse_infinity
+from regresso.trees.splits import BY_LEVEL, LEAF
 
-LEAF = -1
-# The flags in a split's two lowest bits: missing values go right; the split is by a list of levels.
-MISSING_RIGHT = 1
-BY_LEVEL = 2
-LARGEST = float(np.finfo(np.float64).max)  # The threshold that parts missing values from all others.
 NO_SKIP = np.zeros((0, 0), dtype=np.uint8)
 # Rows go down the trees this many cells at a time, so that they stay in the cache from one tree to the next.
 PIECE_CELLS = 131_072

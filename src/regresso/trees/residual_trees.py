@@ -6,9 +6,9 @@ import numpy as np
 
 from regresso.trees.binning import NO_ENTRIES, Bins
 from regresso.trees.kernels.boost import EXTRA_COLUMNS, grow, take_step
+from regresso.trees.kernels.cuts import listing_memory
 from regresso.trees.kernels.fixed_point import EXACT_BITS, GROUP, LOOKAHEAD, STRIDE, WORD
 from regresso.trees.kernels.layout import NODE_COLUMNS, STAT_COLUMNS
-from regresso.trees.kernels.splits import listing_memory
 from regresso.trees.nodes import TreeArrays
 
 # Leaves keep their histograms up to this size on each thread. Later leaves add up their rows again when needed.

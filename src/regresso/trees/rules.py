@@ -6,7 +6,8 @@ import numpy as np
 
 from regresso.errors import RegressoError, printable
 from regresso.trees.linear_leaves import Slopes
-from regresso.trees.nodes import BY_LEVEL, LARGEST, MISSING_RIGHT, MultiOutputNodes, Nodes, leaf_numbers
+from regresso.trees.nodes import MultiOutputNodes, Nodes, leaf_numbers
+from regresso.trees.splits import BY_LEVEL, LARGEST, MISSING_RIGHT
 
 # A condition lists at most this many levels, so that it stays readable.
 MOST_LEVELS = 12

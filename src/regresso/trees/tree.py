@@ -16,9 +16,10 @@ from regresso.trees.binning import MAX_BINS, Bins, bin_columns
 from regresso.trees.criteria import POISSON, SQUARED
 from regresso.trees.limits import Limits, Targets
 from regresso.trees.linear_leaves import Slopes, grow_linear
-from regresso.trees.nodes import LARGEST, Nodes, Summaries, join, leaf_numbers, nodes_by_depth, shares
+from regresso.trees.nodes import Nodes, Summaries, join, leaf_numbers, nodes_by_depth, shares
 from regresso.trees.pruning import errors_by_price
 from regresso.trees.rules import rules
+from regresso.trees.splits import LARGEST
 
 # Pruning tries this many prices of a leaf. They fall from the target's variance, which leaves only the root, to
 # this share of one row's part in it, which prunes next to nothing.

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import Bunch
 
-from regresso.trees.nodes import MISSING_RIGHT, MultiOutputNodes, Nodes, Summaries, paths_to
+from regresso.trees.nodes import MultiOutputNodes, Nodes, Summaries, paths_to
+from regresso.trees.splits import MISSING_RIGHT
 from regresso.trees.tree import Tree
 
 NO_CHILD, UNDEFINED = -1, -2

@@ -107,6 +107,7 @@ class _Epochs:
             self.X = np.ascontiguousarray(data.design.block(slice(0, data.n_rows)))
         self.y = data.targets[:, 0].astype(np.float64)
         self.weights = np.ones(data.n_rows) if data.weights is None else data.weights.copy()
+        self.is_weighted = data.weights is not None
         self.intercept_share = steps.intercept * (SPARSE_INTERCEPT_SHARE if self.is_sparse else 1.0)
         self.x, self.total, self.paid = start.x.copy(), start.total.copy(), np.zeros(len(start.x))
         self.averaged, self.seen = start.averaged, start.seen
@@ -115,7 +116,10 @@ class _Epochs:
         return self.y[rows] - (self.X[rows] @ self.x[:-1] + self.x[-1])
 
     def mean_loss(self, residuals: np.ndarray, rows: Any) -> float:
-        return float(self.weights[rows] @ self.loss.value(residuals) / self.weights[rows].sum())
+        if not self.is_weighted:
+            return float(self.loss.value(residuals).sum() / len(residuals))
+        weights = self.weights[rows]
+        return float(weights @ self.loss.value(residuals) / weights.sum())
 
     def run(self, order: np.ndarray, rate: float) -> float:
         """One epoch. Returns the mean loss of its rows, each just before its step."""
@@ -201,12 +205,13 @@ def plain_descent(
         # A later chunk may meet a point that has diverged already, so it is measured at zero.
         first = epochs.residuals(slice(None)) if not start.seen and start.x.any() else epochs.y
         first_loss = max(start.first_loss, epochs.mean_loss(first, slice(None)))
+        before = penalty.value(epochs.x[:-1])
         for epoch in range(1, max_epochs + 1):
             if steps.seed is not None:
                 shuffle(order, steps.seed)
-            before = penalty.value(epochs.x[:-1])
             mean_loss = epochs.run(order if held_out is None else order[trains[order]], rate)
-            error = mean_loss + (before + penalty.value(epochs.x[:-1])) / 2
+            after = penalty.value(epochs.x[:-1])
+            error, before = mean_loss + (before + after) / 2, after
             if report:
                 report(epoch, error)
             if held_out is not None:

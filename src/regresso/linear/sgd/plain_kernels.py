@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from regresso.runtime.jit import U, kernel
+from regresso.runtime.jit import U, kernel, prefetch
 
 # The coefficients' common factor is multiplied into them once it is this small, before their sums lose digits.
 LEAST_FACTOR = 1e-4
+# Shuffled rows miss the cache, so the start of each is asked for this many steps early, a line of 8 values at a time.
+LOOKAHEAD, LINE, MOST_AHEAD = 6, 8, 128
 
 
 @kernel(_nrt=False)
@@ -49,6 +51,11 @@ def row_steps(
     width, is_dense = U(len(x) - 1), len(starts) == 0
     factor, factors = 1.0, 0.0
     for step in range(len(order)):
+        coming = U(order[min(step + LOOKAHEAD, len(order) - 1)])
+        prefetch(y, coming)
+        prefetch(weights, coming)
+        for i in range(0, min(len(x) + LINE - 2, MOST_AHEAD) * is_dense, LINE):
+            prefetch(values, coming * width + U(i))
         row, rate = U(order[step]), rates[step]
         start = row * width if is_dense else U(starts[row])
         count = width if is_dense else U(starts[row + U(1)]) - start

@@ -22,6 +22,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from regresso.runtime.jit import U, inlined, inner, kernel
+from regresso.trees.kernels.cuts import midway, node_totals, try_column, within
 from regresso.trees.kernels.fixed_point import (
     EXACT_BITS,
     WORD,
@@ -51,8 +52,7 @@ from regresso.trees.kernels.layout import (
     TIE,
     WEIGHT,
 )
-from regresso.trees.kernels.splits import midway, node_totals, try_column, within
-from regresso.trees.nodes import LARGEST
+from regresso.trees.splits import LARGEST
 
 # The columns of `extras`: the bounds on a node's value, that value, and its rows' weighted squares and squared weights.
 LOW, HIGH, VALUE, RAW_SQUARES, SQUARED_WEIGHTS = range(5)

@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from regresso.runtime.jit import U, inlined, inner
+from regresso.runtime.jit import U, address_of, inlined, inner, prefetch
 
 # Whole numbers of this many bits fit in a float's mantissa.
 EXACT_BITS = 52
@@ -31,28 +31,6 @@ MANTISSA_ONE = float(2**EXACT_BITS)
 MANTISSA_ONE_BITS = int(np.float64(MANTISSA_ONE).view(np.int64))
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """That of `array[at]`, for the first two arguments."""
-    return builder.gep(
-        context.make_array(signature.args[0])(context, builder, arguments[0]).data, [arguments[1]]
-    )
-
-
-@intrinsic
-def _prefetch(_: Any, array: Any, at: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
-        address = builder.bitcast(_address(context, builder, signature, arguments), pointer)
-        # The constants ask to read, into the nearest cache, data rather than code.
-        builder.call(
-            builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind),
-            [address, *map(number, (0, 3, 1))],
-        )
-
-    return types.void(array, types.uint64), build
-
-
 @intrinsic
 def matches(_: Any, array: Any, at: Any, value: Any) -> Any:
     """A bit for each of the `WORD` entries from `at`, which is set if it equals `value`."""
@@ -60,7 +38,7 @@ def matches(_: Any, array: Any, at: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector, number = ir.VectorType(arguments[2].type, WORD), ir.IntType(32)
         entries = builder.load(
-            builder.bitcast(_address(context, builder, signature, arguments), vector.as_pointer()), align=1
+            builder.bitcast(address_of(context, builder, signature, arguments), vector.as_pointer()), align=1
         )
         first = builder.insert_element(ir.Constant(vector, None), arguments[2], number(0))
         copies = builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(number, WORD), None))
@@ -111,7 +89,7 @@ def fill_dense(
         # Words are read early, so that no store waits for the loads that give its address.
         word, following = words[rows[0]], words[rows[1]]
         for i in range(U(terms.size if chosen else 0)):
-            _prefetch(words, rows[i + U(LOOKAHEAD)])
+            prefetch(words, rows[i + U(LOOKAHEAD)])
             term, ahead = terms[i], words[rows[i + U(2)]]
             for at in range(GROUP):
                 if chosen & (1 << at):

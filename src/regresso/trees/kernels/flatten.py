@@ -4,7 +4,7 @@ from typing import Any
 
 from regresso.runtime.jit import kernel
 from regresso.trees.kernels.layout import COLUMN, CUT, GAIN, LEFT, LEVELS, MEAN, MISSING_RIGHT, THRESHOLD
-from regresso.trees.nodes import BY_LEVEL, LEAF
+from regresso.trees.splits import BY_LEVEL, LEAF
 
 NO_PRUNING = -1.0  # A price at which even a split that gains nothing is kept.
 

@@ -27,6 +27,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from regresso.runtime.jit import U, inlined, inner, kernel
+from regresso.trees.kernels.cuts import best_cut, node_totals, try_column, within
 from regresso.trees.kernels.layout import (
     BIN,
     COLUMN,
@@ -53,8 +54,7 @@ from regresso.trees.kernels.layout import (
     subtract_lanes,
 )
 from regresso.trees.kernels.losses import describe, tally
-from regresso.trees.kernels.splits import best_cut, node_totals, try_column, within
-from regresso.trees.nodes import LARGEST
+from regresso.trees.splits import LARGEST
 
 # The constants of Knuth's linear congruential generator, which draws the columns to try.
 MULTIPLIER = 6364136223846793005

@@ -26,7 +26,7 @@ from regresso.trees.kernels.layout import (
     copy_lanes,
 )
 from regresso.trees.kernels.losses import level_keys, score_means, score_medians, scored_gain
-from regresso.trees.nodes import LARGEST
+from regresso.trees.splits import LARGEST
 
 # A side with less than this share of its node's weight could be rounding error, and is not split off.
 LEAST_MASS_SHARE = 1e-13
