@@ -83,3 +83,14 @@ def test_what_cannot_be_done_is_refused(monkeypatch):
     monkeypatch.setattr("regresso.linear.lasso.multi_task.LARGEST_WORKING_SET", 20)
     with pytest.raises(DataError, match="at most 20 columns"):
         lasso_path(X, Y)
+
+
+def test_tol_bounds_the_gap_to_the_minimum():
+    X, Y = table(30, 260)
+    found = []
+    for tol in (None, 1e-3):
+        alphas, coefs, gaps = lasso_path(X, Y, alphas=20, tol=tol)
+        squares = np.square(Y.T[:, :, None] - X @ coefs).sum(axis=(0, 1))
+        found.append(squares / 60 + alphas * np.linalg.norm(coefs, axis=0).sum(axis=0))
+    assert (found[1] - found[0] <= gaps + 1e-12).all()
+    assert 1e-6 < gaps.max() < 1e-3 * np.square(Y).sum() / 30

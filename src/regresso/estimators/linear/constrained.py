@@ -6,7 +6,7 @@ from typing import Any, Self
 from regresso.checks import check_choice, check_number
 from regresso.estimators.inputs.folds import folds_of
 from regresso.estimators.linear.lasso import SparseRegressor
-from regresso.linear.lasso.constrained import cross_validated_l1, cross_validated_l2, within_l1, within_l2
+from regresso.linear.constrained import cross_validated_l1, cross_validated_l2, within_l1, within_l2
 
 
 class ConstrainedRegression(SparseRegressor):

@@ -115,7 +115,7 @@ def enet_path(
 
         if positive:
             raise RegressoError("`positive=True` takes one target; call the path once for each column of y.")
-        problem: Any = MultiTaskProblem(data, to_host(penalty_factor), bool(fit_intercept))
+        problem: Any = MultiTaskProblem(data, to_host(penalty_factor), bool(fit_intercept), tol)
     else:
         problem = lasso_problem(
             data, to_host(penalty_factor), intercept=fit_intercept, positive=positive, tol=tol
@@ -169,7 +169,7 @@ class ElasticNet(SparseRegressor):
     `evidence_` names the solver and holds the duality gap.
 
     The fit runs to the minimum. Where that takes iteration, as with many sparse columns in the model, a `tol` ends it
-    once the optimality conditions hold to that share of the penalty.
+    once the duality gap is under `tol` times the target's mean square, as in scikit-learn.
     """
 
     _multi_output = True

@@ -1,8 +1,7 @@
 """The elastic net on columns too many or too sparse for their cross products to pay.
 
 Coordinate descent finds the signs; where it slows down, conjugate gradients solve on the active set.
-Column `j` is `values[starts[j]:starts[j + 1]]` at `rows` (empty if dense). Sparse columns cannot be
-centred, so `along[j]` is their part along the intercept's unit column, and products leave that part out.
+Column `j` is `values[starts[j]:starts[j + 1]]` at `rows` (empty if dense).
 """
 
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from regresso.linalg.conjugate_gradients import conjugate_gradients
 from regresso.linalg.factor import EPS
+from regresso.linear.lasso.held import HeldColumns
 from regresso.linear.lasso.subproblem import Subproblem, gradient_bounds
 from regresso.runtime.jit import kernel
 from regresso.runtime.threads import parallel_map, spans
@@ -37,10 +37,8 @@ Stored = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 class DescentSolver(Subproblem):
     name = "coordinate descent and conjugate gradients"
 
-    def __init__(
-        self, columns: Any, along: np.ndarray, squares: np.ndarray, targets: np.ndarray, positive: bool
-    ) -> None:
-        """`columns` holds each column as a row, in a dense or CSR array."""
+    def __init__(self, held: HeldColumns, positive: bool) -> None:
+        columns, along, squares, targets = held.stored, held.along, held.squares, held.targets[0]
         if isinstance(columns, np.ndarray):
             values, rows = columns.ravel(), np.empty(0, dtype=np.uint32)
             starts = np.arange(len(columns) + 1) * len(targets)
@@ -49,7 +47,7 @@ class DescentSolver(Subproblem):
         self._stored = (values, rows, starts.astype(np.int64), along)
         self._squares, self._targets, self.positive = squares, targets, positive
         self._cells = len(values) / len(along)
-        self.xy, self.yy = self._correlate(np.arange(len(along)), targets, 0.0), float(targets @ targets)
+        self.xy, self.yy = held.xy[:, 0], float(targets @ targets)
         self.coef, self.gradient = np.zeros(len(along)), self.xy.copy()
         self._residuals = targets.copy()
 
@@ -81,7 +79,7 @@ class DescentSolver(Subproblem):
     def minimise(self, l1: np.ndarray, ridge: np.ndarray, budget: int) -> tuple[int, bool]:
         norms, length = np.sqrt(self._squares), self.yy**0.5
         for done in range(1, budget + 1):
-            bound = gradient_bounds(norms, length, l1, np.abs(self.coef), self.tol)
+            bound = gradient_bounds(norms, length, l1, np.abs(self.coef), self.breach)
             # Longer steps than the exact ones converge faster, the more so as active columns near the rows.
             relaxation = 1 + 0.6 * min(np.count_nonzero(self.coef) / len(self._targets), 0.5)
             if _sweeps(

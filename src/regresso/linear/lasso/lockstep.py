@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from regresso.linalg.factor import EPS
+from regresso.linear.lasso.held import HeldColumns
 from regresso.linear.lasso.lanes import (
     LANES,
     any_less,
@@ -46,11 +47,10 @@ FIRST_GOAL = 0.7
 
 
 class Lockstep:
-    """Takes what `DescentSolver` does, but only sparse `columns`. It holds no fit, so threads can share it."""
+    """For sparse columns. It holds no fit, so threads can share it."""
 
-    def __init__(
-        self, columns: Any, along: np.ndarray, squares: np.ndarray, targets: np.ndarray, positive: bool
-    ) -> None:
+    def __init__(self, held: HeldColumns, positive: bool) -> None:
+        columns, along, squares, targets = held.stored, held.along, held.squares, held.targets[0]
         # In order of length, the processor foresees where each column's loop ends.
         order = np.argsort(-np.diff(columns.indptr), kind="stable")
         self._order = order = order[squares[order] > 0]

@@ -3,8 +3,8 @@
 The objective is that of `problem.py`, with the squared errors summed over the targets, and with the length of each
 column's coefficients in place of `abs(coef)`. So a column is in the model for all targets, or for none.
 
-Block coordinate descent on the cross products finds which columns those are. Where it is slow, as on correlated
-columns, Newton's method on them finishes the fit. Wide data is solved on a working set of its columns.
+Block coordinate descent with momentum finds which columns those are. Where it is slow, as on correlated columns,
+Newton's method on them finishes the fit. Wide data is solved on a working set of its columns.
 """
 
 from typing import Any
@@ -13,24 +13,27 @@ import numpy as np
 
 from regresso.errors import DataError
 from regresso.linalg.dataset import Data, Dataset
-from regresso.linear.centred import Centred
-from regresso.linear.lasso.columns import take_columns
 from regresso.linear.lasso.elastic_net import suits_moments
-from regresso.linear.lasso.gram import ROUNDING
+from regresso.linear.lasso.held import HeldColumns
 from regresso.linear.lasso.problem import MAX_ITER, Path, check_factors, require_in_range
+from regresso.linear.lasso.subproblem import allowed_breach, gradient_bounds
 from regresso.runtime.jit import kernel
-from regresso.runtime.threads import blas_for_order
+from regresso.runtime.threads import blas_for_order, serial_blas
 
-# The optimality conditions are met to this share of the penalty, or to rounding.
-TOLERANCE = 1e-9
-# A round has at least this many sweeps, and more where a Newton step would cost more than they do.
+# A round has at least this many sweeps. It goes on while they promise to end sooner than Newton's steps would.
 LEAST_SWEEPS = 10
+# Those steps on `m` columns take about as long as a sweep over this many times `m**3` cells.
+NEWTON_CELLS = 3
 # This share is added to the diagonal, which gives copies of a column a long but finite Newton step.
 DAMPING = 1e-13
 # A Newton step is halved at most this often before descent takes over again.
 MOST_HALVINGS = 30
-# The working set grows by at least this many columns, and by half of its size, since each growth is a pass.
-LEAST_GROWTH = 50
+# A column whose step ends within this share of its length from zero has left the model.
+ARRIVAL = 1e-9
+# The working set takes columns whose gradient is this share of their penalty. It may double, or gain so many.
+NEAR, LEAST_GROWTH = 0.9, 50
+# Of those, a round sweeps the ones whose gradient is this share of it.
+SWEPT = 0.98
 # The cross products of a working set this large take 500 MB.
 LARGEST_WORKING_SET = 8000
 
@@ -40,32 +43,52 @@ def _lengths(rows: np.ndarray) -> np.ndarray:
 
 
 @kernel(fastmath={"reassoc", "contract"})
-def _descend(gram: Any, l1: Any, ridge: Any, allowed: Any, coef: Any, gradient: Any, sweeps: int) -> int:
-    """Sweep until no column's gradient is out by more than is `allowed`. Returns the sweeps that came before that.
+def _descend(table: Any, by_rows: bool, terms: Any, coef: Any, state: Any, budget: int) -> bool:
+    """Sweep until every column's gradient is within its bound, and say if that came about.
 
-    `coef` and `gradient` have a row for each target.
+    `state` has a row for each target: its residuals if `by_rows`, or else its gradients. A unit of a coefficient
+    takes that column's row of `table` from it, which is the column itself or its cross products.
     """
-    n_targets, size = coef.shape
-    for sweep in range(sweeps):
-        is_settled = True
+    squares, l1, ridge, bound = terms
+    size, n_targets = coef.shape
+    last_coef, last_state, free = coef.copy(), state.copy(), np.empty(n_targets)
+    age, first, least = 0, 0.0, np.inf
+    for sweep in range(budget):
+        worst, downhill, momentum = 0.0, 0.0, age / (age + 2)
+        for target in range(n_targets):
+            for at in range(state.shape[1]):
+                now = state[target, at]
+                state[target, at] += momentum * (now - last_state[target, at])
+                last_state[target, at] = now
         for j in range(size):
-            square, length, moved = gram[j, j], 0.0, 0.0
+            length, moved, curvature = 0.0, 0.0, squares[j] + ridge[j]
             for target in range(n_targets):
-                length += (gradient[target, j] + square * coef[target, j]) ** 2
+                now = coef[j, target]
+                coef[j, target] += momentum * (now - last_coef[j, target])
+                last_coef[j, target] = now
+                slope = 0.0 if by_rows else state[target, j]
+                for at in range(state.shape[1] if by_rows else 0):
+                    slope += table[j, at] * state[target, at]
+                free[target] = slope + squares[j] * coef[j, target]
+                length += free[target] ** 2
             length = np.sqrt(length)
-            share = (1 - l1[j] / length) / (square + ridge[j]) if length > l1[j] and square > 0 else 0.0
+            share = (1 - l1[j] / length) / curvature if length > l1[j] and squares[j] > 0 else 0.0
             for target in range(n_targets):
-                new = share * (gradient[target, j] + square * coef[target, j])
-                step = new - coef[target, j]
+                step = share * free[target] - coef[j, target]
                 if step != 0.0:
-                    coef[target, j] = new
-                    moved += (step * (square + ridge[j])) ** 2
-                    for other in range(size):
-                        gradient[target, other] -= step * gram[j, other]
-            is_settled &= moved <= allowed[j] ** 2
-        if is_settled:
-            return sweep
-    return sweeps
+                    coef[j, target] = share * free[target]
+                    moved += (step * curvature) ** 2
+                    downhill += step * curvature * (coef[j, target] - last_coef[j, target])
+                    for at in range(state.shape[1]):
+                        state[target, at] -= step * table[j, at]
+            worst = max(worst, np.sqrt(moved) / bound[j])
+        if worst <= 1:
+            return True
+        age = age + 1 if downhill > 0 and worst < 2 * least else 0
+        first, least = first or worst, min(least, worst)
+        if sweep >= LEAST_SWEEPS and np.log(first / least) * (budget - sweep) < np.log(least) * sweep:
+            break
+    return False
 
 
 def _newton_step(
@@ -91,7 +114,7 @@ def _newton_step(
     inward = -np.sum(directions * step, axis=1) / lengths * (l1 > 0)
     first_exit = 1 / max(inward.max(), 1.0)
     for share in (1.0, *(first_exit * 0.5 ** np.arange(MOST_HALVINGS))):
-        move = np.where((share * inward >= 1 - TOLERANCE)[:, None], -coef, share * step)
+        move = np.where((share * inward >= 1 - ARRIVAL)[:, None], -coef, share * step)
         grown = np.sum(move * (2 * coef + move), axis=1)  # Differences are taken so that they do not cancel.
         penalty = l1 @ (grown / (_lengths(coef + move) + lengths)) + ridge @ grown / 2
         if np.vdot(move, gram @ move / 2 - gradient) + penalty < 0:
@@ -102,54 +125,71 @@ def _newton_step(
 class MultiTaskProblem:
     """One dataset with its penalty factors. `coef` has a row for each of `columns`, the working set."""
 
-    def __init__(self, data: Data, factors: Any, intercept: bool) -> None:
-        self.data, self.factors, self.intercept = data, check_factors(factors, data.n_features), intercept
-        is_wide = isinstance(data, Dataset) and not suits_moments(data)
-        self._rows = Centred(data, intercept) if is_wide and isinstance(data, Dataset) else None
-        self.columns, self.coef = np.zeros(0, dtype=np.intp), np.zeros((0, data.n_targets))
-        self._admit(np.flatnonzero(self.factors == 0) if is_wide else np.arange(data.n_features))
+    def __init__(self, data: Data, factors: Any, intercept: bool, tol: float | None = None) -> None:
+        self.factors, self._tol = check_factors(factors, data.n_features), tol
+        self._held: HeldColumns | None = None
+        self._gram, self.coef = np.empty((0, 0)), np.zeros((0, data.n_targets))
+        if isinstance(data, Dataset) and not suits_moments(data):
+            self._held = HeldColumns(data, intercept)
+            self._yy = float(np.square(self._held.targets).sum())
+            with np.errstate(invalid="ignore", over="ignore"):
+                means = self._held.gradients(self._held.roots[None])[0]
+            if not np.isfinite(means).all():
+                data.require_finite()
+            self._admit(np.flatnonzero(self.factors == 0))
+        else:
+            moments = data.moments() if intercept else data.moments().about_zero()
+            self._gram, self._xy = moments.xx / moments.weight, moments.xy / moments.weight
+            self._yy, self._means = moments.yy.trace() / moments.weight, moments.mean
+            self.columns, self._squares = np.arange(data.n_features), self._gram.diagonal()
+            self.coef = np.zeros(self._xy.shape)
+        require_in_range(np.append(self._squares, self._yy), np.append(self._xy.any(axis=1), 0))
 
     def _admit(self, columns: np.ndarray) -> None:
-        self.columns = np.append(self.columns, columns)
-        self.coef = np.vstack([self.coef, np.zeros((len(columns), self.data.n_targets))])
-        data = self.data
-        if self._rows:
-            if len(self.columns) > LARGEST_WORKING_SET:
-                raise DataError(
-                    f"A path for several targets holds at most {LARGEST_WORKING_SET:,} columns at once; "
-                    "end it at a larger penalty with `eps` or `alphas`."
-                )
-            design = self._rows.data.design
-            taken = take_columns(design, self.columns, slice(None)).T if len(self.columns) else None
-            data = self._rows.data.with_design(np.empty((data.n_rows, 0)) if taken is None else taken)
-        moments = data.moments() if self.intercept else data.moments().about_zero()
-        self._gram, self._xy = moments.xx / moments.weight, moments.xy / moments.weight
-        self._yy, self._means = moments.yy.trace() / moments.weight, moments.mean
-        require_in_range(np.append(self._gram.diagonal(), self._yy), np.append(self._xy.any(axis=1), 0))
+        held = self._held
+        assert held is not None
+        if len(held) + len(columns) > LARGEST_WORKING_SET:
+            raise DataError(
+                f"A path for several targets holds at most {LARGEST_WORKING_SET:,} columns at once; "
+                "end it at a larger penalty with `eps` or `alphas`."
+            )
+        self.coef = np.pad(self.coef, ((0, held.add(columns)), (0, 0)))
+        self.columns, self._squares, self._xy = held.columns, held.squares, held.xy
+        self._means = np.append(held.means, held.y_means)
+
+    def _cross_products(self, places: np.ndarray) -> np.ndarray:
+        """Of the columns at these places. Those of the working set are computed once they are first needed."""
+        if self._held is not None and (old := len(self._gram)) < len(self._held):
+            new = self._held.cross_products(slice(old, None), slice(None))
+            self._gram = np.block([[self._gram, new[:, :old].T], [new]])
+        return self._gram.take(places, axis=0).take(places, axis=1)
 
     def _gradient(self) -> np.ndarray:
-        return self._xy - self._gram @ self.coef
+        if (held := self._held) is None:
+            return self._xy - self._gram @ self.coef
+        return held.stored @ held.residuals(self.coef.T).T
 
     def _outside(self) -> np.ndarray:
         """For each column outside the working set, the least penalty that keeps it out. It is 0 for the others."""
-        if not (rows := self._rows):
-            return np.zeros(self.data.n_features)
-        residuals = rows.targets
-        if len(used := np.flatnonzero(self.coef.any(axis=1))):
-            taken = take_columns(rows.data.design, self.columns[used], slice(None))
-            fitted = (taken.T @ self.coef[used])[rows.rows] * rows.root[:, None]
-            residuals = residuals - np.column_stack([rows.project(each) for each in fitted.T])
-        strengths = _lengths(np.column_stack([rows.adjoint(each) for each in residuals.T])) / rows.weight
-        strengths[self.columns] = 0.0
-        return strengths * (rows.norms > 0) / np.where(self.factors > 0, self.factors, 1.0)
+        if (held := self._held) is None:
+            return np.zeros(len(self.factors))
+        strengths = _lengths(held.gradients(held.residuals(self.coef.T)).T)
+        return np.divide(strengths, self.factors, out=np.zeros(len(strengths)), where=~held.holds)
+
+    def _admit_strongest(self, strengths: np.ndarray, least: float) -> None:
+        near = np.flatnonzero(strengths > least)
+        if len(near):
+            self._admit(near[np.argsort(-strengths[near])[: max(LEAST_GROWTH, len(self.columns))]])
 
     def largest_alpha(self) -> float:
         """The least lasso penalty that makes every penalised coefficient zero."""
         factors = self.factors[self.columns]
         self.coef[:] = 0.0
         self._minimise(np.where(factors > 0, np.finfo(np.float64).max ** 0.5, 0.0), 0 * factors, MAX_ITER)
-        inside = _lengths(self._gradient())[factors > 0] / factors[factors > 0]
-        return float(max(inside.max(initial=0.0), self._outside().max()))
+        # Columns are centred only once they are held, so until then their gradients carry the rounding of their means.
+        self._admit_strongest(strengths := self._outside(), NEAR * strengths.max())
+        factors = self.factors[self.columns]
+        return float((_lengths(self._gradient())[factors > 0] / factors[factors > 0]).max(initial=0.0))
 
     def restart(self, coef: np.ndarray) -> None:
         """Continue from `coef`, which has a row for each feature."""
@@ -159,27 +199,44 @@ class MultiTaskProblem:
 
     def _minimise(self, l1: np.ndarray, ridge: np.ndarray, budget: int) -> tuple[int, bool]:
         """Fit the working set. Returns the rounds taken, and whether they were enough."""
-        norms = np.sqrt(self._gram.diagonal().clip(0))
-        for rounds in range(1, budget + 1):
-            allowed = TOLERANCE * l1 + ROUNDING * norms * (self._yy**0.5 + norms @ _lengths(self.coef))
-            sweeps = max(LEAST_SWEEPS, np.count_nonzero(self.coef.any(axis=1)) // self.data.n_targets)
-            coef, gradient = self.coef.T.copy(), self._gradient().T.copy()
-            taken = _descend(self._gram, l1, ridge, allowed, coef, gradient, sweeps)
-            self.coef = coef.T
-            if taken < sweeps:
-                return rounds, True
-            self._polish(l1, ridge)
-        return budget, False
+        norms = np.sqrt(self._squares.clip(0))
+        for rounds in range(budget + 1):
+            lengths, gradient = _lengths(self.coef), self._gradient()
+            bound = gradient_bounds(
+                norms, self._yy**0.5, l1, lengths, allowed_breach(self._tol, self._yy, l1 @ lengths)
+            )
+            pull = ridge + np.divide(l1, lengths, out=np.zeros(len(l1)), where=lengths > 0)
+            breach = _lengths(gradient - pull[:, None] * self.coef) - np.where(lengths > 0, 0.0, l1)
+            if (converged := bool((breach <= bound).all())) or rounds == budget:
+                break
+            near = np.flatnonzero((lengths > 0) | (breach > (SWEPT - 1) * l1))
+            terms = self._squares[near], l1[near], ridge[near], bound[near] / 2
+            if not self._sweep(near, terms, gradient):
+                self._polish(l1, ridge)
+        return rounds, converged
+
+    def _sweep(self, near: np.ndarray, terms: Any, gradient: np.ndarray) -> bool:
+        """Descend on the columns at these places, by their rows if those are fewer than their cross products."""
+        held, coef = self._held, self.coef[near]
+        by_rows = held is not None and not held.is_sparse and len(held.roots) < len(near)
+        if held is not None and by_rows:
+            table, state = held.stored[near], held.residuals(self.coef.T)
+        else:
+            table, state = self._cross_products(near), gradient[near].T.copy()
+        budget = LEAST_SWEEPS + NEWTON_CELLS * len(near) ** 2 // (state.size * (1 + by_rows))
+        is_settled = _descend(table, by_rows, terms, coef, state, budget)
+        self.coef[near] = coef
+        return bool(is_settled)
 
     def _polish(self, l1: np.ndarray, ridge: np.ndarray) -> None:
         """Newton steps until one is whole. Descent would only bring back the columns that the others send out."""
         for _ in range(MOST_HALVINGS + len(self.columns)):
             if not len(used := np.flatnonzero(_lengths(self.coef))):
                 return
-            gram, coef = self._gram[np.ix_(used, used)], self.coef[used]
+            gram, gradient = self._cross_products(used), self._gradient()[used]
             with blas_for_order(len(used)), np.errstate(over="ignore", invalid="ignore"):
                 self.coef[used], is_short = _newton_step(
-                    gram, self._xy[used] - gram @ coef, coef, l1[used], ridge[used]
+                    gram, gradient, self.coef[used], l1[used], ridge[used]
                 )
             if not is_short:
                 return
@@ -191,30 +248,46 @@ class MultiTaskProblem:
         squares = self._yy - np.vdot(self._xy + slope, self.coef)
         return abs(float(squares * (1 - share) ** 2 / 2 + l1 @ lengths - share * np.vdot(slope, self.coef)))
 
-    def _solve(self, alpha: float, l1_ratio: float, max_iter: int) -> tuple[float, int, bool]:
-        """Fit at one penalty. Returns the duality gap, the rounds taken, and whether they were enough."""
+    def _solve(
+        self, alpha: float, l1_ratio: float, max_iter: int, following: float
+    ) -> tuple[float, int, bool]:
+        """Fit at one penalty. Returns the duality gap, the rounds taken, and whether they were enough.
+
+        Its check also admits the columns that the `following` penalty is likely to need.
+        """
         rounds = 0
         while True:
             penalties = alpha * self.factors[self.columns]
             l1, ridge = penalties * l1_ratio, penalties * (1 - l1_ratio)
             taken, converged = self._minimise(l1, ridge, max_iter - rounds)
             rounds += taken
-            if not converged or (strengths := self._outside()).max() <= alpha * l1_ratio * (1 + TOLERANCE):
-                return self._gap(l1, ridge), rounds, converged
-            count = min(max(LEAST_GROWTH, len(self.columns) // 2), int(np.count_nonzero(strengths)))
-            self._admit(np.argpartition(-strengths, count - 1)[:count])
+            gap, strengths = self._gap(l1, ridge), self._outside()
+            self._admit_strongest(strengths, NEAR * following * l1_ratio)
+            if not converged or strengths.max() <= alpha * l1_ratio:
+                return gap, max(rounds, 1), converged
 
+    def _extrapolate(self, fits: list[np.ndarray], alphas: np.ndarray) -> None:
+        """Start at the last of three `alphas` from the line through the `fits` at the first two."""
+        if 0 < alphas[1] - alphas[2] < 2 * (alphas[0] - alphas[1]):
+            earlier, last = (np.pad(fit, ((0, len(self.coef) - len(fit)), (0, 0))) for fit in fits)
+            guess = last + (last - earlier) * ((alphas[1] - alphas[2]) / (alphas[0] - alphas[1]))
+            self.coef = guess * (np.vecdot(guess, last) > 0)[:, None]
+
+    @serial_blas()
     def path(self, alphas: np.ndarray, l1_ratio: float, max_iter: int) -> list[Path]:
         """For each target, its fits at `alphas`, which descend. Gaps and rounds are those of the joint fit."""
-        coefs, outcomes = [], []
-        for alpha in alphas.tolist():
-            outcomes.append(self._solve(alpha, l1_ratio, max_iter))
+        coefs: list[np.ndarray] = []
+        outcomes = []
+        for place, alpha in enumerate(alphas.tolist()):
+            if place >= 2:
+                self._extrapolate(coefs[-2:], alphas[place - 2 : place + 1])
+            outcomes.append(self._solve(alpha, l1_ratio, max_iter, alphas[place : place + 2][-1]))
             coefs.append(self.coef.copy())
         size = len(self.columns)
         values = np.stack([np.pad(coef, ((0, size - len(coef)), (0, 0))).T for coef in coefs], axis=2)
         intercepts = self._means[size:, None] - self._means[:size] @ values
         gaps, rounds, converged = map(np.array, zip(*outcomes))
         return [
-            Path(alphas, self.data.n_features, self.columns, own, constants, gaps, rounds, converged)
+            Path(alphas, len(self.factors), self.columns, own, constants, gaps, rounds, converged)
             for own, constants in zip(values, intercepts)
         ]

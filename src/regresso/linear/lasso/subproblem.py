@@ -15,18 +15,26 @@ OF_TARGET, OF_PENALTY = 1e-9, 1e-6
 ROUNDING = 256 * EPS
 
 
-def gradient_bounds(
-    norms: np.ndarray, length: float, l1: np.ndarray, sizes: np.ndarray, tol: float | None
-) -> np.ndarray:
-    """The error allowed in each gradient, for a target of this `length` and coefficients of these `sizes`.
+def allowed_breach(tol: float | None, yy: float, penalty: float) -> float | None:
+    """The share of its penalty by which each gradient may be out, if the duality gap may be `tol * yy`.
 
-    `tol` is a share of the column's penalty, which keeps the duality gap within about `tol * length**2`.
+    That is scikit-learn's `tol`. A breach adds at most `breach**2 * yy / 2 + 2 * breach * penalty` to the gap,
+    where `penalty` is the L1 term of the objective.
     """
-    wanted = OF_TARGET * length * norms
     if tol is None:
+        return None
+    return min(tol**0.5, tol * yy / (4 * penalty)) if penalty > 0 else tol**0.5
+
+
+def gradient_bounds(
+    norms: np.ndarray, length: float, l1: np.ndarray, sizes: np.ndarray, breach: float | None
+) -> np.ndarray:
+    """The error allowed in each gradient, for a target of this `length` and coefficients of these `sizes`."""
+    wanted = OF_TARGET * length * norms
+    if breach is None:
         wanted = np.where(l1 > 0, np.minimum(wanted, OF_PENALTY * l1), wanted)
     else:
-        wanted = np.where(l1 > 0, tol * np.minimum(l1, length * norms), wanted * (tol / OF_PENALTY))
+        wanted = np.where(l1 > 0, breach * np.minimum(l1, length * norms), wanted * (breach / OF_PENALTY))
     return np.maximum(wanted, ROUNDING * (length + norms @ sizes) * norms) + 1e-300
 
 
@@ -42,7 +50,7 @@ class Subproblem(ABC):
     coef: np.ndarray
     gradient: np.ndarray
     positive: bool
-    tol: float | None = None  # For a solver that iterates.
+    breach: float | None = None  # What a solver that iterates may leave: see `allowed_breach`.
 
     @abstractmethod
     def restart(self, coef: np.ndarray) -> None:

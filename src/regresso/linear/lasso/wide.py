@@ -10,9 +10,10 @@ import numpy as np
 
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.factor import EPS
-from regresso.linear.lasso.columns import by_columns, products
+from regresso.linear.lasso.held import HeldColumns
 from regresso.linear.lasso.lanes import LANES
 from regresso.linear.lasso.problem import MAX_ITER, Path, Point, Problem, feasible_slope
+from regresso.linear.lasso.subproblem import allowed_breach
 from regresso.linear.lasso.working import WorkingSet
 from regresso.runtime.threads import serial_blas, worker_count
 
@@ -28,7 +29,7 @@ FIRST_COLUMNS, LEAST_GROWTH = 8, 100
 LEAST_SHED_SHARE = 0.2
 # A check takes at most this many penalties: one pass over a sparse matrix, and a few times that for BLAS.
 SPARSE_BATCH, DENSE_BATCH = LANES, 3 * LANES
-# Penalties in lockstep find their columns from fits of this tolerance, and so need no good forecast. Their batch
+# Penalties in lockstep find their columns from fits with this breach, and so need no good forecast. Their batch
 # reaches down to the second figure, and has a group of lanes for each of so many threads.
 ROUGH, SCOUTED_REACH, MOST_GROUPS = 0.05, 0.25, 2
 
@@ -52,12 +53,10 @@ class WideProblem(Problem):
     ) -> None:
         self._tol, self._limit = tol, limit
         self.factors, self.intercept, self.positive = factors, intercept, positive
-        self._data = Dataset(by_columns(data.design), data.targets, data.weights)
-        if not np.isfinite(data.targets[data.used_rows()]).all():
-            data.require_finite()
-        self._set = working = WorkingSet(self._data, factors, intercept, positive)
+        self._held = held = HeldColumns(data, intercept)
+        self._set = working = WorkingSet(held, factors, positive)
         with np.errstate(invalid="ignore", over="ignore"):
-            means, gradient = self._gradients(np.array([working.roots, working.targets]))
+            means, gradient = self._held.gradients(np.array([held.roots, held.targets[0]]))
         if not np.isfinite(means).all():
             data.require_finite()
         self._inverse = np.divide(1.0, factors, out=np.zeros(len(factors)), where=factors > 0)
@@ -65,10 +64,10 @@ class WideProblem(Problem):
         self._rounding = 16 * EPS * np.abs(means) * self._inverse
         if not factors.all():
             self._add(np.flatnonzero(factors == 0))
-            working.solver.fit_unpenalised(factors[working.columns])
-            gradient = self._gradients(working.residuals(working.solver.coef[None]))[0]
+            working.solver.fit_unpenalised(factors[held.columns])
+            gradient = self._gradient_at(working.solver.coef)
         self._add_strongest(feasible_slope(gradient, positive) * self._inverse, 0.0, FIRST_COLUMNS)
-        gradient[working.columns] = working.solver.gradient
+        gradient[held.columns] = working.solver.gradient
         self._largest = self._strongest(gradient)
         # The last two gradients over all columns, each with its L1 penalty.
         self._known = [(self._largest, gradient)]
@@ -91,9 +90,9 @@ class WideProblem(Problem):
     @serial_blas()
     def restart(self, coef: np.ndarray) -> None:
         self._add(coef.nonzero()[0])
-        self._set.restart(coef[self._set.columns])
+        self._set.restart(coef[self._held.columns])
         self._set.forget_fits()
-        gradient = self._gradients(self._set.residuals(self._set.solver.coef[None]))[0]
+        gradient = self._gradient_at(self._set.solver.coef)
         self._known = [(self._strongest(gradient), gradient)]
 
     def refine(self) -> bool:
@@ -103,30 +102,23 @@ class WideProblem(Problem):
         """A row for each fit of the latest `path`, or for the last fit; times X they give the gradients."""
         coef = self._set.solver.coef[None]
         if path is not None:
-            coef = np.zeros((len(path.alphas), len(self._set.columns)))
-            coef[:, np.isin(self._set.columns, path.columns)] = path.values.T
-        return self._weighted(self._set.residuals(coef))
+            coef = np.zeros((len(path.alphas), len(self._held.columns)))
+            coef[:, np.isin(self._held.columns, path.columns)] = path.values.T
+        return self._held.weighted(self._held.residuals(coef))
 
-    def _gradients(self, residuals: np.ndarray) -> np.ndarray:
-        return products(self._data.design, self._weighted(residuals))
-
-    def _weighted(self, residuals: np.ndarray) -> np.ndarray:
-        weighted = residuals * self._set.roots
-        if not isinstance(self._set.rows, slice):
-            weighted, used = np.zeros((len(residuals), self._data.n_rows)), weighted
-            weighted[:, self._set.rows] = used
-        return weighted
+    def _gradient_at(self, coef: np.ndarray) -> np.ndarray:
+        return self._held.gradients(self._held.residuals(coef[None]))[0]
 
     def _add_strongest(self, scores: np.ndarray, least: float, most: int | None = None) -> None:
         """Add the columns that score above `least`, but no more than the fit is likely to use."""
         most = most or max(LEAST_GROWTH, int(np.count_nonzero(self._set.solver.coef)))
-        columns = np.flatnonzero((scores > least) & ~self._set.holds)
+        columns = np.flatnonzero((scores > least) & ~self._held.holds)
         if len(columns) > most:
             columns = columns[np.argpartition(scores[columns], -most)[-most:]]
         self._add(columns)
 
     def _add(self, columns: np.ndarray) -> None:
-        if len(self._set.columns) + len(columns) > self._limit:
+        if len(self._held.columns) + len(columns) > self._limit:
             raise TooManyColumns
         self._set.add(columns)
 
@@ -146,7 +138,7 @@ class WideProblem(Problem):
             forecast = self._forecast(levels[-1])
             # Nothing is dropped before a second try, which needs the columns that failed the first.
             if self._set.can_shed and not spent[start]:
-                points = self._shed(forecast[self._set.columns] < NEAR * levels[-1], points)
+                points = self._shed(forecast[self._held.columns] < NEAR * levels[-1], points)
             self._add_strongest(forecast, NEAR * levels[-1])
             batch = slice(start, start + len(levels))
             if self._set.shares_sweeps and not spent[start]:
@@ -154,7 +146,7 @@ class WideProblem(Problem):
                 if not wanted[batch].any():
                     points += found
                     continue
-            found = self._set.solve(steps[batch], l1_ratio, max_iter, self._tol)
+            found = self._set.solve(steps[batch], l1_ratio, max_iter, self._breach(levels[0]))
             spent[batch] += [point.iterations for point in found]
             failed = self._check(found, levels) & wanted[batch]
             sound = int(failed.argmax()) if failed.any() else len(found)
@@ -162,11 +154,18 @@ class WideProblem(Problem):
             if sound < len(found) - 1:
                 self._set.restart(found[sound].coef)
         kept = [point for point, keep in zip(points, wanted) if keep]
-        return self._assemble(alphas, self._set.columns, kept, self._set.means, self._set.y_mean)
+        return self._assemble(
+            alphas, self._held.columns, kept, self._held.means, float(self._held.y_means[0])
+        )
+
+    def _breach(self, level: float) -> float | None:
+        solver = self._set.solver
+        penalty = level * float(self.factors[self._held.columns] @ np.abs(solver.coef))
+        return allowed_breach(self._tol, solver.yy, penalty)
 
     def _batch(self, levels: np.ndarray) -> np.ndarray:
         """The first few of these L1 penalties, which are solved before the next check."""
-        reach, most = REACH, SPARSE_BATCH if self._data.design.is_sparse else DENSE_BATCH
+        reach, most = REACH, SPARSE_BATCH if self._held.is_sparse else DENSE_BATCH
         if self._set.shares_sweeps:
             reach, most = SCOUTED_REACH, LANES * min(worker_count(), MOST_GROUPS)
             # Spare lanes cost as much as used ones, so the short batch comes early, where sweeps are cheap.
@@ -178,17 +177,17 @@ class WideProblem(Problem):
         """Find the columns that a batch needs from rough fits, which cost a small part of finished ones."""
         level = alphas[-1] * l1_ratio
         while True:
-            found = self._set.solve(alphas, l1_ratio, max_iter, max(ROUGH, self._tol or 0.0))
-            gradient = self._gradients(self._set.residuals(found[-1].coef[None]))[0]
+            found = self._set.solve(alphas, l1_ratio, max_iter, ROUGH)
+            gradient = self._gradient_at(found[-1].coef)
             self._known = [self._known[-1] if self.level > level else self._known[0], (level, gradient)]
             scores = feasible_slope(gradient, self.positive) * self._inverse
             self._add_strongest(scores, NEAR * level)
-            if not (scores[~self._set.holds] > level).any():
+            if not (scores[~self._held.holds] > level).any():
                 return found
 
     def _shed(self, far: np.ndarray, points: list[Point]) -> list[Point]:
         """Drop `far` columns that none of `points` uses, and return those points on the rest."""
-        idle = far & (self.factors[self._set.columns] > 0) & (self._set.solver.coef == 0)
+        idle = far & (self.factors[self._held.columns] > 0) & (self._set.solver.coef == 0)
         for point in points:
             idle[: len(point.coef)] &= point.coef == 0
         if idle.mean() < LEAST_SHED_SHARE:
@@ -198,18 +197,18 @@ class WideProblem(Problem):
 
     def _check(self, found: list[Point], levels: np.ndarray) -> np.ndarray:
         """Which fits a column outside the working set would improve. Such columns join it."""
-        if self._set.holds.all():
+        if self._held.holds.all():
             self._known = [(levels[-1], self._known[-1][1])]
             return np.zeros(len(found), dtype=bool)
-        residuals = self._set.residuals(np.array([point.coef for point in found]))
-        gradients = self._gradients(residuals)
+        residuals = self._held.residuals(np.array([point.coef for point in found]))
+        gradients = self._held.gradients(residuals)
         middle = len(found) // 2 - 1
         earlier = self._known[-1] if middle < 0 else (levels[middle], gradients[middle])
         self._known = [earlier, (levels[-1], gradients[-1])]
         allowance = self._rounding * max(np.linalg.norm(residuals[0]), 1e-2 * self._set.solver.yy**0.5)
         peaks = gradients.max(axis=0)
         peaks = peaks if self.positive else np.maximum(peaks, -gradients.min(axis=0))
-        suspects = np.flatnonzero((peaks * self._inverse + allowance > levels[-1]) & ~self._set.holds)
+        suspects = np.flatnonzero((peaks * self._inverse + allowance > levels[-1]) & ~self._held.holds)
         excess = (
             feasible_slope(gradients[:, suspects], self.positive) * self._inverse[suspects]
             + allowance[suspects]
