@@ -62,7 +62,7 @@ def test_the_command_takes_folds_none(tmp_path):
 @pytest.mark.parametrize("enough, method", [(40, "a held-out 20%"), (41, "2 of 5 folds"), (161, "5-fold")])
 def test_folds_stop_once_enough_rows_are_scored(enough, method, monkeypatch):
     monkeypatch.setattr(held_out, "ENOUGH_ROWS", enough)
-    assert method in regresso.fit(curve(200), "y", model="ridge").validation["method"]
+    assert method in regresso.fit(curve(200), "y", model="ridge", one_se=True).validation["method"]
 
 
 @pytest.mark.parametrize("limit, method", [(200, "4 steps"), (201, "10 steps")])

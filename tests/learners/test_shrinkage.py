@@ -6,9 +6,11 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.linear_model import Lasso, Ridge
 
+import regresso
 from regresso.learners.terms import shrinkage
 from regresso.learners.terms.shrinkage import Tuning, lasso, ridge
 from regresso.linalg.dataset import Dataset
+from regresso.linear.lasso.search import cross_validated_lasso
 from regresso.linear.ridge import scorers
 from regresso.validation.folds import make_folds
 
@@ -63,3 +65,48 @@ def test_the_lasso_is_fitted_at_the_penalty_that_its_curve_chose(monkeypatch, ta
     assert (found.penalty > curve.values[curve.validation_rmse.argmin()]) == one_se
     assert_allclose(X @ found.solution.coef[:, 0] + found.solution.intercept, peer.predict(X), atol=1e-7)
     assert_allclose(curve.train_rmse[curve.values == found.penalty], np.std(Y - peer.predict(X)))
+
+
+def _table(rows, columns, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, columns))
+    table = {f"x{at}": own for at, own in enumerate(x.T)} | {"w": rng.uniform(0.5, 2, rows)}
+    return table | {"y": x[:, :3].sum(axis=1) + rng.normal(size=rows)}
+
+
+@pytest.mark.parametrize(
+    ("model", "limits"),
+    [("ridge", {}), ("ridge", {"MANY_ROWS": 0, "MANY_TO_A_COLUMN": 1}), ("lasso", {})],
+    ids=["leave-one-out", "moments", "lasso"],
+)
+def test_the_folds_that_tune_give_the_error_of_tuning_again(monkeypatch, model, limits):
+    for name, value in limits.items():
+        monkeypatch.setattr(shrinkage, name, value)
+    table = _table(400, 20, 1)
+    crossed, nested = (
+        regresso.fit(table, "y", model=model, weights="w", folds=folds).validation for folds in (None, 10)
+    )
+    assert crossed["method"] == "the folds that chose the penalty" and crossed["rows"] == 400
+    assert crossed["rmse"] == pytest.approx(nested["rmse"], rel=0.015)
+
+
+def test_iterated_folds_give_their_errors_too(monkeypatch):
+    monkeypatch.setattr(shrinkage, "DECOMPOSED_COLUMNS", 24)
+    found = ridge(DATA, None, True, tuning(crosses=True))
+    rows, errors = found.crossed()
+    for train, test in FOLDS:
+        rivals = [
+            Y[test] - Ridge(alpha).fit(X[train], Y[train]).predict(X[test])
+            for alpha in 10 ** (np.arange(-2, 3) / 2)
+        ]
+        assert min(np.abs(errors[np.isin(rows, test)] - own).max() for own in rivals) < 1e-6
+
+
+def test_folds_too_large_to_hold_take_their_moments_from_the_whole(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(5, 1, size=(300, 12))
+    x[:, 3] = np.arange(300) == 7  # One fold has all of this column's variance.
+    data = Dataset(x, x[:, :4].sum(axis=1) + rng.normal(size=300), rng.uniform(0.5, 2, 300))
+    expected = cross_validated_lasso(data, FOLDS).errors
+    monkeypatch.setattr("regresso.validation.folds.MOST_MOMENT_CELLS", 0)
+    assert_allclose(cross_validated_lasso(data, FOLDS).errors, expected, rtol=1e-9)

@@ -70,11 +70,10 @@ def test_every_kind_of_source(folder, form):
     model, expected = (regresso.fit(source, "y", model="linear") for source in (data, TABLE))
     assert_same_model(model, expected, NEW)
     np.testing.assert_allclose(model.predict(data), model.predict(TABLE), atol=1e-12)
-    found, whole = model.evaluate(data), model.evaluate(TABLE)
+    found, whole = model.evaluate(data, details=True), model.evaluate(TABLE, details=True)
     assert [own["change"] for own in found.pop("drift")] == [own["change"] for own in whole.pop("drift")]
     for tenth, same in zip(found.pop("tenths"), whole.pop("tenths"), strict=True):
         assert tenth == pytest.approx(same, rel=1e-9)
-    assert found.pop("deviance") is whole.pop("deviance") is None
     assert found == pytest.approx(whole, rel=1e-12)
 
 

@@ -13,7 +13,7 @@ from regresso.assess.blending import blended
 from regresso.assess.forecasts import first_origin, with_forecast_scores
 from regresso.assess.scores import Baseline, HeldOut, PartScores, loss_scores, score_part, validation_of
 from regresso.data.folding import extended, folds_of, restricted
-from regresso.data.rows import Rows
+from regresso.data.rows import Rows, stratified
 from regresso.data.training import Training
 from regresso.errors import RegressoError, counted
 from regresso.learners.forecast.panel import Panel
@@ -74,24 +74,28 @@ def with_deviance(assessment: Assessment, family: Objective, rows: Rows) -> Asse
     return dataclasses.replace(assessment, validation=replace(assessment.validation, loss=loss))
 
 
-def leave_one_out(fitted: Learned, training: Training, options: Options) -> Assessment | None:
-    """Without refits, if the model on all rows made no choices, the rows are independent and the options allow."""
-    rows = training.sample
-    if not (fitted.left_out and rows.are_independent and options.folds in (None, "loo")):
+def without_refits(fitted: Learned, training: Training, options: Options) -> Assessment | None:
+    """If the model on all rows chose no more than a penalty, the rows are independent and the options allow."""
+    rows, left_out = training.sample, None
+    if not (rows.are_independent and options.folds in (None, "loo")):
         return None
-    chosen = training.positions(rows.count if options.folds else MOST_SCORED_ROWS)
-    if (left_out := fitted.left_out(chosen)) is None:
-        return None
+    if fitted.crossed:
+        method, (chosen, predictions) = "the folds that chose the penalty", fitted.crossed()
+        few = stratified(len(chosen), MOST_SCORED_ROWS, training.seed)
+        chosen, predictions = chosen[few], predictions[few]
+    else:
+        chosen = training.positions(rows.count if options.folds else MOST_SCORED_ROWS)
+        if not (left_out := fitted.left_out and fitted.left_out(chosen)):
+            return None
+        method, predictions = "exact leave-one-out", left_out.predictions
     shares, y = rows.shares(), rows.target[chosen]
     mean_errors = (y - shares @ rows.target) / (1 - shares[chosen] * rows.count / training.count)
     baseline = np.repeat((y - mean_errors)[:, None], 2, axis=1)
-    validation = validation_of(
-        "exact leave-one-out", options.objective, rows, chosen, left_out.predictions, baseline
-    )
-    if len(chosen) < training.count and rows.exposures is None:
+    validation = validation_of(method, options.objective, rows, chosen, predictions, baseline)
+    if left_out and len(chosen) < training.count and rows.exposures is None:
         validation = _with_other_rows(validation, left_out)
     nothing = np.zeros(len(chosen))
-    held = HeldOut(chosen, left_out.predictions, nothing, nothing)
+    held = HeldOut(chosen, predictions, nothing, nothing)
     return Assessment(validation, held, np.ones(len(chosen), dtype=bool), 1)
 
 

@@ -27,11 +27,14 @@ def spread_inputs(inputs: dict[str, np.ndarray], errors: np.ndarray) -> dict[str
     """The leading columns, and any other whose thirds clearly differ in the size of their errors."""
     step = len(errors) // SCREENED_ROWS + 1
     sizes = np.sqrt(np.abs(errors[::step]))
+    if len(inputs) <= LEADING_COLUMNS or len(sizes) < 3:
+        return {name: inputs[name] for name in list(inputs)[:LEADING_COLUMNS]}
+    sizes = (sizes - sizes.mean()) / (sizes.std() or 1.0)
+    counts = np.bincount(thirds := np.arange(len(sizes)) * 3 // len(sizes))
 
     def chi_squared(name: str) -> float:
-        thirds = np.array_split(sizes[np.argsort(inputs[name][::step], kind="stable")], 3)
-        between = sum(len(third) * (third.mean() - sizes.mean()) ** 2 for third in thirds if len(third))
-        return between / (sizes.var() or 1.0)
+        sums = np.bincount(thirds, sizes[np.argpartition(inputs[name][::step], counts.cumsum()[:2])])
+        return float(np.square(sums) @ (1 / counts))
 
     leading, others = list(inputs)[:LEADING_COLUMNS], sorted(list(inputs)[LEADING_COLUMNS:], key=chi_squared)
     telling = [

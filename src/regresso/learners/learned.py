@@ -44,6 +44,7 @@ def _no_details() -> Details:
 class Learned:
     """`expected_error` is the fit's own guess at its error, used only to compare sizes of training set.
 
+    `crossed` gives some held-out rows and their predictions, from the folds that tuned a penalty.
     `resume` learns from more rows, starting from this fit's choices. `left_out` is for a fit that made no choices:
     given positions in the sample it needs no refits, and gives None if a row decides a coefficient alone.
     `family` is the one that was fitted, if any, with its estimated power or theta. `notes` tell of its choices, and
@@ -55,6 +56,7 @@ class Learned:
     expected_error: float = 1.0
     resume: "Learner | None" = None
     left_out: Callable[[np.ndarray], LeftOut | None] | None = None
+    crossed: Callable[[], tuple[np.ndarray, np.ndarray]] | None = None
     mix: Mix | None = None
     family: Family | None = None
     notes: list[Note] = field(default_factory=list)
@@ -62,7 +64,7 @@ class Learned:
 
     def without_details(self) -> "Learned":
         """What the details are made from takes much memory."""
-        return replace(self, details=_no_details, left_out=None)
+        return replace(self, details=_no_details, left_out=None, crossed=None)
 
     def candidates(self, inputs: Inputs, n_rows: int) -> np.ndarray:
         """A column of predictions or, for a blend whose shares are yet to be chosen, one for each member."""

@@ -6,6 +6,9 @@ from itertools import accumulate
 
 import numpy as np
 
+# Moments may be subtracted while this share of every sum of squares is left.
+LEAST_LEFT = 1e-3
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -48,6 +51,17 @@ class Moments:
         cross += other.cross
         offset = self.offset + self._gap_to(other) * (other.weight / weight)
         return Moments(self.count + other.count, weight, self.shift, offset, cross, self.n_features)
+
+    def without(self, part: "Moments") -> "Moments | None":
+        """Those of the other rows. None if the `part` has nearly all of a column's variance, as digits then cancel."""
+        weight = self.weight - part.weight
+        gap = self._gap_to(part) * (part.weight / weight)
+        spread = gap * np.sqrt(weight * self.weight / part.weight)
+        cross = self.cross - part.cross
+        cross -= np.outer(spread, spread)
+        if (cross.diagonal() < LEAST_LEFT * self.cross.diagonal()).any():
+            return None
+        return Moments(self.count - part.count, weight, self.shift, self.offset - gap, cross, self.n_features)
 
     def _gap_to(self, other: "Moments") -> np.ndarray:
         return (other.shift - self.shift) + (other.offset - self.offset)

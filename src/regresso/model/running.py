@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from regresso import progress
 from regresso.assess import held_out
-from regresso.assess.held_out import cross_validate, leave_one_out
+from regresso.assess.held_out import cross_validate, without_refits
 from regresso.model.checking import final_model
 from regresso.model.gathering import gather_record
 from regresso.model.job import Job
@@ -27,7 +27,7 @@ def run_job(job: Job) -> ModelRecord:
     # A formula may need no refits at all. A search starts better from its last fold.
     fitted = learn(training) if job.request.entry.fits_formula else None
     refit = fitted.resume if fitted and fitted.resume else learn
-    assessment = (fitted and leave_one_out(fitted, training, options)) or cross_validate(
+    assessment = (fitted and without_refits(fitted, training, options)) or cross_validate(
         refit, training, options, job.panel
     )
     # The terms that a refit keeps may have been chosen on these very rows, so its folds chose their own.

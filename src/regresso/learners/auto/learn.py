@@ -43,6 +43,7 @@ from regresso.learners.terms.describe import describe
 from regresso.learners.terms.effects import effects_of
 from regresso.learners.terms.model_term import ModelTerm
 from regresso.learners.terms.smooth import MOST_LEVERAGE, SmoothFit
+from regresso.linear.smoothing.reml import FEW_LINES
 from regresso.objectives.family import Family
 from regresso.objectives.residual import LeastSquares
 from regresso.predictors.additive import Additive, Effect
@@ -56,6 +57,8 @@ LARGEST_TARGET = 1e100
 ADDITIVE_ROWS = 30_000
 # A transform must lower the error by this share to be worth explaining.
 TRANSFORM_COST = 0.002
+# With a term for every other row, leaving one out flatters every scale, and undoing a log magnifies what it hides.
+WIDE_LOG_COST = 0.05
 # A family that suits the target is taken unless its error is greater by this share: its terms are plain factors, and
 # a transform's correction is flattered by being fitted to the very rows that score it.
 FAMILY_FAVOUR = 0.02
@@ -201,6 +204,8 @@ def _best_start(task: Task, training: Training, odd: OddRows) -> TermSearch:
             for search in searches
         ]
     )
+    if 2 * len(first.terms) > sample.count > 2 * FEW_LINES:
+        scores += [WIDE_LOG_COST * (search.scale.transform.function == "log") for search in searches]
     if training.target_range()[0] > 0:  # A pile of zeros would fool the criterion.
         scores += BOX_COX_WEIGHT * np.clip(np.array(criteria) - criteria[0], -1, 1)
     best = searches[int(scores.argmin())]

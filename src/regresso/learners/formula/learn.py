@@ -17,7 +17,7 @@ from regresso.learners.task import Task
 from regresso.learners.terms.describe import describe
 from regresso.learners.terms.effects import effects_of, smeared_transform
 from regresso.learners.terms.fit import TermFit
-from regresso.learners.terms.fitter import Shrinkage, fit_terms
+from regresso.learners.terms.fitter import Shrinkage, ShrunkFit, fit_terms
 from regresso.learners.terms.model_term import ModelTerm, smoothness_prior
 from regresso.learners.terms.problem import Problem
 from regresso.objectives.family import Family
@@ -52,6 +52,12 @@ def _left_out(fit: TermFit, transform: TargetTransform, chosen: np.ndarray) -> L
     return LeftOut(predictions, root_mean_square(residuals, weights), (fit.sums.target, fit.sums.residuals))
 
 
+def _crossed(fit: ShrunkFit, transform: TargetTransform) -> tuple[np.ndarray, np.ndarray]:
+    assert fit.crossed is not None
+    rows, errors = fit.crossed()
+    return rows, transform.predict(fit.problem.sample.targets[rows, 0] - errors)
+
+
 def learn_formula(task: Task, training: Training, shrinkage: str | None = None) -> Learned:
     """Without a formula, the terms are all the predictors. `shrinkage` is "ridge" or "lasso"."""
     options, formula, transform = task.options, task.written, task.transform
@@ -82,11 +88,14 @@ def learn_formula(task: Task, training: Training, shrinkage: str | None = None) 
             found.intervals = StudentIntervals(task.known_noise, int(NORMAL_DOF))
         return found
 
-    made_no_choice = is_least_squares and not (tuned.degrees or shapes or formula.offset)
+    is_plain = not (tuned.degrees or shapes or formula.offset)
     return Learned(
         predictor,
         details,
-        left_out=partial(_left_out, fit, predictor.transform) if made_no_choice else None,
+        left_out=partial(_left_out, fit, predictor.transform) if is_plain and is_least_squares else None,
+        crossed=partial(_crossed, fit, predictor.transform)
+        if is_plain and isinstance(fit, ShrunkFit) and fit.crossed
+        else None,
         family=family,
     )
 

@@ -13,9 +13,12 @@ from regresso.learners.terms.problem import Problem
 from regresso.learners.terms.smooth import MOST_UPDATES, fit_smooth
 from regresso.linalg.dataset import Dataset
 from regresso.linear.unpenalised import fit_unpenalised
+from regresso.validation.crossing import CrossedErrors
 from regresso.validation.folds import Folds
 
 TUNING_FOLDS = 10
+# From so many rows, the folds that tune a penalty also give its held-out error, which is then under 1% too kind.
+LEAST_CROSSED_ROWS = 100
 # Leave-one-out holds every row's moments, so past this many rows it uses this many folds.
 MOST_TUNING_FOLDS = 1000
 # In a stream every fold's moments are held at once, three times over. So there are fewer folds, down to the
@@ -74,6 +77,9 @@ def _fit_shrunk(problem: Problem, shrink: Shrinkage) -> TermFit:
         training.sample.are_independent,
         shrink.folds,
         shrink.one_se,
+        training.sample.are_independent
+        and not (training.is_streamed or shrink.folds or shrink.one_se)
+        and training.count >= LEAST_CROSSED_ROWS,
     )
     objective = problem.objective
     if family := problem.aim.family:
@@ -92,11 +98,15 @@ def _fit_shrunk(problem: Problem, shrink: Shrinkage) -> TermFit:
         found.moments,
         [found.curve] if found.curve else [],
         [notes.chosen_penalty(shrink.kind, found.penalty)],
+        crossed=found.crossed,
     )
 
 
+@dataclass
 class ShrunkFit(TermFit):
     """Ridge and the lasso trade bias for variance by an amount that is unknown, so they have no covariance."""
+
+    crossed: CrossedErrors | None = None
 
     is_penalised = True
     unit_covariance = None

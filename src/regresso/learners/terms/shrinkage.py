@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,7 @@ from regresso.linear.ridge import scorers
 from regresso.linear.ridge.path import ridge_path
 from regresso.linear.ridge.tuning import Scorer, tune
 from regresso.linear.solution import Solution
+from regresso.validation.crossing import CrossedErrors, crossed_errors
 from regresso.validation.curves import Curve, choose
 from regresso.validation.folds import Folds, Splits
 
@@ -50,6 +52,7 @@ class Tuning:
     independent: bool  # The rows have no groups and no time.
     asked: int | str | None  # The user's `folds`: a count, "loo" or None.
     one_se: bool
+    crosses: bool = False  # The folds are to give held-out errors too.
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Shrunk:
     freedom: float
     curve: Curve | None = None
     moments: Moments | None = None
+    crossed: CrossedErrors | None = None
 
 
 def _is_tall(data: Data) -> bool:
@@ -92,9 +96,10 @@ def ridge(data: Data, penalty: float | None, intercept: bool, tuning: Tuning) ->
     return _ridge_by_path(data, penalty, intercept, tuning)
 
 
-def _tuned(scorer: Scorer, tuning: Tuning) -> tuple[float, Curve]:
+def _tuned(scorer: Scorer, tuning: Tuning) -> tuple[float, Curve, CrossedErrors | None]:
     tuned = tune(scorer, one_se=tuning.one_se, ties=TIES)
-    return float(tuned.alphas[tuned.best[0]]), tuned.curve()
+    crossed = partial(scorer.crossed, tuned.alphas) if scorer.crossed and tuning.crosses else None
+    return float(tuned.alphas[tuned.best[0]]), tuned.curve(), crossed
 
 
 def _freedom(spectrum: np.ndarray, penalty: float) -> float:
@@ -104,40 +109,43 @@ def _freedom(spectrum: np.ndarray, penalty: float) -> float:
 def _ridge_by_path(data: Data, penalty: float | None, intercept: bool, tuning: Tuning) -> Shrunk:
     """Tune by exact leave-one-out, unless the rows' dependence or the user's options call for folds."""
     path = ridge_path(data, intercept)
-    curve = None
+    curve = crossed = None
     if penalty is None:
         suits_loo = tuning.independent and not tuning.one_se and tuning.asked in (None, "loo")
         if tuning.folds is None or suits_loo:
-            scorer = scorers.leave_one_out(path)
+            scorer = scorers.leave_one_out(path, keep=tuning.crosses)
         else:
             scorer = scorers.folds_by_paths(path, tuning.folds())
-        penalty, curve = _tuned(scorer, tuning)
-    return Shrunk(path.solve(penalty), penalty, _freedom(path.squares, penalty), curve)
+        penalty, curve, crossed = _tuned(scorer, tuning)
+    return Shrunk(path.solve(penalty), penalty, _freedom(path.squares, penalty), curve, crossed=crossed)
 
 
 def _ridge_by_moments(data: Data, penalty: float | None, intercept: bool, tuning: Tuning) -> Shrunk:
-    curve = None
+    curve = crossed = None
     if penalty is None:
         folds = tuning.moments()
-        scorer = scorers.folds_by_moments(folds, intercept)
-        penalty, curve = _tuned(scorer, tuning)
+        rows = (
+            (data, tuning.folds()) if isinstance(data, Dataset) and tuning.folds and tuning.crosses else None
+        )
+        scorer = scorers.folds_by_moments(folds, intercept, rows)
+        penalty, curve, crossed = _tuned(scorer, tuning)
         moments = folds.whole
         spectrum = scorer.spectrum
     else:
         moments = data.moments()
         spectrum = scorers.moment_spectrum(moments, intercept)
     solution = least_squares(data, penalty, intercept=intercept, moments=moments)
-    return Shrunk(solution, penalty, _freedom(spectrum, penalty), curve, moments)
+    return Shrunk(solution, penalty, _freedom(spectrum, penalty), curve, moments, crossed)
 
 
 def _ridge_by_iteration(data: Dataset, penalty: float | None, intercept: bool, tuning: Tuning) -> Shrunk:
     """Nothing is decomposed, so the degrees of freedom are those of orthogonal columns."""
-    curve = None
+    curve = crossed = None
     if penalty is None:
         assert tuning.folds is not None
-        penalty, curve = _tuned(scorers.folds_by_iteration(data, tuning.folds(), intercept), tuning)
+        penalty, curve, crossed = _tuned(scorers.folds_by_iteration(data, tuning.folds(), intercept), tuning)
     freedom = min(_freedom(scorers.orthogonal_spectrum(data, intercept), penalty), data.count - 1)
-    return Shrunk(least_squares(data, penalty, intercept=intercept), penalty, freedom, curve)
+    return Shrunk(least_squares(data, penalty, intercept=intercept), penalty, freedom, curve, crossed=crossed)
 
 
 def lasso(data: Data, penalty: float | None, intercept: bool, tuning: Tuning) -> Shrunk:
@@ -145,32 +153,42 @@ def lasso(data: Data, penalty: float | None, intercept: bool, tuning: Tuning) ->
     from regresso.linear.lasso.elastic_net import elastic_net
 
     data = stored(data)
-    solution = curve = moments = None
+    solution = curve = moments = crossed = None
     if penalty is None:
         if tuning.folds is None:
             return Shrunk(least_squares(data, EMPTYING_PENALTY, intercept=intercept), 0.0, 0)
         folds = tuning.folds() if isinstance(data, Dataset) else tuning.moments()
-        search = _lasso_search(data, folds, intercept)
+        search = _lasso_search(data, folds, intercept, tuning.crosses)
+        if tuning.crosses and isinstance(data, Dataset) and isinstance(folds, Folds):
+            crossed = partial(_crossed_lasso, data, folds, search)
         curve = _lasso_curve(search, tuning)
         penalty = curve.chosen or 0.0
         solution = search.solution if penalty == search.alpha else None
         moments = folds.whole if isinstance(folds, FoldMoments) else None
     solution = solution or elastic_net(data, penalty, intercept=intercept)
-    return Shrunk(solution, penalty, int(np.count_nonzero(solution.coef)), curve, moments)
+    return Shrunk(solution, penalty, int(np.count_nonzero(solution.coef)), curve, moments, crossed)
 
 
-def _lasso_search(data: Data, folds: Splits | FoldMoments, intercept: bool) -> "LassoSearch":
+def _lasso_search(data: Data, folds: Splits | FoldMoments, intercept: bool, keep: bool) -> "LassoSearch":
     from regresso.linear.lasso.search import cross_validated_lasso
 
     for end in GRID_ENDS_WHEN_TALL if data.count > data.n_features else GRID_ENDS_WHEN_WIDE:
         search = cross_validated_lasso(
-            data, folds, eps=end, intercept=intercept, stop_early=not _is_tall(data)
+            data, folds, eps=end, intercept=intercept, stop_early=not _is_tall(data), keep_folds=keep
         )
         alphas, errors, _ = search.curve()
         is_inside = search.best[1] < len(alphas) - LAST_FEW
         if is_inside or errors[-TAIL:].max() < STILL_FALLING * errors[-1]:
             break
     return search
+
+
+def _crossed_lasso(data: Dataset, folds: Folds, search: "LassoSearch") -> tuple[np.ndarray, np.ndarray]:
+    def fit_of(fold: int, at: int) -> tuple[np.ndarray, float]:
+        fit = search.fold_paths[fold].at(at)
+        return fit.coefficients()[:, 0], fit.intercepts[0]
+
+    return crossed_errors(data, [test for _, test in folds], search.errors[0].T, fit_of)
 
 
 def _lasso_curve(search: "LassoSearch", tuning: Tuning) -> Curve:

@@ -1,7 +1,7 @@
 """Choosing the lasso's penalty by cross-validation."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -38,7 +38,7 @@ class LassoSearch:
     """`errors` holds held-out mean squared errors by L1 ratio, penalty and fold; `alphas` the first two.
 
     `best` indexes both. `path` is that of all rows at the best L1 ratio, and `solution` its best point;
-    the solution counts as converged only if every fold did.
+    the solution counts as converged only if every fold did. `fold_paths` are those of the first L1 ratio, if kept.
     """
 
     l1_ratios: np.ndarray
@@ -47,6 +47,7 @@ class LassoSearch:
     best: tuple[int, int]
     path: Path
     solution: Solution
+    fold_paths: list[Path] = field(default_factory=list, kw_only=True)
 
     @property
     def alpha(self) -> float:
@@ -90,11 +91,20 @@ def _error_from_moments(test: Moments, trained_on: Moments | None, path: Path) -
     return test.squared_error(path.coefficients(), trained_on) / test.weight
 
 
-def _fold(data: Data, whole: Problem, pair: tuple[Any, Any]) -> Fold:
+def _without(data: Dataset, whole: Moments, train: np.ndarray, test: np.ndarray) -> Moments | None:
+    """A fold's training moments from those of all rows, where all folds' are too large to hold at once."""
+    is_rest = np.array_equal(np.bincount(np.append(train, test)), np.ones(data.n_rows))
+    return whole.without(data.restricted(test).moments()) if is_rest and len(test) < len(train) else None
+
+
+def _fold(data: Data, whole: Problem, moments: Moments | None, pair: tuple[Any, Any]) -> Fold:
     """A fold's problem and the way to score it, from its training and test rows or their moments."""
     train, test = pair
     if not isinstance(train, Moments):
         rows = data.restricted(train)
+        if isinstance(data, Dataset) and moments and (shared := _without(data, moments, train, test)):
+            problem = TallProblem(rows, shared, whole.factors, whole.intercept, whole.positive)
+            return problem, partial(_held_out_error, data, test)
         if isinstance(data, Dataset) and isinstance(rows, Dataset):
             return whole.like(rows), partial(_held_out_error, data, test)
         data, train, test = rows, rows.moments(), data.restricted(test).moments()
@@ -121,6 +131,7 @@ def cross_validated_lasso(
     max_iter: int = MAX_ITER,
     tol: float | None = None,
     stop_early: bool = False,
+    keep_folds: bool = False,
 ) -> LassoSearch:
     """Fit at the penalty with the least mean held-out error.
 
@@ -133,6 +144,8 @@ def cross_validated_lasso(
     elif not isinstance(folds, FoldMoments):
         folds = _fold_moments(data, folds) or folds
     moments = folds.whole if isinstance(folds, FoldMoments) else None
+    if moments is None and isinstance(data, Dataset) and suits_moments(data):
+        moments = data.moments()
     whole = lasso_problem(data, factors, moments=moments, intercept=intercept, positive=positive, tol=tol)
     if isinstance(alphas, np.ndarray):
         grids = np.tile(np.sort(alphas)[::-1].astype(np.float64), (len(l1_ratios), 1))
@@ -145,10 +158,11 @@ def cross_validated_lasso(
     each = partial(map_problems, n_features=data.n_features)
     paths: list[Path] = []
     converged: list[bool] = []
+    kept: dict[int, list[Path]] = {id(pair): [] for pair in pairs}
 
     def errors_in_step(group: list[Any]) -> list[np.ndarray]:
         """For each L1 ratio, by penalty and fold. The pair `None` stands for all rows, and fills `paths`."""
-        parts = each(partial(_fold, data, whole), [pair for pair in group if pair])
+        parts = each(partial(_fold, data, whole, moments), [pair for pair in group if pair])
         problems = [problem for problem, _ in parts] + [whole] * (group[0] is None)
         by_ratio: list[np.ndarray] = []
         for ratio, grid in zip(l1_ratios, grids):
@@ -161,6 +175,8 @@ def cross_validated_lasso(
                 errors = np.vstack([errors, np.reshape(scores, (len(parts), len(grid[stretch]))).T])
                 converged.extend(bool(path.converged.all()) for path in found[: len(parts)])
                 stretches += found[len(parts) :]
+                for pair, path in zip(filter(None, group), found) if keep_folds and not by_ratio else ():
+                    kept[id(pair)].append(path)
                 if stop_early and has_turned(grid, errors):
                     break
             by_ratio.append(errors)
@@ -180,5 +196,5 @@ def cross_validated_lasso(
     evidence = replace(solution.evidence, converged=solution.evidence.converged and all(converged))
     return LassoSearch(
         np.array(l1_ratios), grids[:, : errors.shape[1]], errors, (row, column), paths[row],
-        replace(solution, evidence=evidence),
+        replace(solution, evidence=evidence), fold_paths=[Path.joined(own) for own in kept.values() if own],
     )  # fmt: skip

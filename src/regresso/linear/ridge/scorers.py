@@ -17,8 +17,9 @@ from regresso.linear.ridge.moments import FoldFit, MomentPath, above_rounding, f
 from regresso.linear.ridge.path import RidgePath, ridge_path
 from regresso.linear.ridge.tuning import COARSE, Scorer, Scores
 from regresso.runtime.threads import parallel_map
+from regresso.validation.crossing import choices_of_others, crossed_errors
 from regresso.validation.curves import pooled
-from regresso.validation.folds import Split, Splits, affordable_folds, scored_splits
+from regresso.validation.folds import Splits, affordable_folds, scored_splits
 
 # Iteration runs as many folds as hold out this many rows, within the limits below: more rows give a steadier
 # choice, but each fold costs a fit for every penalty. A standard error needs two folds.
@@ -26,14 +27,26 @@ SCORED_ROWS = 8000
 FEWEST_ITERATED_FOLDS, MOST_ITERATED_FOLDS = 2, 10
 
 
-def leave_one_out(path: RidgePath) -> Scorer:
-    """Each row is predicted from all the others. There are no folds, and so no standard error."""
+def leave_one_out(path: RidgePath, keep: bool = False) -> Scorer:
+    """Each row is predicted from all the others. There are no folds, and so no standard error.
+
+    To be crossed it must `keep` every row's error at every penalty.
+    """
+    data, kept = path.data, {}
 
     def score(alphas: np.ndarray) -> Scores:
-        squares = np.nan_to_num(path.leave_one_out(alphas)[:, 0])  # A single row has no others.
-        return _beside_fit(path, alphas, np.sqrt(squares / path.data.weight), np.zeros(len(alphas)))
+        out = np.zeros((data.n_rows, len(alphas), 1)) if keep and isinstance(data, Dataset) else None
+        squares = np.nan_to_num(path.leave_one_out(alphas, out)[:, 0])  # A single row has no others.
+        kept.update({} if out is None else dict(zip(alphas, out[:, :, 0].T)))
+        return _beside_fit(path, alphas, np.sqrt(squares / data.weight), np.zeros(len(alphas)))
 
-    return Scorer(score, path.squares)
+    def crossed(alphas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        assert isinstance(data, Dataset)
+        errors, rows = np.column_stack([kept[alpha] for alpha in alphas]), np.arange(data.n_rows)
+        roots = 1.0 if data.weights is None else np.sqrt(data.weights)
+        return rows, errors[rows, choices_of_others(np.square(errors))] / roots
+
+    return Scorer(score, path.squares, crossed=crossed if keep else None)
 
 
 class FoldPaths:
@@ -84,17 +97,29 @@ def moment_spectrum(moments: Moments, intercept: bool) -> np.ndarray:
     return squares[above_rounding(squares)]
 
 
-def folds_by_moments(folds: FoldMoments, intercept: bool) -> Scorer:
-    """Each fold is both fitted and scored from moments."""
+def folds_by_moments(
+    folds: FoldMoments, intercept: bool, rows: tuple[Dataset, Splits] | None = None
+) -> Scorer:
+    """Each fold is both fitted and scored from moments. To be crossed it needs the `rows` and their folds."""
     spectrum = moment_spectrum(folds.whole, intercept)
     splits = folds.splits()
     paths = [MomentPath(train if intercept else train.about_zero()) for train, _ in splits]
 
-    def score(alphas: np.ndarray) -> Scores:
-        fits = (fold_fit(*split, path.coefficients(alphas), intercept) for split, path in zip(splits, paths))
-        return Scores(*pooled_errors(fits))
+    def fits(alphas: np.ndarray) -> list[FoldFit]:
+        return [fold_fit(*split, path.coefficients(alphas), intercept) for split, path in zip(splits, paths)]
 
-    return Scorer(score, spectrum)
+    def crossed(alphas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def fit_of(fold: int, at: int) -> tuple[np.ndarray, float]:
+            coef, mean = paths[fold].coefficients(alphas[at : at + 1])[:, 0], splits[fold][0].mean
+            return coef, intercept * (mean[-1] - mean[:-1] @ coef)
+
+        assert rows is not None
+        squares = np.array([fit.test_squares for fit in fits(alphas)])
+        return crossed_errors(rows[0], [test for _, test in rows[1]], squares, fit_of)
+
+    return Scorer(
+        lambda alphas: Scores(*pooled_errors(fits(alphas))), spectrum, crossed=crossed if rows else None
+    )
 
 
 def orthogonal_spectrum(data: Dataset, intercept: bool) -> np.ndarray:
@@ -114,8 +139,10 @@ def folds_by_iteration(data: Dataset, splits: Splits, intercept: bool) -> Scorer
     wanted = math.ceil(SCORED_ROWS / len(splits[-1][1]))
     used = splits[-min(max(wanted, FEWEST_ITERATED_FOLDS), MOST_ITERATED_FOLDS) :]
 
-    def fit(alphas: np.ndarray, split: Split) -> FoldFit:
-        train, test = split
+    kept: dict[tuple[int, float], tuple[float, np.ndarray, float]] = {}
+
+    def fit(alphas: np.ndarray, fold: int) -> FoldFit:
+        train, test = used[fold]
         training = data.restricted(train)
         train_squares, test_squares, norms = np.empty((3, len(alphas)))
         for at, alpha in enumerate(alphas):
@@ -125,10 +152,16 @@ def folds_by_iteration(data: Dataset, splits: Splits, intercept: bool) -> Scorer
             train_squares[at] = squares[train].sum()
             test_squares[at] = squares[test].sum()
             norms[at] = np.linalg.norm(solution.coef)
+            kept[fold, alpha] = test_squares[at], solution.coef[:, 0], solution.intercept[0]
         return FoldFit(train_squares, test_squares, norms, weights[train].sum(), weights[test].sum())
 
     def score(alphas: np.ndarray) -> Scores:
-        return Scores(*pooled_errors(parallel_map(partial(fit, alphas), used)))
+        return Scores(*pooled_errors(parallel_map(partial(fit, alphas), range(len(used)))))
+
+    def crossed(alphas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        squares = np.array([[kept[fold, alpha][0] for alpha in alphas] for fold in range(len(used))])
+        tests = [test for _, test in used]
+        return crossed_errors(data, tests, squares, lambda fold, at: kept[fold, alphas[at]][1:])
 
     # The columns are levels and standardised numbers, whose sums of squares run from one row's weight to all.
-    return Scorer(score, np.array([data.weight / data.count, data.weight]), COARSE)
+    return Scorer(score, np.array([data.weight / data.count, data.weight]), COARSE, crossed)

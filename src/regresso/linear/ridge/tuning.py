@@ -64,11 +64,13 @@ class Scorer:
     """`score` takes an array of penalties. `spectrum` holds the design's squared singular values, or their ends.
 
     Penalties take effect across the spectrum, so a grid that starts from it suits columns in any units.
+    Given the penalties that were scored, `crossed` gives held-out rows and their errors, as in `crossing.py`.
     """
 
     score: Callable[[np.ndarray], Scores]
     spectrum: np.ndarray
     grid: Grid = FINE
+    crossed: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]] | None = None
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ INNER_STEPS = 4
 OVERSHOOT = 5.0
 # First guesses at a line's variance and at any other, as a multiple of one over the rows plus a share of the noise.
 FIRST_LINE_VARIANCE, FIRST_VARIANCE = (30, 0.1), (5, 0.003)
+# Where lines are half as many as the rows, and more than a few, that guess is lowered in steps of this factor.
+FEW_LINES, NARROWING = 10, 5.0
 # Above this many cells, changing the cross products to modes is worth the threads.
 THREADED_CELLS = 50_000
 
@@ -130,13 +132,14 @@ class Posterior:
         line, other = (
             over_rows / total + share for over_rows, share in (FIRST_LINE_VARIANCE, FIRST_VARIANCE)
         )
+        self._lines = np.array([at for at, (_, name) in enumerate(self._names) if name == "line"], dtype=int)
+        self._is_guess = not any(priors[self._names[at][0]].variances for at in self._lines)
         self.variances = np.array(
             [
                 priors[term].variances.get(name, line if name == "line" else other)
                 for term, name in self._names
             ]
         )
-        self._lines = np.array([at for at, (_, name) in enumerate(self._names) if name == "line"], dtype=int)
         self._line_entries = np.searchsorted(self._owner, self._lines)
 
     def set_target(self, products: np.ndarray, squares: float) -> None:
@@ -202,6 +205,8 @@ class Posterior:
     def tune(self, steps: int, tolerance: float = 0.5) -> None:
         """Update the variances until the deviance improves by less than `tolerance`."""
         self.solve()
+        if steps and self._is_guess and 2 * len(self._lines) > max(self.moments.count, 2 * FEW_LINES):
+            self._narrow_lines()
         for _ in range(steps if len(self.variances) else 0):
             before, earlier = self.deviance, self.variances
             self.variances = self._improved()
@@ -213,6 +218,21 @@ class Posterior:
                 break
         for (term, name), variance in zip(self._names, self.variances.tolist()):
             self.priors[term].variances[name] = variance
+
+    def _narrow_lines(self) -> None:
+        """So many lines would start by passing through every row, where updates can hardly tell noise from effects.
+
+        So their variance falls for as long as the deviance is within 1 of the least that it has been.
+        """
+        self._is_guess, least = False, self.deviance
+        while self.variances[self._lines].sum() > NARROWING:
+            earlier, self.variances = self.variances, self.variances.copy()
+            self.variances[self._lines] /= NARROWING
+            self.solve()
+            if self.deviance > least + 1:
+                self.variances = earlier
+                return self.solve()
+            least = min(least, self.deviance)
 
     def _improved(self) -> np.ndarray:
         # What the data and the other modes' priors say of each mode: a precision, and a score.
