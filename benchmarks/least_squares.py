@@ -98,7 +98,7 @@ RACES = {
     "ols-small": partial(plain, 1000, 10, {"fastest": 2}),
     "ols-long": partial(plain, 2_000_000, 10, {ORDINARY: 15, "fastest": 3}),
     "ols-large": partial(plain, 1_000_000, 100, {ORDINARY: 15, "fastest": 2}),
-    "ols-broad": partial(plain, 50_000, 1000, {"X.T @ X": 1 / 1.15}),
+    "ols-broad": partial(plain, 50_000, 1000, {"fastest": 2}),
     "ols-fortran": partial(
         least_squares, "Column-major", 700_000, 37, {"fastest": 2}, stored=offset_column_major
     ),

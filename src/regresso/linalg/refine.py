@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
+from itertools import islice
 
 import numpy as np
 
@@ -65,9 +66,16 @@ def polish(
     Returns the coefficients, their error and the last gradient. The first correction removes what the
     moments lost, so the size of the second measures the rounding that is left.
     """
+    _, (coef, moved, gradient) = islice(corrections(data, factor, coef, penalty), 2)
+    return coef, max(moved, EPS * factor.condition), gradient
+
+
+def corrections(
+    data: Data, factor: Factor, coef: np.ndarray, penalty: np.ndarray | float
+) -> Iterator[tuple[np.ndarray, float, np.ndarray]]:
+    """A pass in float64 for each: the corrected coefficients, the share that they moved, and the gradient before."""
     p, shift, offset = factor.n_features, factor.shift, factor.offset
     whole = np.zeros((p, coef.shape[1]))
-    coef = coef.copy()
 
     def products(part: Dataset, rows: RowIndex) -> Array:
         device, block = part.design.device, part.design.local_block(rows, part.x_shift(shift))
@@ -78,13 +86,13 @@ def polish(
         sums = device.xp.sum(residuals, axis=0)[:, None]
         return (device.product(residuals.T, block) - sums * device.put(offset[:p])).T
 
-    for _ in range(2):
+    while True:
         whole[factor.basis] = coef
         gradient = data.sum_blocks(products)[factor.basis] - _penalty_gradient(penalty, (coef, 0 * coef))[0]
         change = solve_cholesky(factor.R, gradient)
-        coef += change
-    moved = np.abs(change * factor.norms[factor.basis, None]) / _size(factor, coef)
-    return coef, float(moved.max(initial=EPS * factor.condition)), gradient
+        coef = coef + change
+        moved = np.abs(change * factor.norms[factor.basis, None]) / _size(factor, coef)
+        yield coef, float(moved.max(initial=0.0)), gradient
 
 
 def refine(

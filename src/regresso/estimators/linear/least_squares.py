@@ -8,10 +8,11 @@ import numpy as np
 from regresso.checks import check_choice, check_number
 from regresso.errors import DataError, RegressoError
 from regresso.estimators.base import LinearRegressor
-from regresso.linalg.dataset import Data
+from regresso.linalg.dataset import Data, Dataset
 from regresso.linalg.moments import Moments
 from regresso.linalg.sufficient import SufficientStatistics, accumulate
 from regresso.linear.least_squares.direct import ALWAYS_REFINE_CELLS, least_squares
+from regresso.linear.least_squares.mixed import MIXED, UnfactoredRows
 from regresso.linear.solution import Solution
 from regresso.runtime.devices import to_host
 
@@ -115,21 +116,36 @@ class LinearRegression(_Direct):
 
     def _solve(self, data: Data | SufficientStatistics, y: Any) -> Solution:
         solution = least_squares(
-            data, intercept=self.fit_intercept, positive=self.positive, last_digits=False
+            data, intercept=self.fit_intercept, positive=self.positive, last_digits=False, needs_factor=False
         )
         self._keep(solution, y, flat=False)
         self.rank_ = solution.evidence.rank
         names = self._feature_names() if solution.groups else []
         self.dependent_columns_ = [[names[column] for column in group] for group in solution.groups]
         self._root = solution.factor.root() if solution.factor else solution.root
+        self._unfactored = None
+        if isinstance(data, Dataset) and solution.evidence.solver == MIXED:
+            self._unfactored = UnfactoredRows(data, self.fit_intercept, solution)
         self._n_singular = min(data.n_rows if isinstance(data, Data) else data.count, data.n_features)
         return solution
+
+    def _finish_factor(self) -> None:
+        if rows := vars(self).get("_unfactored"):
+            self._root, self._unfactored = rows.root(), None
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._finish_factor()  # A saved model holds no rows.
+        return dict(super().__getstate__())
 
     @property
     def singular_(self) -> np.ndarray:
         """The singular values of the centred X, computed on request."""
+        self._finish_factor()
         if getattr(self, "_root", None) is None:
-            raise AttributeError("`singular_` is known only after a fit by a direct solver.")
+            raise AttributeError(
+                "`singular_` is known only after a fit by a direct solver. After one in mixed precision, "
+                "ask for it before X is changed."
+            )
         values = np.linalg.svd(np.asarray(self._root), compute_uv=False)[: self.rank_]
         return np.pad(values, (0, self._n_singular - len(values)))
 
@@ -187,14 +203,19 @@ def ridge_per_target(
     """Ridge with one penalty, or one for each target; targets that share a penalty share a solve."""
     if len(alphas) == 1 or np.ptp(alphas) == 0:
         return least_squares(
-            data, float(alphas[0]), intercept=intercept, positive=positive, last_digits=False
+            data,
+            float(alphas[0]),
+            intercept=intercept,
+            positive=positive,
+            last_digits=False,
+            needs_factor=False,
         )
     coef, constants = np.empty((data.n_features, data.n_targets)), np.empty(data.n_targets)
     for alpha in np.unique(alphas)[::-1]:
         chosen = alphas == alpha
         part = data.with_targets(chosen)
         solution = least_squares(
-            part, float(alpha), intercept=intercept, positive=positive, last_digits=False
+            part, float(alpha), intercept=intercept, positive=positive, last_digits=False, needs_factor=False
         )
         coef[:, chosen], constants[chosen] = solution.coef, solution.intercept
     return replace(solution, coef=coef, intercept=constants, low=None, moments=None)

@@ -22,6 +22,7 @@ from regresso.linalg.moments import Moments
 from regresso.linalg.refine import polish, refine, solve_error
 from regresso.linalg.sufficient import EXACT_ERROR, SufficientStatistics
 from regresso.linear.least_squares.dual import TOLERATED_ERROR, solve_dual
+from regresso.linear.least_squares.mixed import solve_mixed
 from regresso.linear.solution import Evidence, Solution, intercepts
 from regresso.runtime.threads import blas_for_order
 
@@ -59,11 +60,13 @@ def least_squares(
     moments: Moments | None = None,
     factor: Factor | None = None,
     last_digits: bool = True,
+    needs_factor: bool = True,
 ) -> Solution:
     """The minimiser, and of several the shortest. Pass `moments` or an unpenalised `factor` if at hand.
 
     A small fit is always refined, for callers that go on to combine its coefficients. Without `last_digits`,
-    it is spared that where the error is negligible.
+    it is spared that where the error is negligible. Unless the caller `needs_factor`, or the moments, a fit of
+    many columns may come without them.
     """
     if isinstance(data, SufficientStatistics):
         rows = None
@@ -74,6 +77,8 @@ def least_squares(
         if unreduced and not positive and (solution := _matrix_free(data, alpha, intercept)):
             return solution
         require_factorable(data)
+        if unreduced and not (positive or needs_factor) and (solution := solve_mixed(data, alpha, intercept)):
+            return solution
         wide = data if isinstance(data, Dataset) and data.n_features >= data.count else None
         if wide and not (factor or positive) and (solution := solve_dual(Dual(wide, intercept), alpha)):
             return solution
