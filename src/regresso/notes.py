@@ -16,6 +16,7 @@ WarningKind = Literal[
     "wild values",
     "collinear",
     "undefined errors",
+    "uneven noise",
     "not converged",
     "separation",
     "weak instruments",
@@ -81,6 +82,15 @@ def duplicates(count: int, merged: bool) -> Note:
         else "were validated together with their originals"
     )
     return Note("duplicates", f"Exact duplicates ({counted(count, 'row')}) {treatment}.")
+
+
+def uneven_noise(ratio: float, has_intervals: bool) -> Note:
+    return Note(
+        "uneven noise",
+        f"The noise is {ratio:.1f} times as large for some predictions as for others, but these standard errors"
+        + " and intervals" * has_intervals
+        + " assume one size. Use `--stderr hc3`, weights, or the log of the target.",
+    )
 
 
 def sampled(count: int) -> Note:

@@ -130,3 +130,18 @@ def test_robust_errors_beside_a_smooth_allow_for_uneven_noise(options):
         found.append(model.coefficients.filter(term="c").select("estimate", "stderr").row(0))
     estimates, stderrs = np.array(found).T
     assert 0.7 < np.median(stderrs) / estimates.std() < 1.4
+
+
+@pytest.mark.parametrize("loss", ["squared", "huber"])
+def test_errors_that_assume_even_noise_say_when_it_is_not(loss):
+    def is_noted(y, **options):
+        model = regresso.fit(
+            {"x": x, "y": y, "w": x**-2}, formula="y ~ x", loss=loss, folds="none", **options
+        )
+        return any("assume one size" in note for note in model.notes)
+
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 100, 300)
+    y = x * rng.normal(1, 0.2, 300)
+    assert is_noted(y) and not is_noted(y, stderr="hc3") and not is_noted(y, weights="w")
+    assert not any(is_noted(x + rng.standard_t(3, 300)) for _ in range(20))

@@ -141,21 +141,34 @@ def test_merged_cells_fill_their_rows_but_titles_stay_titles(tmp_path):
     assert cells(source.read(["x"]).columns["x"]) == [1, 2, 3, 4]
 
 
-def test_an_opendocument_sheet_is_read_and_its_merged_cells_pointed_out(read):
-    cell = '<table:table-cell office:value-type="string" {}><text:p>{}</text:p></table:table-cell>'.format
-    rows = [cell("", "site") + cell("", "y"), cell('table:number-rows-spanned="2"', "north") + cell("", 1)]
-    rows.append("<table:covered-table-cell/>" + cell("", 2))
-    sheet = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
-    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
-        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
-        archive.writestr("META-INF/manifest.xml", "<manifest/>")
-        archive.writestr(
-            "content.xml", f'<office:body><table:table table:name="A">{sheet}</table:table></office:body>'
-        )
-    table = read(stream.getvalue())
-    assert cells(table.columns["y"]) == [1, 2] and "merged cells" in table.notes[0]
-
-
 def test_the_target_may_be_named_in_another_case():
     model = regresso.fit(FRAME, "PRICE", model="linear")
     assert model.target == "price" and "price" not in model.terms["term"]
+
+
+def test_cells_merged_downwards_in_open_document(tmp_path):
+    def cell(text, more=""):
+        return (
+            f'<table:table-cell office:value-type="string" {more}><text:p>{text}</text:p></table:table-cell>'
+        )
+
+    margin, covered = '<table:table-cell table:number-columns-repeated="2"/>', "<table:covered-table-cell/>"
+    sites = [cell("site"), cell("north", 'table:number-rows-spanned="2"'), covered, cell("south")]
+    rows = "".join(
+        f"<table:table-row>{margin}{site}{cell(y)}</table:table-row>" for site, y in zip(sites, "y123")
+    )
+    spaces = " ".join(
+        f'xmlns:{own}="urn:oasis:names:tc:opendocument:xmlns:{own}:1.0"'
+        for own in ("office", "table", "text")
+    )
+    with zipfile.ZipFile(tmp_path / "t.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr(
+            "content.xml",
+            f'<office:document-content {spaces}><office:body><office:spreadsheet><table:table table:name="s">'
+            f'<table:table-row table:number-rows-repeated="3"><table:table-cell/></table:table-row>{rows}'
+            "</table:table></office:spreadsheet></office:body></office:document-content>",
+        )
+    table = read_path(tmp_path / "t.ods")
+    assert [cells(table.columns[name]) for name in ("site", "y")] == [["north", "north", "south"], [1, 2, 3]]

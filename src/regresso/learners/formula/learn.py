@@ -30,6 +30,8 @@ from regresso.validation.scores import root_mean_square
 
 # Leaving a row out divides its residual by one less its leverage. Below this, that is mostly rounding.
 LEAST_SLACK = 1e-6
+# Noise is uneven if its size in two thirds of the rows differs by this factor, and by so many standard errors.
+UNEVEN_RATIO, UNEVEN_STDERRS, UNEVEN_ROWS = 1.5, 4, 6000
 
 
 def _model_term(product: Product, term: Term, training: Training) -> ModelTerm:
@@ -50,6 +52,24 @@ def _left_out(fit: TermFit, transform: TargetTransform, chosen: np.ndarray) -> L
     if transform.function != "identity":
         return LeftOut(predictions)
     return LeftOut(predictions, root_mean_square(residuals, weights), (fit.sums.target, fit.sums.residuals))
+
+
+def _unevenness(fit: TermFit) -> float | None:
+    """The ratio of the largest noise to the least, over the thirds of the predictions, if they clearly differ."""
+    sample, chosen = fit.problem.sample, fit.problem.training.positions(UNEVEN_ROWS)
+    target, residuals = sample.targets[chosen, 0], fit.residuals[chosen]
+    if len(chosen) < 10 * max(fit.freedom, 3) or not np.ptp(fitted := target - residuals) > 1e-9 * np.ptp(
+        target
+    ):
+        return None
+    sizes = np.abs(residuals) * (1.0 if sample.weights is None else np.sqrt(sample.weights[chosen]))
+    thirds = np.array_split(sizes[np.argsort(fitted, kind="stable")] / (np.ptp(target) or 1.0), 3)
+    least, _, most = sorted(thirds, key=np.mean)
+    stderr = np.sqrt((least.var() + most.var()) / len(most))
+    is_clear = least.mean() > 1e-9 and most.mean() - least.mean() > UNEVEN_STDERRS * stderr
+    return (
+        float(most.mean() / least.mean()) if is_clear and most.mean() > UNEVEN_RATIO * least.mean() else None
+    )
 
 
 def _crossed(fit: ShrunkFit, transform: TargetTransform) -> tuple[np.ndarray, np.ndarray]:
@@ -84,6 +104,9 @@ def learn_formula(task: Task, training: Training, shrinkage: str | None = None) 
         is_textbook = is_least_squares and training.sample.are_independent
         if is_textbook and found.covariance and (noise := fit.noise()) is not None:
             found.intervals = StudentIntervals(noise, int(training.count - fit.freedom))
+        assumes_one_size = options.errors.kind == "classical" and not (family or options.objective.quantile)
+        if assumes_one_size and not fit.is_penalised and (ratio := _unevenness(fit)):
+            found.notes.append(notes.uneven_noise(ratio, found.intervals is not None))
         if found.intervals and task.known_noise:
             found.intervals = StudentIntervals(task.known_noise, int(NORMAL_DOF))
         return found

@@ -5,6 +5,7 @@ import re
 import zipfile
 from datetime import datetime, time, timedelta
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import polars as pl
@@ -24,6 +25,8 @@ from regresso.tables.options import ReadOptions
 from regresso.tables.sources.source import SAMPLE_ROWS, CellSource
 from regresso.tables.typing.columns import Cells, clock_text
 
+TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+
 
 def _sheet(book: CalamineWorkbook, name: str) -> tuple[CalamineSheet, list[Any]]:
     """The sheet and its merged ranges. The library does not read those of OpenDocument."""
@@ -34,11 +37,24 @@ def _sheet(book: CalamineWorkbook, name: str) -> tuple[CalamineSheet, list[Any]]
         return book.get_sheet_by_name(name, load_merged_cells=False), []
 
 
-def _has_unread_merges(content: bytes) -> bool:
+def _spans_in_open_document(content: bytes, sheet: str) -> list[Any]:
+    """The ranges that are merged downwards, as the library gives them for Excel."""
     if b"opendocument" not in content[:200]:
-        return False
+        return []
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        return bool(re.search(rb'number-rows-spanned="(?!1")', archive.read("content.xml")))
+        document = archive.read("content.xml")
+    if not re.search(rb'number-rows-spanned="(?!1")', document):
+        return []
+    tables = ElementTree.fromstring(document).iter(f"{TABLE}table")
+    spans, top = [], 0
+    for row in next(own for own in tables if own.get(f"{TABLE}name") == sheet).iter(f"{TABLE}table-row"):
+        left = 0
+        for cell in row:
+            if (height := int(cell.get(f"{TABLE}number-rows-spanned", 1))) > 1:
+                spans.append(((top, left), (top + height - 1, left)))
+            left += int(cell.get(f"{TABLE}number-columns-repeated", 1))
+        top += int(row.get(f"{TABLE}number-rows-repeated", 1))
+    return spans
 
 
 def _choose_sheet(
@@ -99,8 +115,9 @@ class WorkbookSource(CellSource):
         try:
             book = CalamineWorkbook.from_filelike(io.BytesIO(content))
             chosen, merged = _choose_sheet(book, options.sheet, label)
+            merged = merged or _spans_in_open_document(content, chosen.name)
             texts, numbers = _load(chosen, merged, options)
-        except CalamineError as error:
+        except (CalamineError, ElementTree.ParseError) as error:
             raise DataError(
                 f"Cannot read {label}: it is damaged, locked or not a workbook. Save it again as xlsx or CSV."
             ) from error
@@ -133,10 +150,6 @@ class WorkbookSource(CellSource):
         if len(repeats := np.intersect1d(second_rows, self._sheet_rows)):
             self._reading_notes.append(
                 f"Repeated merged cells in each of their rows, as in row {repeats[0]}."
-            )
-        if _has_unread_merges(content):
-            self._reading_notes.append(
-                "Read merged cells as empty below their first row. Save as xlsx to fill them."
             )
         if options.sheet is None and len(book.sheet_names) > 1:
             others = listing(name for name in book.sheet_names if name != sheet)
