@@ -1,8 +1,6 @@
 """The rows that `forecast` makes, and the columns that it takes from the future's table."""
 
 import datetime
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -11,6 +9,7 @@ import pytest
 
 import regresso
 from regresso import RegressoError
+from regresso.cli import main
 
 HOURS = pd.date_range("2024-01-01", periods=24 * 40, freq="h")
 TIMES = {
@@ -18,6 +17,12 @@ TIMES = {
     "month ends": pd.date_range("2015-01-31", periods=60, freq="ME"),
     "mid-month": pd.date_range("2015-01-01", periods=60, freq="MS") + pd.Timedelta(days=14),
     "quarter ends": pd.date_range("2001-03-31", periods=60, freq="QE"),
+    "business month starts": pd.date_range("2015-01-01", periods=60, freq="BMS"),
+    "business quarter ends": pd.date_range("2001-01-01", periods=60, freq="BQE"),
+    "1st and 15th": pd.date_range("2015-01-01 09:00", periods=60, freq="SMS"),
+    "15th and last": pd.date_range("2015-01-01", periods=60, freq="SME"),
+    "third Fridays": pd.date_range("2015-01-01", periods=60, freq="WOM-3FRI"),
+    "fortnights": pd.date_range("2015-01-01", periods=60, freq="2W-FRI"),
     "years": pd.date_range("1960-01-01", periods=60, freq="YS"),
     "four weeks": pd.date_range("2015-01-05", periods=60, freq="28D"),
     "business days": pd.bdate_range("2024-01-01", periods=60),
@@ -111,6 +116,27 @@ def test_other_models_forecast_too(sales, options):
     assert "for repeating the last" in model.summary()
 
 
+def test_a_group_that_ended_early_is_forecast_for_the_same_times(sales):
+    past = sales[0].select("shop", "day", "y")
+    past = past.filter((pl.col("shop") != "d") | (pl.col("day") < datetime.date(2024, 4, 20)))
+    found = regresso.fit(past, "y", time="day", by="shop", folds="none").forecast(1)
+    assert found["day"].to_list() == [datetime.date(2024, 4, 30)] * 3
+
+
+@pytest.mark.parametrize(
+    ("zone", "start"), [("America/New_York", "11-05 05:00"), ("Europe/Paris", "10-29 00:00")]
+)
+@pytest.mark.parametrize("seen", [2, 3, 4])
+def test_a_table_may_end_within_the_hour_that_comes_twice(zone, start, seen, tmp_path):
+    t = pd.Timestamp(f"2023-{start}", tz="UTC") + pd.to_timedelta(30 * np.arange(seen - 60, seen + 4), "min")
+    x = np.random.default_rng(0).normal(size=64)
+    table = pd.DataFrame({"t": t.tz_convert(zone), "x": x, "y": 3 * x})
+    regresso.fit(table[:60], "y", time="t", model="linear", folds=2).save(tmp_path / "model.json")
+    found = regresso.load(tmp_path / "model.json").forecast(4, table[::-1])
+    assert found["t"].to_pandas().to_list() == table.t[60:].to_list()
+    assert found["prediction"].to_numpy() == pytest.approx(3 * x[60:])
+
+
 def test_the_band_for_the_mean_widens_and_lies_within_the_interval():
     rng = np.random.default_rng(0)
     model = regresso.fit(
@@ -123,24 +149,17 @@ def test_the_band_for_the_mean_widens_and_lies_within_the_interval():
     assert 2 < band[0] < band[1] / 2 and band[0] < interval[0]
 
 
-def test_the_command_writes_what_the_saved_model_forecasts(sales, tmp_path):
+def test_the_command_writes_what_the_saved_model_forecasts(sales, tmp_path, monkeypatch, capsys):
     _, future, model = sales
-    model.save(tmp_path / "model.json")
-    future.write_csv(tmp_path / "future.csv")
-    command = [
-        sys.executable,
-        "-m",
-        "regresso",
-        "forecast",
-        "model.json",
-        "--horizon",
-        "5",
-        "--data",
-        "future.csv",
-    ]
-    found = pl.read_csv(
-        subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout, try_parse_dates=True
+    monkeypatch.chdir(tmp_path)
+    model.save("model.json")
+    future.write_csv("future.csv")
+    monkeypatch.setattr(
+        "sys.argv", ["regresso", "forecast", "model.json", "--horizon=5", "--data=future.csv"]
     )
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    found = pl.read_csv(capsys.readouterr().out.encode(), try_parse_dates=True)
     assert found["day"][0] == datetime.date(2024, 4, 30) and found.equals(model.forecast(5, future))
 
 

@@ -61,15 +61,21 @@ def _of_amounts(family: Family, y: np.ndarray, means: np.ndarray, weights: np.nd
     return float(np.exp(found.x))
 
 
+def _tweedies(y: np.ndarray, means: np.ndarray) -> dict[FamilyIntervals, float]:
+    """The likeliest law of each power, with its log likelihood."""
+    found = {}
+    for family in map(Tweedie, LUMP_POWERS):
+        dispersion = _of_amounts(family, y, means, np.ones(len(y)))
+        found[FamilyIntervals(family.name, dispersion)] = family.log_likelihood(y, means, None, dispersion)
+    return found
+
+
 def _of_lumps(y: np.ndarray, means: np.ndarray, counted: FamilyIntervals) -> FamilyIntervals:
     """Rare orders of many units each. A negative binomial law would make most of them small, and a few huge."""
     excess = counted.dispersion - 1 + counted.relative * means
     if np.mean(y == 0) < LUMPY_ZEROS or not y.any() or y[y > 0].mean() < LUMP or excess.mean() < LUMP:
         return counted
-    found = {counted: -len(y) * _count_deviance(y, means, excess)}
-    for family in map(Tweedie, LUMP_POWERS):
-        dispersion = _of_amounts(family, y, means, np.ones(len(y)))
-        found[FamilyIntervals(family.name, dispersion)] = family.log_likelihood(y, means, None, dispersion)
+    found = {counted: -len(y) * _count_deviance(y, means, excess)} | _tweedies(y, means)
     return max(found, key=lambda own: found[own])
 
 
@@ -118,6 +124,14 @@ def family_intervals(
         found = FamilyIntervals(
             f"tweedie:{family.parameter!r}", _of_amounts(family, y, means, weights), usual=usual
         )
+    elif (
+        family.has_fixed_dispersion
+        and rows.times is not None
+        and few.weights is None
+        and 0 < np.mean(y > 0) < 1
+    ):
+        # Amounts were fitted as counts.
+        found = max(_tweedies(y, means).items(), key=lambda item: item[1])[0]
     else:
         return None
     # The folds of a forecast share their surprises, so they cannot show that the family's shape is wrong. And no

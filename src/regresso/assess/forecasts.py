@@ -8,6 +8,7 @@ from regresso.data.rows import Rows
 from regresso.learners.forecast.keys import combined
 from regresso.learners.forecast.panel import Panel
 from regresso.learners.forecast.season import LEAST_CYCLES
+from regresso.learners.forecast.states import DORMANT
 from regresso.modelfile.results import Validation
 from regresso.terms.expression import YEAR
 from regresso.validation.scores import ForecastScores, root_mean_square
@@ -35,10 +36,12 @@ def first_origin(panel: Panel) -> float:
 
 
 def _lags(panel: Panel) -> list[int]:
-    """The naive forecast repeats the last value, and a seasonal one the last day, week or year."""
+    """The naive forecast repeats the last value, and a seasonal one the last day, week, month or year."""
     lengths = [panel.season.length] if panel.season else []
     if panel.time.type.kind == "date":
-        lengths += [days / panel.grid.step for days in ([YEAR] if panel.grid.months else [1, 7, 364, 365])]
+        lengths += [
+            days / panel.grid.step for days in ([YEAR / 12, YEAR] if panel.grid.months else [1, 7, 364, 365])
+        ]
     return sorted({1, *(round(length) for length in lengths if 1 < length < panel.shape[1])})
 
 
@@ -64,6 +67,18 @@ def _series_of(rows: Rows, panel: Panel) -> np.ndarray:
     series = np.full(codes.max() + 1, -1)
     series[codes[:count]] = np.arange(count)
     return series[codes[count:]]
+
+
+def while_selling(held: HeldOut, sample: Rows, panel: Panel) -> HeldOut | None:
+    """Without the forecasts of nearly nothing. A launch or a reopening misses them by any factor at all.
+
+    None if that leaves under half of the sales.
+    """
+    rows, means = sample.take(held.rows), panel.by_series(panel.rows.target, panel.weights)
+    chosen = held.predictions >= DORMANT * np.append(means, 0.0)[_series_of(rows, panel)]
+    if 2 * np.count_nonzero(rows.target[chosen]) < np.count_nonzero(rows.target):
+        return None
+    return HeldOut(held.rows[chosen], held.predictions[chosen], held.doubt[chosen], held.ahead[chosen])
 
 
 def with_forecast_scores(

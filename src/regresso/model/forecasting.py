@@ -13,7 +13,7 @@ from regresso.model.results.by_group import ByGroup
 from regresso.model.results.frames import frame_of
 from regresso.model.scoring import Scoring
 from regresso.modelfile.record import ModelRecord
-from regresso.modelfile.timeline import SECONDS, Timeline
+from regresso.modelfile.timeline import SECONDS, Timeline, in_utc
 from regresso.tables import ColumnType, Source
 from regresso.tables.sources.source import each_part
 from regresso.tables.zones import offsets_at
@@ -24,22 +24,18 @@ if TYPE_CHECKING:
 
 # A forecast is made in memory, and has at most this many rows.
 MOST_ROWS = 10_000_000
-# Beside a future row's columns: its time in UTC, and the number of its series. A table's names have no outer spaces.
-MOMENT, NUMBER = " moment ", " number "
+# Beside a future row's columns, its time in UTC. A table's names have no outer spaces.
+MOMENT = " moment "
 # The last day that a date can name: 9999-12-31.
 LAST_DAY = 2_932_896
 
 
-def _in_utc(days: np.ndarray, zone: str) -> np.ndarray:
-    seconds = np.rint(days * SECONDS)
-    return days - offsets_at(seconds - offsets_at(seconds, zone), zone) / SECONDS
-
-
-def _future_times(timeline: Timeline, horizon: int) -> tuple[np.ndarray, np.ndarray]:
-    """The next times at which the table would have rows: as the model reads them, and in UTC."""
+def _future_times(timeline: Timeline, horizon: int, end: float) -> tuple[np.ndarray, np.ndarray]:
+    """The next times after its `end` at which the table would have rows: as the model reads them, and in UTC."""
     grid, count, zone = timeline.grid, horizon, timeline.time.type.zone
+    passed = grid.steps_until(end)
     while True:
-        times = moments = grid.times(np.arange(1, count + 1))
+        times = moments = grid.times(passed + np.arange(1, count + 1))
         if timeline.time.type.kind == "date":
             # A row on the hour must not fall just short of it by rounding.
             times = moments = np.rint(times * SECONDS * 1e3) / (SECONDS * 1e3)
@@ -47,13 +43,13 @@ def _future_times(timeline: Timeline, horizon: int) -> tuple[np.ndarray, np.ndar
             raise RegressoError("That horizon reaches past the year 9999. Ask for a shorter one.")
         if zone and grid.step * 24 < 1.5:
             # Hours follow each other in UTC, so that none is invented or lost when the clocks change.
-            moments = _in_utc(np.array([grid.last]), zone) + grid.step * np.arange(1, count + 1)
+            start = in_utc(grid.times(np.array([passed])), zone)[0]
+            moments = start + grid.step * (timeline.repeated + np.arange(1, count + 1))
             times = moments + offsets_at(np.rint(moments * SECONDS), zone) / SECONDS
             times = np.rint(times * SECONDS * 1e3) / (SECONDS * 1e3)
         elif zone:
-            # Longer steps keep to the local clock. A time that the clocks skip moves forward with them.
-            moments = _in_utc(times, zone)
-            moments += np.maximum(times - moments - offsets_at(np.rint(moments * SECONDS), zone) / SECONDS, 0)
+            # Longer steps keep to the local clock.
+            moments = in_utc(times, zone)[0]
         if len(chosen := grid.is_open(times).nonzero()[0][:horizon]) == horizon:
             return times[chosen], moments[chosen]
         count *= 2
@@ -96,13 +92,6 @@ def _read(source: Source, schemas: list[ColumnSchema]) -> Inputs:
     return {name: x[~np.isnan(found[schemas[0].name])] for name, x in found.items()}
 
 
-def _occurrences(codes: np.ndarray) -> np.ndarray:
-    """For each row, how many before it have its code."""
-    order, found = np.argsort(codes, kind="stable"), np.empty(len(codes), dtype=np.intp)
-    found[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
-    return found
-
-
 def _joined(timeline: Timeline, rows: Inputs, given: Inputs, wanted: list[str], label: str) -> Inputs:
     """The future `rows` with the `wanted` columns of those `given`, matched by the time and by any keys they have."""
     time, count = timeline.time, len(rows[timeline.time.name])
@@ -113,8 +102,8 @@ def _joined(timeline: Timeline, rows: Inputs, given: Inputs, wanted: list[str], 
     ours, theirs = codes[:count], codes[count:]
     matches = np.bincount(theirs, minlength=codes.max() + 1)[ours]
     # An hour comes twice when the clocks go back, and may then have two rows.
-    repeat = _occurrences(combined([rows[NUMBER], ours], count))
-    most = 1 + np.isin(ours, ours[repeat > 0])
+    first, last = in_utc(rows[time.name], time.type.zone) if time.type.zone else (rows[MOMENT],) * 2
+    most, repeat = 1 + (last > first), (last > first) & (2 * rows[MOMENT] > first + last)
     # A series that is left out altogether is not wanted.
     is_wanted = np.isin(series[:count], series[:count][matches > 0]) if keys else np.ones(count, dtype=bool)
     if (is_wrong := is_wanted & ((matches == 0) | (matches > most))).any():
@@ -125,7 +114,9 @@ def _joined(timeline: Timeline, rows: Inputs, given: Inputs, wanted: list[str], 
                 f"There are {matches[at]:,} rows for {place} in {label}. To score each one, use `predict`."
             )
         raise DataError(f"There is no row for {place} in {label}. Add it, or shorten the horizon.")
-    order = np.argsort(theirs, kind="stable")
+    # Of those two, the earlier comes first unless the table runs backwards.
+    direction = -1 if np.sign(np.diff(given[time.name])).sum() < 0 else 1
+    order = np.lexsort((direction * np.arange(len(theirs)), theirs))
     chosen = order[(np.searchsorted(theirs[order], ours) + np.minimum(repeat, matches - 1))[is_wanted]]
     return {name: x[is_wanted] for name, x in rows.items()} | {name: given[name][chosen] for name in wanted}
 
@@ -174,12 +165,9 @@ def _forecast(record: ModelRecord, timeline: Timeline, rows: Inputs, level: floa
     return frame_of(found)
 
 
-def _future_rows(timeline: Timeline, horizon: int) -> Inputs:
-    times, moments = _future_times(timeline, horizon)
-    rows = {
-        name: x.repeat(horizon)
-        for name, x in (timeline.values() | {NUMBER: np.arange(timeline.count)}).items()
-    }
+def _future_rows(timeline: Timeline, horizon: int, end: float) -> Inputs:
+    times, moments = _future_times(timeline, horizon, end)
+    rows = {name: x.repeat(horizon) for name, x in timeline.values().items()}
     return rows | {
         timeline.time.name: np.tile(times, timeline.count),
         MOMENT: np.tile(moments, timeline.count),
@@ -214,8 +202,10 @@ def forecast(record: ModelRecord, horizon: int, source: Source | None, level: fl
     others = [_others(own, timeline, source) for own, timeline in parts]
     read = [own for _, timeline in parts for own in (timeline.time, *timeline.columns[: timeline.keys])]
     given = _read(source, [*read, *(own for wanted in others for own in wanted)]) if source else {}
+    # A group that ended early is forecast for the same times as the others.
+    end = max(timeline.grid.last for _, timeline in parts)
     for (own, timeline), wanted in zip(parts, others):
-        rows = _future_rows(timeline, int(horizon))
+        rows = _future_rows(timeline, int(horizon), end)
         if source:
             rows = _joined(timeline, rows, given, [column.name for column in wanted], source.label)
             _require_values(wanted, rows, timeline.time, source.label)

@@ -5,6 +5,7 @@ import numpy as np
 from regresso import notes
 from regresso.assess.family_intervals import family_intervals
 from regresso.assess.forecast_intervals import forecast_intervals, knows_its_noise
+from regresso.assess.forecasts import while_selling
 from regresso.assess.held_out import Assessment, with_deviance
 from regresso.assess.intervals import calibrate, from_residuals
 from regresso.assess.statistics import training_statistics, with_chi_squared
@@ -149,7 +150,9 @@ def _calibrated(
     # A family's quantiles cannot widen with the horizon, unless the model knows how its forecasts' variance grows.
     may_widen = bool(predictor.readable_part and predictor.readable_part.forecast_variance)
     if final.family and (not options.time or may_widen or np.mean(training.sample.target == 0) > RARE_ZEROS):
-        found = family_intervals(final.family, held, training.sample, unit_weight or 1.0, options.exposure)
+        usual = while_selling(held, training.sample, job.panel) if job.panel else held
+        usual = usual or from_residuals(predictor, training, details.dof) or held
+        found = family_intervals(final.family, usual, training.sample, unit_weight or 1.0, options.exposure)
         if found:
             return found
     time = options.time if options.time in kinds else None

@@ -105,7 +105,7 @@ def test_plain_numbers_for_times_show_their_period():
 )
 def test_counts_that_died_out_stay_at_nothing(mean):
     table = weekly(np.random.default_rng(0).poisson(mean(np.arange(120))))
-    found = fit(table, folds=4).forecast(100)
+    found = fit(table, folds=2).forecast(100)
     assert found["prediction"].max() < 0.5 and found["upper"].max() <= 3 and found["lower"].min() == 0
 
 

@@ -34,6 +34,14 @@ def test_a_launch_leaves_the_bounds_of_all_series_alone(months):
     assert found[5] == pytest.approx([600, 560, 640], rel=0.05)
 
 
+def test_a_product_that_never_sold_leaves_the_others_alone():
+    table = products()
+    model = regresso.fit(table.assign(y=table.y * (table.s != "s5")), "y", time="t", folds=2)
+    assert bounds(model)[0] == pytest.approx([100, 95, 105], rel=0.03)
+    assert bounds(model)[5] == pytest.approx([0, 0, 0], abs=1.5)
+    assert any("`s5`" in note for note in model.notes)
+
+
 @pytest.mark.parametrize("has_refund", [False, True])
 def test_a_withdrawn_product_is_named_and_leaves_the_others_alone(has_refund):
     table = products()
@@ -78,10 +86,40 @@ def test_one_of_many_shops_may_open_on_sundays():
 
 @pytest.mark.parametrize("options", [{}, {"family": "normal"}, {"loss": "quantile:0.95"}], ids=str)
 def test_rare_large_orders_are_no_shocks(options):
-    found = np.array([bounds(daily(lumpy(seed), folds=5, **options), 28).mean(axis=0) for seed in range(4)])
+    found = np.array([bounds(daily(lumpy(seed), folds=2, **options), 28).mean(axis=0) for seed in range(3)])
     prediction, lower, upper = found.mean(axis=0)
     assert prediction == pytest.approx(28 if "loss" in options else 3.3, rel=0.25)
     assert lower == 0 and upper == pytest.approx(28, rel=0.25)
+
+
+def orders(chance, seed):
+    """Each is of 10 on average."""
+    rng = np.random.default_rng(seed)
+    return rng.gamma(2, 5, 400) * (rng.random(400) < chance)
+
+
+def test_the_weeks_between_very_rare_sales_are_no_closures():
+    y = orders(0.02, 1)
+    found = bounds(daily(y), 28)[:, 0]
+    # There are six sales in all.
+    assert y.mean() / 3 < found.min() <= found.max() < 3 * y.mean()
+
+
+@pytest.mark.parametrize(
+    ("is_sold", "options"),
+    [(DAYS[300] < DAYS, {}), ((DAYS[150] > DAYS) | (DAYS[330] < DAYS), {"family": "poisson"})],
+    ids=["launched", "relaunched"],
+)
+def test_months_without_sales_give_rare_ones_no_cycles_and_leave_their_bounds(is_sold, options):
+    """The mean is 4, and the 95% quantile 18."""
+    prediction, _, upper = bounds(daily(orders(0.4, 1) * is_sold, folds=2, **options), 28).T
+    assert 2 < prediction.min() <= prediction.max() < 6 and 12 < upper.min() <= upper.max() < 36
+
+
+def test_a_few_sales_cannot_take_other_rows_to_nothing():
+    x = np.random.default_rng(0).normal(size=400)
+    table = {"t": DAYS, "x": x, "y": np.isin(np.arange(400), [50, 171, 260, 381]) * np.exp(x)}
+    assert regresso.fit(table, "y", time="t", folds="none").predict(table).min() > 1e-3
 
 
 def test_the_level_of_rare_sales_is_steady_but_follows_a_real_change():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -45,13 +46,19 @@ class Closures:
     paused: np.ndarray
 
 
+def _term(panel: Panel, *arguments: Expression) -> Term:
+    factors = tuple(Factor((x,), Levels.of(x.evaluate(panel.rows.inputs))) for x in arguments)
+    return Term(f"closed by {' × '.join(map(str, arguments))}", factors)
+
+
+def _levels_of(term: Term, panel: Panel) -> np.ndarray:
+    index = term.values(panel.rows.inputs).index
+    assert index is not None
+    return index[0].astype(np.intp)
+
+
 def _candidates(panel: Panel) -> Iterator[Term]:
-    inputs, time = panel.rows.inputs, column(panel.time.name)
-
-    def term(*arguments: Expression) -> Term:
-        factors = tuple(Factor((x,), Levels.of(x.evaluate(inputs))) for x in arguments)
-        return Term(f"closed by {' × '.join(map(str, arguments))}", factors)
-
+    inputs, time, term = panel.rows.inputs, column(panel.time.name), partial(_term, panel)
     for name, x in inputs.items():
         is_varying = name not in (*panel.fixed, panel.time.name)
         if is_varying and len(np.unique(x)) <= MOST_VALUES and not restates_calendar(x, panel):
@@ -75,9 +82,7 @@ def _cells(panel: Panel) -> Iterator[tuple[Term, np.ndarray]]:
     """Each term that might predict closures, with each row's level of it."""
     for term in _candidates(panel):
         if term.size <= MOST_COEFFICIENTS:
-            index = term.values(panel.rows.inputs).index
-            assert index is not None
-            yield term, index[0].astype(np.intp)
+            yield term, _levels_of(term, panel)
 
 
 def _is_beyond_chance(chance: np.ndarray, cells: np.ndarray) -> np.ndarray:
@@ -163,14 +168,24 @@ def _strays(panel: Panel, is_zero: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
     mean = panel.by_series(y, is_open)
     is_clear = panel.by_series(y < CLEAR_SHARE * mean[series], is_open) < 0.05
     is_clear &= (mean >= LEAST_COUNT) | (panel.by_series(y % 1 > 0, is_open) > 0)
-    is_clear &= panel.by_series(is_zero, (lengths < LONG_RUN) & ~is_last) < STRAY_SHARE
-    last, before, last_open = np.zeros((3, panel.shape[0]))
+    is_first = is_zero & (np.cumsum(panel.sums(is_open), axis=1)[series, panel.step] == 0)
+    # A long run between sales counts as one zero. Where most sales stand alone, they are rare and nothing is closed.
+    counted = np.where(lengths < LONG_RUN, ~is_last, ~(is_first | is_last) / np.maximum(lengths, 1))
+    is_clear &= panel.by_series(is_zero, counted) < STRAY_SHARE
+    first, last, before, last_open = np.zeros((4, panel.shape[0]))
     np.maximum.at(last_open, series, panel.step * is_open)
+    np.maximum.at(first, series, lengths * is_first)
     np.maximum.at(last, series, lengths * is_last)
-    np.maximum.at(before, series, lengths * ~is_last * (panel.step > lengths))
+    np.maximum.at(before, series, lengths * ~is_last * ~is_first)
+    sales, rows = np.bincount(series, is_open), np.bincount(series)
+    is_clear &= (sales >= ENDED_RUN) | (last == 0)
     is_long = (last >= ENDED_RUN) & (panel.shape[1] - 1 - last_open >= _steps_to_end(panel))
     ended = is_clear & is_long & (last > before)
-    return is_zero & is_clear[series], ended, is_clear & (last > 0) & ~ended
+    # Rare sales show their launch too, if chance would not have put them all after so long a wait.
+    chance = sales * np.log1p(-first / (rows + 1))
+    is_launched = (first >= np.maximum(2 * before, LONG_RUN)) & (chance < BY_CHANCE)
+    strays = is_zero & is_clear[series] | is_first & is_launched[series]
+    return strays, ended, is_clear & (last > 0) & ~ended
 
 
 def _of_amounts(panel: Panel) -> Closures | None:
@@ -198,6 +213,13 @@ def _of_amounts(panel: Panel) -> Closures | None:
     strays, *found = _strays(rest, is_zero[left])
     ends[:, panel.series[left][rest.firsts]] = found
     left[left.nonzero()[0][strays]] = False
+    # Products that have never sold must not make a table of steady ones look intermittent.
+    is_unsold = (np.bincount(panel.series, y) == 0)[panel.series]
+    if is_unsold.any() and not (is_zero & left & ~is_unsold).any():
+        term = _term(panel, *map(column, panel.keys))
+        terms.append((term, CLOSED * np.isin(np.arange(term.size), _levels_of(term, panel)[is_unsold])))
+        ends[:, panel.series[is_unsold]] = [[True], [False]]
+        left &= ~is_unsold
     return None if left.all() else Closures(~left, terms, *ends[:, panel.series])
 
 

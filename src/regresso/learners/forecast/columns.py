@@ -14,7 +14,7 @@ from regresso.learners.auto.plan import Group
 from regresso.learners.auto.variables import Variable, variables_of
 from regresso.learners.forecast.keys import combined, is_constant_within
 from regresso.learners.forecast.panel import Panel
-from regresso.learners.forecast.season import LEAST_CYCLES
+from regresso.learners.forecast.season import LEAST_CYCLES, part_of_month
 from regresso.learners.task import Task
 from regresso.terms.expression import CALENDAR, YEAR, Expression, column
 
@@ -28,6 +28,8 @@ CLOCK_CORRELATION = 0.9999
 STEADY_SHARE = 0.3
 # Fewer times of day cannot settle a curve over the hours, whose doubt would then widen every interval.
 LEAST_CURVE_PHASES = 6
+# Among many zeros, any column could single out fewer sales than this, and take all other rows to nothing.
+LEAST_SALES = 12
 # The parts of a date that a table may repeat as columns, with the days in their cycles.
 DATE_PARTS = {"hour": 1, "weekday": 7, "day_of_month": 31, "month": YEAR}
 
@@ -59,6 +61,15 @@ def restates_calendar(x: np.ndarray, panel: Panel) -> bool:
     return any(is_constant_within(x, combined([part], len(part))[panel.step]) for part in parts)
 
 
+def _by_part_of_month(variables: list[Variable], panel: Panel) -> list[Variable]:
+    """For rows that come several times a month. The very day on which one falls says nothing more."""
+    time = panel.time.name
+    days = [Expression(own, (column(time),)) for own in ("weekday", *DAYS_OF_MONTH)]
+    found = [variable for variable in variables if variable.expression not in days]
+    is_own_season = panel.season and panel.season.length == len(panel.grid.days)
+    return found if is_own_season else [*found, Variable(part_of_month(time, panel.grid), "levels")]
+
+
 @dataclass(frozen=True)
 class Columns:
     """`variables` may stay in the model, and `stand_ins` are for the search alone."""
@@ -76,8 +87,10 @@ class Columns:
             name: schema
             for name, schema in task.schemas.items()
             if name in (*asked, *panel.keys)
-            or (not restates_calendar(rows.inputs[name], panel)
-            and (schema.levels or not _is_clock(rows.inputs[name], rows.times)))
+            or (
+                not restates_calendar(rows.inputs[name], panel)
+                and (schema.levels or not _is_clock(rows.inputs[name], rows.times))
+            )
         }
         found = []
         for variable in variables_of(schemas, Training(rows), time, options.group, options.directions):
@@ -85,6 +98,10 @@ class Columns:
             found.append(replace(variable, kind="levels") if expression.name in panel.keys else variable)
             if expression.operation == DAYS_OF_MONTH[0]:
                 found.append(replace(variable, expression=Expression(DAYS_OF_MONTH[1], expression.arguments)))
+        if np.count_nonzero(rows.target) < min(LEAST_SALES, rows.count / 2):
+            found = [v for v in found if v.expression.name in (*asked, *panel.keys)]
+        elif panel.grid.later_days:
+            found = _by_part_of_month(found, panel)
         own = [column(name) for name in (time, *panel.fixed) if name not in options.directions]
         # A short season is each series' own. A long one has a smooth curve beneath it, which all share.
         if panel.season and panel.season.factor.basis.shape == "levels":

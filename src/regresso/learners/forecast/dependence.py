@@ -45,6 +45,16 @@ def design_effect(panel: Panel, scores: np.ndarray, share: float) -> float:
     return float((1 + share * max(of_mean - 1, 0.0)) ** DEPENDENCE_POWER)
 
 
+def dormancy(residuals: np.ndarray, information: np.ndarray) -> float:
+    """By how much a family's dispersion is understated.
+
+    Zeros at a mean of nearly nothing fit exactly, so the more there are, the more every effect seems to be real.
+    Weighted by their information, such rows drop out.
+    """
+    squares = information * residuals**2
+    return max(float(np.average(squares, weights=information) / (squares.mean() + 1e-300)), 1.0)
+
+
 def is_spurious(panel: Panel, effect: np.ndarray, left: np.ndarray) -> bool:
     """Two wandering series seem related by chance, but their changes do not (Granger and Newbold 1974).
 

@@ -4,7 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from regresso.modelfile.timeline import SECONDS, Grid, month_numbers
-from regresso.terms.expression import CALENDAR
+from regresso.terms.expression import CALENDAR, YEAR
 
 # Times are regular if this share of their gaps are within the second share of a whole number of steps, and the
 # third share of them are a single step.
@@ -19,6 +19,9 @@ WIDTHS = (1, 10, 60, 600, 3600, SECONDS, 7 * SECONDS)
 CLOSED_CYCLES = 3
 # The grid goes through most of so many last times.
 ANCHOR_ROWS = 5
+# Rows may keep to a few days of the month: up to so many, at least so many days apart. This share of the dates must
+# be just where such a rule puts them, which leaves room for holidays.
+MOST_MONTH_DAYS, LEAST_APART, EXACT_SHARE = 4, 6, 0.75
 
 
 def _regular_step(gaps: np.ndarray) -> float | None:
@@ -39,6 +42,47 @@ def _of_months(days: np.ndarray) -> Grid:
     ends = np.mean(CALENDAR["days_to_month_end"](days) == 0) > 0.5
     usual = 30 + days[-1] % 1 if ends else np.quantile(days_in, 0.5, method="lower")
     return Grid.monthly(float(days[-1]), months, float(usual))
+
+
+def _on_best_days(rule: Grid, dates: np.ndarray, count: int) -> tuple[np.ndarray, int]:
+    """The `count` days of the month that the `rule` turns into most of these dates, and the number of those."""
+    first, last = month_numbers(dates[[0, -1]])
+    due = rule.in_months(np.arange(first - 1, last + 2)[:, None], np.arange(31.0))
+    days, left = list[int](), dates
+    for _ in range(count):
+        hits = np.isin(due, left).sum(axis=0)
+        days.append(30 if hits[30] == hits.max() else int(hits.argmax()))
+        left = np.setdiff1d(left, due[:, days[-1]])
+    return np.sort(days), len(dates) - len(left)
+
+
+def _by_calendar(grid: Grid, times: np.ndarray) -> Grid:
+    """Such as the 1st and the 15th, the last business day or the third Friday, if that fits more rows."""
+    dates = np.floor(times)
+    # One row off the grid is no evidence of a rule.
+    is_on_grid = np.floor(grid.times(grid.numbers(times)) + 1e-6) == dates
+    most = 1 + int(is_on_grid.sum()) * (not grid.binned)
+    if most >= len(dates) or not np.diff(dates).all():
+        return grid
+    count = int(np.median(np.unique(month_numbers(dates), return_counts=True)[1]) + 0.5)
+    if count > MOST_MONTH_DAYS or len(dates) < CLOSED_CYCLES * count:
+        return grid
+    months = max(round(float(np.quantile(np.diff(dates), 0.25)) * 12 / YEAR), 1)
+    plain = Grid(float(times[-1]), months * YEAR / 12 / count, months)
+    # Weekly rows nearly fit the first four Mondays of each month, so that rule is not offered.
+    usual = (int(np.bincount(CALENDAR["weekday"](dates).astype(np.intp)).argmax()),)
+    rules = [
+        replace(plain, weekdays=weekdays, roll=roll)
+        for weekdays in [(0, 1, 2, 3, 4), *[usual] * (count <= 2)]
+        for roll in ("forward", "backward")
+    ]
+    for rule in [plain, *rules]:
+        days, hits = _on_best_days(rule, dates, count)
+        is_spread = np.diff(days, append=days[0] + 31).min() >= LEAST_APART
+        if is_spread and hits > most and hits >= EXACT_SHARE * len(dates):
+            first, *later = (days + np.quantile(times % 1, 0.5, method="lower")).tolist()
+            grid, most = replace(rule, days_in=first, later_days=tuple(later)), hits
+    return grid
 
 
 def _binned(times: np.ndarray, least: float, is_date: bool) -> Grid:
@@ -99,15 +143,11 @@ def grid_of(times: np.ndarray, is_date: bool, series: np.ndarray | None = None) 
     if not is_date:
         return _even_grid(times, is_date)
     days = np.unique(times).astype(np.float64)
-    grid = _even_grid(days, is_date)
-    if series is not None and series.any() and not grid.months:
+    grid = _by_calendar(_even_grid(days, is_date), days)
+    if series is not None and series.any() and grid.step < LEAST_MONTHLY_GAP:
         order = np.lexsort((times, series))
         gaps = np.diff(times[order])[np.diff(series[order]) == 0]
-        if (
-            len(gaps)
-            and grid.step < LEAST_MONTHLY_GAP <= np.quantile(gaps, 1 - REGULAR_SHARE)
-            and np.median(gaps) > 29
-        ):
+        if len(gaps) and np.quantile(gaps, 1 - REGULAR_SHARE) >= LEAST_MONTHLY_GAP and np.median(gaps) > 29:
             grid = _of_months(days)
     return _with_open_months(grid, days)
 

@@ -13,7 +13,7 @@ from regresso.learners.forecast.grid import grid_of
 from regresso.learners.forecast.keys import combined, is_constant_within, keys_of
 from regresso.learners.forecast.season import Season, season_of
 from regresso.linear.states.phases import Phases
-from regresso.modelfile.timeline import Grid, Timeline
+from regresso.modelfile.timeline import SECONDS, Grid, Timeline, in_utc
 
 # Series are modelled in memory: from up to so many rows and cells of a long table, the latest.
 MOST_ROWS, MOST_CELLS = 1_500_000, 12_000_000
@@ -28,7 +28,17 @@ def _since(start: float, rows: Rows) -> list[Rows]:
     return [rows.take(rows.times >= start)]
 
 
+def _without_repeated_hour(rows: Rows) -> Rows:
+    """When the clocks go back an hour has twice its rows, which in a short table would hide the keys."""
+    assert rows.times is not None
+    hours, members, counts = np.unique(np.rint(rows.times * SECONDS) // 3600, False, True, True)
+    is_hourly = len(hours) > 3 and np.median(np.diff(hours)) == 1
+    return rows.take(members != counts.argmax()) if is_hourly and counts.max() > np.median(counts) else rows
+
+
 def keys_in(rows: Rows, time: str, schemas: Mapping[str, ColumnSchema], group: str | None) -> list[str]:
+    if time in schemas and schemas[time].type.kind == "date":
+        rows = _without_repeated_hour(rows)
     assert rows.times is not None
     are_text = {
         name: schema.type.kind == "text"
@@ -155,9 +165,20 @@ class Panel:
         """Do many rows share a series and a step, as single sales do?"""
         return bool(self.rows.count > 2 * np.count_nonzero(self.sums(self.weights)))
 
+    def _repeated_steps(self) -> int:
+        """If the table ends as the clocks go back: how many of that hour's steps already have twice their rows."""
+        if not self.time.type.zone or self.grid.step * 24 > 1.5:
+            return 0
+        recent = np.arange(self.shape[1])[-round(1 / (12 * self.grid.step)) :]
+        first, last = in_utc(self.times[recent], self.time.type.zone)
+        counts = np.bincount(self.step, minlength=self.shape[1])
+        is_twice = counts[recent[last > first]] > 1.5 * np.median(counts[counts > 0])
+        return int(is_twice.nonzero()[0][-1]) + 1 if last[-1] > first[-1] and is_twice.any() else 0
+
     def timeline(self, schemas: Mapping[str, ColumnSchema], needed: set[str]) -> Timeline:
         """With the keys, and those of the fixed columns that are `needed`."""
         names = [name for name in self.fixed if name in self.keys or name in needed]
         values = (self.rows.inputs[name][self.firsts].tolist() for name in names)
         series = tuple(tuple(float(x) if x == x else None for x in own) for own in values)
-        return Timeline(self.time, self.grid, tuple(schemas[name] for name in names), len(self.keys), series)
+        columns = tuple(schemas[name] for name in names)
+        return Timeline(self.time, self.grid, columns, len(self.keys), series, self._repeated_steps())

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.linalg import cho_solve_banded, cholesky_banded
 from scipy.special import ndtri
 
 from regresso.learners.forecast.states import States
@@ -55,9 +55,15 @@ def _through_knots(level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     knots = np.unique(np.rint(np.linspace(0, length - 1, count)))
     places = np.interp(np.arange(length), knots, np.arange(len(knots)))
     below, share = places.astype(np.intp), places % 1
-    columns = np.append(below, np.minimum(below + 1, len(knots) - 1))
-    hats = csr_array((np.append(1 - share, share), (columns, np.tile(np.arange(length), 2))))
-    return knots.astype(np.int64) - length + 1, np.linalg.solve((hats @ hats.T).toarray(), hats @ level.T).T
+    hats = np.zeros((2, len(knots) + 1))
+    # The normal equations are tridiagonal. The last knot's share of the next, which does not exist, is zero.
+    for row, at, products in ((1, 0, (1 - share) ** 2), (1, 1, share**2), (0, 1, share * (1 - share))):
+        hats[row] += np.bincount(below + at, products, len(knots) + 1)
+    starts = knots.astype(np.intp)
+    sums = np.add.reduceat(level * (1 - share), starts, axis=1)
+    sums[:, 1:] += np.add.reduceat(level * share, starts, axis=1)[:, :-1]
+    solved = cho_solve_banded((cholesky_banded(hats[:, :-1]), False), sums.T, check_finite=False)
+    return knots.astype(np.int64) - length + 1, solved.T
 
 
 def _to_means(states: States) -> np.ndarray:

@@ -16,6 +16,8 @@ from regresso.predictors.transform import TargetTransform
 # Growth and seasons are mostly in proportion to the level. So a log is taken unless no transform has a log likelihood
 # greater by this much for each value, and by the second figure in all. A root needs half of that.
 LOG_FAVOUR, LOG_EVIDENCE = 0.05, 4.0
+# Of that, only this much is asked of a series whose level does not move.
+FLAT_EVIDENCE = 1.0
 # Where some days are closed, the log is of the target plus this share of its least other value.
 CLOSED_SHIFT = 0.01
 # Changes are taken over one step, and over this share of the series, which tells a line from exponential growth.
@@ -44,27 +46,41 @@ def transforms_to_try(
 
 
 def _misfit(panel: Panel, transform: TargetTransform, sizes: np.ndarray) -> float:
-    """Minus the log likelihood of a row, where each series' errors on this scale have its own one of the `sizes`."""
+    """Minus the log likelihood of a row, where each series' errors on this scale have its own one of the `sizes`.
+
+    It is averaged over the rows of `sizes`.
+    """
     z = transform.forward(panel.rows.target)
     # A little noise keeps the slope of the square above zero.
     slope = replace(transform, noise=1e-3 * float(z.var())).slope(z)
-    return float(
-        np.average(np.log((sizes[panel.series] + 1e-7 * np.ptp(z) + 1e-300) * slope), weights=panel.weights)
-    )
+    logs = np.log(sizes + 1e-7 * np.ptp(z) + 1e-300).mean(axis=0)[panel.series] + np.log(slope)
+    return float(logs @ panel.weights / panel.weights.sum())
 
 
-def _odd_changes(panel: Panel, z: np.ndarray, lag: int) -> np.ndarray:
-    """By series, how far its changes over this lag are from the usual one for their phase."""
-    changes = np.pad(z[:, lag:] - z[:, :-lag], ((0, 0), (lag, 0)), constant_values=np.nan)
-    seen, phases = changes == changes, panel.phases
-    if phases and panel.shape[1] - lag >= LEAST_CYCLES * phases.count:
-        usual = median_of(phases.folded(changes), phases.folded(seen) > 0)[:, phases.phase]
+def _from_usual(panel: Panel, values: np.ndarray, count: int) -> np.ndarray:
+    """By series, how far some `count` values are from the usual one for their phase. Gaps are NaN."""
+    seen, phases = values == values, panel.phases
+    if phases and count >= LEAST_CYCLES * phases.count:
+        usual = median_of(phases.folded(values), phases.folded(seen) > 0)[:, phases.phase]
     else:
-        usual = median_of(changes, seen)[:, None]
-    sizes = np.where(seen, np.abs(changes - usual), 0.0)
+        usual = median_of(values, seen)[:, None]
+    sizes = np.where(seen, np.abs(values - usual), 0.0)
     # A shock says nothing of the scale.
     sizes = np.minimum(sizes, 5 * median_of(sizes, sizes > 0)[:, None])
     return sizes.sum(axis=1) / np.maximum(seen.sum(axis=1), 1)
+
+
+def _odd_changes(panel: Panel, z: np.ndarray, lag: int) -> np.ndarray:
+    """By scale and series, how far the changes over this lag are from the usual one for their phase."""
+    changes = np.full(z.shape, np.nan)
+    changes[:, :, lag:] = z[:, :, lag:] - z[:, :, :-lag]
+    return _from_usual(panel, changes.reshape(-1, z.shape[2]), z.shape[2] - lag).reshape(z.shape[:2])
+
+
+def _moving_share(panel: Panel, z: np.ndarray, changes: np.ndarray) -> float:
+    """The share of the variance within a phase that is not noise. Noise alone has twice as much in its `changes`."""
+    sizes = _from_usual(panel, z, z.shape[1])
+    return float(np.mean(1 - np.minimum(changes / (2**0.5 * sizes + 1e-300), 1) ** 2))
 
 
 def best_scale(
@@ -79,19 +95,19 @@ def best_scale(
     """
     if len(transforms) == 1 or panel.shape[1] < 3:
         return 0
-    period, misfits = round(panel.season.length) if panel.season else 1, []
+    period = round(panel.season.length) if panel.season else 1
     lag = min(period * max(round(LONG_CHANGE * panel.shape[1] / period), 1), panel.shape[1] // 2)
-    for at, transform in enumerate(transforms):
-        z = transform.forward(panel.rows.target)
-        own = panel.means(z - bases[at] if bases else z)
-        short = (
-            panel.by_series(np.abs(residuals[at]), panel.weights)
-            if residuals
-            else _odd_changes(panel, own, 1)
-        )
-        long = _odd_changes(panel, own, lag)
-        misfits.append((_misfit(panel, transform, short) + _misfit(panel, transform, long)) / 2)
-    favour = LOG_FAVOUR + LOG_EVIDENCE / panel.rows.count
+    y = panel.rows.target
+    z = np.array(
+        [panel.means(own.forward(y) - (bases[at] if bases else 0)) for at, own in enumerate(transforms)]
+    )
+    changes, own = _odd_changes(panel, z, 1), z[-1]
+    short = np.array([panel.by_series(np.abs(x), panel.weights) for x in residuals]) if residuals else changes
+    sizes = np.stack([short, _odd_changes(panel, z, lag)], axis=1)
+    misfits = [_misfit(panel, *both) for both in zip(transforms, sizes)]
+    # Where the level stays put, the scale only says which phases are noisier, and the rows can show that.
+    moving = _moving_share(panel, own, changes[-1])
+    favour = moving * LOG_FAVOUR + (FLAT_EVIDENCE + moving * (LOG_EVIDENCE - FLAT_EVIDENCE)) / len(y)
     if bases:  # Where other columns move the target most, nothing says that they do so in proportion.
         explained = np.var(bases[-1] - panel.by_series(bases[-1], panel.weights)[panel.series])
         favour *= np.nanvar(own, axis=1).mean() / (np.nanvar(own, axis=1).mean() + explained + 1e-300)

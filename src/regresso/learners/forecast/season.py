@@ -7,7 +7,7 @@ import numpy as np
 from regresso.bases import Levels, Spline
 from regresso.linear.states.phases import Phases
 from regresso.modelfile.timeline import SECONDS, Grid
-from regresso.terms.expression import YEAR, Expression, column
+from regresso.terms.expression import YEAR, Expression, column, joined
 from regresso.terms.term import Factor
 
 # A season needs this many cycles to be told from the level.
@@ -36,6 +36,10 @@ class Season:
         return Phases(phase, np.cumsum(np.diff(phase, prepend=0) < 0), self.factor.basis.size)
 
 
+def _number(value: float) -> Expression:
+    return Expression("number", value=float(value))
+
+
 def _of_levels(operation: str, time: str, grid: Grid, length: int) -> Season:
     argument = Expression(operation, (column(time),))
     values = np.unique(argument.evaluate({time: grid.times(np.arange(length))}))
@@ -47,9 +51,38 @@ def _of_bins(name: str, argument: Expression, start: float, period: float, lengt
     return Season(name, Factor((argument,), Spline(knots, 0, cyclic=True)), length)
 
 
+def _about(operation: str, time: str, centres: np.ndarray, period: float) -> Season:
+    """A phase for each of these uneven `centres`, which reaches halfway to the next."""
+    argument, centres = Expression(operation, (column(time),)), np.sort(centres)
+    around = np.concatenate([centres[-1:] - period, centres, centres[:1] + period])
+    basis = Spline((around[1:] + around[:-1]) / 2, 0, cyclic=True)
+    return Season(str(argument), Factor((argument,), basis), len(centres))
+
+
+def part_of_month(time: str, grid: Grid) -> Expression:
+    """It tells apart the rows that come several times a month, whichever days the weekends have moved them to."""
+    day, days = Expression("day_of_month", (column(time),)), 1 + grid.days // 1
+    edges = (days + np.append(days[1:], days[0] + 31)) / 2 % 31
+    # The last edge parts one month's rows from the next's, which matters only if some roll over it.
+    is_crossed = grid.roll is not None
+    passed = [Expression(">", (day, _number(edge))) for edge in (edges if is_crossed else edges[:-1])]
+    found = joined("+", passed)
+    return Expression("%", (found, _number(len(days)))) if is_crossed else found
+
+
+def _of_months(time: str, grid: Grid, steps: int) -> Season | None:
+    """Rows that come several times a month have the month for their season, until they have shown the year."""
+    length = 12 * len(grid.days) // grid.months
+    if grid.months not in (1, 2, 3, 4, 6):
+        return None
+    if grid.is_by_month:
+        return _of_levels("month", time, grid, length)
+    if grid.later_days and steps < LEAST_CYCLES * length:
+        return _about("day_of_month", time, 1 + grid.days // 1, 31)
+    return _about("day_of_year", time, grid.times(-np.arange(length)) % YEAR, YEAR)
+
+
 def _of_dates(time: str, grid: Grid) -> Season | None:
-    if grid.months:
-        return _of_levels("month", time, grid, 12 // grid.months) if grid.months in (1, 2, 3, 4, 6) else None
     if grid.step == 1:
         return _of_levels("weekday", time, grid, 7)
     if grid.step in (7, 14):
@@ -98,7 +131,7 @@ def season_of(time: str, is_date: bool, grid: Grid, values: np.ndarray) -> Seaso
     if grid.binned and grid.step != 1 and not grid.months:
         return None
     if is_date:
-        found = _of_dates(time, grid)
+        found = _of_months(time, grid, values.shape[1]) if grid.months else _of_dates(time, grid)
     else:
         # Times such as 1990.25 are years.
         per_unit = 1 / grid.step
@@ -116,7 +149,7 @@ def trading_days(time: str) -> tuple[tuple[Factor, Factor], np.ndarray]:
     """
     date = column(time)
     day, left = (Expression(operation, (date,)) for operation in ("day_of_month", "days_to_month_end"))
-    first = Expression("-", (Expression("+", (date, Expression("number", value=1.0))), day))
+    first = Expression("-", (Expression("+", (date, _number(1))), day))
     factors = (
         Factor((Expression("weekday", (first,)),), Levels(np.arange(7.0))),
         Factor((Expression("+", (day, left)),), Levels(np.arange(28.0, 32))),

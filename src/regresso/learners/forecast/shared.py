@@ -150,10 +150,13 @@ class SharedTerms:
             search = self._start(
                 first.scale.transform, first.objective, KEPT_ROWS, weights if panel.keys else None
             )
-        scores = np.multiply(*self._residuals(search)) * weights / panel.weights
+        residuals, information = self._residuals(search)
+        scores = residuals * information * weights / panel.weights
         search.design_effect = dependence.design_effect(
             panel, scores, search.training.count / panel.rows.count
         )
+        if isinstance(search.objective, Family):
+            search.design_effect *= dependence.dormancy(residuals, information)
         search.refit(3)
         return search
 

@@ -23,8 +23,10 @@ TRADING_MONTHS = 48
 USUAL_SPIKES = 5
 # A series needs so many values to have a unit of its own.
 OWN_UNIT_VALUES = 4
-# The season of counts is measured against a moving average over at least so many steps on each side.
-AVERAGED_STEPS = 6
+# The season of counts is measured against a moving average over at least so many steps on each side, and so many sales.
+AVERAGED_STEPS, AVERAGED_SALES = 6, 4
+# A stretch whose average is under this share of the series' says nothing of the season, nor of the noise about it.
+DORMANT = 0.05
 # A level keeps this share of the way from a limit to its series' mean, and a phase of a season the second share.
 LEAST_LEVEL, LEAST_PHASE = 1e-3, 0.05
 
@@ -78,7 +80,7 @@ class States:
 
 def _blank(panel: Panel) -> Decomposition:
     season, regressors = panel.season, None
-    if panel.grid.months == 1 and season and len(panel.times) >= TRADING_MONTHS:
+    if panel.grid.months == 1 and panel.grid.is_by_month and season and len(panel.times) >= TRADING_MONTHS:
         factors, by_kind = trading_days(panel.time.name)
         regressors = by_kind[Term("", factors).values({panel.time.name: panel.times}).index[0]]  # type: ignore[index]
     return Decomposition(panel.phases, list(panel.groupings.values()), regressors)
@@ -120,14 +122,18 @@ def _transformed(panel: Panel, transform: TargetTransform, base: np.ndarray) -> 
     return States(panel, transform, base, level, steps, calendar, seasons, coef, parts.kept, unit, forecast)
 
 
-def _averaged(panel: Panel, family: Family, base: np.ndarray, reach: float) -> np.ndarray:
-    """The state at which the fit matches a moving average of the target or, if `reach` is 0, each series' mean."""
+def _averaged(panel: Panel, family: Family, base: np.ndarray, reach: np.ndarray | None = None) -> np.ndarray:
+    """The state at which the fit matches each series' mean or, given its `reach` in steps, its moving average."""
     from scipy.ndimage import gaussian_filter1d
 
     def sums(values: np.ndarray) -> np.ndarray:
         found = panel.sums(panel.weights * values)
         mean = found.mean(axis=1, keepdims=True)
-        return gaussian_filter1d(found, reach, mode="constant") + 0.01 * mean if reach else mean
+        if reach is None:
+            return mean
+        for own in np.unique(reach):
+            found[reach == own] = gaussian_filter1d(found[reach == own], own, mode="constant")
+        return found + 0.01 * mean
 
     y = panel.rows.target
     shift = (
@@ -148,11 +154,15 @@ def _of_means(panel: Panel, family: Family, base: np.ndarray) -> States:
     mean = np.clip(panel.by_series(y, weights), 1e-6 * y.mean(), family.target_range.high - 1e-6)[:, None]
     slope = transform.slope_at(mean)
 
-    def fitted_about(parts: Decomposition, state: np.ndarray) -> Decomposition:
+    def fitted_about(
+        parts: Decomposition, state: np.ndarray, is_used: np.ndarray | bool = True
+    ) -> Decomposition:
         fitted = base + panel.at_rows(np.broadcast_to(state, panel.shape))
         information = panel.sums(weights * family.information(fitted))
         return parts.fit(
-            panel.sums(weights * family.score(y, fitted)) / (information + 1e-300), information, sparsity
+            panel.sums(weights * family.score(y, fitted)) / (information + 1e-300),
+            information * is_used,
+            sparsity,
         )
 
     def linked(working: np.ndarray, least: float) -> np.ndarray:
@@ -161,13 +171,17 @@ def _of_means(panel: Panel, family: Family, base: np.ndarray) -> States:
 
     cycles, seasons, calendar = _blank(panel), None, np.zeros(panel.shape)
     if panel.season:
-        cycles = fitted_about(
-            cycles, _averaged(panel, family, base, max(AVERAGED_STEPS, panel.season.length / 2))
-        )
+        least = max(AVERAGED_STEPS, panel.season.length / 2)
+        # Reaches are rounded to doublings, so that few are filtered.
+        needed = np.minimum(AVERAGED_SALES / (1.001 - sparsity), panel.shape[1]) / least
+        local = _averaged(panel, family, base, least * 2 ** np.rint(np.log2(np.maximum(needed, 1))))
+        is_awake = local > _averaged(panel, family, base) + np.log(DORMANT)
+        is_awake |= ~(is_awake & (panel.sums(weights) > 0)).any(axis=1, keepdims=True)
+        cycles = fitted_about(cycles, local, is_awake | (family.link_name != "log"))
         calendar = linked(cycles.calendar, LEAST_PHASE)
     if own := cycles.seasons:
         seasons = Seasons(linked(own.past, LEAST_PHASE), linked(own.last, LEAST_PHASE), own.variance)
-    centre = _averaged(panel, family, base + panel.at_rows(calendar), 0)
+    centre = _averaged(panel, family, base + panel.at_rows(calendar))
     parts = fitted_about(Decomposition(), centre + calendar)
 
     def forecast(horizons: np.ndarray) -> Levels:
@@ -176,7 +190,7 @@ def _of_means(panel: Panel, family: Family, base: np.ndarray) -> States:
         stretch = slope / transform.slope(family.link(mean) + level)
         # A trend is straight while it leaves a limit, and slows as it nears one.
         straight, slowing = (
-            linked(own.level + own.trend, 1e-8) - linked(own.level, 1e-8),
+            np.maximum(linked(own.level + own.trend, 1e-8) - linked(own.level, 1e-8), np.log(LEAST_LEVEL)),
             stretch * own.trend,
         )
         trend = np.where(

@@ -1,6 +1,7 @@
 """Forecasting each series' level by an average of structural models, each weighted by its evidence."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import softmax
@@ -12,6 +13,8 @@ from regresso.runtime.threads import parallel_map
 # No model is true, so the likelihood and the errors of past forecasts count for these shares of what they claim,
 # and for no more than so many values.
 LIKELIHOOD_TRUST, ERROR_TRUST, MOST_WORTH = 0.25, 0.3, 100
+# A slope, a drift or a transient costs a series of rare sales this much log evidence: one large order looks like any.
+SPARSE_COST = 3.0
 # Past forecasts are scored from this share of a series on.
 BURN_IN = 0.2
 # Series learn from each other which models to believe, in groups of up to so many. The prior counts as ten of them.
@@ -22,6 +25,8 @@ LEAST_KEPT, MOST_KEPT = 0.3, 1.5
 SHORT, SHARED_VALUES = 24, 3
 # A series that is fitted exactly still has this variance, in units of that of all values.
 LEAST_VARIANCE = 1e-20
+# The entries of the states' covariance that the filter keeps.
+_TRIANGLE = np.triu_indices(4)
 
 
 @dataclass(frozen=True)
@@ -71,15 +76,18 @@ class _Filtered:
     def freedom(self) -> np.ndarray:
         return np.maximum(self.counts - 1, 0)[:, None]
 
+    @cached_property
     def scale(self) -> np.ndarray:
         """By series and model, the unit of the variances."""
         squares, freedom = self.states[:, 14], self.freedom
-        usual = np.median((squares / np.maximum(freedom, 1))[self.counts >= np.median(self.counts)], axis=0)
-        shared = SHARED_VALUES * (self.counts < SHORT)[:, None]
+        shared, usual = SHARED_VALUES * (self.counts < SHORT)[:, None], np.zeros(1)
+        if shared.any():
+            is_long = self.counts >= np.median(self.counts)
+            usual = np.median((squares / np.maximum(freedom, 1))[is_long], axis=0)
         return (squares + shared * usual) / (freedom + shared) + LEAST_VARIANCE
 
     def likelihood(self) -> np.ndarray:
-        return -(self.freedom * np.log(self.scale()) + self.states[:, 15]) / 2
+        return -(self.freedom * np.log(self.scale) + self.states[:, 15]) / 2
 
 
 def _groups(count: int) -> list[slice]:
@@ -100,6 +108,7 @@ def _shares(filtered: _Filtered, models: Models, sparsity: np.ndarray) -> np.nda
     trust = LIKELIHOOD_TRUST * np.minimum(1, MOST_WORTH / np.maximum(counts, 1))
     # The beliefs are those of smooth series. They would have the level of rare sales follow each one.
     evidence = (trust + (1 - trust) * sparsity[:, None, None]) * filtered.likelihood()[:, None]
+    evidence = evidence - SPARSE_COST * sparsity[:, None, None] * models.parts
     independent = np.minimum(counts / models.scored[:, None], MOST_WORTH)
     evidence = evidence - ERROR_TRUST * independent / 2 * np.log(filtered.errors[:, 0])
     shares = softmax(evidence + np.log(models.prior + 1e-300), axis=2)
@@ -133,25 +142,25 @@ def _forecast(
 ) -> Levels:
     models = models_for(z.shape[1])
     filtered = _Filtered.of(z, w, models)
-    states, scale, shares = filtered.states, filtered.scale(), _shares(filtered, models, sparsity)
+    states, scale, shares = filtered.states, filtered.scale, _shares(filtered, models, sparsity)
     kept, doubt = _kept_share(filtered, shares, models, damping)
     noises = scale * models.table[NOISE] + LEAST_VARIANCE
     noise = (shares[:, 0] * noises).sum(axis=1)
     places = np.log(horizons), np.log(models.scored)
     nearness = np.array([np.interp(*places, own) for own in np.eye(len(models.scored))])
-    reach, future = models.reach(horizons), models.future_variance(horizons)
-    (rows, columns), (level, trend, variance) = np.triu_indices(4), np.empty((3, len(z), len(horizons)))
-    for at in range(len(horizons)):
-        own, loadings = nearness[:, at] @ shares, np.vstack([np.ones(reach.shape[2]), reach[at]])
-        levels = states[:, 0] + states[:, 3] * loadings[3]
-        level[:, at] = (own * levels).sum(axis=1)
-        trend[:, at] = kept * np.einsum("sjk,jk,sk->s", states[:, 1:3], loadings[1:3], own)
-        pairs = loadings[rows] * loadings[columns] * (1 + (rows != columns))[:, None]
-        within = (np.einsum("sjk,jk->sk", states[:, 4:14], pairs) + future[at]) * scale
-        between = np.einsum("sjk,jk->sk", states[:, :4], loadings) - (level[:, at] + trend[:, at])[:, None]
-        # A mixture's quantiles follow its usual variance, which a plain mean would leave to the few widest models.
-        usual = np.exp((own * np.log(np.maximum(within, 0) + noises)).sum(axis=1)) - noise
-        variance[:, at] = np.maximum(usual, 0) + (own * between**2).sum(axis=1)
+    # By series, horizon and model from here on.
+    own, reach, (rows, columns) = nearness.T @ shares, models.reach(horizons), _TRIANGLE
+    loadings = np.concatenate([np.ones_like(reach[:, :1]), reach], axis=1)
+    levels, trends = (
+        np.einsum("sjk,hjk->shk", states[:, part], loadings[:, part]) for part in ([0, 3], [1, 2])
+    )
+    level, trend = (own * levels).sum(axis=2), kept[:, None] * (own * trends).sum(axis=2)
+    pairs = loadings[:, rows] * loadings[:, columns] * (1 + (rows != columns))[:, None]
+    within = np.einsum("sjk,hjk->shk", states[:, 4:14], pairs) + models.future_variance(horizons)
+    # A mixture's quantiles follow its usual variance, which a plain mean would leave to the few widest models.
+    usual = np.exp((own * np.log(np.maximum(within * scale[:, None], 0) + noises[:, None])).sum(axis=2))
+    between = levels + trends - (level + trend)[:, :, None]
+    variance = np.maximum(usual - noise[:, None], 0) + (own * between**2).sum(axis=2)
     # All models take the future to follow the past's rules, which is less sure the further it is beside that past.
     variance *= 1 + np.minimum(horizons / filtered.counts[:, None], 1)
     return Levels(level, trend, variance, noise, doubt)

@@ -9,7 +9,16 @@ from itertools import product
 
 import numpy as np
 
-from regresso.linear.states.kalman import DRIFT_KEPT, LANES, SLOPE_KEPT, TRANSIENT_KEPT
+from regresso.linear.states.kalman import (
+    DRIFT,
+    DRIFT_KEPT,
+    LANES,
+    SLOPE,
+    SLOPE_KEPT,
+    TRANSIENT,
+    TRANSIENT_KEPT,
+    WALK,
+)
 
 # From a fixed level to a random walk without noise.
 WALK_BELIEFS = (0.3, 0.25, 0.12, 0.15, 0.08, 0.1)
@@ -33,11 +42,22 @@ class Models:
     prior: np.ndarray
     scored: np.ndarray
 
+    @cached_property
+    def parts(self) -> np.ndarray:
+        """By model, how many it has of a slope, a drift and a transient."""
+        return np.count_nonzero(self.table[[SLOPE, DRIFT, TRANSIENT]], axis=0)
+
+    @cached_property
+    def _persistences(self) -> tuple[np.ndarray, np.ndarray]:
+        """The few distinct ones; and the place among them of each model's slope, drift and transient."""
+        kept, members = np.unique(self.table[[SLOPE_KEPT, DRIFT_KEPT, TRANSIENT_KEPT]], return_inverse=True)
+        return kept, members.reshape(3, -1)
+
     def reach(self, horizons: np.ndarray) -> np.ndarray:
         """By horizon, state and model: what a unit of slope, drift or transient adds to a forecast."""
-        slope, drift, transient = self.table[[SLOPE_KEPT, DRIFT_KEPT, TRANSIENT_KEPT]]
-        h = horizons[:, None]
-        return np.stack([(1 - slope**h) / (1 - slope), (1 - drift**h) / (1 - drift), transient**h], axis=1)
+        kept, members = self._persistences
+        left = kept ** horizons[:, None]
+        return np.concatenate([((1 - left) / (1 - kept))[:, members[:2]], left[:, members[2:]]], axis=1)
 
     @cached_property
     def scored_reach(self) -> np.ndarray:
@@ -45,14 +65,12 @@ class Models:
 
     def future_variance(self, horizons: np.ndarray) -> np.ndarray:
         """By horizon and model: that of the disturbances which are yet to come, without the noise."""
-        _, walk, slope_kept, slope, drift_kept, drift, transient_kept, transient = self.table
-        h = horizons[:, None]
-        found = walk * h + transient * (1 - transient_kept ** (2 * h))
-        for kept, variance in ((slope_kept, slope), (drift_kept, drift)):
-            own, members = np.unique(kept, return_inverse=True)
-            reach = (1 - own ** np.arange(horizons.max())[:, None]) / (1 - own)
-            found += np.cumsum(reach**2, axis=0)[horizons - 1][:, members] * variance * (1 - kept**2)
-        return found
+        (kept, members), h = self._persistences, horizons[:, None]
+        # Powers that underflow are slow, and make no difference.
+        reach = np.expm1(np.maximum(np.arange(horizons.max())[:, None] * np.log(kept), -40)) / (1 - kept)
+        of_trends = np.cumsum(reach**2, axis=0)[horizons - 1] * (1 - kept**2)
+        found = self.table[WALK] * h + self.table[TRANSIENT] * (1 - kept ** (2 * h))[:, members[2]]
+        return found + (of_trends[:, members[:2]] * self.table[[SLOPE, DRIFT]]).sum(axis=1)
 
 
 def _model(

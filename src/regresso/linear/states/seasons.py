@@ -112,9 +112,10 @@ def seasons_of(
 
 def median_of(values: np.ndarray, seen: np.ndarray) -> np.ndarray:
     """Along the last axis, of the values that were seen, or zero."""
-    ordered, counts = np.sort(np.where(seen, values, np.inf)), seen.sum(axis=-1, keepdims=True)
-    middle = np.take_along_axis(ordered, np.maximum((counts - np.array([1, 0])) // 2, 0), axis=-1)
-    return np.where(counts > 0, middle, 0.0).mean(axis=-1)
+    ordered = np.sort(np.where(seen, values, np.inf)).reshape(-1, values.shape[-1])
+    rows, counts = np.arange(len(ordered)), seen.sum(axis=-1).ravel()
+    middle = ordered[rows, (counts - 1) // 2] / 2 + ordered[rows, counts // 2] / 2
+    return np.where(counts > 0, middle, 0.0).reshape(values.shape[:-1])
 
 
 def without_jumps(z: np.ndarray, w: np.ndarray, phases: Phases) -> np.ndarray:
