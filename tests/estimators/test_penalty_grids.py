@@ -44,7 +44,8 @@ def test_only_a_best_penalty_at_the_end_of_a_given_grid_warns(name):
     best = automatic.alpha_
     assert "largest of `alphas`" in warned(cls(alphas=best / np.array([100, 10, 1000])))
     assert "smallest of `alphas`" in warned(cls(alphas=best * np.array([2, 3, 4])))
-    assert "smallest of `alphas`" in warned(cls(alphas=[1e4, 1e5, 1e6]))  # For a lasso these tie.
+    too_large = warned(cls(alphas=[1e4, 1e5, 1e6]))
+    assert ("smallest of `alphas`" if "Ridge" in name else "keeps no column") in too_large
     assert not warned(cls(alphas=[best / 30, best, best * 30]))
     assert not warned(cls(alphas=[best]))
 

@@ -152,6 +152,7 @@ def test_ridge_by_leave_one_out(monkeypatch, name, values, data):
         ("linear.lasso.elastic_net.SCREENED_COLUMNS", (0, INF), TALL),
         ("linear.lasso.elastic_net.SCREENED_SHARE", (0, 1), TALL),
         ("linear.lasso.pooled.LEAST_COLUMNS", (0, INF), WIDE),
+        ("linear.lasso.columns.CACHED_CELLS", (0, INF), WIDE),
         ("linear.lasso.gram.TRUSTED_CONDITION", (0, INF), TALL),
         ("linear.lasso.wide.WIDEST_STEP", (1.5, INF), WIDE),
         ("linear.lasso.problem.HUGE_PAGES_FROM", (0, INF), TALL),

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import mean_tweedie_deviance
+from sklearn.metrics import mean_poisson_deviance, mean_tweedie_deviance
 from sklearn.model_selection import ShuffleSplit
 
 import regresso
@@ -139,3 +139,18 @@ def test_a_search_can_stop_once_the_error_has_turned():
         cross_validated_family(Poisson(), data, folds, alphas=24, stop_early=s) for s in (True, False)
     )
     assert short.alpha == full.alpha and short.errors.shape[1] < 24
+
+
+@pytest.mark.filterwarnings("ignore:PoissonRegressorCV found")
+def test_folds_that_share_their_hessians_have_the_errors_of_separate_fits():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, 5))
+    y, weights = rng.poisson(np.exp(X[:, 0] / 2)), rng.integers(0, 3, 300)
+    alphas = np.geomspace(0.5, 0.005, 6)
+    model = regresso.PoissonRegressorCV(alphas=alphas, cv=3).fit(X, y, weights)
+    for fold, test in enumerate(np.arange(300).reshape(3, 100)):
+        train = np.setdiff1d(np.arange(300), test)
+        for place, alpha in enumerate(alphas):
+            own = regresso.PoissonRegressor(alpha=alpha, l1_ratio=1.0).fit(X[train], y[train], weights[train])
+            error = mean_poisson_deviance(y[test], own.predict(X[test]), sample_weight=weights[test])
+            assert model.deviance_path_[place, fold] == pytest.approx(error, rel=1e-4)

@@ -17,6 +17,13 @@ def warn_at_end(
     is_best = (losses == losses.min(axis=0)).reshape(len(alphas), -1)
     if least == most:
         return
+    if least > 0 and is_empty and is_best.all():
+        warnings.warn(
+            f"{type(estimator).__name__} keeps no column at any of `alphas`, the smallest of which is {least:g}. "
+            "Give smaller ones, or leave `alphas` out for a grid that suits the data.",
+            stacklevel=stacklevel,
+        )
+        return
     if least > 0 and is_best[alphas == least].any():
         where = f"smallest of `alphas` ({least:g}), so a smaller"
     elif not is_empty and is_best[alphas == most].any():

@@ -1,5 +1,6 @@
 """`Lasso`, `ElasticNet` and their paths."""
 
+import sys
 import warnings
 from dataclasses import replace
 from numbers import Integral
@@ -132,7 +133,8 @@ def enet_path(
         message = (
             f"The path did not converge at {unfinished} of its penalties; raise `max_iter` ({max_iter})."
         )
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        is_relayed = sys._getframe(1).f_code is lasso_path.__code__
+        warnings.warn(message, ConvergenceWarning, stacklevel=2 + is_relayed)
     coefs: Any = [each.sparse_coefficients() if sparse_output else each.coefficients() for each in paths]
     if y.ndim == 1:
         coefs, intercepts = coefs[0], path.intercepts

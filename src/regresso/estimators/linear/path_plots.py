@@ -61,7 +61,7 @@ def plot_curve(
     measure: str,
 ) -> Any:
     ax = _axes(ax, alphas, f"held-out {measure}")
-    ax.plot(alphas, mean, label="over all rows" if error is None else "mean over folds")
+    ax.plot(alphas, mean, label="leaving out one row at a time" if error is None else "mean over folds")
     if error is not None:
         ax.fill_between(alphas, mean - error, mean + error, alpha=0.25, label="one standard error")
     ax.axvline(best, color="black", linestyle="--", linewidth=1, label="best")

@@ -156,7 +156,10 @@ class RidgeCV(LinearRegressor):
         order, _, chosen = self._shown(target)
         coefs = self.coef_path_[target] if self.coef_path_.ndim == 3 else self.coef_path_
         names = np.array(self._feature_names())[self.path_columns_]
-        return plot_path(self.alphas_[order], coefs[:, order], names, chosen=chosen, ax=ax)
+        ax = plot_path(self.alphas_[order], coefs[:, order], names, chosen=chosen, ax=ax)
+        if self.coef_path_.ndim == 3 and len(self.coef_path_) > 1:
+            ax.set_ylabel(f"coefficient for target {target}")
+        return ax
 
     def plot_cv(self, ax: Any = None, target: int = 0) -> Any:
         """Draw the held-out error or score against the penalty, and return the Matplotlib axes.
@@ -169,6 +172,8 @@ class RidgeCV(LinearRegressor):
         measure = self.scoring if isinstance(self.scoring, str) else "score"
         if self.scoring is None:
             curve, measure = (-curve, "mean squared error") if error is None else (curve, "R²")
+        if np.ndim(self.alpha_):
+            measure += f" of target {target}"
         return plot_curve(self.alphas_[order], curve, error, chosen, None, ax, measure)
 
     def _check_arguments(self, by_rows: bool, by_gcv: bool) -> np.ndarray | None:

@@ -12,7 +12,14 @@ import numpy as np
 from regresso.errors import DataError
 from regresso.linalg.dataset import Dataset
 from regresso.linear.glm.passes import Likelihood, Slope
-from regresso.linear.glm.quadratics import Penalty, Quadratic, Request, quadratics_at
+from regresso.linear.glm.quadratics import (
+    Penalty,
+    Quadratic,
+    Request,
+    can_share,
+    quadratics_at,
+    shared_quadratics,
+)
 from regresso.linear.glm.separation import Movement
 from regresso.linear.reweighting.line_search import NEARLY_LEVEL, share_of_step
 from regresso.linear.reweighting.linear import MOST_FACTORED
@@ -57,6 +64,7 @@ class Fit:
     slope: Slope
     quadratic: Quadratic | None = None
     step: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    l1_rise: float = 0.0  # Over the whole step.
     gain: float = 0.0
     move: float = math.inf
     iterations: float = 0.0
@@ -106,14 +114,21 @@ class Newton:
             max_iter,
         )
         self._ridge = np.append(0.0, penalty.ridge)
+        self._sharers = 1  # So many folds would share the cost of new Hessians.
 
     def run(self, fits: list[Fit]) -> None:
         for fit in fits:
             fit.earlier_rate = max(fit.rate, LEAST_RATE) if fit.rate else fit.earlier_rate
             fit.iterations, fit.last_gain, fit.converged, fit.history = 0.0, math.inf, False, History()
-        passes = 0
+        passes, everyone = 0, fits
+        self._sharers = len(fits) if can_share(self.likelihood, self.penalty) else 1
         while fits:
-            self._renew([fit for fit in fits if not self._plans_with_old_hessian(fit)])
+            stale = [fit for fit in fits if not self._plans_with_old_hessian(fit)]
+            if stale and self._sharers > 1:
+                self._renew_together(everyone, fits)
+                self._sharers = 1  # A fold that needs another at this penalty needs its own.
+            else:
+                self._renew(stale)
             going = [fit for fit in fits if not self._has_ended(fit)]
             for fit in fits:
                 fit.wasted += max(passes - 1, 0) * (fit.converged and fit.iterations < 1)
@@ -131,7 +146,7 @@ class Newton:
         if fit.rate >= STALLED_RATE:
             return False
         passes = math.log(self.tolerance / self._left(fit)) / math.log(fit.rate) if fit.rate else 0.0
-        cost = quadratic.cost / (1.0 if self.likelihood.members is None else SHARED_PASS)
+        cost = quadratic.cost / (1.0 if self.likelihood.members is None else SHARED_PASS) / self._sharers
         return passes + fit.wasted <= cost + PASSES_AFTER_HESSIAN
 
     def _renew(self, fits: list[Fit]) -> None:
@@ -143,6 +158,17 @@ class Newton:
             fit.iterations, fit.history = fit.iterations + 1, History()
             self._plan(fit)
 
+    def _renew_together(self, everyone: list[Fit], going: list[Fit]) -> None:
+        """New Hessians for all folds at the price of one. None is taken at its own fit, so none counts as fresh."""
+        z = np.mean([fit.z for fit in going], axis=0)
+        for fit, quadratic in zip(
+            everyone, shared_quadratics(self.likelihood, z, [fit.fold for fit in everyone])
+        ):
+            fit.quadratic, fit.is_fresh, fit.is_spent, fit.wasted = quadratic, False, False, 0
+        for fit in going:
+            fit.iterations, fit.history = fit.iterations + 1, History()
+            self._plan(fit)
+
     def _plan(self, fit: Fit) -> None:
         quadratic, penalty = fit.quadratic, self.penalty
         assert quadratic is not None
@@ -151,6 +177,7 @@ class Newton:
             fit.step = fit.history.solve(descent, lambda left: quadratic.step(origin, left, penalty))
         else:
             fit.step = quadratic.step(fit.z, fit.slope.descent, penalty)
+        fit.l1_rise = penalty.l1_rise(fit.z[1:], fit.step[1:])
         # A step goes uphill only if the Hessian has lost its digits. That must not pass for convergence.
         fit.gain = abs(self._slope_along(fit, 0.0, fit.slope))
         curvature = quadratic.curvature
@@ -161,13 +188,10 @@ class Newton:
 
     def _slope_along(self, fit: Fit, share: float, slope: Slope) -> float:
         """Of the objective, at this share of the step. The L1 penalty is taken along its chord, which lies above it."""
-        penalty, coef, change = self.penalty, fit.z[1:], fit.step[1:]
-        found = (penalty.ridge * (coef + share * change)) @ change - slope.descent @ fit.step
-        if not penalty.is_smooth:
-            # Where the sign is kept, a difference of sizes would lose the digits of a small step.
-            after = coef + change
-            rise = np.where(coef * after > 0, np.sign(coef) * change, np.abs(after) - np.abs(coef))
-            found += penalty.l1 @ rise
+        penalty = self.penalty
+        found = fit.l1_rise - slope.descent.dot(fit.step)
+        if penalty.has_ridge:
+            found += (penalty.ridge * (fit.z[1:] + share * fit.step[1:])) @ fit.step[1:]
         return float(found)
 
     def _has_risen(self, fit: Fit, share: float, slope: Slope) -> bool:

@@ -73,13 +73,17 @@ def column_squares(data: Data, centred: bool) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Likelihood:
-    """The loss of `data` under a family. With `members`, each fit is to the rows of its `fold`."""
+    """The loss of `data` under a family. With `members`, each fit is to the rows of its `fold`.
+
+    If fold 0 has all rows and each other leaves out a share of its own, `labels` gives the share of each row.
+    """
 
     data: Data
     family: Family
     intercept: bool
     shift: np.ndarray | None
     members: Membership | None = None
+    labels: np.ndarray | None = None
 
     @classmethod
     def of(cls, data: Data, family: Family, intercept: bool) -> "Likelihood":

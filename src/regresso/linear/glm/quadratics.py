@@ -12,7 +12,7 @@ from regresso.linalg.conjugate_gradients import conjugate_gradients
 from regresso.linalg.dataset import Data, Dataset
 from regresso.linalg.designs.design import SparseDesign
 from regresso.linalg.factor import Factor, factorise
-from regresso.linalg.moments import Moments, add_each
+from regresso.linalg.moments import Moments, add_each, complements, total
 from regresso.linear.glm.passes import Likelihood, column_squares
 from regresso.linear.lasso.columns import take_columns
 from regresso.linear.lasso.elastic_net import FEW_COLUMNS, MOST_COLUMNS, elastic_net, suits_moments
@@ -23,6 +23,8 @@ from regresso.linear.reweighting.linear import MOST_FACTORED, NEWTON_PRODUCTS
 HESSIAN_PASSES, CELLS_PER_PASS = 3.0, 25.0
 # A factor of order `p` costs about as much as a pass over `p**3` cells, divided by this.
 FACTOR_SPEED = 100.0
+# With this many rows for each column, leaving a fold out hardly moves a fit's curvature.
+SHARED_FROM = 20
 # A working set takes in the columns whose gradient is this share of their penalty. It may double at once, or
 # gain the second number.
 NEAR, LEAST_GROWTH = 0.8, 100
@@ -52,13 +54,24 @@ class Penalty:
     def value(self, coef: np.ndarray) -> float:
         return float(self.l1 @ np.abs(coef) + self.ridge @ np.square(coef) / 2)
 
+    def l1_rise(self, coef: np.ndarray, change: np.ndarray) -> float:
+        if self.is_smooth:
+            return 0.0
+        # Where the sign is kept, a difference of sizes would lose the digits of a small step.
+        signs = np.sign(coef + change)
+        return float(self.l1.dot(signs * change + (signs * coef - np.abs(coef))))
+
+    @cached_property
+    def has_ridge(self) -> bool:
+        return bool(self.ridge.any())
+
     @cached_property
     def is_smooth(self) -> bool:
         return not (self.positive or self.l1.any())
 
     @cached_property
     def is_absent(self) -> bool:
-        return self.is_smooth and not self.ridge.any()
+        return self.is_smooth and not self.has_ridge
 
 
 class Quadratic(ABC):
@@ -154,14 +167,15 @@ class GramQuadratic(CentredQuadratic):
                 self._factored, self._solve = penalty, solver_of(self.gram + np.diag(ridge))
             # A constant column's gradient is only rounding.
             return self._solve(descent * (self.gram.diagonal() > 0) - ridge * coef)
-        from regresso.linear.lasso.gram import GramSolver
-
-        xy = descent + self.gram @ coef
         if (solver := self._active_set) is None:
-            solver = self._active_set = GramSolver(self.gram, xy, 0.0, penalty.positive)
+            from regresso.linear.lasso.gram import GramSolver
+
+            solver = self._active_set = GramSolver(
+                self.gram, descent + self.gram @ coef, 0.0, penalty.positive
+            )
             solver.restart(coef)
         else:
-            solver.correct(xy - self.gram @ solver.coef)
+            solver.correct(descent + self.gram.dot(coef - solver.coef))
         solver.minimise(penalty.l1[self.columns], ridge, MAX_ITER)
         return solver.coef - coef
 
@@ -270,6 +284,27 @@ def quadratics_at(likelihood: Likelihood, penalty: Penalty, requests: list[Reque
         GramQuadratic(likelihood, request.fold, moments, slice(None))
         for request, moments in zip(requests, found)
     ]
+
+
+def can_share(likelihood: Likelihood, penalty: Penalty) -> bool:
+    """Are the folds' fits so alike that the curvature at one of them serves all?"""
+    data = likelihood.data
+    is_tall = isinstance(data, Dataset) and data.count > SHARED_FROM * data.n_features
+    return (
+        likelihood.labels is not None
+        and is_tall
+        and suits_all_columns(data, penalty)
+        and not penalty.is_absent
+    )
+
+
+def shared_quadratics(likelihood: Likelihood, z: np.ndarray, folds: list[int]) -> list[Quadratic]:
+    """Each fold's Hessian on its own rows, but all at `z`, which takes one pass instead of one for each."""
+    assert likelihood.labels is not None
+    rows = likelihood.data.map(likelihood.reweighted(z, 0))
+    shares = rows.fold_moments(likelihood.labels, len(likelihood.weights) - 1)
+    moments = [total(shares), *complements(shares)]
+    return [GramQuadratic(likelihood, fold, moments[fold], slice(None)) for fold in folds]
 
 
 def _moments(part: Dataset) -> Moments:

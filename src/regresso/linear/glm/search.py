@@ -35,6 +35,8 @@ from regresso.validation.folds import MOST_MOMENT_CELLS, Folds, Splits
 
 # Fits along a path end this share of the noise from the minimum. The chosen one is then finished.
 PATH_TOLERANCE = 1e-4
+# That can misorder two errors that differ by under this share. The best two are then found to the second figure.
+TIED_SHARE, TIE_TOLERANCE = 1e-5, 1e-7
 # No penalty empties a ridge model. Its grid starts at so many times the columns' summed curvatures, where a
 # tenth of a degree of freedom is left at most, and ends at this share of the least curvature.
 RIDGE_GRID_START, RIDGE_GRID_END = 10.0, 1e-4
@@ -88,7 +90,9 @@ def _with_folds(whole: Likelihood, folds: Splits) -> tuple[Likelihood, Membershi
         kept = (replace(whole, members=train).weights[1:] > 0) & (replace(whole, members=test).weights > 0)
         if kept.any():
             members = _chosen(whole.data, train, np.append(True, kept))
-            return replace(whole, members=members), _chosen(whole.data, test, kept)
+            is_split = isinstance(folds, Folds) and not folds.forward and kept.all()
+            labels = folds.labels if is_split and isinstance(folds, Folds) else None
+            return replace(whole, members=members, labels=labels), _chosen(whole.data, test, kept)
     raise DataError("Cross-validation needs training rows and test rows in a fold; check the folds.")
 
 
@@ -137,6 +141,7 @@ def _descend(
     folds: list[int],
     z: np.ndarray,
     penalties: list[Penalty],
+    tolerance: float,
     max_iter: int,
     stop_early: bool,
 ) -> tuple[np.ndarray, Path, bool]:
@@ -149,7 +154,7 @@ def _descend(
     for stretch in pieces(slice(0, len(penalties)), length):
         answers = np.empty((len(folds), len(penalties[stretch]), len(z)))
         for place, penalty in enumerate(penalties[stretch]):
-            Newton(likelihood, penalty, PATH_TOLERANCE, max_iter).run(fits)
+            Newton(likelihood, penalty, tolerance, max_iter).run(fits)
             answers[:, place] = [fit.answer for fit in fits]
             record.append((math.ceil(fits[0].iterations), fits[0].converged))
             converged &= all(fit.converged for fit in fits)
@@ -214,24 +219,41 @@ def cross_validated_family(
             np.clip(MOST_MOMENT_CELLS // min(data.n_features + 1, MOST_COLUMNS) ** 2, 2, MOST_TOGETHER + 1)
         )
         stop_early &= len(l1_ratios) == 1
-        by_ratio, paths, converged = [], [], True
-        for ratio, grid in zip(l1_ratios, grids):
+
+        def searched(
+            ratio: float, grid: np.ndarray, z: np.ndarray, tolerance: float, may_stop: bool
+        ) -> tuple[np.ndarray, Path, bool]:
             found: list[tuple[np.ndarray, Path, bool]] = []
             for group in pieces(slice(0, len(jobs)), together):
                 # The first group of folds decides where to stop.
                 listed = penalties(ratio, grid[: len(found[0][0])] if found else grid)
                 found.append(
                     _descend(
-                        likelihood, test, jobs[group], empty.z, listed, max_iter, stop_early and not found
+                        likelihood, test, jobs[group], z, listed, tolerance, max_iter, may_stop and not found
                     )
                 )
-            by_ratio.append(np.hstack([errors for errors, _, _ in found]))
-            paths.append(found[0][1])
-            converged &= all(flag for _, _, flag in found)
-        errors = np.array(by_ratio)
+            return (
+                np.hstack([errors for errors, _, _ in found]),
+                found[0][1],
+                all(flag for _, _, flag in found),
+            )
+
+        def variables(fit: Path) -> np.ndarray:
+            return whole.variables(float(fit.intercepts[0]), fit.coefficients()[:, 0])
+
+        by_ratio, paths, flags = zip(
+            *(searched(*pair, empty.z, PATH_TOLERANCE, stop_early) for pair in zip(l1_ratios, grids))
+        )
+        errors, converged = np.array(by_ratio), all(flags)
         row, column = map(int, np.unravel_index(errors.mean(axis=2).argmin(), errors.shape[:2]))
+        means = errors[row].mean(axis=1)
+        rivals = np.sort(means.argsort(kind="stable")[:2])
+        if 0 < np.ptp(means[rivals]) < TIED_SHARE * means[column]:
+            z = variables(paths[row].at(rivals[0]))
+            errors[row, rivals] = searched(l1_ratios[row], grids[row, rivals], z, TIE_TOLERANCE, False)[0]
+            row, column = map(int, np.unravel_index(errors.mean(axis=2).argmin(), errors.shape[:2]))
         best = paths[row].at(column)
-        z = whole.variables(float(best.intercepts[0]), best.coefficients()[:, 0])
+        z = variables(best)
         last, fit = finished(z, penalties(l1_ratios[row], best.alphas)[0])
         fit.converged &= converged
         return FamilySearch(

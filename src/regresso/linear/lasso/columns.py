@@ -14,6 +14,9 @@ from regresso.runtime.threads import map_pieces, parallel_map, pieces, spans
 
 # Columns that lie across more bytes than this let go of a mapped file's pages as they are read.
 MOST_MAPPED = 2**29
+# BLAS copies a matrix before multiplying, which outweighs the product with up to so many vectors, unless the matrix
+# is small enough to stay in cache.
+FEW_VECTORS, CACHED_CELLS = 18, 2**21
 
 
 class ColumnMajorDesign(SparseDesign):
@@ -73,11 +76,29 @@ def take_columns(design: Design, columns: np.ndarray, rows: RowIndex) -> Any:
     return np.ascontiguousarray(taken.toarray() if sparse.issparse(taken) else taken, dtype=np.float64)
 
 
+def _row_products(X: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    from regresso.linear.lasso.lanes import LANES, VECTORS, multiply_rows
+
+    (n_rows, width), count = X.shape, len(vectors)
+    padded = np.pad(vectors, ((0, -count % VECTORS), (0, 0)))
+    groups = padded.reshape(-1, VECTORS, n_rows).transpose(0, 2, 1).copy()
+    out, whole = np.zeros((len(padded), width)), width - width % LANES
+    work = partial(multiply_rows, np.asarray(X).ravel(), width, groups, out.ravel())
+    parallel_map(
+        work, [(LANES * span.start, LANES * span.stop) for span in spans(whole // LANES, LANES * n_rows)]
+    )
+    out[:count, whole:] = vectors @ X[:, whole:]
+    return out[:count]
+
+
 def products(design: Design, vectors: np.ndarray) -> np.ndarray:
     """`vectors @ X`."""
     n_rows, width = design.shape
     out = np.empty((len(vectors), width))
     if isinstance(design, DenseDesign):
+        is_by_rows = design.is_native and design.array.flags.c_contiguous
+        if is_by_rows and 1 < len(vectors) <= FEW_VECTORS and design.array.size > CACHED_CELLS:
+            return _row_products(design.array, vectors)
 
         def fill(columns: slice) -> None:
             np.matmul(vectors, design.column_block(slice(None), columns), out=out[:, columns])

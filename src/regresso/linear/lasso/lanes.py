@@ -1,4 +1,4 @@
-"""Eight numbers that a kernel treats as one, and the product of a sparse matrix with eight vectors in one pass.
+"""Eight numbers that a kernel treats as one, and the products of a matrix with a few vectors in one pass.
 
 A sparse product spends its time finding rows, so eight numbers in a row cost little more than one. The compiler
 would take a loop over them one at a time, so `Lanes` is a type of its own that it keeps in vector registers.
@@ -19,6 +19,9 @@ from regresso.runtime.jit import kernel
 
 # So many numbers fill a cache line.
 LANES = 8
+# A dense product keeps sums for so many vectors in registers, while it reads so many rows side by side. It goes down
+# the rows in strips of this many columns, whose sums stay in cache.
+VECTORS, ROWS_AT_ONCE, STRIP = 6, 8, 2048
 VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 # Counting references to the arrays would cost as much as a short column.
 inlined = kernel(forceinline=True, no_cpython_wrapper=True, _nrt=False)
@@ -98,12 +101,14 @@ def greatest(_: Any, a: Any) -> Any:
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     start = cgutils.create_struct_proxy(signature.args[0])(context, builder, value=values[0]).data
+    if signature.args[0].ndim == 1:
+        return builder.bitcast(builder.gep(start, [values[1]]), VECTOR.as_pointer())
     return builder.gep(builder.bitcast(start, VECTOR.as_pointer()), [values[1]])
 
 
 @intrinsic
 def load(_: Any, table: Any, row: Any) -> Any:
-    """A row of a float64 `table` in C order, which has a column for each lane."""
+    """A row of a float64 `table` in C order, which has a column for each lane. Of a vector, the run from `row`."""
     return lanes(table, types.uint64), lambda context, builder, *call: builder.load(
         _address(context, builder, *call), align=8
     )
@@ -182,3 +187,36 @@ def multiply(
         store(sums, 0, dot(values, rows, starts[column], starts[column + 1], table))
         for lane in range(len(out)):
             out[lane, column] = sums[0, lane]
+
+
+@kernel(_nrt=False)
+def multiply_rows(
+    cells: np.ndarray, width: int, vectors: np.ndarray, sums: np.ndarray, span: tuple[int, int]
+) -> None:
+    """Add the vectors' products with X to a `span` of the columns of `sums`. BLAS would first copy all of X.
+
+    `cells` and `sums` are flattened rows of this `width`. The span is a multiple of `LANES` long,
+    and `vectors` are indexed by group, row and place in the group.
+    """
+    n_rows = vectors.shape[1]
+    for strip in range(span[0], span[1], STRIP):
+        for top in range(0, n_rows, ROWS_AT_ONCE):
+            for group in range(len(vectors)):
+                for column in range(strip, min(strip + STRIP, span[1]), LANES):
+                    at = group * VECTORS * width + column
+                    a, b, c = load(sums, at), load(sums, at + width), load(sums, at + 2 * width)
+                    d, e, f = (
+                        load(sums, at + 3 * width),
+                        load(sums, at + 4 * width),
+                        load(sums, at + 5 * width),
+                    )
+                    for row in range(np.uint64(top), np.uint64(min(top + ROWS_AT_ONCE, n_rows))):
+                        x, times = load(cells, np.int64(row) * width + column), vectors[group, row]
+                        a, b, c = a + times[0] * x, b + times[1] * x, c + times[2] * x
+                        d, e, f = d + times[3] * x, e + times[4] * x, f + times[5] * x
+                    store(sums, at, a)
+                    store(sums, at + width, b)
+                    store(sums, at + 2 * width, c)
+                    store(sums, at + 3 * width, d)
+                    store(sums, at + 4 * width, e)
+                    store(sums, at + 5 * width, f)
