@@ -163,7 +163,7 @@ def test_a_right_model_gets_no_false_caveat(options):
         rare=rng.poisson((table["age"].to_numpy() - 10) / 300), plain=pl.col("age") + rng.normal(size=3000)
     )
     said = " ".join(caveats(regresso.fit(table, **options).record))
-    assert not re.search("times as large|too high or too low|unstable", said)
+    assert not re.search("Errors are about|too high or too low|unstable", said)
     assert "terms may be chance" not in said or "age" in options["formula"]
 
 
