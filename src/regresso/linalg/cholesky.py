@@ -112,3 +112,9 @@ def solve_upper(R: np.ndarray, right: np.ndarray, transposed: bool = False) -> n
 
 def invert_upper(R: np.ndarray) -> np.ndarray:
     return lapack.dtrtri(R)[0] if R.size else R
+
+
+def upper_times_transpose(R: np.ndarray) -> np.ndarray:
+    """`R @ R.T` for an upper triangle, in a third of the work."""
+    upper = lapack.dlauum(R)[0] if R.size else R
+    return upper + np.triu(upper, 1).T

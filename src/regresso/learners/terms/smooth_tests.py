@@ -6,7 +6,8 @@ fast wave are all found, and a term without effect passes at the stated rate.
 """
 
 from collections.abc import Hashable, Sequence
-from functools import partial
+from copy import deepcopy
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -17,7 +18,7 @@ from regresso.inference.errors import Errors
 from regresso.inference.wald import NORMAL_DOF, Test, relatives_of, upper_tail, wald
 from regresso.learners.terms.smooth import SmoothFit
 from regresso.learners.terms.uncertainty import sum_over_rows
-from regresso.linalg.cholesky import invert_upper, nudged_cholesky, solver_of
+from regresso.linalg.cholesky import invert_upper, nudged_cholesky, solver_of, upper_times_transpose
 
 # A prior counts as at most this many times as sharp as the rows, so that taking it away again leaves digits.
 SHARPEST_PRIOR = 1e4
@@ -29,20 +30,28 @@ SANDWICH_SHARE = 0.1
 DRAWS, LEAST_RESOLVED = 20_000, 0.01
 
 
+@lru_cache(maxsize=8)
+def _nested_sums(counts: tuple[int, ...]) -> tuple[np.ndarray, np.random.Generator]:
+    """Draws of the nested sums of squares, a row for each count, and the generator as they left it."""
+    draws = np.random.default_rng(0)
+    sums = np.cumsum(draws.chisquare(np.diff(counts, prepend=0), (DRAWS, len(counts))), axis=1)
+    return np.ascontiguousarray(sums.T), draws
+
+
 def _correction(least: float, counts: np.ndarray, dof: float) -> float:
     """How much likelier it is that any of the nested tests has so small a p-value, than that a given one has."""
     from scipy.special import chdtri, fdtri
 
     if len(counts) == 1:
         return 1.0
-    level, draws = max(least, LEAST_RESOLVED), np.random.default_rng(0)
-    sums = np.cumsum(draws.chisquare(np.diff(counts, prepend=0), (DRAWS, len(counts))), axis=1)
+    level, (sums, draws) = max(least, LEAST_RESOLVED), _nested_sums(tuple(counts))
     if dof >= NORMAL_DOF:
-        passed = sums > chdtri(counts, level)
+        passed = sums > chdtri(counts, level)[:, None]
     else:
-        passed = sums > counts * fdtri(counts, dof, 1 - level) * (draws.chisquare(dof, (DRAWS, 1)) / dof)
+        noise = deepcopy(draws).chisquare(dof, DRAWS) / dof
+        passed = sums > (counts * fdtri(counts, dof, 1 - level))[:, None] * noise
     # Dividing by the single tests' own rate in these draws cancels much of their luck.
-    return float(passed.any(axis=1).mean() / passed.mean()) if passed.any() else 1.0
+    return float(passed.any(axis=0).mean() / passed.mean()) if passed.any() else 1.0
 
 
 def _components(information: np.ndarray, scale: np.ndarray, shape: np.ndarray | None) -> np.ndarray:
@@ -112,10 +121,11 @@ def smooth_tests(
         return _best(name, values, root, counts, dof)
 
     places, tests, bends = [np.arange(at.start, at.stop) for at in posterior.modes], [], []
+    covariance = upper_times_transpose(bread)
     for term, higher in enumerate(relatives_of(identities)):
         at, size = np.concatenate([places[own] for own in (term, *higher)]), len(places[term])
         # Undoing the priors of these terms leaves their scores, and the information on them, given the others.
-        inverse = solver_of(bread[at] @ bread[at].T)(np.eye(len(at))[:, :size]).T
+        inverse = solver_of(covariance[np.ix_(at, at)])(np.eye(len(at), size)).T
         information, shape, sizes = (
             inverse[:, :size] - np.diag(precision[places[term]]),
             _shape(fit, term),
