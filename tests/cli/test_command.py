@@ -4,8 +4,11 @@ import os
 import pickle
 import subprocess
 import sys
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import polars as pl
 import pytest
@@ -163,7 +166,7 @@ MODELS = [
 @pytest.mark.parametrize("options", MODELS, ids=str)
 def test_a_saved_model_is_the_same_model_and_holds_no_rows(options, tmp_path):
     data = mixed_table(1500)
-    model = regresso.fit(data[:1200], **options)
+    model = regresso.fit(data[:1200], folds=2, **options)
     model.save(tmp_path / "m.json")
     for again in (regresso.load(tmp_path / "m.json"), pickle.loads(pickle.dumps(model))):
         assert_array_equal(again.predict(data), model.predict(data))
@@ -173,11 +176,12 @@ def test_a_saved_model_is_the_same_model_and_holds_no_rows(options, tmp_path):
     assert not any(repr(value) in text for value in data["y"])
 
 
-def places(node):
+def places(node, *parents):
+    """The keys that lead to each value of a document, as far as the third item of a list."""
     for key, child in node.items() if isinstance(node, dict) else enumerate(node[:3]):
-        yield node, key
+        yield *parents, key
         if isinstance(child, dict | list):
-            yield from places(child)
+            yield from places(child, *parents, key)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -186,17 +190,18 @@ def places(node):
 )
 def test_a_damaged_model_file_is_refused_or_works(options, tmp_path):
     data, path, rng = mixed_table(300), tmp_path / "m.json", np.random.default_rng(1)
-    regresso.fit(data, **options).save(path)
-    text, refused = path.read_text(encoding="utf-8"), 0
+    regresso.fit(data, folds=2, **options).save(path)
+    text, refused = path.read_bytes(), 0
+    spots = list(places(json.loads(text)))
     junk = [None, -1, 0, 1e308, 10**30, "", "a", [], [[]], [1.0], [[1.0]], {}, True]
     for _ in range(400):
-        document = json.loads(text)
-        spots = list(places(document))
-        node, key = spots[rng.integers(len(spots))]
+        document = msgspec.json.decode(text)
+        *parents, key = spots[rng.integers(len(spots))]
+        node = reduce(getitem, parents, document)
         node[key] = junk[rng.integers(len(junk))]
         if rng.random() < 0.2:
             del node[key]
-        path.write_text(json.dumps(document)[: None if rng.random() < 0.97 else -9])
+        path.write_bytes(msgspec.json.encode(document)[: None if rng.random() < 0.97 else -9])
         try:
             model = regresso.load(path)
             assert (

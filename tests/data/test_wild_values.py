@@ -64,7 +64,7 @@ def test_slips_and_codes_are_found_at_either_end(values, copies, kind):
 def test_a_slip_gives_the_model_of_an_empty_cell(model, name):
     table = clean()
     fitted, expected = (
-        regresso.fit(spoilt(table, name, [17], cell), "y", model=model) for cell in (999_999, None)
+        regresso.fit(spoilt(table, name, [17], cell), "y", model=model, folds=2) for cell in (999_999, None)
     )
     assert_allclose(fitted.predict(table), expected.predict(table))
     assert any(f"`{name}` is 999999 in 1 row" in note and "as missing" in note for note in fitted.notes)
@@ -107,7 +107,7 @@ def test_a_code_in_the_target_is_refused_with_remedies_that_work(tmp_path):
 
 def test_a_target_of_zero_is_real():
     table = spoilt(clean().with_columns(pl.col("y") + 5000), "y", range(100), 0)
-    assert regresso.fit(table, "y").statistics["rows"] == 600
+    assert regresso.fit(table, "y", folds="none").statistics["rows"] == 600
 
 
 @pytest.mark.parametrize("options", [{"formula": "y ~ x + z"}, {"target": "y", "model": "linear"}], ids=str)
@@ -128,7 +128,7 @@ def test_far_values_that_recur_are_not_merged():
 
 def test_zeros_in_the_target_stay_when_a_slip_goes():
     table = spoilt(spoilt(clean().with_columns(pl.col("y") + 5000), "y", range(19), 0), "y", [50], 1e9)
-    assert regresso.fit(table, "y").statistics["rows"] == 599
+    assert regresso.fit(table, "y", folds="none").statistics["rows"] == 599
 
 
 def test_one_slip_does_not_make_the_model_sure_of_empty_cells():

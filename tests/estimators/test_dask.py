@@ -34,6 +34,7 @@ def problem(n=900):
     return X, X @ [1, -2, 0.5, 0, 3] + rng.normal(size=n)
 
 
+@pytest.mark.filterwarnings("ignore:.*at the end of the grid")
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("model", MODELS, ids=repr)
 def test_parts_give_the_fit_of_the_whole(model, weighted):

@@ -6,7 +6,14 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 from regresso import DecisionTreeRegressor, RandomForestRegressor, SGDRegressor
 from tests.estimators.public import CLASSES
 
-ESTIMATORS = [cls() for cls in CLASSES] + [
+# Each is fitted about a hundred times, so those that search get less to search.
+SETTINGS = {
+    "GammaRegressorCV": {"alphas": 8},
+    "PoissonRegressorCV": {"alphas": 8},
+    "TweedieRegressorCV": {"alphas": 8},
+    "BlendRegressor": {"cv": 2},
+}
+ESTIMATORS = [cls(**SETTINGS.get(cls.__name__, {})) for cls in CLASSES] + [
     DecisionTreeRegressor(criterion="absolute_error"),
     RandomForestRegressor(5, criterion="poisson"),
     SGDRegressor(eta0=0.01),

@@ -280,7 +280,8 @@ def test_tiny_and_degenerate_tables(n, options, tmp_path):
             "gaps": np.where(x > 3, np.nan, 1.0),
             "y": y,
         }
-        model = regresso.fit(data, "y", **options)
+        # The smaller tables are those on which the default folds may run out of rows.
+        model = regresso.fit(data, "y", **options, **({"folds": 2} if n > 10 else {}))
         model.save(tmp_path / "model.json")
         assert rmse(model.predict(data), y) <= 1.5 * y.std() + 1e-9 and model.summary()
         json.dumps(model.describe(), allow_nan=False)
@@ -366,7 +367,7 @@ def test_reference_tables_beat_or_match_ridge(name):
     peers = json.loads(reference("tables/peer_scores.json").read_text())[name]
     data = pd.read_csv(reference(f"tables/{name}"), na_values="?")
     test = data.index.isin(np.random.default_rng(0).permutation(len(data))[::5])
-    found = regresso.fit(data[~test], entry["target"], drop=entry["drop"]).evaluate(data[test])
+    found = regresso.fit(data[~test], entry["target"], drop=entry["drop"], folds=2).evaluate(data[test])
     assert found["rmse"] < 1.03 * min(peers["ridge"]["rmse"], peers["lightgbm"]["rmse"])
 
 
@@ -379,7 +380,7 @@ def test_long_and_wide_tables_get_their_curves_and_pairs(n, p, curves):
     model = regresso.AdditiveRegressor().fit(X, y)
     assert [term for term in model.terms_ if "×" in term] == [f"x{p - 2} × x{p - 1}"]
     told = " + ".join([*(f"s(x{k})" for k in range(curves)), f"x{p - 2}:x{p - 1}"])
-    best = rmse(regresso.fit(frame(X, y), formula=f"y ~ {told}").predict(X), truth)
+    best = rmse(regresso.fit(frame(X, y), formula=f"y ~ {told}", folds="none").predict(X), truth)
     assert rmse(model.predict(X), truth) < max(1.25 * best, 0.05)
 
 

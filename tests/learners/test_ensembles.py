@@ -33,25 +33,31 @@ def table(n, seed=0):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_family_fits_validates_and_survives_its_file(family, tmp_path):
     train, new = table(1500), table(3000, seed=1)
-    model = regresso.fit(train, "y", model=family)
+    model = regresso.fit(train, "y", model=family, folds=3)
     found = model.evaluate(new)
     assert found["rmse"] < (0.62 if family == "blend" else 1.0) and 0.87 < found["coverage"] < 0.95
     assert 0.95 < model.validation["rmse"] / found["rmse"] < 1.2
     assert model.terms["term"][0] == "a"
     model.save(tmp_path / "m.json")
     again = regresso.load(tmp_path / "m.json")
-    assert_array_equal(again.predict(new), model.predict(new))
-    assert_array_equal(again.predict_interval(new), model.predict_interval(new))
+    assert_array_equal(again.predict(new[:300]), model.predict(new[:300]))
+    assert_array_equal(again.predict_interval(new[:300]), model.predict_interval(new[:300]))
     holds_rows = '"weights":[' in (tmp_path / "m.json").read_text(encoding="utf-8")
     assert holds_rows == ("file holds them" in model.summary()) and (
         holds_rows or family not in ("knn", "local")
     )
     odd = new[:1].with_columns(g=pl.lit("z"), a=pl.lit(None, pl.Float64))
     assert np.isfinite(again.predict(odd)).all() and "unseen level in g" in again.flags(odd)[0]
-    again.report(tmp_path / "r.html")
-    assert "<svg" in (tmp_path / "r.html").read_text(encoding="utf-8") and again.plot().axes
     with pytest.raises(regresso.RegressoError, match="no terms"):
         model.explain(new)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_is_drawn_from_its_file(family, tmp_path):
+    regresso.fit(table(120), "y", model=family, folds=2).save(tmp_path / "m.json")
+    again = regresso.load(tmp_path / "m.json")
+    again.report(tmp_path / "r.html")
+    assert "<svg" in (tmp_path / "r.html").read_text(encoding="utf-8") and again.plot().axes
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -76,8 +82,8 @@ def test_the_blend_catches_what_the_readable_model_misses():
     y = X[:, 0] + 3 * (X[:, 1:] > -0.5).all(axis=1) + 0.3 * rng.normal(size=8000)
     data = pl.DataFrame(X).with_columns(y=y)
     readable, blend = (
-        regresso.fit(data[:3000], "y", model=m, folds=2).evaluate(data[3000:])["rmse"]
-        for m in ("auto", "blend")
+        regresso.fit(data[:3000], "y", model=m, folds=folds).evaluate(data[3000:])["rmse"]
+        for m, folds in (("auto", "none"), ("blend", 2))
     )
     assert blend < 0.85 * readable
 

@@ -78,7 +78,7 @@ def either_way(request, monkeypatch):
 @pytest.mark.parametrize("name", CASES)
 def test_formulas_equal_statsmodels(name, either_way):
     formula, options, family, theirs, scale = CASES[name]
-    model = regresso.fit(TABLE, formula=formula, **options)
+    model = regresso.fit(TABLE, formula=formula, folds=2, **options)
     peer = smf.glm(formula.split(" + offset")[0], TABLE, family=family, **theirs)
     found = peer.fit(scale=scale, tol=1e-14, tol_criterion="params")
     ours, order = model.coefficients.sort("estimate"), np.argsort(found.params.to_numpy())
@@ -130,7 +130,7 @@ def test_a_smooth_and_a_degree_follow_the_law(either_way):
     x, years = rng.uniform(-2, 2, 3000), rng.uniform(0.5, 2, 3000)
     table = {"x": x, "years": years, "n": rng.poisson(years * np.exp(1 - x**2 / 2))}
     for terms in ("s(x)", "poly(x)"):
-        model = regresso.fit(table, formula=f"n ~ {terms} + offset(log(years))", family="poisson")
+        model = regresso.fit(table, formula=f"n ~ {terms} + offset(log(years))", family="poisson", folds=2)
         assert np.abs(np.log(model.predict(table) / years) - 1 + x**2 / 2).mean() < 0.04
 
 

@@ -78,7 +78,7 @@ def test_a_new_loss_works_in_a_smooth_the_automatic_model_and_a_stream(
     table.write_csv(tmp_path / "t.csv")
     if is_long:
         request.getfixturevalue("small_limits")
-    model = regresso.fit(tmp_path / "t.csv", loss=loss, **options)
+    model = regresso.fit(tmp_path / "t.csv", loss=loss, folds=2, **options)
     assert is_long == any("on a sample" in note for note in model.notes)
     assert rmse(model.predict(table), truth) < 0.09  # The squared loss is off by 25.
     assert model.describe()["evidence"]["converged"] and len(model.outliers) == (table["y"] > 100).sum()
@@ -131,11 +131,11 @@ def test_an_objective_whose_weights_vary_is_a_glm(is_long, request):
 def test_a_robust_stream_is_the_fit_to_all_rows(loss, formula, small_limits, monkeypatch, tmp_path):
     table, _ = contaminated(6001)
     table.write_csv(tmp_path / "t.csv")
-    streamed = regresso.fit(tmp_path / "t.csv", formula=formula, loss=loss, weights="w")
+    streamed = regresso.fit(tmp_path / "t.csv", formula=formula, loss=loss, weights="w", folds=2)
     assert "on a sample" in streamed.notes[-1]
     assert streamed.outliers == [f"row {at + 1}" for at in np.flatnonzero(table["y"] > 100)]
     monkeypatch.setattr(prepare, "LONG_ROWS", 10**9)
-    whole = regresso.fit(table, formula=formula, loss=loss, weights="w")
+    whole = regresso.fit(table, formula=formula, loss=loss, weights="w", folds="none")
     # A smooth's knots come from the sample, and a quantile's window too.
     assert rmse(streamed.predict(table), whole.predict(table)) < (0.01 if "s(" in formula else 1e-7)
     assert_allclose(streamed.coefficients["stderr"], whole.coefficients["stderr"], rtol=0.15)

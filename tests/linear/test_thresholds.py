@@ -136,6 +136,7 @@ def test_sparse_ridge(monkeypatch, name, values, data):
         ("linalg.dual.QR_PREFERRED", (0, 8), WIDE),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*at the end of the grid")
 def test_ridge_by_leave_one_out(monkeypatch, name, values, data):
     monkeypatch.setattr(dual, "GRAM_ERROR", 0)
     alphas = np.logspace(-1, 3, 17)

@@ -94,7 +94,6 @@ def test_drift_names_the_column_that_moved(column, change, words):
     assert found["column"] == column and words in found["change"]
 
 
-@pytest.mark.xdist_group("browser")
 def test_the_page(tmp_path):
     line().evaluate(table(seed=1, shift=1), by="town", report=tmp_path / "page.html")
     text = (tmp_path / "page.html").read_text()

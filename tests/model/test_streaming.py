@@ -51,11 +51,11 @@ def folder(tmp_path_factory):
     ids=str,
 )
 def test_streamed_equals_in_memory(folder, options):
-    expected = regresso.fit(TABLE, **options)
+    expected = regresso.fit(TABLE, folds=3, **options)
     # The automatic forecast reads all of these rows as its series, and so takes no sample.
     is_forecast = "time" in options and "model" not in options
     assert ("on a sample of 2,000" in expected.notes[-1]) != is_forecast
-    assert_same_model(regresso.fit(folder / "sales.csv", **options), expected, NEW)
+    assert_same_model(regresso.fit(folder / "sales.csv", folds=3, **options), expected, NEW)
 
 
 @pytest.mark.parametrize("form", ["parquet", "pattern", "list", "lazy", "dask"])
@@ -141,11 +141,11 @@ def test_knots_and_levels_are_those_of_the_whole_file(folder):
 def test_many_levels_learn_from_all_rows(tmp_path, monkeypatch):
     rows = sales(20_000, shops=900).with_columns(pl.col("y").exp())
     rows.write_csv(tmp_path / "t.csv")
-    streamed = regresso.fit(tmp_path / "t.csv", "y", interactions=0)
+    streamed = regresso.fit(tmp_path / "t.csv", "y", interactions=0, folds=2)
     assert "conjugate" in streamed.describe()["evidence"]["solver"]
-    assert_same_model(streamed, regresso.fit(rows, "y", interactions=0), rows[::50])
+    assert_same_model(streamed, regresso.fit(rows, "y", interactions=0, folds=2), rows[::50])
     monkeypatch.setattr(prepare, "LONG_ROWS", 10**9)
-    gaps = np.log(streamed.predict(rows) / regresso.fit(rows, "y", interactions=0).predict(rows))
+    gaps = np.log(streamed.predict(rows) / regresso.fit(rows, "y", interactions=0, folds=2).predict(rows))
     assert gaps.std() < 0.05  # The noise is 0.5, and the levels of a sample would be off by 0.3.
 
 

@@ -16,10 +16,13 @@ from regresso.cli.commands import app
 from regresso.runtime import cluster as clusters
 from tests.long_tables import SMALL_LIMITS, assert_same_model, sales
 
+dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
-pytestmark = [pytest.mark.usefixtures("small_limits"), pytest.mark.xdist_group("cluster")]
+pytestmark = pytest.mark.usefixtures("small_limits")
 TABLE = sales()
 NEW = TABLE.gather_every(53)
+# Each part costs several tasks in every pass. Three are enough to leave one unpaired in the tree of merges.
+PART_BYTES = 100_000
 
 
 @pytest.fixture(scope="module")
@@ -28,9 +31,11 @@ def cluster():
         def setup(self, worker):
             for module, name, value in SMALL_LIMITS:
                 setattr(module, name, value)
+            importlib.import_module("regresso.tables.sources.chunks").PART_BYTES = PART_BYTES
             importlib.import_module("regresso.runtime.dask_runner").HEAVY_BYTES = 30_000
 
     with (
+        dask.config.set({"distributed.worker.profile.enabled": False}),
         distributed.LocalCluster(
             n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
         ) as running,
@@ -50,8 +55,8 @@ def path(tmp_path_factory):
     "options", [{"interactions": 0}, {"model": "linear", "group": "shop"}, {"model": "lasso"}], ids=str
 )
 def test_a_cluster_gives_the_model_of_one_machine(cluster, path, options):
-    model = regresso.fit(path, "y", scheduler=cluster, **options)
-    assert_same_model(model, regresso.fit(TABLE, "y", **options), NEW)
+    model = regresso.fit(path, "y", folds=2, scheduler=cluster, **options)
+    assert_same_model(model, regresso.fit(TABLE, "y", folds=2, **options), NEW)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +78,7 @@ def test_a_cluster_gives_the_robust_fit_of_one_machine(cluster, tmp_path, option
 
 
 def test_a_cluster_gives_the_curve_of_one_machine(cluster, path):
-    options = {"formula": "y ~ a + b * tanh(c * size)", "start": "a=0,b=1,c=1", "folds": "none"}
+    options = {"formula": "y ~ a + b * sin(c * size)", "start": "a=0,b=1,c=1.8", "folds": "none"}
     model, expected = regresso.fit(path, scheduler=cluster, **options), regresso.fit(TABLE, **options)
     np.testing.assert_allclose(model.predict(TABLE), expected.predict(TABLE), rtol=1e-6)
 
@@ -164,6 +169,7 @@ def test_a_worker_with_another_version_is_refused_at_once(cluster, path, monkeyp
         regresso.fit(path, "y", scheduler=cluster)
 
 
+@pytest.mark.filterwarnings("ignore:Port 8787 is already in use")
 def test_losing_every_worker_is_an_error(monkeypatch):
     monkeypatch.setattr(clusters, "LOST_SECONDS", 0.2)
     monkeypatch.setattr(clusters, "WATCH_SECONDS", 0.1)

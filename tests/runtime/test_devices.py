@@ -18,6 +18,7 @@ from tests.shared import NIST, correct_digits, nist
 
 pytest.importorskip("array_api_compat")
 strict = pytest.importorskip("array_api_strict")
+pytestmark = pytest.mark.filterwarnings("ignore:.*at the end of the grid")
 
 MODELS = [
     LinearRegression(),

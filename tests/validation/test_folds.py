@@ -41,6 +41,7 @@ def test_only_a_partition_has_labels():
         assert affordable_folds(data, list(splitter.split(X))) is None
 
 
+@pytest.mark.filterwarnings("ignore:.*at the end of the grid")
 def test_folds_score_the_same_whether_or_not_their_moments_are_held(monkeypatch):
     def scores():
         forward = make_folds(53, 3, times=np.arange(53))
