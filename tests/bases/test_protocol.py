@@ -82,3 +82,13 @@ def test_fitting_loads_nothing_that_only_exports_need():
         "sys.exit('regresso.graph' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("stray", [5.0, 4.0, 0.0, 2.5, -1.0, 9.0, np.nan, np.inf])
+def test_many_rows_of_levels_are_read_as_few_are(stray):
+    import numba  # noqa: F401 (long columns are looked up only where it is loaded)
+
+    basis = Levels(np.array([1.0, 2, 3, 5]), missing=True, reference=True, omitted=1)
+    x = np.array([1, 2, 3, 5, stray])
+    few, many = (basis.evaluate(own).dense(basis.size) for own in (x, np.tile(x, 1000)))
+    assert np.array_equal(many, np.tile(few, 1000))

@@ -1,5 +1,6 @@
 """One indicator per level."""
 
+import sys
 from functools import cached_property, reduce
 from operator import or_
 from typing import TYPE_CHECKING
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 MOST_COMPARED_CODES = 2
 # Positions are looked up in a table if it has at most this many entries for each level.
 TABLE_ENTRIES_PER_LEVEL = 16
+# Fewer rows do not repay the making of a table of columns.
+LOOKED_UP_ROWS = 4096
 
 
 class Levels(BaseBasis, frozen=True, tag="levels"):
@@ -96,7 +99,24 @@ class Levels(BaseBasis, frozen=True, tag="levels"):
         places = np.arange(len(self.levels))
         return places[self._columns(places) >= 0] if len(places) > 1 else places
 
+    @cached_property
+    def _by_code(self) -> Values | None:
+        """If the values are small whole numbers, the columns of each from zero."""
+        is_small = self._table is not None and 0 <= self.values[0] <= len(self._table)
+        return self._searched(np.arange(self.values[-1] // 1 + 1)) if is_small else None
+
     def evaluate(self, x: np.ndarray) -> Values:
+        """Many rows of known codes, as in each pass of a fit, are only looked up. That is not worth loading Numba."""
+        if len(x) > LOOKED_UP_ROWS and "numba" in sys.modules and (table := self._by_code):
+            from regresso.linalg.designs.term_kernels import look_up
+
+            assert table.index is not None
+            value, index = np.empty(len(x)), np.empty(len(x), dtype=np.uint32)
+            if look_up(np.ascontiguousarray(x, dtype=float), table.value[0], table.index[0], value, index):
+                return Values(value[None], index[None])
+        return self._searched(x)
+
+    def _searched(self, x: np.ndarray) -> Values:
         columns = self._columns(self.positions(x))
         return Values((columns >= 0).astype(np.float64)[None], np.maximum(columns, 0).astype(np.uint32)[None])
 

@@ -68,3 +68,16 @@ def scatter_rows(index: np.ndarray, value: np.ndarray, dense: np.ndarray, out: n
             j, v = index[slot, i], value[slot, i]
             for column in range(dense.shape[1]):
                 out[j, column] += v * dense[i, column]
+
+
+@kernel
+def look_up(
+    codes: np.ndarray, values: np.ndarray, indices: np.ndarray, value: np.ndarray, index: np.ndarray
+) -> bool:
+    """Fill one slot from tables by code. False if some code is no place in them."""
+    for i in range(len(codes)):
+        at = np.uint32(codes[i] if 0 <= codes[i] < len(values) else 0.0)
+        if at != codes[i]:
+            return False
+        value[i], index[i] = values[at], indices[at]
+    return True
