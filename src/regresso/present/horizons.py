@@ -14,10 +14,8 @@ def _in_units(record: ModelRecord, steps: int) -> tuple[int, str]:
     timeline = first_fit(record).timeline
     if not timeline or timeline.time.type.kind != "date":
         return steps, "step"
-    if months := timeline.grid.months:
-        if steps % (parts := len(timeline.grid.days)):
-            return steps, "step"
-        steps //= parts
+    if (months := timeline.grid.months) and not steps % len(timeline.grid.days):
+        steps //= len(timeline.grid.days)
         return (steps * months // 12, "year") if months % 12 == 0 else (steps * months, "month")
     seconds = round(steps * timeline.grid.step * SECONDS)
     for unit, length in UNITS.items():

@@ -144,7 +144,7 @@ def test_retail_turnover_from_2017_beats_exponential_smoothing():
     table = pd.read_csv(reference("series/aus_retail.csv"), parse_dates=["Month"]).query("Month >= '2002'")
     table = table[table.groupby(["State", "Industry"]).Month.transform("size") == 204]
     past, future = table[table.Month < "2017"], table[table.Month >= "2017"]
-    model = regresso.fit(past, "Turnover", time="Month")
+    model = regresso.fit(past, "Turnover", time="Month", folds=3)
     values = past.Turnover.to_numpy().reshape(-1, 180)
     errors = np.abs(model.predict(future) - future.Turnover.to_numpy()).reshape(-1, 24).mean(axis=1)
     assert np.mean(errors / np.abs(values[:, 12:] - values[:, :-12]).mean(axis=1)) < 0.97 * 0.92
