@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import regresso
 from regresso.errors import RegressoError
 from regresso.learners.curves import search
 from tests.learners.curves.assays import assay, column, fitted, warnings_of
@@ -186,3 +187,25 @@ def test_two_knots_converge_among_any_number_of_rows(count, seed):
     assert not warnings_of(model)
     at_true_knots = np.column_stack([x**0, x, np.maximum(x - 2, 0), np.maximum(x - 7, 0)])
     assert np.sum((y - model.predict({"x": x})) ** 2) <= np.linalg.lstsq(at_true_knots, y)[1][0]
+
+
+@pytest.mark.parametrize(
+    ("formula", "start", "truth"),
+    [
+        ("a * sin(w * t)", {"a": 1, "w": 1}, {"w": 5}),
+        ("a * sin(w * t)", {"a": 1, "w": 4000}, {"w": 5}),
+        ("a * cos(w * t + phase)", {"a": 1, "w": 2, "phase": 0}, {"w": 5}),
+        (
+            "c + a * cos(2 * pi * (t - peak) / period)",
+            {"a": 1, "c": 0, "peak": 0, "period": 10},
+            {"period": 0.4 * np.pi},
+        ),
+    ],
+)
+def test_a_frequency_is_found_from_a_start_in_another_valley(formula, start, truth):
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, 20, 200)
+    table = {"t": t, "y": np.sin(5 * t) + rng.normal(0, 0.1, 200)}
+    found = regresso.fit(table, formula=f"y ~ {formula}", start=start, folds="none").coefficients
+    estimates = dict(zip(found["term"], found["estimate"].abs()))
+    assert {name: estimates[name] for name in truth} == pytest.approx(truth, rel=1e-3)

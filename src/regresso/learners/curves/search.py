@@ -8,6 +8,7 @@ from regresso.errors import DataError, counted, listing
 from regresso.learners.curves import starts
 from regresso.learners.curves.knots import KINKS, knots_of
 from regresso.learners.curves.passes import Curve, problem_of
+from regresso.learners.curves.waves import waves_of
 from regresso.linear.nonlinear.kinks import on_a_kink
 from regresso.linear.nonlinear.polish import CONVERGED_OFFSET, Minimum, polish
 from regresso.linear.nonlinear.problem import Linearisation, Problem, determined, lengths
@@ -75,7 +76,7 @@ class _Search:
         self.curve, self.problem = curve, problem_of(curve, training)
         self.training, self.few, self.knots = training, training.rows(starts.SCORED_ROWS), knots_of(curve)
         self.best: Linearisation | None = None
-        self.steps = 0
+        self.steps, self.waves = 0, waves_of(curve)
 
     def follow(self, theta: np.ndarray, plainly: bool = False) -> None:
         if plainly:
@@ -101,6 +102,7 @@ class _Search:
             self.follow(start, plainly=True)
         for theta in starts.ranked(curve, self.few, starts.nearby(start))[:1]:
             self.follow(theta)
+        self._along_waves(start)
         self._in_other_units(start)
         for _ in range(MOST_SCANS):
             if best := self.best:
@@ -117,10 +119,26 @@ class _Search:
             for at in dips[np.argsort(found[1:-1][dips])][:DIPS]:
                 self.follow(candidates[at])
 
+    def _along_waves(self, start: np.ndarray) -> None:
+        """A frequency moves only to a valley that is lower than chance would make the best of so many."""
+        for wave in self.waves:
+            theta = self.best.theta if self.best else start
+            candidates = wave.moved(self.curve, theta, self.few)
+            if not len(better := starts.ranked(self.curve, self.few, candidates)):
+                continue
+            earlier = self.best, self.steps
+            self.follow(better[0])
+            by_chance = np.exp(-np.log(len(candidates)) / self.training.count)
+            if self.best and earlier[0] and self.best.size > by_chance * earlier[0].size:
+                self.best, self.steps = earlier
+
     def _in_other_units(self, start: np.ndarray) -> None:
         """A start such as 1 may be many powers of ten off. A sound fit stands unless a rescaled start beats it."""
         for _ in range(MOST_RESCALINGS):
             candidates = starts.rescaled(self.curve, start)
+            # An angle in other units would only turn the wave into noise.
+            angular = [at for wave in self.waves for at in wave.places]
+            candidates[:, angular] = (self.best.theta if self.best else start)[angular]
             if self.best and _is_sound(self.problem, Minimum.at(self.problem, self.best)):
                 candidates[0] = self.best.theta
             better = starts.ranked(self.curve, self.few, candidates)
