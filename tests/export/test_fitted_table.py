@@ -150,6 +150,7 @@ def test_postgresqls_collations(psql, collation):
         check(found, *fitted(name))
 
 
+@pytest.mark.filterwarnings("ignore:Cell .* is marked as a date")
 def test_in_libreoffice(tmp_path, monkeypatch):
     if not shutil.which("soffice"):
         pytest.skip("LibreOffice is not installed")

@@ -367,7 +367,7 @@ def test_reference_tables_beat_or_match_ridge(name):
     peers = json.loads(reference("tables/peer_scores.json").read_text())[name]
     data = pd.read_csv(reference(f"tables/{name}"), na_values="?")
     test = data.index.isin(np.random.default_rng(0).permutation(len(data))[::5])
-    found = regresso.fit(data[~test], entry["target"], drop=entry["drop"], folds=2).evaluate(data[test])
+    found = regresso.fit(data[~test], entry["target"], drop=entry["drop"]).evaluate(data[test])
     assert found["rmse"] < 1.03 * min(peers["ridge"]["rmse"], peers["lightgbm"]["rmse"])
 
 

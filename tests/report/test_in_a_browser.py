@@ -11,7 +11,6 @@ import regresso
 from regresso.model.model import Model
 from tests.report.browser import LAPTOP, PHONE, answers, chromium, opened
 
-pytestmark = pytest.mark.xdist_group("browser")
 
 AWKWARD = ["</script><script>alert(1)</script>", 'O\'Hara "&amp;" \\', "__proto__", "${x}`<!--", "Köln 東京"]
 LONG = [

@@ -12,6 +12,7 @@ from tests.shared import NIST, case_files, check_case, correct_digits, nist
 
 
 @pytest.mark.parametrize("path", case_files("LinearRegression", "Ridge", "RidgeCV"))
+@pytest.mark.filterwarnings("ignore:.*at the end of the grid")
 def test_hard_cases(path):
     check_case(path)
 
