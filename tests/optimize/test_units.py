@@ -100,3 +100,19 @@ def test_differenced_gradients_serve_at_every_scale(given, power):
 def test_a_function_that_overflows_one_difference_away(unit):
     found = minimize(lambda x: np.cosh(x[0] / unit - 2), [0.0])
     assert found.converged and found.x[0] / unit == pytest.approx(2, abs=1e-6)
+
+
+@pytest.mark.parametrize(("constant", "factor"), [(1e9, 1), (1e12, 1), (-1e14, 1), (1, 1e-12)])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda w: 100 * (w[0] ** 2 - w[1]) ** 2 + (w[0] - 1) ** 2,
+        lambda w: np.cosh(w[0] - 1) - 1 + np.log1p((w[1] - w[0]) ** 2),
+    ],
+    ids=["valley", "cosh"],
+)
+def test_a_large_constant_leaves_the_minimum_within_its_rounding(function, constant, factor):
+    result = minimize(lambda w: constant + factor * function(w), [-1.2, 1])
+    assert result.converged
+    assert factor * function(result.x) <= np.spacing(abs(constant))
+    assert "rounded to" in result.message

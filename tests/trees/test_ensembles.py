@@ -234,7 +234,7 @@ def test_rows_that_were_not_drawn_are_moved_as_the_tree_predicts(is_weighted, ma
     table, target, weights = mixed_table(700)
     table[:, 0], drawn = X[:700, 0], np.arange(700) % 5 == 0
     weights = weights if is_weighted else np.ones(700)
-    bins = bin_columns(table, weights, np.arange(6) == 5, max_bins)
+    bins = bin_columns(table, weights, np.arange(6) == 5, max_bins, dtype=np.uint16)
     grower = ResidualGrower(Table.of(bins, weights), leaves=25, min_leaf=2)
     predicted, ends = join(6, [grower.grow(target, drawn, np.arange(6) != 2, 1.0)]).walk(table)
     residuals = target.copy()

@@ -176,6 +176,28 @@ def test_any_number_of_bins_holds_the_rows_that_its_thresholds_say(max_bins):
     assert (model.get_n_leaves() == 8000) == (max_bins == 9000)
 
 
+def test_a_default_tree_grows_until_its_leaves_are_pure():
+    X, y = np.random.default_rng(0).normal(size=(2, 5000, 1))
+    np.testing.assert_allclose(TreeRegressor().fit(X, y[:, 0]).predict(X), y[:, 0], atol=1e-14)
+    x = np.arange(100_000.0)
+    tree = TreeRegressor().fit(x[:, None], x > 70_030).tree_
+    assert (tree.node_count, tree.threshold[0]) == (3, 70_030.5)
+
+
+@pytest.mark.parametrize("criterion", ["squared_error", "absolute_error", "poisson"])
+def test_columns_of_thousands_of_values_are_split_as_by_sorting(criterion):
+    rng = np.random.default_rng(3)
+    X, weights = rng.integers([40, 3000, 10**6], size=(5000, 3)) / 1.0, 0.5 + rng.random(5000)
+    y = np.sin(X / X.std(axis=0)).sum(axis=1) + 3 + rng.exponential(size=5000)
+    settings = {
+        "criterion": criterion,
+        "max_depth": 3 if criterion == "absolute_error" else None,
+        "min_samples_leaf": 12,
+    }
+    ours, theirs = (cls(**settings).fit(X, y, weights) for cls in (TreeRegressor, DecisionTreeRegressor))
+    np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-10)
+
+
 def test_cross_validation_prunes_the_noise():
     rng = np.random.default_rng(2)
     X = rng.random((1500, 4))

@@ -1,5 +1,6 @@
 """Derivatives by central differences, and a check of a hand-written gradient against them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,10 @@ from regresso.optimize.arguments import as_point, as_shape, as_value
 
 EPS = float(np.finfo(np.float64).eps)
 RELATIVE_STEP = EPS ** (1 / 3)  # Balances rounding against the third derivative.
+# An extrapolated slope starts from a width over which the function changes by this many roundings of its value, as a
+# function without a large constant does over the usual width. The width is widened at most the second figure of times.
+CLEAR_CHANGE, MOST_WIDENINGS = 1e4, 16
+MOST_HALVINGS = 12
 
 
 def partials(function: Callable[[np.ndarray], Any], x: np.ndarray, step: float = RELATIVE_STEP) -> np.ndarray:
@@ -26,6 +31,52 @@ def partials(function: Callable[[np.ndarray], Any], x: np.ndarray, step: float =
                 break
         rows.append(slope)
     return np.array(rows)
+
+
+def extrapolated_partial(
+    function: Callable[[np.ndarray], float], x: np.ndarray, value: float, axis: int, scale: float
+) -> tuple[float, float]:
+    """The slope along `axis` and its error, where rounding may hide a narrow difference and a wide one is biased.
+
+    The width grows until the function's change is clear of the rounding of `value`, which is the function's at `x`.
+    It starts as a share of the variable or, if that is less, of `scale`.
+    Differences over halves of that width are then extrapolated to a width of zero (Ridders 1982).
+    """
+
+    def across(width: float) -> tuple[float, float]:
+        ahead, behind = x.copy(), x.copy()
+        ahead[axis], behind[axis] = x[axis] + width, x[axis] - width
+        try:
+            rise, fall = function(ahead) - value, value - function(behind)
+        except ValueError:  # The `math` module raises this outside a domain, where the run may never go.
+            return math.nan, math.nan
+        return (rise + fall) / (ahead[axis] - behind[axis]), max(abs(rise), abs(fall))
+
+    rounding, width = EPS * abs(value), RELATIVE_STEP * max(scale, abs(x[axis]))
+    slope, change = across(width)
+    if not math.isfinite(slope):
+        width = RELATIVE_STEP * abs(x[axis]) or width
+        slope, change = across(width)
+    for _ in range(MOST_WIDENINGS):
+        if not change < CLEAR_CHANGE * rounding:
+            break
+        wider = 2 * width * min(math.sqrt(CLEAR_CHANGE * rounding / max(change, rounding)), 4)
+        if not math.isfinite((found := across(wider))[0]):
+            break
+        width, (slope, change) = wider, found
+    best, least, last = slope, math.inf, [slope]
+    for _ in range(MOST_HALVINGS):
+        width /= 2
+        row = [across(width)[0]]
+        for order, coarser in enumerate(last, 1):
+            row.append(row[-1] + (row[-1] - coarser) / (4**order - 1))
+            if (error := abs(row[-1] - coarser) + rounding / width) < least:
+                best, least = row[-1], error
+        # Narrower differences would lose more to rounding than they could gain.
+        if least <= max(2 * rounding / width, RELATIVE_STEP * abs(best)):
+            break
+        last = row
+    return best, least
 
 
 def numerical_gradient(fun: Callable[..., Any], x: Any, step: float = RELATIVE_STEP) -> np.ndarray:

@@ -18,7 +18,16 @@ from regresso.optimize.monitor import Ending, Limits, Monitor
 from regresso.optimize.problem import Point, Problem
 from regresso.optimize.proximal import Box, Projection, Proximable, proximal_gradient
 from regresso.optimize.result import Result
-from regresso.optimize.steps import Armijo, BarzilaiBorwein, Constant, Decaying, StepRule, Wolfe, unit_step
+from regresso.optimize.steps import (
+    VALUE_NOISE,
+    Armijo,
+    BarzilaiBorwein,
+    Constant,
+    Decaying,
+    StepRule,
+    Wolfe,
+    unit_step,
+)
 from regresso.optimize.units import Units
 
 _PAIRINGS: dict[str, tuple[directions.Direction, StepRule]] = {
@@ -30,6 +39,7 @@ _PAIRINGS: dict[str, tuple[directions.Direction, StepRule]] = {
 }
 METHODS = ("gd", "accelerated", "cg", "newton", "lbfgs", "hessian-free")
 _RULES = {"armijo": Armijo(), "wolfe": Wolfe(), "barzilai-borwein": BarzilaiBorwein(), "decaying": Decaying()}
+CONVERGED = ("gradient", "settled")
 
 # Up to this many variables, the whole Hessian costs no more than a search for negative curvature.
 MOST_EXAMINED = 10
@@ -184,7 +194,7 @@ class _Minimiser:
     rescale: bool
 
     def run(self, x0: np.ndarray) -> Result:
-        self.problem.units = None
+        self.problem.units = self.problem.slope_errors = None
         point = self.problem.point(x0 if self.term is None else self.term.prox(x0, 1e-300))
         problem, units = self.problem, Units(self.problem)
         spent = problem.evaluations
@@ -196,6 +206,7 @@ class _Minimiser:
             return Result(problem.times_units(point.x), point.f, "nan", message, self.method, math.nan, 0, 1)
         monitor = Monitor(problem, problem.for_user(self._with_term(point)), self.limits, units, spent)
         kind, stalls = None, 0
+        first: tuple[Ending, Point] | None = None
         while True:
             ending = monitor.follow(chain([self._with_term(point)], self._points_in_units(point, units)))
             if ending is None and (stalls := stalls + 1) <= MOST_STALLS:
@@ -203,11 +214,24 @@ class _Minimiser:
                 if rescaled := self._reviewed(units, last if self.term is None else problem.point(last.x)):
                     point = rescaled
                     continue
-            status, message = ending or self._after_stall(monitor)
-            if status not in ("gradient", "settled") or self.escape is None or self.term is not None:
+            status, message = ending = ending or self._after_stall(monitor)
+            if first is not None and status not in CONVERGED:
+                # At a kink, a second look finds nothing lower and is no better a judge than the first.
+                if first[0][0] in CONVERGED and not monitor.best.f < first[1].f - VALUE_NOISE * abs(
+                    first[1].f
+                ):
+                    (status, message), monitor.best = first
+            elif first is None and status in (*CONVERGED, "stalled") and not self.limits.ftol:
+                first = ending, monitor.best
+                if again := self._second_look(monitor):
+                    point = again
+                    continue
+            if status not in CONVERGED or self.escape is None or self.term is not None:
                 break
             kind, lower = self._examine(problem.from_user(monitor.best), len(monitor.trace) - 1)
             if lower is None:
+                if problem.slope_errors is not None and kind in ("saddle", "maximum"):
+                    kind = "undecided"  # No value bears the curvature out, so it may be rounding.
                 break
             name = f"a {kind}" if kind in ("saddle", "maximum") else "a stationary point that is no minimum"
             if not self.escape or len(monitor.trace) > self.limits.max_iter:
@@ -221,6 +245,24 @@ class _Minimiser:
             best.x, best.f, status, message, self.method, float(np.abs(best.g).max()), len(monitor.trace) - 1,
             monitor.evaluations, kind, monitor.trace,
         )  # fmt: skip
+
+    def _second_look(self, monitor: Monitor) -> Point | None:
+        """The point to go on from, if a large constant in the function ended the run early.
+
+        Its rounding spoils plain differences, so from here on they are extrapolated.
+        """
+        problem = self.problem
+        if not problem.has_gradient:
+            problem.slope_errors = np.zeros_like(monitor.best.x)
+            if problem.units is not None and monitor.is_mostly_constant:
+                problem.units = np.minimum(problem.units, 1.0)  # The constant inflated them.
+        point = problem.from_user(monitor.best)
+        if not problem.has_gradient or self.term is not None:
+            point = problem.point(point.x)
+        if monitor.goes_on_from(self._with_term(point)):
+            return point
+        problem.slope_errors = None
+        return None
 
     def _with_term(self, point: Point) -> Point:
         """`point` with the term's value added, and the slope that a short proximal step finds."""

@@ -28,6 +28,11 @@ NEARBY, CANCELLED = 1e-6, 1e-6
 GRADIENT_ROUNDING = 1e-6
 # Past this size a variable's slope counts for more, or -log(x) would seem to level off.
 FAR = 1e3
+# A run that falls by less than this share of its last value is on a function that is mostly a constant. Its default
+# tolerance is tightened by the share, to no less than the second figure of what it was.
+MOSTLY_CONSTANT, TIGHTEST = 1e-3, 1e-6
+# A run that has ended goes on if a better gradient may be over this many times the tolerance.
+RECHECKED = 10
 
 Ending = tuple[str, str]  # A status and its message.
 
@@ -52,6 +57,7 @@ class Monitor:
         self._began, self._spent = perf_counter(), spent - 1
         self.trace, self.best = Trace(), start
         self.notes: list[str] = []
+        self._tightening = 1.0
         self._first_norm = float(np.abs(problem.from_user(start).g).max())
         self._size = max(abs(start.f), self._first_norm)
         self.tol = DEFAULT_TOL * min(1.0, self._size) if limits.tol is None else limits.tol
@@ -76,6 +82,9 @@ class Monitor:
                 return self._failure(f, floor)
             if f <= self.best.f:
                 self.best = point
+            if self._is_rounding(own):
+                self.best = point
+                return "settled", self._rounding_message()
             if (norm <= self.tol and self._is_level(point)) if own is point else self._is_level_in_units(own):
                 if f > self._start.f + NEGLIGIBLE_RISE * self._size:
                     return self._failure(f, floor)
@@ -98,6 +107,33 @@ class Monitor:
                 return self._spent_on(f"{seconds:.3g} s", "max_seconds", f)
         return self._failure(f, floor) if self._is_rising() else None
 
+    @property
+    def is_mostly_constant(self) -> bool:
+        return self._start.f - self.best.f < MOSTLY_CONSTANT * abs(self.best.f)
+
+    def goes_on_from(self, point: Point) -> bool:
+        """Whether a run that has ended should go on, given a better gradient at its `point`, in the run's units.
+
+        A constant added to the function loosens the default tolerance, so that is judged again by how far it fell.
+        """
+        fall, size = self._start.f - point.f, min(1.0, abs(point.f))
+        if self._limits.tol is None and fall < MOSTLY_CONSTANT * size:
+            self._tightening = max(fall / size, TIGHTEST)
+            self.tol *= self._tightening
+        doubt = np.abs(point.g) + (0.0 if self._problem.slope_errors is None else self._problem.slope_errors)
+        return bool(np.isfinite(doubt).all() and doubt.max() > RECHECKED * self.tol)
+
+    def _is_rounding(self, point: Point) -> bool:
+        errors = self._problem.slope_errors
+        return errors is not None and bool((np.abs(point.g) <= errors).all() and np.isfinite(errors).all())
+
+    def _rounding_message(self) -> str:
+        value = self.best.f
+        return (
+            f"Converged as far as differences can tell, with values near {value:.3g} rounded to "
+            f"{np.spacing(abs(value)):.1g}. For more digits, give `grad` or leave out any constant."
+        )
+
     def _is_level(self, point: Point) -> bool:
         return bool(np.abs(point.g * point.x).max() <= FAR * self.tol)
 
@@ -105,7 +141,8 @@ class Monitor:
         """The user's own tolerance is for the gradient as they know it, and the default is for the run's units."""
         if self._limits.tol is not None and np.abs(self._problem.over_units(point.g)).max() > self.tol:
             return False
-        tol = DEFAULT_TOL * min(1.0, self._units.size) if self._limits.tol is None else FAR * self.tol
+        default = DEFAULT_TOL * min(1.0, self._units.size) * self._tightening
+        tol = default if self._limits.tol is None else FAR * self.tol
         return bool(np.abs(point.g).max() <= tol and np.abs(point.g * point.x).max() <= FAR * tol)
 
     def _is_recovering(self, ftol: float) -> bool:
@@ -147,6 +184,11 @@ class Monitor:
         norm = float(np.abs(best.g).max())
         # Where the gradient is already down to its rounding, it need only turn round close by.
         share = 0.5 if norm <= GRADIENT_ROUNDING * min(self._size, max(1.0, abs(self.best.f))) else CANCELLED
+        if self._problem.slope_errors is not None:  # Slopes close by would cancel by their rounding alone.
+            return "stalled", (
+                f"Not converged: progress ceased with the gradient at {np.abs(self.best.g).max():.2g}, and "
+                f"values rounded to {np.spacing(abs(best.f)):.1g}. Give `grad`, or leave out any constant."
+            )
         if slopes_cancel(slope_at, best, share):
             return "settled", "Converged: no step makes progress, and the slopes around this point cancel."
         return "stalled", (

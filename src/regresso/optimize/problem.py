@@ -8,7 +8,7 @@ import numpy as np
 
 from regresso.errors import RegressoError
 from regresso.optimize.arguments import as_shape, as_value
-from regresso.optimize.differences import EPS, RELATIVE_STEP, partials
+from regresso.optimize.differences import EPS, RELATIVE_STEP, extrapolated_partial, partials
 
 
 class Point(NamedTuple):
@@ -43,6 +43,8 @@ class Problem:
         self._step = RELATIVE_STEP if self.has_gradient else EPS**0.25
         self._latest: tuple[Any, Any] = (None, None)
         self.units: np.ndarray | None = None
+        # Once this is set, differences are extrapolated, and it holds the errors of the latest gradient.
+        self.slope_errors: np.ndarray | None = None
 
     def rescale(self, factors: np.ndarray) -> None:
         self.units = factors if self.units is None else self.units * factors
@@ -74,7 +76,14 @@ class Problem:
 
     def gradient(self, x: np.ndarray) -> np.ndarray:
         if self._grad is None:
-            return partials(self.value, x)
+            if self.slope_errors is None:
+                return partials(self.value, x)
+            # A constant makes the units seem larger than they are, so no width starts above the user's own.
+            value, scales = self.value(x), np.minimum(self.over_units(np.ones(len(x))), 1.0)
+            slopes, self.slope_errors = np.array(
+                [extrapolated_partial(self.value, x, value, *each) for each in enumerate(scales.tolist())]
+            ).T.copy()
+            return slopes
         if self._grad is not True:
             return self.times_units(as_shape(self._grad(self.times_units(x)), x.shape, "grad"))
         if self._latest[0] is not x:

@@ -12,11 +12,9 @@ from regresso.errors import DataError, RegressoError
 from regresso.linalg.designs.design import densify
 from regresso.runtime.threads import map_pieces
 
-# The default number of bins. More follow a column more closely, and make each histogram longer to search.
-MAX_BINS = 1023
-# A bin's number takes two bytes.
+# A level's bin takes two bytes, as do all of boosting's.
 MOST_BINS = 65_535
-# A sparse table is binned as a dense one, which at this size takes 4 GB.
+# A sparse table is binned as a dense one, which at this size takes 8 GB.
 MOST_SPARSE_CELLS = 2_000_000_000
 # Columns are binned this many cells at a time, so that short ones share their calls and stay in the cache.
 PIECE_CELLS = 2**15
@@ -48,6 +46,7 @@ class Bins:
     """`codes[j]` holds each row's bin in column j; bin 0 is for missing values, and level k has bin k + 1.
 
     A column's bins lie at `offsets[j]:offsets[j + 1]` in `ranges`, which holds their least and greatest values.
+    If every distinct value has a bin, `ranges` has just one column.
     Trees may only rise with a column whose entry in `signs` is 1, and only fall for -1. It is None if all are free.
     """
 
@@ -130,10 +129,10 @@ def _fewer_starts(ordered: np.ndarray, starts: np.ndarray, most: int) -> np.ndar
     return np.searchsorted(ordered, np.concatenate(edges))
 
 
-def _bin_numbers(columns: np.ndarray, most: int) -> tuple[np.ndarray, list[np.ndarray]]:
+def _bin_numbers(columns: np.ndarray, most: int | None) -> tuple[np.ndarray, list[np.ndarray]]:
     """Each value's bin, and each column's ranges of bins. `columns` has a row for each column of the table.
 
-    Each distinct value has a bin of its own, if there are at most `most` of them.
+    Each distinct value has a bin of its own, unless there are more than `most` of them.
     """
     from regresso.trees.kernels.search import find_bins
 
@@ -143,19 +142,21 @@ def _bin_numbers(columns: np.ndarray, most: int) -> tuple[np.ndarray, list[np.nd
     np.greater(ordered[:, 1:], ordered[:, :-1], out=starts_bin[:, 1:])
     starts_bin &= is_present
     counts = starts_bin.sum(axis=1)
-    for j in np.flatnonzero(counts > most):
-        starts = _fewer_starts(
-            ordered[j, : np.count_nonzero(is_present[j])], np.flatnonzero(starts_bin[j]), most
-        )
-        starts_bin[j] = False
-        starts_bin[j, starts] = True
-        counts[j] = np.count_nonzero(starts_bin[j])
-    ends_bin = is_present.copy()
-    ends_bin[:, :-1] &= starts_bin[:, 1:] | ~is_present[:, 1:]
-    least = ordered[starts_bin]
-    codes = np.zeros(columns.shape, dtype=np.uint16)
-    find_bins(columns, least, counts, codes)
-    ranges = np.column_stack([least, ordered[ends_bin]])
+    if most is None:
+        ranges = ordered[starts_bin][:, None]
+    else:
+        for j in np.flatnonzero(counts > most):
+            starts = _fewer_starts(
+                ordered[j, : np.count_nonzero(is_present[j])], np.flatnonzero(starts_bin[j]), most
+            )
+            starts_bin[j] = False
+            starts_bin[j, starts] = True
+            counts[j] = np.count_nonzero(starts_bin[j])
+        ends_bin = is_present.copy()
+        ends_bin[:, :-1] &= starts_bin[:, 1:] | ~is_present[:, 1:]
+        ranges = np.column_stack([ordered[starts_bin], ordered[ends_bin]])
+    codes = np.zeros(columns.shape, dtype=np.uint32)
+    find_bins(columns, np.ascontiguousarray(ranges[:, 0]), counts, codes)
     return codes, [ranges[start:stop] for start, stop in pairwise([0, *counts.cumsum().tolist()])]
 
 
@@ -170,22 +171,31 @@ def _bin_levels(values: np.ndarray) -> np.ndarray:
 
 
 def bin_columns(
-    X: Any, weights: np.ndarray, categorical: np.ndarray | None, max_bins: int, signs: Any = None
+    X: Any,
+    weights: np.ndarray,
+    categorical: np.ndarray | None,
+    max_bins: int | None,
+    signs: Any = None,
+    dtype: type = np.uint32,
 ) -> Bins:
-    """Bin every column of `X`, which may be sparse. Rows of weight zero play no part."""
-    check_number("max_bins", max_bins, 2, MOST_BINS, whole=True)
+    """Bin every column of `X`, which may be sparse. Rows of weight zero play no part.
+
+    Without `max_bins`, each distinct value has a bin, so that splits are exact. `dtype` is that of the codes.
+    """
+    if max_bins is not None:
+        check_number("max_bins", max_bins, 2, MOST_BINS, whole=True)
     n_rows, n_columns = X.shape
     if not isinstance(X, np.ndarray):
         if n_rows * n_columns > MOST_SPARSE_CELLS:
             raise DataError(
-                f"Trees hold two bytes for every cell of a sparse X, and take at most {MOST_SPARSE_CELLS:,} cells; "
+                f"Trees hold four bytes for every cell of a sparse X, and take at most {MOST_SPARSE_CELLS:,} cells; "
                 f"X is {n_rows:,} x {n_columns:,}. Drop columns, or give categories as labels, not indicators."
             )
         X = X.tocsc()
     mask = _categorical_mask(categorical, n_columns)
     signs = checked_signs(signs, mask)
     used = slice(None) if weights.all() else np.flatnonzero(weights)
-    codes = np.zeros((n_columns, n_rows), dtype=np.uint16)
+    codes = np.zeros((n_columns, n_rows), dtype=dtype)
 
     def fill(piece: slice) -> list[np.ndarray]:
         columns = np.ascontiguousarray(densify(X[:, piece]).T, dtype=np.float64)
@@ -194,12 +204,12 @@ def bin_columns(
         codes[piece, used], ranges = _bin_numbers(columns, max_bins)
         for j in np.flatnonzero(mask[piece]):
             codes[piece.start + j, used] = levels = _bin_levels(columns[j])
-            ranges[j] = np.zeros((levels.max(), 2))
+            ranges[j] = np.zeros((levels.max(), ranges[j].shape[1]))
         return ranges
 
     parts = map_pieces(fill, n_columns, max(1, PIECE_CELLS // n_rows), cells_per_item=8 * n_rows)
     ranges = [column for part in parts for column in part]
-    missing = np.zeros((1, 2))  # The range of each column's bin 0, which is never read.
+    missing = np.zeros((1, ranges[0].shape[1]))  # The range of each column's bin 0, which is never read.
     offsets = np.cumsum([0, *(1 + len(column) for column in ranges)])
     return Bins(
         codes,

@@ -84,7 +84,7 @@ def fit_boosting(
     targets = Targets.of(X, y, weights)
     # Bins are made without the target, so one table serves every fold.
     kept = np.flatnonzero(targets.weights)
-    bins = bin_columns(np.asarray(X), targets.weights, categorical, max_bins, monotonic_cst)
+    bins = bin_columns(np.asarray(X), targets.weights, categorical, max_bins, monotonic_cst, np.uint16)
     table = Table.of(bins.of_rows(kept) if len(kept) < len(X) else bins, targets.weights[kept])
     n_rows, n_columns = len(kept), X.shape[1]
     min_leaf = min_leaf or int(np.clip(n_rows // ROWS_PER_UNIT_OF_LEAF, *MIN_LEAF_RANGE))

@@ -9,7 +9,7 @@ import numpy as np
 from regresso.linalg.arrays import some_rows
 from regresso.records import Record, require
 from regresso.runtime.threads import parallel_map, spans
-from regresso.trees.binning import MAX_BINS, Bins, bin_columns
+from regresso.trees.binning import Bins, bin_columns
 from regresso.trees.criteria import SQUARED
 from regresso.trees.limits import Limits, Targets
 from regresso.trees.nodes import NO_SKIP, Nodes, Summaries, join, shares
@@ -24,6 +24,8 @@ COLUMN_SHARES = (0.2, 0.4, 0.7)
 LEAF_SIZES = (1, 3, 8, 20)
 # Tuned leaves grow with the table, which bounds the size of a saved forest.
 ROWS_PER_UNIT_OF_LEAF = 10_000
+# A tuned forest's columns have this many bins at most, which is quicker on a long table.
+TUNED_BINS = 1023
 # In deciding on threads, growing one tree counts as this many array cells of work for each row.
 ROW_COST = 200
 # Threads are given trees on about this many rows in all at a time, so that Ctrl-C is heeded soon.
@@ -153,7 +155,7 @@ def grow_forest(
     n_trees: int = 100,
     first: int = 0,
     sample: float | None = 1.0,
-    max_bins: int = MAX_BINS,
+    max_bins: int | None = None,
     summarises: bool = False,
 ) -> ForestFit:
     """Grow a forest. Each tree draws the share `sample` of the rows with replacement, or for None takes them all.
@@ -178,4 +180,6 @@ def fit_forest(
     monotonic_cst: np.ndarray | None = None,
 ) -> Forest:
     """A tuned forest. `grow_forest` has the settings and the out-of-bag predictions."""
-    return grow_forest(X, y, weights, seed, categorical=categorical, monotonic_cst=monotonic_cst).forest
+    return grow_forest(
+        X, y, weights, seed, categorical=categorical, monotonic_cst=monotonic_cst, max_bins=TUNED_BINS
+    ).forest

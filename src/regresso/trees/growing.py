@@ -21,7 +21,9 @@ from regresso.trees.kernels.layout import (
     STAT_COLUMNS,
     STOP,
     TIE,
+    aligned_lanes,
 )
+from regresso.trees.kernels.listing import placing_memory
 from regresso.trees.limits import Limits, Targets
 from regresso.trees.nodes import Summaries, TreeArrays
 
@@ -83,18 +85,18 @@ class Grower:
             and 32 * leaves * n_bins < MOST_HISTOGRAM_BYTES
         )
         slots = leaves if self.subtracts else 0
-        self.histograms = _aligned(slots * n_bins).reshape(slots, n_bins, 4)
+        self.histograms = aligned_lanes(slots * n_bins).reshape(slots, n_bins, 4)
 
         # `kernels/grow.py` describes these arrays. Those of four lanes share one allocation.
         stop = n_rows + longest
-        memory = _aligned(stop + (n_bins + n_columns + 1 if self.is_sparse else 0))
+        memory = aligned_lanes(stop + (n_bins + n_columns + 1 if self.is_sparse else 0))
         lanes = memory[:n_rows]
         lanes[:, COUNT] = 1.0
         scratch = memory[n_rows:stop]
         pool = memory[stop:]
-        seen = np.zeros(64 * (longest // 4096 + 1), dtype=np.uint64)
+        placing = placing_memory(longest, n_rows)
         self.random_state = np.zeros(1, dtype=np.uint64)
-        self.work = lanes, scratch, seen, listing_memory(longest, n_rows), self.random_state, pool
+        self.work = lanes, scratch, placing, listing_memory(longest, n_rows), self.random_state, pool
 
         self.rows = np.zeros(n_rows + AHEAD, dtype=np.uint32)
         self.nodes = np.empty((2 * leaves, NODE_COLUMNS), dtype=np.int32)
@@ -193,10 +195,3 @@ class Grower:
             means, masses = targets.centre + targets.scale * means, targets.heaviest * masses
             unit = min(targets.heaviest * targets.scale * targets.loss_scale, LARGEST_UNIT)
         return Summaries(counts, means, masses, unit * np.maximum(squares, 0.0), unit * gains)
-
-
-def _aligned(n_rows: int) -> np.ndarray:
-    """Zeroed rows of four lanes, none of which straddles two cache lines."""
-    cells = np.zeros(4 * n_rows + 4)
-    start = -cells.ctypes.data % 32 // 8
-    return cells[start : start + 4 * n_rows].reshape(n_rows, 4)

@@ -11,7 +11,7 @@ import numpy as np
 from regresso.linalg.arrays import centres_and_scales
 from regresso.records import Record, require
 from regresso.runtime.threads import serial_blas
-from regresso.trees.binning import Bins
+from regresso.trees.binning import MOST_BINS, Bins
 from regresso.trees.limits import Limits, Targets
 from regresso.trees.nodes import Nodes
 from regresso.trees.splits import BY_LEVEL, LARGEST, LEAF, MISSING_RIGHT
@@ -145,6 +145,7 @@ class _SplitFinder:
 
     def orders(self, codes: np.ndarray, is_categorical: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Ways to line the rows up by a column, each with the places where it may be cut."""
+        codes = codes.astype(np.uint16) if codes.max() < MOST_BINS else codes
         keys = [codes]
         if is_categorical:
             # Levels may differ in intercept or in slope. One order is by intercept, and the other is along the
@@ -159,7 +160,7 @@ class _SplitFinder:
         elif not codes.all():
             keys.append(codes - np.uint16(1))  # Missing values wrap round to the end.
         for key in keys:
-            order = np.argsort(key, kind="stable")
+            order = np.argsort(key, kind="stable" if key.itemsize == 2 else None)  # Two bytes sort by radix.
             ends = np.flatnonzero(np.diff(key[order])) + 1
             ends = ends[(ends >= self.min_leaf) & (ends <= len(order) - self.min_leaf)]
             if len(ends):
@@ -217,7 +218,7 @@ def _condition(node: _Node, bins: Bins, weights: np.ndarray, levels: list[int]) 
     if not (left.any() and right.any()):  # One side has only missing values, which are in bin 0.
         return 4 * column + MISSING_RIGHT, LARGEST
     ranges = bins.ranges[bins.offsets[column] :]
-    below, above = ranges[left.max(), 1], ranges[right[right > 0].min(), 0]
+    below, above = ranges[left.max(), -1], ranges[right[right > 0].min(), 0]
     missing_right = not right.all() or (left.all() and masses[0] <= masses[1])
     return 4 * column + bool(missing_right), midway.py_func(below, above)
 

@@ -12,7 +12,7 @@ from regresso.errors import RegressoError
 from regresso.linalg.designs.design import densify
 from regresso.records import Record, require
 from regresso.runtime.threads import map_columns, map_pieces
-from regresso.trees.binning import MAX_BINS, Bins, bin_columns
+from regresso.trees.binning import Bins, bin_columns
 from regresso.trees.criteria import POISSON, SQUARED
 from regresso.trees.limits import Limits, Targets
 from regresso.trees.linear_leaves import Slopes, grow_linear
@@ -115,7 +115,7 @@ def grow_tree(
     limits: Limits,
     tunes_price: bool = False,
     alpha: float = 1.0,
-    max_bins: int = MAX_BINS,
+    max_bins: int | None = None,
 ) -> tuple[Tree, Summaries | None]:
     """Grow a tree and prune it to minimise `mean loss + leaf_price * leaves`, for a `kind` from `CRITERIA`.
 

@@ -19,7 +19,6 @@ from regresso.estimators.inputs.seeds import seed_from
 from regresso.estimators.trees.inputs import INPUT_ATTRIBUTES, TreeInputs, has_gaps
 from regresso.estimators.trees.structure import paths, structure
 from regresso.linalg.dataset import check_weights
-from regresso.trees.binning import MAX_BINS
 from regresso.trees.forest import ForestFit, grow_forest
 from regresso.trees.nodes import shares
 from regresso.trees.pruning import pruning_path
@@ -35,7 +34,7 @@ class TreeRegressor(TreeInputs):
     each column, as an array or as a dictionary by name. `rules()` prints the tree, and `plot_tree` draws it.
 
     y may have a column for each of several targets, which share the splits. Under `criterion="absolute_error"` a
-    leaf holds the median.
+    leaf holds the median. Splits are exact, unless `max_bins` groups each column's values, which is quicker.
     """
 
     def __init__(
@@ -55,7 +54,7 @@ class TreeRegressor(TreeInputs):
         alpha: float = 1.0,
         monotonic_cst: Any = None,
         categorical_features: Any = "from_dtype",
-        max_bins: int = MAX_BINS,
+        max_bins: int | None = None,
         random_state: Any = None,
     ) -> None:
         self.leaf = leaf
@@ -167,7 +166,7 @@ class ForestRegressor(TreeInputs):
         max_samples: float | None = None,
         monotonic_cst: Any = None,
         categorical_features: Any = "from_dtype",
-        max_bins: int = MAX_BINS,
+        max_bins: int | None = None,
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,

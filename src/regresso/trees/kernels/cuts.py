@@ -23,6 +23,7 @@ from regresso.trees.kernels.layout import (
     THRESHOLD,
     TIE,
     WEIGHT,
+    aligned_lanes,
     copy_lanes,
 )
 from regresso.trees.kernels.losses import level_keys, score_means, score_medians, scored_gain
@@ -49,7 +50,7 @@ def listing_memory(longest: int, n_rows: int) -> tuple[np.ndarray, ...]:
     `occupied` lists the bins that hold rows, and `keys` orders them; their second halves and the `buckets` serve the
     sort. `pending` keeps, from each node's START, the levels that go left at its best split.
     """
-    occupied, keys = np.empty((2 * longest + 1, 4)), np.empty(2 * longest)
+    occupied, keys = aligned_lanes(2 * longest + 1), np.empty(2 * longest)
     return occupied, keys, np.empty(BUCKETS_PER_LEVEL * longest + 1, np.uint32), np.empty(n_rows, np.uint16)
 
 
@@ -259,6 +260,6 @@ def try_column(
             node[CUT], node[MISSING_RIGHT], stats[THRESHOLD] = size, 1, LARGEST
         else:
             stats[THRESHOLD] = midway(
-                ranges[base + node[CUT], 1], ranges[base + np.int64(occupied[cut + U(1), BIN]), 0]
+                ranges[base + node[CUT], -1], ranges[base + np.int64(occupied[cut + U(1), BIN]), 0]
             )
     return best

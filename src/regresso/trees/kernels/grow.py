@@ -6,8 +6,8 @@ The kernels allocate nothing. `Grower` gives them these arrays:
 
 - `rows`: the training rows, ordered so that each node's are together.
 - `lanes`: for each place in `rows`, that row as four lanes, ready to be added to a histogram.
-- `scratch`: one column's histogram, which is cleared after each use. `seen` has a bit for each of its bins.
-- `listing`: what `listing_memory` describes.
+- `scratch`: one column's histogram, which is cleared after each use.
+- `placing` and `listing`: what `placing_memory` and `listing_memory` describe.
 - `pool`: for a sparse table, the histogram that `Entries` describes; otherwise empty.
 - `nodes` and `stats`: each node's whole and real numbers. `frontier` lists the leaves that could be split.
 - `levels`: those that go left at each split by level.
@@ -24,12 +24,10 @@ and MEAN the first target's value. Such a tree always has `signs` and `bounds`, 
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from regresso.runtime.jit import U, inlined, inner, kernel
 from regresso.trees.kernels.cuts import best_cut, node_totals, try_column, within
 from regresso.trees.kernels.layout import (
-    BIN,
     COLUMN,
     COUNT,
     CUT,
@@ -53,6 +51,7 @@ from regresso.trees.kernels.layout import (
     copy_lanes,
     subtract_lanes,
 )
+from regresso.trees.kernels.listing import list_histogram, list_rows
 from regresso.trees.kernels.losses import describe, tally
 from regresso.trees.splits import LARGEST
 
@@ -62,6 +61,9 @@ INCREMENT = 1442695040888963407
 AHEAD = 4
 # In a monotone tree, this many passes over a split's rows improve the bound between its sides.
 BOUND_STEPS = 2
+# A column's bins are listed from its histogram if they are this few, plus one for each of the node's rows. A histogram
+# that is already filled may have more for each.
+FEW_BINS, MOST_BINS_PER_ROW = 16, 8
 
 
 @inlined
@@ -88,12 +90,8 @@ def _load(
 
 
 @inner
-def _add_rows(codes: Any, rows: Any, start: Any, stop: Any, lanes: Any, table: Any, seen: Any) -> Any:
-    """Add rows to a column's histogram.
-
-    Unless `seen` is empty, their bins are marked in it, and the result has a bit for each of its words in use.
-    """
-    words = U(0)
+def _add_rows(codes: Any, rows: Any, start: Any, stop: Any, lanes: Any, table: Any) -> None:
+    """Add rows to a column's histogram."""
     code, b, c, d = (
         codes[rows[start]],
         codes[rows[start + U(1)]],
@@ -102,12 +100,7 @@ def _add_rows(codes: Any, rows: Any, start: Any, stop: Any, lanes: Any, table: A
     )
     for i in range(start, stop):
         add_lanes(table, code, lanes, i)
-        if seen.size:
-            word = U(code) >> U(6)
-            seen[word] |= U(1) << (code & U(63))
-            words |= U(1) << (word & U(63))
         code, b, c, d = b, c, d, codes[rows[i + U(AHEAD)]]
-    return words
 
 
 @inner
@@ -120,7 +113,6 @@ def _update(
     start: Any,
     stop: Any,
     lanes: Any,
-    seen: Any,
 ) -> None:
     """Subtract one histogram of all columns from another, and add the rows `start:stop`.
 
@@ -133,7 +125,7 @@ def _update(
             subtract_lanes(histogram, code, subtrahend, code)
     odd = columns.size & 1
     if odd:
-        _add_rows(codes[columns[0]], rows, start, stop, lanes, histogram[offsets[columns[0]] :], seen[:0])
+        _add_rows(codes[columns[0]], rows, start, stop, lanes, histogram[offsets[columns[0]] :])
     # Two columns at a time share the loads of a row, and overlap their waits on a busy bin.
     for at in range(odd, columns.size, 2):
         one, table = codes[columns[at]], histogram[offsets[columns[at]] :]
@@ -157,34 +149,6 @@ def _pool_rows(entries: Any, rows: Any, start: Any, stop: Any, lanes: Any, pool:
                 clear_lanes(pool, cells[entry], lanes, i)
             else:
                 add_lanes(pool, cells[entry], lanes, i)
-
-
-@inlined
-def _gather(table: Any, seen: Any, words: Any, occupied: Any, clears: bool) -> Any:
-    """List the bins that hold rows. A small node has marked them, which spares it a visit to every bin."""
-    count, size = U(0), U(table.shape[0])
-    if not words:
-        for base in range(U(0), size, U(64)):
-            bits, word = U(0), U(base) >> U(6)
-            for bit in range(U(64) if base + U(64) < size else size - base):
-                bits |= U(table[base + bit, COUNT] > 0.0) << bit
-            seen[word] = bits
-            words |= U(1) << (word & U(63))
-    for block in range((size + U(4095)) >> U(12)):
-        rest = words
-        while rest:
-            word = (block << U(6)) + U(trailing_zeros(rest))
-            rest &= rest - U(1)
-            bits, seen[word] = seen[word], U(0)
-            while bits:
-                code = (word << U(6)) + U(trailing_zeros(bits))
-                bits &= bits - U(1)
-                copy_lanes(occupied, count, table, code)
-                if clears:
-                    clear_lanes(table, code, table, code)
-                occupied[count, BIN] = np.int64(code)
-                count += U(1)
-    return count
 
 
 @inlined
@@ -255,7 +219,7 @@ def _choose_split(
 ) -> None:
     """Write a node's best split into it."""
     codes, offsets, ranges, categorical, entries = bins
-    lanes, scratch, seen, listing, random_state, pool = work
+    lanes, scratch, placing, listing, random_state, pool = work
     occupied = listing[0]
     _, _, min_leaf, min_mass, _, _, tries = limits
     start, stop, squares = U(node[START]), U(node[STOP]), stats[SQUARES]
@@ -282,7 +246,6 @@ def _choose_split(
             copy_lanes(pool, entries[2][column], pool, n_bins + columns.size)
             subtract_lanes(pool, entries[2][column], pool, n_bins + column)
         base, size = offsets[column], offsets[column + 1] - offsets[column]
-        words = U(0)
         table = histogram[base : base + size] if histogram.size else scratch[:size]
         # Few columns beat the best so far, and that shows without gathering their bins.
         is_plain = (histogram.size > 0) & (pool.size == 0) & (not categorical[column])
@@ -292,11 +255,12 @@ def _choose_split(
             and not best_cut(table, U(1), U(size - 1), totals, best, tie, signs, column, criterion)[2]
         ):
             continue
-        if not histogram.size:
-            words = _add_rows(
-                codes[column], rows, start, stop, lanes, table, seen[: seen.size * (n_rows < size)]
-            )
-        count = _gather(table, seen, words, occupied, not histogram.size)
+        if size > FEW_BINS + n_rows * (MOST_BINS_PER_ROW if histogram.size else 1):
+            count = list_rows(codes[column], size, rows, start, stop, lanes, placing, occupied)
+        else:
+            if not histogram.size:
+                _add_rows(codes[column], rows, start, stop, lanes, table)
+            count = list_histogram(table, occupied, not histogram.size)
         if count < U(2):
             continue
         if criterion is not None:
@@ -371,7 +335,7 @@ def grow(
     codes, _, _, categorical, _ = bins
     max_depth, max_leaves, _, _, min_split, min_gain, _ = limits
     nodes, stats, frontier, levels, listed, spare = store
-    lanes, _, seen, (_, _, _, pending), _, _ = work
+    lanes, _, _, (_, _, _, pending), _, _ = work
     count = 1
     smaller = larger = 0  # The two newest nodes. At first both are the root.
     waiting = 0  # The length of `frontier`.
@@ -399,7 +363,6 @@ def grow(
                     start,
                     start if turn else stop,
                     lanes,
-                    seen,
                 )
             if may_split & (node_stats[SQUARES] > 0.0) & (node[STOP] - node[START] >= min_split):
                 room = (-np.inf, np.inf) if bounds is None else (bounds[at, 0], bounds[at, 1])

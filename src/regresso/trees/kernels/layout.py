@@ -6,6 +6,7 @@ rows, and one spare, which holds the bin's number once the occupied bins are gat
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
@@ -21,6 +22,13 @@ STAT_COLUMNS = 5
 # Gains closer than this share of a node's sum of squares are tied, so that rounding never picks a split.
 TIE = 1e-12
 LANES = ir.VectorType(ir.DoubleType(), 4)
+
+
+def aligned_lanes(n_rows: int) -> np.ndarray:
+    """Zeroed rows of four lanes, none of which straddles two cache lines."""
+    cells = np.zeros(4 * n_rows + 4)
+    start = -cells.ctypes.data % 32 // 8
+    return cells[start : start + 4 * n_rows].reshape(n_rows, 4)
 
 
 def _lanewise(operation: Any) -> Any:
