@@ -29,8 +29,8 @@ GRADIENT_ROUNDING = 1e-6
 # Past this size a variable's slope counts for more, or -log(x) would seem to level off.
 FAR = 1e3
 # A run that falls by less than this share of its last value is on a function that is mostly a constant. Its default
-# tolerance is tightened by the share, to no less than the second figure of what it was.
-MOSTLY_CONSTANT, TIGHTEST = 1e-3, 1e-6
+# tolerance is tightened by the share, but no further than rounding.
+MOSTLY_CONSTANT, TIGHTEST = 1e-3, EPS / DEFAULT_TOL
 # A run that has ended goes on if a better gradient may be over this many times the tolerance.
 RECHECKED = 10
 
