@@ -50,6 +50,12 @@ def _threads(request):
 
 
 @pytest.fixture
+def rough_profiles(monkeypatch):
+    """For tests that an ensemble can be drawn, whatever the picture shows: a tenth of the predictions."""
+    monkeypatch.setattr("regresso.present.profiles.averaging.ROWS_WITHOUT_TERMS", 25)
+
+
+@pytest.fixture
 def small_limits(monkeypatch):
     from tests.long_tables import SMALL_LIMITS  # It loads NumPy, which must come after the setting above.
 

@@ -100,7 +100,10 @@ def on_python(model, frame):
 
 
 def on_libreoffice(cases, folder):
-    """Type the rows into each workbook, and have all of them recalculated in one run."""
+    """Type the rows into each workbook, and have all of them recalculated in one run.
+
+    LibreOffice is slow to make its profile, so that is kept beside the `folder`, for the next test.
+    """
     import openpyxl
 
     for name, (model, frame) in cases.items():
@@ -115,7 +118,7 @@ def on_libreoffice(cases, folder):
         book.save(folder / f"{name}.xlsx")
     command = [
         shutil.which("soffice"),
-        f"-env:UserInstallation={(folder / 'profile').as_uri()}",
+        f"-env:UserInstallation={(folder.parent / 'libreoffice').as_uri()}",
         "--headless",
     ]
     command += ["--convert-to", "xlsx", "--outdir", folder / "done", *folder.glob("*.xlsx")]

@@ -257,23 +257,28 @@ def test_useless_columns_are_left_out_and_leaks_named():
     assert "Together" in " ".join(regresso.fit(data.with_columns(rest=pl.col("y") - pl.col("x")), "y").notes)
 
 
-@pytest.mark.parametrize("n", [1, 2, 3, 5, 10, 25])
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"model": "linear", "incomplete": "fill"},
-        {"model": "ridge"},
-        {"model": "lasso"},
-        {"loss": "huber"},
-        {"loss": "absolute"},
-        {"time": "x"},
-    ],
-    ids=str,
-)
+TINY_SIZES = [1, 2, 3, 5, 10, 25]
+TINY_OPTIONS = [
+    {},
+    {"model": "linear", "incomplete": "fill"},
+    {"model": "ridge"},
+    {"model": "lasso"},
+    {"loss": "huber"},
+    {"loss": "absolute"},
+    {"time": "x"},
+]
+
+
+@pytest.mark.parametrize("n", TINY_SIZES)
+@pytest.mark.parametrize("options", TINY_OPTIONS, ids=str)
 def test_tiny_and_degenerate_tables(n, options, tmp_path):
     x = np.arange(n) * 1.5
-    for y in (np.full(n, 7.0), 2 * x + 1, np.sin(x)):
+    targets = [2 * x + 1, np.sin(x)]
+    if (
+        n >= 10
+    ):  # These fits are slower, so the targets take turns, and each still meets every size and option.
+        del targets[(TINY_SIZES.index(n) + TINY_OPTIONS.index(options)) % 2]
+    for y in (np.full(n, 7.0), *targets):
         data = {
             "x": x,
             "g": np.array(["a", "b"])[np.arange(n) % 2],

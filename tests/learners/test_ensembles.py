@@ -53,6 +53,7 @@ def test_each_family_fits_validates_and_survives_its_file(family, tmp_path):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.usefixtures("rough_profiles")
 def test_each_family_is_drawn_from_its_file(family, tmp_path):
     regresso.fit(table(120), "y", model=family, folds=2).save(tmp_path / "m.json")
     again = regresso.load(tmp_path / "m.json")

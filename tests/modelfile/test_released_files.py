@@ -29,6 +29,7 @@ def expected_of(packed):
 
 
 @pytest.mark.parametrize("packed", FILES, ids=name_of)
+@pytest.mark.usefixtures("rough_profiles")
 def test_a_released_file_predicts_as_it_did(packed, tmp_path):
     model, rows, expected = opened(packed, tmp_path), packed.with_name("rows.csv"), expected_of(packed)
     assert_allclose([model.predict(rows), *model.predict_interval(rows)], expected["predictions"], rtol=1e-9)

@@ -198,6 +198,7 @@ def test_the_file_holds_no_value_of_a_row_however_few_there_are(n, tmp_path):
 
 
 @pytest.mark.parametrize("packed", FILES, ids=name_of)
+@pytest.mark.usefixtures("rough_profiles")
 def test_a_released_file_has_profiles(packed, tmp_path):
     model = opened(packed, tmp_path)
     names = [column.name for column in model.record.columns]

@@ -11,7 +11,6 @@ import regresso
 from regresso.model.model import Model
 from tests.report.browser import LAPTOP, PHONE, answers, chromium, opened
 
-
 AWKWARD = ["</script><script>alert(1)</script>", 'O\'Hara "&amp;" \\', "__proto__", "${x}`<!--", "Köln 東京"]
 LONG = [
     f"The long name of a regional office, number {k} of those in the north-eastern district" for k in range(3)
