@@ -413,3 +413,13 @@ def test_few_rows_of_many_columns_grow_no_false_curves():
         )
         ratios.append(rmse(ours, y[60:]) / rmse(ridge, y[60:]))
     assert np.mean(ratios) < 1.03 and max(ratios) < 1.1
+
+
+def test_gaps_in_every_column_of_a_wide_table_do_not_fit_its_noise():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(160, 320))
+    y = X[:, :4] @ [2, 1, -1, 1] + rng.normal(size=160)
+    X[rng.random(X.shape) < 0.05] = np.nan
+    table = pl.DataFrame(X).with_columns(y=y)
+    errors = regresso.fit(table[:120], "y", folds=2).predict(table[120:]) - y[120:]
+    assert np.mean(errors**2) < 0.5 * y[120:].var()

@@ -140,7 +140,9 @@ class Posterior:
                 for term, name in self._names
             ]
         )
-        self._line_entries = np.searchsorted(self._owner, self._lines)
+        self._is_crowded = 2 * len(self._lines) > max(self.moments.count, 2 * FEW_LINES)
+        # Among so many lines, effects of missing values that each chose their own variance would fit the noise.
+        self._gaps = np.flatnonzero([self._is_crowded and name == "missing" for _, name in self._names])
 
     def set_target(self, products: np.ndarray, squares: float) -> None:
         """Fit a target given by its centred products with the columns and with itself."""
@@ -205,7 +207,7 @@ class Posterior:
     def tune(self, steps: int, tolerance: float = 0.5) -> None:
         """Update the variances until the deviance improves by less than `tolerance`."""
         self.solve()
-        if steps and self._is_guess and 2 * len(self._lines) > max(self.moments.count, 2 * FEW_LINES):
+        if steps and self._is_guess and self._is_crowded:
             self._narrow_lines()
         for _ in range(steps if len(self.variances) else 0):
             before, earlier = self.deviance, self.variances
@@ -227,7 +229,7 @@ class Posterior:
         self._is_guess, least = False, self.deviance
         while self.variances[self._lines].sum() > NARROWING:
             earlier, self.variances = self.variances, self.variances.copy()
-            self.variances[self._lines] /= NARROWING
+            self.variances[np.r_[self._lines, self._gaps]] /= NARROWING
             self.solve()
             if self.deviance > least + 1:
                 self.variances = earlier
@@ -250,12 +252,14 @@ class Posterior:
             variances = np.clip(
                 variances * np.clip(wanted / expected, 0.1, 10), least, DIFFUSE / self.moments.weight
             )
-        if len(self._lines) > 2:
-            modes, weights = self._mode[self._line_entries], self._weight[self._line_entries]
-            pooled = pooled_variances(precision[modes] * weights, squares[modes] / precision[modes])
-            variances[self._lines] = np.clip(
-                pooled**0.75 * self.variances[self._lines] ** 0.25, least, DIFFUSE / self.moments.weight
-            )
+        for pool in (self._lines, self._gaps):
+            if len(pool) > 2:
+                entries = np.searchsorted(self._owner, pool)
+                modes, weights = self._mode[entries], self._weight[entries]
+                pooled = pooled_variances(precision[modes] * weights, squares[modes] / precision[modes])
+                variances[pool] = np.clip(
+                    pooled**0.75 * self.variances[pool] ** 0.25, least, DIFFUSE / self.moments.weight
+                )
         return variances
 
     @property
