@@ -24,8 +24,10 @@ options = parser.parse_args()
 chosen = [name for name in races if name.startswith(tuple(options.prefixes) or "")]
 if not chosen:
     parser.error("no race matches; choose from " + ", ".join(races))
-results = {name: run(races[name](np.random.default_rng(options.seed))) for name in chosen}
-if options.record:
-    earlier = json.loads(options.record.read_text()) if options.record.exists() else {}
-    options.record.write_text(json.dumps(earlier | results, indent=1) + "\n")
+results = {}
+for name in chosen:
+    results[name] = run(races[name](np.random.default_rng(options.seed)))
+    if options.record:
+        earlier = json.loads(options.record.read_text()) if options.record.exists() else {}
+        options.record.write_text(json.dumps(earlier | results, indent=1) + "\n")
 sys.exit(0 if all(result["right"] for result in results.values()) else 1)

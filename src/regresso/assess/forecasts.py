@@ -6,9 +6,8 @@ from msgspec.structs import replace
 from regresso.assess.scores import HeldOut
 from regresso.data.rows import Rows
 from regresso.learners.forecast.keys import combined
-from regresso.learners.forecast.panel import Panel
+from regresso.learners.forecast.panel import DORMANT, Panel
 from regresso.learners.forecast.season import LEAST_CYCLES
-from regresso.learners.forecast.states import DORMANT
 from regresso.modelfile.results import Validation
 from regresso.terms.expression import YEAR
 from regresso.validation.scores import ForecastScores, root_mean_square

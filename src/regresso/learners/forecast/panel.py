@@ -21,6 +21,8 @@ MOST_ROWS, MOST_CELLS = 1_500_000, 12_000_000
 MOST_PLACES = 2_500_000
 # Series share their seasons within the groups of up to so many columns.
 MOST_GROUPINGS = 6
+# A stretch whose average is under this share of the series' says nothing of the season, nor of the noise about it.
+DORMANT = 0.05
 
 
 def _since(start: float, rows: Rows) -> list[Rows]:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from regresso.learners.forecast.panel import Panel
+from regresso.learners.forecast.panel import DORMANT, Panel
 from regresso.learners.forecast.season import trading_days
 from regresso.linear.states.decomposition import Decomposition
 from regresso.linear.states.levels import Damping, Levels
@@ -25,8 +25,6 @@ USUAL_SPIKES = 5
 OWN_UNIT_VALUES = 4
 # The season of counts is measured against a moving average over at least so many steps on each side, and so many sales.
 AVERAGED_STEPS, AVERAGED_SALES = 6, 4
-# A stretch whose average is under this share of the series' says nothing of the season, nor of the noise about it.
-DORMANT = 0.05
 # A level keeps this share of the way from a limit to its series' mean, and a phase of a season the second share.
 LEAST_LEVEL, LEAST_PHASE = 1e-3, 0.05
 

@@ -104,6 +104,7 @@ class Loop:
             noise = (self._squares / system.data.weight) ** 0.5 / self._curvature
             move = (gain * self._curvature / self._squares) ** 0.5 if self._squares else 0.0
             is_small = move <= tolerance or move * noise <= ROUNDINGS * EPS * self._magnitude
+            is_small = is_small or (is_newton and self._is_flat(gain))
             if is_small and 2 * step[-1] >= -(self.point.scale or 0.0):
                 # Newton's last step doubles the digits, so it is worth its product with the design.
                 last = (
@@ -122,6 +123,12 @@ class Loop:
                 # Divided by the curvature, earlier gradients still hold when the scale has changed.
                 self._history.remember(share * step, before - self._descent / self._curvature)
                 self._damping = min(move, 1.0)
+
+    def _is_flat(self, gain: float) -> bool:
+        """At the least scale the loss has only kinks. A free step that gains no more than rounding is along a plateau."""
+        rounding = ROUNDINGS * EPS * self._magnitude * self.system.data.weight
+        is_kinked = (self.point.scale or np.inf) < 2 * LEAST_SCALE * self._magnitude
+        return bool(is_kinked and self._damping <= LEAST_DAMPING and gain <= rounding)
 
     def _lowest_change(self, share: float) -> float:
         """The most negative change of the scale that leaves `share` of it."""
