@@ -48,6 +48,8 @@ def _checked_output() -> Iterator[None]:
 
 
 def main() -> None:
+    # Imports make many lasting objects, which at the usual threshold are searched again and again for garbage.
+    gc.set_threshold(100_000)
     from regresso.cli.commands import app, notice
 
     for stream in (sys.stdout, sys.stderr):

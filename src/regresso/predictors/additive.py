@@ -1,6 +1,6 @@
 """A fitted model that is a sum of terms: what the automatic, formula and linear models all come to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from regresso.bases import Line
 from regresso.bases.tails import Gap, Tail
 from regresso.linalg.designs.design import RowIndex
-from regresso.linalg.designs.terms import TermDesign
+from regresso.linalg.designs.terms import TermDesign, Values
 from regresso.predictors.base import BasePredictor
 from regresso.predictors.transform import TargetTransform
 from regresso.records import Record, require
@@ -68,8 +68,10 @@ class Effect(Record, frozen=True):
             0.0,
         )
 
-    def values(self, inputs: Inputs, rows: RowIndex = slice(None)) -> np.ndarray:
-        values = self.term.values(inputs, rows)
+    def values(
+        self, inputs: Inputs, rows: RowIndex = slice(None), known: dict[Hashable, Values] | None = None
+    ) -> np.ndarray:
+        values = self.term.values(inputs, rows, known)
         result = values.combine(self.coef) + self.beyond(inputs, rows)
         if self.mean and self.term.has_levels:
             result[self.term.unseen(inputs, rows)] = self.mean
@@ -150,8 +152,9 @@ class Additive(BasePredictor, frozen=True, tag="additive"):
             total += self.offset.evaluate(inputs)
 
         def add(rows: slice) -> None:
+            known: dict[Hashable, Values] = {}
             for effect in self.effects:
-                total[rows] += effect.values(inputs, rows)
+                total[rows] += effect.values(inputs, rows, known)
 
         self._in_pieces(add, n_rows)
         return total

@@ -1,12 +1,13 @@
 """A term is a product of factors, and a factor is a basis applied to expressions."""
 
 import math
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from itertools import islice
 
 import numpy as np
 
-from regresso.bases import Basis
+from regresso.bases import Basis, Spline
 from regresso.linalg import extended
 from regresso.linalg.designs.design import RowIndex
 from regresso.linalg.designs.terms import Values
@@ -25,6 +26,13 @@ class Factor(Record, frozen=True):
         require(len(self.arguments) == self.basis.arity, "a basis has the wrong number of arguments")
         require(len(self.fills) in (0, len(self.arguments)), "a basis has the wrong number of fills")
         require(all(argument.columns() for argument in self.arguments), "an argument uses no column")
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for equal splines, which a model's interactions often have in common."""
+        if not isinstance(basis := self.basis, Spline):
+            return object()
+        return self.arguments, self.fills, basis.knots.tobytes(), basis.degree, basis.cyclic, basis.missing
 
     def inputs(self, inputs: Inputs, rows: RowIndex = slice(None)) -> list[np.ndarray]:
         columns = [argument.evaluate(inputs, rows) for argument in self.arguments]
@@ -71,15 +79,27 @@ class Term(Record, frozen=True):
     def columns(self) -> list[str]:
         return list(dict.fromkeys(name for argument in self.arguments for name in argument.columns()))
 
-    def values(self, inputs: Inputs, rows: RowIndex = slice(None)) -> Values:
-        return self.at([x for factor in self.factors for x in factor.inputs(inputs, rows)])
+    def values(
+        self, inputs: Inputs, rows: RowIndex = slice(None), known: dict[Hashable, Values] | None = None
+    ) -> Values:
+        """Terms on the same rows may share what is `known` of their factors."""
+        if len(self.factors) == 1:
+            return self.factors[0].values(inputs, rows)
+        known = {} if known is None else known
+        for factor in self.factors:
+            if factor.key not in known:
+                known[factor.key] = factor.values(inputs, rows)
+        return self._product(known[factor.key] for factor in self.factors)
 
     def at(self, arguments: list[np.ndarray]) -> Values:
         """The columns at these values of the arguments."""
         remaining = iter(arguments)
-        values, *others = (
+        return self._product(
             factor.basis.evaluate(*islice(remaining, factor.basis.arity)) for factor in self.factors
         )
+
+    def _product(self, margins: Iterable[Values]) -> Values:
+        values, *others = margins
         for other, factor in zip(others, self.factors[1:]):
             values = values.times(other, factor.basis.size)
         return values

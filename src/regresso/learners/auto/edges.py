@@ -142,10 +142,10 @@ def _heading(
     reach, scores, is_real, _ = _polynomials(x, y, weights, far)
     parabola, turns = reach @ scores, _turns(x, y, weights, noise)
     # The bend of a curve that only flattens foretells no fall, so the parabola must be level by the edge.
-    slope = np.polyfit(x, y, 2, w=np.sqrt(weights))[:2]
-    is_at_top = abs(slope[1]) < abs(slope[0]) * 2 * TOP_SHARE * np.ptp(x) or slope[0] * slope[1] > 0
-    if is_real[2] and not is_real[3] and is_at_top:
-        courses.append(line[0] + BEND_MARGIN * (parabola[1:] - parabola[0]))
+    if is_real[2] and not is_real[3]:
+        bend, slope = np.polyfit(x, y, 2, w=np.sqrt(weights))[:2]
+        if abs(slope) < abs(bend) * 2 * TOP_SHARE * np.ptp(x) or bend * slope > 0:
+            courses.append(line[0] + BEND_MARGIN * (parabola[1:] - parabola[0]))
     courses += [y.min(), y.max()] if turns else []
     every = np.broadcast_arrays(*courses)
     return np.array(np.broadcast_arrays(np.min(every, axis=0), np.max(every, axis=0), variance, noise))

@@ -125,7 +125,7 @@ class Loop:
                 self._damping = min(move, 1.0)
 
     def _is_flat(self, gain: float) -> bool:
-        """At the least scale the loss has only kinks. A free step that gains no more than rounding is along a plateau."""
+        """At the least scale the loss has only kinks. A free step that gains only rounding is along a plateau."""
         rounding = ROUNDINGS * EPS * self._magnitude * self.system.data.weight
         is_kinked = (self.point.scale or np.inf) < 2 * LEAST_SCALE * self._magnitude
         return bool(is_kinked and self._damping <= LEAST_DAMPING and gain <= rounding)

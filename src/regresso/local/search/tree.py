@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.spatial import cKDTree
 
 from regresso.linalg.designs.design import densify
 from regresso.local.search.base import Found, NeighbourSearch, as_rows, distances_from_totals, nearest_first
@@ -54,6 +53,8 @@ class TreeSearch(NeighbourSearch):
         self.power = power
         self.rows = _curve_order(points)
         small, large = SCIPY_LEAF_ROWS
+        from scipy.spatial import cKDTree
+
         self.tree = cKDTree(
             points.take(self.rows, axis=0),
             leafsize=small if points.shape[1] <= FEW_COLUMNS else large,
