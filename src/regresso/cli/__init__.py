@@ -3,6 +3,7 @@
 import errno
 import gc
 import io
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -50,6 +51,8 @@ def _checked_output() -> Iterator[None]:
 def main() -> None:
     # Imports make many lasting objects, which at the usual threshold are searched again and again for garbage.
     gc.set_threshold(100_000)
+    # OpenBLAS's idle threads spin for 2**28 cycles, on cores that our own threads need. This is about 2 ms.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
     from regresso.cli.commands import app, notice
 
     for stream in (sys.stdout, sys.stderr):

@@ -21,6 +21,8 @@ CELLS_PER_THREAD = 200_000
 THREADED_ORDER = 1200
 # Up to this order the work is too brief to be worth the calls that limit those threads.
 TINY_ORDER = 64
+# OpenBLAS wakes its threads for a product of vectors that are longer than this.
+QUIET_LENGTH = 10_000
 # The threads of a pass may together hold square buffers of this many cells: 256 MB.
 HELD_CELLS = 2**25
 
@@ -110,6 +112,15 @@ def serial_blas() -> Iterator[None]:
 def blas_for_order(order: int) -> AbstractContextManager[None]:
     """A context for work on a square matrix of this order, which holds BLAS to one thread where that is quicker."""
     return serial_blas() if TINY_ORDER < order <= THREADED_ORDER else nullcontext()
+
+
+def blas_for_vectors(length: int) -> AbstractContextManager[None]:
+    """A context for brief products with vectors of this length.
+
+    Once woken, BLAS's threads spin for a tenth of a second. That can halve the speed of what follows, as our pool
+    and SciPy's own BLAS need the same cores.
+    """
+    return serial_blas() if length > QUIET_LENGTH else nullcontext()
 
 
 def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

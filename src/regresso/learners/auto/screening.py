@@ -115,9 +115,6 @@ class Screen:
         shows how much is left to be seen.
         """
         fit, p = self._fit, len(variables)
-        shapes = np.vstack(
-            [self._shapes(v, effect, chosen) for v, effect in zip(variables, effects)], dtype=np.float32
-        )
 
         def products(residuals: np.ndarray) -> np.ndarray:
             return np.square((shapes * (self._weights * residuals)[chosen].astype(np.float32)) @ shapes.T)
@@ -134,6 +131,9 @@ class Screen:
         ranks = np.argsort(np.argsort(self._residuals))
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, self.training.sample.count))[:, ranks]
         with serial_blas():
+            shapes = np.vstack(
+                [self._shapes(v, effect, chosen) for v, effect in zip(variables, effects)], dtype=np.float32
+            )
             found = by_pair(products(self._residuals))
             null = by_pair(
                 np.mean([products(fit.unexplained(self._residuals * sign)) for sign in signs], axis=0)

@@ -1,6 +1,6 @@
 """A design made of terms, each computed a block of rows at a time and never stored in full."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Protocol
@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from regresso.linalg.designs.design import Block, Design, RowIndex, pilot_shift, shifted, shifted_sparse
-from regresso.runtime.threads import map_pieces
+from regresso.runtime.threads import blas_for_vectors, map_pieces
 
 KEPT_CELLS = 2**22
 # Up to so many levels are multiplied as dense columns; the second figure if another term needs the kernels anyway.
@@ -226,7 +226,11 @@ class TermDesign(Design):
             return out
 
         coef = np.ascontiguousarray(coef)
-        return np.concatenate(map_pieces(of_piece, self.shape[0], self._pass_rows, self.cells_per_row / 4))
+        return np.concatenate(self._pass(of_piece))
+
+    def _pass(self, work: Callable[[slice], np.ndarray]) -> list[np.ndarray]:
+        with blas_for_vectors(self.shape[0]):
+            return map_pieces(work, self.shape[0], self._pass_rows, self.cells_per_row / 4)
 
     def rmatvec(self, values: np.ndarray) -> np.ndarray:
         if values.ndim > 1 or not self._local:
@@ -247,7 +251,7 @@ class TermDesign(Design):
             return sums
 
         values = np.ascontiguousarray(values)
-        return np.sum(map_pieces(of_piece, self.shape[0], self._pass_rows, self.cells_per_row / 4), axis=0)
+        return np.sum(self._pass(of_piece), axis=0)
 
     def quadratic_forms(self, matrix: np.ndarray, centre: np.ndarray) -> np.ndarray:
         """`(x - centre) @ matrix @ (x - centre)` for each row `x`, with `matrix` symmetric."""

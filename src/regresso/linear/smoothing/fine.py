@@ -11,6 +11,7 @@ import numpy as np
 from regresso.linalg.dataset import Dataset
 from regresso.linalg.designs.layered import LayeredDesign
 from regresso.linalg.designs.terms import TermDesign
+from regresso.runtime.threads import blas_for_vectors
 
 
 @dataclass(eq=False)
@@ -48,7 +49,8 @@ def dense_products(part: Dataset, b: np.ndarray, level: float | None) -> np.ndar
     """`[X, 1, v].T @ W @ v`."""
     values = _values(part, b, level)
     weighted = part.weighted(values)
-    return np.append(layers(part).dense.rmatvec(weighted), [weighted.sum(), values @ weighted])
+    with blas_for_vectors(part.n_rows):
+        return np.append(layers(part).dense.rmatvec(weighted), [weighted.sum(), values @ weighted])
 
 
 def fine_products(
