@@ -17,7 +17,7 @@ LEAST_DEPTH = 0.1
 def flag_masks(record: ModelRecord, inputs: Inputs, predictions: np.ndarray) -> dict[str, np.ndarray]:
     """Each flag that some row raises, with the rows that raise it."""
     masks: dict[str, np.ndarray] = {}
-    for flag, mask in _candidates(record, inputs):
+    for flag, mask in _candidates(record, inputs, len(predictions)):
         if mask.any():
             masks[flag] = masks.get(flag, False) | mask
     if record.predictor.curve:
@@ -40,7 +40,7 @@ def flag_masks(record: ModelRecord, inputs: Inputs, predictions: np.ndarray) -> 
     return masks
 
 
-def _candidates(record: ModelRecord, inputs: Inputs) -> Iterator[tuple[str, np.ndarray]]:
+def _candidates(record: ModelRecord, inputs: Inputs, n_rows: int) -> Iterator[tuple[str, np.ndarray]]:
     factors = record.predictor.factors()
     categories = {factor.arguments[0]: factor.basis for factor in record.predictor.level_factors()}
     curves = (factor for factor in factors if factor.basis.shape != "levels")
@@ -60,8 +60,9 @@ def _candidates(record: ModelRecord, inputs: Inputs) -> Iterator[tuple[str, np.n
         if column.levels:
             yield f"unseen level in {column.name}", x == UNSEEN
     readable = record.predictor.readable_part
-    for hole in readable.holes if readable else ():
-        yield f"unseen combination of {hole.term.name}", hole.values(inputs) > 0
+    if readable and readable.holes:
+        for hole, is_inside in zip(readable.holes, readable.in_holes(inputs, n_rows)):
+            yield f"unseen combination of {hole.term.name}", is_inside
     for factor in factors:
         if len((argument := factor.arguments[0]).columns()) > 1 and (span := factor.basis.bounds):
             x = argument.evaluate(inputs)

@@ -1,20 +1,21 @@
 """A fitted model that is a sum of terms: what the automatic, formula and linear models all come to."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from regresso.bases import Line
 from regresso.bases.tails import Gap, Tail
 from regresso.linalg.designs.design import RowIndex
-from regresso.linalg.designs.terms import TermDesign, Values
+from regresso.linalg.designs.terms import TermDesign
 from regresso.predictors.base import BasePredictor
 from regresso.predictors.transform import TargetTransform
 from regresso.records import Record, require
 from regresso.runtime.threads import map_pieces
 from regresso.terms.expression import Expression, Inputs
-from regresso.terms.term import BoundTerm, Factor, Term
+from regresso.terms.term import BoundTerm, Factor, Shared, Term
 
 # Predictions are made this many rows at a time, so that a term's temporary arrays stay small.
 PIECE_ROWS = 16_384
@@ -63,18 +64,19 @@ class Effect(Record, frozen=True):
         if not self.tails:
             return 0.0
         x = self.term.arguments[0].evaluate(inputs, rows)
-        return sum(
-            (tail.extra(x) for tail in self.tails if ((x - tail.edge) * (tail.limit - tail.edge) > 0).any()),
-            0.0,
-        )
+        return sum((tail.extra(x) for tail in self.passed_tails(x)), 0.0)
+
+    def passed_tails(self, x: np.ndarray) -> list[Tail]:
+        """Those that some of `x` lie in."""
+        return [tail for tail in self.tails if ((x - tail.edge) * (tail.limit - tail.edge) > 0).any()]
 
     def values(
-        self, inputs: Inputs, rows: RowIndex = slice(None), known: dict[Hashable, Values] | None = None
+        self, inputs: Inputs, rows: RowIndex = slice(None), shared: Shared | None = None
     ) -> np.ndarray:
-        values = self.term.values(inputs, rows, known)
+        values = self.term.values(inputs, rows, shared)
         result = values.combine(self.coef) + self.beyond(inputs, rows)
         if self.mean and self.term.has_levels:
-            result[self.term.unseen(inputs, rows)] = self.mean
+            result[self.term.unseen(inputs, rows, shared)] = self.mean
         return result
 
 
@@ -151,10 +153,9 @@ class Additive(BasePredictor, frozen=True, tag="additive"):
         if self.offset:
             total += self.offset.evaluate(inputs)
 
-        def add(rows: slice) -> None:
-            known: dict[Hashable, Values] = {}
+        def add(rows: slice, shared: Shared) -> None:
             for effect in self.effects:
-                total[rows] += effect.values(inputs, rows, known)
+                total[rows] += effect.values(inputs, rows, shared)
 
         self._in_pieces(add, n_rows)
         return total
@@ -163,10 +164,15 @@ class Additive(BasePredictor, frozen=True, tag="additive"):
         """The columns that the covariance is of. Fine terms are not among them."""
         return TermDesign([BoundTerm(e.term, inputs) for e in self.effects if not e.is_fine], n_rows)
 
-    def _in_pieces(self, work: Callable[[slice], None], n_rows: int) -> None:
+    @cached_property
+    def _repeated_factors(self) -> list[Hashable]:
+        uses = Counter(factor.key for e in (*self.effects, *self.holes) for factor in e.term.factors)
+        return [key for key, count in uses.items() if count > 1]
+
+    def _in_pieces(self, work: Callable[[slice, Shared], None], n_rows: int) -> None:
         widths = [effect.term.width for effect in self.effects]
         map_pieces(
-            work,
+            lambda rows: work(rows, dict.fromkeys(self._repeated_factors)),
             n_rows,
             min(PIECE_ROWS, LEAST_PIECE_ROWS + PIECE_CELLS // max(widths, default=1)),
             4 * sum(widths),
@@ -178,28 +184,49 @@ class Additive(BasePredictor, frozen=True, tag="additive"):
     def extra_variance(self, inputs: Inputs, n_rows: int) -> np.ndarray:
         variance = np.zeros(n_rows)
 
-        def add(rows: slice) -> None:
+        def add(rows: slice, shared: Shared) -> None:
             for hole in (*self.holes, *self.forecast_variance):
-                variance[rows] += hole.values(inputs, rows)
+                variance[rows] += hole.values(inputs, rows, shared)
             for effect in self.effects:
                 if effect.deviations is not None:
-                    variance[rows] += np.square(effect.term.values(inputs, rows).combine(effect.deviations))
+                    values = effect.term.values(inputs, rows, shared)
+                    variance[rows] += np.square(values.combine(effect.deviations))
+            self._add_unknown(variance, inputs, rows, shared)
 
         self._in_pieces(add, n_rows)
-        return variance + self.unknown_variance(inputs, n_rows)
+        return variance
+
+    def in_holes(self, inputs: Inputs, n_rows: int) -> np.ndarray:
+        """For each hole, the rows that lie in it."""
+        found = np.empty((len(self.holes), n_rows), dtype=bool)
+
+        def fill(rows: slice, shared: Shared) -> None:
+            for own, hole in zip(found, self.holes):
+                own[rows] = hole.values(inputs, rows, shared) > 0
+
+        self._in_pieces(fill, n_rows)
+        return found
 
     def unknown_variance(self, inputs: Inputs, n_rows: int) -> np.ndarray:
         """The part of the extra variance that the coefficients' covariance does not hold."""
         variance = np.zeros(n_rows)
-        for effect in self.effects:
-            if effect.unseen_variance:
-                is_unknown = effect.term.unseen(inputs) | effect.term.gaps(inputs, effect.seldom_missing)
-                variance += effect.unseen_variance * is_unknown
-            for tail in effect.tails:
-                variance += np.square(tail.doubt * tail.extra(effect.term.arguments[0].evaluate(inputs)))
-            for gap in effect.gaps:
-                variance += gap.variance * gap.depth(effect.term.arguments[0].evaluate(inputs))
+        self._in_pieces(partial(self._add_unknown, variance, inputs), n_rows)
         return variance
+
+    def _add_unknown(self, variance: np.ndarray, inputs: Inputs, rows: slice, shared: Shared) -> None:
+        for effect in self.effects:
+            term = effect.term
+            if effect.unseen_variance:
+                is_unknown = term.unseen(inputs, rows, shared) | term.gaps(
+                    inputs, effect.seldom_missing, rows
+                )
+                variance[rows] += effect.unseen_variance * is_unknown
+            if effect.tails or effect.gaps:
+                x = term.arguments[0].evaluate(inputs, rows)
+                variance[rows] += sum(
+                    np.square(tail.doubt * tail.extra(x)) for tail in effect.passed_tails(x)
+                )
+                variance[rows] += sum(gap.variance * gap.depth(x) for gap in effect.gaps)
 
     def explain(self, inputs: Inputs, n_rows: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The prediction with every term at its average, and each term's share of the rest, in the target's units.

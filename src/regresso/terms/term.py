@@ -7,12 +7,15 @@ from itertools import islice
 
 import numpy as np
 
-from regresso.bases import Basis, Spline
+from regresso.bases import Basis, Levels, Spline
 from regresso.linalg import extended
 from regresso.linalg.designs.design import RowIndex
 from regresso.linalg.designs.terms import Values
 from regresso.records import Record, require
 from regresso.terms.expression import Expression, Inputs
+
+# By `Factor.key`, the factors that several terms need on the same rows, with their values once those are known.
+Shared = dict[Hashable, Values | None]
 
 
 class Factor(Record, frozen=True):
@@ -29,8 +32,11 @@ class Factor(Record, frozen=True):
 
     @cached_property
     def key(self) -> Hashable:
-        """Equal for equal splines, which a model's interactions often have in common."""
-        if not isinstance(basis := self.basis, Spline):
+        """Equal for equal splines or levels, which a model's terms often have in common."""
+        if isinstance(basis := self.basis, Levels):
+            columns = basis.values.tobytes(), basis.missing, basis.reference, basis.omitted
+            return self.arguments, self.fills, columns
+        if not isinstance(basis, Spline):
             return object()
         return self.arguments, self.fills, basis.knots.tobytes(), basis.degree, basis.cyclic, basis.missing
 
@@ -41,8 +47,11 @@ class Factor(Record, frozen=True):
                 columns[at] = np.where(gaps, fill, columns[at])
         return columns
 
-    def values(self, inputs: Inputs, rows: RowIndex = slice(None)) -> Values:
-        return self.basis.evaluate(*self.inputs(inputs, rows))
+    def values(self, inputs: Inputs, rows: RowIndex = slice(None), shared: Shared | None = None) -> Values:
+        if not shared or self.key not in shared:
+            return self.basis.evaluate(*self.inputs(inputs, rows))
+        values = shared[self.key] = shared[self.key] or self.values(inputs, rows)
+        return values
 
     def rounding(self, inputs: Inputs, rows: RowIndex) -> np.ndarray | None:
         """The exact columns less those of `values`, where that is known."""
@@ -79,17 +88,10 @@ class Term(Record, frozen=True):
     def columns(self) -> list[str]:
         return list(dict.fromkeys(name for argument in self.arguments for name in argument.columns()))
 
-    def values(
-        self, inputs: Inputs, rows: RowIndex = slice(None), known: dict[Hashable, Values] | None = None
-    ) -> Values:
-        """Terms on the same rows may share what is `known` of their factors."""
+    def values(self, inputs: Inputs, rows: RowIndex = slice(None), shared: Shared | None = None) -> Values:
         if len(self.factors) == 1:
-            return self.factors[0].values(inputs, rows)
-        known = {} if known is None else known
-        for factor in self.factors:
-            if factor.key not in known:
-                known[factor.key] = factor.values(inputs, rows)
-        return self._product(known[factor.key] for factor in self.factors)
+            return self.factors[0].values(inputs, rows, shared)
+        return self._product(factor.values(inputs, rows, shared) for factor in self.factors)
 
     def at(self, arguments: list[np.ndarray]) -> Values:
         """The columns at these values of the arguments."""
@@ -108,20 +110,27 @@ class Term(Record, frozen=True):
     def has_levels(self) -> bool:
         return any(factor.basis.shape == "levels" for factor in self.factors)
 
-    def gaps(self, inputs: Inputs, every: bool = False) -> np.ndarray | bool:
+    def gaps(self, inputs: Inputs, every: bool = False, rows: RowIndex = slice(None)) -> np.ndarray | bool:
         """The rows with a missing argument for which this term has no coefficient; with `every`, with any."""
         arguments = [
             a for factor in self.factors if every or not factor.basis.missing for a in factor.arguments
         ]
         if not arguments:
             return False
-        return np.any([np.isnan(argument.evaluate(inputs)) for argument in arguments], axis=0)
+        return np.any([np.isnan(argument.evaluate(inputs, rows)) for argument in arguments], axis=0)
 
-    def unseen(self, inputs: Inputs, rows: RowIndex = slice(None)) -> np.ndarray | bool:
+    def unseen(
+        self, inputs: Inputs, rows: RowIndex = slice(None), shared: Shared | None = None
+    ) -> np.ndarray | bool:
         """The rows that hold a level which this term has not met."""
         unseen: np.ndarray | bool = False
         for factor in self.factors:
-            if factor.basis.shape == "levels":
+            if not isinstance(factor.basis, Levels):
+                continue
+            if shared and factor.key in shared and not factor.basis.reference:
+                # Every known level has a column, so only an unknown one gives a row of zeros.
+                unseen = unseen | (factor.values(inputs, rows, shared).value[0] == 0)
+            else:
                 unseen = unseen | (factor.basis.positions(factor.inputs(inputs, rows)[0]) < 0)
         return unseen
 
