@@ -127,6 +127,21 @@ def test_one_of_many_levels_is_typed(browser, tmp_path):
         assert "shop was never missing" in page.inner_text(".doubts")
 
 
+def test_rare_levels_share_a_width(browser, tmp_path):
+    rng = np.random.default_rng(0)
+    shops = np.append(np.arange(120) // 3, np.full(200, 40))
+    x, noise = rng.normal(size=(2, len(shops)))
+    data = {"y": x + noise * np.where(shops == 40, 5, 1), "x": x, "shop": [f"Shop {k}" for k in shops]}
+    regresso.fit(data, target="y", model="ridge").save(tmp_path / "m.json")
+    model = regresso.load(tmp_path / "m.json")
+    model.report(tmp_path / "r.html")
+    rows = pl.DataFrame({"x": [0, 0, 0, 0], "shop": ["Shop 40", "Shop 7", "Paris", None]})
+    lower, upper = model.predict_interval(rows)
+    assert ((upper - lower)[0] > 3 * (upper - lower)[1:]).all()
+    with opened(browser, tmp_path / "r.html") as page:
+        assert_allclose(answers(page, rows)[1:3], [lower, upper], rtol=1e-9)
+
+
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
     path = tmp_path_factory.mktemp("page") / "r.html"

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from regresso.assess.blending import blended
 from regresso.assess.forecasts import first_origin, with_forecast_scores
 from regresso.assess.scores import Baseline, HeldOut, PartScores, loss_scores, score_part, validation_of
+from regresso.bases import Levels
 from regresso.data.folding import extended, folds_of, restricted
 from regresso.data.rows import Rows, stratified
 from regresso.data.training import Training
@@ -22,6 +23,7 @@ from regresso.learners.options import Options
 from regresso.modelfile.results import LossScores, Validation
 from regresso.notes import Note
 from regresso.objectives.objective import Objective
+from regresso.predictors.additive import Additive
 from regresso.validation.folds import Folds
 from regresso.validation.scores import r_squared
 
@@ -94,9 +96,24 @@ def without_refits(fitted: Learned, training: Training, options: Options) -> Ass
     validation = validation_of(method, options.objective, rows, chosen, predictions, baseline)
     if left_out and len(chosen) < training.count and rows.exposures is None:
         validation = _with_other_rows(validation, left_out)
-    nothing = np.zeros(len(chosen))
-    held = HeldOut(chosen, predictions, nothing, nothing)
+    doubt = nothing = np.zeros(len(chosen))
+    if fitted.crossed and (additive := fitted.predictor.additive):
+        doubt = np.sqrt(_unseen_variance(additive, rows, chosen)) * additive.transform.slope_at(predictions)
+    held = HeldOut(chosen, predictions, doubt, nothing)
     return Assessment(validation, held, np.ones(len(chosen), dtype=bool), 1)
+
+
+def _unseen_variance(additive: Additive, rows: Rows, chosen: np.ndarray) -> np.ndarray:
+    """For the `chosen` rows, were each left out. One that is alone in its level would then have an unseen level."""
+    variance = np.zeros(len(chosen))
+    for effect in additive.effects:
+        is_alone = np.zeros(len(chosen), dtype=bool)
+        for factor in effect.term.factors:
+            if isinstance(factor.basis, Levels):
+                places = factor.basis.positions(factor.inputs(rows.inputs)[0]) + 1
+                is_alone |= np.bincount(places)[places[chosen]] == 1
+        variance += effect.unseen_variance * is_alone
+    return variance
 
 
 def _with_other_rows(validation: Validation, left_out: LeftOut) -> Validation:

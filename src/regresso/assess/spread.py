@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from regresso.bases import Levels
 from regresso.data.rows import Rows
 from regresso.data.training import Training
 from regresso.predictors.additive import Additive, Effect
@@ -15,6 +16,11 @@ LEADING_COLUMNS, OTHER_COLUMNS = 8, 3
 SCREENED_ROWS, FALSE_ALARM_TABLES = 5000, 100
 # The model needs no more rows, functions in a curve, or levels in a column than these.
 MOST_ROWS, FUNCTIONS, MOST_LEVELS = 30_000, 10, 100
+# Each held-out row of a level is predicted from the level's other rows, so their errors are alike in size even where
+# all noise is equal: two rows have the same error. From this many rows on, that likeness is about 1%.
+LEAST_LEVEL_ROWS = 10
+# Levels with fewer rows share this code, which is less than any label's.
+RARE = -1.0
 # It is used if its log Bayes factor passes this, plus the log of the number of terms that had a chance.
 LEAST_EVIDENCE = 2
 # A term with fewer degrees of freedom than this is not worth storing.
@@ -45,6 +51,18 @@ def spread_inputs(inputs: dict[str, np.ndarray], errors: np.ndarray) -> dict[str
     return {name: inputs[name] for name in leading + telling}
 
 
+def _pooled(codes: np.ndarray) -> np.ndarray:
+    _, places, counts = np.unique(codes, return_inverse=True, return_counts=True)
+    return np.where(counts[places] < LEAST_LEVEL_ROWS, RARE, codes)
+
+
+def _effect(term: Term, coef: np.ndarray, number: int) -> Effect:
+    """The term does not know the rare levels by their own codes, so theirs is the value for an unseen level."""
+    basis = term.factors[0].basis
+    has_rare = isinstance(basis, Levels) and basis.values[0] == RARE
+    return Effect(term, coef, float(coef[0]) if has_rare else 0.0, term_id=number)
+
+
 def spread_model(
     inputs: dict[str, np.ndarray], kinds: dict[str, str], errors: np.ndarray, units: np.ndarray
 ) -> tuple[Additive | None, float]:
@@ -59,7 +77,9 @@ def spread_model(
 
     once = np.unique(units, return_index=True)[1]
     sizes = np.sqrt(np.abs(errors[once]))
-    training = Training(Rows({name: x[once] for name, x in inputs.items()}, sizes)).subsample(MOST_ROWS)
+    rows = Training(Rows({name: x[once] for name, x in inputs.items()}, sizes)).subsample(MOST_ROWS).sample
+    pooled = {name: _pooled(x) if kinds.get(name) == "text" else x for name, x in rows.inputs.items()}
+    training = Training(Rows(pooled, rows.target))
     terms = []
     for name in inputs:
         variable = Variable(column(name), "levels" if kinds.get(name) == "text" else "curve")
@@ -73,6 +93,6 @@ def spread_model(
     if fit.posterior.explained_evidence() < LEAST_EVIDENCE + np.log(len(terms)):
         return None, 0.0
     kept = [term for term in terms if fit.freedom_of[term] > LEAST_FREEDOM]
-    effects = tuple(Effect(term.term, fit.coef_of(term), term_id=at) for at, term in enumerate(kept))
+    effects = tuple(_effect(term.term, fit.coef_of(term), at) for at, term in enumerate(kept))
     floor = max(np.quantile(fit.fitted, FLOOR_QUANTILE), FLOOR_SHARE * sizes.mean())
     return Additive(fit.intercept, effects, TargetTransform()), float(floor)

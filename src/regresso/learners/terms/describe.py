@@ -71,7 +71,9 @@ def notes_of(
     # A penalty decides how collinear columns share their effect, so then there is nothing to warn of.
     if fit.solution.groups and not fit.is_penalised:
         names = [effect.term.name for effect in effects for _ in range(effect.term.size)]
-        found += [notes.collinear(dict.fromkeys(names[at] for at in group)) for group in fit.solution.groups]
+        # Several sets of levels may tie the same terms together.
+        tied = dict.fromkeys(tuple(dict.fromkeys(names[at] for at in group)) for group in fit.solution.groups)
+        found += map(notes.collinear, tied)
     found += one_sided_notes(fit, task.schemas)
     if separation := fit.solution.evidence.separation:
         labels = [label for effect in effects for label in _column_labels(effect, task.schemas)]
