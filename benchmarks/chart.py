@@ -30,11 +30,11 @@ def draw(races):
         axes.barh(titles, [value - 1 for value in values], 0.6, left=1, color=colours)
         axes.set(
             xscale="log",
-            xlim=(0.03, 300),
+            xlim=(0.008, 300),
             ylim=(half - 0.4, -0.6),
             xlabel="Times faster than the fastest peer",
         )
-        axes.set_xticks([0.1, 0.3, 1, 2, 10, 100], ["0.1", "0.3", "1", "2", "10", "100"])
+        axes.set_xticks([0.01, 0.1, 1, 2, 10, 100], ["0.01", "0.1", "1", "2", "10", "100"])
         axes.minorticks_off()
         axes.tick_params(axis="y", labelsize=9, length=0)
         axes.grid(axis="x", color="0.88")
