@@ -15,6 +15,7 @@ from regresso.data.rows import Response, Rows
 from regresso.learners.auto.variables import Variable, strengths
 from regresso.learners.terms.model_term import ModelTerm
 from regresso.learners.terms.smooth import SmoothFit
+from regresso.runtime.threads import map_pieces
 
 # Up to so many rows at each end are few enough to doubt, given this many rows for each of them.
 FEW, ROWS_FOR_EACH = 5, 12
@@ -33,6 +34,8 @@ STRETCHES = 6
 DOUBT = 0.5
 # Of very many variables, the ends of so many of the strongest are judged, and as many more that reach furthest.
 MOST_JUDGED = 20
+# So many rows stay in the cache while each of their columns is read.
+PIECE_ROWS = 32_768
 
 
 @dataclass(frozen=True)
@@ -98,8 +101,8 @@ class _End:
     variable: Variable
     sign: int
 
-    def place(self, rows: Rows) -> np.ndarray:
-        return self.sign * self.variable.expression.evaluate(rows.inputs)
+    def place(self, rows: Rows, chosen: slice = slice(None)) -> np.ndarray:
+        return self.sign * self.variable.expression.evaluate(rows.inputs, chosen)
 
 
 def _outermost(x: np.ndarray, fence: float) -> np.ndarray:
@@ -109,8 +112,14 @@ def _outermost(x: np.ndarray, fence: float) -> np.ndarray:
 
 
 def _rows_at(fences: dict[_End, float], rows: Rows) -> Rows:
-    chosen = [_outermost(end.place(rows), fence) for end, fence in fences.items()]
-    return rows.take(np.unique(np.concatenate(chosen)))
+    def past(piece: slice) -> np.ndarray:
+        is_past = [end.place(rows, piece) > fence for end, fence in fences.items()]
+        return piece.start + np.any(is_past, axis=0).nonzero()[0]
+
+    found = map_pieces(past, rows.count, PIECE_ROWS, len(fences))
+    outer = rows.take(np.concatenate([np.empty(0, dtype=np.intp), *found]))
+    chosen = [_outermost(end.place(outer), fence) for end, fence in fences.items()]
+    return outer.take(np.unique(np.concatenate(chosen)))
 
 
 def _polynomials(
